@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test test-gpu lint lock
+
+install: $(INSTALLED)
+
+# requirements.txt is complete, so --no-deps keeps out what excludes.txt lists.
+$(INSTALLED): requirements.txt setup.cfg
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("pfp needs Python 3.11 to 3.13, found " + sys.version.split()[0] + ". Name another: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'uv>=0.13,<0.14'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps -r requirements.txt -e .
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/pfp train run_name=demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+test-gpu: $(INSTALLED)
+	$(BIN)/pytest -m gpu -rs
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(INSTALLED)
+	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra dev --excludes excludes.txt \
+		--universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' -o requirements.txt

@@ -1,0 +1,4 @@
+name: mlp
+width: 256
+blocks: 3
+time_size: 32

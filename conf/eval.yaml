@@ -1,0 +1,24 @@
+# Scores a trained policy in its simulator, and writes results.json and videos.
+
+defaults:
+  - command
+  - _self_
+
+run_name: null
+ckpt_dir: ckpt
+which: final  # or best
+checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint
+device: auto  # cpu, cuda or mps
+out: null  # a folder without results. null: a new one under eval/ in the run's folder, or else in ckpt_dir
+
+rollout:
+  episodes: 50
+  first_seed: 100000
+  num_envs: null  # null: the task's
+  max_steps: null  # null: the task's
+  videos: 2  # how many episodes are filmed
+  timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
+  in_process: false  # run the simulators without subprocesses, for debugging
+
+task: {}  # changes to the model's task, such as task.other_scene_cloud=true, or another task's name
+model: {}  # changes that need no retraining: model.steps, model.schedule, model.n_action_steps

@@ -1,0 +1,29 @@
+# @package _global_
+# Push-T from state, on all of the human demonstrations.
+defaults:
+  - override /task: pusht
+  - override /backbone: state
+
+task:
+  mirror: true
+model:
+  relative: true
+  features: pusht_corners
+  schedule: linear
+denoiser:
+  width: 384
+  blocks: 4
+n_pred_steps: 16
+n_action_steps: 8
+dataset:
+  train_fraction: 1.0
+dataloader:
+  batch_size: 256
+epochs: 150
+optimizer:
+  lr: 1.5e-3
+  weight_decay: 0.01
+lr_scheduler:
+  num_warmup_steps: 300
+rollout:
+  episodes: 24

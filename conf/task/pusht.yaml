@@ -1,0 +1,2 @@
+name: pusht
+mirror: false  # reflect half of the training samples across the goal's axis

@@ -1,0 +1,90 @@
+# Trains a policy, or continues the run called run_name. With no arguments: lift_flow.
+# A time is a number and a unit: ba (batches), ep (epochs), sp (samples) or dur (a share of the run).
+
+defaults:
+  - command
+  - _self_
+  - task: lift
+  - model: flow
+  - backbone: pointnet
+  - denoiser: mlp
+
+obs_mode: null  # pcd or state: a preset for obs_keys. null: the task's first, or inferred from the data
+obs_keys: null  # the columns to observe
+n_obs_steps: 2
+n_pred_steps: 8
+n_action_steps: 4  # how many of the predicted actions are executed before predicting again
+
+data_path: null  # one dataset, or a folder with train/ and valid/. null: $PFP_DATA/<task>, else the task's own
+dataset:
+  subs_factor: 1  # dataset steps between a window's frames, and between its actions
+  action_offset: 0  # dataset steps by which the targets start later
+  n_points: 128  # drawn from each cloud
+  train_fraction: 0.9  # of the episodes; the rest validate
+  split_seed: 0
+  max_episodes: null  # to train on
+  action_layout: null  # such as [position,rot6d,gripper]. null: the task's
+  state_layout: null
+  control_hz: null  # stored with the model. null: the task's or the dataset's
+dataloader:
+  batch_size: 64  # of all ranks together
+  num_workers: 0
+  prefetch_factor: 4
+  pin_memory: null  # null: on CUDA
+
+seed: 0
+epochs: 75
+max_duration: null  # a time; overrides epochs
+optimizer:  # any torch optimizer, and any of its arguments
+  _target_: torch.optim.AdamW
+  lr: 2.0e-3
+  weight_decay: 1.0e-4
+lr_scheduler:  # one of diffusers' schedules
+  name: cosine
+  num_warmup_steps: 100
+grad_clip_norm: 1.0  # null: no clipping
+use_ema: true
+ema:  # update n has the decay min(max_decay, 1 - n^-power)
+  power: 0.75
+  max_decay: 0.9999
+precision: auto  # fp32, bf16 or fp16. auto: bf16 or else fp16 on CUDA, fp32 elsewhere
+device: auto  # cpu, cuda or mps
+trainer:  # passed on to Composer's Trainer
+  device_train_microbatch_size: null
+  dist_timeout: null  # seconds. null: long enough for the rollouts
+
+run_name: null  # null: one is made up
+ckpt_dir: ckpt
+save_each_n_epochs: 10
+save_interval: null  # a time; overrides save_each_n_epochs
+save_num_checkpoints_to_keep: 3  # -1: all
+bundle:  # beside final/ and best/, write bundles/step-N/
+  interval: null  # a time
+  at_start: false
+load_path: null  # start from the weights of this run, bundle or checkpoint
+resume_from: null  # branch from the whole state of this checkpoint
+prepare_only: false  # fetch and cache the data, check the settings, try one batch, and exit
+
+validation:
+  interval: 0.1dur
+rollout:
+  interval: 0.5dur
+  episodes: 10  # on each interval, to choose best/. 0: no rollouts
+  selection_seed: 50000  # the first of those episodes
+  metric: null  # success_rate or score. null: the task's
+  final_episodes: null  # for the reported score. null: 50, or 0 if episodes is 0
+  first_seed: 100000  # the first of those episodes
+  num_envs: null  # for each rank. null: the task's
+  max_steps: null  # null: the task's
+  videos: 2  # how many episodes are filmed; on an interval, at most 1
+  timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
+  in_process: false  # run the simulators without subprocesses, for debugging
+log_interval: 1  # steps between rows of metrics.jsonl
+log_wandb: false
+wandb:
+  project: pfp
+  entity: null
+  mode: null  # online, offline or disabled. null: $WANDB_MODE, else online
+  job_type: train
+  tags: []
+  watch: false  # log histograms of gradients

@@ -1,0 +1,25 @@
+"""Train robot policies from demonstrations, and run them. The names in `__all__` are the public Python API."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that a spawned simulator worker starts without torch.
+_HOMES = {
+    "Controller": "pfp.control.controller",
+    "PfpError": "pfp.errors",
+    "load": "pfp.bundle",
+    "open_episodes": "pfp.data.formats",
+}
+__all__ = ["Controller", "PfpError", "load", "open_episodes"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pfp' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

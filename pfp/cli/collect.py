@@ -1,0 +1,45 @@
+"""`pfp collect`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from pfp.cli.config import run_command, typed_settings
+from pfp.errors import PfpError, require_count
+from pfp.registry import build
+from pfp.storage import create_new
+from pfp.tasks.base import SimulatedTask
+from pfp.tasks.collect import collect
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class CollectSettings:
+    task: dict[str, Any]
+    out: str
+    episodes: int
+    obs_mode: str | None
+    first_seed: int
+    num_envs: int | None
+
+
+def main() -> None:
+    run_command("collect", _collect)
+
+
+def _collect(config: DictConfig) -> None:
+    settings = typed_settings(config, CollectSettings)
+    require_count("episodes", settings.episodes)
+    require_count("first_seed", settings.first_seed, minimum=0)
+    require_count("num_envs", 1 if settings.num_envs is None else settings.num_envs)
+    task = build("task", settings.task)
+    if not isinstance(task, SimulatedTask):
+        raise PfpError(f"task={task.name} has no simulator to collect in.")
+    keys = task.preset(settings.obs_mode) if settings.obs_mode else None
+    out = Path(settings.out).expanduser()
+    create_new(out, lambda path: collect(task, settings.episodes, path, keys, settings.first_seed, settings.num_envs))
+    log.info("Wrote %d scripted episodes to %s", settings.episodes, out)

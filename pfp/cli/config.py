@@ -1,0 +1,119 @@
+"""From a command line, through Hydra, to a command's typed settings."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from importlib.resources import files
+from typing import Any, TypeVar, cast
+
+import hydra
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
+
+from pfp.cli.console import print_logs, short_errors
+from pfp.errors import PfpError, suggest
+
+_Settings = TypeVar("_Settings")
+
+# Their values are users' text, which Hydra's grammar would split at a comma or refuse for an accent.
+_TEXT_KEYS = ("checkpoint", "ckpt_dir", "data_path", "load_path", "out", "resume_from", "run_name")
+
+
+def run_command(name: str, action: Callable[[DictConfig], Any], open_sections: Collection[str] = ()) -> None:
+    """Call `action` with conf/<name>.yaml under `sys.argv`'s overrides. New keys in `open_sections` need no `+`."""
+    print_logs()
+    if {"-h", "--help"} & set(sys.argv):
+        print(_help(name))
+        return
+    typed = sys.argv
+    sweeping = bool({"-m", "--multirun"} & set(typed))
+    sys.argv = [typed[0], *(_as_hydra_reads_it(argument, open_sections, sweeping) for argument in typed[1:])]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # So that errors reach us, and are not printed by Hydra.
+    try:
+        with short_errors():
+            try:
+                hydra.main("pkg://pfp.conf", name, version_base="1.3")(action)()
+            except (HydraException, OmegaConfBaseException) as error:
+                raise PfpError(_explain(error, name, typed[1:])) from error
+    finally:
+        sys.argv = typed
+
+
+def typed_settings(config: DictConfig, schema: type[_Settings]) -> _Settings:
+    try:
+        return cast(_Settings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), config)))
+    except ConfigKeyError as error:
+        raise PfpError(
+            f"There is no key {error.full_key!r}. {suggest(str(error.full_key), list(_keys(schema)))}"
+        ) from error
+    except MissingMandatoryValue as error:
+        raise PfpError(f"Pass {error.full_key}=. `--help` explains it.") from error
+    except OmegaConfBaseException as error:
+        raise PfpError(f"{error.full_key or 'A setting'} has a wrong value: {str(error).splitlines()[0]}") from error
+
+
+def _keys(schema: Any, prefix: str = "") -> Iterator[str]:
+    for field in fields(schema):
+        yield from _keys(field.type, f"{prefix}{field.name}.") if is_dataclass(field.type) else [prefix + field.name]
+
+
+def _as_hydra_reads_it(argument: str, open_sections: Collection[str], sweeping: bool) -> str:
+    key, equals, value = argument.partition("=")
+    if equals and "." in key and key.lstrip("+").split(".")[0] in open_sections:
+        return f"++{argument.lstrip('+')}"
+    is_plain_text = (
+        equals and key.lstrip("+") in _TEXT_KEYS and value != "null" and not value.startswith(("'", '"', "["))
+    )
+    if not is_plain_text:
+        return argument
+    choices = value.split(",") if sweeping else [value]
+    return f"{key}={','.join(QuotedString(choice, Quote.single).with_quotes() for choice in choices)}"
+
+
+def _help(name: str) -> str:
+    """The config file, whose comments are its documentation, and the options of each group that it uses."""
+    root = files("pfp.conf")
+    text = root.joinpath(f"{name}.yaml").read_text(encoding="utf-8")
+    groups = re.findall(r"^  - (\w+): ", text, re.MULTILINE)
+    options = {
+        group: sorted(item.name.removesuffix(".yaml") for item in root.joinpath(group).iterdir())
+        for group in [*groups, *(["experiment"] if name == "train" else [])]
+    }
+    listing = [f"{'+' * (group == 'experiment')}{group}={' | '.join(names)}" for group, names in options.items()]
+    keys = re.sub(r"^defaults:\n(  .*\n)+", "\n".join([*listing, ""]), text, flags=re.MULTILINE)
+    return f"usage: pfp {name} [key=value ...]\n\n{keys}\n`--cfg job` prints the config with your overrides."
+
+
+def _explain(error: Exception, name: str, arguments: list[str]) -> str:
+    first_line = str(error).strip().splitlines()[0]
+    if isinstance(error, OverrideParseException):
+        return f"Cannot read the argument {error.override!r}. Write key=value; put symbols in \"'quotes'\"."
+    if isinstance(error, MissingConfigException) and error.options:
+        return f"{first_line}. {suggest(str(error.missing_cfg_file).rpartition('/')[2], error.options)}"
+    if match := re.match(r"Could not override '([^']+)'", first_line):
+        if match[1] == "experiment":
+            return "An experiment is added with a plus: +experiment=NAME."
+        return f"There is no key {match[1]!r}. {suggest(match[1], _composed_keys(name, arguments, match[1]))}"
+    return first_line + (f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else "")
+
+
+def _composed_keys(name: str, arguments: list[str], near: str) -> list[str]:
+    """The keys that exist with the groups that `arguments` choose: those beside `near`, if its section exists."""
+
+    def leaves(node: Any, prefix: str) -> Iterator[str]:
+        for key, value in node.items():
+            yield from leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else [prefix + key]
+
+    groups = [item for item in arguments if re.fullmatch(r"(\+experiment|task|model|backbone|denoiser)=\w+", item)]
+    with hydra.initialize_config_module("pfp.conf", version_base="1.3"):
+        try:
+            config = hydra.compose(name, groups)
+        except HydraException:
+            config = hydra.compose(name)
+    keys = list(leaves(OmegaConf.to_container(config), ""))
+    section = near.rpartition(".")[0]
+    return [key for key in keys if section and key.startswith(f"{section}.")] or keys

@@ -1,0 +1,44 @@
+"""What a command prints, and how it exits."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from pfp.errors import Interrupted, PfpError
+
+EXIT_MISTAKE = 2
+EXIT_NOT_FINISHED = 75  # EX_TEMPFAIL: the same command will carry on.
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        stream = sys.stderr if is_warning else sys.stdout
+        tqdm.write(("warning: " if is_warning else "") + record.getMessage(), stream)
+        stream.flush()
+
+
+def print_logs() -> None:
+    """Show pfp's messages, without breaking a progress bar. Ranks other than 0 show only warnings."""
+    logger = logging.getLogger("pfp")
+    logger.handlers, logger.propagate = [_Console()], False
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """End on a user's mistake or a stop with a few lines. PFP_TRACEBACK=1 keeps the traceback."""
+    try:
+        yield
+    except (PfpError, OSError) as error:
+        if os.environ.get("PFP_TRACEBACK") == "1":
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(EXIT_MISTAKE)
+    except (Interrupted, KeyboardInterrupt) as stop:
+        print(" ".join(filter(None, ["Stopped before the end.", str(stop)])), file=sys.stderr)
+        sys.exit(EXIT_NOT_FINISHED)

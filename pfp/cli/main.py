@@ -1,0 +1,28 @@
+"""The `pfp` command."""
+
+import sys
+from importlib import import_module
+
+import pfp
+from pfp.errors import suggest
+
+COMMANDS = {
+    "train": "train a policy, or continue a run",
+    "eval": "score a trained policy in its simulator",
+    "collect": "record a scripted expert's demonstrations",
+}
+
+
+def main() -> None:
+    command = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if command in ("-h", "--help"):
+        listing = "\n".join(f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items())
+        print(f"usage: pfp COMMAND [key=value ...]\n\n{listing}\n\n`pfp COMMAND --help` lists a command's keys.")
+    elif command == "--version":
+        print(pfp.__version__)
+    elif command not in COMMANDS:
+        print(f"error: {command!r} is not a pfp command. {suggest(command, COMMANDS)}", file=sys.stderr)
+        sys.exit(2)
+    else:
+        sys.argv = [f"pfp {command}", *sys.argv[2:]]
+        import_module(f"pfp.cli.{command}").main()

@@ -1,0 +1,91 @@
+"""`pfp train`, and `composer train/train.py`."""
+
+import hashlib
+import logging
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from pfp.cli.config import run_command, typed_settings
+from pfp.cli.console import print_logs
+from pfp.errors import Interrupted
+from pfp.processes import exit_with_parent
+from pfp.training.drift import HARMLESS, is_under
+from pfp.training.run import train
+from pfp.training.settings import TrainSettings
+from pfp.training.slurm import adopt_submitit_ranks
+
+log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    launched = "LOCAL_RANK" in os.environ
+    if launched:
+        exit_with_parent(os.getppid())
+    program = (
+        shlex.split(sys.argv[0]) if sys.argv[0] == "pfp train" else ["composer" if launched else "python", sys.argv[0]]
+    )
+    if launched and os.environ.get("LOCAL_WORLD_SIZE", "1") != "1":
+        program = [
+            "composer",
+            "-n",
+            os.environ["LOCAL_WORLD_SIZE"],
+            *(["-m", *program] if program[0] == "pfp" else program[1:]),
+        ]
+    command = [*program, *sys.argv[1:]]
+
+    def action(config: DictConfig) -> float | None:
+        return _train(config, command)
+
+    run_command("train", action, open_sections=("optimizer", "trainer"))
+
+
+def _train(config: DictConfig, command: Sequence[str]) -> float | None:
+    adopt_submitit_ranks()
+    print_logs()  # Again: submitit calls this in a new process, whose rank is known only now.
+    settings = typed_settings(config, TrainSettings)
+    hydra = HydraConfig.get()
+    if hydra.mode == RunMode.MULTIRUN:
+        swept = _swept_keys(command) | set(hydra.sweeper.get("params") or ())
+        if "run_name" not in swept and not config._get_node("run_name")._is_interpolation():  # type: ignore[union-attr]
+            settings.run_name = sweep_run_name(settings.run_name or "sweep", hydra.overrides.task, swept)
+
+    again = ["repeat the command"]
+
+    def on_named(name: str) -> None:
+        again[0] = shlex.join([*command, f"run_name={name}"])
+        log.info("To resume this run: %s", again[0])
+
+    try:
+        return train(settings, on_named)
+    except Interrupted as stop:
+        raise Interrupted(f"{stop} To continue: {again[0]}") from None
+
+
+def _swept_keys(arguments: Sequence[str]) -> set[str]:
+    """The keys that are given several values."""
+    pairs = (argument.partition("=") for argument in arguments)
+    return {key.lstrip("+") for key, _, value in pairs if re.match(r"[^\['\"]*,|\w+\(|.*\],\[", value)}
+
+
+def sweep_run_name(prefix: str, overrides: Sequence[str], swept: set[str]) -> str:
+    """A name from a job's overrides, so that a repeated sweep finds its runs whatever their order.
+
+    Keys that do not alter the experiment count only if they are swept.
+    """
+    words = []
+    for override in overrides:
+        key, _, value = override.lstrip("+").partition("=")
+        if key in swept or not is_under(key, HARMLESS):
+            words.append(f"{key}={value}")
+    name = ",".join(sorted(words))
+    readable = re.sub(r"[^\w.=,+-]+", "_", name, flags=re.ASCII)[:100]
+    # Two jobs must not share a name just because symbols were dropped from it.
+    suffix = "" if readable == name else "-" + hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{prefix}-{readable}{suffix}" if words else prefix

@@ -1,0 +1,1 @@
+"""Turning a model's predicted chunks into one action a step."""

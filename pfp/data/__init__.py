@@ -1,0 +1,1 @@
+"""From stored demonstrations to batches of windows."""

@@ -1,0 +1,61 @@
+"""Samples: for each step of each episode, the frames before it and the actions after it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pfp.data.table import Table
+from pfp.geometry.clouds import sample_points
+from pfp.randomness import random_bits
+from pfp.spec import Spec
+
+Batch = dict[str, NDArray]
+Augmentation = Callable[[Batch], Batch]
+_Array = TypeVar("_Array")
+
+OBS_PREFIX = "obs/"
+
+
+def frames_of(batch: Mapping[str, _Array]) -> dict[str, _Array]:
+    """A batch's observations, by column name. Batches are flat, because Composer splits only those."""
+    return {name.removeprefix(OBS_PREFIX): value for name, value in batch.items() if name.startswith(OBS_PREFIX)}
+
+
+class Windows:
+    """One window for every step of the chosen episodes. Offsets past an episode's edge repeat its first or last row."""
+
+    def __init__(self, table: Table, episodes: Sequence[int], spec: Spec, augment: Augmentation | None = None) -> None:
+        self.table, self.episodes, self.spec, self._augment = table, list(episodes), spec, augment
+        self._lengths = table.lengths[self.episodes]
+        self._first_rows = (np.cumsum(table.lengths) - table.lengths)[self.episodes]
+        self._first_windows = np.cumsum(self._lengths) - self._lengths
+
+    def __len__(self) -> int:
+        return int(self._lengths.sum())
+
+    def gather(self, indices: NDArray, keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
+        """The windows at (B,) `indices`, with every random choice drawn from their (B,) `keys`.
+
+        Returns `obs/<column>` (B, T, ...) for the observed columns, or `only` those; `action` (B, H, A); `key` (B,).
+        """
+        episodes = np.searchsorted(self._first_windows, indices, side="right") - 1
+        steps = indices - self._first_windows[episodes]
+
+        def rows_at(offsets: Sequence[int]) -> NDArray:
+            inside = np.clip(steps[:, None] + np.array(offsets), 0, self._lengths[episodes, None] - 1)
+            return self._first_rows[episodes, None] + inside
+
+        actions = self.table.columns[self.spec.action_key][rows_at(self.spec.action_offsets)]
+        batch = {"key": keys, "action": actions.reshape(len(indices), -1, self.spec.action_size)}
+        rows = rows_at(self.spec.obs_offsets)
+        for observation in self.spec.observations:
+            if only is not None and observation.key not in only:
+                continue
+            values = self.table.columns[observation.key][rows.ravel()]
+            if observation.kind == "cloud":
+                frame_keys = random_bits(keys, observation.key, np.arange(rows.shape[1])).ravel()
+                values = sample_points(values, observation.shape[0], frame_keys)
+            batch[OBS_PREFIX + observation.key] = values.reshape(*rows.shape, *observation.shape)
+        return self._augment(batch) if self._augment else batch

@@ -1,0 +1,75 @@
+"""Rolling a model out in a task's simulator: the one path for training and for the eval command."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from pfp.control.controller import BatchedController
+from pfp.envs.runner import Event, play
+from pfp.envs.workers import WorkerPool
+from pfp.evaluation.results import EpisodeRecord
+from pfp.evaluation.settings import RolloutSettings
+from pfp.evaluation.video import VideoWriter
+from pfp.policies.base import Policy
+from pfp.processes import usable_cores
+from pfp.tasks.base import SimulatedTask
+
+
+def roll_out(
+    model: Policy,
+    task: SimulatedTask,
+    settings: RolloutSettings,
+    folder: Path,
+    seeds: Sequence[int] | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+    progress: bool = False,
+) -> list[EpisodeRecord]:
+    """Play the episodes of `settings`, or this rank's `seeds` of them, and write the first ones' videos to `folder`."""
+    task.check_spec(model.spec)
+    seeds = settings.seeds if seeds is None else seeds
+    filmed = set(settings.seeds[: settings.videos]).intersection(seeds)
+    num_envs = min(settings.num_envs or task.default_num_envs, len(seeds))
+    pool = WorkerPool(task.env_factory(videos=bool(filmed)), num_envs, settings.timeout, settings.in_process)
+    bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)
+    records, videos = [], {}
+    try:
+        with pool, bar, _acting(model, threads=max(1, usable_cores() - num_envs)):
+            max_steps = settings.max_steps or task.max_steps
+            for event in play(pool, BatchedController(model), seeds, max_steps, filmed, should_stop):
+                if event.reply.picture is not None:
+                    if event.seed not in videos:
+                        videos[event.seed] = VideoWriter(folder / f"seed-{event.seed}.mp4", task.control_hz)
+                    videos[event.seed].add(event.reply.picture)
+                if event.last:
+                    if video := videos.pop(event.seed, None):
+                        video.finish()
+                    records.append(_record(event, video.path.name if video else None))
+                    bar.update()
+    finally:
+        for video in videos.values():
+            video.discard()
+    return sorted(records, key=lambda record: record.seed)
+
+
+@contextmanager
+def _acting(model: Policy, threads: int) -> Iterator[None]:
+    """Evaluation mode, on few threads: torch's idle ones spin, and would take the cores from the simulators."""
+    was_training, threads_before = model.training, torch.get_num_threads()
+    model.eval()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        model.train(was_training)
+        torch.set_num_threads(threads_before)
+
+
+def _record(end: Event, video: str | None) -> EpisodeRecord:
+    if end.reply.error is not None:
+        return EpisodeRecord(end.seed, "error", False, 0.0, end.steps, {}, end.reply.error, video)
+    metrics = {name: float(value) for name, value in end.reply.outcome.items()}
+    success, score = bool(metrics.pop("success")), metrics.pop("score")
+    return EpisodeRecord(end.seed, "success" if success else "failure", success, score, end.steps, metrics, None, video)

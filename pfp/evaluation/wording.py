@@ -1,0 +1,26 @@
+"""Results as the lines that commands print."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+RESULTS_FILE = "results.json"
+
+
+def headline(results: Mapping[str, Any]) -> str:
+    """The success rate and the score with their intervals, then a line for each episode that had an error."""
+    (low, high), (score_low, score_high) = results["success_interval"], results["score_interval"]
+    first = (
+        f"success {results['n_successes']}/{results['n_episodes']} = {results['success_rate']:.1%} "
+        f"(95% interval {low:.1%} to {high:.1%}), score {results['score']:.3f} ({score_low:.3f} to {score_high:.3f})"
+    )
+    errors = [f"  error on seed {error['seed']}, counted as a failure: {error['cause']}" for error in results["errors"]]
+    return "\n".join([first, *errors[:10], *([f"  and {len(errors) - 10} more errors"] if errors[10:] else [])])
+
+
+def report(results: Mapping[str, Any], folder: Path) -> str:
+    """What a command prints last."""
+    weights = "EMA" if results["weights"] == "ema" else "raw"
+    lines = [f"Results: {folder / RESULTS_FILE}", f"{results['task']['name']}, {weights} weights: {headline(results)}"]
+    lines += [f"Video: {folder / episode['video']}" for episode in results["episodes"] if episode["video"]][:3]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Poses, point clouds and cameras as plain NumPy functions."""

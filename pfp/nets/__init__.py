@@ -1,0 +1,1 @@
+"""Networks and tensor functions, which know nothing of training."""

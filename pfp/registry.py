@@ -1,0 +1,57 @@
+"""The classes that a config or a bundle may build, by name.
+
+Stored files hold these names and never an import path, so they cannot run code of their choosing, and classes can move.
+"""
+
+import inspect
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from pfp.errors import PfpError, suggest
+
+BUILT_IN = {
+    "model": {"flow": "pfp.policies.flow:FlowPolicy"},
+    "backbone": {"state": "pfp.nets.encoders:StateEncoder", "pointnet": "pfp.nets.encoders:PointNetEncoder"},
+    "denoiser": {"mlp": "pfp.nets.mlp:ResidualMLP", "unet": "pfp.nets.unet:ConditionalUNet"},
+    "features": {"pusht_corners": "pfp.nets.pusht:BlockCorners"},
+    "task": {
+        "lift": "pfp.tasks.lift:LiftTask",
+        "pusht": "pfp.tasks.pusht:PushTTask",
+        "real": "pfp.tasks.real:RealTask",
+    },
+}
+
+
+def find(group: str, name: str, allow: Mapping[str, type] | None = None) -> type:
+    """The class called `name`: one that the caller allows, one of pfp's, or an entry point in `pfp.<group>`."""
+    if allow and name in allow:
+        return allow[name]
+    if name in BUILT_IN[group]:
+        return resolve_name(BUILT_IN[group][name])
+    installed = entry_points(group=f"pfp.{group}")
+    if name in installed.names:
+        return installed[name].load()
+    raise PfpError(f"No {group} is called {name!r}. {suggest(name, [*BUILT_IN[group], *installed.names])}")
+
+
+def build(group: str, config: Mapping[str, Any], *arguments: Any, allow: Mapping[str, type] | None = None) -> Any:
+    """Build the class that `config["name"]` names from `arguments`, with the config's other keys as keywords.
+
+    A nested config whose key is a group, such as a model's `backbone`, is passed as a function that builds it.
+    """
+    options = dict(config)
+    name = str(options.pop("name", None))
+    component = find(group, name, allow)
+    parameters = list(inspect.signature(component).parameters.values())[len(arguments) :]
+    known = [parameter.name for parameter in parameters]
+    for key, value in options.items():
+        if key not in known:
+            raise PfpError(f"The {group} {name!r} has no setting {key!r}. {suggest(key, known)}")
+        if key in BUILT_IN and isinstance(value, Mapping):
+            options[key] = lambda *inner, key=key, value=value: build(key, value, *inner, allow=allow)
+    for parameter in parameters:
+        if parameter.default is parameter.empty and parameter.name not in options:
+            raise PfpError(f"The {group} {name!r} needs the setting {parameter.name!r}.")
+    return component(*arguments, **options)

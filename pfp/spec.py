@@ -1,0 +1,181 @@
+"""What a model observes and outputs. It is derived from the data, stored with the weights, and checked on entry.
+
+Axis letters throughout pfp: B batch, T observed frames, H predicted steps, A action size, P points, D features.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pfp.errors import PfpError, suggest
+
+# kind: (role, usual size, whether another size may be given)
+_PART_KINDS = {
+    "position": ("position", 3, True),
+    "rot6d": ("rotation", 6, False),
+    "euler": ("rotation", 3, False),
+    "axis_angle": ("rotation", 3, False),
+    "quaternion": ("rotation", 4, False),
+    "gripper": ("gripper", 1, True),
+    "other": ("other", 1, True),
+}
+ROLES = ("position", "rotation", "gripper", "other")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Adjacent columns of a state or action that mean one thing."""
+
+    kind: str
+    start: int
+    size: int
+    delta: bool
+
+    @property
+    def role(self) -> str:
+        return _PART_KINDS[self.kind][0]
+
+    @property
+    def columns(self) -> range:
+        return range(self.start, self.start + self.size)
+
+    def __str__(self) -> str:
+        return f"{'delta_' if self.delta else ''}{self.kind}:{self.size}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The meaning of each column of a state or action. A state's first position is the agent's."""
+
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "Layout":
+        """From words of the form `[delta_]kind[:size]`, in column order."""
+        parts: list[Part] = []
+        for word in words:
+            match = re.fullmatch(r"(delta_)?(\w+?)(?::([1-9]\d*))?", str(word))
+            if not match or match[2] not in _PART_KINDS:
+                hint = suggest(match[2] if match else str(word), _PART_KINDS)
+                raise PfpError(f"A layout's parts are written [delta_]kind[:size], but one is {word!r}. {hint}")
+            _, usual_size, resizable = _PART_KINDS[match[2]]
+            size = int(match[3] or usual_size)
+            if size != usual_size and not resizable:
+                raise PfpError(f"The layout part {word!r} is wrong: {match[2]} always has {usual_size} columns.")
+            parts.append(Part(match[2], sum(part.size for part in parts), size, bool(match[1])))
+        return cls(tuple(parts))
+
+    def __iter__(self) -> Iterator[Part]:
+        return iter(self.parts)
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self)
+
+    @property
+    def positions(self) -> list[Part]:
+        """The absolute positions."""
+        return [part for part in self if part.kind == "position" and not part.delta]
+
+    def words(self) -> list[str]:
+        return [str(part) for part in self]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One observed column. `shape` is a frame as the model receives it; for a cloud, (P, 3) after sampling."""
+
+    key: str
+    kind: Literal["vector", "cloud"]
+    shape: tuple[int, ...]
+
+    def check(self, shape: Sequence[int], source: str) -> None:
+        """Refuse a raw frame's shape that cannot be turned into this observation."""
+        if self.kind == "cloud":
+            fits, expected = len(shape) == 2 and shape[0] > 0 and shape[1] >= 3, "(points, 3 or more)"
+        else:
+            fits, expected = tuple(shape) == self.shape, str(self.shape)
+        if not fits:
+            raise PfpError(f"{source} gives {self.key!r} with shape {tuple(shape)}, but the model needs {expected}.")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Offsets count dataset steps from the present one. `action_key` is the column that the targets come from."""
+
+    observations: tuple[Observation, ...]
+    action_key: str
+    action_size: int
+    obs_offsets: tuple[int, ...]
+    action_offsets: tuple[int, ...]
+    stride: int = 1
+    control_hz: float | None = None
+    state_key: str | None = None
+    state_layout: Layout | None = None
+    action_layout: Layout | None = None
+
+    def __post_init__(self) -> None:
+        sizes = {observation.key: observation.shape for observation in self.observations}
+        if self.action_layout and self.action_layout.size != self.action_size:
+            raise PfpError(
+                f"dataset.action_layout {self.action_layout.words()} covers {self.action_layout.size} columns, "
+                f"but {self.action_key!r} has {self.action_size}."
+            )
+        if self.state_layout and sizes.get(str(self.state_key)) != (self.state_layout.size,):
+            found = f"{self.state_key!r} has shape {sizes[self.state_key]}" if self.state_key else "none is observed"
+            raise PfpError(
+                f"dataset.state_layout {self.state_layout.words()} describes a state of {self.state_layout.size} "
+                f"columns, but {found}."
+            )
+        if self.stride > 1 and self.action_layout is None:
+            raise PfpError(
+                f"dataset.subs_factor={self.stride} skips actions, which is right only if they are absolute. "
+                "Declare dataset.action_layout, such as [position,rot6d,gripper], or set dataset.subs_factor=1."
+            )
+        if self.stride > 1 and any(part.delta for part in self.action_parts):
+            raise PfpError(
+                f"dataset.subs_factor={self.stride} would drop part of each move, because the actions are deltas. "
+                "Set dataset.subs_factor=1."
+            )
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(observation.key for observation in self.observations)
+
+    @property
+    def action_parts(self) -> Layout:
+        """The action's layout; without one, a single part of unknown meaning."""
+        return self.action_layout or Layout.parse([f"other:{self.action_size}"])
+
+    def of_kind(self, kind: str) -> list[Observation]:
+        return [observation for observation in self.observations if observation.kind == kind]
+
+    def check_observations(self, shapes: Mapping[str, Sequence[int]], source: str) -> None:
+        """Refuse a dataset or simulator whose raw frames, by key, do not fit."""
+        for observation in self.observations:
+            if observation.key not in shapes:
+                raise PfpError(f"{source} has no {observation.key!r}; it has {', '.join(shapes)}.")
+            observation.check(shapes[observation.key], source)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "observations": [{**vars(item), "shape": list(item.shape)} for item in self.observations],
+            "obs_offsets": list(self.obs_offsets),
+            "action_offsets": list(self.action_offsets),
+            "state_layout": self.state_layout.words() if self.state_layout else None,
+            "action_layout": self.action_layout.words() if self.action_layout else None,
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Spec":
+        fields = dict(stored)
+        fields["observations"] = tuple(
+            Observation(item["key"], item["kind"], tuple(item["shape"])) for item in stored["observations"]
+        )
+        for name in ("obs_offsets", "action_offsets"):
+            fields[name] = tuple(stored[name])
+        for name in ("state_layout", "action_layout"):
+            fields[name] = Layout.parse(stored[name]) if stored[name] else None
+        return cls(**fields)

@@ -1,0 +1,1 @@
+"""What ties a dataset to a simulator, an expert and a metric."""

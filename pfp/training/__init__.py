@@ -1,0 +1,1 @@
+"""The Composer Trainer, and the algorithms, callbacks and loggers that it runs."""

@@ -1,0 +1,128 @@
+"""The Composer algorithms of every run."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from composer.core import Algorithm, Event, State
+from composer.loggers import Logger
+from torch import Tensor, nn
+
+from pfp.errors import PfpError
+
+log = logging.getLogger(__name__)
+
+
+class WarmupEMA(Algorithm):
+    """An exponential moving average of the trained parameters, which validation sees in place of the raw ones.
+
+    Update n, from 1, has the decay min(max_decay, 1 - n ** -power). Buffers are the live model's, never averaged.
+    Composer's EMA has no warm-up, and leaves either set of weights in the model depending on the event. Here the
+    model holds the raw ones except inside `applied`.
+    """
+
+    def __init__(self, model: nn.Module, power: float, max_decay: float) -> None:
+        self._power, self._max_decay = power, max_decay
+        self._live = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        self._averages: dict[str, Tensor] = {}
+        self._evaluation = ExitStack()
+
+    def match(self, event: Event, state: State) -> bool:
+        return event in (Event.BATCH_END, Event.EVAL_BEFORE_ALL, Event.EVAL_AFTER_ALL)
+
+    @torch.no_grad()
+    def apply(self, event: Event, state: State, logger: Logger) -> None:
+        if event == Event.EVAL_BEFORE_ALL:
+            self._evaluation.enter_context(self.applied())
+        elif event == Event.EVAL_AFTER_ALL:
+            self._evaluation.close()
+        elif not self._averages:
+            self._averages = {name: parameter.detach().clone() for name, parameter in self._live.items()}
+        else:
+            decay = min(self._max_decay, 1 - int(state.timestamp.batch) ** -self._power)
+            torch._foreach_lerp_(list(self._averages.values()), list(self._live.values()), 1 - decay)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """The model holds the averages inside this block. It may not be nested."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for name, average in self._averages.items():
+            raw = self._live[name].clone()
+            self._live[name].copy_(average)
+            average.copy_(raw)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parameters": self._averages}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._averages = {name: state["parameters"][name].to(live.device) for name, live in self._live.items()}
+
+
+class MixedPrecision(Algorithm):
+    """Runs forward passes in bf16 or fp16, and keeps the weights in fp32.
+
+    On CUDA it switches on Composer's own autocast, and with fp16 its loss scaling. Composer has none for other devices,
+    so there it enters autocast itself.
+    """
+
+    def __init__(self, precision: str, device: torch.device) -> None:
+        self.precision = _resolve_precision(precision.removeprefix("amp_"), device)
+        self._device_type = device.type
+        self._autocast = ExitStack()
+
+    def match(self, event: Event, state: State) -> bool:
+        if self.precision == "fp32":
+            return False
+        if self._device_type == "cuda":
+            return event == Event.INIT
+        return event in (Event.BEFORE_FORWARD, Event.AFTER_LOSS, Event.EVAL_BEFORE_FORWARD, Event.EVAL_AFTER_FORWARD)
+
+    def apply(self, event: Event, state: State, logger: Logger) -> None:
+        if event == Event.INIT:
+            state.precision = f"amp_{self.precision}"
+        elif event in (Event.BEFORE_FORWARD, Event.EVAL_BEFORE_FORWARD):
+            self._autocast.enter_context(torch.autocast(self._device_type, torch.bfloat16))
+        else:
+            self._autocast.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"precision": self.precision}
+
+
+def _resolve_precision(precision: str, device: torch.device) -> str:
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        if precision == "bf16" and not has_bf16:
+            raise PfpError("precision=bf16 needs a newer GPU than this one. Use fp16 or auto.")
+        return precision if precision != "auto" else "bf16" if has_bf16 else "fp16"
+    if precision == "fp16":
+        raise PfpError(
+            f"precision=fp16 needs loss scaling, which runs only on CUDA, not on {device}. Use fp32 or bf16."
+        )
+    if precision == "bf16" and device.type == "cpu" and not torch.cpu._is_avx512_bf16_supported():
+        log.warning("This CPU has no AVX-512 bf16 instructions, so precision=bf16 may be far slower than fp32.")
+    return "fp32" if precision == "auto" else precision
+
+
+class SteadyReduction(Algorithm):
+    """Keeps DDP from regrouping its gradient buckets after the first step, which it does unless it is looking for
+    unused parameters. From three ranks on, the grouping sets the order of each sum, so a resumed run would differ."""
+
+    @property
+    def find_unused_parameters(self) -> bool:
+        return True
+
+    def match(self, event: Event, state: State) -> bool:
+        return False
+
+    def apply(self, event: Event, state: State, logger: Logger) -> None:
+        """Composer reads only the property."""

@@ -1,0 +1,67 @@
+"""The bundles that a run writes."""
+
+import logging
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from composer.core import Callback, State
+from composer.loggers import Logger
+from composer.utils import dist
+
+from pfp import bundle
+from pfp.errors import PfpError
+from pfp.policies.base import Policy
+from pfp.training.job import Job
+
+log = logging.getLogger(__name__)
+
+VALIDATION_METRIC = "action_error"
+
+
+class BundleWriter(Callback):
+    """Writes `best/`, `final/` and `bundles/step-N/`. Inside `averaged()`, the model holds the weights to publish."""
+
+    def __init__(self, job: Job, model: Policy, folder: Path, averaged: Callable[[], AbstractContextManager]) -> None:
+        self.model, self.folder, self.averaged = model, folder, averaged
+        self._job = job
+        self._chosen_by_rollouts = bool(job.simulated_task and job.settings.rollout.episodes)
+
+    def fit_start(self, state: State, logger: Logger) -> None:
+        if self._job.settings.bundle.at_start and state.timestamp.batch == 0:
+            self.write("bundles/step-0", 0)
+
+    def batch_checkpoint(self, state: State, logger: Logger) -> None:
+        step, timetable = int(state.timestamp.batch), self._job.timetable
+        if timetable.bundle and timetable.due(step, timetable.bundle):
+            self.write(f"bundles/step-{step}", step)
+
+    def eval_after_all(self, state: State, logger: Logger) -> None:
+        step, error = int(state.timestamp.batch), float(state.eval_metric_values[VALIDATION_METRIC])
+        log.info("Step %d: validation loss %.4f, action error %.4f", step, state.eval_metric_values["loss"], error)
+        if not self._chosen_by_rollouts:
+            self.offer_best(step, VALIDATION_METRIC, error)
+
+    def write(self, name: str, step: int, **notes: object) -> None:
+        if dist.get_global_rank() == 0:
+            with self.averaged():
+                bundle.save(self.model, self.folder / name, step=step, **notes)
+
+    def best_value(self) -> float | None:
+        """It is kept in `best/` itself, and not in the checkpoints, so that a kill cannot part the two."""
+        if not (self.folder / "best").exists():
+            return None
+        try:
+            return bundle.read_notes(self.folder / "best").get("value")
+        except PfpError as error:
+            log.warning("%s It will be replaced.", error)
+            return None
+
+    def offer_best(self, step: int, metric: str, value: float) -> None:
+        """A tie goes to the later model."""
+        if dist.get_global_rank() != 0 or not math.isfinite(value):
+            return
+        best = self.best_value()
+        if best is None or (value <= best if metric == VALIDATION_METRIC else value >= best):
+            self.write("best", step, metric=metric, value=value)

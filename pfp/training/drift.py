@@ -1,0 +1,74 @@
+"""Telling the settings that define an experiment from those that only say how it is run."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+# A key stands for everything under it. The data and the duration are compared on their own terms.
+HARMLESS = (
+    "bundle",
+    "ckpt_dir",
+    "data_path",
+    "dataloader.num_workers",
+    "dataloader.pin_memory",
+    "dataloader.prefetch_factor",
+    "device",
+    "epochs",
+    "hydra",
+    "log_interval",
+    "log_wandb",
+    "max_duration",
+    "prepare_only",
+    "rollout.final_episodes",
+    "rollout.first_seed",
+    "rollout.in_process",
+    "rollout.interval",
+    "rollout.num_envs",
+    "rollout.timeout",
+    "rollout.videos",
+    "run_name",
+    "save_each_n_epochs",
+    "save_interval",
+    "save_num_checkpoints_to_keep",
+    "trainer.device_train_microbatch_size",
+    "trainer.dist_timeout",
+    "trainer.python_log_level",
+    "validation",
+    "wandb",
+)
+# What a new run may change as well, when it branches from another's checkpoint.
+FREE_IN_A_BRANCH = (
+    "grad_clip_norm",
+    "load_path",
+    "lr_scheduler",
+    "optimizer.lr",
+    "optimizer.weight_decay",
+    "resume_from",
+    "rollout",
+    "seed",
+)
+
+
+def is_under(key: str, prefixes: Collection[str]) -> bool:
+    return any(key == prefix or key.startswith((f"{prefix}.", f"{prefix}/")) for prefix in prefixes)
+
+
+def changes(old: Mapping[str, Any], new: Mapping[str, Any], free: Collection[str] = HARMLESS) -> list[str]:
+    """A line for each key outside `free` whose value differs between two nested configs."""
+    before, after = _flatten(old), _flatten(new)
+    return [
+        f"  {key}: was {_shown(before.get(key))}, is now {_shown(after.get(key))}"
+        for key in sorted({*before, *after})
+        if before.get(key) != after.get(key) and not is_under(key, free)
+    ]
+
+
+def _shown(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in config.items():
+        flat.update(_flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value})
+    return flat

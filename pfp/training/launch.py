@@ -1,0 +1,121 @@
+"""Running a loaded job in this process, beside any other ranks."""
+
+import pfp.policies  # noqa: F401  # isort: skip  # First, so that Composer leaves the signal handlers alone.
+
+import logging
+import math
+import os
+import time
+import uuid
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from composer.devices import Device, DeviceCPU, DeviceGPU, DeviceMPS
+from composer.utils import dist
+
+from pfp.errors import Interrupted, PfpError, require_choice
+from pfp.nets.devices import resolve_device
+from pfp.processes import keep_freed_memory, usable_cores
+from pfp.training.algorithms import MixedPrecision
+from pfp.training.job import Job
+from pfp.training.loaders import ValidationLoader
+from pfp.training.model import build_policy
+from pfp.training.optimization import SCHEDULES, build_optimizer
+from pfp.training.ranks import on_rank_zero
+from pfp.training.run_folder import RunFolder
+from pfp.training.start import fresh_start, open_run
+from pfp.training.stopping import StopRequest
+from pfp.training.trainer import Parts, Session, trainer_options
+
+log = logging.getLogger(__name__)
+
+_EXPECTED_WARNINGS = (
+    "No batches were trained",  # Resumed from an epoch's last batch.
+    ".* is not in the state_dict",  # A logger or algorithm without state was switched on since the checkpoint.
+    "find_unused_parameters=True",
+    "Cannot split tensor",  # The last validation batch is short.
+)
+
+
+def build_parts(job: Job) -> Parts:
+    settings = job.settings
+    device = resolve_device(settings.device)
+    if settings.dataloader.batch_size % dist.get_world_size():
+        raise PfpError(
+            f"dataloader.batch_size={settings.dataloader.batch_size} is the batch of all ranks together, and "
+            f"{dist.get_world_size()} ranks do not divide it."
+        )
+    if dist.get_world_size() > 1 and (device.type == "mps" or ":" in settings.device):
+        raise PfpError(f"Several ranks cannot share device={device}. Set device=cuda or device=cpu.")
+    if dist.get_local_world_size() > 1 and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(usable_cores())
+    require_choice("lr_scheduler.name", settings.lr_scheduler.name, SCHEDULES)
+    options = trainer_options(settings.trainer, device)
+    options.setdefault("dist_timeout", _rank_timeout(job))
+    composer_device: Device = (
+        DeviceGPU(device.index) if device.type == "cuda" else DeviceMPS() if device.type == "mps" else DeviceCPU()
+    )
+    model = build_policy(job).to(device)
+    optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
+    return Parts(model, optimizer, MixedPrecision(settings.precision, device), device, composer_device, options)
+
+
+def _rank_timeout(job: Job) -> float:
+    """Seconds that a rank may wait for the others: half an hour, and a second for each step of a rank's rollouts."""
+    if job.simulated_task is None:
+        return 1800.0
+    rollout = job.settings.rollout
+    episodes = math.ceil(max(rollout.selection.episodes, rollout.final.episodes) / dist.get_world_size())
+    return 1800.0 + episodes * ((rollout.max_steps or job.simulated_task.max_steps) + rollout.timeout)
+
+
+def try_one_batch(job: Job, config: dict[str, Any]) -> None:
+    """What `prepare_only` does once the data is ready. It writes nothing."""
+    parts = build_parts(job)
+    fresh_start(job, config, parts.model)
+    batch = next(iter(ValidationLoader(job.data.valid or job.data.train, job.settings.dataloader.batch_size)))
+    with torch.no_grad():
+        outputs = parts.model.eval().eval_forward(parts.composer_device.batch_to_device(batch))
+    log.info("Ready to train. One validation batch gave a loss of %.4f.", outputs["loss"].mean())
+
+
+def launch(job: Job, config: dict[str, Any], on_named: Callable[[str], None]) -> RunFolder:
+    """Train to the end. If the run's name had to be made up, `on_named` is told it."""
+    settings, parts = job.settings, build_parts(job)
+    keep_freed_memory()
+    if dist.get_world_size() > 1:
+        dist.initialize_dist(parts.composer_device, parts.options["dist_timeout"])
+    name = settings.run_name
+    if name is None:
+        name = on_rank_zero(lambda: f"{job.task.name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}")
+        on_named(name)
+    folder, stop = RunFolder(settings.run_path(name)), StopRequest()
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(warnings.catch_warnings())
+            for message in _EXPECTED_WARNINGS:
+                warnings.filterwarnings("ignore", message)
+            on_rank_zero(lambda: stack.enter_context(folder.locked()))
+            # DDP then copies rank 0's weights and fitted statistics to the others.
+            start = on_rank_zero(lambda: open_run(folder, job, {**config, "run_name": name}, parts.model))
+            log.info(
+                "Run: %s\n  %d steps (%.1f epochs) of batch %d on %d x %s in %s",
+                folder.path,
+                job.timetable.total,
+                job.timetable.total / job.timetable.epoch,
+                settings.dataloader.batch_size,
+                dist.get_world_size(),
+                parts.device.type,
+                parts.precision.precision,
+            )
+            stack.enter_context(stop.listening())
+            Session(job, parts, folder, start, stop).run()
+    except Interrupted:
+        dist.barrier()  # Or the launcher, seeing one rank exit, would kill rank 0 while it finishes its files.
+        stop.hand_over_to_submitit()
+        raise
+    dist.barrier()
+    return folder

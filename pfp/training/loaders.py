@@ -1,0 +1,117 @@
+"""Batches for Composer, each a function of its step, so that a resumed run reads nothing that it has passed."""
+
+import math
+import os
+import time
+import weakref
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from composer.core import Callback, State
+from composer.loggers import Logger
+from composer.utils import dist
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from pfp.data.sampler import ShuffledStream, batch_positions
+from pfp.data.windows import Batch, Windows
+from pfp.processes import become_worker
+from pfp.randomness import position_keys
+from pfp.training.settings import LoaderSettings, Timetable
+
+_VALIDATION_SEED = -1  # No run's seed, and the same for all runs, so that their validation losses compare.
+
+
+def _tensors(batch: Batch) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(values) for name, values in batch.items()}
+
+
+class StepBatches(Dataset):
+    """This rank's share of the global batch of each step."""
+
+    def __init__(self, windows: Windows, batch_size: int, seed: int, rank: int, world_size: int) -> None:
+        self._windows, self._seed = windows, seed
+        self._stream = ShuffledStream(len(windows), seed)
+        self._share = batch_size, rank, world_size
+
+    def __getitem__(self, step: int) -> dict[str, Tensor]:
+        positions = batch_positions(step, *self._share)
+        batch = self._windows.gather(self._stream[positions], position_keys(self._seed, positions))
+        return _tensors({**batch, "position": positions})
+
+
+class TrainLoader(Callback):
+    """The training dataloader. As a callback too, it learns the step to start from, and logs the time spent waiting."""
+
+    def __init__(self, windows: Windows, settings: LoaderSettings, timetable: Timetable, seed: int, pin: bool) -> None:
+        self.batch_size = settings.batch_size // dist.get_world_size()
+        self._batches = StepBatches(windows, settings.batch_size, seed, dist.get_global_rank(), dist.get_world_size())
+        self._settings, self._timetable, self._pin = settings, timetable, pin
+        self._stream: Any = None
+
+    def __len__(self) -> int:
+        return self._timetable.epoch
+
+    def fit_start(self, state: State, logger: Logger) -> None:
+        self._state = weakref.proxy(state)
+        workers: dict[str, Any] = {
+            "num_workers": self._settings.num_workers,
+            "prefetch_factor": self._settings.prefetch_factor,
+            "multiprocessing_context": "spawn",
+            "worker_init_fn": partial(_start_worker, os.getpid()),
+        }
+        # One pass for the whole run, so that workers prefetch across the ends of epochs.
+        loader = DataLoader(
+            self._batches,
+            batch_size=None,
+            sampler=range(int(state.timestamp.batch), self._timetable.total),
+            pin_memory=self._pin,
+            generator=torch.Generator(),
+            **(workers if self._settings.num_workers else {}),
+        )
+        self._stream = iter(loader)
+        self._started, self._waited = time.perf_counter(), 0.0
+
+    def __iter__(self) -> Iterator[dict[str, Tensor]]:
+        asked = time.perf_counter()
+        for batch in islice(self._stream, len(self) - int(self._state.timestamp.batch_in_epoch)):
+            self._waited += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def batch_end(self, state: State, logger: Logger) -> None:
+        logger.log_metrics({"time/data_wait_share": self._waited / (time.perf_counter() - self._started)})
+
+    def close(self, state: State, logger: Logger) -> None:
+        if workers := getattr(self._stream, "_workers", None):
+            self._stream._shutdown_workers()
+            for worker in workers:  # They ignore the SIGTERM that torch sends to a stuck one.
+                worker.kill()
+        self._stream = None
+
+
+def _start_worker(parent_id: int, worker_id: int) -> None:
+    become_worker(parent_id)
+
+
+class ValidationLoader:
+    """Every window once over all ranks, with the same noise each time. Copies that even out the ranks weigh 0."""
+
+    def __init__(self, windows: Windows, global_batch_size: int) -> None:
+        self.batch_size = global_batch_size // dist.get_world_size()
+        self._windows, self._global_batch_size = windows, global_batch_size
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._windows) / self._global_batch_size)
+
+    def __iter__(self) -> Iterator[dict[str, Tensor]]:
+        for step in range(len(self)):
+            positions = batch_positions(step, self._global_batch_size, dist.get_global_rank(), dist.get_world_size())
+            positions = positions[: max(1, np.count_nonzero(positions < len(self._windows)))]
+            indices = positions % len(self._windows)
+            batch = self._windows.gather(indices, position_keys(_VALIDATION_SEED, indices))
+            yield _tensors({**batch, "weight": (positions == indices).astype(np.float32)})

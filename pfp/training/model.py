@@ -1,0 +1,73 @@
+"""A job's model: built from the settings, then given its first weights and statistics."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pfp import bundle
+from pfp.errors import PfpError
+from pfp.nets.preprocessing import why_not_relative
+from pfp.policies.base import Policy
+from pfp.training.drift import changes
+from pfp.training.job import Job
+
+log = logging.getLogger(__name__)
+
+
+def build_policy(job: Job) -> Policy:
+    settings, spec = job.settings, job.spec
+    config = {
+        **settings.model,
+        "backbone": settings.backbone,
+        "denoiser": settings.denoiser,
+        "n_action_steps": settings.n_action_steps,
+    }
+    if settings.backbone.get("name") == "pointnet" and not spec.of_kind("cloud"):
+        log.info("No point cloud is observed, so the backbone is `state`.")
+        config["backbone"] = {"name": "state"}
+    if isinstance(config.get("features"), str):
+        config["features"] = {"name": config["features"]}
+    if config.get("relative", False) is None:
+        reason = why_not_relative(spec)
+        config["relative"] = reason is None
+        log.info("Positions are %s.", f"absolute: {reason}" if reason else "relative to the agent")
+    data: dict[str, Any] = {
+        "fingerprint": job.data.fingerprint,
+        "training_episodes": len(job.data.train.episodes),
+        "training_steps": len(job.data.train),
+    }
+    description = bundle.describe(spec, config, settings.task, data=data, weights="ema" if settings.use_ema else "raw")
+    torch.manual_seed(settings.seed)  # The Trainer seeds only after the model exists.
+    try:
+        model = bundle.build_model(description)
+    except TypeError as error:
+        raise PfpError(f"A setting of the model has the wrong type ({error}). The model is {config}.") from error
+    parts = {name: sum(parameter.numel() for parameter in part.parameters()) for name, part in model.named_children()}
+    counts = ", ".join(f"{name} {count:,}" for name, count in parts.items() if count)
+    log.info("Model: %s with %s parameters (%s)", config["name"], f"{sum(parts.values()):,}", counts)
+    return model
+
+
+def initialize(model: Policy, job: Job) -> None:
+    """Fit a new model's statistics, or take weights and statistics from `load_path`."""
+    if job.settings.load_path is None:
+        model.prepare(job.data.train)
+        return
+    source = bundle.locate(Path(job.settings.load_path).expanduser())
+    description, weights = bundle.read(source)
+
+    def meaning(of: dict[str, Any]) -> dict[str, Any]:
+        """What the weights depend on, beyond their shapes."""
+        return {"spec": of["spec"], "model": {key: of["model"].get(key) for key in ("name", "relative", "features")}}
+
+    if differences := changes(meaning(description), meaning(model.description), free=("spec.control_hz",)):
+        raise PfpError("\n".join([f"load_path={source} holds a model with other inputs or outputs:", *differences]))
+    bundle.assign_weights(model, weights, source)
+    log.info(
+        "Loaded all %d tensors (%s weights) from %s. The run uses that model's normalisation, not this data's.",
+        len(weights),
+        description["weights"],
+        source,
+    )

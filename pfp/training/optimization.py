@@ -1,0 +1,66 @@
+"""The optimizer and its learning-rate schedule."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+from diffusers.optimization import SchedulerType, get_scheduler
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+from pfp.errors import PfpError, require_choice, suggest
+from pfp.training.settings import ScheduleSettings
+
+SCHEDULES = [kind.value for kind in SchedulerType if kind != SchedulerType.PIECEWISE_CONSTANT]
+
+
+def build_optimizer(config: Mapping[str, Any], groups: list[dict[str, Any]]) -> Optimizer:
+    """`config["_target_"]` is the import path of a torch Optimizer, and its other keys are that class's arguments."""
+    options = {key: value for key, value in config.items() if value is not None}
+    target = options.pop("_target_", None)
+    try:
+        kind = resolve_name(str(target))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise PfpError(f"optimizer._target_={target} cannot be imported: {error}") from error
+    if not (isinstance(kind, type) and issubclass(kind, Optimizer)):
+        raise PfpError(f"optimizer._target_={target} is not a torch Optimizer.")
+    known = list(inspect.signature(kind).parameters)[1:]
+    for key in options:
+        if key not in known and "kwargs" not in known:
+            raise PfpError(f"{target} has no setting {key!r}. {suggest(key, known)} Set it to null to leave it out.")
+    if kind in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in options:
+        options.setdefault("fused", True)  # Several times faster, on a CPU too.
+    try:
+        return kind(groups, **options)
+    except (TypeError, ValueError) as error:
+        raise PfpError(f"{target} refused the settings {options}: {error}") from error
+
+
+def build_schedule(optimizer: Optimizer, settings: ScheduleSettings, durations: Sequence[Sequence[int]]) -> LambdaLR:
+    """One of diffusers' schedules, for a run whose total was set to `total` at each (step, total) of `durations`.
+
+    From an extension on, the rate is that of a run that had the new total all along. It gets there in a straight line
+    over `num_warmup_steps`, from where it was.
+    """
+    require_choice("lr_scheduler.name", settings.name, SCHEDULES)
+    warmup = settings.num_warmup_steps
+
+    def curve(total: int) -> Callable[[int], float]:
+        # On a stand-in, since making a schedule changes its optimizer's rate.
+        stand_in = torch.optim.SGD([torch.zeros(1)], lr=optimizer.defaults["lr"])
+        return get_scheduler(settings.name, stand_in, None, warmup, max(total, warmup + 1)).lr_lambdas[0]
+
+    curves = [(start, curve(total)) for start, total in durations]
+
+    def factor(step: int, phase: int = len(curves) - 1) -> float:
+        start, own = curves[phase]
+        if phase == 0 or step > start + warmup:
+            return own(step)
+        if step <= start:
+            return factor(step, phase - 1)
+        before = factor(start, phase - 1)
+        return before + (own(step) - before) * (step - start) / warmup
+
+    return LambdaLR(optimizer, factor)

@@ -1,0 +1,44 @@
+"""A training command from start to finish. Torch is imported only once the settings and the data have passed."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict
+
+from pfp.evaluation.wording import RESULTS_FILE, report
+from pfp.storage import read_json
+from pfp.training.job import load_job
+from pfp.training.run_folder import RunFolder
+from pfp.training.settings import TrainSettings
+
+log = logging.getLogger(__name__)
+
+
+def train(settings: TrainSettings, on_named: Callable[[str], None] = lambda name: None) -> float | None:
+    """Begin, continue or extend the run, and return the value of the metric that chose `best/`, if any."""
+    config = asdict(settings)
+    folder = RunFolder(settings.run_path(settings.run_name or "unnamed"))
+    record = folder.read_record() if settings.run_name else None
+    if record is not None:
+        folder.require_same_experiment(record, config, fingerprint=None)
+    job = load_job(settings)
+    if record is not None:
+        folder.require_same_experiment(record, config, job.data.fingerprint)
+        if record.finished and record.total_steps == job.timetable.total and (folder.path / "final").exists():
+            log.info("This run has already finished its %d steps.", record.total_steps)
+            return _conclude(folder)
+
+    from pfp.training.launch import launch, try_one_batch
+
+    if settings.prepare_only:
+        try_one_batch(job, config)
+        return None
+    return _conclude(launch(job, config, on_named))
+
+
+def _conclude(folder: RunFolder) -> float | None:
+    record = folder.read_record()
+    log.info("Model: %s", folder.path / "final")
+    results = folder.path / "rollouts" / "final" / RESULTS_FILE
+    if results.exists():
+        log.info("%s", report(read_json(results), results.parent))
+    return record.selection_metric if record else None

@@ -1,0 +1,88 @@
+"""A run's folder: its lock, and `run.json`, the record that decides whether a command continues it."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from pfp.errors import PfpError, require_format
+from pfp.storage import read_json, write_json, write_text
+from pfp.training.drift import changes
+
+FORMAT_VERSION = 1
+_LOCK_PATIENCE = 3.0  # s: enough for the ranks of a launcher that was just killed to follow it.
+
+
+@dataclass
+class RunRecord:
+    """`durations` holds (the step at which it was set, total steps) for the first duration and each extension."""
+
+    config: dict[str, Any]
+    data_fingerprint: str
+    durations: list[list[int]]
+    wandb_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    has_checkpoint: bool = False
+    finished: bool = False
+    selection_metric: float | None = None  # What a sweeper is told.
+
+    @property
+    def total_steps(self) -> int:
+        return self.durations[-1][1]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._record_file = path / "run.json"
+
+    def read_record(self) -> RunRecord | None:
+        """None if no run has started here."""
+        if not self._record_file.exists():
+            if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
+                raise PfpError(f"{self.path} exists, but has no run.json, so it is no pfp run. Use another run_name.")
+            return None
+        stored = read_json(self._record_file)
+        require_format(stored.pop("format_version", None), FORMAT_VERSION, self._record_file)
+        try:
+            return RunRecord(**stored)
+        except TypeError as error:
+            raise PfpError(f"{self._record_file} is malformed: {error}") from error
+
+    def write_record(self, record: RunRecord) -> None:
+        write_json(self._record_file, {"format_version": FORMAT_VERSION, **asdict(record)})
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+    def require_same_experiment(self, record: RunRecord, config: dict[str, Any], fingerprint: str | None) -> None:
+        """Refuse to continue the recorded run with other settings or, where it is known, other data."""
+        differences = changes(record.config, config)
+        if not differences and fingerprint not in (None, record.data_fingerprint):
+            old, new = (item["data_path"] or "the task's own data" for item in (record.config, config))
+            differences = [f"  data_path: was {old} (contents {record.data_fingerprint}), is now {new} ({fingerprint})"]
+        if differences:
+            raise PfpError(
+                "\n".join([f"The run in {self.path} was started with other settings:", *differences])
+                + "\nRestore them to continue it, or choose a new run_name."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system holds the lock, so it ends with the process however that ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=_LOCK_PATIENCE)
+        except Timeout:
+            raise PfpError(
+                f"Another process is training in {self.path}. Stop it, or choose another run_name."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,225 @@
+"""The keys of `pfp train`, typed and checked. Their defaults and meanings are in conf/train.yaml."""
+
+import math
+import re
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from pfp.data.settings import DatasetSettings
+from pfp.errors import PfpError, require_choice, require_count
+from pfp.evaluation.settings import RolloutSettings
+
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "amp_bf16", "amp_fp16")
+
+
+@dataclass
+class LoaderSettings:
+    batch_size: int
+    num_workers: int
+    prefetch_factor: int
+    pin_memory: bool | None
+
+    def __post_init__(self) -> None:
+        require_count("dataloader.batch_size", self.batch_size)
+        require_count("dataloader.num_workers", self.num_workers, minimum=0)
+        require_count("dataloader.prefetch_factor", self.prefetch_factor)
+
+
+@dataclass
+class ScheduleSettings:
+    name: str
+    num_warmup_steps: int
+
+    def __post_init__(self) -> None:
+        require_count("lr_scheduler.num_warmup_steps", self.num_warmup_steps, minimum=0)
+
+
+@dataclass
+class EmaSettings:
+    power: float
+    max_decay: float
+
+    def __post_init__(self) -> None:
+        if not (self.power > 0 and 0 <= self.max_decay < 1):
+            raise PfpError(f"ema.power must be above 0 and ema.max_decay from 0 to below 1, but they are {self}.")
+
+
+@dataclass
+class BundleSettings:
+    interval: str | None
+    at_start: bool
+
+
+@dataclass
+class ValidationSettings:
+    interval: str
+
+
+@dataclass
+class TrainRolloutSettings(RolloutSettings):
+    """`episodes` from `selection_seed` choose the best model; `final_episodes` from `first_seed` score the last."""
+
+    interval: str = "0.5dur"
+    final_episodes: int | None = None
+    selection_seed: int = 0
+    metric: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("rollout.selection_seed", self.selection_seed, minimum=0)
+        require_count("rollout.final_episodes", self.final_episodes or 0, minimum=0)
+        if self.metric is not None:
+            require_choice("rollout.metric", self.metric, ("success_rate", "score"))
+        selection, final = self.selection.seeds, self.final.seeds
+        if max(selection.start, final.start) < min(selection.stop, final.stop):
+            raise PfpError(
+                f"The seeds that choose best/ ({selection.start} to {selection.stop - 1}) overlap the reported "
+                f"ones ({final.start} to {final.stop - 1}). Change rollout.selection_seed or rollout.first_seed."
+            )
+
+    @property
+    def selection(self) -> RolloutSettings:
+        return replace(self._shared(), first_seed=self.selection_seed, videos=min(self.videos, 1))
+
+    @property
+    def final(self) -> RolloutSettings:
+        usual = RolloutSettings.episodes if self.episodes else 0
+        return replace(self._shared(), episodes=usual if self.final_episodes is None else self.final_episodes)
+
+    def _shared(self) -> RolloutSettings:
+        return RolloutSettings(**{field.name: getattr(self, field.name) for field in fields(RolloutSettings)})
+
+
+@dataclass
+class WandBSettings:
+    project: str
+    entity: str | None
+    mode: str | None
+    job_type: str | None
+    tags: list[str]
+    watch: bool
+
+    def __post_init__(self) -> None:
+        if self.mode is not None:
+            require_choice("wandb.mode", self.mode, ("online", "offline", "disabled"))
+
+
+@dataclass
+class TrainSettings:
+    task: dict[str, Any]
+    model: dict[str, Any]
+    backbone: dict[str, Any]
+    denoiser: dict[str, Any]
+    obs_mode: str | None
+    obs_keys: list[str] | None
+    n_obs_steps: int
+    n_pred_steps: int
+    n_action_steps: int
+
+    data_path: str | None
+    dataset: DatasetSettings
+    dataloader: LoaderSettings
+
+    seed: int
+    epochs: int
+    max_duration: str | None
+    optimizer: dict[str, Any]
+    lr_scheduler: ScheduleSettings
+    grad_clip_norm: float | None
+    use_ema: bool
+    ema: EmaSettings
+    precision: str
+    device: str
+    trainer: dict[str, Any]
+
+    run_name: str | None
+    ckpt_dir: str
+    save_each_n_epochs: int
+    save_interval: str | None
+    save_num_checkpoints_to_keep: int
+    bundle: BundleSettings
+    load_path: str | None
+    resume_from: str | None
+    prepare_only: bool
+
+    validation: ValidationSettings
+    rollout: TrainRolloutSettings
+    log_interval: int
+    log_wandb: bool
+    wandb: WandBSettings
+
+    def __post_init__(self) -> None:
+        for name in ("n_obs_steps", "n_pred_steps", "n_action_steps", "epochs", "save_each_n_epochs", "log_interval"):
+            require_count(name, getattr(self, name))
+        if self.n_action_steps > self.n_pred_steps:
+            raise PfpError(f"n_action_steps={self.n_action_steps} is more than n_pred_steps={self.n_pred_steps}.")
+        if not 0 <= self.seed < 2**31:
+            raise PfpError(f"seed must be from 0 to 2**31 - 1, but is {self.seed}.")
+        require_choice("precision", self.precision, PRECISIONS)
+        if self.grad_clip_norm is not None and not self.grad_clip_norm > 0:
+            raise PfpError(f"grad_clip_norm must be above 0, or null for no clipping, but is {self.grad_clip_norm}.")
+        if self.save_num_checkpoints_to_keep != -1:
+            require_count("save_num_checkpoints_to_keep, unless it is -1 for all,", self.save_num_checkpoints_to_keep)
+        if self.load_path and self.resume_from:
+            raise PfpError("Give load_path (weights only) or resume_from (the whole state), not both.")
+        if self.run_name is not None:
+            check_run_name(self.run_name)
+        self.timetable(1)
+
+    def run_path(self, run_name: str) -> Path:
+        path = Path(self.ckpt_dir).expanduser().absolute() / run_name
+        check_composer_path(path)
+        return path
+
+    def timetable(self, windows: int) -> "Timetable":
+        """Every duration in batches, for a training set of this size."""
+        batch_size = self.dataloader.batch_size
+        epoch = math.ceil(windows / batch_size)
+        units = {"ba": 1.0, "ep": float(epoch), "sp": 1 / batch_size}
+        total = _batches("max_duration", self.max_duration or f"{self.epochs}ep", units)
+        units["dur"] = total
+        return Timetable(
+            epoch=epoch,
+            total=total,
+            save=_batches("save_interval", self.save_interval or f"{self.save_each_n_epochs}ep", units),
+            validation=_batches("validation.interval", self.validation.interval, units),
+            rollout=_batches("rollout.interval", self.rollout.interval, units),
+            bundle=_batches("bundle.interval", self.bundle.interval, units) if self.bundle.interval else None,
+        )
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """In batches: an epoch, the whole run, and the intervals."""
+
+    epoch: int
+    total: int
+    save: int
+    validation: int
+    rollout: int
+    bundle: int | None
+
+    def due(self, step: int, interval: int) -> bool:
+        """Whatever has an interval also happens after the last batch."""
+        return step > 0 and (step % interval == 0 or step == self.total)
+
+
+def _batches(setting: str, time: str, units: dict[str, float]) -> int:
+    match = re.fullmatch(r"(\d*\.?\d+(?:e\d)?) ?([a-z]+)", time.strip())
+    if not match or match[2] not in units or float(match[1]) == 0:
+        raise PfpError(f"{setting}={time} must be a number above 0 and a unit ({', '.join(units)}), such as 500ba.")
+    return max(1, math.ceil(round(float(match[1]) * units[match[2]], 6)))
+
+
+def check_run_name(name: str) -> None:
+    if not name.strip() or name.startswith(".") or re.search(r"[/\\\x00-\x1f]", name) or len(name.encode()) > 200:
+        raise PfpError(
+            f"run_name={name!r} must be one folder's name: no slash, no leading dot, and at most 200 bytes. "
+            "To put runs elsewhere, set ckpt_dir."
+        )
+
+
+def check_composer_path(path: Path) -> None:
+    if found := re.search(r"[{}#?]", str(path)):
+        raise PfpError(f"Composer cannot read checkpoints under {path}, because of the {found[0]!r}. Use another path.")

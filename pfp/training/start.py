@@ -1,0 +1,88 @@
+"""Where a run starts from: nothing, its own newest checkpoint, or another run's."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pfp.checkpoint import read_checkpoint
+from pfp.errors import PfpError
+from pfp.policies.base import Policy
+from pfp.training.checkpoints import repair_latest
+from pfp.training.drift import FREE_IN_A_BRANCH, HARMLESS, changes
+from pfp.training.job import Job
+from pfp.training.model import initialize
+from pfp.training.run_folder import RunFolder, RunRecord
+from pfp.training.settings import check_composer_path
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Start:
+    """`branch_from` is the other run's checkpoint, until this run has one of its own."""
+
+    record: RunRecord
+    step: int = 0
+    branch_from: Path | None = None
+
+
+def fresh_start(job: Job, config: dict[str, Any], model: Policy) -> Start:
+    """The start of a run that has no checkpoint. It writes nothing."""
+    total = job.timetable.total
+    if job.settings.resume_from is None:
+        initialize(model, job)
+        return Start(RunRecord(config, job.data.fingerprint, [[0, total]]))
+
+    path = Path(job.settings.resume_from).expanduser().absolute()
+    check_composer_path(path)
+    if not path.is_file():
+        raise PfpError(f"resume_from={path} must be a checkpoint file, such as ep1-ba100-rank0.pt in a run folder.")
+    checkpoint = read_checkpoint(path)
+    differences = changes(checkpoint.run["config"], config, (*HARMLESS, *FREE_IN_A_BRANCH))
+    if not differences and checkpoint.run["data_fingerprint"] != job.data.fingerprint:
+        differences = [f"  data: had contents {checkpoint.run['data_fingerprint']}, has {job.data.fingerprint}"]
+    if differences:
+        raise PfpError(
+            "\n".join([f"resume_from={path} was trained with other settings:", *differences])
+            + "\nRestore them, or take only its weights with load_path=."
+        )
+    if total <= checkpoint.step:
+        raise PfpError(
+            f"resume_from={path} is at step {checkpoint.step}, and this run ends at {total}. Make it longer."
+        )
+    record = RunRecord(config, job.data.fingerprint, checkpoint.run["durations"])
+    if total != record.total_steps:
+        record.durations.append([checkpoint.step, total])
+    log.info("Branching from %s at step %d.", path, checkpoint.step)
+    return Start(record, checkpoint.step, path)
+
+
+def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Policy) -> Start:
+    """Begin or continue the run in the locked `folder`."""
+    record, total = folder.read_record(), job.timetable.total
+    step = None
+    if record is not None:
+        folder.require_same_experiment(record, config, job.data.fingerprint)
+        step = repair_latest(folder.path, expected=record.has_checkpoint)
+    if record is None or step is None:
+        start = fresh_start(job, config, model)
+        if record is not None:
+            log.warning("This run stopped before its first checkpoint, so it begins again at step %d.", start.step)
+            start.record.wandb_id = record.wandb_id
+    else:
+        if total < record.total_steps:
+            raise PfpError(
+                f"The run in {folder.path} was started with other settings:\n"
+                f"  max_duration (or epochs): was {record.total_steps}ba, is now {total}ba\n"
+                "A run can be made longer but not shorter. Restore it, or choose a new run_name."
+            )
+        if total > record.total_steps:
+            log.info("Extending the run from %d to %d steps.", record.total_steps, total)
+            record.durations.append([step, total])
+        log.info("Resuming from step %d of %d.", step, total)
+        record.config, record.finished = config, False
+        start = Start(record, step)
+    folder.write_record(start.record)
+    folder.write_config(config)
+    return start
