@@ -3,6 +3,7 @@
 defaults:
   - command
   - _self_
+  - task: null
 
 run_name: null
 ckpt_dir: ckpt
@@ -20,5 +21,5 @@ rollout:
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   in_process: false  # run the simulators without subprocesses, for debugging
 
-task: {}  # changes to the model's task, such as task.other_scene_cloud=true, or another task's name
+task: {}  # changes to the model's own task, such as task.other_scene_cloud=true
 model: {}  # changes that need no retraining: model.steps, model.schedule, model.n_action_steps

@@ -33,7 +33,7 @@ dataloader:
   pin_memory: null  # null: on CUDA
 
 seed: 0
-epochs: 75
+epochs: 60
 max_duration: null  # a time; overrides epochs
 optimizer:  # any torch optimizer, and any of its arguments
   _target_: torch.optim.AdamW

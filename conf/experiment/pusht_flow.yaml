@@ -11,7 +11,6 @@ model:
   features: pusht_corners
   schedule: linear
 denoiser:
-  width: 384
   blocks: 4
 n_pred_steps: 16
 n_action_steps: 8
@@ -19,11 +18,11 @@ dataset:
   train_fraction: 1.0
 dataloader:
   batch_size: 256
-epochs: 150
+epochs: 120
 optimizer:
-  lr: 1.5e-3
+  lr: 2.0e-3
   weight_decay: 0.01
 lr_scheduler:
   num_warmup_steps: 300
 rollout:
-  episodes: 24
+  episodes: 16

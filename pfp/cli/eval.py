@@ -30,7 +30,7 @@ class EvalSettings:
     device: str
     out: str | None
     rollout: RolloutSettings
-    task: Any
+    task: dict[str, Any]
     model: dict[str, Any]
 
 
@@ -84,8 +84,7 @@ def _source(settings: EvalSettings) -> Path:
     return root / settings.run_name
 
 
-def _task(trained_on: dict[str, Any], overrides: str | dict[str, Any]) -> SimulatedTask:
-    wanted = overrides if isinstance(overrides, dict) else {"name": overrides}
+def _task(trained_on: dict[str, Any], wanted: dict[str, Any]) -> SimulatedTask:
     is_same = wanted.get("name", trained_on["name"]) == trained_on["name"]
     task = build("task", {**trained_on, **wanted} if is_same else wanted)
     if not isinstance(task, SimulatedTask):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Frame = dict[str, NDArray]
 
 
-class Simulator(gymnasium.Env[Frame, NDArray]):
+class Simulator(gymnasium.Env):
     """An env whose observations are keyed like a dataset's columns.
 
     The constructor only declares the spaces, because the training process calls it too; the first `reset` builds the

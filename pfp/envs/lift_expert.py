@@ -25,7 +25,7 @@ class LiftExpert:
 
     def __init__(self, seed: int) -> None:
         self._generator = np.random.default_rng([seed, 1])
-        self._wander = np.zeros(3)
+        self._wander: NDArray = np.zeros(3)
 
     def __call__(self, frame: Frame) -> NDArray[np.float32]:
         position, rotation, openness = unpack_pose(frame["robot_state"])

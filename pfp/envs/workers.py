@@ -83,7 +83,7 @@ class _Slot:
             if in_process
             else AsyncVectorEnv(relays, shared_memory=False, context="spawn", autoreset_mode=AutoresetMode.DISABLED)
         )
-        self._process = None if in_process else self.env.processes[0]
+        self._process = self.env.processes[0] if isinstance(self.env, AsyncVectorEnv) else None
 
     def send(self, request: Request) -> None:
         self._request = request

@@ -17,7 +17,7 @@ class Camera:
 
     def rays(self) -> NDArray[np.float64]:
         """(resolution², 3) unit directions through the pixel centres, row by row from the top left."""
-        forward = np.subtract(self.target, self.position)
+        forward = np.subtract(self.target, self.position, dtype=np.float64)
         forward /= np.linalg.norm(forward)
         right = np.cross(forward, [0.0, 0.0, 1.0])
         right /= np.linalg.norm(right)

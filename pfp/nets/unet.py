@@ -24,7 +24,7 @@ class _FiLMBlock(nn.Module):
         self.skip = nn.Identity() if before == after else nn.Conv1d(before, after, 1)
 
     def forward(self, hidden: Tensor, context: Tensor) -> Tensor:
-        scale, shift = rearrange(self.film(context), "b (two c) -> two b c 1", two=2)
+        scale, shift = self.film(context)[..., None].chunk(2, dim=1)
         return self.second(self.first(hidden) * scale + shift) + self.skip(hidden)
 
 

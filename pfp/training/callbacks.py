@@ -44,7 +44,7 @@ class KeepConfiguredRates(Callback):
 
     def __init__(self, optimizer: Optimizer, schedule: LambdaLR) -> None:
         self._optimizer, self._schedule = optimizer, schedule
-        self._configured = [
+        self._configured: list[dict[str, Any]] = [
             {key: group[key] for key in ("initial_lr", "weight_decay") if key in group}
             for group in optimizer.param_groups
         ]

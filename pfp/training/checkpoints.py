@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -112,9 +113,10 @@ class AtomicSaver(CheckpointSaver):
             if dist.get_global_rank() != 0:
                 raise
             partial.unlink(missing_ok=True)
+            free = shutil.disk_usage(path.parent).free // 2**20
             raise PfpError(
-                f"Could not write {path} ({error.__context__ or error}). Earlier checkpoints are intact. "
-                "If the disk is full, free some space and repeat the command."
+                f"Could not write {path}, with {free:,} MB free on its disk ({error}). Earlier checkpoints are intact. "
+                "If the disk or your quota is full, free some space and repeat the command."
             ) from error
         if dist.get_global_rank() == 0:
             link_latest(path)

@@ -98,9 +98,8 @@ def launch(job: Job, config: dict[str, Any], on_named: Callable[[str], None]) ->
             stack.enter_context(warnings.catch_warnings())
             for message in _EXPECTED_WARNINGS:
                 warnings.filterwarnings("ignore", message)
-            on_rank_zero(lambda: stack.enter_context(folder.locked()))
             # DDP then copies rank 0's weights and fitted statistics to the others.
-            start = on_rank_zero(lambda: open_run(folder, job, {**config, "run_name": name}, parts.model))
+            start = on_rank_zero(lambda: open_run(folder, job, {**config, "run_name": name}, parts.model, stack))
             log.info(
                 "Run: %s\n  %d steps (%.1f epochs) of batch %d on %d x %s in %s",
                 folder.path,

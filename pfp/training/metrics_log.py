@@ -31,6 +31,7 @@ class MetricsLog(LoggerDestination):
         self._path, self._interval, self._listener = folder / "metrics.jsonl", interval, listener
         self._file: BinaryIO | None = None
         self._row: Row = {}
+        self._already_passed_on: Row = {}
         self._next_drawing = time.monotonic() + 60
 
     def state_dict(self) -> dict[str, Any]:
@@ -53,7 +54,8 @@ class MetricsLog(LoggerDestination):
                 except ValueError:  # A kill cut it off.
                     break
                 if row["step"] == step:  # It may hold the final scores of a run that is now being extended.
-                    self._row = {**row, **self._row}
+                    row.pop("format_version")
+                    self._row, self._already_passed_on = {**row, **self._row}, row
                 if row["step"] >= step:
                     break
                 kept_bytes += len(line)
@@ -92,7 +94,7 @@ class MetricsLog(LoggerDestination):
             line = json.dumps({**row, "format_version": FORMAT_VERSION}).encode() + b"\n"
             if self._file.write(line) != len(line):
                 raise OSError(f"No room to write {self._path}")
-            if self._listener is not None:
+            if self._listener is not None and row != self._already_passed_on:
                 self._listener(row)
 
     def _draw(self, logger: Logger) -> None:

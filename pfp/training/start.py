@@ -1,6 +1,7 @@
 """Where a run starts from: nothing, its own newest checkpoint, or another run's."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,15 +59,18 @@ def fresh_start(job: Job, config: dict[str, Any], model: Policy) -> Start:
     return Start(record, checkpoint.step, path)
 
 
-def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Policy) -> Start:
-    """Begin or continue the run in the locked `folder`."""
+def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Policy, held: ExitStack) -> Start:
+    """Lock `folder` for as long as `held` is open, and begin or continue its run."""
+    # First, so that a wrong load_path or resume_from leaves no folder behind.
+    fresh = fresh_start(job, config, model) if folder.read_record() is None else None
+    held.enter_context(folder.locked())
     record, total = folder.read_record(), job.timetable.total
     step = None
     if record is not None:
         folder.require_same_experiment(record, config, job.data.fingerprint)
         step = repair_latest(folder.path, expected=record.has_checkpoint)
     if record is None or step is None:
-        start = fresh_start(job, config, model)
+        start = fresh or fresh_start(job, config, model)
         if record is not None:
             log.warning("This run stopped before its first checkpoint, so it begins again at step %d.", start.step)
             start.record.wandb_id = record.wandb_id

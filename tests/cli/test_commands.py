@@ -1,0 +1,126 @@
+import shlex
+import shutil
+import signal
+
+import pytest
+
+import pfp
+from pfp.cli.train import sweep_run_name
+from pfp.evaluation.video import filmstrip
+from tests.runs import QUICK_ROLLOUTS, TINY, at_step, command, execute, results
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("trian", "Did you mean 'train'"),
+        ("train data_path=nowhere", "no dataset at"),
+        ("train task=real", "Pass data_path="),
+        ("train epocs=3", "no key 'epocs'. Did you mean 'epochs'"),
+        ("train +epocs=3", "no key 'epocs'. Did you mean 'epochs'"),
+        ("train rollout.episode=3", "Did you mean 'rollout.episodes'"),
+        ("train denoiser.widht=3", "Did you mean 'denoiser.width'"),
+        ("train task=lfit", "Did you mean 'lift'"),
+        ("train experiment=pusht_flow", "+experiment="),
+        ("train +experiment=pusht_flwo", "Did you mean 'pusht_flow'"),
+        ("train epochs=many", "epochs has a wrong value"),
+        ("train epochs", "Write key=value"),
+        ("train max_duration=2000", "such as 500ba"),
+        ("train obs_mode=smell", "obs_mode=smell is not known"),
+        ("train n_action_steps=9", "more than n_pred_steps"),
+        ("train run_name=../out", "one folder's name"),
+        ("train run_name=/tmp/out", "one folder's name"),
+        ("train rollout.first_seed=50005", "overlap"),
+        ("train data_path={pusht}", "does not fit task=lift"),
+        ("train task=pusht data_path={arm}", "does not fit task=pusht"),
+        ("train task=real data_path={arm} backbone=state", "cannot read the cloud"),
+        ("train task=real data_path={arm} device=cuda:99", "not available"),
+        ("train task=real data_path={arm} device=cpu precision=fp16", "only on CUDA"),
+        ("train task=real data_path={arm} +model.step=3", "Did you mean 'steps'"),
+        ("train task=real data_path={arm} optimizer.beta=0.9", "Did you mean 'betas'"),
+        ("train task=real data_path={arm} lr_scheduler.name=cos", "lr_scheduler.name=cos is not known"),
+        ("train task=real data_path={arm} trainer.autoresume=false", "is set by pfp"),
+        ("train task=real data_path={arm} load_path=nowhere", "no run, bundle or checkpoint"),
+        ("eval", "run_name= and checkpoint="),
+        ("eval run_name=nothing", "no run 'nothing'"),
+        ("eval checkpoint={run}", "no simulator"),
+        ("eval checkpoint={run} task=pusht", "pusht simulator has no 'robot_state'"),
+        ("eval checkpoint={run} out={run}/config.yaml", "nothing is overwritten"),
+        ("collect", "Pass out="),
+        ("collect task=pusht out=new", "no scripted expert"),
+        ("collect out={arm}", "nothing is overwritten"),
+    ],
+)
+def test_a_mistake_gets_a_short_error_and_leaves_nothing(
+    capsys, tmp_path, arm_data, pusht_data, arm_run, arguments, message
+):
+    outcome = command(capsys, *arguments.format(arm=arm_data, pusht=pusht_data, run=arm_run).split())
+    assert outcome.code == 2 and message in outcome.err and len(outcome.err.splitlines()) <= 3
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("train", "task=lift | pusht | real"), ("eval", "or best"), ("collect", "out: ")]
+)
+def test_help_explains_the_keys(capsys, name, text):
+    assert text in command(capsys, name, "--help").out
+
+
+def test_a_run_without_a_name_prints_the_command_that_resumes_it(capsys, arm_data, tmp_path):
+    data = shutil.copytree(arm_data, tmp_path / "Zoë's demos, (v2)")
+    with at_step(3, lambda _: signal.raise_signal(signal.SIGINT)):
+        stopped = command(capsys, "train", *TINY, "task=real", f"data_path={data}", "epochs=1", "ckpt_dir=my runs, é")
+    assert stopped.code == 75
+    again = shlex.split(stopped.err.partition("To continue: ")[2])
+    assert again[0] == "pfp" and "Resuming from step 3" in command(capsys, *again[1:]).out
+    assert len(list(tmp_path.glob("my runs, é/*/final"))) == 1
+
+
+def test_a_sweep_gives_each_job_its_own_run(capsys, arm_data, tmp_path):
+    arguments = ["train", "-m", "task=real", f"data_path={arm_data}", "max_duration=2ba", "run_name=try"]
+    assert command(capsys, *arguments, "seed=1,2").code == 0
+    assert sorted(path.parent.name for path in tmp_path.glob("ckpt/*/final")) == [
+        "try-seed=1,task=real",
+        "try-seed=2,task=real",
+    ]
+    assert command(capsys, *arguments, "seed=2,1", "dataloader.num_workers=0").out.count("already finished") == 2
+
+
+def test_sweep_names_stay_apart_and_inside_the_folder():
+    names = {sweep_run_name("s", [f"data_path={path}"], {"data_path"}) for path in ("../a/b", "../a_b", "../a b")}
+    assert len(names) == 3 and not any("/" in name for name in names)
+
+
+def test_a_fresh_eval_repeats_the_rollouts_of_training(capsys, pusht_data, tmp_path):
+    rollouts = ["rollout.max_steps=40", "rollout.num_envs=2", "device=cpu"]
+    arguments = ["task=pusht", f"data_path={pusht_data}", "max_duration=10ba", "run_name=run"]
+    assert command(capsys, "train", *TINY, *arguments, *QUICK_ROLLOUTS, *rollouts).code == 0
+    execute("python", "eval/eval.py", f"ckpt_dir={tmp_path}/ckpt", "run_name=run", *rollouts, "rollout.episodes=3")
+    (fresh,) = tmp_path.glob("ckpt/run/eval/*")
+    assert results(fresh) == results(tmp_path / "ckpt/run/rollouts/final")
+    assert len({episode["score"] for episode in results(fresh)["episodes"]}) > 1
+
+    selection = ["rollout.episodes=2", "rollout.first_seed=50000", "rollout.videos=1", "rollout.in_process=true"]
+    again = command(capsys, "eval", "checkpoint=ckpt/run/latest-rank0.pt", *rollouts, *selection, "out=again")
+    assert results(tmp_path / "again") == results(tmp_path / "ckpt/run/rollouts/step-10") and "may be seen" in again.err
+
+
+def test_the_default_job_collects_trains_and_films_without_opengl(capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    rollouts = ["rollout.episodes=0", "rollout.final_episodes=1", "rollout.max_steps=4"]
+    outcome = command(capsys, "train", *TINY, "task.demos=1", "epochs=1", *rollouts, "run_name=demo")
+    assert outcome.code == 0 and "drawn from ray-cast depth" in outcome.err
+    *_, score, video = outcome.out.splitlines()
+    assert "EMA weights: success 0/1" in score
+    red, green, _ = filmstrip(tmp_path / video.removeprefix("Video: "), 1).astype(int).transpose(2, 0, 1)
+    assert 100 < (red - green > 60).sum() < 3000  # The cube.
+
+
+def test_collect_writes_the_columns_of_a_mode(capsys, tmp_path):
+    assert command(capsys, "collect", "episodes=1", "obs_mode=state", "out=demos.zarr").code == 0
+    assert list(pfp.open_episodes(tmp_path / "demos.zarr").columns) == ["action", "cube_pose", "robot_state", "seed"]

@@ -1,0 +1,55 @@
+import logging
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from pfp.registry import BUILT_IN
+from tests import datasets
+
+hypothesis.settings.register_profile("pfp", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("pfp")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PFP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("WANDB_MODE", "offline")
+        patch.delenv("PFP_DATA", raising=False)
+        patch.setitem(BUILT_IN["task"], "reach", "tests.toy:ReachTask")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _logs_reach_caplog(caplog):
+    logger = logging.getLogger("pfp")
+    logger.handlers, logger.propagate = [], True
+    caplog.set_level(logging.INFO, "pfp")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "PFP_TEST_DATA" not in os.environ:
+        pytest.skip("PFP_TEST_DATA is not set")
+    return Path(os.environ["PFP_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def arm_data(tmp_path_factory):
+    return datasets.write(tmp_path_factory.mktemp("data") / "arm.zarr", datasets.arm_episodes())
+
+
+@pytest.fixture(scope="session")
+def pusht_data(tmp_path_factory):
+    return datasets.write(tmp_path_factory.mktemp("data") / "pusht.zarr", datasets.pusht_episodes())
+
+
+@pytest.fixture(scope="session")
+def arm_run(arm_data, tmp_path_factory):
+    """A finished run on point clouds. Tests must not change it."""
+    from tests.runs import train
+
+    return train(tmp_path_factory.mktemp("runs") / "arm", "task=real", f"data_path={arm_data}", "max_duration=20ba")

@@ -1,0 +1,44 @@
+"""Small synthetic datasets, written with zarr itself and not with pfp's writer."""
+
+import numpy as np
+import zarr
+from scipy.spatial.transform import Rotation
+
+
+def write(path, episodes, zarr_format=2):
+    root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
+    store_all = {"write_empty_chunks": True}
+    for key in episodes[0]:
+        values = np.concatenate([episode[key] for episode in episodes])
+        root.create_array(f"data/{key}", data=values, chunks=(16, *values.shape[1:]), config=store_all)
+    root.create_array("meta/episode_ends", data=np.cumsum([len(next(iter(item.values()))) for item in episodes]))
+    return path
+
+
+def numbered_episodes(lengths):
+    """`state` is 100 * episode + step, and `action` its negative."""
+    states = [100.0 * episode + np.arange(length, dtype=np.float32)[:, None] for episode, length in enumerate(lengths)]
+    return [{"state": state, "action": -state} for state in states]
+
+
+def arm_episodes(count=6, seed=0):
+    """PointFlowMatch's layout: 10-D poses that approach a blob of points, and no action column."""
+    generator, episodes = np.random.default_rng(seed), []
+    for index in range(count):
+        length, target = 12 + index, generator.uniform(0.2, 0.6, 3)
+        share = np.linspace(0, 1, length)[:, None]
+        rotations = Rotation.from_rotvec(share * generator.normal(0, 0.5, 3)).as_matrix()
+        poses = np.hstack([share * target + 0.1, rotations[:, :, 0], rotations[:, :, 1], share < 0.7])
+        clouds = target + generator.normal(0, 0.02, (length, 40, 3))
+        episodes.append({"robot_state": poses.astype(np.float32), "pcd_xyz": clouds.astype(np.float32)})
+    return episodes
+
+
+def pusht_episodes(count=6):
+    """Random walks with Push-T's columns."""
+    generator, episodes = np.random.default_rng(0), []
+    for index in range(count):
+        positions = generator.uniform(150, 350, 4) + np.cumsum(generator.normal(0, 8, (16 + index, 4)), axis=0)
+        states = np.hstack([positions, generator.uniform(0, 6, (len(positions), 1))]).astype(np.float32)
+        episodes.append({"state": states, "action": (states[:, :2] + generator.normal(0, 9, (len(states), 2)))})
+    return episodes

@@ -1,0 +1,95 @@
+import multiprocessing
+
+import av
+import numpy as np
+import pytest
+import torch
+
+from pfp.evaluation.results import summarize
+from pfp.evaluation.rollouts import roll_out
+from pfp.evaluation.settings import RolloutSettings
+from pfp.evaluation.statistics import score_interval
+from pfp.evaluation.wording import headline
+from pfp.spec import Observation, Spec
+from tests.toy import ReachTask, start_of
+
+
+class Walker(torch.nn.Module):
+    """Moves right by `speed` a step."""
+
+    spec = Spec((Observation("state", "vector", (1,)),), "action", 1, (0,), (0, 1))
+    noise_shape, n_action_steps = (1,), 2
+
+    def __init__(self, speed):
+        super().__init__()
+        self.speed = torch.nn.Parameter(torch.tensor(speed))
+
+    def encode(self, frames):
+        return frames["state"]
+
+    def predict(self, features, noise):
+        return features + self.speed * torch.tensor([[1.0], [2.0]])
+
+
+def play(folder, speed=0.35, task=None, **settings):
+    settings = RolloutSettings(**{"first_seed": 0, "videos": 0, "in_process": True, **settings})
+    return roll_out(Walker(speed), task or ReachTask(), settings, folder)
+
+
+def test_the_rate_is_over_exactly_the_episodes_asked_for(tmp_path):
+    records = play(tmp_path, task=ReachTask(unfair=True), episodes=7, num_envs=3)
+    assert [(record.seed, record.status, record.steps) for record in records] == [
+        (seed, "failure", 12) if seed in (0, 3, 6) else (seed, "success", 3) for seed in range(7)
+    ]
+    assert summarize(records)["success_rate"] == 4 / 7
+
+
+@pytest.mark.parametrize("in_process", [True, False])
+@pytest.mark.parametrize("num_envs", [1, 4, 5])
+def test_start_states_do_not_depend_on_the_workers(tmp_path, num_envs, in_process):
+    records = play(tmp_path, episodes=12, num_envs=num_envs, in_process=in_process)
+    assert [record.metrics["start"] for record in records] == [start_of(seed) for seed in range(12)]
+
+
+def test_early_success_changes_no_start_and_nothing_counts_after_it(tmp_path):
+    instant, idle = (play(tmp_path, speed, episodes=9, num_envs=4) for speed in (2.0, 0.0))
+    assert [record.metrics["start"] for record in instant] == [record.metrics["start"] for record in idle]
+    assert {(record.status, record.steps) for record in instant} == {("success", 1)}
+    assert {(record.status, record.steps) for record in idle} == {("failure", 12)}
+
+
+def test_a_worker_that_fails_costs_only_its_episode(tmp_path):
+    task = ReachTask(faults=((1, "raise"), (3, "reset"), (4, "exit"), (7, "hang")))
+    summary = summarize(play(tmp_path, task=task, episodes=10, num_envs=2, in_process=False, timeout=3))
+    assert summary["errors"] == [
+        {"seed": 1, "cause": "ZeroDivisionError: unstable physics"},
+        {"seed": 3, "cause": "RuntimeError: no path to the start pose"},
+        {"seed": 4, "cause": "the simulator's process died in step, exit code -9"},
+        {"seed": 7, "cause": "the simulator hung in step for longer than rollout.timeout"},
+    ]
+    assert (summary["success_rate"], summary["score"]) == (0.6, 0.6)
+    assert "error on seed 3, counted as a failure: RuntimeError" in headline(summary)
+    assert multiprocessing.active_children() == []
+
+
+def test_a_non_finite_action_is_an_error_and_not_a_step(tmp_path):
+    assert [record.cause for record in play(tmp_path, np.nan, episodes=3)] == ["the policy's action was not finite"] * 3
+
+
+def test_a_video_has_a_frame_for_each_step(tmp_path):
+    records = play(tmp_path / "a: b", episodes=3, videos=2)
+    assert [record.video for record in records] == ["seed-0.mp4", "seed-1.mp4", None]
+    with av.open(str(tmp_path / "a: b/seed-1.mp4")) as container:
+        columns = [frame.to_ndarray(format="gray").mean(axis=0).argmax() for frame in container.decode(video=0)]
+    assert len(columns) == records[1].steps + 1 and columns == sorted(set(columns))
+
+
+def test_nine_of_ten_prints_its_wilson_interval(tmp_path):
+    summary = summarize(play(tmp_path, task=ReachTask(faults=((2, "reset"),)), episodes=10))
+    assert "9/10 = 90.0% (95% interval 59.6% to 98.2%)" in headline(summary)
+
+
+def test_the_score_interval_covers_the_true_mean_about_95_times_in_100():
+    generator = np.random.default_rng(0)
+    intervals = [score_interval(generator.beta(4, 1, 50).tolist()) for _ in range(200)]
+    assert 0.9 <= np.mean([low <= 0.8 <= high for low, high in intervals]) <= 0.99

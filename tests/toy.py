@@ -1,0 +1,77 @@
+"""A toy simulator. Workers import this file, so it imports no torch."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from gymnasium import spaces
+
+from pfp.envs.base import Simulator
+from pfp.tasks.base import SimulatedTask
+
+
+def start_of(seed):
+    return np.random.default_rng(seed).uniform(-0.05, 0.05)
+
+
+class ReachEnv(Simulator):
+    """A point on a line goes where the action says, and succeeds at either end. Multiples of 3 never succeed if
+    `unfair`. `faults` maps seeds to a way to go wrong."""
+
+    def __init__(self, faults=(), unfair=False):
+        self.observation_space = spaces.Dict({"state": spaces.Box(-np.inf, np.inf, (1,), np.float32)})
+        self.action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+        self.faults, self.unfair = dict(faults), unfair
+
+    def reset(self, *, seed=None, options=None):
+        if self.faults.get(seed) == "reset":
+            raise RuntimeError("no path to the start pose")
+        self.seed, self.x, self.steps, self.over = seed, start_of(seed), 0, False
+        return {"state": np.float32([self.x])}, {}
+
+    def step(self, action):
+        assert not self.over, "stepped after the end"
+        self.steps += 1
+        fault = self.faults.get(self.seed) if self.steps == 2 else None
+        if fault == "raise":
+            raise ZeroDivisionError("unstable physics")
+        if fault == "exit":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "hang":
+            time.sleep(1000)
+        self.x = float(action[0])
+        self.over = abs(self.x) >= 0.9 and not (self.unfair and self.seed % 3 == 0)
+        outcome = {"success": self.over, "score": float(self.over), "start": start_of(self.seed), "end": self.x}
+        frame = {"state": np.float32([self.x])} if self.wants("state") else {}
+        return frame, float(self.over), self.over, False, outcome
+
+    def render(self):
+        picture = np.zeros((16, 64, 3), np.uint8)
+        picture[:, int(np.clip(32 + 30 * self.x, 0, 63))] = 255
+        return picture
+
+
+@dataclass(frozen=True)
+class ReachTask(SimulatedTask):
+    faults: tuple = ()
+    unfair: bool = False
+
+    name = "reach"
+    control_hz = 10
+    max_steps = 12
+    metric = "success_rate"
+    obs_presets = {"state": ("state",)}  # noqa: RUF012
+    state_key = "state"
+    state_layout = action_layout = ("position:1",)
+    packages = ()
+
+    def env_factory(self, videos=False):
+        return partial(ReachEnv, self.faults, self.unfair)
+
+    def expert(self, seed):
+        """Goes left or right at random, so the start does not tell which."""
+        step = np.random.default_rng([seed, 1]).choice([-0.2, 0.2])
+        return lambda frame: np.float32(frame["state"] + step)
