@@ -3,29 +3,14 @@
 
 defaults:
   - command
+  - data
   - _self_
   - task: lift
   - model: flow
   - backbone: pointnet
   - denoiser: mlp
 
-obs_mode: null  # pcd or state: a preset for obs_keys. null: the task's first, or inferred from the data
-obs_keys: null  # the columns to observe
-n_obs_steps: 2
-n_pred_steps: 8
 n_action_steps: 4  # how many of the predicted actions are executed before predicting again
-
-data_path: null  # one dataset, or a folder with train/ and valid/. null: $PFP_DATA/<task>, else the task's own
-dataset:
-  subs_factor: 1  # dataset steps between a window's frames, and between its actions
-  action_offset: 0  # dataset steps by which the targets start later
-  n_points: 128  # drawn from each cloud
-  train_fraction: 0.9  # of the episodes; the rest validate
-  split_seed: 0
-  max_episodes: null  # to train on
-  action_layout: null  # such as [position,rot6d,gripper]. null: the task's
-  state_layout: null
-  control_hz: null  # stored with the model. null: the task's or the dataset's
 dataloader:
   batch_size: 64  # of all ranks together
   num_workers: 0

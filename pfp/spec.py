@@ -84,20 +84,36 @@ class Layout:
 
 @dataclass(frozen=True)
 class Observation:
-    """One observed column. `shape` is a frame as the model receives it; for a cloud, (P, 3) after sampling."""
+    """One observed column. `shape` is a frame as the model receives it; for a cloud, (P, 3 or 6) after sampling.
+
+    A cloud is cut to `crop_box`. Its colours are the last three values of `color_key`, from 0 to `color_scale`.
+    """
 
     key: str
-    kind: Literal["vector", "cloud"]
+    kind: Literal["vector", "cloud", "image"]
     shape: tuple[int, ...]
+    crop_box: tuple[float, ...] | None = None
+    color_key: str | None = None
+    color_scale: float | None = None
 
-    def check(self, shape: Sequence[int], source: str) -> None:
-        """Refuse a raw frame's shape that cannot be turned into this observation."""
-        if self.kind == "cloud":
-            fits, expected = len(shape) == 2 and shape[0] > 0 and shape[1] >= 3, "(points, 3 or more)"
-        else:
-            fits, expected = tuple(shape) == self.shape, str(self.shape)
-        if not fits:
-            raise PfpError(f"{source} gives {self.key!r} with shape {tuple(shape)}, but the model needs {expected}.")
+    @property
+    def raw_keys(self) -> tuple[str, ...]:
+        """The columns that it is made from."""
+        return (self.key,) if self.color_key in (None, self.key) else (self.key, str(self.color_key))
+
+    def check(self, shapes: Mapping[str, Sequence[int]], source: str) -> None:
+        """Refuse a raw frame, given as shapes by key, that cannot be turned into this observation."""
+        for key in self.raw_keys:
+            if key not in shapes:
+                raise PfpError(f"{source} has no {key!r}; it has {', '.join(shapes)}.")
+            shape, expected = tuple(shapes[key]), self.shape if key == self.key else (shapes[self.key][0], 3)
+            fits, needs = shape == expected, str(expected)
+            if self.kind == "cloud" and key == self.key:
+                has_color = self.color_key == key
+                fits = len(shape) == 2 and shape[0] > 0 and (shape[1] == 6 if has_color else shape[1] >= 3)
+                needs = "(points, 6)" if has_color else "(points, 3 or more)"
+            if not fits:
+                raise PfpError(f"{source} gives {key!r} with shape {shape}, but the model needs {needs}.")
 
 
 @dataclass(frozen=True)
@@ -144,6 +160,10 @@ class Spec:
         return tuple(observation.key for observation in self.observations)
 
     @property
+    def raw_keys(self) -> tuple[str, ...]:
+        return tuple(key for observation in self.observations for key in observation.raw_keys)
+
+    @property
     def action_parts(self) -> Layout:
         """The action's layout; without one, a single part of unknown meaning."""
         return self.action_layout or Layout.parse([f"other:{self.action_size}"])
@@ -154,14 +174,12 @@ class Spec:
     def check_observations(self, shapes: Mapping[str, Sequence[int]], source: str) -> None:
         """Refuse a dataset or simulator whose raw frames, by key, do not fit."""
         for observation in self.observations:
-            if observation.key not in shapes:
-                raise PfpError(f"{source} has no {observation.key!r}; it has {', '.join(shapes)}.")
-            observation.check(shapes[observation.key], source)
+            observation.check(shapes, source)
 
     def to_json(self) -> dict[str, Any]:
         return {
             **vars(self),
-            "observations": [{**vars(item), "shape": list(item.shape)} for item in self.observations],
+            "observations": [_with_sequences_as(list, vars(item)) for item in self.observations],
             "obs_offsets": list(self.obs_offsets),
             "action_offsets": list(self.action_offsets),
             "state_layout": self.state_layout.words() if self.state_layout else None,
@@ -172,10 +190,14 @@ class Spec:
     def from_json(cls, stored: Mapping[str, Any]) -> "Spec":
         fields = dict(stored)
         fields["observations"] = tuple(
-            Observation(item["key"], item["kind"], tuple(item["shape"])) for item in stored["observations"]
+            Observation(**_with_sequences_as(tuple, item)) for item in stored["observations"]
         )
         for name in ("obs_offsets", "action_offsets"):
             fields[name] = tuple(stored[name])
         for name in ("state_layout", "action_layout"):
             fields[name] = Layout.parse(stored[name]) if stored[name] else None
         return cls(**fields)
+
+
+def _with_sequences_as(kind: type, fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: kind(value) if isinstance(value, list | tuple) else value for name, value in fields.items()}

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -60,32 +61,64 @@ def staged(path: Path) -> Iterator[Path]:
         remove(partial)
 
 
-def build_once(path: Path, build: Callable[[Path], None]) -> Path:
-    """Make `path` by calling `build`, unless it exists. Of several processes one builds and the others wait."""
-    if path.exists():
-        return path
+def _build_lock(path: Path) -> FileLock:
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    return FileLock(path.with_name(f".{path.name}.lock"))
+
+
+@contextmanager
+def building(path: Path) -> Iterator[None]:
+    """Be the one process that builds `path`, waiting for any other first."""
+    lock = _build_lock(path)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         log.info("Waiting for another process to finish %s", path)
         lock.acquire()
     try:
-        if not path.exists():
-            with staged(path) as partial:
-                build(partial)
+        yield
     finally:
         lock.release()
+
+
+def build_once(path: Path, build: Callable[[Path], object]) -> Path:
+    """Make `path` by calling `build`, unless it exists. Of several processes one builds and the others wait."""
+    if not path.exists():
+        with building(path):
+            if not path.exists():
+                with staged(path) as partial:
+                    build(partial)
     return path
 
 
-def create_new(path: Path, build: Callable[[Path], None]) -> None:
+def remove_unless_building(path: Path) -> bool:
+    try:
+        with _build_lock(path).acquire(timeout=0):
+            remove(partial_path(path))
+            remove(path.rename(partial_path(path)))  # Renamed first, so that half of it is never found.
+    except Timeout:
+        return False
+    return True
+
+
+def new_dated_folder(parent: Path) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    stamp, attempt = time.strftime("%Y%m%d-%H%M%S"), 0
+    while True:
+        folder = parent / (f"{stamp}-{attempt}" if attempt else stamp)
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            attempt += 1
+
+
+def create_new(path: Path, build: Callable[[Path], object]) -> None:
     """Make the file or folder that a user asked for by calling `build`. Nothing at `path` is ever replaced."""
 
     def refuse_if_taken() -> None:
         if path.is_symlink() or (path.exists() and not (path.is_dir() and not any(path.iterdir()))):
-            raise PfpError(f"{path} already exists, and nothing is overwritten. Choose another out=.")
+            raise PfpError(f"{path} already exists, and nothing is overwritten. Choose another path.")
 
     refuse_if_taken()
     path.parent.mkdir(parents=True, exist_ok=True)

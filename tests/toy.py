@@ -66,9 +66,10 @@ class ReachTask(SimulatedTask):
     obs_presets = {"state": ("state",)}  # noqa: RUF012
     state_key = "state"
     state_layout = action_layout = ("position:1",)
+    position_unit, replay_tolerance = "m", 0.001
     packages = ()
 
-    def env_factory(self, videos=False):
+    def env_factory(self, videos=False, cameras=False):
         return partial(ReachEnv, self.faults, self.unfair)
 
     def expert(self, seed):

@@ -11,6 +11,7 @@ model:
   features: pusht_corners
   schedule: linear
 denoiser:
+  width: 384
   blocks: 4
 n_pred_steps: 16
 n_action_steps: 8
@@ -18,11 +19,12 @@ dataset:
   train_fraction: 1.0
 dataloader:
   batch_size: 256
-epochs: 120
+epochs: 105
 optimizer:
-  lr: 2.0e-3
+  lr: 1.5e-3
   weight_decay: 0.01
 lr_scheduler:
   num_warmup_steps: 300
 rollout:
+  interval: 1dur
   episodes: 16

@@ -5,4 +5,4 @@ defaults:
 
 dataset:
   max_episodes: 90
-epochs: 275
+epochs: 240

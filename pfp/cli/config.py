@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import fields, is_dataclass
 from importlib.resources import files
 from typing import Any, TypeVar, cast
@@ -33,10 +34,16 @@ def run_command(name: str, action: Callable[[DictConfig], Any], open_sections: C
     sweeping = bool({"-m", "--multirun"} & set(typed))
     sys.argv = [typed[0], *(_as_hydra_reads_it(argument, open_sections, sweeping) for argument in typed[1:])]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # So that errors reach us, and are not printed by Hydra.
+
+    def job(config: DictConfig) -> Any:
+        # Inside Hydra, which adds a line to every error that passes through it. A sweep's launcher needs to see them.
+        with nullcontext() if sweeping else short_errors():
+            return action(config)
+
     try:
         with short_errors():
             try:
-                hydra.main("pkg://pfp.conf", name, version_base="1.3")(action)()
+                hydra.main("pkg://pfp.conf", name, version_base="1.3")(job)()
             except (HydraException, OmegaConfBaseException) as error:
                 raise PfpError(_explain(error, name, typed[1:])) from error
     finally:
@@ -63,7 +70,7 @@ def _keys(schema: Any, prefix: str = "") -> Iterator[str]:
 
 def _as_hydra_reads_it(argument: str, open_sections: Collection[str], sweeping: bool) -> str:
     key, equals, value = argument.partition("=")
-    if equals and "." in key and key.lstrip("+").split(".")[0] in open_sections:
+    if equals and key.lstrip("+").startswith(tuple(f"{section}." for section in open_sections)):
         return f"++{argument.lstrip('+')}"
     is_plain_text = (
         equals and key.lstrip("+") in _TEXT_KEYS and value != "null" and not value.startswith(("'", '"', "["))
@@ -78,6 +85,8 @@ def _help(name: str) -> str:
     """The config file, whose comments are its documentation, and the options of each group that it uses."""
     root = files("pfp.conf")
     text = root.joinpath(f"{name}.yaml").read_text(encoding="utf-8")
+    if "\n  - data\n" in text:
+        text += "\n" + root.joinpath("data.yaml").read_text(encoding="utf-8")
     groups = re.findall(r"^  - (\w+): ", text, re.MULTILINE)
     options = {
         group: sorted(item.name.removesuffix(".yaml") for item in root.joinpath(group).iterdir())

@@ -3,13 +3,15 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tabulate import tabulate
 from tqdm import tqdm
 
 from pfp.errors import Interrupted, PfpError
 
+EXIT_MISMATCH = 1
 EXIT_MISTAKE = 2
 EXIT_NOT_FINISHED = 75  # EX_TEMPFAIL: the same command will carry on.
 
@@ -27,6 +29,12 @@ def print_logs() -> None:
     logger = logging.getLogger("pfp")
     logger.handlers, logger.propagate = [_Console()], False
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+
+
+def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Control characters in a cell, which may come from a dataset, are shown escaped."""
+    cells = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    return tabulate(cells, header, disable_numparse=True)
 
 
 @contextmanager

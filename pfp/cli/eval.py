@@ -1,9 +1,7 @@
 """`pfp eval`, and `python eval/eval.py`."""
 
 import logging
-import time
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ from pfp.errors import PfpError, require_count, suggest
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.wording import RESULTS_FILE, report
 from pfp.registry import build
+from pfp.storage import new_dated_folder
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
 from pfp.training.settings import check_run_name
 
@@ -54,7 +53,7 @@ def _evaluate(config: DictConfig) -> None:
     if settings.rollout.first_seed < FIRST_REPORT_SEED:
         log.warning("Seeds below %d are for demonstrations and for choosing best/, so may be seen.", FIRST_REPORT_SEED)
     # Beside a run, but never inside a bundle, which is copied around whole.
-    out = out or _new_folder(
+    out = out or new_dated_folder(
         (source if (source / "run.json").exists() else Path(settings.ckpt_dir).expanduser()) / "eval"
     )
     out.mkdir(parents=True, exist_ok=True)
@@ -93,16 +92,3 @@ def _task(trained_on: dict[str, Any], wanted: dict[str, Any]) -> SimulatedTask:
             "The run's validation errors are in its metrics.jsonl."
         )
     return task
-
-
-def _new_folder(parent: Path) -> Path:
-    parent.mkdir(parents=True, exist_ok=True)
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    for attempt in count():
-        folder = parent / (f"{stamp}-{attempt}" if attempt else stamp)
-        try:
-            folder.mkdir()
-            break
-        except FileExistsError:
-            continue
-    return folder

@@ -10,6 +10,10 @@ COMMANDS = {
     "train": "train a policy, or continue a run",
     "eval": "score a trained policy in its simulator",
     "collect": "record a scripted expert's demonstrations",
+    "inspect": "show a dataset, and warn of faults in it",
+    "check": "test whether a dataset agrees with a simulator",
+    "convert": "copy a dataset to zarr or to robomimic HDF5",
+    "cache": "list or clear the cache",
 }
 
 

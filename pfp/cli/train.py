@@ -43,7 +43,7 @@ def main() -> None:
     def action(config: DictConfig) -> float | None:
         return _train(config, command)
 
-    run_command("train", action, open_sections=("optimizer", "trainer"))
+    run_command("train", action, open_sections=("dataset.columns", "optimizer", "trainer"))
 
 
 def _train(config: DictConfig, command: Sequence[str]) -> float | None:

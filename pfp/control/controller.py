@@ -9,8 +9,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from robomimic.utils.tensor_utils import to_torch
 
+from pfp.data.columns import why_empty
 from pfp.errors import PfpError
-from pfp.geometry.clouds import pack_valid, sample_points
+from pfp.geometry.clouds import clean_clouds, sample_points
 from pfp.nets.noise import normal
 from pfp.policies.base import Policy
 from pfp.randomness import position_keys, random_bits
@@ -46,7 +47,8 @@ class BatchedController:
     def wanted_keys(self, slot: int) -> Collection[str]:
         """The keys that the slot's next frame must hold: none, if no prediction will look at it."""
         step = self._episodes[slot].step
-        return self._spec.keys if any((step - offset) % self._period == 0 for offset in self._spec.obs_offsets) else ()
+        is_read = any((step - offset) % self._period == 0 for offset in self._spec.obs_offsets)
+        return self._spec.raw_keys if is_read else ()
 
     def act(self, frames: Mapping[int, Mapping[str, ArrayLike]]) -> dict[int, NDArray]:
         """One step's raw frame for each of some slots, to an action (A,) for each."""
@@ -69,7 +71,7 @@ class BatchedController:
         oldest = episode.step + self._spec.obs_offsets[0]
         episode.frames = {step: kept for step, kept in episode.frames.items() if step >= oldest}
         episode.frames[episode.step] = {
-            item.key: _prepared(item, frame[item.key], episode.key) for item in self._spec.observations
+            item.key: _prepared(item, frame, episode.key) for item in self._spec.observations
         }
 
     def _predict(self, episodes: list[_Episode]) -> NDArray:
@@ -85,16 +87,19 @@ class BatchedController:
             return self._model.predict(self._model.encode(to_torch(frames, device)), noise).cpu().numpy()
 
 
-def _prepared(observation: Observation, raw: ArrayLike, key: NDArray[np.int64]) -> NDArray:
+def _prepared(observation: Observation, frame: Mapping[str, ArrayLike], key: NDArray[np.int64]) -> NDArray:
     """A copy of one raw value, as training would have shown it."""
-    values = np.array(raw, dtype=np.float32)
-    if observation.kind == "vector":
+    values = np.array(frame[observation.key], dtype=np.float32)
+    if observation.kind != "cloud":
         if not np.isfinite(values).all():
             raise PfpError(f"The observation's {observation.key!r} has NaN or infinite values: {values}.")
         return values
-    cloud = pack_valid(values[None, :, :3])
+    colors = None
+    if observation.color_key and observation.color_scale:
+        colors = np.asarray(frame[observation.color_key])[None, :, -3:] / observation.color_scale
+    cloud = clean_clouds(values[None], colors, observation.crop_box)
     if np.isnan(cloud[0, 0, 0]):
-        raise PfpError(f"The observation's {observation.key!r} has no points: all are NaN or zero.")
+        raise PfpError(f"The observation's {observation.key!r} has {why_empty(values, observation)}.")
     return sample_points(cloud, observation.shape[0], random_bits(key, observation.key, np.arange(1))[0])[0]
 
 

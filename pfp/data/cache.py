@@ -1,7 +1,10 @@
 """Columns that are computed once, then memory-mapped by every worker, rank and later run."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +14,22 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from pfp.storage import build_once, cache_root, read_json, write_json
+from pfp.errors import PfpError
+from pfp.storage import building, cache_root, read_json, remove, write_json
 
 FORMAT_VERSION = 1
+_DIGEST_LINE = 65  # bytes
+Blocks = Callable[[int], Iterable[NDArray]]
 
 
-def digest_of(values: NDArray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
+def digest_of(blocks: Iterable[NDArray], sink: Callable[[Any], object] = lambda _: None) -> str:
+    """Identifies the values in `blocks`, however they are cut. Their bytes also go to `sink`."""
+    digest = hashlib.sha256()
+    for block in blocks:
+        content = np.ascontiguousarray(block).data
+        digest.update(content)
+        sink(content)
+    return digest.hexdigest()
 
 
 @dataclass
@@ -41,23 +53,88 @@ class CachedColumn:
         return {name: value for name, value in vars(self).items() if name != "_rows"}
 
 
-def cached_column(
-    compute: Callable[[int], NDArray], fingerprint: str, lengths: Sequence[int], label: str
-) -> CachedColumn:
-    """The rows that `compute(episode)` gives. It is called only if no entry has this `fingerprint`."""
+def cached_column(compute: Blocks, fingerprint: str, lengths: Sequence[int], label: str) -> CachedColumn:
+    """The rows that `compute(episode)` yields in blocks. It is called only for what no entry with this `fingerprint`
+    holds yet: a build that was cut short carries on from its last whole episode."""
+    folder = cache_root() / "columns" / hashlib.sha256(f"{FORMAT_VERSION} {fingerprint}".encode()).hexdigest()[:24]
+    if column := _finished(folder, lengths):
+        return column
+    with building(folder):
+        if column := _finished(folder, lengths):
+            return column
+        _build(folder, compute, lengths, label)
+    column = _finished(folder, lengths)
+    assert column is not None
+    return column
 
-    def build(folder: Path) -> None:
-        folder.mkdir()
-        digests = []
-        with (folder / "rows.bin").open("wb") as file:
-            for episode in tqdm(range(len(lengths)), desc=f"Caching {label}", unit="episode", delay=1):
-                values = np.ascontiguousarray(compute(episode))
-                file.write(values.data)
-                digests.append(digest_of(values))
-        entry = {"shape": [int(sum(lengths)), *values.shape[1:]], "dtype": values.dtype.name, "digests": digests}
-        write_json(folder / "entry.json", {"format_version": FORMAT_VERSION, "label": label, **entry})
 
-    name = hashlib.sha256(f"{FORMAT_VERSION} {fingerprint}".encode()).hexdigest()[:24]
-    folder = build_once(cache_root() / "columns" / name, build)
-    entry = read_json(folder / "entry.json")
-    return CachedColumn(folder / "rows.bin", tuple(entry["shape"]), entry["dtype"], entry["digests"])
+def _progress(folder: Path, lengths: Sequence[int]) -> tuple[CachedColumn | None, int]:
+    """The entry with the digests of its whole episodes, and the bytes that those take."""
+    try:
+        entry = read_json(folder / "entry.json")
+        lines, size = (folder / "digests.txt").read_text(), (folder / "rows.bin").stat().st_size
+    except (PfpError, OSError):
+        return None, 0
+    ends = np.cumsum([0, *lengths]) * math.prod(entry["shape"][1:]) * np.dtype(entry["dtype"]).itemsize
+    done = min(len(lines) // _DIGEST_LINE, int(np.searchsorted(ends[1:], size, side="right")))
+    return CachedColumn(folder / "rows.bin", tuple(entry["shape"]), entry["dtype"], lines.split()[:done]), int(
+        ends[done]
+    )
+
+
+def _finished(folder: Path, lengths: Sequence[int]) -> CachedColumn | None:
+    column = _progress(folder, lengths)[0]
+    return column if column and len(column.digests) == len(lengths) else None
+
+
+def _build(folder: Path, compute: Blocks, lengths: Sequence[int], label: str) -> None:
+    column, written = _progress(folder, lengths)
+    if column is None:
+        first = next(iter(compute(0)))
+        column = CachedColumn(folder / "rows.bin", (int(sum(lengths)), *first.shape[1:]), first.dtype.name, [])
+    needed = math.prod(column.shape) * np.dtype(column.dtype).itemsize - written
+    if needed > (free := shutil.disk_usage(folder.parent).free):
+        raise PfpError(
+            f"Caching {label} needs {needed / 1e9:.2f} GB, but {folder.parent} has {free / 1e9:.2f} GB free. Set "
+            "PFP_CACHE to a larger disk, run `pfp cache clear`, or read without the cache: dataset.cache=false."
+        )
+    if not column.digests:
+        remove(folder)
+        entry = {"label": label, "shape": list(column.shape), "dtype": column.dtype, "episodes": len(lengths)}
+        write_json(folder / "entry.json", {"format_version": FORMAT_VERSION, **entry})
+    done = len(column.digests)
+    with column.file.open("ab") as rows, (folder / "digests.txt").open("a") as digests:
+        rows.truncate(written)
+        digests.truncate(done * _DIGEST_LINE)
+        bar = tqdm(range(done, len(lengths)), f"Caching {label}", len(lengths), initial=done, unit="episode", delay=1)
+        for episode in bar:
+            digest = digest_of(compute(episode), rows.write)
+            rows.flush()
+            if episode == len(lengths) - 1:
+                os.fsync(rows.fileno())
+            print(digest, file=digests, flush=True)
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    label: str
+    size: int  # bytes
+    finished: bool
+
+
+def list_entries(kinds: Iterable[str]) -> list[Entry]:
+    """What lies in the cache's folders `columns`, `demos` or `downloads`."""
+    entries = []
+    for path in sorted(path for kind in kinds for path in (cache_root() / kind).glob("[!.]*") if path.is_dir()):
+        size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+        label, finished = path.name, True
+        if path.parent.name == "columns":
+            try:
+                stored = read_json(path / "entry.json")
+                label = stored["label"]
+                finished = (path / "digests.txt").stat().st_size == stored["episodes"] * _DIGEST_LINE
+            except (PfpError, OSError):
+                finished = False
+        entries.append(Entry(path, label, size, finished))
+    return entries

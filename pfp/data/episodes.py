@@ -1,8 +1,10 @@
 """The one interface through which every dataset format is read."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.errors import PfpError, suggest
+
+_BLOCK_BYTES = 2**24
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -21,58 +26,121 @@ class Column:
     dtype: np.dtype
 
 
-class Episodes(ABC):
-    """Read-only episodes with named columns."""
+@dataclass(frozen=True)
+class ReadOptions:
+    """The `dataset.*` keys of the same names."""
 
-    path: Path
+    filter_key: str | None = None
+    flip_images: bool | None = None
+    allow_missing_chunks: bool = False
+
+
+class Episodes(ABC):
+    """Read-only episodes with named columns. The actions, if any, are called `action`.
+
+    `unreadable` says, of each column that the dataset declares but cannot supply, why not. `metadata` may hold
+    `control_hz`, `task`, `env_args`, `state_keys` (the columns to observe) and `last_action_is_padding`.
+    """
+
+    format_name: str
     lengths: NDArray[np.int64]
-    columns: Mapping[str, Column]
-    metadata: Mapping[str, Any]
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path, self.options = path, options
+        self.columns: dict[str, Column] = {}
+        self.unreadable: dict[str, str] = {}
+        self.metadata: dict[str, Any] = {}
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def read(self, column: str, episode: int) -> NDArray:
-        """One column of one episode, as (steps, *shape)."""
-        self.require(column)
+    def __reduce__(self) -> tuple:
+        return type(self), (self.path, self.options)  # Open files cannot be sent to a worker.
+
+    def read(self, column: str, episode: int, start: int = 0, stop: int | None = None) -> NDArray:
+        """One column of one episode, or of its steps from `start` to before `stop`, as (steps, *shape)."""
+        shape = self.require(column).shape
         if not -len(self) <= episode < len(self):
             raise IndexError(f"{self.path} has {len(self)} episodes, so there is no episode {episode}.")
         episode = int(episode) % len(self)
+        steps = range(self.lengths[episode])[start:stop]
+        if not steps:
+            return np.empty((0, *shape), self.columns[column].dtype)
         try:
-            values = self._read(column, episode)
+            values = self._read(column, episode, steps.start, steps.stop)
         except PfpError:
             raise
         except Exception as error:  # Each codec has its own errors for a damaged file.
-            raise self.fault(column, episode, f"cannot be read ({type(error).__name__}: {error})") from error
-        expected = (int(self.lengths[episode]), *self.columns[column].shape)
-        if values.shape != expected:
-            raise self.fault(column, episode, f"has shape {values.shape}, expected {expected}")
+            reason = explain_failure(error, self.files(column, episode))
+            raise self.fault(column, episode, f"cannot be read: {reason}") from error
+        if values.shape != (len(steps), *shape):
+            raise self.fault(column, episode, f"has shape {values.shape}, expected {(len(steps), *shape)}")
         return values
 
+    def blocks(self, column: str, episode: int) -> list[tuple[int, int]]:
+        """(start, stop) pairs that cut an episode into reads of bounded size."""
+        stored, length = self.require(column), int(self.lengths[episode])
+        size = max(1, _BLOCK_BYTES // max(1, math.prod(stored.shape) * stored.dtype.itemsize))
+        return [(start, min(start + size, length)) for start in range(0, length, size)]
+
     def require(self, column: str) -> Column:
+        if column in self.unreadable:
+            raise PfpError(f"{self.path}: column {column!r} cannot be read: {self.unreadable[column]}.")
         if column not in self.columns:
             raise PfpError(f"{self.path} has no column {column!r}. {suggest(column, self.columns)}")
         return self.columns[column]
 
+    def has(self, column: str) -> bool:
+        """Whether the dataset declares the column, readable or not."""
+        return column in self.columns or column in self.unreadable
+
     def fault(self, column: str, episode: int, problem: str) -> PfpError:
-        return PfpError(f"{self.path}: column {column!r} of episode {episode} {problem}.")
+        return PfpError(f"{self.path}: column {column!r} of episode {episode}{self._known_as(episode)} {problem}.")
 
-    @abstractmethod
-    def _read(self, column: str, episode: int) -> NDArray: ...
+    def episode_metadata(self, episode: int) -> Mapping[str, Any]:
+        return {}
 
-    @abstractmethod
     def stamp(self, column: str) -> str:
-        """A cheap text that changes whenever the column's stored values may have."""
+        """A cheap digest that changes whenever the column's values may have: of its files' sizes and change times."""
+        digest = hashlib.sha256(repr((column, self.options, self.lengths.tolist())).encode())
+        for file in sorted({file for episode in range(len(self)) for file in self.files(column, episode)}):
+            status = file.stat() if file.exists() else None
+            changed = status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            digest.update(repr((str(file.absolute()), changed)).encode())
+        return digest.hexdigest()
+
+    def _known_as(self, episode: int) -> str:
+        """The format's own name for an episode, in brackets, where it has one."""
+        return ""
+
+    @abstractmethod
+    def files(self, column: str, episode: int) -> Iterable[Path]:
+        """Those that the values depend on."""
+
+    @abstractmethod
+    def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray: ...
 
 
-def stamp_files(paths: Iterable[Path]) -> str:
-    """A digest of the names, sizes and change times of these files, and of the files in these folders."""
-    digest = hashlib.sha256()
-    for path in paths:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            if file.is_file():
-                status = file.stat()
-                digest.update(
-                    repr((str(file.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
-                )
-    return digest.hexdigest()
+def explain_failure(error: Exception, files: Iterable[Path]) -> str:
+    """Why reading `files` raised `error`."""
+    files = list(files)
+    for file in files:
+        if not file.exists():
+            return f"{file} is missing"
+        if file.is_file():
+            with file.open("rb") as handle:
+                if handle.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                    return f"{file} is a Git LFS pointer, not the data; run `git lfs pull`"
+    detail = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    return f"{files[0] if files else 'a file'} may be cut off or damaged ({detail})"
+
+
+@contextmanager
+def opening(*files: Path) -> Iterator[None]:
+    """Turn whatever a library raises for these files into a short error."""
+    try:
+        yield
+    except PfpError:
+        raise
+    except Exception as error:
+        raise PfpError(f"Cannot open the dataset: {explain_failure(error, files)}.") from error

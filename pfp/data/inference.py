@@ -2,10 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from pfp.data.episodes import Column, Episodes
+from pfp.data.columns import cloud_color_scale, image_shape, kind_of
+from pfp.data.episodes import Episodes
+from pfp.data.mapping import MappedEpisodes
 from pfp.data.settings import DatasetSettings
 from pfp.errors import PfpError, require_choice
 from pfp.geometry.poses import POSE_LAYOUT
@@ -13,34 +16,50 @@ from pfp.spec import Layout, Observation, Spec
 
 log = logging.getLogger(__name__)
 
-OBS_MODES = ("pcd", "state")
-_STATE_NAMES = ("robot_state", "state", "agent_pos")
-_MIN_CLOUD_POINTS = 16  # Fewer are keypoints, whose order means something.
+OBS_MODES = ("pcd", "rgb", "state")
+_STATE_NAMES = ("robot_state", "state", "agent_pos", "observation.state", "proprio", "robot_eef_pose", "obs")
+_OBJECT_NAMES = ("observation.environment_state", "cube_pose")  # Known only to a simulator, so not used with a camera.
+_UMI_PARTS = {"eef_pos": "position", "eef_rot_axis_angle": "axis_angle", "gripper_width": "gripper"}
 
 
-def kind_of(column: Column) -> str:
-    """`cloud`, `image`, `vector`, or `other` for what is not numbers."""
-    if column.dtype.kind not in "fiub":
-        return "other"
-    if len(column.shape) > 2:
-        return "image"
-    is_points = len(column.shape) == 2 and column.shape[0] >= _MIN_CLOUD_POINTS
-    if is_points and column.shape[1] in (3, 6) and column.dtype.kind == "f":
-        return "cloud"
-    return "vector"
+def join_known_states(episodes: Episodes) -> Episodes:
+    """UMI stores each arm's pose in three columns, and often no action. Joined, they are a state with a layout."""
+    arms = [arm for arm in range(4) if all(f"robot{arm}_{part}" in episodes.columns for part in _UMI_PARTS)]
+    if not arms or any(episodes.has(name) for name in _STATE_NAMES):
+        return episodes
+    parts = [f"robot{arm}_{part}" for arm in arms for part in _UMI_PARTS]
+    log.info("Inferred dataset.columns.state=[%s] from UMI's column names.", ",".join(parts))
+    joined = MappedEpisodes(episodes, {"state": parts})
+    joined.metadata["state_layout"] = [*_UMI_PARTS.values()] * len(arms)
+    return joined
+
+
+def names_of_kind(episodes: Episodes, kind: str) -> list[str]:
+    names = [name for name, column in episodes.columns.items() if kind_of(column) == kind]
+    colors = {_color_column(name) for name in names if kind == "cloud"}
+    return [name for name in names if name not in colors]
+
+
+def _color_column(cloud: str) -> str:
+    return f"{cloud.removesuffix('_xyz')}_color"
 
 
 def infer_obs_keys(episodes: Episodes, obs_mode: str | None) -> list[str]:
     """The columns to observe, where the dataset leaves no doubt."""
-    states = [name for name in _STATE_NAMES if name in episodes.columns]
-    clouds = [name for name, column in episodes.columns.items() if kind_of(column) == "cloud" and "col" not in name]
+    clouds = names_of_kind(episodes, "cloud")
     mode = obs_mode or ("pcd" if clouds else "state")
     require_choice("obs_mode", mode, OBS_MODES)
-    if len(states) != 1:
-        raise _ask_for_keys(episodes, f"one state column out of {', '.join(_STATE_NAMES)}", states)
-    if mode == "pcd" and len(clouds) != 1:
-        raise _ask_for_keys(episodes, "one point cloud of shape (points, 3 or 6)", clouds)
-    keys = states + (clouds if mode == "pcd" else [])
+    named = [name for name in _STATE_NAMES if episodes.has(name)]
+    states = named or [key for key in episodes.metadata.get("state_keys", []) if episodes.has(key)]
+    if not states or (len(named) > 1 and mode != "state"):
+        raise _ask_for_keys(episodes, f"one state column, such as {', '.join(_STATE_NAMES[:4])}", states)
+    if mode == "state":
+        keys = states + [name for name in _OBJECT_NAMES if episodes.has(name)]
+    else:
+        seen = clouds if mode == "pcd" else names_of_kind(episodes, "image")
+        if not seen or (mode == "pcd" and len(seen) > 1):
+            raise _ask_for_keys(episodes, "one cloud of shape (points, 3 or 6)" if mode == "pcd" else "images", seen)
+        keys = [name for name in states if not name.startswith("object")] + seen
     log.info("Inferred obs_mode=%s and obs_keys=[%s] from the dataset's columns.", mode, ",".join(keys))
     return keys
 
@@ -53,7 +72,8 @@ def _ask_for_keys(episodes: Episodes, expected: str, found: Sequence[str]) -> Pf
 
 
 def describe_columns(episodes: Episodes) -> str:
-    return ", ".join(f"{name} {column.shape}" for name, column in episodes.columns.items())
+    described = [f"{name} {column.shape}" for name, column in episodes.columns.items()]
+    return ", ".join(described + [f"{name} (unreadable: {reason})" for name, reason in episodes.unreadable.items()])
 
 
 def infer_spec(
@@ -62,25 +82,29 @@ def infer_spec(
     """Targets come from `action`; a dataset without one is taken to command its future states."""
     if not obs_keys or len(set(obs_keys)) < len(obs_keys):
         raise PfpError(f"obs_keys must name at least one column, and none twice, but is {list(obs_keys)}.")
-    observations = tuple(_observation(episodes, key, settings.n_points) for key in obs_keys)
+    observations = tuple(observation_of(episodes, key, settings) for key in obs_keys)
+    if (settings.crop_box or settings.use_pc_color) and not any(item.kind == "cloud" for item in observations):
+        raise PfpError(f"dataset.crop_box and dataset.use_pc_color need a cloud, and none of {list(obs_keys)} is one.")
     vectors = [observation.key for observation in observations if observation.kind == "vector"]
     state_key = next((name for name in (*_STATE_NAMES, *vectors) if name in vectors), None)
-    state_words: Sequence[str] | None = settings.state_layout
-    if not state_words and state_key == "robot_state" and _holds_poses(episodes, state_key):
-        state_words = POSE_LAYOUT
-        log.info("Inferred dataset.state_layout=[%s] from the values of robot_state.", ",".join(POSE_LAYOUT))
+    state_words = settings.state_layout or _known_state_layout(episodes, state_key)
 
     stride, first, action_words = settings.subs_factor, settings.action_offset, settings.action_layout
-    if "action" in episodes.columns:
+    if episodes.has("action"):
         action_key = "action"
+    elif similar := [name for name in episodes.columns if "action" in name.lower()]:
+        raise PfpError(
+            f"{episodes.path} has no column 'action', but has {', '.join(similar)}. "
+            f"Say which holds the actions, as in dataset.columns.action={similar[0]}."
+        )
     elif state_key is not None:
-        action_key, first, action_words = state_key, first + stride, action_words or list(state_words or ())
+        action_key, first, action_words = state_key, first + stride, action_words or state_words
         log.info("The dataset has no action column, so the targets are future values of %r.", state_key)
     else:
         raise PfpError(f"{episodes.path} has no action column, and no state is observed whose future could stand in.")
     if action_key in obs_keys and first == 0:
         raise PfpError("obs_keys holds 'action', which would show the policy the very action that it is to predict.")
-    action = episodes.columns[action_key]
+    action = episodes.require(action_key)
     if kind_of(action) != "vector" or len(action.shape) > 1:
         raise PfpError(f"{episodes.path}: a step of {action_key!r} must be one vector, but has shape {action.shape}.")
     return Spec(
@@ -97,22 +121,37 @@ def infer_spec(
     )
 
 
-def _observation(episodes: Episodes, key: str, n_points: int) -> Observation:
+def observation_of(episodes: Episodes, key: str, settings: DatasetSettings) -> Observation:
     column = episodes.require(key)
     kind = kind_of(column)
-    if kind == "cloud":
-        return Observation(key, "cloud", (n_points, 3))
     if kind == "vector":
         return Observation(key, "vector", column.shape)
-    raise PfpError(
-        f"{episodes.path}: {key!r} holds {column.dtype} of shape {column.shape}, but pfp's policies observe only "
-        "vectors and point clouds. Take it out of obs_keys."
-    )
+    if kind == "image":
+        return Observation(key, "image", image_shape(column))
+    if kind != "cloud":
+        raise PfpError(
+            f"{episodes.path}: {key!r} holds {column.dtype} of shape {column.shape}, which is no vector, "
+            "point cloud or colour image. Take it out of obs_keys."
+        )
+    crop_box = tuple(settings.crop_box) if settings.crop_box else None
+    if not settings.use_pc_color:
+        return Observation(key, "cloud", (settings.n_points, 3), crop_box)
+    color_key = key if column.shape[1] == 6 else _color_column(key)
+    if color_key != key and (not episodes.has(color_key) or episodes.require(color_key).shape != (column.shape[0], 3)):
+        raise PfpError(f"{episodes.path}: dataset.use_pc_color needs 6 values a point in {key!r}, or {color_key!r}.")
+    colored = Observation(key, "cloud", (settings.n_points, 6), crop_box, color_key)
+    return replace(colored, color_scale=cloud_color_scale(episodes, colored))
 
 
-def _holds_poses(episodes: Episodes, key: str) -> bool:
-    """Whether a column is PointFlowMatch's 10-D pose, going by its two orthonormal rotation columns."""
-    if episodes.columns[key].shape != (10,):
-        return False
+def _known_state_layout(episodes: Episodes, key: str | None) -> list[str] | None:
+    if key == "state" and "state_layout" in episodes.metadata:
+        return episodes.metadata["state_layout"]
+    if key != "robot_state" or episodes.columns[key].shape != (10,):
+        return None
     axes = episodes.read(key, 0)[:, 3:9].reshape(-1, 2, 3)
-    return bool(np.allclose(axes @ axes.transpose(0, 2, 1), np.eye(2), atol=1e-2))
+    if not np.allclose(
+        axes @ axes.transpose(0, 2, 1), np.eye(2), atol=1e-2
+    ):  # PointFlowMatch's pose has a rotation here.
+        return None
+    log.info("Inferred dataset.state_layout=[%s] from the values of robot_state.", ",".join(POSE_LAYOUT))
+    return list(POSE_LAYOUT)

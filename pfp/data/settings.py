@@ -1,15 +1,26 @@
-"""How a dataset becomes samples: the `dataset.*` keys."""
+"""How datasets become samples. The keys' meanings are in conf/data.yaml."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from pfp.errors import PfpError, require_count
 
 
 @dataclass
 class DatasetSettings:
+    columns: dict[str, Any] = field(default_factory=dict)
+    filter_key: str | None = None
+    valid_filter_key: str | None = None
+    flip_images: bool | None = None
+    allow_missing_chunks: bool = False
+    cache: bool = True
+    weights: list[float] | None = None
     subs_factor: int = 1
     action_offset: int = 0
     n_points: int = 128
+    use_pc_color: bool = False
+    crop_box: list[float] | None = None
     train_fraction: float = 0.9
     split_seed: int = 0
     max_episodes: int | None = None
@@ -27,3 +38,37 @@ class DatasetSettings:
             raise PfpError(f"dataset.train_fraction must be above 0 and at most 1, but is {self.train_fraction}.")
         if self.control_hz is not None and not self.control_hz > 0:
             raise PfpError(f"dataset.control_hz must be above 0, but is {self.control_hz}.")
+        box = self.crop_box
+        if box is not None and not (len(box) == 6 and all(box[axis] < box[axis + 3] for axis in range(3))):
+            raise PfpError(f"dataset.crop_box must be the lowest x, y, z and then the highest x, y, z, but is {box}.")
+        if self.weights is not None and not all(0 < weight < float("inf") for weight in self.weights):
+            raise PfpError(f"dataset.weights must all be above 0, but are {self.weights}.")
+        if self.valid_filter_key is not None and self.filter_key in (None, self.valid_filter_key):
+            raise PfpError("dataset.valid_filter_key needs another dataset.filter_key, or its episodes are trained on.")
+
+
+@dataclass
+class DataSettings:
+    """The keys that every command with a dataset has. `data_path` is one path or a list."""
+
+    task: dict[str, Any]
+    data_path: Any
+    obs_mode: str | None
+    obs_keys: list[str] | None
+    n_obs_steps: int
+    n_pred_steps: int
+    dataset: DatasetSettings
+
+    def __post_init__(self) -> None:
+        require_count("n_obs_steps", self.n_obs_steps)
+        require_count("n_pred_steps", self.n_pred_steps)
+        weights, count = self.dataset.weights, max(1, len(self.paths))
+        if weights is not None and len(weights) != count:
+            raise PfpError(f"dataset.weights has {len(weights)} values, but data_path names {count} datasets.")
+
+    @property
+    def paths(self) -> list[Path]:
+        given = self.data_path if isinstance(self.data_path, list) else [self.data_path]
+        if "" in given or not given:
+            raise PfpError("data_path is empty. Name a dataset, or leave the key out for the task's own.")
+        return [Path(str(path)).expanduser() for path in given if path is not None]

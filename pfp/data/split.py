@@ -1,15 +1,17 @@
-"""Training and validation windows, which never share an episode."""
+"""Training and validation windows, which never share an episode or a copy of one."""
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pfp.data.episodes import Episodes
 from pfp.data.formats import open_episodes
+from pfp.data.inference import join_known_states
 from pfp.data.settings import DatasetSettings
-from pfp.data.table import load_table
-from pfp.data.windows import Augmentation, Windows
+from pfp.data.table import Table, load_table
+from pfp.data.windows import Augmentation, Mixture, Windows
 from pfp.randomness import permutations, position_keys
 from pfp.spec import Spec
 
@@ -17,42 +19,88 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
+class Source:
+    """One dataset, and the episodes that it sets apart for validation, if it does."""
+
+    train: Episodes
+    valid: Episodes | None
+
+
+@dataclass
 class Split:
-    train: Windows
-    valid: Windows | None
+    train: Mixture
+    valid: Mixture | None
 
     @property
     def fingerprint(self) -> str:
         """Identifies the values that are trained and validated on, wherever and however they are stored."""
-        sides = [
-            [side.table.digests[episode] for episode in side.episodes] for side in (self.train, self.valid) if side
-        ]
-        return hashlib.sha256(repr(sides).encode()).hexdigest()[:16]
+        parts = [part for side in (self.train, self.valid) if side for part in side.parts]
+        digests = [[part.table.digest(episode) for episode in part.episodes] for part in parts]
+        return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]
 
-
-def open_sources(path: Path) -> tuple[Episodes, Episodes | None]:
-    """The datasets in `train/` and `valid/` under `path`, or the one at `path`."""
-    if not (path / "train").exists():
-        return open_episodes(path), None
-    return open_episodes(path / "train"), open_episodes(path / "valid") if (path / "valid").exists() else None
-
-
-def split_episodes(
-    train: Episodes, valid: Episodes | None, spec: Spec, settings: DatasetSettings, augment: Augmentation | None = None
-) -> Split:
-    """Without a `valid` dataset, whole episodes are held out of `train`."""
-    table = load_table(train, spec)
-    order = permutations(position_keys(settings.split_seed, [0]), "split", len(train))[0].tolist()
-    if valid is not None:
-        validation = Windows(load_table(valid, spec), range(len(valid)), spec)
-    elif settings.train_fraction == 1 or len(order) == 1:
-        validation = None
-        log.info("No validation: %s.", "the dataset has one episode" if len(order) == 1 else "dataset.train_fraction=1")
-    else:
-        held_out = min(max(1, round(len(order) * (1 - settings.train_fraction))), len(order) - 1)
-        validation, order = Windows(table, sorted(order[:held_out]), spec), order[held_out:]
-    if settings.max_episodes is not None and settings.max_episodes > len(order):
-        log.warning(
-            "dataset.max_episodes=%d, but only %d episodes are left to train on.", settings.max_episodes, len(order)
+    @property
+    def summary(self) -> str:
+        observed = ", ".join(f"{item.key} {item.shape}" for item in self.train.parts[0].spec.observations)
+        return (
+            f"{self.train.n_episodes} episodes ({len(self.train):,} steps) to train on and "
+            f"{self.valid.n_episodes if self.valid else 0} to validate; observing {observed}"
         )
-    return Split(Windows(table, sorted(order[: settings.max_episodes]), spec, augment), validation)
+
+
+def open_source(path: Path, settings: DatasetSettings) -> Source:
+    """The datasets in `train/` and `valid/` (or `val/`) under `path`, or the one at `path`."""
+
+    def read(path: Path, filter_key: str | None = settings.filter_key) -> Episodes:
+        episodes = open_episodes(
+            path,
+            columns=settings.columns,
+            filter_key=filter_key,
+            flip_images=settings.flip_images,
+            allow_missing_chunks=settings.allow_missing_chunks,
+        )
+        return join_known_states(episodes)
+
+    if not (path / "train").exists():
+        return Source(read(path), read(path, settings.valid_filter_key) if settings.valid_filter_key else None)
+    valid = next((path / name for name in ("valid", "val") if (path / name).exists()), None)
+    return Source(read(path / "train"), read(valid) if valid else None)
+
+
+def split_sources(
+    sources: Sequence[Source], spec: Spec, settings: DatasetSettings, augment: Augmentation | None = None
+) -> Split:
+    """Each source without validation episodes of its own has some held out."""
+    train, valid = [], []
+    is_held_out: dict[str, bool] = {}  # By the digest of an episode's targets.
+    for source in sources:
+        table = load_table(source.train, spec, settings.cache)
+        order = permutations(position_keys(settings.split_seed, [0]), "split", len(source.train))[0].tolist()
+        if source.valid is not None:
+            valid.append(Windows(load_table(source.valid, spec, settings.cache), range(len(source.valid)), spec))
+        elif settings.train_fraction < 1:
+            held_out = _hold_out(table, spec, order, settings.train_fraction, is_held_out)
+            valid += [Windows(table, sorted(held_out), spec)] if held_out else []
+            order = [episode for episode in order if episode not in held_out]
+        if settings.max_episodes is not None and settings.max_episodes > len(order):
+            log.warning("dataset.max_episodes=%d, but only %d are left to train on.", settings.max_episodes, len(order))
+        train.append(Windows(table, sorted(order[: settings.max_episodes]), spec, augment))
+    if not valid:
+        count = "one episode" if sum(len(source.train) for source in sources) == 1 else "no two distinct episodes"
+        log.info(
+            "No validation: %s.",
+            "dataset.train_fraction=1" if settings.train_fraction == 1 else f"a dataset has {count}",
+        )
+    return Split(Mixture(train, settings.weights), Mixture(valid) if valid else None)
+
+
+def _hold_out(table: Table, spec: Spec, order: list[int], fraction: float, is_held_out: dict[str, bool]) -> set[int]:
+    """Episodes with the same targets go to one side, and at least one group is left to train on."""
+    groups: dict[str, list[int]] = {}
+    for episode in order:
+        groups.setdefault(table.digests[spec.action_key][episode], []).append(episode)
+    wanted, held_out = max(1, round(len(order) * (1 - fraction))), set[int]()
+    for digest, episodes in groups.items():
+        fits = len(held_out) < wanted and len(held_out) + len(episodes) <= max(wanted, len(order) // 2)
+        if is_held_out.setdefault(digest, fits) and len(held_out) + len(episodes) < len(order):
+            held_out.update(episodes)
+    return held_out

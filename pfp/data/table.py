@@ -1,64 +1,85 @@
 """The columns that a model uses, checked and ready to be gathered by row."""
 
 import hashlib
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.data.cache import CachedColumn, cached_column, digest_of
+from pfp.data.cache import cached_column, digest_of
+from pfp.data.columns import Reader, image_shape, kind_of, reader_for
 from pfp.data.episodes import Episodes
 from pfp.errors import PfpError
-from pfp.geometry.clouds import pack_valid
-from pfp.spec import Spec
+from pfp.spec import Observation, Spec
+
+
+class Rows(Protocol):
+    def __getitem__(self, rows: NDArray, /) -> NDArray: ...
 
 
 @dataclass
 class Table:
-    """All episodes' rows end to end, by column. `digests` identify each episode's values, wherever they are stored."""
+    """All episodes' rows end to end, by column. `digests` identify, by column, each episode's values."""
 
-    columns: dict[str, NDArray | CachedColumn]
+    columns: Mapping[str, Rows]
     lengths: NDArray[np.int64]
-    digests: list[str]
+    digests: Mapping[str, list[str]]
+
+    def episode(self, key: str, episode: int) -> NDArray:
+        return self.columns[key][self.lengths[:episode].sum() + np.arange(self.lengths[episode])]
+
+    def digest(self, episode: int) -> str:
+        return hashlib.sha256("".join(digests[episode] for digests in self.digests.values()).encode()).hexdigest()
 
 
-def load_table(episodes: Episodes, spec: Spec) -> Table:
-    """Vectors are held in memory, and clouds in the cache."""
-    spec.check_observations({name: column.shape for name, column in episodes.columns.items()}, str(episodes.path))
-    action_shape = episodes.require(spec.action_key).shape
-    if np.prod(action_shape) != spec.action_size:
-        raise PfpError(
-            f"{episodes.path}: {spec.action_key!r} has shape {action_shape}, expected ({spec.action_size},)."
+class _UncachedColumn:
+    """Reads and decodes each row from the dataset when it is asked for."""
+
+    def __init__(self, read: Reader, lengths: NDArray) -> None:
+        self._read, self._ends, self._lengths = read, np.cumsum(lengths), lengths
+
+    def __getitem__(self, rows: NDArray) -> NDArray:
+        episodes = np.searchsorted(self._ends, rows, side="right")
+        steps = rows - (self._ends - self._lengths)[episodes]
+        return np.concatenate(
+            [self._read(episode, step, step + 1) for episode, step in zip(episodes, steps, strict=True)]
         )
 
-    columns: dict[str, NDArray | CachedColumn] = {}
-    digests = []
-    clouds = [observation.key for observation in spec.of_kind("cloud")]
-    for key in dict.fromkeys([spec.action_key, *spec.keys]):
-        if key in clouds:
-            compute, fingerprint = partial(read_clouds, episodes, key), f"cloud {key} {episodes.stamp(key)}"
-            columns[key] = cached = cached_column(compute, fingerprint, episodes.lengths.tolist(), key)
-            digests.append(cached.digests)
-        else:
-            values = [read_vectors(episodes, key, episode) for episode in range(len(episodes))]
-            columns[key] = np.concatenate(values)
-            digests.append([digest_of(value) for value in values])
-    joined = [hashlib.sha256("".join(parts).encode()).hexdigest() for parts in zip(*digests, strict=True)]
-    return Table(columns, episodes.lengths, joined)
+
+def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
+    """Every used value is read and checked once. Without the cache, vectors are held in memory."""
+    for key in (spec.action_key, *spec.raw_keys):
+        episodes.require(key)
+    shapes = {name: image_shape(c) if kind_of(c) == "image" else c.shape for name, c in episodes.columns.items()}
+    spec.check_observations(shapes, str(episodes.path))
+    action = Observation(spec.action_key, "vector", shapes[spec.action_key])
+    if np.prod(action.shape) != spec.action_size:
+        raise PfpError(f"{episodes.path}: {action.key!r} has shape {action.shape}, expected ({spec.action_size},).")
+    used = {item.key: item for item in (action, *spec.observations)}
+    loaded = {key: _load_column(episodes, item, use_cache) for key, item in used.items()}
+    return Table(
+        {key: rows for key, (rows, _) in loaded.items()},
+        episodes.lengths,
+        {key: digests for key, (_, digests) in loaded.items()},
+    )
 
 
-def read_vectors(episodes: Episodes, key: str, episode: int) -> NDArray[np.float32]:
-    values = episodes.read(key, episode).astype(np.float32)
-    finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-    if not finite.all():
-        raise episodes.fault(key, episode, f"has NaN or infinite values, first at step {np.argmin(finite)}")
-    return values
+def _load_column(episodes: Episodes, observation: Observation, use_cache: bool) -> tuple[Rows, list[str]]:
+    reader = cache(partial(reader_for, episodes, observation))  # Making it reads a little, which a cache hit must not.
 
+    def blocks(episode: int) -> Iterator[NDArray]:
+        return (reader()(episode, start, stop) for start, stop in episodes.blocks(observation.key, episode))
 
-def read_clouds(episodes: Episodes, key: str, episode: int) -> NDArray[np.float32]:
-    clouds = pack_valid(episodes.read(key, episode)[..., :3])
-    empty = np.isnan(clouds[:, 0, 0])
-    if empty.any():
-        raise episodes.fault(key, episode, f"has no point but padding at step {np.argmax(empty)}")
-    return clouds
+    if use_cache:
+        # The shape is left out: it differs from the stored one only by the number of points drawn later.
+        fingerprint = repr((replace(observation, shape=()), [episodes.stamp(key) for key in observation.raw_keys]))
+        label = f"{observation.key} of {episodes.path.absolute()}"
+        cached = cached_column(blocks, fingerprint, episodes.lengths.tolist(), label)
+        return cached, cached.digests
+    if observation.kind == "vector":
+        values = [np.concatenate(list(blocks(episode))) for episode in range(len(episodes))]
+        return np.concatenate(values), [digest_of([episode]) for episode in values]
+    return _UncachedColumn(reader(), episodes.lengths), [digest_of(blocks(episode)) for episode in range(len(episodes))]

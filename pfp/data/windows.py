@@ -35,13 +35,17 @@ class Windows:
     def __len__(self) -> int:
         return int(self._lengths.sum())
 
+    def locate(self, indices: NDArray) -> tuple[NDArray, NDArray]:
+        """For (B,) windows: their episodes' places in `episodes`, and their steps."""
+        episodes = np.searchsorted(self._first_windows, indices, side="right") - 1
+        return episodes, indices - self._first_windows[episodes]
+
     def gather(self, indices: NDArray, keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
         """The windows at (B,) `indices`, with every random choice drawn from their (B,) `keys`.
 
         Returns `obs/<column>` (B, T, ...) for the observed columns, or `only` those; `action` (B, H, A); `key` (B,).
         """
-        episodes = np.searchsorted(self._first_windows, indices, side="right") - 1
-        steps = indices - self._first_windows[episodes]
+        episodes, steps = self.locate(indices)
 
         def rows_at(offsets: Sequence[int]) -> NDArray:
             inside = np.clip(steps[:, None] + np.array(offsets), 0, self._lengths[episodes, None] - 1)
@@ -59,3 +63,28 @@ class Windows:
                 values = sample_points(values, observation.shape[0], frame_keys)
             batch[OBS_PREFIX + observation.key] = values.reshape(*rows.shape, *observation.shape)
         return self._augment(batch) if self._augment else batch
+
+
+class Mixture:
+    """The windows of one or more datasets, numbered end to end. `weights` are their shares of the samples."""
+
+    def __init__(self, parts: Sequence[Windows], weights: Sequence[float] | None = None) -> None:
+        self.parts, self.weights, self.sizes = list(parts), weights, [len(part) for part in parts]
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def n_episodes(self) -> int:
+        return sum(len(part.episodes) for part in self.parts)
+
+    def gather(self, indices: NDArray, keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
+        """As `Windows.gather`."""
+        if len(self.parts) == 1:
+            return self.parts[0].gather(indices, keys, only)
+        batch: Batch = {}
+        for part, end in zip(self.parts, np.cumsum(self.sizes), strict=True):
+            if (own := (indices >= end - len(part)) & (indices < end)).any():
+                for name, values in part.gather(indices[own] - (end - len(part)), keys[own], only).items():
+                    batch.setdefault(name, np.empty((len(indices), *values.shape[1:]), values.dtype))[own] = values
+        return batch

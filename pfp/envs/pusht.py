@@ -15,13 +15,15 @@ VIDEO_SIZE = 384
 
 
 class PushTEnv(Simulator):
-    """Observes `state` (5,), and takes the agent's target (2,) in pixels.
+    """Observes `state` (5,) and, with `camera`, `img` (96, 96, 3). It takes the agent's target (2,) in pixels.
 
     `reset(options={"state": ...})` restores a recorded state in place of the seed's.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, camera: bool = False) -> None:
         self.observation_space = spaces.Dict({"state": spaces.Box(-np.inf, np.inf, (5,), np.float32)})
+        if camera:
+            self.observation_space["img"] = spaces.Box(0, 255, (96, 96, 3), np.uint8)
         self.action_space = spaces.Box(0, ARENA_SIZE, (2,), np.float32)
         self._env: Any = None
         self._best_reward = self._best_coverage = 0.0
@@ -40,7 +42,7 @@ class PushTEnv(Simulator):
         self._best_reward = self._best_coverage = 0.0
         observed, _ = self._env.reset(options={"reset_to_state": state})
         self._env._last_action = None  # Or the first video frame shows the last episode's target.
-        return {"state": observed.astype(np.float32)}, {}
+        return self._observe(observed), {}
 
     def step(self, action: NDArray) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
         observed, reward, solved, _, info = self._env.step(np.asarray(action, dtype=np.float64))
@@ -52,7 +54,13 @@ class PushTEnv(Simulator):
             "max_coverage": self._best_coverage,
             "final_coverage": info["coverage"],
         }
-        return {"state": observed.astype(np.float32)}, float(reward), bool(solved), False, outcome
+        return self._observe(observed), float(reward), bool(solved), False, outcome
+
+    def _observe(self, state: NDArray) -> Frame:
+        frame = {"state": state.astype(np.float32)}
+        if "img" in self.observation_space.spaces and self.wants("img"):
+            frame["img"] = self._env._render()
+        return frame
 
     def render(self) -> Any:
         return self._env.render()

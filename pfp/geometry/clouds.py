@@ -1,5 +1,7 @@
 """Cropping and sampling point clouds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,21 +18,26 @@ def resize_evenly(points: NDArray, count: int) -> NDArray:
     return points[np.arange(count) * len(points) // count]
 
 
-def pack_valid(clouds: NDArray) -> NDArray[np.float32]:
-    """(..., N, C) clouds, xyz first, with their real points moved to the front and NaN behind them.
+def clean_clouds(points: NDArray, colors: NDArray | None = None, box: Sequence[float] | None = None) -> NDArray:
+    """(B, N, 3 or more) `points` to (B, N, 3) float32, with the real points at the front and NaN behind them.
 
-    Points that are not finite, or lie exactly at the origin, are a camera's or a recorder's padding.
+    Points that are not finite, or lie exactly at the origin, are a camera's or a recorder's padding. Those outside
+    `box` (lowest x, y, z, then highest) go too. (B, N, 3) `colors` from 0 to 1 are appended, rounded to 8 bits.
     """
-    clouds = clouds.astype(np.float32)
-    padding = ~np.isfinite(clouds[..., :3]).all(axis=-1) | ~clouds[..., :3].any(axis=-1)
-    if not padding.any():
+    clouds = points[..., :3].astype(np.float32)
+    dropped = ~np.isfinite(clouds).all(axis=-1) | ~clouds.any(axis=-1)
+    if box is not None:
+        dropped |= ((clouds < np.array(box[:3])) | (clouds > np.array(box[3:]))).any(axis=-1)
+    if colors is not None:
+        clouds = np.concatenate([clouds, np.rint(colors * 255).astype(np.float32) / 255], axis=-1)
+    if not dropped.any():
         return clouds
-    clouds[padding] = np.nan
-    return np.take_along_axis(clouds, np.argsort(padding, axis=-1, kind="stable")[..., None], axis=-2)
+    clouds[dropped] = np.nan
+    return np.take_along_axis(clouds, np.argsort(dropped, axis=-1, kind="stable")[..., None], axis=-2)
 
 
 def sample_points(clouds: NDArray, count: int, keys: NDArray[np.int64]) -> NDArray:
-    """(B, N, C) clouds from `pack_valid` to (B, count, C), drawn from (B,) keys.
+    """(B, N, C) clouds from `clean_clouds` to (B, count, C), drawn from (B,) keys.
 
     No point repeats until all have been taken.
     """

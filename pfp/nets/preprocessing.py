@@ -9,7 +9,7 @@ import torch
 from robomimic.utils.tensor_utils import to_tensor
 from torch import Tensor, nn
 
-from pfp.data.windows import Windows, frames_of
+from pfp.data.windows import Mixture, frames_of
 from pfp.errors import PfpError
 from pfp.nets.normalizer import Normalizer
 from pfp.nets.rotations import orthonormalize_6d
@@ -77,9 +77,9 @@ class Preprocessor(nn.Module):
         return nn.functional.pad(frames[str(self.spec.state_key)][:, -1, self._agent], (1, 0))
 
     def forward(self, frames: Mapping[str, Tensor], anchor: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Raw (B, T, ...) frames to normalised vectors (B, T, D) and clouds, each (B, T, P, 3)."""
+        """Raw (B, T, ...) frames to normalised vectors (B, T, D) and clouds, each (B, T, P, 3 or 6)."""
         clouds = [
-            normalizer(self._moved_cloud(frames[item.key], anchor))
+            torch.cat([normalizer(self._moved_cloud(frames[item.key], anchor)), frames[item.key][..., 3:]], dim=-1)
             for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True)
         ]
         return self.vectors(self._joined_vectors(frames, anchor)), clouds
@@ -100,7 +100,7 @@ class Preprocessor(nn.Module):
             dim=-1,
         )
 
-    def fit(self, windows: Windows) -> None:
+    def fit(self, windows: Mixture) -> None:
         """Take the statistics of all of `windows`; for clouds, of an evenly spaced selection."""
 
         def batches(indices: np.ndarray, keys: list[str], size: int) -> Iterator[tuple[dict, Tensor, Tensor]]:
@@ -127,7 +127,7 @@ class Preprocessor(nn.Module):
         return actions - anchor[:, None, self.action_anchor_axes]
 
     def _moved_cloud(self, cloud: Tensor, anchor: Tensor) -> Tensor:
-        return cloud - anchor[:, None, None, 1:] if self._agent.stop else cloud
+        return cloud[..., :3] - anchor[:, None, None, 1:] if self._agent.stop else cloud[..., :3]
 
     def _joined_vectors(self, frames: Mapping[str, Tensor], anchor: Tensor) -> Tensor:
         pieces = [anchor.new_zeros(anchor.shape[0], len(self.spec.obs_offsets), 0)]

@@ -9,7 +9,7 @@ from composer.models import ComposerModel
 from torch import Tensor, nn
 from torchmetrics import MeanMetric, Metric
 
-from pfp.data.windows import Windows, frames_of
+from pfp.data.windows import Mixture, frames_of
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.nets.noise import normal
 from pfp.nets.preprocessing import Preprocessor
@@ -74,7 +74,7 @@ class Policy(ComposerModel):
         """Of the standard normal draws that one prediction needs."""
         return self.chunk_shape
 
-    def prepare(self, windows: Windows) -> None:
+    def prepare(self, windows: Mixture) -> None:
         """Fit, to the training windows, the state that gradients do not train."""
         self.preprocessor.fit(windows)
 
@@ -126,7 +126,7 @@ class Policy(ComposerModel):
 
     def update_metric(self, batch: Tensors, outputs: Tensors, metric: Metric) -> None:
         assert isinstance(metric, _NamedMean)
-        metric.update(outputs[metric.name], batch["weight"])
+        metric.update(outputs[metric.name][batch["counted"]])
 
     def _by_role(self, errors: Tensor) -> Tensors:
         if len(self._columns) == 1:

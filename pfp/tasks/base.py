@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,11 +67,19 @@ class SimulatedTask(Task):
     state_key: ClassVar[str]
     state_layout: ClassVar[tuple[str, ...]]
     action_layout: ClassVar[tuple[str, ...]]
+    position_unit: ClassVar[str]
+    replay_tolerance: ClassVar[float]  # By which a replayed position may drift.
     packages: ClassVar[tuple[str, ...]]  # Whose versions a result records.
 
-    def env_factory(self, videos: bool = False) -> EnvFactory:
-        """A picklable function that builds the simulator."""
+    def env_factory(self, videos: bool = False, cameras: bool = False) -> EnvFactory:
+        """A picklable function that builds the simulator: able to film, and observing any images that it has."""
         raise NotImplementedError
+
+    def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
+        """The keywords with which the simulator's `reset` restores the start of a recorded episode."""
+        if "seed" not in episodes.columns:
+            raise PfpError(f"{episodes.path} has no column 'seed', from which task={self.name} restores a scene.")
+        return {"seed": int(episodes.read("seed", episode, 0, 1).item())}
 
     def expert(self, seed: int) -> Expert:
         raise PfpError(f"task={self.name} has no scripted expert, so its demonstrations cannot be collected.")
@@ -99,10 +107,10 @@ class SimulatedTask(Task):
     def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
         env = self.env_factory()()
         needed = {key: space.shape or () for key, space in env.observation_space.items() if key in obs_keys}
-        needed["action" if "action" in episodes.columns else self.state_key] = env.action_space.shape
+        needed["action" if episodes.has("action") else self.state_key] = env.action_space.shape
         recorded_in = episodes.metadata.get("task", self.name)
         for key, shape in needed.items():
-            column = episodes.columns.get(key)
+            column = episodes.require(key) if episodes.has(key) else None
             # A cloud may have any number of points.
             if recorded_in != self.name or column is None or (len(shape) == 1 and column.shape != shape):
                 raise PfpError(

@@ -34,12 +34,13 @@ class LiftTask(SimulatedTask):
     obs_presets = {"pcd": ("robot_state", "pcd_xyz"), "state": ("robot_state", "cube_pose")}  # noqa: RUF012
     state_key = "robot_state"
     state_layout = action_layout = POSE_LAYOUT
+    position_unit, replay_tolerance = "m", 0.003
     packages = ("robosuite", "mujoco")
 
     def __post_init__(self) -> None:
         require_count("task.demos", self.demos)
 
-    def env_factory(self, videos: bool = False) -> EnvFactory:
+    def env_factory(self, videos: bool = False, cameras: bool = False) -> EnvFactory:
         backend = find_backend() if videos else None
         if videos and backend is None:
             log.warning("OpenGL is not available (see MUJOCO_GL), so videos are drawn from ray-cast depth.")

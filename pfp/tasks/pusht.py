@@ -1,11 +1,14 @@
 """The Push-T benchmark, with the human demonstrations of Chi et al. (Diffusion Policy)."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pfp.data.download import fetch_zip
+from pfp.data.episodes import Episodes
 from pfp.data.windows import OBS_PREFIX, Augmentation, Batch, frames_of
 from pfp.envs.pusht import PushTEnv
 from pfp.envs.workers import EnvFactory
@@ -34,14 +37,18 @@ class PushTTask(SimulatedTask):
     state_key = "state"
     state_layout = ("position:2", "position:2", "other")
     action_layout = ("position:2",)
+    position_unit, replay_tolerance = "px", 1.0
     packages = ("gym-pusht", "pymunk")
 
     @property
     def default_num_envs(self) -> int:
         return 8  # Its steps are so cheap that batching the policy's calls matters more than a core for each.
 
-    def env_factory(self, videos: bool = False) -> EnvFactory:
-        return PushTEnv
+    def env_factory(self, videos: bool = False, cameras: bool = False) -> EnvFactory:
+        return partial(PushTEnv, cameras)
+
+    def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
+        return {"options": {"state": episodes.read("state", episode, 0, 1)[0]}}
 
     def own_data(self) -> Path:
         return fetch_zip(DATA_URL, cache_root() / "downloads" / "pusht", _DATA_MEMBER, _MAX_DATA_BYTES)

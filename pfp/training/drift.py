@@ -12,6 +12,8 @@ HARMLESS = (
     "dataloader.num_workers",
     "dataloader.pin_memory",
     "dataloader.prefetch_factor",
+    "dataset.allow_missing_chunks",
+    "dataset.cache",
     "device",
     "epochs",
     "hydra",

@@ -17,8 +17,8 @@ from composer.utils import dist
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from pfp.data.sampler import ShuffledStream, batch_positions
-from pfp.data.windows import Batch, Windows
+from pfp.data.sampler import ShuffledStream, WeightedStream, batch_positions
+from pfp.data.windows import Batch, Mixture
 from pfp.processes import become_worker
 from pfp.randomness import position_keys
 from pfp.training.settings import LoaderSettings, Timetable
@@ -33,9 +33,10 @@ def _tensors(batch: Batch) -> dict[str, Tensor]:
 class StepBatches(Dataset):
     """This rank's share of the global batch of each step."""
 
-    def __init__(self, windows: Windows, batch_size: int, seed: int, rank: int, world_size: int) -> None:
+    def __init__(self, windows: Mixture, batch_size: int, seed: int, rank: int, world_size: int) -> None:
         self._windows, self._seed = windows, seed
-        self._stream = ShuffledStream(len(windows), seed)
+        weights = windows.weights
+        self._stream = WeightedStream(windows.sizes, weights, seed) if weights else ShuffledStream(len(windows), seed)
         self._share = batch_size, rank, world_size
 
     def __getitem__(self, step: int) -> dict[str, Tensor]:
@@ -47,7 +48,7 @@ class StepBatches(Dataset):
 class TrainLoader(Callback):
     """The training dataloader. As a callback too, it learns the step to start from, and logs the time spent waiting."""
 
-    def __init__(self, windows: Windows, settings: LoaderSettings, timetable: Timetable, seed: int, pin: bool) -> None:
+    def __init__(self, windows: Mixture, settings: LoaderSettings, timetable: Timetable, seed: int, pin: bool) -> None:
         self.batch_size = settings.batch_size // dist.get_world_size()
         self._batches = StepBatches(windows, settings.batch_size, seed, dist.get_global_rank(), dist.get_world_size())
         self._settings, self._timetable, self._pin = settings, timetable, pin
@@ -99,9 +100,9 @@ def _start_worker(parent_id: int, worker_id: int) -> None:
 
 
 class ValidationLoader:
-    """Every window once over all ranks, with the same noise each time. Copies that even out the ranks weigh 0."""
+    """Every window once over all ranks, with fixed noise. A rank with none left gets an uncounted copy."""
 
-    def __init__(self, windows: Windows, global_batch_size: int) -> None:
+    def __init__(self, windows: Mixture, global_batch_size: int) -> None:
         self.batch_size = global_batch_size // dist.get_world_size()
         self._windows, self._global_batch_size = windows, global_batch_size
 
@@ -114,4 +115,4 @@ class ValidationLoader:
             positions = positions[: max(1, np.count_nonzero(positions < len(self._windows)))]
             indices = positions % len(self._windows)
             batch = self._windows.gather(indices, position_keys(_VALIDATION_SEED, indices))
-            yield _tensors({**batch, "weight": (positions == indices).astype(np.float32)})
+            yield _tensors({**batch, "counted": positions == indices})

@@ -35,7 +35,7 @@ def build_policy(job: Job) -> Policy:
         log.info("Positions are %s.", f"absolute: {reason}" if reason else "relative to the agent")
     data: dict[str, Any] = {
         "fingerprint": job.data.fingerprint,
-        "training_episodes": len(job.data.train.episodes),
+        "training_episodes": job.data.train.n_episodes,
         "training_steps": len(job.data.train),
     }
     description = bundle.describe(spec, config, settings.task, data=data, weights="ema" if settings.use_ema else "raw")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from pfp.data.settings import DatasetSettings
+from pfp.data.settings import DataSettings
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.evaluation.settings import RolloutSettings
 
@@ -106,19 +106,11 @@ class WandBSettings:
 
 
 @dataclass
-class TrainSettings:
-    task: dict[str, Any]
+class TrainSettings(DataSettings):
     model: dict[str, Any]
     backbone: dict[str, Any]
     denoiser: dict[str, Any]
-    obs_mode: str | None
-    obs_keys: list[str] | None
-    n_obs_steps: int
-    n_pred_steps: int
     n_action_steps: int
-
-    data_path: str | None
-    dataset: DatasetSettings
     dataloader: LoaderSettings
 
     seed: int
@@ -150,7 +142,8 @@ class TrainSettings:
     wandb: WandBSettings
 
     def __post_init__(self) -> None:
-        for name in ("n_obs_steps", "n_pred_steps", "n_action_steps", "epochs", "save_each_n_epochs", "log_interval"):
+        super().__post_init__()
+        for name in ("n_action_steps", "epochs", "save_each_n_epochs", "log_interval"):
             require_count(name, getattr(self, name))
         if self.n_action_steps > self.n_pred_steps:
             raise PfpError(f"n_action_steps={self.n_action_steps} is more than n_pred_steps={self.n_pred_steps}.")

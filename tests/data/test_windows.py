@@ -9,7 +9,7 @@ import pfp
 from pfp.data.inference import infer_obs_keys, infer_spec
 from pfp.data.sampler import ShuffledStream, batch_positions
 from pfp.data.settings import DatasetSettings
-from pfp.data.split import open_sources, split_episodes
+from pfp.data.split import open_source, split_sources
 from pfp.data.table import Table
 from pfp.data.windows import Windows
 from pfp.randomness import position_keys
@@ -17,11 +17,11 @@ from pfp.spec import Observation, Spec
 from tests import datasets
 
 
-def split(path, n_obs_steps=2, n_pred_steps=3, **options):
-    train, valid = open_sources(path)
+def split(path, n_obs_steps=2, n_pred_steps=3, obs_mode=None, **options):
     settings = DatasetSettings(**options)
-    spec = infer_spec(train, infer_obs_keys(train, None), settings, n_obs_steps, n_pred_steps)
-    return split_episodes(train, valid, spec, settings)
+    sources = [open_source(item, settings) for item in (path if isinstance(path, list) else [path])]
+    spec = infer_spec(sources[0].train, infer_obs_keys(sources[0].train, obs_mode), settings, n_obs_steps, n_pred_steps)
+    return split_sources(sources, spec, settings)
 
 
 def everything(windows):
@@ -39,7 +39,7 @@ def test_windows_match_a_naive_version(lengths, obs_offsets, action_offsets, dat
     chosen = sorted(data.draw(st.sets(st.integers(0, len(lengths) - 1), min_size=1)))
     columns = {key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]}
     spec = Spec((Observation("state", "vector", (1,)),), "action", 1, tuple(obs_offsets), tuple(action_offsets))
-    batch = everything(Windows(Table(columns, np.array(lengths), []), chosen, spec))
+    batch = everything(Windows(Table(columns, np.array(lengths), {}), chosen, spec))
     for name, key, offsets in [("obs/state", "state", obs_offsets), ("action", "action", action_offsets)]:
         naive = [
             [episodes[index][key][min(max(step + offset, 0), lengths[index] - 1)] for offset in offsets]
@@ -59,7 +59,7 @@ def test_without_actions_the_targets_are_future_states(arm_data):
     data = split(arm_data, subs_factor=2, train_fraction=1)
     states = datasets.arm_episodes()[0]["robot_state"]
     np.testing.assert_array_equal(everything(data.train)["action"][3], states[[5, 7, 9]])
-    assert data.train.spec.action_layout.words() == ["position:3", "rot6d:6", "gripper:1"]
+    assert data.train.parts[0].spec.action_layout.words() == ["position:3", "rot6d:6", "gripper:1"]
 
 
 def test_a_split_is_by_episode_and_follows_its_seed(tmp_path):
@@ -67,9 +67,9 @@ def test_a_split_is_by_episode_and_follows_its_seed(tmp_path):
     data = split(path, train_fraction=0.7)
     train, valid = (set((everything(side)["obs/state"] // 100).ravel()) for side in (data.train, data.valid))
     assert (len(train), len(valid), train & valid) == (7, 3, set())
-    assert split(path, train_fraction=0.7, split_seed=1).valid.episodes != data.valid.episodes
+    assert split(path, train_fraction=0.7, split_seed=1).valid.parts[0].episodes != data.valid.parts[0].episodes
     fewer = split(path, train_fraction=0.7, max_episodes=2)
-    assert len(fewer.train.episodes) == 2 and fewer.valid.episodes == data.valid.episodes
+    assert fewer.train.n_episodes == 2 and fewer.valid.parts[0].episodes == data.valid.parts[0].episodes
 
 
 def test_train_and_valid_folders_are_used_whole(tmp_path):

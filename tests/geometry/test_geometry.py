@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.spatial.transform import Rotation
 
 from pfp.geometry.cameras import Camera
-from pfp.geometry.clouds import pack_valid, resize_evenly, sample_points
+from pfp.geometry.clouds import clean_clouds, resize_evenly, sample_points
 from pfp.geometry.poses import matrix_from_6d, pack_pose, unpack_pose
 from pfp.nets.rotations import orthonormalize_6d
 from pfp.randomness import position_keys, random_bits
@@ -38,7 +38,7 @@ def test_sampling_matches_a_brute_force_version(available, count, padding):
     ranks = random_bits(keys, "points", np.arange(available))[0].tolist()
     order = sorted(range(available), key=ranks.__getitem__)
     padded = np.vstack([np.zeros((padding, 3)), points, np.full((padding, 3), np.nan)])
-    sampled = sample_points(pack_valid(padded[None]), count, keys)[0]
+    sampled = sample_points(clean_clouds(padded[None]), count, keys)[0]
     np.testing.assert_array_equal(sampled, [points[order[index % available]] for index in range(count)])
 
 

@@ -54,7 +54,7 @@ def test_the_loss_is_the_weighted_sum_of_its_logged_parts(arm_run):
 def test_statistics_come_from_training_episodes_only(tmp_path):
     path = datasets.write(tmp_path / "data", datasets.numbered_episodes([1] * 5))
     overrides = ["task=real", f"data_path={path}", "dataset.train_fraction=0.6"]
-    training = load_job(settings(*overrides)).data.train.episodes
+    training = load_job(settings(*overrides)).data.train.parts[0].episodes
     assert np.mean(training) != 2
     np.testing.assert_allclose(prepared(overrides)[0].preprocessor.actions.mean, -100 * np.mean(training), rtol=1e-6)
 

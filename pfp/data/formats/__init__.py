@@ -1,20 +1,82 @@
-"""One reader a file format, chosen from what lies at a path."""
+"""One reader a file format, chosen from what lies at a path. Each imports its libraries only when it is chosen."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pfp.data.episodes import Episodes
-from pfp.data.formats.zarr_buffer import ZarrEpisodes, is_zarr
+from pfp.data.episodes import Episodes, ReadOptions
+from pfp.data.mapping import MappedEpisodes
 from pfp.errors import PfpError
 
+_HDF5_SUFFIXES = (".hdf5", ".h5")
+_FORMATS = (
+    "a zarr replay buffer (folder or .zip), robomimic, LIBERO or stable-worldmodel HDF5, LeRobot, or .pth tensors"
+)
 
-def open_episodes(path: str | os.PathLike[str]) -> Episodes:
-    """Open a dataset for reading."""
+
+def open_episodes(
+    path: str | os.PathLike[str],
+    *,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    filter_key: str | None = None,
+    flip_images: bool | None = None,
+    allow_missing_chunks: bool = False,
+) -> Episodes:
+    """Open a dataset for reading. The keywords are the `dataset.*` keys of the same names."""
     path = Path(path).expanduser()
     if not path.exists():
         raise PfpError(f"There is no dataset at {path.absolute()}. Check data_path.")
-    if is_zarr(path):
-        return ZarrEpisodes(path)
-    inside = sorted(child.name for child in path.iterdir() if is_zarr(child)) if path.is_dir() else []
-    hint = f" It holds {', '.join(inside)}: name one of those." if inside else ""
-    raise PfpError(f"{path} is not a zarr replay buffer (a zarr group with data/* and meta/episode_ends).{hint}")
+    reader = _reader_for(path)
+    if reader is None:
+        inside = sorted(child.name for child in _children(path)[:50] if _reader_for(child))
+        hint = f" It holds {', '.join(inside)}: name one of those." if inside else ""
+        raise PfpError(f"{path} is not a dataset that pfp reads: {_FORMATS}.{hint}")
+    episodes = reader(path, ReadOptions(filter_key, flip_images, allow_missing_chunks))
+    if (filter_key is not None or flip_images is not None) and episodes.format_name not in ("robomimic", "LIBERO"):
+        raise PfpError(
+            f"dataset.filter_key and dataset.flip_images are for robomimic and LIBERO files, not for {path}."
+        )
+    if len(episodes) == 0 or episodes.lengths.min() < 1:
+        raise PfpError(f"{path} has {'an episode with no steps' if len(episodes) else 'no episodes'}.")
+    return MappedEpisodes(episodes, columns) if columns else episodes
+
+
+def _children(path: Path) -> list[Path]:
+    return sorted(child for child in path.iterdir() if not child.name.startswith(".")) if path.is_dir() else []
+
+
+def hdf5_files(path: Path) -> list[Path]:
+    return [file for file in _children(path) or [path] if file.suffix.lower() in _HDF5_SUFFIXES and not file.is_dir()]
+
+
+def _reader_for(path: Path) -> type[Episodes] | None:
+    if any((path / name).is_file() for name in (".zgroup", "zarr.json")) or (path.suffix == ".zip" and path.is_file()):
+        from pfp.data.formats.zarr_buffer import ZarrEpisodes
+
+        return ZarrEpisodes
+    if (path / "meta" / "info.json").exists():
+        from pfp.data.formats.lerobot import LeRobotEpisodes
+
+        return LeRobotEpisodes
+    if files := hdf5_files(path):
+        from pfp.data.formats.robomimic import RobomimicEpisodes
+        from pfp.data.formats.stable_worldmodel import StableWorldModelEpisodes, is_flat
+
+        return StableWorldModelEpisodes if is_flat(files[0]) else RobomimicEpisodes
+    _refuse_other_worldmodel_layouts(path)
+    from pfp.data.formats.tensor_folder import TensorFolderEpisodes, is_tensor_folder
+
+    return TensorFolderEpisodes if is_tensor_folder(path) else None
+
+
+def _refuse_other_worldmodel_layouts(path: Path) -> None:
+    if path.suffix == ".lance" or any(child.suffix == ".lance" for child in _children(path)):
+        layout = "Lance"
+    elif (path / "ep_len.npz").exists():
+        layout = "video" if any(path.glob("*/*.mp4")) else "folder"
+    else:
+        return
+    raise PfpError(
+        f"{path} is in stable-worldmodel's {layout} layout, and pfp reads only its HDF5. With that package, run: "
+        f"stable_worldmodel.data.convert({str(path.absolute())!r}, 'demos.h5', dest_format='hdf5')"
+    )

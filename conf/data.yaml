@@ -1,0 +1,25 @@
+# The data, and what is made of it.
+data_path: null  # a dataset, a folder with train/ and valid/, or a [list] to mix. null: $PFP_DATA/<task>, else the task's own
+obs_mode: null  # pcd, state or rgb: a preset for obs_keys. null: the task's first, or inferred from the data
+obs_keys: null  # the columns to observe
+n_obs_steps: 2
+n_pred_steps: 8
+dataset:
+  columns: {}  # NEW=STORED renames a column, and NEW=[A,B] joins some, as in dataset.columns.action=cmd
+  filter_key: null  # robomimic: use only the demos in mask/KEY
+  valid_filter_key: null  # robomimic: validate on the demos in mask/KEY
+  flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as the file says
+  allow_missing_chunks: false  # zarr: read an absent chunk as the fill value
+  cache: true  # false: decode clouds and images again for every batch
+  weights: null  # each dataset's share of the samples. null: by its size
+  subs_factor: 1  # dataset steps between a window's frames, and between its actions
+  action_offset: 0  # dataset steps by which the targets start later
+  n_points: 128  # drawn from each cloud
+  use_pc_color: false
+  crop_box: null  # keep the points in [lowest x,y,z, highest x,y,z]
+  train_fraction: 0.9  # of the episodes; the rest validate
+  split_seed: 0
+  max_episodes: null  # to train on, from each dataset
+  action_layout: null  # such as [position,rot6d,gripper]. null: the task's
+  state_layout: null
+  control_hz: null  # stored with the model. null: the task's or the dataset's

@@ -1,0 +1,56 @@
+"""`pfp cache`."""
+
+import logging
+import sys
+
+from pfp.cli.console import format_table, print_logs, short_errors
+from pfp.data.cache import list_entries
+from pfp.errors import PfpError
+from pfp.storage import cache_root, remove_unless_building
+
+log = logging.getLogger(__name__)
+
+USAGE = """usage: pfp cache list | clear | clear all
+
+  list       show what the cache holds
+  clear      remove the decoded columns, which the next run makes again from its dataset
+  clear all  also remove collected demonstrations and downloads
+
+The cache is $PFP_CACHE, or else the user's cache folder."""
+_KINDS = ("columns", "demos", "downloads")
+
+
+def main() -> None:
+    print_logs()
+    words = sys.argv[1:]
+    with short_errors():
+        if {"-h", "--help"} & set(words):
+            print(USAGE)
+        elif words == ["list"]:
+            _list()
+        elif words in (["clear"], ["clear", "all"]):
+            _clear(_KINDS if "all" in words else _KINDS[:1])
+        else:
+            raise PfpError("Write `pfp cache list`, `pfp cache clear` or `pfp cache clear all`.")
+
+
+def _list() -> None:
+    entries = list_entries(_KINDS)
+    rows = [
+        [e.path.parent.name, f"{e.size / 1e6:,.1f}", e.label + ("" if e.finished else " (unfinished)")] for e in entries
+    ]
+    if rows:
+        log.info("%s", format_table(["kind", "MB", "what"], rows))
+    log.info(
+        "%d entries, %s MB in %s", len(entries), f"{sum(entry.size for entry in entries) / 1e6:,.1f}", cache_root()
+    )
+
+
+def _clear(kinds: tuple[str, ...]) -> None:
+    removed = []
+    for entry in list_entries(kinds):
+        if remove_unless_building(entry.path):
+            removed.append(entry.size)
+        else:
+            log.warning("Kept %s, which another process is building.", entry.label)
+    log.info("Removed %d entries, %s MB from %s", len(removed), f"{sum(removed) / 1e6:,.1f}", cache_root())

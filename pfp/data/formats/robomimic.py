@@ -1,0 +1,133 @@
+"""robomimic and LIBERO HDF5: a group `data/demo_N` an episode, in one file or in a folder of task files."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from pfp.data.episodes import Column, Episodes, ReadOptions, opening
+from pfp.data.formats import hdf5_files
+from pfp.errors import PfpError, require_format, suggest
+
+FORMAT_VERSION = 1  # Of the attributes that pfp's writer adds.
+_STATE_KEYS = re.compile(r"robot\d+_(eef_pos|eef_quat|gripper_qpos)|object|ee_states|gripper_states|joint_states")
+
+
+def open_hdf5(file: Path) -> h5py.File:
+    import hdf5plugin  # noqa: F401  # Registers Blosc, Zstandard and other filters.
+
+    with opening(file):
+        return h5py.File(file, "r", locking=False)  # Read-only and network file systems often refuse locks.
+
+
+class RobomimicEpisodes(Episodes):
+    """`obs/KEY` is the column `KEY`, and `actions` is `action`. Images come upright."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        self._files = {file: open_hdf5(file) for file in hdf5_files(path)}
+        self._demos: list[tuple[Path, str]] = []
+        self._upside_down: dict[Path, bool] = {}
+        self._locations: dict[str, str] = {}
+        lengths = []
+        for file, stored in self._files.items():
+            with opening(file):
+                names = _demo_names(file, stored, options.filter_key)
+                lengths += [_length(stored["data"][name]) for name in names]
+                self._demos += [(file, name) for name in names]
+                self._add_columns(file, stored["data"][names[0]])
+                is_opengl = _plain(stored["data"].attrs.get("macros_image_convention")) == "opengl"
+                self._upside_down[file] = is_opengl if options.flip_images is None else options.flip_images
+        self.lengths = np.array(lengths, dtype=np.int64)
+        with opening(self._demos[0][0]):
+            self._read_metadata(self._files[self._demos[0][0]]["data"].attrs)
+
+    def _add_columns(self, file: Path, demo: h5py.Group) -> None:
+        if not demo.get("obs"):
+            lacks = "no obs/ group" + ("" if "env_args" in demo.parent.attrs else " and no env_args")
+            raise PfpError(
+                f"{file} has {lacks}, only {', '.join(demo)}: it is a raw robosuite recording. robomimic's "
+                "scripts convert_robosuite.py and dataset_states_to_obs.py add them."
+            )
+
+        def add(location: str, item: Any) -> None:
+            if isinstance(item, h5py.Dataset) and item.ndim > 0 and not location.startswith("next_obs/"):
+                name = "action" if location == "actions" else location.removeprefix("obs/")
+                if location.startswith("obs/") or name not in self._locations:
+                    self._locations[name] = location
+                    self.columns[name] = Column(item.shape[1:], item.dtype)
+
+        demo.visititems(add)
+
+    def _read_metadata(self, attributes: Mapping[str, Any]) -> None:
+        self.format_name = "LIBERO" if "bddl_file_name" in attributes or "problem_info" in attributes else "robomimic"
+        self.metadata = json.loads(attributes.get("pfp_metadata", "{}"))
+        require_format(self.metadata.get("pfp_format_version", FORMAT_VERSION), FORMAT_VERSION, self.path)
+        if "env_args" in attributes:
+            self.metadata["env_args"] = json.loads(attributes["env_args"])
+            if rate := self.metadata["env_args"].get("env_kwargs", {}).get("control_freq"):
+                self.metadata["control_hz"] = rate
+        if state_keys := sorted(filter(_STATE_KEYS.fullmatch, self.columns), key=lambda key: (key == "object", key)):
+            self.metadata["state_keys"] = state_keys
+
+    def _demo(self, episode: int) -> h5py.Group:
+        file, name = self._demos[episode]
+        return self._files[file]["data"][name]
+
+    def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
+        stored = self._demo(episode).get(self._locations[column])
+        if stored is None:
+            raise self.fault(column, episode, "is missing")
+        if len(stored) != self.lengths[episode]:
+            raise self.fault(column, episode, f"has {len(stored)} steps, but the episode has {self.lengths[episode]}")
+        values = stored[start:stop]
+        if values.ndim == 4 and self._upside_down[self._demos[episode][0]]:
+            return np.flip(values, axis=1 if values.shape[-1] <= 4 else 2).copy()
+        return values
+
+    def files(self, column: str, episode: int) -> Iterable[Path]:
+        return [self._demos[episode][0]]
+
+    def episode_metadata(self, episode: int) -> Mapping[str, Any]:
+        return {name: _plain(value) for name, value in self._demo(episode).attrs.items()}
+
+    def _known_as(self, episode: int) -> str:
+        file, name = self._demos[episode]
+        return f" ({name})" if file == self.path else f" ({name} in {file.name})"
+
+
+def _plain(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _length(demo: h5py.Group) -> int:
+    if "num_samples" in demo.attrs:
+        return int(demo.attrs["num_samples"])
+    return len(demo["actions"] if "actions" in demo else next(iter(demo["obs"].values())))
+
+
+def _demo_names(file: Path, stored: h5py.File, filter_key: str | None) -> list[str]:
+    """In numeric order: HDF5 lists demo_10 before demo_2."""
+    data = stored.get("data")
+    names = [name for name in data if re.fullmatch(r"demo_\d+", name)] if isinstance(data, h5py.Group) else []
+    if not names:
+        raise PfpError(
+            f"{file} has neither robomimic's data/demo_N groups nor stable-worldmodel's ep_len. "
+            f"It holds: {', '.join(list(stored)[:10]) or 'nothing'}."
+        )
+    if filter_key is not None:
+        masks = stored.get("mask", {})
+        if filter_key not in masks:
+            raise PfpError(f"{file} has no filter key {filter_key!r}. {suggest(filter_key, list(masks))}")
+        chosen = {_plain(name) for name in masks[filter_key][:]}
+        if not chosen or chosen - set(names):
+            raise PfpError(
+                f"{file}: mask/{filter_key} is empty or names absent demos {sorted(chosen - set(names))[:5]}."
+            )
+        names = list(chosen)
+    return sorted(names, key=lambda name: int(name.removeprefix("demo_")))

@@ -1,0 +1,47 @@
+"""From a command's settings to a task's demonstrations, the same way for training, inspecting and checking."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pfp.data.inference import infer_spec
+from pfp.data.settings import DataSettings
+from pfp.data.split import Source, Split, open_source, split_sources
+from pfp.errors import PfpError
+from pfp.registry import BUILT_IN, build
+from pfp.spec import Spec
+from pfp.tasks.base import SimulatedTask, Task
+
+
+@dataclass
+class TaskData:
+    settings: DataSettings
+    task: Task
+    sources: Sequence[Source]
+
+    @classmethod
+    def open(cls, settings: DataSettings) -> "TaskData":
+        """Where the settings name no task, it is the one that the dataset was collected in, or else `real`."""
+        task: Task = build("task", settings.task or {"name": "real"})
+        if isinstance(task, SimulatedTask) and not settings.obs_keys:
+            task.preset(settings.obs_mode)  # Refuses a wrong mode before any data is fetched.
+        sources = [open_source(path, settings.dataset) for path in settings.paths or [task.data_path()]]
+        if not settings.task and (name := sources[0].train.metadata.get("task")) in BUILT_IN["task"]:
+            task = build("task", {"name": name})
+        return cls(settings, task, sources)
+
+    def infer_spec(self) -> Spec:
+        """From the first dataset. The others must fit it."""
+        settings, first = self.settings, self.sources[0].train
+        obs_keys = settings.obs_keys or self.task.obs_keys(first, settings.obs_mode)
+        for source in self.sources:
+            self.task.check_data(source.train, obs_keys)
+        rates = {rate for source in self.sources if (rate := source.train.metadata.get("control_hz"))}
+        if len(rates) > 1 and settings.dataset.control_hz is None:
+            raise PfpError(
+                f"The datasets were recorded at {sorted(rates)} Hz. To mix them anyway, set dataset.control_hz."
+            )
+        dataset = self.task.complete(settings.dataset, obs_keys)
+        return infer_spec(first, obs_keys, dataset, settings.n_obs_steps, settings.n_pred_steps)
+
+    def split(self, spec: Spec) -> Split:
+        return split_sources(self.sources, spec, self.settings.dataset, self.task.augmentation())
