@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-gpu lint lock
+.PHONY: install demo test test-gpu lint bench lock
 
 install: $(INSTALLED)
 
@@ -18,7 +18,7 @@ demo: $(INSTALLED)
 	$(BIN)/pfp train run_name=demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu -rs
@@ -28,6 +28,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# PUSHT is the path of pusht_cchi_v7_replay.zarr; without it, the data is downloaded.
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/loader.py $(if $(PUSHT),"$(PUSHT)")
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra dev --excludes excludes.txt \

@@ -84,12 +84,10 @@ def split_sources(
         if settings.max_episodes is not None and settings.max_episodes > len(order):
             log.warning("dataset.max_episodes=%d, but only %d are left to train on.", settings.max_episodes, len(order))
         train.append(Windows(table, sorted(order[: settings.max_episodes]), spec, augment))
-    if not valid:
-        count = "one episode" if sum(len(source.train) for source in sources) == 1 else "no two distinct episodes"
-        log.info(
-            "No validation: %s.",
-            "dataset.train_fraction=1" if settings.train_fraction == 1 else f"a dataset has {count}",
-        )
+    if not valid and settings.train_fraction == 1:
+        log.info("No validation: dataset.train_fraction=1.")
+    elif not valid:
+        log.warning("No validation: the data has only one episode, or only duplicates of one.")
     return Split(Mixture(train, settings.weights), Mixture(valid) if valid else None)
 
 

@@ -1,5 +1,6 @@
 """Batches for Composer, each a function of its step, so that a resumed run reads nothing that it has passed."""
 
+import atexit
 import math
 import os
 import time
@@ -63,7 +64,7 @@ class TrainLoader(Callback):
             "num_workers": self._settings.num_workers,
             "prefetch_factor": self._settings.prefetch_factor,
             "multiprocessing_context": "spawn",
-            "worker_init_fn": partial(_start_worker, os.getpid()),
+            "worker_init_fn": partial(start_worker, os.getpid()),
         }
         # One pass for the whole run, so that workers prefetch across the ends of epochs.
         loader = DataLoader(
@@ -95,8 +96,10 @@ class TrainLoader(Callback):
         self._stream = None
 
 
-def _start_worker(parent_id: int, worker_id: int) -> None:
+def start_worker(parent_id: int, worker_id: int) -> None:
     become_worker(parent_id)
+    # A spawned worker that winds down Python while it is still sending a prefetched batch aborts.
+    atexit.register(os._exit, 0)
 
 
 class ValidationLoader:

@@ -9,7 +9,7 @@ from typing import Any
 from pfp.checkpoint import read_checkpoint
 from pfp.errors import PfpError
 from pfp.policies.base import Policy
-from pfp.training.checkpoints import repair_latest
+from pfp.training.checkpoints import LATEST, repair_latest
 from pfp.training.drift import FREE_IN_A_BRANCH, HARMLESS, changes
 from pfp.training.job import Job
 from pfp.training.model import initialize
@@ -21,11 +21,11 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Start:
-    """`branch_from` is the other run's checkpoint, until this run has one of its own."""
+    """`checkpoint` is the run's newest or, until a branch has one of its own, the one that it branches from."""
 
     record: RunRecord
     step: int = 0
-    branch_from: Path | None = None
+    checkpoint: Path | None = None
 
 
 def fresh_start(job: Job, config: dict[str, Any], model: Policy) -> Start:
@@ -86,7 +86,7 @@ def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Policy,
             record.durations.append([step, total])
         log.info("Resuming from step %d of %d.", step, total)
         record.config, record.finished = config, False
-        start = Start(record, step)
+        start = Start(record, step, folder.path / LATEST)
     folder.write_record(start.record)
     folder.write_config(config)
     return start

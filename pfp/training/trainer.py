@@ -125,8 +125,9 @@ class Session:
             callbacks=callbacks,
             loggers=loggers,
             run_name=folder.path.name,
-            autoresume=True,
-            load_path=str(start.branch_from) if start.branch_from else None,
+            # With several nodes, autoresume has each delete one and the same signal file, which fails on a shared disk.
+            autoresume=dist.get_world_size() == dist.get_local_world_size(),
+            load_path=str(start.checkpoint) if start.checkpoint else None,
             spin_dataloaders=False,
             device=parts.composer_device,
             precision="fp32",  # Until MixedPrecision says otherwise.

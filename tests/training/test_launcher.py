@@ -25,9 +25,10 @@ def assert_close_runs(run, reference):
     assert [(item["seed"], item["steps"]) for item in episodes] == [(item["seed"], item["steps"]) for item in expected]
 
 
-def test_two_nodes_match_one_process(base, unbroken, tmp_path):
+def test_two_nodes_carry_on_the_run_of_one_process(base, unbroken, tmp_path):
+    train_until_killed(tmp_path / "run", 6, *base)
     node = ["-n", "1", "--world_size", "2", "--master_addr", "127.0.0.1", "--master_port", str(free_port())]
-    arguments = ["train/train.py", *TINY, *base, "device=cpu", f"ckpt_dir={tmp_path}"]
+    arguments = ["train/train.py", *TINY, *base, "device=cpu", f"ckpt_dir={tmp_path}", "run_name=run"]
     env = {"OMP_NUM_THREADS": "1"}
     second = subprocess.Popen([BIN / "composer", *node, "--node_rank", "1", *arguments], cwd=ROOT, env=os.environ | env)
     try:
@@ -35,14 +36,13 @@ def test_two_nodes_match_one_process(base, unbroken, tmp_path):
         assert second.wait(120) == 0
     finally:
         second.kill()
+    assert_close_runs(tmp_path / "run", unbroken)
+
+
+def test_two_ranks_match_one_process(base, unbroken, tmp_path):
+    execute("composer", "-n", 2, "train/train.py", *TINY, *base, "device=cpu", f"ckpt_dir={tmp_path}")
     (run,) = tmp_path.iterdir()  # They agreed on a made-up name.
     assert_close_runs(run, unbroken)
-
-
-def test_two_ranks_carry_on_the_run_of_one(base, unbroken, tmp_path):
-    train_until_killed(tmp_path / "run", 6, *base)
-    execute("composer", "-n", 2, "train/train.py", *TINY, *base, "device=cpu", f"ckpt_dir={tmp_path}", "run_name=run")
-    assert_close_runs(tmp_path / "run", unbroken)
 
 
 def test_a_batch_that_the_ranks_do_not_divide_is_refused(base, tmp_path, monkeypatch):
