@@ -1,4 +1,4 @@
-# Copies a dataset to another format. Images become uint8 with the channels last; other values stay as they are.
+# Copies a dataset to another format. Values stay as they are, except that robomimic gets images as uint8.
 
 defaults:
   - command

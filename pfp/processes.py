@@ -6,6 +6,11 @@ import platform
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 
 
 def usable_cores() -> int:
@@ -25,11 +30,23 @@ def exit_with_parent(parent_id: int) -> None:
     threading.Thread(target=watch, name="exit-with-parent", daemon=True).start()
 
 
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    """Processes spawned in this block hold back stop signals until they call `become_worker`."""
+    resource_tracker.ensure_running()  # Starting it later would unblock them.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def become_worker(parent_id: int) -> None:
     """Leave stop signals, which reach a whole process group or job, to the parent; it must end us with SIGKILL."""
     exit_with_parent(parent_id)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+    for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
 def keep_freed_memory() -> None:

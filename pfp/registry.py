@@ -54,4 +54,6 @@ def build(group: str, config: Mapping[str, Any], *arguments: Any, allow: Mapping
     for parameter in parameters:
         if parameter.default is parameter.empty and parameter.name not in options:
             raise PfpError(f"The {group} {name!r} needs the setting {parameter.name!r}.")
+        if parameter.annotation is bool and not isinstance(options.get(parameter.name, False), bool):
+            raise PfpError(f"{group}.{parameter.name} must be true or false, but is {options[parameter.name]!r}.")
     return component(*arguments, **options)

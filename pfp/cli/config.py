@@ -1,5 +1,6 @@
 """From a command line, through Hydra, to a command's typed settings."""
 
+import math
 import os
 import re
 import sys
@@ -32,7 +33,7 @@ def run_command(name: str, action: Callable[[DictConfig], Any], open_sections: C
         return
     typed = sys.argv
     sweeping = bool({"-m", "--multirun"} & set(typed))
-    sys.argv = [typed[0], *(_as_hydra_reads_it(argument, open_sections, sweeping) for argument in typed[1:])]
+    sys.argv = [typed[0], *(as_hydra_reads_it(argument, open_sections, sweeping) for argument in typed[1:])]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # So that errors reach us, and are not printed by Hydra.
 
     def job(config: DictConfig) -> Any:
@@ -52,6 +53,10 @@ def run_command(name: str, action: Callable[[DictConfig], Any], open_sections: C
 
 def typed_settings(config: DictConfig, schema: type[_Settings]) -> _Settings:
     try:
+        for key, value in _leaves(OmegaConf.to_container(config, resolve=True)):
+            numbers = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, float)]
+            if not all(map(math.isfinite, numbers)):
+                raise PfpError(f"{key} must be finite, but is {value}.")
         return cast(_Settings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), config)))
     except ConfigKeyError as error:
         raise PfpError(
@@ -68,7 +73,7 @@ def _keys(schema: Any, prefix: str = "") -> Iterator[str]:
         yield from _keys(field.type, f"{prefix}{field.name}.") if is_dataclass(field.type) else [prefix + field.name]
 
 
-def _as_hydra_reads_it(argument: str, open_sections: Collection[str], sweeping: bool) -> str:
+def as_hydra_reads_it(argument: str, open_sections: Collection[str], sweeping: bool) -> str:
     key, equals, value = argument.partition("=")
     if equals and key.lstrip("+").startswith(tuple(f"{section}." for section in open_sections)):
         return f"++{argument.lstrip('+')}"
@@ -112,17 +117,18 @@ def _explain(error: Exception, name: str, arguments: list[str]) -> str:
 
 def _composed_keys(name: str, arguments: list[str], near: str) -> list[str]:
     """The keys that exist with the groups that `arguments` choose: those beside `near`, if its section exists."""
-
-    def leaves(node: Any, prefix: str) -> Iterator[str]:
-        for key, value in node.items():
-            yield from leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else [prefix + key]
-
     groups = [item for item in arguments if re.fullmatch(r"(\+experiment|task|model|backbone|denoiser)=\w+", item)]
     with hydra.initialize_config_module("pfp.conf", version_base="1.3"):
         try:
             config = hydra.compose(name, groups)
         except HydraException:
             config = hydra.compose(name)
-    keys = list(leaves(OmegaConf.to_container(config), ""))
+    keys = [key for key, _ in _leaves(OmegaConf.to_container(config))]
     section = near.rpartition(".")[0]
     return [key for key in keys if section and key.startswith(f"{section}.")] or keys
+
+
+def _leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in node.items():
+        is_section = isinstance(value, Mapping) and value
+        yield from _leaves(value, f"{prefix}{key}.") if is_section else [(f"{prefix}{key}", value)]

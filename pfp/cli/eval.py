@@ -15,6 +15,7 @@ from pfp.evaluation.wording import RESULTS_FILE, report
 from pfp.registry import build
 from pfp.storage import new_dated_folder
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
+from pfp.training.run_folder import RunFolder
 from pfp.training.settings import check_run_name
 
 log = logging.getLogger(__name__)
@@ -50,8 +51,7 @@ def _evaluate(config: DictConfig) -> None:
     model = pfp.load(source, settings.device, which=settings.which, settings=settings.model)
     task = _task(model.description["task"], settings.task)
     task.check_spec(model.spec)
-    if settings.rollout.first_seed < FIRST_REPORT_SEED:
-        log.warning("Seeds below %d are for demonstrations and for choosing best/, so may be seen.", FIRST_REPORT_SEED)
+    _warn_if_not_comparable(settings.rollout, source)
     # Beside a run, but never inside a bundle, which is copied around whole.
     out = out or new_dated_folder(
         (source if (source / "run.json").exists() else Path(settings.ckpt_dir).expanduser()) / "eval"
@@ -66,6 +66,20 @@ def _evaluate(config: DictConfig) -> None:
     log.info("%s", report(results, out))
     if len(results["errors"]) == len(records):
         raise PfpError(f"Every episode ended in an error, so nothing was measured. The first: {records[0].cause}")
+
+
+def _warn_if_not_comparable(rollout: RolloutSettings, source: Path) -> None:
+    if rollout.first_seed < FIRST_REPORT_SEED:
+        log.warning("Seeds below %d are for demonstrations and for choosing best/, so may be seen.", FIRST_REPORT_SEED)
+    record = RunFolder(source).read_record() if (source / "run.json").exists() else None
+    if record is None:
+        return
+    own = record.config["rollout"]
+    if own["max_steps"] != rollout.max_steps:
+        log.warning("The run's own scores used rollout.max_steps=%s.", own["max_steps"] or "null")
+    selection = range(max(own["selection_seed"], FIRST_REPORT_SEED), own["selection_seed"] + own["episodes"])
+    if any(seed in rollout.seeds for seed in selection):
+        log.warning("This run chose best/ on some of these seeds, from %d on.", own["selection_seed"])
 
 
 def _source(settings: EvalSettings) -> Path:

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from pfp.cli.config import run_command, typed_settings
 from pfp.cli.console import format_table
 from pfp.data.columns import kind_of
-from pfp.data.diagnosis import diagnose, listed
+from pfp.data.diagnosis import listed
 from pfp.data.episodes import Episodes
 from pfp.data.settings import DataSettings
 from pfp.errors import PfpError
@@ -50,7 +50,7 @@ def _inspect(config: DictConfig) -> None:
         for line in pictures:
             log.info("  %s", line)
         warnings += pictures.warnings
-    warnings += diagnose(data, spec)
+    warnings += loaded.warnings(data, spec)
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)
     if not warnings:

@@ -7,19 +7,23 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from pfp.cli.config import run_command, typed_settings
-from pfp.cli.console import print_logs
+from pfp.cli.config import as_hydra_reads_it, run_command, typed_settings
+from pfp.cli.console import print_logs, short_errors
 from pfp.errors import Interrupted
 from pfp.processes import exit_with_parent
 from pfp.training.drift import HARMLESS, is_under
 from pfp.training.run import train
 from pfp.training.settings import TrainSettings
 from pfp.training.slurm import adopt_submitit_ranks
+from pfp.training.stopping import under_submitit
 
 log = logging.getLogger(__name__)
 
@@ -65,13 +69,19 @@ def _train(config: DictConfig, command: Sequence[str]) -> float | None:
     try:
         return train(settings, on_named)
     except Interrupted as stop:
-        raise Interrupted(f"{stop} To continue: {again[0]}") from None
+        # Exiting here ends a sweep too, which would take an exception for one job's failure and start the next.
+        with nullcontext() if under_submitit() else short_errors():
+            raise Interrupted(f"{stop} To continue: {again[0]}") from None
 
 
 def _swept_keys(arguments: Sequence[str]) -> set[str]:
     """The keys that are given several values."""
-    pairs = (argument.partition("=") for argument in arguments)
-    return {key.lstrip("+") for key, _, value in pairs if re.match(r"[^\['\"]*,|\w+\(|.*\],\[", value)}
+    swept = set()
+    for argument in arguments:
+        with suppress(HydraException):  # Not every argument is an override.
+            override = OverridesParser.create().parse_override(as_hydra_reads_it(argument, (), sweeping=True))
+            swept.update([override.key_or_group] if override.is_sweep_override() else [])
+    return swept
 
 
 def sweep_run_name(prefix: str, overrides: Sequence[str], swept: set[str]) -> str:

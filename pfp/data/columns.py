@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.data.episodes import Column, Episodes
-from pfp.errors import PfpError
 from pfp.geometry.clouds import clean_clouds
 from pfp.spec import Observation
 
 Reader = Callable[[int, int, int], NDArray]  # (episode, start, stop) to (steps, ...)
 
 _MIN_CLOUD_POINTS = 16  # Fewer are keypoints, whose order means something.
+_MIN_IMAGE_SIDE = 8  # Smaller stacks are matrices, such as poses.
 _ROUNDING = 1.001  # A colour may overshoot its scale by this factor.
 
 
@@ -23,7 +23,10 @@ def kind_of(column: Column) -> str:
     if column.dtype.kind not in "fiub":
         return "other"
     if len(shape) > 2:
-        return "image" if shape[-1] in (3, 4) or shape[-3] == 3 else "other"
+        is_last, is_first = shape[-1] in (3, 4), shape[-3] == 3
+        if (is_last and min(shape[-3:-1]) >= _MIN_IMAGE_SIDE) or (is_first and min(shape[-2:]) >= _MIN_IMAGE_SIDE):
+            return "image"
+        return "vector" if max(shape) < _MIN_IMAGE_SIDE else "other"
     if len(shape) == 2 and shape[0] >= _MIN_CLOUD_POINTS:
         return "cloud" if shape[1] in (3, 4, 6) and column.dtype.kind == "f" else "other"
     return "vector"
@@ -68,9 +71,6 @@ def read_vectors(episodes: Episodes, key: str, episode: int, start: int = 0, sto
 
 
 def image_reader(episodes: Episodes, key: str) -> Reader:
-    shape = episodes.require(key).shape
-    if shape[-3] == 3 and shape[-1] in (3, 4):
-        raise PfpError(f"{episodes.path}: {key!r} has shape {shape}, whose channels could be first or last.")
     return partial(_read_images, episodes, key, color_scale(episodes, key))
 
 

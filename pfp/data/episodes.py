@@ -39,7 +39,8 @@ class Episodes(ABC):
     """Read-only episodes with named columns. The actions, if any, are called `action`.
 
     `unreadable` says, of each column that the dataset declares but cannot supply, why not. `metadata` may hold
-    `control_hz`, `task`, `env_args`, `state_keys` (the columns to observe) and `last_action_is_padding`.
+    `control_hz`, `task`, `env_args`, `state_keys` (the columns to observe), `last_action_is_padding` and
+    `observed_after_action`.
     """
 
     format_name: str

@@ -1,6 +1,7 @@
 """Deriving a Spec from a dataset's columns."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 OBS_MODES = ("pcd", "rgb", "state")
 _STATE_NAMES = ("robot_state", "state", "agent_pos", "observation.state", "proprio", "robot_eef_pose", "obs")
 _OBJECT_NAMES = ("observation.environment_state", "cube_pose")  # Known only to a simulator, so not used with a camera.
+_GEOMETRIC = re.compile("depth|cloud|pcd|xyz|(?<!key)points?(?![a-z])", re.IGNORECASE)
 _UMI_PARTS = {"eef_pos": "position", "eef_rot_axis_angle": "axis_angle", "gripper_width": "gripper"}
 
 
@@ -36,7 +38,9 @@ def join_known_states(episodes: Episodes) -> Episodes:
 
 def names_of_kind(episodes: Episodes, kind: str) -> list[str]:
     names = [name for name, column in episodes.columns.items() if kind_of(column) == kind]
-    colors = {_color_column(name) for name in names if kind == "cloud"}
+    if kind == "image":  # Three depth maps, or a grid of points, have an image's shape too.
+        return [name for name in names if episodes.columns[name].dtype == np.uint8 or not _GEOMETRIC.search(name)]
+    colors = {_color_column(name) for name in names}
     return [name for name in names if name not in colors]
 
 
@@ -59,8 +63,16 @@ def infer_obs_keys(episodes: Episodes, obs_mode: str | None) -> list[str]:
         seen = clouds if mode == "pcd" else names_of_kind(episodes, "image")
         if not seen or (mode == "pcd" and len(seen) > 1):
             raise _ask_for_keys(episodes, "one cloud of shape (points, 3 or 6)" if mode == "pcd" else "images", seen)
-        keys = [name for name in states if not name.startswith("object")] + seen
+        keys = [name for name in states if not name.startswith("object") and name not in seen] + seen
     log.info("Inferred obs_mode=%s and obs_keys=[%s] from the dataset's columns.", mode, ",".join(keys))
+    cameras = names_of_kind(episodes, "image")
+    unseen = [name for name in episodes.columns if name in cameras or _GEOMETRIC.search(name)]
+    if obs_mode is None and mode == "state" and unseen:
+        log.warning(
+            "The policy will not see %s. Unless the state shows where the objects are, it will act blind. "
+            "A cloud must have the shape (points, 3, 4 or 6). Set obs_mode=state if this is what you want.",
+            ", ".join(unseen),
+        )
     return keys
 
 

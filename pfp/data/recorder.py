@@ -49,14 +49,15 @@ class Recorder:
         """One step: what the robot observed, and the action that it was sent *after* that."""
         if not self._lock.is_locked:
             raise PfpError("This Recorder is closed.")
-        step = {name: np.array(values) for name, values in observation.items()}
-        if action is not None:
-            step["action"] = np.array(action)
+        given = {**observation, **({} if action is None else {"action": action})}
+        step = {name: np.array(values) for name, values in given.items()}
         for name, values in step.items():
             if not re.fullmatch(r"\w[\w .-]*", name) or values.dtype.kind not in "fiub":
                 raise PfpError(f"A column needs a plain name and numbers, but {name!r} holds {values.dtype}.")
+            if values.ndim < 2 and not np.isfinite(values).all():  # Only a cloud may be padded with NaN.
+                raise PfpError(f"{name!r} has NaN or infinite values, which training would refuse: {values}.")
             # Python's whole numbers are often a float that happens to be 0, so they must not fix a column's type.
-            if values.dtype == np.int64:
+            if values.dtype == np.int64 and not isinstance(given[name], np.ndarray | np.generic):
                 step[name] = values.astype(np.float64)
         self._require_same_columns(step)
         self._steps.append(step)
@@ -69,7 +70,8 @@ class Recorder:
         if not step or set(step) != set(earlier):
             raise PfpError(f"This step has the columns {sorted(step)}, but the recording has {sorted(earlier)}.")
         for name, (shape, dtype) in earlier.items():
-            if step[name].shape != shape or not np.can_cast(step[name].dtype, dtype, "same_kind"):
+            fits = np.can_cast(step[name].dtype, dtype, "same_kind" if dtype.kind == "f" else "safe")
+            if step[name].shape != shape or not fits:
                 raise PfpError(
                     f"{name!r} is {step[name].dtype} of shape {step[name].shape}, but was {dtype} of shape {shape}. "
                     "Pad point clouds to one size with NaN."

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from pfp.envs.base import Frame, Simulator
 from pfp.errors import Interrupted
-from pfp.processes import become_worker
+from pfp.processes import become_worker, starting_workers
 
 EnvFactory = Callable[[], Simulator]
 
@@ -75,15 +75,21 @@ class _Relay(gymnasium.Wrapper):
             return self._blank, {"reply": Reply(error=f"{type(error).__name__}: {error}")}
 
 
+class _Spawned(AsyncVectorEnv):
+    def _check_spaces(self) -> None:
+        """Skipped, since it waits without a limit for the worker to start. One factory cannot disagree with itself."""
+
+
 class _Slot:
     def __init__(self, make_env: EnvFactory, in_process: bool) -> None:
         relays: Any = [partial(_Relay, make_env, os.getpid())]
-        self.env: Any = (
-            SyncVectorEnv(relays, autoreset_mode=AutoresetMode.DISABLED)
-            if in_process
-            else AsyncVectorEnv(relays, shared_memory=False, context="spawn", autoreset_mode=AutoresetMode.DISABLED)
-        )
-        self._process = self.env.processes[0] if isinstance(self.env, AsyncVectorEnv) else None
+        self.env: Any
+        if in_process:
+            self.env, self._process = SyncVectorEnv(relays, autoreset_mode=AutoresetMode.DISABLED), None
+        else:
+            with starting_workers():
+                self.env = _Spawned(relays, shared_memory=False, context="spawn", autoreset_mode=AutoresetMode.DISABLED)
+            self._process = self.env.processes[0]
 
     def send(self, request: Request) -> None:
         self._request = request

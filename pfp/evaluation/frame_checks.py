@@ -49,3 +49,13 @@ def image_mismatch(recorded: NDArray, simulated: NDArray) -> str | None:
     return (
         f"differ from the simulator's by {difference:.1f} of 255 on average" if difference > _MAX_PIXEL_ERROR else None
     )
+
+
+def image_lag(recorded: NDArray, simulated: NDArray) -> int:
+    """By how many steps, -1, 0 or 1, an episode's (steps, height, width, 3) frames trail the simulator's."""
+    if recorded.shape != simulated.shape or len(recorded) < 3:
+        return 0
+    inner = recorded[1:-1].astype(np.float32)
+    errors = {lag: np.square(inner - np.roll(simulated, lag, axis=0)[1:-1]).mean() for lag in (0, -1, 1)}
+    best = min(errors, key=errors.__getitem__)
+    return best if errors[best] < 0.5 * errors[0] else 0

@@ -11,10 +11,11 @@ from scipy.spatial import KDTree
 
 from pfp.data.columns import image_reader, kind_of, read_vectors
 from pfp.data.episodes import Episodes
+from pfp.data.inference import names_of_kind
 from pfp.data.table import load_table
 from pfp.data.windows import Windows
 from pfp.envs.base import Frame, Simulator
-from pfp.evaluation.frame_checks import camera_faults, image_mismatch
+from pfp.evaluation.frame_checks import camera_faults, image_lag, image_mismatch
 from pfp.geometry.clouds import clean_clouds
 from pfp.randomness import position_keys
 from pfp.spec import Layout, Spec
@@ -77,10 +78,21 @@ class _Checker:
             f"Largest drift of a position: {drift:.3g} {unit} in the median episode "
             f"(limit {self._task.replay_tolerance}).",
         ]
+        unmatched = [
+            key
+            for kind in ("image", "cloud")
+            for key in names_of_kind(self._episodes, kind)
+            if key not in self._keys[kind]
+        ]
+        if unmatched:
+            report.measurements.append(
+                f"NOT compared: {', '.join(unmatched)}. The simulator has {', '.join(self._env.observation_space)}; "
+                "dataset.columns.NEW=STORED gives a column one of those names."
+            )
         if not drift <= self._task.replay_tolerance:
             report.mismatches.append(f"Replayed actions drift by {drift:.3g} {unit}. {self._explain_drift()}")
         else:
-            report.mismatches += self._other_columns([seen for seen, _ in replays])
+            report.mismatches += [*self._other_columns([seen for seen, _ in replays]), *self._image_shifts()]
             if any(part.delta for part in self._spec.action_parts):
                 report.mismatches.append("The actions are absolute, but dataset.action_layout takes them for deltas.")
         return report
@@ -203,6 +215,16 @@ class _Checker:
         for key in readers:
             if how := image_mismatch(*(np.stack([frame[key] for frame in frames]) for frames in (recorded, starts))):
                 yield f"The images in {key!r} {how}."
+
+    def _image_shifts(self) -> Iterator[str]:
+        demo = self._demos[0]
+        for key in self._keys["image"]:
+            self._env.wanted_keys = [key]
+            frames = [self._env.reset(**demo.start)[0][key]]
+            frames += [self._env.step(action)[0][key] for action in demo.actions[:-1][:_TRIAL_STEPS]]
+            if lag := image_lag(image_reader(self._episodes, key)(demo.number, 0, len(frames)), np.stack(frames)):
+                shown = "before" if lag > 0 else "after"
+                yield f"The images in {key!r} have a one-step shift: each shows the step {shown}."
 
 
 def check_against_simulator(episodes: Episodes, task: SimulatedTask, spec: Spec, count: int) -> Report:

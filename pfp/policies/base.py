@@ -49,8 +49,10 @@ class Policy(ComposerModel):
         require_count("n_action_steps", n_action_steps)
         if n_action_steps > len(spec.action_offsets):
             raise PfpError(f"n_action_steps={n_action_steps} is more than n_pred_steps={len(spec.action_offsets)}.")
-        for role in loss_weights:
+        for role, weight in loss_weights.items():
             require_choice("A key of model.loss_weights", role, ROLES)
+            if not isinstance(weight, int | float) or weight < 0:
+                raise PfpError(f"model.loss_weights.{role} must be a number of at least 0, but is {weight!r}.")
         self.spec, self.n_action_steps = spec, n_action_steps
         self.preprocessor = Preprocessor(spec, relative, features(spec) if features else None)
         self.backbone: Any = backbone(spec, self.preprocessor.vector_size)

@@ -1,8 +1,9 @@
 """From a command's settings to a task's demonstrations, the same way for training, inspecting and checking."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from pfp.data.diagnosis import diagnose
 from pfp.data.inference import infer_spec
 from pfp.data.settings import DataSettings
 from pfp.data.split import Source, Split, open_source, split_sources
@@ -45,3 +46,14 @@ class TaskData:
 
     def split(self, spec: Spec) -> Split:
         return split_sources(self.sources, spec, self.settings.dataset, self.task.augmentation())
+
+    def warnings(self, data: Split, spec: Spec, angles_handled: Collection[str] = ()) -> list[str]:
+        """Those of `diagnose`, and what is known of the datasets' formats."""
+        late = [source.train.path for source in self.sources if source.train.metadata.get("observed_after_action")]
+        known = [
+            f"{path} is LIBERO data, whose builder stores each observation after the action of the same step. "
+            "If that holds for this copy, dataset.action_offset=1 pairs it with the action that follows."
+            for path in late
+            if spec.action_offsets[0] == 0
+        ]
+        return known + diagnose(data, spec, angles_handled)

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass
 
-from pfp.data.diagnosis import diagnose
 from pfp.data.split import Split
 from pfp.errors import PfpError
 from pfp.spec import Spec
@@ -40,6 +39,8 @@ def load_job(settings: TrainSettings) -> Job:
     if job.simulated_task:
         job.simulated_task.check_spec(spec)
     log.info("Data: %s\n  %s", ", ".join(str(source.train.path) for source in loaded.sources), data.summary)
-    for warning in diagnose(data, spec, angles_handled=[str(spec.state_key)] if settings.model.get("features") else []):
+    for warning in loaded.warnings(
+        data, spec, angles_handled=[str(spec.state_key)] if settings.model.get("features") else []
+    ):
         log.warning("%s", warning)
     return job

@@ -10,6 +10,7 @@ import uuid
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -74,6 +75,12 @@ def _rank_timeout(job: Job) -> float:
 
 def try_one_batch(job: Job, config: dict[str, Any]) -> None:
     """What `prepare_only` does once the data is ready. It writes nothing."""
+    settings, trainer = job.settings, dict(job.settings.trainer)
+    wants_auto = trainer.get("device_train_microbatch_size") == "auto"
+    if resolve_device(settings.device).type != "cuda" and (wants_auto or "fp16" in settings.precision):
+        log.info("Without CUDA here, fp16 and automatic microbatching are not tried.")
+        trainer.pop("device_train_microbatch_size", None)
+        job = replace(job, settings=replace(settings, precision="fp32", trainer=trainer))
     parts = build_parts(job)
     fresh_start(job, config, parts.model)
     batch = next(iter(ValidationLoader(job.data.valid or job.data.train, job.settings.dataloader.batch_size)))

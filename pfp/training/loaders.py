@@ -6,6 +6,7 @@ import os
 import time
 import weakref
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -20,7 +21,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pfp.data.sampler import ShuffledStream, WeightedStream, batch_positions
 from pfp.data.windows import Batch, Mixture
-from pfp.processes import become_worker
+from pfp.processes import become_worker, starting_workers
 from pfp.randomness import position_keys
 from pfp.training.settings import LoaderSettings, Timetable
 
@@ -75,7 +76,8 @@ class TrainLoader(Callback):
             generator=torch.Generator(),
             **(workers if self._settings.num_workers else {}),
         )
-        self._stream = iter(loader)
+        with starting_workers() if self._settings.num_workers else nullcontext():
+            self._stream = iter(loader)
         self._started, self._waited = time.perf_counter(), 0.0
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:

@@ -26,6 +26,8 @@ def build_optimizer(config: Mapping[str, Any], groups: list[dict[str, Any]]) -> 
         raise PfpError(f"optimizer._target_={target} cannot be imported: {error}") from error
     if not (isinstance(kind, type) and issubclass(kind, Optimizer)):
         raise PfpError(f"optimizer._target_={target} is not a torch Optimizer.")
+    if kind is torch.optim.SparseAdam:
+        raise PfpError(f"optimizer._target_={target} needs sparse gradients, and pfp's models have dense ones.")
     known = list(inspect.signature(kind).parameters)[1:]
     for key in options:
         if key not in known and "kwargs" not in known:

@@ -25,6 +25,8 @@ def train(settings: TrainSettings, on_named: Callable[[str], None] = lambda name
         folder.require_same_experiment(record, config, job.data.fingerprint)
         if record.finished and record.total_steps == job.timetable.total and (folder.path / "final").exists():
             log.info("This run has already finished its %d steps.", record.total_steps)
+            if any(record.config["rollout"][key] != config["rollout"][key] for key in ("final_episodes", "first_seed")):
+                log.warning("Its score stands, on the episodes that it finished with. For others, use `pfp eval`.")
             return _conclude(folder)
 
     from pfp.training.launch import launch, try_one_batch

@@ -11,7 +11,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from pfp.errors import PfpError, require_format
-from pfp.storage import read_json, write_json, write_text
+from pfp.storage import read_json, remove, write_json, write_text
 from pfp.training.drift import changes
 
 FORMAT_VERSION = 1
@@ -59,8 +59,19 @@ class RunFolder:
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
+    def retire_final(self, step: int) -> None:
+        """When a run is extended, its final model and score stop being final."""
+        for old, new in (("final", f"bundles/step-{step}"), ("rollouts/final", f"rollouts/final-step-{step}")):
+            if (self.path / old).exists():
+                (self.path / new).parent.mkdir(exist_ok=True)
+                remove(self.path / new)  # At most a bundle of the same step.
+                (self.path / old).rename(self.path / new)
+
     def require_same_experiment(self, record: RunRecord, config: dict[str, Any], fingerprint: str | None) -> None:
         """Refuse to continue the recorded run with other settings or, where it is known, other data."""
+        metrics = self.path / "metrics.jsonl"
+        if not (record.has_checkpoint or any(self.path.glob("*.pt")) or (metrics.exists() and metrics.stat().st_size)):
+            return  # It never took a step, perhaps because of the very setting that is now mended.
         differences = changes(record.config, config)
         if not differences and fingerprint not in (None, record.data_fingerprint):
             old, new = (item["data_path"] or "the task's own data" for item in (record.config, config))

@@ -79,10 +79,11 @@ def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Policy,
             raise PfpError(
                 f"The run in {folder.path} was started with other settings:\n"
                 f"  max_duration (or epochs): was {record.total_steps}ba, is now {total}ba\n"
-                "A run can be made longer but not shorter. Restore it, or choose a new run_name."
+                "A run cannot be made shorter. Restore it, or branch with resume_from= under a new run_name."
             )
         if total > record.total_steps:
             log.info("Extending the run from %d to %d steps.", record.total_steps, total)
+            folder.retire_final(record.total_steps)
             record.durations.append([step, total])
         log.info("Resuming from step %d of %d.", step, total)
         record.config, record.finished = config, False

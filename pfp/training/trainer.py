@@ -12,11 +12,12 @@ from composer.algorithms import GradientClipping
 from composer.callbacks import LRMonitor
 from composer.core import Algorithm, Callback, DataSpec, Evaluator, Event
 from composer.devices import Device
+from composer.distributed import DDPSyncStrategy
 from composer.loggers import LoggerDestination
 from composer.utils import dist
 from torch.optim import Optimizer
 
-from pfp.errors import Interrupted, PfpError, require_count, suggest
+from pfp.errors import Interrupted, PfpError, require_choice, require_count, suggest
 from pfp.policies.base import Policy
 from pfp.training.algorithms import MixedPrecision, SteadyReduction, WarmupEMA
 from pfp.training.bundles import BundleWriter
@@ -57,6 +58,10 @@ def trainer_options(config: Mapping[str, Any], device: torch.device) -> dict[str
         if key not in _OPEN_ARGUMENTS:
             raise PfpError(f"trainer.{key} is not an argument of Composer's Trainer. {suggest(key, _OPEN_ARGUMENTS)}")
     options = {key: value for key, value in config.items() if value is not None}
+    if "ddp_sync_strategy" in options:
+        require_choice(
+            "trainer.ddp_sync_strategy", options["ddp_sync_strategy"], [item.value for item in DDPSyncStrategy]
+        )
     microbatch = options.get("device_train_microbatch_size", 1)
     if not (microbatch == "auto" and device.type == "cuda"):
         require_count("trainer.device_train_microbatch_size (`auto` needs CUDA)", microbatch)

@@ -39,6 +39,7 @@ def late(demo):
 FAULTS = {
     "flipped upside down": {"img": lambda demo: demo["img"][:, ::-1]},
     "flipped left to right": {"img": lambda demo: demo["img"][:, :, ::-1]},
+    "each shows the step before": {"img": lambda demo: np.vstack([demo["img"][:1], demo["img"][:-1]])},
     "BGR": {"img": lambda demo: demo["img"][..., ::-1]},
     "darker (80%": {"img": lambda demo: demo["img"] * np.float32(0.8)},
     "a step late. Set dataset.action_offset=1": {"action": late},

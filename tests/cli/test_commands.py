@@ -29,6 +29,10 @@ def _in_empty_folder(tmp_path, monkeypatch):
         ("train experiment=pusht_flow", "+experiment="),
         ("train +experiment=pusht_flwo", "Did you mean 'pusht_flow'"),
         ("train epochs=many", "epochs has a wrong value"),
+        ("train rollout.timeout=inf", "must be finite"),
+        ("train task=pusht task.mirror=no data_path={pusht}", "true or false"),
+        ("train task=real data_path={arm} model.loss_weights.position=-1", "at least 0"),
+        ("train task=real data_path={arm} trainer.ddp_sync_strategy=foo", "is not known"),
         ("train epochs", "Write key=value"),
         ("train max_duration=2000", "such as 500ba"),
         ("train obs_mode=smell", "obs_mode=smell is not known"),
@@ -98,6 +102,13 @@ def test_a_sweep_gives_each_job_its_own_run(capsys, arm_data, tmp_path):
         "try-seed=2,task=real",
     ]
     assert command(capsys, *arguments, "seed=2,1", "dataloader.num_workers=0").out.count("already finished") == 2
+
+
+def test_a_signal_stops_the_whole_sweep_whose_quoted_values_name_their_runs(capsys, arm_data, tmp_path):
+    with at_step(1, lambda _: signal.raise_signal(signal.SIGTERM)):
+        stopped = command(capsys, "train", "-m", "task=real", f"data_path={arm_data}", "max_duration='2ba','4ba'")
+    (run,) = tmp_path.glob("ckpt/sweep*")
+    assert stopped.code == 75 and "2ba" in run.name
 
 
 def test_sweep_names_stay_apart_and_inside_the_folder():

@@ -9,13 +9,17 @@ from pathlib import Path
 import av
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 import zarr
 
 import pfp
+from pfp.data.formats.video import read_frames
 from tests import datasets
 from tests.data.test_windows import everything, split
+from tests.runs import command
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 LEROBOT = ["lerobot_v2.1_av1", "lerobot_v3.0_av1", "lerobot_v3.0_h264"]
@@ -272,3 +276,58 @@ def test_pickled_code_is_not_run(tmp_path, name):
     with pytest.raises(pfp.PfpError, match=f"{name} holds a pickled .*mkdir"):
         pfp.open_episodes(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("codec", "options"),
+    [("mpeg4", {"bf": "2", "g": "6"}), ("libx264", {"x264-params": "open-gop=1:keyint=6:scenecut=0"})],
+)
+def test_any_step_of_a_video_with_b_frames(tmp_path, codec, options):
+    with av.open(str(tmp_path / "a.mp4"), "w") as video:
+        stream = video.add_stream(codec, 10, options, width=64, height=64)
+        for step in range(30):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((64, 64, 3), 8 * step, np.uint8), "rgb24")))
+        video.mux(stream.encode())
+    with av.open(str(tmp_path / "a.mp4")) as video:
+        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    np.testing.assert_array_equal([read_frames(tmp_path / "a.mp4", step, step + 1)[0] for step in range(30)], frames)
+
+
+def test_lerobot_frames_follow_trimmed_rows_and_never_run_into_the_next_episode(tmp_path):
+    path, camera = shutil.copytree(FIXTURES / "lerobot_v2.1_av1", tmp_path / "v2"), "observation.images.video"
+    frames, table = pfp.open_episodes(path).read(camera, 1), next(path.rglob("episode_000001.parquet"))
+    pq.write_table(pq.read_table(table).slice(2), table)
+    (path / "meta/episodes.jsonl").write_text(
+        (path / "meta/episodes.jsonl").read_text().replace('"length": 5', '"length": 3')
+    )
+    np.testing.assert_array_equal(pfp.open_episodes(path).read(camera, 1), frames[2:])
+
+    listing = next(shutil.copytree(FIXTURES / "lerobot_v3.0_av1", tmp_path / "v3").glob("meta/episodes/*/*.parquet"))
+    rows = pq.read_table(listing).to_pylist()
+    rows[1][f"videos/{camera}/to_timestamp"] -= 0.2
+    pq.write_table(pa.Table.from_pylist(rows), listing)
+    with pytest.raises(pfp.PfpError, match="episode 1 has video for 3 of its 5 steps"):
+        pfp.open_episodes(tmp_path / "v3").read(camera, 1)
+
+
+def test_robomimics_odd_columns_spoil_no_other(tmp_path):
+    for name, size in (("a.hdf5", 47), ("b.hdf5", 123)):
+        with h5py.File(write_robomimic(tmp_path / name, [2]), "a") as file:
+            del file["data/demo_2/states"]
+            file["data/demo_2/states"], file["data/demo_2/obs/action"] = np.ones((4, size)), np.zeros((4, 7))
+    episodes = pfp.open_episodes(tmp_path)
+    assert list(episodes.unreadable) == ["states"]
+    assert (episodes.read("action", 1).max(), episodes.read("obs/action", 1).max()) == (2, 0)
+
+
+def test_liberos_known_traps_and_unseen_cameras_are_warned_of(capsys, tmp_path):
+    path = write_robomimic(tmp_path / "a.hdf5", problem_info="{}")
+    shown = command(capsys, "inspect", f"data_path={path}", f"out={tmp_path}/out")
+    for text in ("dataset.flip_images", "dataset.action_offset=1", "will not see agentview_image"):
+        assert text in shown.err
+
+
+def test_another_writers_zarr_attributes_are_not_taken_for_ours(tmp_path):
+    path = datasets.write(tmp_path / "a", datasets.numbered_episodes([4, 4]))
+    zarr.open_group(path).attrs.update(task={"name": "pick"}, control_hz="fast")
+    assert split(path).train.parts[0].spec.control_hz is None

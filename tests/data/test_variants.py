@@ -90,7 +90,7 @@ def test_without_the_cache_the_tensors_are_the_same_in_a_worker_too(expected, tm
     ("changes", "message"),
     [
         ({"img": lambda values: values / 127.5 - 1}, "'img' of episode 0 has colours from -1"),
-        ({"img": lambda values: values[:, :3, :, :]}, "first or last"),
+        ({"img": lambda values: values[:, :3, :, :]}, "expected images, found none"),
         ({"pcd_xyz": np.zeros_like}, "'pcd_xyz' of episode 0 has, at step 0, no points"),
         ({"pcd_color": lambda values: values * np.float32(257)}, "'pcd_color' of episode 0 has colours"),
     ],

@@ -45,7 +45,9 @@ def test_a_dataset_keeps_its_values_through_both_formats(capsys, tmp_path, name)
     command(capsys, "convert", f"data_path={tmp_path}/a.hdf5", f"out={tmp_path}/b.zarr")
     original, copy = pfp.open_episodes(FIXTURES / name), pfp.open_episodes(tmp_path / "b.zarr")
     for column in original.columns:
-        np.testing.assert_array_equal(whole(copy, column), whole(original, column), strict=True)
+        known = np.isfinite(whole(original, column))  # robomimic gets no blank last action.
+        np.testing.assert_array_equal(whole(copy, column)[known], whole(original, column)[known], strict=True)
+        assert np.isfinite(whole(copy, column)).all()
     assert copy.metadata.get("control_hz") == original.metadata.get("control_hz")
     assert split(copy.path, obs_mode="rgb").fingerprint == split(original.path, obs_mode="rgb").fingerprint
 
@@ -108,9 +110,18 @@ def test_a_recorder_refuses_what_would_spoil_a_dataset(tmp_path, arm_data):
         record(recorder, 1)
         for observation, message in [
             ({"state": [1]}, "of shape"),
+            ({"state": [1, np.nan]}, "NaN"),
             ({"joints": [1]}, "columns"),
             ({"../x": 1}, "plain name"),
         ]:
             with pytest.raises(pfp.PfpError, match=message):
                 recorder.add(observation, [0.0])
     assert pfp.open_episodes(tmp_path / "a.zarr").lengths.tolist() == [3]
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.hdf5"])
+def test_what_only_looks_like_an_image_is_copied_as_it_is(capsys, tmp_path, name):
+    shapes = {"action": (2,), "poses": (2, 4, 4), "intrinsics": (2, 3, 3), "depths": (3, 16, 16), "views": (2, 64, 3)}
+    episode = {key: np.random.default_rng(0).random((4, *shape)) for key, shape in shapes.items()}
+    command(capsys, "convert", f"data_path={datasets.write(tmp_path / 'in', [episode])}", f"out={tmp_path / name}")
+    np.testing.assert_equal({key: pfp.open_episodes(tmp_path / name).read(key, 0) for key in episode}, episode)

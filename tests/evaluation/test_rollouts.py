@@ -1,4 +1,7 @@
 import multiprocessing
+import os
+import signal
+from multiprocessing.context import SpawnProcess
 
 import av
 import numpy as np
@@ -60,7 +63,7 @@ def test_early_success_changes_no_start_and_nothing_counts_after_it(tmp_path):
 
 def test_a_worker_that_fails_costs_only_its_episode(tmp_path):
     task = ReachTask(faults=((1, "raise"), (3, "reset"), (4, "exit"), (7, "hang")))
-    summary = summarize(play(tmp_path, task=task, episodes=10, num_envs=2, in_process=False, timeout=3))
+    summary = summarize(play(tmp_path, task=task, episodes=10, num_envs=2, in_process=False, timeout=8))
     assert summary["errors"] == [
         {"seed": 1, "cause": "ZeroDivisionError: unstable physics"},
         {"seed": 3, "cause": "RuntimeError: no path to the start pose"},
@@ -93,3 +96,19 @@ def test_the_score_interval_covers_the_true_mean_about_95_times_in_100():
     generator = np.random.default_rng(0)
     intervals = [score_interval(generator.beta(4, 1, 50).tolist()) for _ in range(200)]
     assert 0.9 <= np.mean([low <= 0.8 <= high for low, high in intervals]) <= 0.99
+
+
+@pytest.mark.parametrize(
+    ("number", "statuses"), [(signal.SIGTERM, ["success"] * 2), (signal.SIGKILL, ["error", "success"])]
+)
+def test_a_signal_to_a_worker_that_is_still_starting(tmp_path, monkeypatch, number, statuses):
+    original, started = SpawnProcess.start, []
+
+    def start(process):
+        original(process)
+        started.append(process)
+        if len(started) == 1:
+            os.kill(process.pid, number)
+
+    monkeypatch.setattr(SpawnProcess, "start", start)
+    assert [record.status for record in play(tmp_path, episodes=2, num_envs=1, in_process=False)] == statuses

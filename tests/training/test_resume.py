@@ -187,6 +187,8 @@ def test_a_finished_run_is_left_as_it_is_or_extended(base, unbroken, run):
 
     twin = shutil.copytree(unbroken, run.with_name("twin"), symlinks=True)
     train_until_killed(twin, 33, *base, "max_duration=60ba")
+    assert not (twin / "final").exists() and bundle.read_notes(twin / "bundles/step-30")["step"] == 30
+    assert results(twin / "rollouts/final-step-30") == results(unbroken / "rollouts/final")
     assert_same_run(train(run, *base, "max_duration=60ba"), train(twin, *base, "max_duration=60ba"))
     assert metrics(run)[:30] == metrics(unbroken) and bundle.read_notes(run / "final")["step"] == 60
     rates = [row["lr-AdamW/group0"] for row in metrics(run)]
@@ -225,7 +227,12 @@ def test_resume_from_branches_with_the_whole_state(base, unbroken, run):
 
 def test_prepare_only_fills_the_cache_and_starts_no_run(arm_data, run, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("PFP_CACHE", str(tmp_path / "cache"))
-    train(run, "task=real", f"data_path={arm_data}", "prepare_only=true")
+    train(run, "task=real", f"data_path={arm_data}", "prepare_only=true", "precision=fp16")
     assert (
         not run.exists() and list(tmp_path.glob("cache/columns/*/rows.bin")) and "One validation batch" in caplog.text
     )
+
+
+def test_a_run_that_never_took_a_step_does_not_hold_its_name(base, unbroken, run):
+    train_until_killed(run, 1, *base, "optimizer.lr=5")
+    assert_same_run(train(run, *base), unbroken)

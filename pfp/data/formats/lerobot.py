@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pfp.data.episodes import Column, Episodes, ReadOptions, explain_failure, opening
-from pfp.data.formats.video import read_frames
+from pfp.data.formats.video import duration_of, read_frames
 from pfp.errors import PfpError
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
@@ -31,7 +31,8 @@ class LeRobotEpisodes(Episodes):
             version, features = self._info.get("codebase_version"), self._info.get("features", {})
             if version not in VERSIONS:
                 raise PfpError(f"{path} is a LeRobot {version} dataset, and pfp reads {', '.join(VERSIONS)}.")
-            self.metadata["control_hz"] = self._info["fps"]
+            self.metadata["control_hz"] = self._info["fps"] = float(self._info["fps"])
+            self._info["chunks_size"] = max(1, int(self._info.get("chunks_size") or 1000))
             self._videos = [name for name, feature in features.items() if feature["dtype"] == "video"]
         self.format_name, self._is_v3 = f"LeRobot {version}", version == "v3.0"
         self._episodes = sorted(self._episode_rows(), key=lambda row: row["episode_index"])
@@ -39,6 +40,9 @@ class LeRobotEpisodes(Episodes):
         self._last_table: tuple[Any, ...] = (None, None)
         if self._episodes:
             self._find_columns()
+        for name in features:
+            if not self.has(name):
+                self.unreadable[name] = "meta/info.json declares it, but it is no video and in no parquet file"
 
     def _episode_rows(self) -> list[dict[str, Any]]:
         files = (
@@ -65,7 +69,9 @@ class LeRobotEpisodes(Episodes):
                 step = self._read(name, 0, 0, 1) if name in self._videos else _to_numpy(first[name], self.path)
                 self.columns[name] = Column(step.shape[1:], step.dtype)
             except Exception as error:
-                self.unreadable[name] = f"in episode 0, {explain_failure(error, self.files(name, 0))}"
+                is_ours = isinstance(error, PfpError)
+                reason = str(error).rstrip(".") if is_ours else explain_failure(error, self.files(name, 0))
+                self.unreadable[name] = f"in episode 0, {reason}"
 
     def _file(self, column: str, episode: int) -> Path:
         row, is_video = self._episodes[episode], column in self._videos
@@ -73,7 +79,7 @@ class LeRobotEpisodes(Episodes):
         fields = {
             "video_key": column,
             "episode_index": row["episode_index"],
-            "episode_chunk": row["episode_index"] // self._info.get("chunks_size", 1000),
+            "episode_chunk": row["episode_index"] // self._info["chunks_size"],
             "chunk_index": row.get(f"{prefix}/chunk_index"),
             "file_index": row.get(f"{prefix}/file_index"),
         }
@@ -95,7 +101,7 @@ class LeRobotEpisodes(Episodes):
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         row, file = self._episodes[episode], self._file(column, episode)
         if column in self._videos:
-            return read_frames(file, start, stop, self._info["fps"], row.get(f"videos/{column}/from_timestamp", 0.0))
+            return read_frames(file, start, stop, self._info["fps"], self._video_start(column, episode))
         if self._last_table[0] != (file, column):  # In v3 a file holds many episodes, which are read in turn.
             self._last_table = (file, column), pq.ParquetFile(file).read([column, *(["episode_index"] * self._is_v3)])
         table = self._last_table[1]
@@ -106,6 +112,18 @@ class LeRobotEpisodes(Episodes):
         if len(rows) != row["length"]:
             raise self.fault(column, episode, f"has {len(rows)} rows in {file.name}, but meta/ says {row['length']}")
         return _to_numpy(table[column].take(rows[start:stop]).combine_chunks(), self.path)
+
+    def _video_start(self, column: str, episode: int) -> float:
+        """The time of the episode's first step in its video file, in seconds."""
+        row, rate = self._episodes[episode], self._info["fps"]
+        begin = row.get(f"videos/{column}/from_timestamp", 0.0)
+        end = row.get(f"videos/{column}/to_timestamp") or duration_of(self._file(column, episode))
+        spare = 0 if end is None else round((end - begin) * rate) - row["length"]
+        if spare < 0:
+            raise self.fault(column, episode, f"has video for {row['length'] + spare} of its {row['length']} steps")
+        if spare == 0 or "timestamp" not in self.columns:
+            return begin  # The frames are the rows, also where timestamps count from the end of the first step.
+        return begin + min(spare, round(float(self.read("timestamp", episode, 0, 1).item()) * rate)) / rate
 
     def episode_metadata(self, episode: int) -> dict[str, Any]:
         return {"tasks": self._episodes[episode].get("tasks") or []}

@@ -1,6 +1,7 @@
 """robomimic and LIBERO HDF5: a group `data/demo_N` an episode, in one file or in a folder of task files."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,8 +15,10 @@ from pfp.data.episodes import Column, Episodes, ReadOptions, opening
 from pfp.data.formats import hdf5_files
 from pfp.errors import PfpError, require_format, suggest
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1  # Of the attributes that pfp's writer adds.
-_STATE_KEYS = re.compile(r"robot\d+_(eef_pos|eef_quat|gripper_qpos)|object|ee_states|gripper_states|joint_states")
+_STATE_KEYS = re.compile(r"(robot\d+_((left|right)_)?)?(eef_pos|eef_quat|gripper_q?pos)|(ee|gripper|joint)_states")
 
 
 def open_hdf5(file: Path) -> h5py.File:
@@ -55,25 +58,43 @@ class RobomimicEpisodes(Episodes):
                 "scripts convert_robosuite.py and dataset_states_to_obs.py add them."
             )
 
-        def add(location: str, item: Any) -> None:
-            if isinstance(item, h5py.Dataset) and item.ndim > 0 and not location.startswith("next_obs/"):
-                name = "action" if location == "actions" else location.removeprefix("obs/")
-                if location.startswith("obs/") or name not in self._locations:
-                    self._locations[name] = location
-                    self.columns[name] = Column(item.shape[1:], item.dtype)
-
-        demo.visititems(add)
+        found: dict[str, h5py.Dataset] = {}
+        demo.visititems(lambda location, item: found.update({location: item} if getattr(item, "ndim", 0) else {}))
+        for location, item in found.items():
+            name = "action" if location == "actions" else location.removeprefix("obs/")
+            if location.startswith("obs/") and (name in found or (name == "action" and "actions" in found)):
+                name = location  # Such as the previous action, which must not pass for the next.
+            if location.startswith("next_obs/") or name in self.unreadable:
+                continue
+            self._locations[name], column = location, Column(item.shape[1:], item.dtype)
+            if len(item) == 0:
+                self.unreadable[name] = f"it is empty in {demo.name} of {file.name}"
+            elif (first := self.columns.setdefault(name, column)).shape != column.shape:
+                self.unreadable[name] = (
+                    f"its shape is {column.shape} in {file.name}, but {first.shape} in earlier files"
+                )
+            if name in self.unreadable:
+                self.columns.pop(name, None)
 
     def _read_metadata(self, attributes: Mapping[str, Any]) -> None:
-        self.format_name = "LIBERO" if "bddl_file_name" in attributes or "problem_info" in attributes else "robomimic"
         self.metadata = json.loads(attributes.get("pfp_metadata", "{}"))
+        is_libero = "bddl_file_name" in attributes or "problem_info" in attributes or "eye_in_hand_rgb" in self.columns
+        self.format_name = "LIBERO" if is_libero and not self.metadata else "robomimic"
         require_format(self.metadata.get("pfp_format_version", FORMAT_VERSION), FORMAT_VERSION, self.path)
         if "env_args" in attributes:
             self.metadata["env_args"] = json.loads(attributes["env_args"])
             if rate := self.metadata["env_args"].get("env_kwargs", {}).get("control_freq"):
                 self.metadata["control_hz"] = rate
-        if state_keys := sorted(filter(_STATE_KEYS.fullmatch, self.columns), key=lambda key: (key == "object", key)):
-            self.metadata["state_keys"] = state_keys
+        if robot_keys := sorted(filter(_STATE_KEYS.fullmatch, self.columns)):
+            self.metadata["state_keys"] = robot_keys + (["object"] if "object" in self.columns else [])
+        if self.format_name == "LIBERO":
+            self.metadata["observed_after_action"] = True
+            if "macros_image_convention" not in attributes and self.options.flip_images is None:
+                log.warning(
+                    "%s does not say which way up its images are, so they are read as stored. Look at them with "
+                    "`pfp inspect`, and set dataset.flip_images to true or false.",
+                    self.path,
+                )
 
     def _demo(self, episode: int) -> h5py.Group:
         file, name = self._demos[episode]

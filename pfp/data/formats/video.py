@@ -1,6 +1,9 @@
 """Frames from a video file."""
 
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -19,10 +22,8 @@ def read_frames(file: Path, start: int, stop: int, rate: float | None = None, of
         video_rate = float(stream.guessed_rate or stream.average_rate or rate or 1)
         times = offset + np.arange(start, stop) / (rate or video_rate)
         origin = stream.start_time or 0
-        if times[0] > 0:
-            container.seek(origin + int(times[0] / stream.time_base), stream=stream)
         frames: list[NDArray] = []
-        for frame in container.decode(stream):
+        for frame in _decode_from(container, stream, origin, times[0], 0.5 / video_rate):
             assert frame.pts is not None
             time = float((frame.pts - origin) * stream.time_base)
             while len(frames) < len(times) and times[len(frames)] < time + 0.5 / video_rate:
@@ -32,3 +33,23 @@ def read_frames(file: Path, start: int, stop: int, rate: float | None = None, of
             if len(frames) == len(times):
                 return np.stack(frames)
     raise EOFError(f"it ends before step {start + len(frames)}")
+
+
+def _decode_from(container: Any, stream: Any, origin: int, time: float, tolerance: float) -> Iterator[Any]:
+    """The frames from `time` seconds or earlier. With B-frames a seek can land too late, and is then made earlier."""
+    lead = 0.0
+    while True:
+        if time > 0:
+            container.seek(origin + int((time - lead) / stream.time_base), stream=stream)
+        frames = container.decode(stream)
+        first = next(frames, None)
+        if lead >= time or (first is not None and (first.pts - origin) * stream.time_base < time + tolerance):
+            return chain([] if first is None else [first], frames)
+        lead = min(time, 2 * lead + 0.5)
+
+
+def duration_of(file: Path) -> float | None:
+    """In seconds, where the file states it."""
+    with file.open("rb") as handle, av.open(handle, "r") as container:
+        stream = container.streams.video[0]
+        return float(stream.frames / stream.guessed_rate) if stream.frames and stream.guessed_rate else None

@@ -41,6 +41,8 @@ class ZarrEpisodes(Episodes):
                 raise PfpError(f"{path} is not a replay buffer: it needs data/* and meta/episode_ends.")
             self.metadata = zarr.open_group(self._store, path=self._prefix, mode="r").attrs.asdict()
         require_format(self.metadata.get("pfp_format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+        if "pfp_format_version" not in self.metadata:  # Another writer's attributes may mean anything.
+            self.metadata = {"attributes": self.metadata}
         self._read_ends()
         self._arrays: dict[str, zarr.Array] = {}
         for name in self._array_names():
