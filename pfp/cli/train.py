@@ -8,6 +8,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -29,25 +30,18 @@ log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    launched = "LOCAL_RANK" in os.environ
-    if launched:
+    if "LOCAL_RANK" in os.environ:  # A launcher started this process.
         exit_with_parent(os.getppid())
-    program = (
-        shlex.split(sys.argv[0]) if sys.argv[0] == "pfp train" else ["composer" if launched else "python", sys.argv[0]]
-    )
-    if launched and os.environ.get("LOCAL_WORLD_SIZE", "1") != "1":
-        program = [
-            "composer",
-            "-n",
-            os.environ["LOCAL_WORLD_SIZE"],
-            *(["-m", *program] if program[0] == "pfp" else program[1:]),
-        ]
-    command = [*program, *sys.argv[1:]]
+    command = [*_program(), *sys.argv[1:]]
+    run_command("train", partial(_train, command=command), open_sections=("dataset.columns", "optimizer", "trainer"))
 
-    def action(config: DictConfig) -> float | None:
-        return _train(config, command)
 
-    run_command("train", action, open_sections=("dataset.columns", "optimizer", "trainer"))
+def _program() -> list[str]:
+    """What the user typed before the overrides."""
+    is_script, ranks = sys.argv[0] != "pfp train", os.environ.get("LOCAL_WORLD_SIZE")
+    if ranks is None:
+        return ["python", sys.argv[0]] if is_script else ["pfp", "train"]
+    return ["composer", "-n", ranks, *(sys.argv[:1] if is_script else ["-m", "pfp", "train"])]
 
 
 def _train(config: DictConfig, command: Sequence[str]) -> float | None:
