@@ -15,8 +15,14 @@ dataset:
   subs_factor: 1  # dataset steps between a window's frames, and between its actions
   action_offset: 0  # dataset steps by which the targets start later
   n_points: 128  # drawn from each cloud
+  point_sampler: random  # or voxel: at random, of one point a voxel; or farthest
+  voxel_size: 0.01  # in the cloud's unit
   use_pc_color: false
   crop_box: null  # keep the points in [lowest x,y,z, highest x,y,z]
+  rigid_motion:  # moves each training sample's cloud and poses together, by these standard deviations
+    translation: 0.0  # in the positions' unit
+    rotation: 0.0  # radians, about the agent
+    axes: xyz  # or z: turn only about z, and move only across it
   train_fraction: 0.9  # of the episodes; the rest validate
   split_seed: 0
   max_episodes: null  # to train on, from each dataset

@@ -1,4 +1,5 @@
 # Scores a trained policy in its simulator, and writes results.json and videos.
+# With data_path, compares its actions with recorded ones instead, and writes action_errors.json and plots.
 
 defaults:
   - command
@@ -21,5 +22,14 @@ rollout:
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   in_process: false  # run the simulators without subprocesses, for debugging
 
+data_path: null
+dataset:
+  max_episodes: 20  # of those held out, and of those trained on
+  columns: {}  # in addition to the model's own renamed and joined columns
+  filter_key: null  # robomimic: only the demos in mask/KEY
+  flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as the file says
+  allow_missing_chunks: false  # zarr: read an absent chunk as the fill value
+  cache: true
+
 task: {}  # changes to the model's own task, such as task.other_scene_cloud=true
-model: {}  # changes that need no retraining: model.steps, model.schedule, model.n_action_steps
+model: {}  # changes that need no retraining: n_action_steps, steps, schedule (flow), scheduler and clip (diffusion)

@@ -4,6 +4,7 @@
 defaults:
   - command
   - data
+  - policy
   - _self_
   - task: lift
   - model: flow

@@ -9,11 +9,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "Controller": "pfp.control.controller",
     "PfpError": "pfp.errors",
+    "RangeWarning": "pfp.errors",
     "Recorder": "pfp.data.recorder",
     "load": "pfp.bundle",
     "open_episodes": "pfp.data.formats",
 }
-__all__ = ["Controller", "PfpError", "Recorder", "load", "open_episodes"]
+__all__ = ["Controller", "PfpError", "RangeWarning", "Recorder", "load", "open_episodes"]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,10 @@ class PfpError(ValueError):
     """Something that the user can mend. The message says what was found, what was expected and what to change."""
 
 
+class RangeWarning(UserWarning):
+    """An input is unlike those that the model was trained on."""
+
+
 class Interrupted(Exception):
     """Work was stopped on request before it was finished."""
 

@@ -12,12 +12,23 @@ from typing import Any
 from pfp.errors import PfpError, suggest
 
 BUILT_IN = {
-    "model": {"flow": "pfp.policies.flow:FlowPolicy"},
-    "backbone": {"state": "pfp.nets.encoders:StateEncoder", "pointnet": "pfp.nets.encoders:PointNetEncoder"},
-    "denoiser": {"mlp": "pfp.nets.mlp:ResidualMLP", "unet": "pfp.nets.unet:ConditionalUNet"},
+    "model": {"flow": "pfp.policies.flow:FlowPolicy", "diffusion": "pfp.policies.diffusion:DiffusionPolicy"},
+    "backbone": {
+        "state": "pfp.nets.backbones.base:StateEncoder",
+        "pointnet": "pfp.nets.backbones.pointnet:PointNetEncoder",
+        "dp3": "pfp.nets.backbones.pointnet:DP3Encoder",
+        "pointmlp": "pfp.nets.backbones.pointmlp:PointMLPEncoder",
+    },
+    "denoiser": {
+        "mlp": "pfp.nets.denoisers.mlp:ResidualMLP",
+        "unet": "pfp.nets.denoisers.unet:ConditionalUNet",
+        "transformer": "pfp.nets.denoisers.transformer:TransformerDenoiser",
+    },
     "features": {"pusht_corners": "pfp.nets.pusht:BlockCorners"},
     "task": {
-        "lift": "pfp.tasks.lift:LiftTask",
+        "lift": "pfp.tasks.tabletop:LiftTask",
+        "can": "pfp.tasks.tabletop:CanTask",
+        "square": "pfp.tasks.tabletop:SquareTask",
         "pusht": "pfp.tasks.pusht:PushTTask",
         "real": "pfp.tasks.real:RealTask",
     },
@@ -44,7 +55,7 @@ def build(group: str, config: Mapping[str, Any], *arguments: Any, allow: Mapping
     options = dict(config)
     name = str(options.pop("name", None))
     component = find(group, name, allow)
-    parameters = list(inspect.signature(component).parameters.values())[len(arguments) :]
+    parameters = _parameters(component)[len(arguments) :]
     known = [parameter.name for parameter in parameters]
     for key, value in options.items():
         if key not in known:
@@ -57,3 +68,15 @@ def build(group: str, config: Mapping[str, Any], *arguments: Any, allow: Mapping
         if parameter.annotation is bool and not isinstance(options.get(parameter.name, False), bool):
             raise PfpError(f"{group}.{parameter.name} must be true or false, but is {options[parameter.name]!r}.")
     return component(*arguments, **options)
+
+
+def _parameters(component: type) -> list[inspect.Parameter]:
+    """The constructor's and, where it passes on `**keywords`, its base classes' keyword-only ones."""
+    found: dict[str, inspect.Parameter] = {}
+    for kind in (kind for kind in component.__mro__ if "__init__" in vars(kind)):
+        own = list(inspect.signature(vars(kind)["__init__"]).parameters.values())[1:]
+        kinds = [inspect.Parameter.KEYWORD_ONLY, *([] if found else [inspect.Parameter.POSITIONAL_OR_KEYWORD])]
+        found.update({item.name: item for item in own if item.kind in kinds and item.name not in found})
+        if not any(item.kind == item.VAR_KEYWORD for item in own):
+            break
+    return list(found.values())

@@ -6,6 +6,7 @@ Axis letters throughout pfp: B batch, T observed frames, H predicted steps, A ac
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any, Literal
 
 from pfp.errors import PfpError, suggest
@@ -18,19 +19,52 @@ _PART_KINDS = {
     "axis_angle": ("rotation", 3, False),
     "quaternion": ("rotation", 4, False),
     "gripper": ("gripper", 1, True),
+    "joints": ("other", 1, True),
     "other": ("other", 1, True),
 }
 ROLES = ("position", "rotation", "gripper", "other")
+_EULER_ORDERS = [
+    first + second + third for first, second in permutations("xyz", 2) for third in "xyz" if third != second
+]
+# The first is the default. Euler axes are named as in SciPy: fixed ones in lower case, moving ones in upper case.
+_ORDERS = {
+    "euler": ("xyz", *_EULER_ORDERS, *(order.upper() for order in _EULER_ORDERS)),
+    "quaternion": ("xyzw", "wxyz"),
+    "rot6d": ("columns", "rows"),
+}
+_PART = re.compile(rf"(delta_)?({'|'.join(_PART_KINDS)})(?:_(?!deg)([a-zA-Z]+))?(_deg)?(?::([1-9]\d*))?")
 
 
 @dataclass(frozen=True)
 class Part:
-    """Adjacent columns of a state or action that mean one thing."""
+    """Adjacent columns of a state or action that mean one thing. A rotation may have an `order` and be in `degrees`."""
 
     kind: str
     start: int
     size: int
     delta: bool
+    order: str = ""
+    degrees: bool = False
+
+    @classmethod
+    def parse(cls, word: str, start: int) -> "Part":
+        match = _PART.fullmatch(str(word))
+        if not match:
+            hint = suggest(str(word).removeprefix("delta_").partition(":")[0], _PART_KINDS)
+            raise PfpError(
+                f"A layout's parts are written [delta_]kind[_order][_deg][:size], but one is {word!r}. {hint}"
+            )
+        delta, kind, order, degrees, given_size = match.groups()
+        (_, usual_size, resizable), orders = _PART_KINDS[kind], _ORDERS.get(kind, ("",))
+        size = int(given_size or usual_size)
+        if size != usual_size and not resizable:
+            raise PfpError(f"The layout part {word!r} is wrong: {kind} always has {usual_size} columns.")
+        if order not in (None, *orders):
+            known = f"one of {', '.join(dict.fromkeys(orders))}" if kind in _ORDERS else "left out"
+            raise PfpError(f"The layout part {word!r} is wrong: the order of {kind} must be {known}.")
+        if degrees and kind != "euler":
+            raise PfpError(f"The layout part {word!r} is wrong: only euler may be in degrees.")
+        return cls(kind, start, size, bool(delta), order or orders[0], bool(degrees))
 
     @property
     def role(self) -> str:
@@ -40,8 +74,17 @@ class Part:
     def columns(self) -> range:
         return range(self.start, self.start + self.size)
 
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+    @property
+    def name(self) -> str:
+        order = "" if self.order == _ORDERS.get(self.kind, ("",))[0] else f"_{self.order}"
+        return f"{'delta_' * self.delta}{self.kind}{order}{'_deg' * self.degrees}"
+
     def __str__(self) -> str:
-        return f"{'delta_' if self.delta else ''}{self.kind}:{self.size}"
+        return f"{self.name}:{self.size}"
 
 
 @dataclass(frozen=True)
@@ -52,18 +95,10 @@ class Layout:
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> "Layout":
-        """From words of the form `[delta_]kind[:size]`, in column order."""
+        """From a word for each part, in column order."""
         parts: list[Part] = []
         for word in words:
-            match = re.fullmatch(r"(delta_)?(\w+?)(?::([1-9]\d*))?", str(word))
-            if not match or match[2] not in _PART_KINDS:
-                hint = suggest(match[2] if match else str(word), _PART_KINDS)
-                raise PfpError(f"A layout's parts are written [delta_]kind[:size], but one is {word!r}. {hint}")
-            _, usual_size, resizable = _PART_KINDS[match[2]]
-            size = int(match[3] or usual_size)
-            if size != usual_size and not resizable:
-                raise PfpError(f"The layout part {word!r} is wrong: {match[2]} always has {usual_size} columns.")
-            parts.append(Part(match[2], sum(part.size for part in parts), size, bool(match[1])))
+            parts.append(Part.parse(word, sum(part.size for part in parts)))
         return cls(tuple(parts))
 
     def __iter__(self) -> Iterator[Part]:
@@ -78,6 +113,16 @@ class Layout:
         """The absolute positions."""
         return [part for part in self if part.kind == "position" and not part.delta]
 
+    @property
+    def rotations(self) -> list[Part]:
+        """The absolute rotations."""
+        return [part for part in self if part.role == "rotation" and not part.delta]
+
+    def by_role(self) -> dict[str, list[int]]:
+        """The columns of each role that it has."""
+        roles = dict.fromkeys(part.role for part in self)
+        return {role: [index for part in self if part.role == role for index in part.columns] for role in roles}
+
     def words(self) -> list[str]:
         return [str(part) for part in self]
 
@@ -86,7 +131,9 @@ class Layout:
 class Observation:
     """One observed column. `shape` is a frame as the model receives it; for a cloud, (P, 3 or 6) after sampling.
 
-    A cloud is cut to `crop_box`. Its colours are the last three values of `color_key`, from 0 to `color_scale`.
+    A cloud is cut to `crop_box`, and thinned by its `sampler`: not at all (`random`), to a point in each cube of
+    `voxel_size` (`voxel`), or to P points (`farthest`). Its colours are the last three values of `color_key`, from 0
+    to `color_scale`.
     """
 
     key: str
@@ -95,6 +142,8 @@ class Observation:
     crop_box: tuple[float, ...] | None = None
     color_key: str | None = None
     color_scale: float | None = None
+    sampler: str | None = None
+    voxel_size: float | None = None
 
     @property
     def raw_keys(self) -> tuple[str, ...]:

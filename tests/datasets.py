@@ -42,3 +42,20 @@ def pusht_episodes(count=6):
         states = np.hstack([positions, generator.uniform(0, 6, (len(positions), 1))]).astype(np.float32)
         episodes.append({"state": states, "action": (states[:, :2] + generator.normal(0, 9, (len(states), 2)))})
     return episodes
+
+
+def robot_episodes(count=12, seed=0, length=12):
+    """DP3's layout: Euler poses that point down and go to a coloured blob. An action is the next pose."""
+    generator, episodes = np.random.default_rng(seed), []
+    for _ in range(count):
+        share, target = np.linspace(0, 1, length + 1)[:, None], generator.uniform([0.3, -0.2, 0.1], [0.7, 0.2, 0.2])
+        tilts = Rotation.from_rotvec(generator.normal(0, 0.03, (length + 1, 3)) + share * [0, 0, target[1]])
+        angles = (tilts * Rotation.from_rotvec([np.pi, 0, 0])).as_euler("xyz")
+        poses = np.hstack([(1 - share) * [0.5, 0, 0.4] + share * target, angles, share < 0.7]).astype(np.float32)
+        points, colors = (
+            target + generator.normal(0, 0.02, (length, 40, 3)),
+            generator.integers(0, 256, (length, 40, 3)),
+        )
+        clouds = np.concatenate([points, colors], axis=-1).astype(np.float32)
+        episodes.append({"state": poses[:-1], "point_cloud": clouds, "action": poses[1:]})
+    return episodes

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import pfp
 from pfp import bundle
-from pfp.nets.mlp import ResidualMLP
+from pfp.nets.denoisers.mlp import ResidualMLP
 from tests import datasets
 from tests.runs import execute, train
 

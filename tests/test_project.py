@@ -43,10 +43,22 @@ def test_the_defaults_are_lift_flow():
     assert settings("+experiment=lift_flow") == settings()
 
 
-@pytest.mark.parametrize("name", [file.stem for file in sorted((ROOT / "conf/experiment").glob("*.yaml"))])
-def test_an_experiment_is_named_after_its_task_and_method(name):
-    chosen = settings(f"+experiment={name}")
-    assert name.startswith(f"{chosen.task['name']}_{chosen.model['name']}")
+EXPERIMENTS = [file.stem for file in sorted((ROOT / "conf/experiment").glob("*.yaml"))]
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_an_experiment_is_named_after_its_task_or_labelled_as_a_papers(name):
+    task = settings(f"+experiment={name}").task["name"]
+    is_labelled = "Score not reproduced" in (ROOT / f"conf/experiment/{name}.yaml").read_text()
+    assert is_labelled if "_paper" in name else name.startswith(f"{task}_")
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_one_word_swaps_a_part_of_any_experiment(name):
+    swaps = ["model=diffusion", "backbone=pointmlp", "denoiser=transformer"]
+    swapped, plain = settings(f"+experiment={name}", *swaps), settings(*swaps)
+    for group in ("model", "backbone", "denoiser"):
+        assert set(getattr(swapped, group)) == set(getattr(plain, group))
 
 
 def test_a_wheel_would_hold_every_package():

@@ -45,3 +45,16 @@ def test_a_spec_survives_json():
 def test_what_needs_a_fitting_layout_is_refused_without(changes, message):
     with pytest.raises(PfpError, match=message):
         spec(**changes)
+
+
+@pytest.mark.parametrize(
+    "word", ["euler_ZYX_deg:3", "euler_deg:3", "delta_quaternion_wxyz:4", "rot6d_rows:6", "joints:7"]
+)
+def test_a_convention_survives_as_a_word(word):
+    assert Layout.parse([word]).words() == [word]
+
+
+@pytest.mark.parametrize("word", ["euler_xxy", "euler_xYz", "quaternion_xyz", "axis_angle_deg", "position_xyz"])
+def test_an_unknown_convention_is_refused(word):
+    with pytest.raises(PfpError, match=f"{word}' is wrong"):
+        Layout.parse([word])

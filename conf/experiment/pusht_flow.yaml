@@ -2,17 +2,15 @@
 # Push-T from state, on all of the human demonstrations.
 defaults:
   - override /task: pusht
+  - override /model: flow_linear
   - override /backbone: state
+  - override /denoiser: mlp_wide
 
 task:
   mirror: true
 model:
   relative: true
   features: pusht_corners
-  schedule: linear
-denoiser:
-  width: 384
-  blocks: 4
 n_pred_steps: 16
 n_action_steps: 8
 dataset:

@@ -1,7 +1,8 @@
 """`pfp eval`, and `python eval/eval.py`."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,13 @@ from omegaconf import DictConfig
 
 import pfp
 from pfp.cli.config import run_command, typed_settings
+from pfp.cli.console import format_table
+from pfp.data.settings import DatasetSettings
+from pfp.data.split import open_source
+from pfp.data.table import load_table
 from pfp.errors import PfpError, require_count, suggest
 from pfp.evaluation.settings import RolloutSettings
-from pfp.evaluation.wording import RESULTS_FILE, report
+from pfp.evaluation.wording import ERRORS_FILE, RESULTS_FILE, report
 from pfp.registry import build
 from pfp.storage import new_dated_folder
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
@@ -30,12 +35,14 @@ class EvalSettings:
     device: str
     out: str | None
     rollout: RolloutSettings
+    data_path: str | None
+    dataset: DatasetSettings
     task: dict[str, Any]
     model: dict[str, Any]
 
 
 def main() -> None:
-    run_command("eval", _evaluate, open_sections=("task", "model"))
+    run_command("eval", _evaluate, open_sections=("task", "model", "dataset.columns"))
 
 
 def _evaluate(config: DictConfig) -> None:
@@ -43,26 +50,54 @@ def _evaluate(config: DictConfig) -> None:
     require_count("rollout.episodes", settings.rollout.episodes)
     source = _source(settings)
     out = Path(settings.out).expanduser() if settings.out else None
-    if out is not None and (out.is_file() or (out / RESULTS_FILE).exists() or any(out.glob("seed-*.mp4"))):
+    written = (RESULTS_FILE, ERRORS_FILE, "seed-*.mp4", "held_out-*.png", "trained_on-*.png")
+    if out is not None and (out.is_file() or any(any(out.glob(pattern)) for pattern in written)):
         raise PfpError(
             f"out={out} already holds results or is a file, and nothing is overwritten. Name another folder."
         )
-
+    if settings.data_path is not None and (settings.task or settings.rollout != RolloutSettings()):
+        raise PfpError("With data_path= no simulator runs, so task and rollout.* do not apply. Leave one side out.")
     model = pfp.load(source, settings.device, which=settings.which, settings=settings.model)
+
+    def make_folder() -> Path:
+        # Beside a run, but never inside a bundle, which is copied around whole.
+        home = source if (source / "run.json").exists() else Path(settings.ckpt_dir).expanduser()
+        folder = out or new_dated_folder(home / "eval")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    if settings.data_path is not None:
+        _compare_with_recorded(model, Path(settings.data_path).expanduser(), settings.dataset, make_folder)
+        return
     task = _task(model.description["task"], settings.task)
     task.check_spec(model.spec)
     _warn_if_not_comparable(settings.rollout, source)
-    # Beside a run, but never inside a bundle, which is copied around whole.
-    out = out or new_dated_folder(
-        (source if (source / "run.json").exists() else Path(settings.ckpt_dir).expanduser()) / "eval"
-    )
-    out.mkdir(parents=True, exist_ok=True)
+    _roll_out(model, task, settings.rollout, make_folder())
 
+
+def _compare_with_recorded(model: Any, path: Path, dataset: DatasetSettings, make_folder: Callable[[], Path]) -> None:
+    from pfp.evaluation.offline_report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
+
+    source = open_source(path, replace(dataset, columns={**model.description["columns"], **dataset.columns}))
+    episodes = source.valid or source.train
+    table = load_table(episodes, model.spec, dataset.cache)
+    groups, out = choose_episodes(model, table, dataset.max_episodes or len(episodes)), make_folder()
+    summaries = evaluate_offline(model, table, groups, out)
+    log.info("RMS errors of the %d executed actions of each chunk, on %s.", model.n_action_steps, episodes.path)
+    for group, summary in summaries.items():
+        names = list(next(iter(summary["errors"].values())))
+        rows = [[label, *(f"{own[name]:.3g}" for name in names)] for label, own in summary["errors"].items()]
+        header = [f"{len(summary['episodes'])} {GROUPS[group]}", *(PREDICTORS[name] for name in names)]
+        log.info("\n%s", format_table(header, rows))
+    log.info("\n%s\nErrors and plots: %s", "\n".join(verdicts(summaries)), out)
+
+
+def _roll_out(model: Any, task: SimulatedTask, rollout: RolloutSettings, out: Path) -> None:
     from pfp.evaluation.results import write_results
     from pfp.evaluation.rollouts import roll_out
 
-    records = roll_out(model, task, settings.rollout, out, progress=True)
-    results = write_results(out, records, model, task, settings.rollout)
+    records = roll_out(model, task, rollout, out, progress=True)
+    results = write_results(out, records, model, task, rollout)
     log.info("%s", report(results, out))
     if len(results["errors"]) == len(records):
         raise PfpError(f"Every episode ended in an error, so nothing was measured. The first: {records[0].cause}")
@@ -103,6 +138,6 @@ def _task(trained_on: dict[str, Any], wanted: dict[str, Any]) -> SimulatedTask:
     if not isinstance(task, SimulatedTask):
         raise PfpError(
             f"task={task.name} has no simulator to evaluate in. If the model fits one, name it with task=. "
-            "The run's validation errors are in its metrics.jsonl."
+            "To compare its actions with recorded ones, pass data_path=."
         )
     return task

@@ -8,7 +8,7 @@ from pfp.errors import suggest
 
 COMMANDS = {
     "train": "train a policy, or continue a run",
-    "eval": "score a trained policy in its simulator",
+    "eval": "score a trained policy in its simulator, or against recorded actions",
     "collect": "record a scripted expert's demonstrations",
     "inspect": "show a dataset, and warn of faults in it",
     "check": "test whether a dataset agrees with a simulator",

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.data.episodes import Column, Episodes
-from pfp.geometry.clouds import clean_clouds
+from pfp.geometry.clouds import clean_clouds, thin_by_distance, thin_by_voxels
 from pfp.spec import Observation
 
 Reader = Callable[[int, int, int], NDArray]  # (episode, start, stop) to (steps, ...)
@@ -50,7 +50,7 @@ def color_scale(episodes: Episodes, key: str, channels: slice = slice(None)) -> 
 
 
 def reader_for(episodes: Episodes, observation: Observation) -> Reader:
-    """Vectors as float32; images as uint8 with the channels last; clouds as `clean_clouds` leaves them."""
+    """Vectors as float32; images as uint8 with the channels last; clouds cleaned and thinned."""
     if observation.kind == "image":
         return image_reader(episodes, observation.key)
     if observation.kind == "cloud":
@@ -109,7 +109,21 @@ def _read_clouds(
     if color_key is not None and scale is not None:
         present = clouds[~np.isnan(clouds[..., 0])][:, 3:] * scale
         _require_colors(episodes, color_key, episode, present.min(), present.max(), scale)
-    return clouds
+    return thin_clouds(clouds, observation)
+
+
+def thin_clouds(clouds: NDArray, observation: Observation) -> NDArray:
+    """Apply the observation's sampler to (B, N, C) clouds from `clean_clouds`. The result is padded like them."""
+    if observation.sampler == "random":
+        return clouds
+    count = observation.shape[0] if observation.sampler == "farthest" else clouds.shape[1]
+    thinned = np.full((len(clouds), count, clouds.shape[2]), np.nan, np.float32)
+    for cloud, target in zip(clouds, thinned, strict=True):
+        real = cloud[~np.isnan(cloud[:, 0])]
+        size = observation.voxel_size
+        kept = thin_by_voxels(real, size) if size else thin_by_distance(real, count)
+        target[: len(kept)] = kept
+    return thinned
 
 
 def why_empty(points: NDArray, observation: Observation) -> str:

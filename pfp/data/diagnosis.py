@@ -52,17 +52,20 @@ def diagnose(data: Split, spec: Spec, angles_handled: Collection[str] = ()) -> l
             *_echoes(columns, spec),
             *_duplicates(part.table, spec),
             *_idle_stretches(list(columns.values()), spec),
-            *(line for key in keys if key not in angles_handled for line in _angle_jumps(columns[key])),
+            *(line for key in keys if key not in angles_handled for line in _angle_jumps(columns[key], spec)),
             *(line for column in columns.values() for line in _constants(column, spec)),
         ]
         warnings += [f"In dataset {number}: {line}" if len(data.train.parts) > 1 else line for line in found]
     return warnings + list(_leaks(data, spec))
 
 
+def _rotation_columns(key: str, spec: Spec) -> list[int]:
+    layout = {spec.state_key: spec.state_layout, spec.action_key: spec.action_layout}.get(key)
+    return layout.by_role().get("rotation", []) if layout else []
+
+
 def _constants(column: _Vectors, spec: Spec) -> Iterator[str]:
-    layout = {spec.state_key: spec.state_layout, spec.action_key: spec.action_layout}.get(column.key)
-    # A rotation about one axis leaves entries of its matrix constant, which is no fault.
-    expected = {index for part in layout or () if part.kind == "rot6d" for index in part.columns}
+    expected = _rotation_columns(column.key, spec)  # A rotation about one axis leaves some constant, which is no fault.
     if constant := [int(index) for index in np.flatnonzero(column.low == column.high) if index not in expected]:
         yield f"{column.key!r} is constant in columns {listed(constant)}. The policy learns nothing about other values."
 
@@ -106,7 +109,7 @@ def _idle_stretches(columns: Sequence[_Vectors], spec: Spec) -> Iterator[str]:
         )
 
 
-def _angle_jumps(column: _Vectors) -> Iterator[str]:
+def _angle_jumps(column: _Vectors, spec: Spec) -> Iterator[str]:
     may_be_angle = (column.high - column.low < 2.05 * np.pi) & (np.maximum(-column.low, column.high) < 2.05 * np.pi)
     jumps, moves = np.zeros((2, len(may_be_angle)), dtype=int)
     for values in column:
@@ -114,10 +117,11 @@ def _angle_jumps(column: _Vectors) -> Iterator[str]:
         jumps += (changes > 2 * np.pi - 0.6).sum(axis=0)
         moves += (changes > 0).sum(axis=0)
     jumps *= may_be_angle & (moves > jumps)  # A command that only ever switches between two values is no angle.
+    jumps[_rotation_columns(column.key, spec)] = 0
     if jumps.any():
         yield (
             f"{column.key!r} jumps by 2π in columns {listed(np.flatnonzero(jumps).tolist())}, {jumps.sum()} times. "
-            "Nearby poses then look far apart: store such angles unwrapped, or as a sine and cosine or a 6-D rotation."
+            "Nearby poses then look far apart: declare Euler angles in the layout, and store other angles unwrapped."
         )
 
 

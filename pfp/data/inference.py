@@ -146,12 +146,16 @@ def observation_of(episodes: Episodes, key: str, settings: DatasetSettings) -> O
             "point cloud or colour image. Take it out of obs_keys."
         )
     crop_box = tuple(settings.crop_box) if settings.crop_box else None
+    voxel_size = settings.voxel_size if settings.point_sampler == "voxel" else None
+    plain = Observation(
+        key, "cloud", (settings.n_points, 3), crop_box, sampler=settings.point_sampler, voxel_size=voxel_size
+    )
     if not settings.use_pc_color:
-        return Observation(key, "cloud", (settings.n_points, 3), crop_box)
+        return plain
     color_key = key if column.shape[1] == 6 else _color_column(key)
     if color_key != key and (not episodes.has(color_key) or episodes.require(color_key).shape != (column.shape[0], 3)):
         raise PfpError(f"{episodes.path}: dataset.use_pc_color needs 6 values a point in {key!r}, or {color_key!r}.")
-    colored = Observation(key, "cloud", (settings.n_points, 6), crop_box, color_key)
+    colored = replace(plain, shape=(settings.n_points, 6), color_key=color_key)
     return replace(colored, color_scale=cloud_color_scale(episodes, colored))
 
 

@@ -4,7 +4,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pfp.errors import PfpError, require_count
+from pfp.errors import PfpError, require_choice, require_count
+
+
+@dataclass
+class MotionSettings:
+    translation: float = 0.0
+    rotation: float = 0.0
+    axes: str = "xyz"
+
+    def __post_init__(self) -> None:
+        require_choice("dataset.rigid_motion.axes", self.axes, ("xyz", "z"))
+        if self.translation < 0 or self.rotation < 0:
+            raise PfpError("dataset.rigid_motion.translation and .rotation are standard deviations, so at least 0.")
 
 
 @dataclass
@@ -19,8 +31,11 @@ class DatasetSettings:
     subs_factor: int = 1
     action_offset: int = 0
     n_points: int = 128
+    point_sampler: str = "random"
+    voxel_size: float = 0.01
     use_pc_color: bool = False
     crop_box: list[float] | None = None
+    rigid_motion: MotionSettings = field(default_factory=MotionSettings)
     train_fraction: float = 0.9
     split_seed: int = 0
     max_episodes: int | None = None
@@ -32,6 +47,9 @@ class DatasetSettings:
         require_count("dataset.subs_factor", self.subs_factor)
         require_count("dataset.action_offset", self.action_offset, minimum=0)
         require_count("dataset.n_points", self.n_points)
+        require_choice("dataset.point_sampler", self.point_sampler, ("random", "voxel", "farthest"))
+        if not self.voxel_size >= 1e-6:
+            raise PfpError(f"dataset.voxel_size must be at least 1e-6, but is {self.voxel_size}.")
         if self.max_episodes is not None:
             require_count("dataset.max_episodes", self.max_episodes)
         if not 0 < self.train_fraction <= 1:

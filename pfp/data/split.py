@@ -67,7 +67,7 @@ def open_source(path: Path, settings: DatasetSettings) -> Source:
 
 
 def split_sources(
-    sources: Sequence[Source], spec: Spec, settings: DatasetSettings, augment: Augmentation | None = None
+    sources: Sequence[Source], spec: Spec, settings: DatasetSettings, augmentations: Sequence[Augmentation] = ()
 ) -> Split:
     """Each source without validation episodes of its own has some held out."""
     train, valid = [], []
@@ -83,7 +83,7 @@ def split_sources(
             order = [episode for episode in order if episode not in held_out]
         if settings.max_episodes is not None and settings.max_episodes > len(order):
             log.warning("dataset.max_episodes=%d, but only %d are left to train on.", settings.max_episodes, len(order))
-        train.append(Windows(table, sorted(order[: settings.max_episodes]), spec, augment))
+        train.append(Windows(table, sorted(order[: settings.max_episodes]), spec, augmentations))
     if not valid and settings.train_fraction == 1:
         log.info("No validation: dataset.train_fraction=1.")
     elif not valid:

@@ -13,7 +13,8 @@ from pfp.data.cache import cached_column, digest_of
 from pfp.data.columns import Reader, image_shape, kind_of, reader_for
 from pfp.data.episodes import Episodes
 from pfp.errors import PfpError
-from pfp.spec import Observation, Spec
+from pfp.geometry.rotations import why_no_rotation
+from pfp.spec import Layout, Observation, Spec
 
 
 class Rows(Protocol):
@@ -30,6 +31,10 @@ class Table:
 
     def episode(self, key: str, episode: int) -> NDArray:
         return self.columns[key][self.lengths[:episode].sum() + np.arange(self.lengths[episode])]
+
+    def short_digest(self, key: str, episode: int) -> str:
+        """The same for every episode, of any dataset, with these values in the column."""
+        return self.digests[key][episode][:12]
 
     def digest(self, episode: int) -> str:
         return hashlib.sha256("".join(digests[episode] for digests in self.digests.values()).encode()).hexdigest()
@@ -60,11 +65,25 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
         raise PfpError(f"{episodes.path}: {action.key!r} has shape {action.shape}, expected ({spec.action_size},).")
     used = {item.key: item for item in (action, *spec.observations)}
     loaded = {key: _load_column(episodes, item, use_cache) for key, item in used.items()}
-    return Table(
+    table = Table(
         {key: rows for key, (rows, _) in loaded.items()},
         episodes.lengths,
         {key: digests for key, (_, digests) in loaded.items()},
     )
+    for key, layout in ((spec.action_key, spec.action_layout), (spec.state_key, spec.state_layout)):
+        if key and layout:
+            _require_rotations(episodes, table, key, layout)
+    return table
+
+
+def _require_rotations(episodes: Episodes, table: Table, key: str, layout: Layout) -> None:
+    parts = [part for part in layout if part.role == "rotation"]
+    for episode in range(len(episodes) if parts else 0):
+        values = table.episode(key, episode)
+        for part in parts:
+            if problem := why_no_rotation(values[:, part.span], part):
+                place = f"columns {part.start} to {part.columns[-1]}"
+                raise episodes.fault(key, episode, f"does not hold the declared {part.name} in {place}: {problem}")
 
 
 def _load_column(episodes: Episodes, observation: Observation, use_cache: bool) -> tuple[Rows, list[str]]:
@@ -74,8 +93,9 @@ def _load_column(episodes: Episodes, observation: Observation, use_cache: bool) 
         return (reader()(episode, start, stop) for start, stop in episodes.blocks(observation.key, episode))
 
     if use_cache:
-        # The shape is left out: it differs from the stored one only by the number of points drawn later.
-        fingerprint = repr((replace(observation, shape=()), [episodes.stamp(key) for key in observation.raw_keys]))
+        # Unless the sampler fixes it, the number of points is drawn later, so runs that differ in it share an entry.
+        cached_form = observation if observation.sampler == "farthest" else replace(observation, shape=())
+        fingerprint = repr((cached_form, [episodes.stamp(key) for key in observation.raw_keys]))
         label = f"{observation.key} of {episodes.path.absolute()}"
         cached = cached_column(blocks, fingerprint, episodes.lengths.tolist(), label)
         return cached, cached.digests

@@ -1,6 +1,7 @@
 """Samples: for each step of each episode, the frames before it and the actions after it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -26,8 +27,10 @@ def frames_of(batch: Mapping[str, _Array]) -> dict[str, _Array]:
 class Windows:
     """One window for every step of the chosen episodes. Offsets past an episode's edge repeat its first or last row."""
 
-    def __init__(self, table: Table, episodes: Sequence[int], spec: Spec, augment: Augmentation | None = None) -> None:
-        self.table, self.episodes, self.spec, self._augment = table, list(episodes), spec, augment
+    def __init__(
+        self, table: Table, episodes: Sequence[int], spec: Spec, augmentations: Sequence[Augmentation] = ()
+    ) -> None:
+        self.table, self.episodes, self.spec, self._augmentations = table, list(episodes), spec, augmentations
         self._lengths = table.lengths[self.episodes]
         self._first_rows = (np.cumsum(table.lengths) - table.lengths)[self.episodes]
         self._first_windows = np.cumsum(self._lengths) - self._lengths
@@ -62,7 +65,15 @@ class Windows:
                 frame_keys = random_bits(keys, observation.key, np.arange(rows.shape[1])).ravel()
                 values = sample_points(values, observation.shape[0], frame_keys)
             batch[OBS_PREFIX + observation.key] = values.reshape(*rows.shape, *observation.shape)
-        return self._augment(batch) if self._augment else batch
+        for augment in self._augmentations:
+            batch = augment(batch)
+        return batch
+
+    def recorded(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
+        """A column's rows in blocks, neither sampled nor augmented: all, or up to `limit` evenly spaced ones."""
+        episodes, steps = self.locate(np.arange(0, len(self), math.ceil(len(self) / (limit or len(self)))))
+        rows, size = self._first_rows[episodes] + steps, 64 if limit else 2**16
+        return (self.table.columns[key][rows[start : start + size]] for start in range(0, len(rows), size))
 
 
 class Mixture:
@@ -77,6 +88,10 @@ class Mixture:
     @property
     def n_episodes(self) -> int:
         return sum(len(part.episodes) for part in self.parts)
+
+    def recorded(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
+        """As `Windows.recorded`, with a `limit` for each dataset."""
+        return (block for part in self.parts for block in part.recorded(key, limit))
 
     def gather(self, indices: NDArray, keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
         """As `Windows.gather`."""

@@ -12,26 +12,26 @@ from numpy.typing import NDArray
 
 from pfp.storage import staged
 
-_PLAIN_TEXT: Any = {"text.parse_math": False}  # Column names may hold dollar signs.
+PLAIN_TEXT: Any = {"text.parse_math": False}  # Column names may hold dollar signs.
 
 
-def _save(figure: Figure, title: str, path: Path) -> None:
+def save_figure(figure: Figure, title: str, path: Path) -> None:
     figure.suptitle(title)
     with staged(path) as partial:
         figure.savefig(partial, format="png", dpi=90)
 
 
-@rc_context(_PLAIN_TEXT)
+@rc_context(PLAIN_TEXT)
 def draw_frames(frames: Sequence[NDArray], labels: Sequence[str], title: str, path: Path) -> None:
     """Each frame is (height, width, 3), or (views, height, width, 3)."""
     figure = Figure(figsize=(2.6 * len(frames), 3.2), layout="constrained")
     for axes, frame, label in zip(figure.subplots(1, len(frames), squeeze=False)[0], frames, labels, strict=True):
         axes.imshow(rearrange(frame, "... h w c -> (... h) w c"), interpolation="nearest")
         axes.set(title=label, xticks=[], yticks=[])
-    _save(figure, title, path)
+    save_figure(figure, title, path)
 
 
-@rc_context(_PLAIN_TEXT)
+@rc_context(PLAIN_TEXT)
 def draw_clouds(
     stored: Sequence[NDArray], received: Sequence[NDArray], labels: Sequence[str], title: str, path: Path
 ) -> None:
@@ -45,10 +45,10 @@ def draw_clouds(
             axes.scatter(points[:, across], points[:, up], s=7, c=colors)
             axes.set(xlabel="xyz"[across], ylabel="xyz"[up], aspect="equal")
         grid[0, column].set_title(label)
-    _save(figure, title, path)
+    save_figure(figure, title, path)
 
 
-@rc_context(_PLAIN_TEXT)
+@rc_context(PLAIN_TEXT)
 def draw_traces(episodes: dict[int, NDArray], title: str, path: Path) -> None:
     """A panel for each column of some episodes' (steps, A) values."""
     size = next(iter(episodes.values())).shape[1]
@@ -60,4 +60,4 @@ def draw_traces(episodes: dict[int, NDArray], title: str, path: Path) -> None:
         for episode, values in episodes.items():
             axes.plot(np.arange(len(values)), values[:, index], linewidth=1, label=f"episode {episode}")
     figure.axes[0].legend(fontsize="small")
-    _save(figure, title, path)
+    save_figure(figure, title, path)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from pfp.control.controller import BatchedController
+from pfp.control.batched import BatchedController
 from pfp.envs.runner import Event, play
 from pfp.envs.workers import WorkerPool
 from pfp.evaluation.results import EpisodeRecord

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 RESULTS_FILE = "results.json"
+ERRORS_FILE = "action_errors.json"
 
 
 def headline(results: Mapping[str, Any]) -> str:

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from pfp.randomness import random_bits
 
+_CANDIDATES = 16
 
-def crop(points: NDArray, low: NDArray, high: NDArray) -> NDArray:
-    """The rows of (N, 3) `points` inside the box from (3,) `low` to (3,) `high`."""
-    return points[np.all((points >= low) & (points <= high), axis=1)]
+
+def is_inside(points: NDArray, box: Sequence[float]) -> NDArray[np.bool_]:
+    """(..., 3) points to (...,): whether each lies in `box`, the lowest x, y, z and then the highest."""
+    return np.all((points >= np.array(box[:3])) & (points <= np.array(box[3:])), axis=-1)
 
 
 def resize_evenly(points: NDArray, count: int) -> NDArray:
@@ -27,7 +29,7 @@ def clean_clouds(points: NDArray, colors: NDArray | None = None, box: Sequence[f
     clouds = points[..., :3].astype(np.float32)
     dropped = ~np.isfinite(clouds).all(axis=-1) | ~clouds.any(axis=-1)
     if box is not None:
-        dropped |= ((clouds < np.array(box[:3])) | (clouds > np.array(box[3:]))).any(axis=-1)
+        dropped |= ~is_inside(clouds, box)
     if colors is not None:
         clouds = np.concatenate([clouds, np.rint(colors * 255).astype(np.float32) / 255], axis=-1)
     if not dropped.any():
@@ -47,3 +49,30 @@ def sample_points(clouds: NDArray, count: int, keys: NDArray[np.int64]) -> NDArr
     rows = np.arange(len(clouds))[:, None]
     picks = np.arange(count) % np.count_nonzero(~padding, axis=1)[:, None]
     return clouds[rows, np.argsort(ranks, axis=1)[rows, picks]]
+
+
+def thin_by_voxels(cloud: NDArray, size: float) -> NDArray:
+    """The rows of (N, C) `cloud` that come first in their cube of side `size`."""
+    cells = np.floor(cloud[:, :3] / np.float64(size)).astype(np.int64)
+    order = np.lexsort(cells.T)
+    is_first = np.concatenate([[True], np.diff(cells[order], axis=0).any(axis=1)])
+    return cloud[np.sort(order[is_first])]
+
+
+def thin_by_distance(cloud: NDArray, count: int) -> NDArray:
+    """Farthest-point sampling of up to `count` rows of (N, C) `cloud`, from the one farthest from the mean.
+
+    Its cost is N times `count`, so a camera's dense cloud is first cut at random to `_CANDIDATES` for each row.
+    """
+    if len(cloud) <= count:
+        return cloud
+    if len(cloud) > _CANDIDATES * count:
+        cloud = cloud[np.random.default_rng(0).choice(len(cloud), _CANDIDATES * count, replace=False)]
+    axes = np.ascontiguousarray(cloud[:, :3].T)
+    chosen = [int(np.square(axes - axes.mean(axis=1, keepdims=True)).sum(axis=0).argmax())]
+    distances = np.full(len(cloud), np.inf, cloud.dtype)
+    for _ in range(count - 1):
+        offsets = axes - axes[:, chosen[-1], None]
+        np.minimum(distances, np.einsum("an,an->n", offsets, offsets), out=distances)
+        chosen.append(int(distances.argmax()))
+    return cloud[chosen]

@@ -1,13 +1,16 @@
-"""Standardising tensors with statistics that are saved with the model."""
+"""Scaling tensors with statistics that are saved with the model."""
 
 from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from pfp.errors import require_choice
+
 
 class Normalizer(nn.Module):
-    """Maps (..., *shape) values to zero mean and unit spread.
+    """Maps (..., *shape) values to zero mean and unit spread (`standard`), onto -1 to 1 (`min_max`), or only to zero
+    mean (`centre`).
 
     An entry that spreads by less than `min_spread` counts as constant. It is shifted but not scaled, so a small
     change at test time stays small, and `restore` gives its constant back.
@@ -16,26 +19,38 @@ class Normalizer(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, shape: Sequence[int], min_spread: float) -> None:
+    def __init__(self, shape: Sequence[int], min_spread: float, scaling: str = "standard") -> None:
         super().__init__()
-        self._min_spread = min_spread
+        require_choice("model.scaling", scaling, ("standard", "min_max", "centre"))
+        self._min_spread, self._scaling = min_spread, scaling
         self.register_buffer("mean", torch.zeros(*shape))
         self.register_buffer("spread", torch.ones(*shape))
 
     def fit(self, batches: Iterable[Tensor], isotropic: bool = False) -> None:
         """`isotropic` gives all entries one spread, which keeps a cloud's shape."""
         count, origin = 0, None
-        total, squares = torch.zeros(2, *self.mean.shape, dtype=torch.float64)
+        total, squares, low, high = torch.zeros(4, *self.mean.shape, dtype=torch.float64)
         for batch in batches:
             values = batch.double().reshape(-1, *self.mean.shape)
             origin = values[0] if origin is None else origin  # Sums about one sample are exact for a constant.
+            offsets = values - origin
             count += len(values)
-            total += (values - origin).sum(dim=0)
-            squares += (values - origin).square().sum(dim=0)
+            total += offsets.sum(dim=0)
+            squares += offsets.square().sum(dim=0)
+            low, high = low.minimum(offsets.amin(dim=0)), high.maximum(offsets.amax(dim=0))
         assert origin is not None
-        variance = (squares / count - (total / count).square()).clamp(min=0)
-        self.mean.copy_(origin + total / count)
-        self.spread.copy_((variance.mean() if isotropic else variance).sqrt())
+        if self._scaling == "min_max":
+            centre, spread = (low + high) / 2, (high - low) / 2
+            spread = spread.max() if isotropic else spread
+        else:
+            centre, variance = total / count, (squares / count - (total / count).square()).clamp(min=0)
+            spread = (variance.mean() if isotropic else variance).sqrt()
+        self.mean.copy_(origin + centre)
+        self.spread.copy_(spread >= self._min_spread if self._scaling == "centre" else spread)
+
+    def leave_alone(self, columns: slice) -> None:
+        """Pass these entries of the last axis through as they are."""
+        self.mean[..., columns], self.spread[..., columns] = 0.0, 1.0
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / torch.where(self.spread < self._min_spread, 1.0, self.spread)

@@ -1,7 +1,7 @@
-"""Between the robot's units and the network's: derived features, the agent's frame, and normalisation."""
+"""Between the robot's units and the network's: rotations, derived features, the agent's frame, and normalisation."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,23 @@ from torch import Tensor, nn
 from pfp.data.windows import Mixture, frames_of
 from pfp.errors import PfpError
 from pfp.nets.normalizer import Normalizer
-from pfp.nets.rotations import orthonormalize_6d
+from pfp.nets.ranges import Range
+from pfp.nets.representation import Representation
 from pfp.randomness import position_keys
-from pfp.spec import Layout, Spec
+from pfp.spec import Layout, Part, Spec
 
 _MIN_INPUT_SPREAD = 1e-4
 _MIN_ACTION_SPREAD = 1e-6
-_WINDOWS_FOR_CLOUD_STATISTICS = 512
+_SAMPLES_FOR_CLOUD_STATISTICS = 512
 
 
 def why_not_relative(spec: Spec) -> str | None:
     """What keeps inputs and actions from being expressed relative to the agent, if anything."""
     if not (spec.state_layout and spec.state_layout.positions):
         return "dataset.state_layout declares no position"
-    if not spec.action_parts.positions:
-        return "dataset.action_layout declares no absolute position"
-    sizes = {part.size for part in spec.state_layout.positions + spec.action_parts.positions}
+    if spec.action_layout is None:
+        return "dataset.action_layout is not declared"
+    sizes = {part.size for part in spec.state_layout.positions + spec.action_layout.positions}
     if len(sizes | ({3} if spec.of_kind("cloud") else set())) > 1:
         return "the declared positions and clouds differ in their number of axes"
     return None
@@ -35,115 +36,136 @@ def why_not_relative(spec: Spec) -> str | None:
 
 class Preprocessor(nn.Module):
     """With `relative`, positions and clouds are measured from the anchor: where the agent is in the newest frame.
+    Each of several arms' targets is measured from that arm.
 
     The axes stay the world's, and the agent's own position is kept as an input. `features` replaces the state.
+    Without `scale_rotations`, an action's absolute rotations stay rotations.
     """
 
     state_anchor_axes: Tensor
     action_anchor_axes: Tensor
+    action_extent: Tensor  # The largest normalised target in the training data.
 
-    def __init__(self, spec: Spec, relative: bool, features: Any = None) -> None:
+    def __init__(
+        self, spec: Spec, relative: bool, features: Any = None, scaling: str = "standard", scale_rotations: bool = True
+    ) -> None:
         super().__init__()
         if relative and (reason := why_not_relative(spec)):
             raise PfpError(f"model.relative=true is not possible: {reason}. Declare it, or set model.relative=false.")
-        self.spec, self.features = spec, features
-        self._agent = slice(0, 0)
+        self.spec, self.features, self._scale_rotations = spec, features, scale_rotations
+        self.action_form = Representation(spec.action_parts)
+        self.state_form = Representation(spec.state_layout) if spec.state_layout else None
+        self._arms: list[Part] = []
         if relative and spec.state_layout:
-            columns = spec.state_layout.positions[0].columns
-            self._agent = slice(columns.start, columns.stop)
-        anchor_size = self._agent.stop - self._agent.start
+            arms, observed = len(spec.action_parts.positions), spec.state_layout.positions
+            self._arms = observed[: arms if 1 < arms <= len(observed) else 1]
 
         sizes = {item.key: math.prod(item.shape) for item in spec.of_kind("vector")}
-        state_layout = spec.state_layout if features is None else features.layout
-        if features is not None:
-            sizes[str(spec.state_key)] = features.layout.size
-        for name, layout, size in [
-            ("state_anchor_axes", state_layout, sizes.get(str(spec.state_key), 0)),
-            ("action_anchor_axes", spec.action_layout, spec.action_size),
+        state = features.layout if features is not None else self.state_form.inner if self.state_form else None
+        if state is not None:
+            sizes[str(spec.state_key)] = state.size
+        for name, layout, size, anchors in [
+            ("state_anchor_axes", state, sizes.get(str(spec.state_key), 0), self._arms[:1]),
+            ("action_anchor_axes", self.action_form.inner, self.action_form.inner.size, self._arms),
         ]:
-            self.register_buffer(name, _anchor_axes(layout if relative else None, size), persistent=False)
+            self.register_buffer(name, _anchor_axes(layout, size, len(anchors)), persistent=False)
 
-        self.vector_size = sum(sizes.values()) + anchor_size
-        self.vectors = Normalizer((len(spec.obs_offsets), self.vector_size), _MIN_INPUT_SPREAD)
-        self.clouds = nn.ModuleList(Normalizer((3,), _MIN_INPUT_SPREAD) for _ in spec.of_kind("cloud"))
+        self.vector_size = sum(sizes.values()) + sum(arm.size for arm in self._arms[:1])
+        self.vectors = Normalizer((len(spec.obs_offsets), self.vector_size), _MIN_INPUT_SPREAD, scaling)
+        self.clouds = nn.ModuleList(Normalizer((3,), _MIN_INPUT_SPREAD, scaling) for _ in spec.of_kind("cloud"))
         # One scale for each predicted step: relative to the agent, near targets are much smaller than far ones.
-        self.actions = Normalizer((len(spec.action_offsets), spec.action_size), _MIN_ACTION_SPREAD)
+        self.actions = Normalizer((len(spec.action_offsets), self.action_form.inner.size), _MIN_ACTION_SPREAD, scaling)
+
+        self.register_buffer("action_extent", torch.zeros(()))
+        self.action_range = Range(spec.action_size)
+        ranged = [item for item in spec.observations if item.kind != "image"]
+        self.input_ranges = nn.ModuleList(
+            Range(item.shape[1] if item.kind == "cloud" else math.prod(item.shape)) for item in ranged
+        )
+        self.range_of: dict[str, Any] = {item.key: own for item, own in zip(ranged, self.input_ranges, strict=True)}
 
     def anchor(self, frames: Mapping[str, Tensor]) -> Tensor:
-        """(B, 1 + axes): a zero, which the columns that are not positions subtract, then the anchor if there is one."""
-        if self._agent.stop == 0:
-            any_frame = next(iter(frames.values()))
-            return any_frame.new_zeros(any_frame.shape[0], 1)
-        return nn.functional.pad(frames[str(self.spec.state_key)][:, -1, self._agent], (1, 0))
+        """(B, 1 + axes): a zero, which the columns that are not positions subtract, then each anchor."""
+        any_frame = next(iter(frames.values()))
+        zero = any_frame.new_zeros(any_frame.shape[0], 1, dtype=torch.float32)
+        return torch.cat([zero, *(frames[str(self.spec.state_key)][:, -1, arm.span] for arm in self._arms)], dim=-1)
 
-    def forward(self, frames: Mapping[str, Tensor], anchor: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Raw (B, T, ...) frames to normalised vectors (B, T, D) and clouds, each (B, T, P, 3 or 6)."""
-        clouds = [
-            torch.cat([normalizer(self._moved_cloud(frames[item.key], anchor)), frames[item.key][..., 3:]], dim=-1)
-            for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True)
-        ]
-        return self.vectors(self._joined_vectors(frames, anchor)), clouds
+    def forward(self, frames: Mapping[str, Tensor], anchor: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Raw (B, T, ...) frames to normalised vectors (B, T, D), and to clouds (B, T, P, 3 or 6) by key."""
+        sensors = {}
+        for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True):
+            cloud = frames[item.key]
+            sensors[item.key] = torch.cat([normalizer(self._moved_cloud(cloud, anchor)), cloud[..., 3:]], dim=-1)
+        return self.vectors(self._joined_vectors(frames, anchor)), sensors
 
     def normalize_actions(self, actions: Tensor, anchor: Tensor) -> Tensor:
-        """Raw (B, H, A) to normalised."""
+        """Raw (B, H, A) to normalised, in the layout `action_form.inner`."""
         return self.actions(self._moved_actions(actions, anchor))
 
     def restore_actions(self, normalized: Tensor, anchor: Tensor) -> Tensor:
-        """Normalised (B, H, A) to raw, with 6-D rotations made valid."""
-        actions = self.actions.restore(normalized) + anchor[:, None, self.action_anchor_axes]
-        pieces = actions.split([part.size for part in self.spec.action_parts], dim=-1)
-        return torch.cat(
-            [
-                orthonormalize_6d(piece) if part.kind == "rot6d" else piece
-                for part, piece in zip(self.spec.action_parts, pieces, strict=True)
-            ],
-            dim=-1,
-        )
+        """The inverse of `normalize_actions`, with rotations made valid."""
+        inner = self.actions.restore(normalized) + anchor[:, None, self.action_anchor_axes]
+        return self.action_form.decode(inner, self.action_range)
 
     def fit(self, windows: Mixture) -> None:
         """Take the statistics of all of `windows`; for clouds, of an evenly spaced selection."""
-
-        def batches(indices: np.ndarray, keys: list[str], size: int) -> Iterator[tuple[dict, Tensor, Tensor]]:
-            for start in range(0, len(indices), size):
-                chosen = indices[start : start + size]
-                batch = to_tensor(windows.gather(chosen, position_keys(0, chosen), only=keys))
-                frames = frames_of(batch)
-                yield frames, batch["action"], self.anchor(frames or {"action": batch["action"]})
-
-        everything = np.arange(len(windows))
-        vector_keys = [item.key for item in self.spec.of_kind("vector")]
-        self.actions.fit(self._moved_actions(actions, at) for _, actions, at in batches(everything, vector_keys, 4096))
-        if vector_keys:
-            self.vectors.fit(
-                self._joined_vectors(frames, at) for frames, _, at in batches(everything, vector_keys, 4096)
-            )
-        selection = everything[:: math.ceil(len(windows) / _WINDOWS_FOR_CLOUD_STATISTICS)]
+        self.actions.fit(self._moved_actions(actions, at) for _, actions, at in self._batches(windows))
+        for part in [] if self._scale_rotations else self.action_form.inner.rotations:
+            self.actions.leave_alone(part.span)
+        if self.vector_size:
+            self.vectors.fit(self._joined_vectors(frames, at) for frames, _, at in self._batches(windows))
         for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True):
             assert isinstance(normalizer, Normalizer)
-            selected = batches(selection, [*vector_keys, item.key], 64)
+            selected = self._batches(windows, [item.key])
             normalizer.fit((self._moved_cloud(frames[item.key], at) for frames, _, at in selected), isotropic=True)
+        self.widen_ranges(windows)
+
+    def widen_ranges(self, windows: Mixture) -> None:
+        """Count these windows as training data too, without changing any scale."""
+        self.action_range.widen(windows.recorded(self.spec.action_key))
+        for item in self.spec.observations:
+            if item.key in self.range_of:
+                limit = _SAMPLES_FOR_CLOUD_STATISTICS if item.kind == "cloud" else None
+                self.range_of[item.key].widen(windows.recorded(item.key, limit))
+        for _, actions, at in self._batches(windows):
+            targets = self.normalize_actions(actions, at)
+            self.action_extent = self.action_extent.maximum(targets.abs().max())
+
+    def _batches(self, windows: Mixture, clouds: Sequence[str] = ()) -> Iterator[tuple[dict, Tensor, Tensor]]:
+        """The vectors and `clouds`, the actions and the anchor."""
+        every, size = (math.ceil(len(windows) / _SAMPLES_FOR_CLOUD_STATISTICS), 64) if clouds else (1, 4096)
+        indices, keys = np.arange(0, len(windows), every), [item.key for item in self.spec.of_kind("vector")]
+        for start in range(0, len(indices), size):
+            chosen = indices[start : start + size]
+            gathered = to_tensor(windows.gather(chosen, position_keys(0, chosen), only=[*keys, *clouds]))
+            batch = {name: values.to(self.action_extent.device) for name, values in gathered.items()}
+            frames = frames_of(batch)
+            yield frames, batch["action"], self.anchor(frames or {"action": batch["action"]})
 
     def _moved_actions(self, actions: Tensor, anchor: Tensor) -> Tensor:
-        return actions - anchor[:, None, self.action_anchor_axes]
+        return self.action_form.encode(actions) - anchor[:, None, self.action_anchor_axes]
 
     def _moved_cloud(self, cloud: Tensor, anchor: Tensor) -> Tensor:
-        return cloud[..., :3] - anchor[:, None, None, 1:] if self._agent.stop else cloud[..., :3]
+        return cloud[..., :3] - anchor[:, None, None, 1:4] if self._arms else cloud[..., :3]
 
     def _joined_vectors(self, frames: Mapping[str, Tensor], anchor: Tensor) -> Tensor:
         pieces = [anchor.new_zeros(anchor.shape[0], len(self.spec.obs_offsets), 0)]
         for item in self.spec.of_kind("vector"):
             values = frames[item.key].reshape(*frames[item.key].shape[:2], -1)
             if item.key == self.spec.state_key:
-                pieces.append(values[..., self._agent])
-                values = values if self.features is None else self.features(values)
+                pieces += [values[..., arm.span] for arm in self._arms[:1]]
+                if self.features is not None:
+                    values = self.features(values)
+                elif self.state_form is not None:
+                    values = self.state_form.encode(values)
                 values = values - anchor[:, None, self.state_anchor_axes]
             pieces.append(values)
         return torch.cat(pieces, dim=-1)
 
 
-def _anchor_axes(layout: Layout | None, size: int) -> Tensor:
+def _anchor_axes(layout: Layout | None, size: int, anchors: int) -> Tensor:
     """(size,): for each column, the entry of `Preprocessor.anchor` that it is measured from."""
     axes = torch.zeros(size, dtype=torch.int64)
-    for part in layout.positions if layout else []:
-        axes[list(part.columns)] = torch.arange(1, part.size + 1)
+    for index, part in enumerate(layout.positions if layout and anchors else []):
+        axes[part.span] = torch.arange(1, part.size + 1) + (index * part.size if anchors > 1 else 0)
     return axes

@@ -13,9 +13,11 @@ from pfp.data.windows import Mixture, frames_of
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.nets.noise import normal
 from pfp.nets.preprocessing import Preprocessor
-from pfp.spec import ROLES, Spec
+from pfp.spec import ROLES, Layout, Spec
 
 Tensors = dict[str, Tensor]
+
+_PENALTIES = {"l2": torch.square, "l1": torch.abs}
 
 
 class _NamedMean(MeanMetric):
@@ -29,8 +31,9 @@ class _NamedMean(MeanMetric):
 class Policy(ComposerModel):
     """Raw observations in, raw actions out.
 
-    A method supplies `forward` and `predict`. Of each predicted chunk, a controller executes `n_action_steps`.
-    `loss_weights` weigh the roles in the action's layout.
+    A method supplies `forward` and `predict`, and passes on the keyword-only settings. Of each predicted chunk, a
+    controller executes `n_action_steps`. `loss_weights` weigh the roles in the action's layout. `Preprocessor`
+    explains the rest.
     """
 
     description: dict[str, Any]  # What `pfp.bundle` built it from.
@@ -39,32 +42,38 @@ class Policy(ComposerModel):
     def __init__(
         self,
         spec: Spec,
+        scale_rotations: bool = True,
+        *,
         backbone: Callable[..., nn.Module],
         n_action_steps: int,
-        relative: bool,
-        features: Callable[..., nn.Module] | None,
-        loss_weights: Mapping[str, float],
+        relative: bool = False,
+        features: Callable[..., nn.Module] | None = None,
+        scaling: str = "standard",
+        loss: str = "l2",
+        loss_weights: Mapping[str, float] | None = None,
     ) -> None:
         super().__init__()
         require_count("n_action_steps", n_action_steps)
         if n_action_steps > len(spec.action_offsets):
             raise PfpError(f"n_action_steps={n_action_steps} is more than n_pred_steps={len(spec.action_offsets)}.")
-        for role, weight in loss_weights.items():
+        require_choice("model.loss", loss, _PENALTIES)
+        self._penalty, self._loss_weights = _PENALTIES[loss], dict(loss_weights or {})
+        for role, weight in self._loss_weights.items():
             require_choice("A key of model.loss_weights", role, ROLES)
             if not isinstance(weight, int | float) or weight < 0:
                 raise PfpError(f"model.loss_weights.{role} must be a number of at least 0, but is {weight!r}.")
         self.spec, self.n_action_steps = spec, n_action_steps
-        self.preprocessor = Preprocessor(spec, relative, features(spec) if features else None)
+        self.preprocessor = Preprocessor(spec, relative, features(spec) if features else None, scaling, scale_rotations)
         self.backbone: Any = backbone(spec, self.preprocessor.vector_size)
-        self._columns: dict[str, list[int]] = {}
-        for part in spec.action_parts:
-            self._columns.setdefault(part.role, []).extend(part.columns)
-        self._loss_weights = {role: float(loss_weights.get(role, 1.0)) for role in self._columns}
+        for item in spec.observations:
+            if item.kind not in self.backbone.reads:
+                raise PfpError(f"This backbone cannot read the {item.kind} {item.key!r}. Change backbone or obs_mode.")
+        self.error_layout = self.preprocessor.action_form.inner  # Of what `forward` returns.
 
     @property
     def chunk_shape(self) -> tuple[int, int]:
-        """(H, A)."""
-        return len(self.spec.action_offsets), self.spec.action_size
+        """Of a normalised chunk: H, and A with each absolute rotation as 6 numbers."""
+        return len(self.spec.action_offsets), self.preprocessor.action_form.inner.size
 
     @property
     def condition_shape(self) -> tuple[int, int]:
@@ -88,10 +97,15 @@ class Policy(ComposerModel):
             {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
 
-    def encode(self, frames: Mapping[str, Tensor]) -> Tensors:
-        """Raw frames, (B, T, ...) by key, to the features that `predict` takes."""
+    def encode(self, frames: Mapping[str, Tensor], keys: Tensor | None = None) -> Tensors:
+        """Raw frames, (B, T, ...) by key, to the features that `predict` takes. In training, (B,) `keys` augment."""
         anchor = self.preprocessor.anchor(frames)
         return {"condition": self.backbone(*self.preprocessor(frames, anchor)), "anchor": anchor}
+
+    def features_and_target(self, batch: Tensors) -> tuple[Tensors, Tensor]:
+        """A training batch's features, and its normalised actions (B, *chunk_shape)."""
+        features = self.encode(frames_of(batch), batch["key"] if self.training else None)
+        return features, self.preprocessor.normalize_actions(batch["action"], features["anchor"])
 
     @abstractmethod
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
@@ -99,7 +113,7 @@ class Policy(ComposerModel):
 
     @abstractmethod
     def forward(self, batch: Tensors) -> Tensor:
-        """The training error (B, H, A) of each action entry. Every random draw comes from `batch["key"]`."""
+        """Output minus target, (B, H, error_layout.size). Every random draw comes from `batch["key"]`."""
 
     def loss(self, outputs: Tensor, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
         return {name: values.mean() for name, values in self._sample_losses(outputs).items()}
@@ -112,7 +126,8 @@ class Policy(ComposerModel):
         scaled, scaled_truth = (
             self.preprocessor.normalize_actions(actions, features["anchor"]) for actions in (predicted, batch["action"])
         )
-        raw_errors = self._by_role((predicted - batch["action"]).square())
+        form = self.preprocessor.action_form
+        raw_errors = _by_role((form.encode(predicted) - form.encode(batch["action"])).square(), form.inner)
         return {
             "loss": losses.pop("total"),
             **{f"loss_{role}": values for role, values in losses.items()},
@@ -123,19 +138,22 @@ class Policy(ComposerModel):
     def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
         if is_train:  # With any, Composer would sample actions at every training step.
             return {}
-        by_role = [f"{kind}_{role}" for kind in ("loss", "action_mse") for role in self._columns]
+        by_role = [f"{kind}_{role}" for kind in ("loss", "action_mse") for role in self.error_layout.by_role()]
         return {name: _NamedMean(name) for name in ("loss", "action_error", *by_role)}
 
     def update_metric(self, batch: Tensors, outputs: Tensors, metric: Metric) -> None:
         assert isinstance(metric, _NamedMean)
         metric.update(outputs[metric.name][batch["counted"]])
 
-    def _by_role(self, errors: Tensor) -> Tensors:
-        if len(self._columns) == 1:
-            return dict.fromkeys(self._columns, errors.mean(dim=(1, 2)))
-        return {role: errors[..., columns].mean(dim=(1, 2)) for role, columns in self._columns.items()}
-
     def _sample_losses(self, errors: Tensor) -> Tensors:
-        losses = self._by_role(errors.float())
-        weighted = [self._loss_weights[role] * values for role, values in losses.items()]
+        losses = _by_role(self._penalty(errors.float()), self.error_layout)
+        weighted = [self._loss_weights.get(role, 1.0) * values for role, values in losses.items()]
         return {**losses, "total": torch.stack(weighted).sum(dim=0)}
+
+
+def _by_role(values: Tensor, layout: Layout) -> Tensors:
+    """(B, H, layout.size) to each role's mean, (B,)."""
+    columns = layout.by_role()
+    if len(columns) == 1:
+        return dict.fromkeys(columns, values.mean(dim=(1, 2)))
+    return {role: values[..., own].mean(dim=(1, 2)) for role, own in columns.items()}

@@ -1,12 +1,13 @@
 """Conditional flow matching over action chunks, after PointFlowMatch (Chisari et al., 2024)."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pfp.data.windows import frames_of
-from pfp.nets.flow import integrate, step_sizes
+from pfp.errors import PfpError, require_choice
+from pfp.nets.flow import NOISES, Geodesics, Lines, shape_noise, step_sizes
 from pfp.nets.noise import normal, uniform
 from pfp.policies.base import Policy, Tensors
 from pfp.spec import Spec
@@ -15,36 +16,75 @@ _TIME_SCALE = 20.0  # Spreads times from 0 to 1 over several periods of the fast
 
 
 class FlowPolicy(Policy):
-    """Learns the velocity of straight lines from noise to demonstrated chunks, and follows it for `steps` steps."""
+    """Learns the velocity of paths from noise to demonstrated chunks, and follows it for `steps` steps."""
 
     adjustable_settings = (*Policy.adjustable_settings, "steps", "schedule")
 
     def __init__(
         self,
         spec: Spec,
-        backbone: Callable[..., nn.Module],
         denoiser: Callable[..., nn.Module],
-        n_action_steps: int,
-        relative: bool = False,
-        features: Callable[..., nn.Module] | None = None,
-        loss_weights: Mapping[str, float] | None = None,
         steps: int = 10,
         schedule: str = "exp",
+        rotations: str = "euclidean",
+        prediction: str = "velocity",
+        times: str = "uniform",
+        noise: str = "gaussian",
+        **shared: Any,
     ) -> None:
-        super().__init__(spec, backbone, n_action_steps, relative, features, loss_weights or {})
-        self.denoiser = denoiser(self.chunk_shape, self.condition_shape)
-        self._step_sizes = step_sizes(schedule, steps)
+        require_choice("model.rotations", rotations, ("euclidean", "so3"))
+        require_choice("model.prediction", prediction, ("velocity", "target"))
+        require_choice("model.times", times, ("uniform", "logit_normal"))
+        require_choice("model.noise", noise, NOISES)
+        _require_rotations(spec, rotations, noise)
+        self._noise = "rotations" if (rotations, noise) == ("so3", "gaussian") else noise
+        super().__init__(spec, self._noise == "gaussian", **shared)
+        self.paths = (Geodesics if rotations == "so3" else Lines)(self.preprocessor.action_form.inner)
+        self._step_sizes, self._times, self._predicts_target = (
+            step_sizes(schedule, steps),
+            times,
+            prediction == "target",
+        )
+        self.error_layout = self.paths.layout if self._predicts_target else self.paths.velocity_layout
+        self.denoiser = denoiser(self.chunk_shape, self.condition_shape, self.error_layout.size)
+
+    def encode(self, frames: Mapping[str, Tensor], keys: Tensor | None = None) -> Tensors:
+        features = super().encode(frames, keys)
+        if self._noise == "near_current" and (form := self.preprocessor.state_form):
+            state = form.encode(frames[str(self.spec.state_key)][:, -1])
+            features["rotations"] = torch.stack([state[:, part.span] for part in form.inner.rotations], dim=1)
+        return features
 
     def forward(self, batch: Tensors) -> Tensor:
-        features = self.encode(frames_of(batch))
-        target = self.preprocessor.normalize_actions(batch["action"], features["anchor"])
-        noise, time = normal(batch["key"], "noise", self.chunk_shape), uniform(batch["key"], "time")
-        velocity = self._velocity(torch.lerp(noise, target, time[:, None, None]), time, features)
-        return (velocity - (target - noise)).square()
+        features, target = self.features_and_target(batch)
+        start = self._start(normal(batch["key"], "noise", self.chunk_shape), features)
+        time = uniform(batch["key"], "time") if self._times == "uniform" else normal(batch["key"], "time").sigmoid()
+        output = self._denoise(self.paths.between(start, target, time), time, features)
+        return output - (target if self._predicts_target else self.paths.velocity(start, target))
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        chunk = integrate(lambda point, time: self._velocity(point, time, features), noise, self._step_sizes)
+        def velocity(point: Tensor, time: Tensor) -> Tensor:
+            output = self._denoise(point, time, features)
+            if self._predicts_target:  # The way that is left must be covered in the time that is left.
+                return self.paths.velocity(point, output) / (1 - time[:, None, None]).clamp(min=1e-6)
+            return output
+
+        chunk = self.paths.integrate(velocity, self._start(noise, features), self._step_sizes)
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
-    def _velocity(self, chunk: Tensor, time: Tensor, features: Tensors) -> Tensor:
+    def _start(self, draws: Tensor, features: Tensors) -> Tensor:
+        return shape_noise(draws, self._noise, self.paths.layout, features.get("rotations"))
+
+    def _denoise(self, chunk: Tensor, time: Tensor, features: Tensors) -> Tensor:
         return self.denoiser(chunk, time * _TIME_SCALE, features["condition"]).float()
+
+
+def _require_rotations(spec: Spec, rotations: str, noise: str) -> None:
+    count = len(spec.action_parts.rotations)
+    if count == 0 and (rotations == "so3" or noise in ("rotations", "near_current")):
+        raise PfpError(
+            f"{'model.rotations=so3' if rotations == 'so3' else f'model.noise={noise}'} needs an absolute rotation in "
+            f"dataset.action_layout, which is {spec.action_layout.words() if spec.action_layout else 'not declared'}."
+        )
+    if noise == "near_current" and len(spec.state_layout.rotations if spec.state_layout else []) < count:
+        raise PfpError("model.noise=near_current needs a rotation in dataset.state_layout for each of the action's.")

@@ -63,13 +63,17 @@ class SimulatedTask(Task):
     control_hz: ClassVar[float]
     max_steps: ClassVar[int]
     metric: ClassVar[str]
-    obs_presets: ClassVar[Mapping[str, tuple[str, ...]]]
     state_key: ClassVar[str]
     state_layout: ClassVar[tuple[str, ...]]
     action_layout: ClassVar[tuple[str, ...]]
     position_unit: ClassVar[str]
     replay_tolerance: ClassVar[float]  # By which a replayed position may drift.
     packages: ClassVar[tuple[str, ...]]  # Whose versions a result records.
+
+    @property
+    def obs_presets(self) -> Mapping[str, tuple[str, ...]]:
+        """The keys that each `obs_mode` observes."""
+        raise NotImplementedError
 
     def env_factory(self, videos: bool = False, cameras: bool = False) -> EnvFactory:
         """A picklable function that builds the simulator: able to film, and observing any images that it has."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pfp.data.diagnosis import diagnose
 from pfp.data.inference import infer_spec
+from pfp.data.rigid_motion import rigid_motion
 from pfp.data.settings import DataSettings
 from pfp.data.split import Source, Split, open_source, split_sources
 from pfp.errors import PfpError
@@ -45,7 +46,9 @@ class TaskData:
         return infer_spec(first, obs_keys, dataset, settings.n_obs_steps, settings.n_pred_steps)
 
     def split(self, spec: Spec) -> Split:
-        return split_sources(self.sources, spec, self.settings.dataset, self.task.augmentation())
+        dataset = self.settings.dataset
+        augmentations = [self.task.augmentation(), rigid_motion(spec, dataset.rigid_motion)]
+        return split_sources(self.sources, spec, dataset, list(filter(None, augmentations)))
 
     def warnings(self, data: Split, spec: Spec, angles_handled: Collection[str] = ()) -> list[str]:
         """Those of `diagnose`, and what is known of the datasets' formats."""

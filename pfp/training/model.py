@@ -15,6 +15,8 @@ from pfp.training.job import Job
 
 log = logging.getLogger(__name__)
 
+_MEANING_OF_WEIGHTS = ("name", "relative", "features", "rotations", "prediction", "noise", "train_steps", "betas")
+
 
 def build_policy(job: Job) -> Policy:
     settings, spec = job.settings, job.spec
@@ -24,7 +26,7 @@ def build_policy(job: Job) -> Policy:
         "denoiser": settings.denoiser,
         "n_action_steps": settings.n_action_steps,
     }
-    if settings.backbone.get("name") == "pointnet" and not spec.of_kind("cloud"):
+    if settings.backbone.get("name") in ("pointnet", "dp3", "pointmlp") and not spec.of_kind("cloud"):
         log.info("No point cloud is observed, so the backbone is `state`.")
         config["backbone"] = {"name": "state"}
     if isinstance(config.get("features"), str):
@@ -38,7 +40,21 @@ def build_policy(job: Job) -> Policy:
         "training_episodes": job.data.train.n_episodes,
         "training_steps": len(job.data.train),
     }
-    description = bundle.describe(spec, config, settings.task, data=data, weights="ema" if settings.use_ema else "raw")
+    description = bundle.describe(
+        spec,
+        config,
+        settings.task,
+        data=data,
+        columns=settings.dataset.columns,
+        trained_on=sorted(
+            {
+                part.table.short_digest(spec.action_key, number)
+                for part in job.data.train.parts
+                for number in part.episodes
+            }
+        ),
+        weights="ema" if settings.use_ema else "raw",
+    )
     torch.manual_seed(settings.seed)  # The Trainer seeds only after the model exists.
     try:
         model = bundle.build_model(description)
@@ -60,11 +76,12 @@ def initialize(model: Policy, job: Job) -> None:
 
     def meaning(of: dict[str, Any]) -> dict[str, Any]:
         """What the weights depend on, beyond their shapes."""
-        return {"spec": of["spec"], "model": {key: of["model"].get(key) for key in ("name", "relative", "features")}}
+        return {"spec": of["spec"], "model": {key: of["model"].get(key) for key in _MEANING_OF_WEIGHTS}}
 
     if differences := changes(meaning(description), meaning(model.description), free=("spec.control_hz",)):
         raise PfpError("\n".join([f"load_path={source} holds a model with other inputs or outputs:", *differences]))
     bundle.assign_weights(model, weights, source)
+    model.preprocessor.widen_ranges(job.data.train)
     log.info(
         "Loaded all %d tensors (%s weights) from %s. The run uses that model's normalisation, not this data's.",
         len(weights),

@@ -4,7 +4,7 @@ import pytest
 import pfp
 from pfp.envs.pusht import PushTEnv
 from pfp.tasks.collect import collect
-from pfp.tasks.lift import LiftTask
+from pfp.tasks.tabletop import LiftTask
 from tests import datasets
 from tests.runs import command
 

@@ -1,11 +1,14 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
 
 import pfp
-from pfp.control.controller import BatchedController
+from pfp.control.batched import BatchedController
 from pfp.spec import Layout, Observation, Spec
 from tests import datasets
+from tests.runs import train
 
 
 class Echo(torch.nn.Module):
@@ -27,7 +30,7 @@ class Echo(torch.nn.Module):
 
 
 def test_history_and_chunks():
-    robot, reused = pfp.Controller(Echo(stride=1)), np.zeros(1, np.float32)
+    robot, reused = pfp.Controller(Echo(stride=1), warn=False), np.zeros(1, np.float32)
     actions = []
     for step in range(5):
         reused[0] = 10 + step
@@ -38,7 +41,7 @@ def test_history_and_chunks():
 
 
 def test_strided_targets_are_held_and_only_used_frames_are_wanted():
-    robot, actions, wanted = pfp.Controller(Echo(stride=3)), [], []
+    robot, actions, wanted = pfp.Controller(Echo(stride=3), warn=False), [], []
     for step in range(7):
         wanted += [step] if robot.wanted_keys else []
         actions.append(robot.act({key: [step] for key in robot.wanted_keys}).tolist())
@@ -56,7 +59,7 @@ def test_a_slot_acts_like_a_single_controller_with_its_seed(arm_run):
             batched.reset(0, seed=5)
         actions.append(batched.act({0: frames[0][step], 1: frames[1][step]})[1])
     for seed in (2, 3):
-        robot = pfp.Controller(model, seed)
+        robot = pfp.Controller(model, seed, warn=False)
         assert np.allclose([robot.act(frame) for frame in frames[1]], actions, atol=1e-5) == (seed == 2)
 
 
@@ -74,3 +77,73 @@ def test_a_wrong_observation_is_named(arm_run, change, message):
     frame = {"robot_state": np.ones(10), "pcd_xyz": np.ones((50, 3)), **change}
     with pytest.raises(pfp.PfpError, match=message):
         pfp.Controller(pfp.load(arm_run)).act({key: value for key, value in frame.items() if value is not None})
+
+
+def test_latency_skips_the_start_of_each_chunk():
+    robot = pfp.Controller(Echo(stride=3), latency_steps=2, warn=False)
+    assert robot.chunk is None
+    assert [robot.act({"state": [0]})[2] for _ in range(7)] == [0, 1, 1, 1, 2, 2, 0]
+    assert robot.chunk[:, 2].tolist() == [0, 1, 2]
+    with pytest.raises(pfp.PfpError, match="has 3 steps beyond the executed ones"):
+        pfp.Controller(Echo(stride=3), latency_steps=4, warn=False)
+
+
+def test_a_whole_chunk_on_request():
+    robot = pfp.Controller(Echo(stride=1), warn=False)
+    assert robot.predict([{"state": [4]}, {"state": [5]}]).tolist() == [[4, 5, 0], [4, 5, 1], [4, 5, 2]]
+    assert robot.predict({"state": [6]})[0].tolist() == [6, 6, 0]
+    assert robot.act({"state": [7]}).tolist() == [7, 7, 0]
+    with pytest.raises(pfp.PfpError, match="1 to 2 observations"):
+        robot.predict([{"state": [1]}] * 3)
+
+
+def test_actions_are_clamped_on_request_and_never_not_finite(arm_run):
+    model, episodes = pfp.load(arm_run), datasets.arm_episodes()
+    far = {"robot_state": episodes[0]["robot_state"][0] + ([5] * 3 + [0] * 7), "pcd_xyz": episodes[0]["pcd_xyz"][0]}
+    free, held = (pfp.Controller(model, clamp=clamp, warn=False).predict(far) for clamp in (False, True))
+    assert (
+        free[:, :3].min() > 1 and np.isin(held[:, :3], [episode["robot_state"][-1, :3] for episode in episodes]).all()
+    )
+    np.testing.assert_array_equal(held[:, 3:9], free[:, 3:9])
+    model.denoiser.first.bias.data[0] = np.inf
+    with pytest.raises(pfp.PfpError, match="action is not finite"):
+        pfp.Controller(model, clamp=True, warn=False).act(far)
+
+
+@pytest.fixture(scope="module")
+def colored_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("colored")
+    layouts = [f"dataset.{name}_layout=[position,euler,gripper]" for name in ("state", "action")]
+    data = datasets.write(folder / "data", datasets.robot_episodes())
+    options = ["dataset.use_pc_color=true", "dataset.train_fraction=1", "max_duration=2ba"]
+    return pfp.load(train(folder / "run", "task=real", f"data_path={data}", *layouts, *options))
+
+
+@pytest.mark.parametrize(
+    ("key", "scale", "shift", "message"),
+    [
+        ("state", [1000] * 3 + [1] * 4, 0, "millimetres"),
+        ("state", 1, [0, 0, -0.8, 0, 0, 0, 0], "column 2 .* another frame"),
+        ("state", [1] * 3 + [180 / np.pi] * 3 + [1], 0, "degrees"),
+        ("state", [1] * 6 + [255], 0, "column 6"),
+        ("point_cloud", [1000] * 3 + [1] * 3, 0, "millimetres"),
+        ("point_cloud", [0.001] * 3 + [1] * 3, 0, "larger unit"),
+        ("point_cloud", 1, [0.7, 0, 0, 0, 0, 0], "another frame"),
+        ("point_cloud", [1] * 3 + [1 / 255] * 3, 0, "0 to 255 mixed up"),
+    ],
+)
+def test_an_input_outside_the_training_range_is_warned_of_once(colored_model, key, scale, shift, message):
+    robot, frame = pfp.Controller(colored_model), {name: own[0] for name, own in datasets.robot_episodes()[0].items()}
+    with pytest.warns(pfp.RangeWarning, match=f"'{key}'.*{message}") as caught:
+        for _ in range(5):
+            robot.act({**frame, key: frame[key] * scale + shift})
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_new_episodes_and_rewritten_angles_are_not_warned_of(colored_model):
+    robot = pfp.Controller(colored_model)
+    with warnings.catch_warnings(action="error"):
+        for episode in datasets.robot_episodes(seed=1):
+            episode["state"][:, 3:6] %= 2 * np.pi
+            actions = [robot.act({key: own[step] for key, own in episode.items()}) for step in range(10)]
+    assert np.abs(actions)[:, 3].min() > 2

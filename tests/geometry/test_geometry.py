@@ -1,12 +1,15 @@
+import math
+
 import numpy as np
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from pfp.geometry.cameras import Camera
-from pfp.geometry.clouds import clean_clouds, resize_evenly, sample_points
+from pfp.geometry.clouds import clean_clouds, resize_evenly, sample_points, thin_by_distance, thin_by_voxels
 from pfp.geometry.poses import matrix_from_6d, pack_pose, unpack_pose
 from pfp.nets.rotations import orthonormalize_6d
 from pfp.randomness import position_keys, random_bits
@@ -50,3 +53,30 @@ def test_every_point_is_as_likely_as_another():
 
 def test_a_short_cloud_repeats_its_own_points():
     assert resize_evenly(np.array([[1], [2]]), 4).ravel().tolist() == [1, 1, 2, 2]
+
+
+@given(st.integers(2, 30), st.integers(2, 12))
+def test_farthest_points_match_a_brute_force_version(available, count):
+    points = np.random.default_rng(available).normal(size=(available, 6)).tolist()
+    centre = np.mean(points, axis=0)[:3]
+    chosen = [max(points, key=lambda point: math.dist(point[:3], centre))]
+    while len(chosen) < min(count, available):
+        chosen.append(max(points, key=lambda point: min(math.dist(point[:3], other[:3]) for other in chosen)))
+    assert sorted(thin_by_distance(np.array(points), count).tolist()) == sorted(chosen)
+
+
+def test_a_dense_cloud_is_covered_by_its_farthest_points():
+    points = np.random.default_rng(0).uniform(size=(50_000, 3)) * [1, 1, 0]
+    assert (
+        KDTree(thin_by_distance(points, 100)).query(points)[0].max()
+        < 0.13
+        < KDTree(points[:100]).query(points)[0].max()
+    )
+
+
+@given(st.integers(1, 200))
+def test_voxels_match_a_brute_force_version(count):
+    points, firsts = np.random.default_rng(count).normal(size=(count, 6)), {}
+    for point in points.tolist():
+        firsts.setdefault(tuple(math.floor(value / 0.8) for value in point[:3]), point)
+    assert thin_by_voxels(points, 0.8).tolist() == list(firsts.values())

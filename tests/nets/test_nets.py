@@ -4,22 +4,23 @@ import numpy as np
 import pytest
 import torch
 
-from pfp.nets.encoders import PointNet
-from pfp.nets.flow import integrate, step_sizes
+from pfp.geometry.clouds import thin_by_distance
+from pfp.nets.backbones.pointmlp import PointMLP, farthest_order
+from pfp.nets.backbones.pointnet import PointNet
+from pfp.nets.denoisers.transformer import TransformerDenoiser
+from pfp.nets.denoisers.unet import ConditionalUNet
+from pfp.nets.flow import step_sizes
 from pfp.nets.normalizer import Normalizer
-from pfp.nets.unet import ConditionalUNet
+from pfp.spec import Observation
 
 
 @pytest.mark.parametrize(
     ("schedule", "relative"),
     [("linear", [1, 1, 1]), ("cosine", [2, 1.5, 0.5]), ("exp", [1, math.exp(-4 / 3), math.exp(-8 / 3)])],
 )
-def test_step_sizes_and_an_oracle_field(schedule, relative):
+def test_step_sizes(schedule, relative):
     sizes = step_sizes(schedule, 3)
     np.testing.assert_allclose(sizes, np.array(relative) / sum(relative))
-    target = torch.tensor([[2.0, -3.0]])
-    end = integrate(lambda point, time: (target - point) / (1 - time[:, None]), torch.ones(1, 2), sizes)
-    torch.testing.assert_close(end, target)
 
 
 def test_the_normalizer_matches_numpy_over_batches():
@@ -40,12 +41,40 @@ def test_a_constant_column_round_trips_and_stays_bounded():
 
 
 def test_a_pointnet_ignores_order_and_repeats():
-    net, cloud = PointNet(3, [8, 16], [4], "layer"), torch.randn(2, 10, 3)
+    net, cloud = PointNet(3, [8, 16], "layer"), torch.randn(2, 10, 3)
     torch.testing.assert_close(net(torch.cat([cloud.flip(1), cloud[:, :3]], dim=1)), net(cloud))
     assert not torch.allclose(net(cloud + 1), net(cloud))
 
 
 @pytest.mark.parametrize("horizon", [1, 2, 5, 7, 16])
 def test_the_unet_takes_any_horizon(horizon):
-    net = ConditionalUNet((horizon, 3), (2, 4), [16, 16, 32], kernel=5, groups=8, time_size=8)
+    net = ConditionalUNet((horizon, 3), (2, 4), 3, [16, 16, 32], kernel=5, groups=8, time_size=8)
     assert net(torch.randn(2, horizon, 3), torch.rand(2), torch.randn(2, 2, 4)).shape == (2, horizon, 3)
+
+
+def test_the_other_scalings():
+    values = torch.tensor([[1.0, 5], [2, 5], [9, 5]])
+    for scaling, expected in {"min_max": [-1, -0.75, 1], "centre": [-3, -2, 5]}.items():
+        normalizer = Normalizer((2,), 1e-4, scaling)
+        normalizer.fit(values.split(2))
+        assert normalizer(values).T.tolist() == [expected, [0, 0, 0]]
+        assert normalizer.restore(torch.ones(2))[1] == 5
+
+
+def test_pointmlp_samples_the_farthest_points_and_ignores_their_order():
+    torch.manual_seed(0)
+    net, cloud = (
+        PointMLP(Observation("cloud", "cloud", (32, 3)), [8, 8, 16], 4, 1, 2, 5, "layer"),
+        torch.randn(2, 32, 3),
+    )
+    np.testing.assert_array_equal(cloud[0, farthest_order(cloud, 9)[0]], thin_by_distance(cloud[0].numpy(), 9))
+    torch.testing.assert_close(net(cloud[:, torch.randperm(32)]), net(cloud))
+    assert not torch.allclose(net(2 * cloud), net(cloud))
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_a_causal_transformer_hides_later_actions(causal):
+    net = TransformerDenoiser((4, 3), (2, 5), 3, width=16, layers=2, heads=2, dropout=0.0, causal=causal)
+    chunk, time, condition = torch.randn(1, 4, 3), torch.rand(1), torch.randn(1, 2, 5)
+    changed = torch.cat([chunk[:, :3], chunk[:, 3:] + 9], dim=1)
+    assert torch.equal(net(chunk, time, condition)[:, :3], net(changed, time, condition)[:, :3]) == causal

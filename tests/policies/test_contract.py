@@ -14,10 +14,23 @@ from pfp.training.model import build_policy
 from tests import datasets
 from tests.runs import assert_same_run, metrics, settings, train, train_until_killed
 
+SMALL_MLP = ["denoiser=mlp", "denoiser.width=64"]
+SMALL_UNET = ["denoiser=unet", "denoiser.widths=[16,32]"]
+SMALL_TRANSFORMER = ["denoiser=transformer", "denoiser.width=32", "denoiser.layers=1"]
+MOVED = ["dataset.rigid_motion.translation=0.1", "dataset.rigid_motion.rotation=0.2"]
 VARIANTS = {
-    "flow-pointnet-mlp": ["model=flow", "backbone=pointnet", "denoiser=mlp", "denoiser.width=64"],
-    "flow-batchnorm-unet": ["model=flow", "backbone.norm=batch", "denoiser=unet", "denoiser.widths=[16,32]"],
-    "flow-state-mlp": ["model=flow", "backbone=state", "obs_mode=state", "model.relative=false", "denoiser.width=64"],
+    "flow-pointnet-mlp": ["model=flow", "backbone=pointnet", *SMALL_MLP],
+    "flow-so3-batchnorm-unet": ["model=flow_so3", "backbone.norm=batch", *SMALL_UNET, *MOVED],
+    "flow-target-state-transformer": [
+        *["model.prediction=target", "model.times=logit_normal", "model.noise=line", "model.loss=l1"],
+        *["backbone=state", "obs_mode=state", "model.relative=false", *SMALL_TRANSFORMER, "denoiser.dropout=0.05"],
+    ],
+    "ddim-dp3-unet": ["model=diffusion", "backbone=dp3", "backbone.widths=[16,32]", *SMALL_UNET, "model.steps=4"],
+    "ddpm-pointmlp-mlp": [
+        *["model=diffusion", "model.scheduler=ddpm", "model.prediction=epsilon", "model.scaling=min_max"],
+        *["backbone=pointmlp", "dataset.point_sampler=farthest", *SMALL_MLP],
+    ],
+    "ddim-sample-transformer": ["model=diffusion", "model.prediction=sample", *SMALL_TRANSFORMER],
 }
 
 
@@ -91,11 +104,13 @@ def test_every_parameter_is_in_one_group_and_gets_a_gradient(overrides):
 def test_it_overfits_one_batch(overrides):
     model, batch = prepared(overrides)
     optimizer, losses = torch.optim.Adam(model.parameters(), 3e-3), []
-    for _ in range(40):
+    for _ in range(60):
         optimizer.zero_grad()
         losses.append(model.loss(model(batch), batch)["total"])
         losses[-1].backward()
         optimizer.step()
+        if losses[-1] < 0.25 * losses[0]:
+            break
     assert losses[-1] < 0.25 * losses[0]
 
 

@@ -13,7 +13,7 @@ import pfp
 from pfp import bundle
 from pfp.envs.pusht import PushTEnv
 from pfp.errors import Interrupted
-from pfp.nets.mlp import ResidualMLP
+from pfp.nets.denoisers.mlp import ResidualMLP
 from pfp.training.loaders import StepBatches
 from pfp.training.run_folder import RunFolder
 from tests import datasets

@@ -4,14 +4,18 @@ import torch
 from torch import Tensor, nn
 
 from pfp.errors import require_count
-from pfp.nets.time_embedding import SinusoidalEmbedding
+from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 
 
 class ResidualMLP(nn.Module):
-    """`chunk_shape` is (H, A) and `condition_shape` is (T, D)."""
-
     def __init__(
-        self, chunk_shape: tuple[int, int], condition_shape: tuple[int, int], width: int, blocks: int, time_size: int
+        self,
+        chunk_shape: tuple[int, int],
+        condition_shape: tuple[int, int],
+        output_size: int,
+        width: int,
+        blocks: int,
+        time_size: int,
     ) -> None:
         super().__init__()
         require_count("denoiser.width", width)
@@ -23,11 +27,10 @@ class ResidualMLP(nn.Module):
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(blocks)
         )
-        self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, chunk_size))
+        self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, chunk_shape[0] * output_size))
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
-        """Noisy chunk (B, H, A), time (B,) and condition (B, T, D) to (B, H, A)."""
         hidden = self.first(torch.cat([chunk.flatten(1), condition.flatten(1), self.time(time)], dim=-1))
         for block in self.blocks:
             hidden = hidden + block(hidden)
-        return self.last(hidden).reshape(chunk.shape)
+        return self.last(hidden).unflatten(1, (chunk.shape[1], -1))

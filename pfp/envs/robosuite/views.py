@@ -21,24 +21,27 @@ class RayView:
         self._origin = np.array(camera.position)
         self._rays = camera.rays()
 
-    def _cast(self, model: Any, data: Any) -> tuple[NDArray, NDArray]:
+    def _cast(self, model: Any, data: Any, mount: int | None = None) -> tuple[NDArray, NDArray]:
         """Each ray's end (N, 3) in the world frame, and the geom (N,) that it met, -1 for none."""
-        count = len(self._rays)
+        origin, rays, count = self._origin, self._rays, len(self._rays)
+        if mount is not None:
+            axes = data.site(mount).xmat.reshape(3, 3)
+            origin, rays = data.site(mount).xpos + axes @ origin, rays @ axes.T
         geoms, distances = np.empty(count, dtype=np.int32), np.empty(count)
         # mj_multiRay misplaces the bounding spheres that it culls bodies by, and so misses the Panda's hand.
         hierarchies = model.body_bvhadr.copy()
         model.body_bvhadr[:] = -1
         try:
             mujoco.mj_multiRay(
-                model, data, self._origin, self._rays.ravel(), _COLLISION_GROUP, 1, -1, geoms, distances, count, _RANGE
+                model, data, origin, rays.ravel(), _COLLISION_GROUP, 1, -1, geoms, distances, count, _RANGE
             )
         finally:
             model.body_bvhadr[:] = hierarchies
-        return self._origin + self._rays * np.where(geoms >= 0, distances, _RANGE)[:, None], geoms
+        return origin + rays * np.where(geoms >= 0, distances, _RANGE)[:, None], geoms
 
-    def points(self, model: Any, data: Any) -> NDArray:
-        """(N, 3) surface points, in metres in the world frame."""
-        ends, geoms = self._cast(model, data)
+    def points(self, model: Any, data: Any, mount: int | None = None) -> NDArray:
+        """(N, 3) surface points, in metres in the world frame. The camera may be given in the site `mount`'s frame."""
+        ends, geoms = self._cast(model, data, mount)
         return ends[geoms >= 0]
 
     def picture(self, model: Any, data: Any, highlighted_body: int) -> NDArray[np.uint8]:

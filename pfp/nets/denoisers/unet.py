@@ -8,7 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.errors import PfpError, require_count
-from pfp.nets.time_embedding import SinusoidalEmbedding
+from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 
 
 def _convolution(before: int, after: int, kernel: int, groups: int) -> nn.Module:
@@ -39,12 +39,13 @@ class _Stage(nn.Module):
 
 
 class ConditionalUNet(nn.Module):
-    """`chunk_shape` is (H, A), with any H, and `condition_shape` is (T, D). Each of `widths` halves the length."""
+    """Each of `widths` after the first halves the length, which may be any."""
 
     def __init__(
         self,
         chunk_shape: tuple[int, int],
         condition_shape: tuple[int, int],
+        output_size: int,
         widths: Sequence[int],
         kernel: int,
         groups: int,
@@ -71,11 +72,10 @@ class ConditionalUNet(nn.Module):
         self.up = nn.ModuleList(_Stage(2 * wide, narrow, *block) for wide, narrow in pairwise(widths[::-1]))
         self.lengthen = nn.ModuleList(nn.ConvTranspose1d(width, width, 4, 2, 1) for width in widths[-2::-1])
         self.exit = nn.Sequential(
-            _convolution(widths[0], widths[0], kernel, groups), nn.Conv1d(widths[0], chunk_shape[1], 1)
+            _convolution(widths[0], widths[0], kernel, groups), nn.Conv1d(widths[0], output_size, 1)
         )
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
-        """Noisy chunk (B, H, A), time (B,) and condition (B, T, D) to (B, H, A)."""
         context = torch.cat([self.time(time), condition.flatten(1)], dim=-1)
         hidden = self.entry(rearrange(chunk, "b h a -> b a h"), context)
         skips = []

@@ -1,0 +1,9 @@
+defaults:
+  - pointmlp
+
+widths: [64, 128, 256, 512, 1024]
+neighbours: 24
+blocks: 2
+bottleneck: 1
+size: 256
+norm: batch

@@ -1,0 +1,5 @@
+defaults:
+  - mlp
+
+width: 384
+blocks: 4

@@ -1,0 +1,6 @@
+name: transformer
+width: 64
+layers: 3
+heads: 4
+dropout: 0.0
+causal: false  # an action attends to no later one

@@ -1,0 +1,7 @@
+defaults:
+  - transformer
+
+width: 256
+layers: 8
+dropout: 0.01
+causal: true

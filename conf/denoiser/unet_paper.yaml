@@ -1,0 +1,5 @@
+defaults:
+  - unet
+
+widths: [256, 512, 1024]
+time_size: 256

@@ -1,0 +1,25 @@
+# @package _global_
+# PointFlowMatch's own settings (Chisari et al., 2024), for a GPU. Score not reproduced.
+defaults:
+  - override /model: flow_paper
+  - override /backbone: pointnet_paper
+  - override /denoiser: unet_paper
+
+n_pred_steps: 32
+n_action_steps: 1
+dataset:
+  subs_factor: 3
+  point_sampler: voxel
+  n_points: 4096
+dataloader:
+  batch_size: 128
+epochs: 1500
+optimizer:
+  lr: 3.0e-5
+  betas: [0.95, 0.999]
+  weight_decay: 1.0e-6
+lr_scheduler:
+  num_warmup_steps: 5000
+grad_clip_norm: null
+rollout:
+  interval: 0.1dur

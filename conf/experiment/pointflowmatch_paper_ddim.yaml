@@ -1,0 +1,5 @@
+# @package _global_
+# PointFlowMatch's DDIM baseline. Score not reproduced.
+defaults:
+  - pointflowmatch_paper
+  - override /model: ddim_paper

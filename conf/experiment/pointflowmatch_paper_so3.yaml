@@ -1,0 +1,5 @@
+# @package _global_
+# PointFlowMatch with rotations that flow on SO(3). Score not reproduced.
+defaults:
+  - pointflowmatch_paper
+  - override /model: flow_so3_paper

@@ -1,0 +1,5 @@
+# @package _global_
+# pusht_flow with DDIM in place of flow matching.
+defaults:
+  - pusht_flow
+  - override /model: diffusion

@@ -1,0 +1,6 @@
+defaults:
+  - diffusion
+
+prediction: epsilon
+relative: false
+scaling: centre

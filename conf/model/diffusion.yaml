@@ -1,0 +1,7 @@
+name: diffusion
+scheduler: ddim  # or ddpm
+steps: 10  # when sampling. null: train_steps
+train_steps: 100
+betas: squaredcos_cap_v2  # linear or scaled_linear
+prediction: v_prediction  # epsilon or sample
+clip: true  # estimates of the clean chunk, to the training data's extent

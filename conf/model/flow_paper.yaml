@@ -1,0 +1,6 @@
+defaults:
+  - flow
+
+steps: 50
+relative: false
+scaling: centre

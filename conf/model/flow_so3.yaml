@@ -1,0 +1,5 @@
+defaults:
+  - flow
+
+rotations: so3
+noise: near_current

@@ -1,0 +1,5 @@
+defaults:
+  - flow_paper
+
+rotations: so3
+noise: rotations

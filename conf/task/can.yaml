@@ -1,0 +1,5 @@
+defaults:
+  - lift
+
+name: can
+cloud_cameras: [front, side, wrist]

@@ -1,0 +1,5 @@
+defaults:
+  - lift
+
+name: square
+cloud_cameras: [front, side, wrist]

@@ -1,0 +1,1 @@
+"""Simulators built on robosuite. Only `views` imports MuJoCo at once."""

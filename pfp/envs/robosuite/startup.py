@@ -1,0 +1,39 @@
+"""Importing and seeding robosuite, which keeps both its renderer and its randomness in globals."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+
+def import_robosuite(gl_backend: str | None) -> Any:
+    """MuJoCo reads `MUJOCO_GL` on its first import, and robosuite overwrites it, so MuJoCo goes first."""
+    before = os.environ.get("MUJOCO_GL")
+    os.environ["MUJOCO_GL"] = gl_backend or "disable"
+    logging.getLogger("robosuite_logs").addFilter(_is_error)  # It warns of extras that these tasks do not use.
+    try:
+        import mujoco  # noqa: F401
+        import robosuite
+    finally:
+        del os.environ["MUJOCO_GL"]
+        if before is not None:
+            os.environ["MUJOCO_GL"] = before
+    return robosuite
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
+@contextmanager
+def global_numpy_seed(seed: int) -> Iterator[None]:
+    """robosuite draws its scenes from NumPy's global generator."""
+    before = np.random.get_state()
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(before)

@@ -1,0 +1,1 @@
+"""Backbones: the normalised observations of each frame to one feature vector."""

@@ -1,0 +1,66 @@
+"""What backbones share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+
+import torch
+from robomimic.utils.tensor_utils import time_distributed
+from torch import Tensor, nn
+
+from pfp.errors import PfpError, require_choice, require_count
+from pfp.spec import Observation, Spec
+
+_NORMS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
+
+
+class Backbone(nn.Module):
+    """Built from the spec and the size of its joined vectors. `reads` are the kinds of observation that it takes."""
+
+    reads: ClassVar[tuple[str, ...]] = ("vector",)
+    feature_size: int
+
+    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        """Normalised vectors (B, T, D), and clouds (B, T, P, 3 or 6) by key, to (B, T, feature_size)."""
+        raise NotImplementedError
+
+
+class StateEncoder(Backbone):
+    """Passes the vectors on as they are."""
+
+    def __init__(self, spec: Spec, vector_size: int) -> None:
+        super().__init__()
+        self.feature_size = vector_size
+
+    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        return vectors
+
+
+class CloudEncoder(Backbone):
+    """A network for each cloud, from (B, P, 3 or 6) to (B, `size`), whose outputs are joined with the vectors."""
+
+    reads = ("vector", "cloud")
+
+    def __init__(self, spec: Spec, vector_size: int, make_net: Callable[[Observation], nn.Module], size: int) -> None:
+        super().__init__()
+        clouds = spec.of_kind("cloud")
+        if not clouds:
+            raise PfpError(f"This backbone needs a point cloud, and none of {list(spec.keys)} is one.")
+        self._keys, self.nets = [cloud.key for cloud in clouds], nn.ModuleList(map(make_net, clouds))
+        self.feature_size = vector_size + len(clouds) * size
+
+    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        encoded = [time_distributed(sensors[key], net) for key, net in zip(self._keys, self.nets, strict=True)]
+        return torch.cat([vectors, *encoded], dim=-1)
+
+
+def norm_layer(name: str, width: int) -> nn.Module:
+    """For (N, width) rows."""
+    require_choice("backbone.norm", name, _NORMS)
+    return _NORMS[name](width)
+
+
+def require_widths(setting: str, widths: Sequence[int], least: int = 1) -> None:
+    if not isinstance(widths, list | tuple) or len(widths) < least:
+        raise PfpError(f"{setting} must be a list of at least {least} widths, but is {widths!r}.")
+    for width in widths:
+        require_count(f"Each of {setting}", width)
