@@ -1,12 +1,12 @@
-# Records a scripted expert's successful episodes as a zarr replay buffer.
+# Records a scripted expert's successful episodes as a zarr replay buffer or a robomimic file.
 
 defaults:
   - command
   - _self_
   - task: lift
 
-out: ???  # a new folder, such as demos.zarr
+out: ???  # a new NAME.zarr, or NAME.hdf5 for robomimic
 episodes: 100
-obs_mode: null  # pcd or state. null: the columns of every mode
+obs_mode: null  # pcd, rgb or state. null: every column that needs no renderer
 first_seed: 0
 num_envs: null  # null: the task's

@@ -4,6 +4,8 @@ defaults:
   - override /hydra/job_logging: none
   - override /hydra/hydra_logging: none
 
+plugins: []
+
 hydra:
   output_subdir: null
   run:

@@ -1,4 +1,5 @@
 # Copies a dataset to another format. Values stay as they are, except that robomimic gets images as uint8.
+# With obs_mode, a robomimic file's observations are made anew from its recorded states.
 
 defaults:
   - command
@@ -7,6 +8,13 @@ defaults:
 data_path: ???
 out: ???  # a new NAME.zarr (a replay buffer) or NAME.hdf5 (robomimic)
 keep: null  # the columns to copy. null: all that hold numbers
+obs_mode: null  # rgb, pcd or state
+task:  # for obs_mode. null: as in the file, or else the usual value in brackets
+  cameras: null  # for rgb ([agentview,robot0_eye_in_hand])
+  image_size: null  # a side, or [height,width] (84)
+  render: fast  # without shadows, reflections or multisampling; or stock
+  cloud_cameras: null  # for pcd ([agentview,robot0_eye_in_hand])
+  workspace: null  # the cloud's box, [lowest x,y,z, highest x,y,z] (30 cm above the table)
 dataset:
   columns: {}  # NEW=STORED renames a column, and NEW=[A,B] joins some
   filter_key: null  # robomimic: copy only the demos in mask/KEY

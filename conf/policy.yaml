@@ -3,6 +3,15 @@
 relative: null  # positions and clouds relative to the agent. null: where the layouts allow it
 features: null  # derived from the state: pusht_corners
 scaling: standard  # of inputs and targets: standard, min_max or centre
+images:
+  size: null  # resize the shorter side to this many pixels
+  crop: 0.875  # the share of each side that is kept, or pixels: anywhere in training, else the centre
+  top_down_view: null  # [left x,top y,right x,bottom y] of a camera that looks down: centres the crop on the agent
+  brightness: 0.0  # jitter in training, from 0 to 1
+  contrast: 0.0
+  saturation: 0.0
+  hue: 0.0  # up to half a turn
+draws: 1  # of noise and time for each encoded sample; more pay off when the backbone is the costly part
 loss: l2  # or l1
 loss_weights:  # for the roles in the action's layout
   position: 10.0

@@ -7,14 +7,18 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that a spawned simulator worker starts without torch.
 _HOMES = {
+    "Backbone": "pfp.nets.backbones.base",
     "Controller": "pfp.control.controller",
+    "GymTask": "pfp.tasks.gym",
     "PfpError": "pfp.errors",
+    "Policy": "pfp.policies.base",
     "RangeWarning": "pfp.errors",
     "Recorder": "pfp.data.recorder",
     "load": "pfp.bundle",
     "open_episodes": "pfp.data.formats",
+    "register": "pfp.registry",
 }
-__all__ = ["Controller", "PfpError", "RangeWarning", "Recorder", "load", "open_episodes"]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

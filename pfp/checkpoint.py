@@ -30,14 +30,18 @@ class Checkpoint:
     weights: dict[str, Tensor]
 
 
+def load_plain_data(path: Path) -> Any:
+    with torch.serialization.safe_globals([datetime.timedelta, TorchVersion]):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
     """A file that this accepts holds plain data only, so Composer may then load it too."""
     try:
         with zipfile.ZipFile(path) as archive:
             if (entry := archive.testzip()) is not None:
                 raise zipfile.BadZipFile(f"bad checksum in {entry}")
-        with torch.serialization.safe_globals([datetime.timedelta, TorchVersion]):
-            stored = torch.load(path, map_location="cpu", weights_only=True)
+        stored = load_plain_data(path)
     except pickle.UnpicklingError as error:
         raise PfpError(f"{path} holds pickled objects that a pfp checkpoint does not, so it was not loaded.") from error
     except Exception as error:  # zipfile and torch raise many kinds for a damaged file.

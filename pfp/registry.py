@@ -4,12 +4,13 @@ Stored files hold these names and never an import path, so they cannot run code 
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeVar
 
-from pfp.errors import PfpError, suggest
+from pfp.errors import PfpError, require_choice, suggest
 
 BUILT_IN = {
     "model": {"flow": "pfp.policies.flow:FlowPolicy", "diffusion": "pfp.policies.diffusion:DiffusionPolicy"},
@@ -18,6 +19,9 @@ BUILT_IN = {
         "pointnet": "pfp.nets.backbones.pointnet:PointNetEncoder",
         "dp3": "pfp.nets.backbones.pointnet:DP3Encoder",
         "pointmlp": "pfp.nets.backbones.pointmlp:PointMLPEncoder",
+        "cnn": "pfp.nets.backbones.images:ConvEncoder",
+        "resnet18": "pfp.nets.backbones.images:ResNetEncoder",
+        "mixed": "pfp.nets.backbones.mixed:MixedEncoder",
     },
     "denoiser": {
         "mlp": "pfp.nets.denoisers.mlp:ResidualMLP",
@@ -29,39 +33,76 @@ BUILT_IN = {
         "lift": "pfp.tasks.tabletop:LiftTask",
         "can": "pfp.tasks.tabletop:CanTask",
         "square": "pfp.tasks.tabletop:SquareTask",
+        "robomimic": "pfp.tasks.robomimic:RobomimicTask",
+        "gym": "pfp.tasks.gym:GymTask",
         "pusht": "pfp.tasks.pusht:PushTTask",
         "real": "pfp.tasks.real:RealTask",
     },
 }
 
 
+_registered: dict[str, dict[str, type]] = {group: {} for group in BUILT_IN}
+_Class = TypeVar("_Class", bound=type)
+
+
+def register(group: str, name: str) -> Callable[[_Class], _Class]:
+    """A class decorator, after which configs and bundles may build the class as the `group` called `name`."""
+    require_choice("pfp.register's group", group, BUILT_IN)
+
+    def add(component: _Class) -> _Class:
+        earlier = _registered[group].get(name, component)
+        # A module that is run again, as in a notebook, defines a new class of the same name.
+        is_same = (earlier.__module__, earlier.__qualname__) == (component.__module__, component.__qualname__)
+        if name in BUILT_IN[group] or not is_same:
+            raise PfpError(f"There already is a {group} called {name!r}. Register yours under another name.")
+        _registered[group][name] = component
+        return _named(group, name, component)
+
+    return add
+
+
+def _named(group: str, name: str, component: Any) -> Any:
+    if group == "task":
+        component.name = name
+    return component
+
+
+def names(group: str) -> list[str]:
+    return [*BUILT_IN[group], *_registered[group], *entry_points(group=f"pfp.{group}").names]
+
+
 def find(group: str, name: str, allow: Mapping[str, type] | None = None) -> type:
-    """The class called `name`: one that the caller allows, one of pfp's, or an entry point in `pfp.<group>`."""
+    """The class called `name`: one that the caller allows or registered, pfp's, or an entry point in `pfp.<group>`."""
     if allow and name in allow:
         return allow[name]
     if name in BUILT_IN[group]:
         return resolve_name(BUILT_IN[group][name])
+    if name in _registered[group]:
+        return _registered[group][name]
     installed = entry_points(group=f"pfp.{group}")
     if name in installed.names:
-        return installed[name].load()
-    raise PfpError(f"No {group} is called {name!r}. {suggest(name, [*BUILT_IN[group], *installed.names])}")
+        return _named(group, name, installed[name].load())
+    raise PfpError(
+        f"No {group} is called {name!r}. {suggest(name, names(group))} "
+        "If it is a plug-in's, pass plugins=[module], or in Python import that module first."
+    )
 
 
 def build(group: str, config: Mapping[str, Any], *arguments: Any, allow: Mapping[str, type] | None = None) -> Any:
     """Build the class that `config["name"]` names from `arguments`, with the config's other keys as keywords.
 
-    A nested config whose key is a group, such as a model's `backbone`, is passed as a function that builds it.
+    A nested config whose key ends in a group, such as a model's `backbone`, is passed as a function that builds it.
     """
     options = dict(config)
     name = str(options.pop("name", None))
     component = find(group, name, allow)
-    parameters = _parameters(component)[len(arguments) :]
+    parameters = parameters_of(component)[len(arguments) :]
     known = [parameter.name for parameter in parameters]
     for key, value in options.items():
         if key not in known:
             raise PfpError(f"The {group} {name!r} has no setting {key!r}. {suggest(key, known)}")
-        if key in BUILT_IN and isinstance(value, Mapping):
-            options[key] = lambda *inner, key=key, value=value: build(key, value, *inner, allow=allow)
+        if (inner := key.rpartition("_")[2]) in BUILT_IN and isinstance(value, Mapping):
+            options[key] = partial(build, inner, value, allow=allow)
     for parameter in parameters:
         if parameter.default is parameter.empty and parameter.name not in options:
             raise PfpError(f"The {group} {name!r} needs the setting {parameter.name!r}.")
@@ -70,7 +111,7 @@ def build(group: str, config: Mapping[str, Any], *arguments: Any, allow: Mapping
     return component(*arguments, **options)
 
 
-def _parameters(component: type) -> list[inspect.Parameter]:
+def parameters_of(component: type) -> list[inspect.Parameter]:
     """The constructor's and, where it passes on `**keywords`, its base classes' keyword-only ones."""
     found: dict[str, inspect.Parameter] = {}
     for kind in (kind for kind in component.__mro__ if "__init__" in vars(kind)):

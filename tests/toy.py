@@ -69,7 +69,7 @@ class ReachTask(SimulatedTask):
     position_unit, replay_tolerance = "m", 0.001
     packages = ()
 
-    def env_factory(self, videos=False, cameras=False):
+    def env_factory(self, keys=(), videos=False):
         return partial(ReachEnv, self.faults, self.unfair)
 
     def expert(self, seed):

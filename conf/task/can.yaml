@@ -2,4 +2,3 @@ defaults:
   - lift
 
 name: can
-cloud_cameras: [front, side, wrist]

@@ -2,4 +2,3 @@ defaults:
   - lift
 
 name: square
-cloud_cameras: [front, side, wrist]

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class CollectSettings:
+    plugins: list[str]
     task: dict[str, Any]
     out: str
     episodes: int

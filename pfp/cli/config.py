@@ -4,7 +4,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import fields, is_dataclass
 from importlib.resources import files
@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
 from pfp.cli.console import print_logs, short_errors
+from pfp.cli.plugins import config_folders, import_plugins
 from pfp.errors import PfpError, suggest
 
 _Settings = TypeVar("_Settings")
@@ -39,16 +40,28 @@ def run_command(name: str, action: Callable[[DictConfig], Any], open_sections: C
     def job(config: DictConfig) -> Any:
         # Inside Hydra, which adds a line to every error that passes through it. A sweep's launcher needs to see them.
         with nullcontext() if sweeping else short_errors():
+            import_plugins(config.plugins)
             return action(config)
 
     try:
         with short_errors():
+            # Beside the other overrides: Hydra's parser refuses them on both sides of a flag.
+            first = next(
+                (index for index, word in enumerate(typed) if "=" in word and not word.startswith("-")), len(typed)
+            )
+            sys.argv[first:first] = search_path(typed[1:])
             try:
                 hydra.main("pkg://pfp.conf", name, version_base="1.3")(job)()
             except (HydraException, OmegaConfBaseException) as error:
                 raise PfpError(_explain(error, name, typed[1:])) from error
     finally:
         sys.argv = typed
+
+
+def search_path(arguments: Sequence[str]) -> list[str]:
+    """The override that lets Hydra find the plug-ins' configs, if they have any."""
+    folders = [QuotedString(f"file://{folder}", Quote.single).with_quotes() for folder in config_folders(arguments)]
+    return [f"hydra.searchpath=[{','.join(folders)}]"] if folders else []
 
 
 def typed_settings(config: DictConfig, schema: type[_Settings]) -> _Settings:
@@ -90,8 +103,12 @@ def _help(name: str) -> str:
     """The config file, whose comments are its documentation, and the options of each group that it uses."""
     root = files("pfp.conf")
     text = root.joinpath(f"{name}.yaml").read_text(encoding="utf-8")
-    if "\n  - data\n" in text:
-        text += "\n" + root.joinpath("data.yaml").read_text(encoding="utf-8")
+    for shared in ("data", "policy"):
+        if f"\n  - {shared}\n" in text:
+            text += "\n" + root.joinpath(f"{shared}.yaml").read_text(encoding="utf-8").removeprefix(
+                "# @package model\n"
+            )
+    text += "\nplugins: []  # modules of yours that register classes or envs, and whose conf/ folders are searched\n"
     groups = re.findall(r"^  - (\w+): ", text, re.MULTILINE)
     options = {
         group: sorted(item.name.removesuffix(".yaml") for item in root.joinpath(group).iterdir())

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class EvalSettings:
+    plugins: list[str]
     run_name: str | None
     ckpt_dir: str
     which: str
@@ -79,7 +80,7 @@ def _compare_with_recorded(model: Any, path: Path, dataset: DatasetSettings, mak
     from pfp.evaluation.offline_report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
 
     source = open_source(path, replace(dataset, columns={**model.description["columns"], **dataset.columns}))
-    episodes = source.valid or source.train
+    episodes = build("task", model.description["task"]).adapt(source.valid or source.train)
     table = load_table(episodes, model.spec, dataset.cache)
     groups, out = choose_episodes(model, table, dataset.max_episodes or len(episodes)), make_folder()
     summaries = evaluate_offline(model, table, groups, out)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pfp.data.columns import thin_clouds, why_empty
+from pfp.data.columns import channels_last, thin_clouds, why_empty
 from pfp.errors import PfpError
 from pfp.geometry.clouds import clean_clouds, sample_points
 from pfp.randomness import random_bits
@@ -16,13 +16,26 @@ def prepare_frame(spec: Spec, frame: Mapping[str, ArrayLike], key: NDArray[np.in
     """Checked copies of the observed values. Points are drawn from the (1,) `key`."""
     if not isinstance(frame, Mapping):
         raise PfpError(f"An observation is a dict with the keys {list(spec.raw_keys)}, not a {type(frame).__name__}.")
-    spec.check_observations(
-        {name: np.shape(frame[name]) if name in spec.raw_keys else () for name in frame}, "The observation"
-    )
-    return {
-        item.key: _cloud(item, frame, key) if item.kind == "cloud" else _vector(item, frame)
-        for item in spec.observations
-    }
+    images = {item.key: _image(item, frame) for item in spec.of_kind("image") if item.key in frame}
+    frame = {**frame, **images}
+    shapes = {name: np.shape(frame[name]) if name in spec.raw_keys else () for name in frame}
+    spec.check_observations(shapes, "The observation")
+    clouds = {item.key: _cloud(item, frame, key) for item in spec.of_kind("cloud")}
+    return {**images, **clouds, **{item.key: _vector(item, frame) for item in spec.of_kind("vector")}}
+
+
+def _image(observation: Observation, frame: Mapping[str, ArrayLike]) -> NDArray[np.uint8]:
+    """From any of the forms that a dataset may hold it in."""
+    values = np.asarray(frame[observation.key])
+    if values.ndim >= 3 and (values.shape[-1] in (3, 4) or values.shape[-3] == 3):
+        values = channels_last(values)
+    if values.dtype == np.uint8 or values.size == 0:
+        return values.astype(np.uint8)
+    if not -0.01 <= values.min() <= values.max() <= 255.01:
+        span = f"from {values.min():.4g} to {values.max():.4g}"
+        raise PfpError(f"The observation's {observation.key!r} has colours {span}, expected 0 to 1 or 0 to 255.")
+    scale = 255 if values.dtype.kind == "f" and values.max() <= 1.001 else 1
+    return np.rint(values * scale).clip(0, 255).astype(np.uint8)
 
 
 def _vector(observation: Observation, frame: Mapping[str, ArrayLike]) -> NDArray:

@@ -22,19 +22,22 @@ class RangeWatch:
 
     def __init__(self, model: Policy) -> None:
         self._spec, self._preprocessor = model.spec, model.preprocessor
-        self._unwarned = {
+        self._unwarned: dict[str, tuple[NDArray, ...]] = {
             key: (own.low.cpu().numpy(), own.high.cpu().numpy()) for key, own in model.preprocessor.range_of.items()
         }
+        self._unwarned.update({item.key: () for item in model.spec.of_kind("image")})
 
     def __call__(self, frame: Mapping[str, NDArray]) -> None:
         for item in self._spec.observations:
             if item.key not in self._unwarned:
                 continue
-            values, (low, high) = frame[item.key], self._unwarned[item.key]
-            if item.kind == "cloud":
-                problems = list(_cloud_problems(values, low, high))
+            values, limits = frame[item.key], self._unwarned[item.key]
+            if item.kind == "image":
+                problems = ["the frame is blank."] if np.ptp(values, axis=(-3, -2)).max() == 0 else []
+            elif item.kind == "cloud":
+                problems = list(_cloud_problems(values, *limits))
             else:
-                problems = list(self._vector_problems(item.key, values.ravel(), low, high))
+                problems = list(self._vector_problems(item.key, values.ravel(), *limits))
             if problems:
                 del self._unwarned[item.key]
                 message = f"The observation's {item.key!r} is outside the training range: {' '.join(problems)}"

@@ -38,6 +38,16 @@ def image_shape(column: Column) -> tuple[int, ...]:
     return (*views, first, second, 3) if third in (3, 4) else (*views, second, third, 3)
 
 
+def model_shape(column: Column) -> tuple[int, ...]:
+    """The shape in which a model is given one step of it."""
+    return image_shape(column) if kind_of(column) == "image" else column.shape
+
+
+def channels_last(images: NDArray) -> NDArray:
+    """To (..., height, width, 3), without any alpha channel."""
+    return images[..., :3] if images.shape[-1] in (3, 4) else np.moveaxis(images, -3, -1)
+
+
 def color_scale(episodes: Episodes, key: str, channels: slice = slice(None)) -> float:
     """The value of full brightness, 1 or 255, from up to 8 frames of each of up to 8 episodes."""
     if episodes.require(key).dtype.kind != "f":
@@ -75,8 +85,7 @@ def image_reader(episodes: Episodes, key: str) -> Reader:
 
 
 def _read_images(episodes: Episodes, key: str, scale: float, episode: int, start: int, stop: int) -> NDArray[np.uint8]:
-    values = episodes.read(key, episode, start, stop)
-    values = values[..., :3] if values.shape[-1] in (3, 4) else np.moveaxis(values, -3, -1)
+    values = channels_last(episodes.read(key, episode, start, stop))
     if values.dtype == np.uint8:
         return values
     _require_colors(episodes, key, episode, values.min(), values.max(), scale)

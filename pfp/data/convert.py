@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,8 +54,13 @@ def to_zarr(episodes: Episodes, columns: Sequence[str], path: Path) -> None:
         writer.end_episode(int(episodes.lengths[episode]))
 
 
-def to_robomimic(episodes: Episodes, columns: Sequence[str], path: Path) -> None:
-    """What robomimic needs and the source lacks is filled in: zero `rewards`, and `dones` at the last step."""
+def to_robomimic(
+    episodes: Episodes, columns: Sequence[str], path: Path, attributes: Sequence[Mapping[str, Any]] = ()
+) -> None:
+    """What robomimic needs and the source lacks is filled in: zero `rewards`, and `dones` at the last step.
+
+    `attributes` are each episode's, in place of the source's.
+    """
     if "action" not in columns:
         raise PfpError("A robomimic file needs actions. Name their column with dataset.columns.action=, or write zarr.")
     readers, metadata = {name: _robomimic_reader(episodes, name) for name in columns}, _metadata(episodes)
@@ -64,10 +69,14 @@ def to_robomimic(episodes: Episodes, columns: Sequence[str], path: Path) -> None
         data = file.create_group("data")
         data.attrs["total"] = int(episodes.lengths.sum())
         data.attrs["env_args"] = json.dumps(metadata.pop("env_args", no_env))
+        for name, members in metadata.pop("masks", {}).items():
+            file[f"mask/{name}"] = np.array([f"demo_{episode}" for episode in members], dtype="S")
         data.attrs["pfp_metadata"] = json.dumps({**metadata, "pfp_format_version": FORMAT_VERSION})
         for episode in _each_episode(episodes):
             demo, length = data.create_group(f"demo_{episode}"), int(episodes.lengths[episode])
-            demo.attrs.update({**episodes.episode_metadata(episode), "num_samples": length})
+            demo.attrs.update(
+                {**(attributes[episode] if attributes else episodes.episode_metadata(episode)), "num_samples": length}
+            )
             for name in columns:
                 location = _ROBOMIMIC_NAMES.get(name, f"obs/{name}")
                 for start, stop in episodes.blocks(name, episode):

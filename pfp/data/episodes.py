@@ -28,19 +28,20 @@ class Column:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The `dataset.*` keys of the same names."""
+    """The `dataset.*` keys of the same names. `allow_raw` admits a robomimic file with no observations."""
 
     filter_key: str | None = None
     flip_images: bool | None = None
     allow_missing_chunks: bool = False
+    allow_raw: bool = False
 
 
 class Episodes(ABC):
     """Read-only episodes with named columns. The actions, if any, are called `action`.
 
     `unreadable` says, of each column that the dataset declares but cannot supply, why not. `metadata` may hold
-    `control_hz`, `task`, `env_args`, `state_keys` (the columns to observe), `last_action_is_padding` and
-    `observed_after_action`.
+    `control_hz`, `task`, `task_settings`, `env_args`, `masks` (episodes by filter key), `state_keys` (the columns to
+    observe), `last_action_is_padding` and `observed_after_action`.
     """
 
     format_name: str

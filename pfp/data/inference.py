@@ -98,7 +98,7 @@ def infer_spec(
     if (settings.crop_box or settings.use_pc_color) and not any(item.kind == "cloud" for item in observations):
         raise PfpError(f"dataset.crop_box and dataset.use_pc_color need a cloud, and none of {list(obs_keys)} is one.")
     vectors = [observation.key for observation in observations if observation.kind == "vector"]
-    state_key = next((name for name in (*_STATE_NAMES, *vectors) if name in vectors), None)
+    state_key = choose_state_key(vectors)
     state_words = settings.state_layout or _known_state_layout(episodes, state_key)
 
     stride, first, action_words = settings.subs_factor, settings.action_offset, settings.action_layout
@@ -131,6 +131,11 @@ def infer_spec(
         state_layout=Layout.parse(state_words) if state_words else None,
         action_layout=Layout.parse(action_words) if action_words else None,
     )
+
+
+def choose_state_key(vectors: Sequence[str]) -> str | None:
+    """The observed vector that `state_layout` describes: one with a state's usual name, or else the first."""
+    return next((name for name in (*_STATE_NAMES, *vectors) if name in vectors), None)
 
 
 def observation_of(episodes: Episodes, key: str, settings: DatasetSettings) -> Observation:

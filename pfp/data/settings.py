@@ -69,6 +69,7 @@ class DatasetSettings:
 class DataSettings:
     """The keys that every command with a dataset has. `data_path` is one path or a list."""
 
+    plugins: list[str]
     task: dict[str, Any]
     data_path: Any
     obs_mode: str | None

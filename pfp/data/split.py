@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pfp.data.episodes import Episodes
-from pfp.data.formats import open_episodes
+from pfp.data.episodes import Episodes, ReadOptions
+from pfp.data.formats import open_with
 from pfp.data.inference import join_known_states
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table, load_table
@@ -47,18 +47,12 @@ class Split:
         )
 
 
-def open_source(path: Path, settings: DatasetSettings) -> Source:
+def open_source(path: Path, settings: DatasetSettings, allow_raw: bool = False) -> Source:
     """The datasets in `train/` and `valid/` (or `val/`) under `path`, or the one at `path`."""
 
     def read(path: Path, filter_key: str | None = settings.filter_key) -> Episodes:
-        episodes = open_episodes(
-            path,
-            columns=settings.columns,
-            filter_key=filter_key,
-            flip_images=settings.flip_images,
-            allow_missing_chunks=settings.allow_missing_chunks,
-        )
-        return join_known_states(episodes)
+        options = ReadOptions(filter_key, settings.flip_images, settings.allow_missing_chunks, allow_raw)
+        return join_known_states(open_with(path, options, settings.columns))
 
     if not (path / "train").exists():
         return Source(read(path), read(path, settings.valid_filter_key) if settings.valid_filter_key else None)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.data.cache import cached_column, digest_of
-from pfp.data.columns import Reader, image_shape, kind_of, reader_for
+from pfp.data.columns import Reader, model_shape, reader_for
 from pfp.data.episodes import Episodes
 from pfp.errors import PfpError
 from pfp.geometry.rotations import why_no_rotation
@@ -58,7 +58,7 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
     """Every used value is read and checked once. Without the cache, vectors are held in memory."""
     for key in (spec.action_key, *spec.raw_keys):
         episodes.require(key)
-    shapes = {name: image_shape(c) if kind_of(c) == "image" else c.shape for name, c in episodes.columns.items()}
+    shapes = {name: model_shape(column) for name, column in episodes.columns.items()}
     spec.check_observations(shapes, str(episodes.path))
     action = Observation(spec.action_key, "vector", shapes[spec.action_key])
     if np.prod(action.shape) != spec.action_size:
@@ -70,8 +70,8 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
         episodes.lengths,
         {key: digests for key, (_, digests) in loaded.items()},
     )
-    for key, layout in ((spec.action_key, spec.action_layout), (spec.state_key, spec.state_layout)):
-        if key and layout:
+    for key, layout in ((spec.action_key, spec.action_layout), (str(spec.state_key), spec.state_layout)):
+        if layout:
             _require_rotations(episodes, table, key, layout)
     return table
 

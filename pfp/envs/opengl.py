@@ -1,10 +1,17 @@
 """Finding an OpenGL backend that MuJoCo can render with."""
 
+import logging
 import os
 import subprocess
 import sys
+from collections.abc import Collection
 from functools import cache
 
+from pfp.errors import PfpError
+
+log = logging.getLogger(__name__)
+
+_BACKENDS = ("egl", "osmesa", "cgl", "glfw")  # MuJoCo has a module for each.
 _BY_PLATFORM = {"linux": ("egl", "osmesa"), "darwin": ("cgl",)}
 _TRIAL = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).close()"
 
@@ -13,7 +20,7 @@ def find_backend() -> str | None:
     """The backend that `MUJOCO_GL` names, or else the platform's first; None if it cannot render here."""
     chosen = os.environ.get("MUJOCO_GL")
     candidates = (chosen,) if chosen else _BY_PLATFORM.get(sys.platform, ("glfw",))
-    return next(filter(_renders, candidates), None)
+    return next(filter(_renders, (name.lower() for name in candidates if name.lower() in _BACKENDS)), None)
 
 
 @cache
@@ -26,3 +33,23 @@ def _renders(backend: str) -> bool:
     except subprocess.TimeoutExpired:
         return False
     return trial.returncode == 0
+
+
+def require_backend(purpose: str) -> str:
+    if backend := find_backend():
+        return backend
+    chosen = os.environ.get("MUJOCO_GL")
+    raise PfpError(
+        f"{purpose} needs OpenGL, and {f'MUJOCO_GL={chosen} does not render' if chosen else 'none renders'} here. On "
+        "Debian or Ubuntu, run `apt install libegl1 libgl1-mesa-dri libopengl0`, which needs no GPU or display"
+        + (", or unset MUJOCO_GL." if chosen else ".")
+    )
+
+
+def backend_for(cameras: Collection[str], videos: bool) -> str | None:
+    """These rendered columns need one. Videos can do without."""
+    if cameras:
+        return require_backend(f"Observing {', '.join(cameras)}")
+    if videos and find_backend() is None:
+        log.warning("OpenGL is not available (see MUJOCO_GL), so videos are drawn from ray-cast depth.")
+    return find_backend() if videos else None

@@ -15,13 +15,17 @@ VIDEO_SIZE = 384
 
 
 class PushTEnv(Simulator):
-    """Observes `state` (5,) and, with `camera`, `img` (96, 96, 3). It takes the agent's target (2,) in pixels.
+    """Observes `state` (5,), its first two columns as `agent_pos`, and with `camera` `img` (96, 96, 3).
+    It takes the agent's target (2,) in pixels.
 
     `reset(options={"state": ...})` restores a recorded state in place of the seed's.
     """
 
     def __init__(self, camera: bool = False) -> None:
-        self.observation_space = spaces.Dict({"state": spaces.Box(-np.inf, np.inf, (5,), np.float32)})
+        sizes = {"state": 5, "agent_pos": 2}
+        self.observation_space = spaces.Dict(
+            {key: spaces.Box(-np.inf, np.inf, (size,), np.float32) for key, size in sizes.items()}
+        )
         if camera:
             self.observation_space["img"] = spaces.Box(0, 255, (96, 96, 3), np.uint8)
         self.action_space = spaces.Box(0, ARENA_SIZE, (2,), np.float32)
@@ -57,7 +61,7 @@ class PushTEnv(Simulator):
         return self._observe(observed), float(reward), bool(solved), False, outcome
 
     def _observe(self, state: NDArray) -> Frame:
-        frame = {"state": state.astype(np.float32)}
+        frame = {"state": state.astype(np.float32), "agent_pos": state[:2].astype(np.float32)}
         if "img" in self.observation_space.spaces and self.wants("img"):
             frame["img"] = self._env._render()
         return frame

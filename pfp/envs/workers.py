@@ -33,7 +33,7 @@ class Request:
 
 @dataclass
 class Reply:
-    """`error` says why there is nothing else."""
+    """`outcome` is the info of the step or reset. `error` says why there is nothing else."""
 
     frame: Frame = field(default_factory=dict)
     done: bool = False
@@ -58,7 +58,12 @@ class _Relay(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Frame, dict[str, Any]]:
         assert options is not None
-        return self._answer(options["flags"], lambda: (self._simulator.reset(seed=seed)[0], 0.0, False, False, {}))
+
+        def begin() -> tuple:
+            frame, info = self._simulator.reset(seed=seed)
+            return frame, 0.0, False, False, info
+
+        return self._answer(options["flags"], begin)
 
     def step(self, action: Any) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
         frame, info = self._answer(action["flags"], lambda: self._simulator.step(action["action"]))

@@ -44,15 +44,19 @@ class _Demo:
 class _Checker:
     def __init__(self, episodes: Episodes, task: SimulatedTask, spec: Spec, env: Simulator, count: int) -> None:
         self._episodes, self._task, self._spec, self._env = episodes, task, spec, env
-        shared = [key for key in env.observation_space if episodes.has(key)]
+        shared = [key for key in env.observation_space if episodes.has(key) and key != "states"]
         self._keys = {
             kind: [key for key in shared if kind_of(episodes.require(key)) == kind]
             for kind in ("vector", "cloud", "image")
         }
         episodes.require(task.state_key)
         positions = Layout.parse(task.state_layout).positions
-        self._agent, self._positions = list(positions[0].columns), [list(part.columns) for part in positions]
-        self._target = list(Layout.parse(task.action_layout).positions[0].columns)
+        # Without a layout, the whole state stands in for a position.
+        self._positions = [list(part.columns) for part in positions] or [
+            list(range(episodes.columns[task.state_key].shape[0]))
+        ]
+        targets = Layout.parse(task.action_layout).positions if positions else []
+        self._agent, self._target = self._positions[0], list(targets[0].columns) if targets else []
         table = load_table(episodes, replace(spec, observations=(), state_key=None, state_layout=None), use_cache=False)
         self._demos = []
         for number in np.unique(np.linspace(0, len(episodes) - 1, count).astype(int)).tolist():
@@ -93,7 +97,7 @@ class _Checker:
             report.mismatches.append(f"Replayed actions drift by {drift:.3g} {unit}. {self._explain_drift()}")
         else:
             report.mismatches += [*self._other_columns([seen for seen, _ in replays]), *self._image_shifts()]
-            if any(part.delta for part in self._spec.action_parts):
+            if self._target and any(part.delta for part in self._spec.action_parts):
                 report.mismatches.append("The actions are absolute, but dataset.action_layout takes them for deltas.")
         return report
 
@@ -142,22 +146,26 @@ class _Checker:
         def shift(steps: int) -> Callable[[_Demo], NDArray]:
             return lambda demo: demo.actions[np.clip(np.arange(len(demo.actions)) + steps, 0, len(demo.actions) - 1)]
 
+        offset = self._spec.action_offsets[0]
+        mend_early = (
+            f"Set dataset.action_offset={offset - 1}." if offset else "Store each with the step it was sent at."
+        )
+        explanations = {
+            f"They have a one-step shift: each comes a step late. Set dataset.action_offset={offset + 1}.": shift(1),
+            f"They have a one-step shift: each comes a step early. {mend_early}": shift(-1),
+        }
+        if not self._target:
+            return explanations
+        explanations["They are deltas, but the simulator takes them for absolute positions."] = retarget(np.add)
+        explanations["They are absolute positions, added to the agent's as if they were deltas."] = retarget(
+            np.subtract
+        )
         # The agent reaches its target about two steps later, which is close enough to fit a scale by.
         targets = np.concatenate([demo.actions[:-2, self._target] for demo in self._demos]).astype(np.float64)
         reached = np.concatenate([agent(demo)[2:] for demo in self._demos])
         scale = float((targets * reached).sum() / max((targets**2).sum(), 1e-30)) or 1.0
         stretch = reached.std(axis=0) / np.maximum(targets.std(axis=0), 1e-30)
         origin = reached.mean(axis=0) - stretch * targets.mean(axis=0)
-        offset = self._spec.action_offsets[0]
-        explanations = {
-            f"They have a one-step shift: each comes a step late. Set dataset.action_offset={offset + 1}.": shift(1),
-            "They have a one-step shift: each comes a step early. "
-            + (
-                f"Set dataset.action_offset={offset - 1}." if offset else "Store each with the step it was sent at."
-            ): shift(-1),
-            "They are deltas, but the simulator takes them for absolute positions.": retarget(np.add),
-            "They are absolute positions, added to the agent's as if they were deltas.": retarget(np.subtract),
-        }
         if abs(scale - 1) > 0.02:
             explanations[f"They have a wrong scale: {1 / scale:.3g} times the simulator's."] = retarget(
                 lambda own, _: own * scale
@@ -229,5 +237,5 @@ class _Checker:
 
 def check_against_simulator(episodes: Episodes, task: SimulatedTask, spec: Spec, count: int) -> Report:
     """Replay `count` evenly spaced episodes, with the targets that training would take from them under `spec`."""
-    with closing(task.env_factory(cameras=True)()) as env:
+    with closing(task.env_factory(list(episodes.columns))()) as env:
         return _Checker(episodes, task, spec, env, count).run()

@@ -53,7 +53,7 @@ def write_results(
     results = {
         "format_version": FORMAT_VERSION,
         **summarize(records),
-        "task": {"name": task.name, **vars(task), "max_steps": settings.max_steps or task.max_steps},
+        "task": {**task.config(), "max_steps": settings.max_steps or task.max_steps},
         "num_envs": settings.num_envs or task.default_num_envs,
         "obs_keys": list(model.spec.keys),
         "model": model.description["model"],

@@ -1,5 +1,6 @@
 """Rolling a model out in a task's simulator: the one path for training and for the eval command."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,14 +9,18 @@ import torch
 from tqdm import tqdm
 
 from pfp.control.batched import BatchedController
+from pfp.data.columns import channels_last
 from pfp.envs.runner import Event, play
 from pfp.envs.workers import WorkerPool
+from pfp.evaluation.frame_checks import camera_faults
 from pfp.evaluation.results import EpisodeRecord
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.video import VideoWriter
 from pfp.policies.base import Policy
 from pfp.processes import usable_cores
 from pfp.tasks.base import SimulatedTask
+
+log = logging.getLogger(__name__)
 
 
 def roll_out(
@@ -32,16 +37,20 @@ def roll_out(
     seeds = settings.seeds if seeds is None else seeds
     filmed = set(settings.seeds[: settings.videos]).intersection(seeds)
     num_envs = min(settings.num_envs or task.default_num_envs, len(seeds))
-    pool = WorkerPool(task.env_factory(videos=bool(filmed)), num_envs, settings.timeout, settings.in_process)
+    pool = WorkerPool(
+        task.env_factory(model.spec.raw_keys, bool(filmed)), num_envs, settings.timeout, settings.in_process
+    )
     bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)
     records, videos = [], {}
     try:
         with pool, bar, _acting(model, threads=max(1, usable_cores() - num_envs)):
             max_steps = settings.max_steps or task.max_steps
             for event in play(pool, BatchedController(model), seeds, max_steps, filmed, should_stop):
+                if event.steps == 0:
+                    _warn_of_bad_frames(event, [item.key for item in model.spec.of_kind("image")])
                 if event.reply.picture is not None:
                     if event.seed not in videos:
-                        videos[event.seed] = VideoWriter(folder / f"seed-{event.seed}.mp4", task.control_hz)
+                        videos[event.seed] = VideoWriter(folder / f"seed-{event.seed}.mp4", task.control_hz or 20)
                     videos[event.seed].add(event.reply.picture)
                 if event.last:
                     if video := videos.pop(event.seed, None):
@@ -52,6 +61,12 @@ def roll_out(
         for video in videos.values():
             video.discard()
     return sorted(records, key=lambda record: record.seed)
+
+
+def _warn_of_bad_frames(start: Event, cameras: Sequence[str]) -> None:
+    frames = {key: channels_last(start.reply.frame[key]) for key in cameras if key in start.reply.frame}
+    for fault in camera_faults(frames, start.seed, "the simulator"):
+        log.warning("%s", fault)
 
 
 @contextmanager

@@ -21,7 +21,8 @@ class VideoWriter:
         self._frames = 0
 
     def add(self, picture: NDArray[np.uint8]) -> None:
-        """`picture` is (height, width, 3) RGB, both even."""
+        """`picture` is (height, width, 3) RGB. H.264 needs even sides, so an odd one's edge is repeated."""
+        picture = np.pad(picture, [(0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)], mode="edge")
         if self._frames == 0:
             self._stream.height, self._stream.width = picture.shape[:2]
         self._frames += 1

@@ -37,3 +37,8 @@ def mirror_states(states: NDArray) -> NDArray:
     """Reflect (..., 5) states likewise."""
     angles = (np.pi / 2 - states[..., 4:]) % (2 * np.pi)
     return np.concatenate([mirror_points(states[..., :2]), mirror_points(states[..., 2:4]), angles], axis=-1)
+
+
+def mirror_images(images: NDArray) -> NDArray:
+    """Reflect (..., side, side, 3) pictures of the arena likewise."""
+    return images[..., ::-1, ::-1, :].swapaxes(-3, -2)

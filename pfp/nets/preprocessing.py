@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from pfp.data.windows import Mixture, frames_of
 from pfp.errors import PfpError
+from pfp.nets.images import ImagePipeline, ImageSettings
 from pfp.nets.normalizer import Normalizer
 from pfp.nets.ranges import Range
 from pfp.nets.representation import Representation
@@ -47,7 +49,13 @@ class Preprocessor(nn.Module):
     action_extent: Tensor  # The largest normalised target in the training data.
 
     def __init__(
-        self, spec: Spec, relative: bool, features: Any = None, scaling: str = "standard", scale_rotations: bool = True
+        self,
+        spec: Spec,
+        relative: bool,
+        features: Any = None,
+        scaling: str = "standard",
+        scale_rotations: bool = True,
+        images: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         if relative and (reason := why_not_relative(spec)):
@@ -76,6 +84,11 @@ class Preprocessor(nn.Module):
         # One scale for each predicted step: relative to the agent, near targets are much smaller than far ones.
         self.actions = Normalizer((len(spec.action_offsets), self.action_form.inner.size), _MIN_ACTION_SPREAD, scaling)
 
+        image_settings = ImageSettings.parse(images)
+        if image_settings.top_down_view and not (self._arms and self._arms[0].size >= 2):
+            raise PfpError("model.images.top_down_view needs the agent's x and y, and so model.relative=true.")
+        self.images = {item.key: ImagePipeline(item, image_settings) for item in spec.of_kind("image")}
+
         self.register_buffer("action_extent", torch.zeros(()))
         self.action_range = Range(spec.action_size)
         ranged = [item for item in spec.observations if item.kind != "image"]
@@ -84,15 +97,24 @@ class Preprocessor(nn.Module):
         )
         self.range_of: dict[str, Any] = {item.key: own for item, own in zip(ranged, self.input_ranges, strict=True)}
 
+    @property
+    def output_spec(self) -> Spec:
+        """The spec, with images in the shape that `forward` gives them."""
+        shapes = {key: pipeline.shape for key, pipeline in self.images.items()}
+        observations = (replace(item, shape=shapes.get(item.key, item.shape)) for item in self.spec.observations)
+        return replace(self.spec, observations=tuple(observations))
+
     def anchor(self, frames: Mapping[str, Tensor]) -> Tensor:
         """(B, 1 + axes): a zero, which the columns that are not positions subtract, then each anchor."""
         any_frame = next(iter(frames.values()))
         zero = any_frame.new_zeros(any_frame.shape[0], 1, dtype=torch.float32)
         return torch.cat([zero, *(frames[str(self.spec.state_key)][:, -1, arm.span] for arm in self._arms)], dim=-1)
 
-    def forward(self, frames: Mapping[str, Tensor], anchor: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """Raw (B, T, ...) frames to normalised vectors (B, T, D), and to clouds (B, T, P, 3 or 6) by key."""
-        sensors = {}
+    def forward(
+        self, frames: Mapping[str, Tensor], anchor: Tensor, keys: Tensor | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Raw (B, T, ...) frames to the arguments of a `Backbone`. (B,) `keys` augment the images."""
+        sensors = {key: pipeline(frames[key], keys, anchor[:, 1:]) for key, pipeline in self.images.items()}
         for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True):
             cloud = frames[item.key]
             sensors[item.key] = torch.cat([normalizer(self._moved_cloud(cloud, anchor)), cloud[..., 3:]], dim=-1)

@@ -11,8 +11,10 @@ from torchmetrics import MeanMetric, Metric
 
 from pfp.data.windows import Mixture, frames_of
 from pfp.errors import PfpError, require_choice, require_count
-from pfp.nets.noise import normal
+from pfp.nets import noise
+from pfp.nets.backbones.base import Backbone
 from pfp.nets.preprocessing import Preprocessor
+from pfp.randomness import random_bits
 from pfp.spec import ROLES, Layout, Spec
 
 Tensors = dict[str, Tensor]
@@ -38,17 +40,21 @@ class Policy(ComposerModel):
 
     description: dict[str, Any]  # What `pfp.bundle` built it from.
     adjustable_settings: ClassVar[tuple[str, ...]] = ("n_action_steps",)
+    # (N,) keys, a purpose and a shape to (N, *shape) draws, which a resumed run repeats.
+    normal, uniform = staticmethod(noise.normal), staticmethod(noise.uniform)
 
     def __init__(
         self,
         spec: Spec,
         scale_rotations: bool = True,
         *,
-        backbone: Callable[..., nn.Module],
+        backbone: Callable[..., Backbone],
         n_action_steps: int,
         relative: bool = False,
         features: Callable[..., nn.Module] | None = None,
         scaling: str = "standard",
+        images: Mapping[str, Any] | None = None,
+        draws: int = 1,
         loss: str = "l2",
         loss_weights: Mapping[str, float] | None = None,
     ) -> None:
@@ -62,12 +68,13 @@ class Policy(ComposerModel):
             require_choice("A key of model.loss_weights", role, ROLES)
             if not isinstance(weight, int | float) or weight < 0:
                 raise PfpError(f"model.loss_weights.{role} must be a number of at least 0, but is {weight!r}.")
-        self.spec, self.n_action_steps = spec, n_action_steps
-        self.preprocessor = Preprocessor(spec, relative, features(spec) if features else None, scaling, scale_rotations)
-        self.backbone: Any = backbone(spec, self.preprocessor.vector_size)
-        for item in spec.observations:
-            if item.kind not in self.backbone.reads:
-                raise PfpError(f"This backbone cannot read the {item.kind} {item.key!r}. Change backbone or obs_mode.")
+        require_count("model.draws", draws)
+        self.spec, self.n_action_steps, self._draws = spec, n_action_steps, draws
+        self.preprocessor = Preprocessor(
+            spec, relative, features(spec) if features else None, scaling, scale_rotations, images
+        )
+        self.backbone = backbone(self.preprocessor.output_spec, self.preprocessor.vector_size)
+        self.backbone.require_readable(spec)
         self.error_layout = self.preprocessor.action_form.inner  # Of what `forward` returns.
 
     @property
@@ -87,6 +94,7 @@ class Policy(ComposerModel):
 
     def prepare(self, windows: Mixture) -> None:
         """Fit, to the training windows, the state that gradients do not train."""
+        self.backbone.prepare()
         self.preprocessor.fit(windows)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -100,12 +108,21 @@ class Policy(ComposerModel):
     def encode(self, frames: Mapping[str, Tensor], keys: Tensor | None = None) -> Tensors:
         """Raw frames, (B, T, ...) by key, to the features that `predict` takes. In training, (B,) `keys` augment."""
         anchor = self.preprocessor.anchor(frames)
-        return {"condition": self.backbone(*self.preprocessor(frames, anchor)), "anchor": anchor}
+        return {"condition": self.backbone(*self.preprocessor(frames, anchor, keys)), "anchor": anchor}
 
-    def features_and_target(self, batch: Tensors) -> tuple[Tensors, Tensor]:
-        """A training batch's features, and its normalised actions (B, *chunk_shape)."""
-        features = self.encode(frames_of(batch), batch["key"] if self.training else None)
-        return features, self.preprocessor.normalize_actions(batch["action"], features["anchor"])
+    def training_inputs(self, batch: Tensors) -> tuple[Tensors, Tensor, Tensor]:
+        """A batch's features, its normalised actions (N, *chunk_shape), and (N,) keys to draw noise from.
+
+        In training, each of the B samples is there `draws` times, with another key.
+        """
+        keys = batch["key"]
+        features = self.encode(frames_of(batch), keys if self.training else None)
+        target = self.preprocessor.normalize_actions(batch["action"], features["anchor"])
+        if self._draws == 1 or not self.training:
+            return features, target, keys
+        copies = {name: values.repeat_interleave(self._draws, dim=0) for name, values in features.items()}
+        keys = random_bits(keys, "draws", torch.arange(self._draws, device=keys.device)).flatten()
+        return copies, target.repeat_interleave(self._draws, dim=0), keys
 
     @abstractmethod
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
@@ -113,7 +130,7 @@ class Policy(ComposerModel):
 
     @abstractmethod
     def forward(self, batch: Tensors) -> Tensor:
-        """Output minus target, (B, H, error_layout.size). Every random draw comes from `batch["key"]`."""
+        """Output minus target, (N, H, error_layout.size). Every random draw comes from the samples' keys."""
 
     def loss(self, outputs: Tensor, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
         return {name: values.mean() for name, values in self._sample_losses(outputs).items()}
@@ -122,7 +139,7 @@ class Policy(ComposerModel):
         """Each validation metric for each sample, as (B,)."""
         losses = self._sample_losses(self(batch))
         features = self.encode(frames_of(batch))
-        predicted = self.predict(features, normal(batch["key"], "sampling", self.noise_shape))
+        predicted = self.predict(features, self.normal(batch["key"], "sampling", self.noise_shape))
         scaled, scaled_truth = (
             self.preprocessor.normalize_actions(actions, features["anchor"]) for actions in (predicted, batch["action"])
         )

@@ -70,9 +70,9 @@ class DiffusionPolicy(Policy):
         return (self._steps if self._is_stochastic else 1, *self.chunk_shape)
 
     def forward(self, batch: Tensors) -> Tensor:
-        features, target = self.features_and_target(batch)
-        noise = normal(batch["key"], "noise", self.chunk_shape)
-        level = (uniform(batch["key"], "time") * len(self._noising)).long()
+        features, target, keys = self.training_inputs(batch)
+        noise = normal(keys, "noise", self.chunk_shape)
+        level = (uniform(keys, "time") * len(self._noising)).long()
         output = self._denoise(self._noising.add_noise(target, noise, level), level, features)
         if self._prediction == "v_prediction":
             return output - self._noising.get_velocity(target, noise, level)

@@ -56,9 +56,9 @@ class FlowPolicy(Policy):
         return features
 
     def forward(self, batch: Tensors) -> Tensor:
-        features, target = self.features_and_target(batch)
-        start = self._start(normal(batch["key"], "noise", self.chunk_shape), features)
-        time = uniform(batch["key"], "time") if self._times == "uniform" else normal(batch["key"], "time").sigmoid()
+        features, target, keys = self.training_inputs(batch)
+        start = self._start(normal(keys, "noise", self.chunk_shape), features)
+        time = uniform(keys, "time") if self._times == "uniform" else normal(keys, "time").sigmoid()
         output = self._denoise(self.paths.between(start, target, time), time, features)
         return output - (target if self._predicts_target else self.paths.velocity(start, target))
 

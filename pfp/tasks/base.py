@@ -1,15 +1,18 @@
 """What a task supplies, and the checks that data and models fit it."""
 
+import json
+import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.data.episodes import Episodes
+from pfp.data.columns import model_shape
+from pfp.data.episodes import Column, Episodes
 from pfp.data.inference import describe_columns, infer_obs_keys
 from pfp.data.settings import DatasetSettings
 from pfp.data.windows import Augmentation
@@ -19,29 +22,45 @@ from pfp.errors import PfpError, require_choice
 from pfp.processes import usable_cores
 from pfp.spec import Layout, Spec
 
+log = logging.getLogger(__name__)
+
 # Demonstrations take seeds from 0, so that none of the three uses shares a start state with another.
 FIRST_SELECTION_SEED = 50_000
 FIRST_REPORT_SEED = 100_000
 
 Expert = Callable[[Frame], NDArray]
+_Task = TypeVar("_Task", bound="Task")
 
 
+@dataclass(frozen=True)
 class Task:
-    """A source of demonstrations. By itself it has no simulator."""
+    """A source of demonstrations. By itself it has no simulator. Its fields are the `task.*` keys."""
 
     name: ClassVar[str]
 
-    def data_path(self) -> Path:
-        """`$PFP_DATA/<name>` if that exists, else the task's own data."""
+    def config(self) -> dict[str, Any]:
+        """What builds it again."""
+        return json.loads(json.dumps({"name": self.name, **asdict(self)}))
+
+    def data_path(self, keys: Collection[str] = ()) -> Path:
+        """`$PFP_DATA/<name>` if that exists, else the task's own data, with these columns among others."""
         root = os.environ.get("PFP_DATA")
         if root and not Path(root).expanduser().is_dir():
             raise PfpError(f"PFP_DATA is {root}, which is not a folder. Mend or unset it.")
         if root and (path := Path(root).expanduser() / self.name).exists():
             return path
-        return self.own_data()
+        return self.own_data(keys)
 
-    def own_data(self) -> Path:
+    def own_data(self, keys: Collection[str]) -> Path:
         raise PfpError(f"task={self.name} has no data of its own. Pass data_path=.")
+
+    def fitted_to(self, episodes: Episodes) -> Self:
+        """The task as this dataset was recorded in it, where its settings leave that open."""
+        return self
+
+    def adapt(self, episodes: Episodes) -> Episodes:
+        """The dataset, with the columns that the task derives."""
+        return episodes
 
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
         return infer_obs_keys(episodes, obs_mode)
@@ -57,27 +76,44 @@ class Task:
         return None
 
 
+def with_recorded_settings(task: _Task, episodes: Episodes, unrecorded: Mapping[str, Any]) -> _Task:
+    """`task` with each of these settings that is None taken from the dataset, or else from `unrecorded`."""
+    recorded, chosen = episodes.metadata.get("task_settings", {}), {}
+    for name, fallback in unrecorded.items():
+        own = task.config()[name]
+        if own is not None and recorded.get(name, own) != own:
+            log.warning("task.%s is %s, but %s was recorded with %s.", name, own, episodes.path, recorded[name])
+        chosen[name] = recorded.get(name, fallback) if own is None else own
+    return replace(task, **chosen)
+
+
 class SimulatedTask(Task):
     """A task with a simulator. The first of `obs_presets` is the default, and `metric` picks the best checkpoint."""
 
-    control_hz: ClassVar[float]
-    max_steps: ClassVar[int]
+    # A subclass sets these as constants, fields or properties.
+    control_hz: Any
+    max_steps: Any
+    obs_presets: Any  # The keys that each `obs_mode` observes.
+    state_key: Any
+    state_layout: Any
+    action_layout: Any
     metric: ClassVar[str]
-    state_key: ClassVar[str]
-    state_layout: ClassVar[tuple[str, ...]]
-    action_layout: ClassVar[tuple[str, ...]]
     position_unit: ClassVar[str]
     replay_tolerance: ClassVar[float]  # By which a replayed position may drift.
     packages: ClassVar[tuple[str, ...]]  # Whose versions a result records.
 
-    @property
-    def obs_presets(self) -> Mapping[str, tuple[str, ...]]:
-        """The keys that each `obs_mode` observes."""
+    def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
+        """A picklable function that builds the simulator, able to film if need be. Of the columns that need a
+        renderer, it observes those among `keys`."""
         raise NotImplementedError
 
-    def env_factory(self, videos: bool = False, cameras: bool = False) -> EnvFactory:
-        """A picklable function that builds the simulator: able to film, and observing any images that it has."""
-        raise NotImplementedError
+    def recorded_keys(self, keys: Sequence[str] | None) -> Sequence[str]:
+        """The columns that are collected when these are asked for."""
+        return keys or list(self.env_factory()().observation_space)
+
+    def recording_metadata(self) -> dict[str, Any]:
+        """What a collected dataset keeps, for `fitted_to`."""
+        return {"task": self.name, "control_hz": self.control_hz, "demonstrator": "scripted"}
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
         """The keywords with which the simulator's `reset` restores the start of a recorded episode."""
@@ -103,13 +139,15 @@ class SimulatedTask(Task):
     def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
         return replace(
             settings,
-            state_layout=settings.state_layout or (list(self.state_layout) if self.state_key in obs_keys else None),
-            action_layout=settings.action_layout or list(self.action_layout),
+            state_layout=settings.state_layout
+            or (list(self.state_layout) if self.state_key in obs_keys else None)
+            or None,
+            action_layout=settings.action_layout or list(self.action_layout) or None,
             control_hz=settings.control_hz or self.control_hz,
         )
 
     def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
-        env = self.env_factory()()
+        env = self.env_factory()()  # Without cameras: training alone needs no renderer.
         needed = {key: space.shape or () for key, space in env.observation_space.items() if key in obs_keys}
         needed["action" if episodes.has("action") else self.state_key] = env.action_space.shape
         recorded_in = episodes.metadata.get("task", self.name)
@@ -125,13 +163,14 @@ class SimulatedTask(Task):
 
     def check_spec(self, spec: Spec) -> None:
         """Refuse a model that cannot act in the simulator."""
-        env, source = self.env_factory()(), f"The {self.name} simulator"
-        spec.check_observations({key: space.shape or () for key, space in env.observation_space.items()}, source)
+        env, source = self.env_factory(spec.raw_keys)(), f"The {self.name} simulator"
+        columns = {key: Column(own.shape or (), np.dtype(own.dtype)) for key, own in env.observation_space.items()}
+        spec.check_observations({key: model_shape(column) for key, column in columns.items()}, source)
         if spec.action_size != np.prod(env.action_space.shape):
             raise PfpError(f"{source} takes actions of shape {env.action_space.shape}, not ({spec.action_size},).")
-        if spec.action_layout not in (None, Layout.parse(self.action_layout)):
+        if self.action_layout and spec.action_layout not in (None, Layout.parse(self.action_layout)):
             raise PfpError(
                 f"{source} takes actions laid out as {list(self.action_layout)}, not {spec.action_parts.words()}."
             )
-        if spec.control_hz not in (None, self.control_hz):
+        if self.control_hz and spec.control_hz not in (None, self.control_hz):
             raise PfpError(f"{source} runs at {self.control_hz} Hz, but the model's data at {spec.control_hz} Hz.")

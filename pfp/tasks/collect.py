@@ -1,30 +1,38 @@
 """Recording a scripted expert's demonstrations."""
 
+import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from pfp.data.convert import to_robomimic
+from pfp.data.formats import HDF5_SUFFIXES, open_episodes
 from pfp.data.writer import write_zarr
 from pfp.envs.base import Frame
 from pfp.envs.runner import Event, play
 from pfp.envs.workers import WorkerPool
 from pfp.errors import PfpError
+from pfp.storage import build_once, cache_root
 from pfp.tasks.base import FIRST_SELECTION_SEED, Expert, SimulatedTask
 
 log = logging.getLogger(__name__)
 
+_RECIPE = 1  # Raise it when an env or an expert changes what is recorded, so that cached data is collected again.
+
 
 class ExpertAgent:
-    """A task's expert in each slot, shown every key."""
+    """A task's expert in each slot, shown the recorded `keys` and every vector."""
 
-    def __init__(self, task: SimulatedTask) -> None:
-        self._task = task
-        self._keys = tuple(task.env_factory()().observation_space)
+    def __init__(self, task: SimulatedTask, keys: Sequence[str]) -> None:
+        self._task, spaces = task, task.env_factory(keys)().observation_space
+        self._keys = tuple(key for key, space in spaces.items() if key in keys or len(space.shape or ()) < 2)
         self._experts: dict[int, Expert] = {}
 
     def reset(self, slot: int, seed: int) -> None:
@@ -45,33 +53,59 @@ def collect(
     first_seed: int = 0,
     num_envs: int | None = None,
 ) -> None:
-    """Write the expert's first `episodes` successes from `first_seed` on, with the observed `keys` (None: all).
+    """Write the expert's first `episodes` successes from `first_seed` on, as zarr or, by `path`'s suffix, robomimic.
 
-    The data does not depend on `num_envs`. Column `seed` holds each episode's seed.
+    Without `keys`, all that needs no renderer is observed. The data does not depend on `num_envs`. Column `seed` holds
+    each episode's seed.
     """
     seeds = range(first_seed, min(first_seed + 3 * episodes + 10, FIRST_SELECTION_SEED))
     if len(seeds) < episodes:
         raise PfpError(f"Seeds from {FIRST_SELECTION_SEED} are kept for evaluation. Lower first_seed or episodes.")
     task.expert(first_seed)  # Raises if there is none.
     log.info("Collecting %d scripted demonstrations of %s.", episodes, task.name)
-    metadata = {"task": task.name, "control_hz": task.control_hz, "demonstrator": "scripted"}
-    with WorkerPool(task.env_factory(), min(num_envs or task.default_num_envs, episodes)) as pool:
-        successes = _successes(task, pool, seeds, episodes, keys)
-        write_zarr(path, tqdm(successes, "Collecting", episodes, unit="episode", mininterval=2), metadata)
+    keys = task.recorded_keys(keys)
+    starts: list[dict] = []
+    with WorkerPool(task.env_factory(keys), min(num_envs or task.default_num_envs, episodes)) as pool:
+        successes = tqdm(
+            _successes(task, pool, seeds, episodes, keys, starts), "Collecting", episodes, unit="episode", mininterval=2
+        )
+        if path.suffix in HDF5_SUFFIXES:
+            with TemporaryDirectory(dir=path.parent) as scratch:
+                write_zarr(Path(scratch) / "demos", successes, task.recording_metadata())
+                written = open_episodes(Path(scratch) / "demos")
+                to_robomimic(written, list(written.columns), path, starts)
+        else:
+            write_zarr(path, successes, task.recording_metadata())
+
+
+def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix: str) -> Path:
+    """These demonstrations in the cache, collected unless they are there."""
+    recipe = repr((_RECIPE, task.recording_metadata(), keys, [version(package) for package in task.packages]))
+    folder = cache_root() / "demos" / f"{task.name}-{episodes}-{hashlib.sha256(recipe.encode()).hexdigest()[:10]}"
+
+    def build(partial: Path) -> None:
+        partial.mkdir()
+        collect(task, episodes, partial / f"demos{suffix}", keys)
+
+    return build_once(folder, build) / f"demos{suffix}"
 
 
 def _successes(
-    task: SimulatedTask, pool: WorkerPool, seeds: range, count: int, keys: Sequence[str] | None
+    task: SimulatedTask, pool: WorkerPool, seeds: range, count: int, keys: Sequence[str], starts: list[dict]
 ) -> Iterator[dict[str, NDArray]]:
+    """What each one's reset reported goes to `starts`."""
     kept = 0
-    for tried, events in enumerate(_in_seed_order(play(pool, ExpertAgent(task), seeds, task.max_steps), seeds), 1):
+    for tried, events in enumerate(
+        _in_seed_order(play(pool, ExpertAgent(task, keys), seeds, task.max_steps), seeds), 1
+    ):
         end = events[-1]
         if end.reply.error is not None:
             raise PfpError(f"The simulator failed on seed {end.seed}: {end.reply.error}")
         if end.reply.outcome["success"]:
             frames = [event.reply.frame for event in events[:-1]]
+            starts.append(events[0].reply.outcome)
             yield {
-                **{key: np.stack([frame[key] for frame in frames]) for key in keys or frames[0]},
+                **{key: np.stack([frame[key] for frame in frames]) for key in keys},
                 "action": np.array([event.action for event in events[1:]]),
                 "seed": np.full(len(frames), end.seed),
             }

@@ -9,7 +9,7 @@ from pfp.data.rigid_motion import rigid_motion
 from pfp.data.settings import DataSettings
 from pfp.data.split import Source, Split, open_source, split_sources
 from pfp.errors import PfpError
-from pfp.registry import BUILT_IN, build
+from pfp.registry import build, names
 from pfp.spec import Spec
 from pfp.tasks.base import SimulatedTask, Task
 
@@ -24,12 +24,23 @@ class TaskData:
     def open(cls, settings: DataSettings) -> "TaskData":
         """Where the settings name no task, it is the one that the dataset was collected in, or else `real`."""
         task: Task = build("task", settings.task or {"name": "real"})
-        if isinstance(task, SimulatedTask) and not settings.obs_keys:
-            task.preset(settings.obs_mode)  # Refuses a wrong mode before any data is fetched.
-        sources = [open_source(path, settings.dataset) for path in settings.paths or [task.data_path()]]
-        if not settings.task and (name := sources[0].train.metadata.get("task")) in BUILT_IN["task"]:
-            task = build("task", {"name": name})
-        return cls(settings, task, sources)
+        keys = list(settings.obs_keys or ())
+        if isinstance(task, SimulatedTask) and not keys:
+            keys += task.preset(settings.obs_mode)  # Refuses a wrong mode before any data is fetched.
+        keys += ["pcd_color"] * settings.dataset.use_pc_color
+        sources = [open_source(path, settings.dataset) for path in settings.paths or [task.data_path(keys)]]
+        if not settings.task and (name := sources[0].train.metadata.get("task")) in names("task"):
+            task = build("task", {"name": name, **sources[0].train.metadata.get("task_identity", {})})
+        fitted = [task.fitted_to(source.train) for source in sources]
+        if other := next((own for own in fitted if own != fitted[0]), None):
+            differing = [key for key, value in other.config().items() if value != fitted[0].config()[key]]
+            raise PfpError(f"The datasets were recorded with different task.{differing[0]}. Set it, or use task=real.")
+        task = fitted[0]
+        return cls(
+            settings,
+            task,
+            [Source(task.adapt(own.train), task.adapt(own.valid) if own.valid else None) for own in sources],
+        )
 
     def infer_spec(self) -> Spec:
         """From the first dataset. The others must fit it."""

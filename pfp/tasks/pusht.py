@@ -1,19 +1,20 @@
 """The Push-T benchmark, with the human demonstrations of Chi et al. (Diffusion Policy)."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pfp.data.download import fetch_zip
 from pfp.data.episodes import Episodes
+from pfp.data.mapping import MappedEpisodes
+from pfp.data.settings import DatasetSettings
 from pfp.data.windows import OBS_PREFIX, Augmentation, Batch, frames_of
 from pfp.envs.pusht import PushTEnv
 from pfp.envs.workers import EnvFactory
 from pfp.errors import PfpError
-from pfp.geometry.pusht import mirror_points, mirror_states
+from pfp.geometry.pusht import mirror_images, mirror_points, mirror_states
 from pfp.randomness import uniform
 from pfp.storage import cache_root
 from pfp.tasks.base import SimulatedTask
@@ -33,7 +34,7 @@ class PushTTask(SimulatedTask):
     control_hz = 10
     max_steps = 300
     metric = "score"
-    obs_presets = {"state": ("state",)}  # noqa: RUF012
+    obs_presets = {"state": ("state",), "rgb": ("agent_pos", "img")}  # noqa: RUF012
     state_key = "state"
     state_layout = ("position:2", "position:2", "other")
     action_layout = ("position:2",)
@@ -44,26 +45,39 @@ class PushTTask(SimulatedTask):
     def default_num_envs(self) -> int:
         return 8  # Its steps are so cheap that batching the policy's calls matters more than a core for each.
 
-    def env_factory(self, videos: bool = False, cameras: bool = False) -> EnvFactory:
-        return partial(PushTEnv, cameras)
+    def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
+        return partial(PushTEnv, "img" in keys)
+
+    def adapt(self, episodes: Episodes) -> Episodes:
+        """An image policy may know where the agent is, but not the rest of the state."""
+        if episodes.has("agent_pos") or "state" not in episodes.columns or episodes.columns["state"].shape != (5,):
+            return episodes
+        return MappedEpisodes(episodes, {"agent_pos": "state[:2]"})
+
+    def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
+        if "agent_pos" in obs_keys and "state" not in obs_keys:
+            settings = replace(settings, state_layout=settings.state_layout or ["position:2"])
+        return super().complete(settings, obs_keys)
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
         return {"options": {"state": episodes.read("state", episode, 0, 1)[0]}}
 
-    def own_data(self) -> Path:
+    def own_data(self, keys: Collection[str]) -> Path:
         return fetch_zip(DATA_URL, cache_root() / "downloads" / "pusht", _DATA_MEMBER, _MAX_DATA_BYTES)
 
     def augmentation(self) -> Augmentation | None:
         return mirror_half if self.mirror else None
 
 
+_MIRRORS = {"state": mirror_states, "agent_pos": mirror_points, "img": mirror_images}
+
+
 def mirror_half(batch: Batch) -> Batch:
-    if others := set(frames_of(batch)) - {"state"}:
-        raise PfpError(f"task.mirror reflects only 'state', but {sorted(others)} are observed. Set task.mirror=false.")
-    chosen = uniform(batch["key"], "mirror", 1)[:, :, None] < 0.5
-    actions, states = batch["action"], batch[OBS_PREFIX + "state"]
-    return {
-        **batch,
-        "action": np.where(chosen, mirror_points(actions), actions),
-        OBS_PREFIX + "state": np.where(chosen, mirror_states(states), states),
-    }
+    if others := set(frames_of(batch)) - set(_MIRRORS):
+        raise PfpError(f"task.mirror cannot reflect the observed {sorted(others)}. Set task.mirror=false.")
+    chosen, mirrored = uniform(batch["key"], "mirror", 1)[:, 0] < 0.5, dict(batch)
+    for name in set(batch) - {"key"}:
+        reflect = _MIRRORS.get(name.removeprefix(OBS_PREFIX), mirror_points)
+        mirrored[name] = batch[name].copy()
+        mirrored[name][chosen] = reflect(batch[name][chosen])
+    return mirrored

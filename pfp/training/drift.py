@@ -20,6 +20,7 @@ HARMLESS = (
     "log_interval",
     "log_wandb",
     "max_duration",
+    "plugins",
     "prepare_only",
     "rollout.final_episodes",
     "rollout.first_seed",

@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass
 
 from pfp.data.split import Split
-from pfp.errors import PfpError
 from pfp.spec import Spec
 from pfp.tasks.base import SimulatedTask, Task
 from pfp.tasks.loading import TaskData
@@ -32,8 +31,6 @@ class Job:
 def load_job(settings: TrainSettings) -> Job:
     loaded = TaskData.open(settings)
     spec = loaded.infer_spec()
-    if images := spec.of_kind("image"):
-        raise PfpError(f"No backbone reads images such as {images[0].key!r}. Set obs_mode=pcd or obs_mode=state.")
     data = loaded.split(spec)
     job = Job(settings, loaded.task, spec, data, settings.timetable(len(data.train)))
     if job.simulated_task:

@@ -1,15 +1,19 @@
 """A job's model: built from the settings, then given its first weights and statistics."""
 
 import logging
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 
 from pfp import bundle
 from pfp.errors import PfpError
 from pfp.nets.preprocessing import why_not_relative
 from pfp.policies.base import Policy
+from pfp.registry import find, parameters_of
+from pfp.spec import Spec
 from pfp.training.drift import changes
 from pfp.training.job import Job
 
@@ -18,17 +22,34 @@ log = logging.getLogger(__name__)
 _MEANING_OF_WEIGHTS = ("name", "relative", "features", "rotations", "prediction", "noise", "train_steps", "betas")
 
 
+def _fitting_backbone(chosen: dict[str, Any], spec: Spec) -> dict[str, Any]:
+    """The chosen encoder reads its kind of sensor. Where the data has the other kind, that gets its small one."""
+    kinds = {item.kind for item in spec.observations} - {"vector"}
+    reads = set(getattr(find("backbone", str(chosen.get("name"))), "reads", ())) - {"vector"}
+    if len(reads) != 1 or reads == kinds or (reads == {"image"} and "image" not in kinds):
+        return chosen
+    parts = {kind: chosen if kind in reads else _default_backbone(kind) for kind in sorted(kinds)}
+    names = " and ".join(f"`{part['name']}` for {kind}s" for kind, part in parts.items())
+    log.info("To fit what is observed, the backbone is %s.", names or "`state`")
+    if len(parts) == 2:
+        return {"name": "mixed", **{f"{kind}_backbone": part for kind, part in parts.items()}}
+    return next(iter(parts.values()), {"name": "state"})
+
+
+def _default_backbone(kind: str) -> dict[str, Any]:
+    name = "pointnet" if kind == "cloud" else "cnn"
+    return yaml.safe_load(files("pfp.conf").joinpath(f"backbone/{name}.yaml").read_text(encoding="utf-8"))
+
+
 def build_policy(job: Job) -> Policy:
     settings, spec = job.settings, job.spec
     config = {
         **settings.model,
-        "backbone": settings.backbone,
-        "denoiser": settings.denoiser,
+        "backbone": _fitting_backbone(settings.backbone, spec),
         "n_action_steps": settings.n_action_steps,
     }
-    if settings.backbone.get("name") in ("pointnet", "dp3", "pointmlp") and not spec.of_kind("cloud"):
-        log.info("No point cloud is observed, so the backbone is `state`.")
-        config["backbone"] = {"name": "state"}
+    if "denoiser" in [parameter.name for parameter in parameters_of(find("model", str(config.get("name"))))]:
+        config["denoiser"] = settings.denoiser
     if isinstance(config.get("features"), str):
         config["features"] = {"name": config["features"]}
     if config.get("relative", False) is None:
@@ -43,7 +64,7 @@ def build_policy(job: Job) -> Policy:
     description = bundle.describe(
         spec,
         config,
-        settings.task,
+        job.task.config(),
         data=data,
         columns=settings.dataset.columns,
         trained_on=sorted(

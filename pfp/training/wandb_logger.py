@@ -45,7 +45,8 @@ class WandBLogger(LoggerDestination):
         # W&B's own step cannot go back, as ours does when a run resumes from a checkpoint.
         self._run.define_metric("*", step_metric="step")
         if self._settings.watch:
-            self._run.watch(self._model.get_submodule("denoiser"), log="gradients")
+            trained = [part for part in self._model.children() if any(item.requires_grad for item in part.parameters())]
+            self._run.watch(trained, log="gradients")
 
     def log_hyperparameters(self, hyperparameters: dict[str, Any]) -> None:
         if self._run is not None:

@@ -4,11 +4,11 @@ import torch
 
 import pfp
 from pfp.envs.pusht import PushTEnv
-from pfp.geometry.pusht import mirror_points, mirror_states
+from pfp.geometry.pusht import mirror_images, mirror_points, mirror_states
 from pfp.nets.pusht import BlockCorners
 from pfp.randomness import position_keys
 from pfp.spec import Observation, Spec
-from pfp.tasks.pusht import mirror_half
+from pfp.tasks.pusht import PushTTask, mirror_half
 
 
 @pytest.fixture
@@ -74,3 +74,13 @@ def test_mirroring_takes_half_of_the_samples_each_as_a_whole():
     mirrored = mirror_half(batch)
     flipped = np.hstack([mirrored["action"][..., 0], mirrored["obs/state"][..., 0]]) == 511
     assert (flipped == flipped[:, :1]).all() and 160 < flipped[:, 0].sum() < 240
+
+
+def test_an_image_policy_sees_no_block_pose_and_its_mirror_is_the_simulators(pusht_data):
+    task, state = PushTTask(mirror=True), np.float32([120, 300, 200, 150, 0.7])
+    assert task.preset("rgb") == ("agent_pos", "img")
+    episodes = task.adapt(pfp.open_episodes(pusht_data))
+    np.testing.assert_array_equal(episodes.read("agent_pos", 1), episodes.read("state", 1)[:, :2])
+    env = task.env_factory(["img"])()
+    plain, mirrored = (env.reset(options={"state": own})[0]["img"].astype(int) for own in (state, mirror_states(state)))
+    assert np.abs(mirror_images(plain) - mirrored)[4:-4, 4:-4].mean() < 0.15 * np.abs(plain - mirrored).mean()

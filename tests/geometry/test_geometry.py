@@ -30,7 +30,7 @@ def test_gram_schmidt_agrees_with_scipy():
 
 
 def test_a_cameras_rays_start_at_the_top_left():
-    rays = Camera((0, 0, 0), (1, 0, 0), field_of_view_deg=90, resolution=2).rays()
+    rays = Camera.looking_at((0, 0, 0), (1, 0, 0), field_of_view_deg=90, resolution=2).rays()
     np.testing.assert_allclose(rays / rays[:, :1], [[1, 0.5, 0.5], [1, -0.5, 0.5], [1, 0.5, -0.5], [1, -0.5, -0.5]])
 
 

@@ -41,7 +41,7 @@ def test_a_constant_column_round_trips_and_stays_bounded():
 
 
 def test_a_pointnet_ignores_order_and_repeats():
-    net, cloud = PointNet(3, [8, 16], "layer"), torch.randn(2, 10, 3)
+    net, cloud = PointNet(3, [8, 16], "layer", octaves=2), torch.randn(2, 10, 3)
     torch.testing.assert_close(net(torch.cat([cloud.flip(1), cloud[:, :3]], dim=1)), net(cloud))
     assert not torch.allclose(net(cloud + 1), net(cloud))
 

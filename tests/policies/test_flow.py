@@ -7,8 +7,7 @@ from pfp.data.windows import frames_of
 from pfp.tasks.collect import collect
 from pfp.training.job import load_job
 from tests import datasets
-from tests.policies.test_contract import prepared
-from tests.runs import metrics, results, settings, train
+from tests.runs import metrics, prepared, results, settings, train
 from tests.toy import ReachTask
 
 

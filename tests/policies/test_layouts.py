@@ -13,8 +13,8 @@ from pfp.randomness import position_keys
 from pfp.training.job import load_job
 from tests import datasets
 from tests.nets.test_rotations import FORMS
-from tests.policies.test_contract import MOVED, prepared
-from tests.runs import settings
+from tests.policies.test_contract import MOVED
+from tests.runs import prepared, settings
 
 
 def rewritten(folder, form, delta=False, arms=1):
@@ -40,8 +40,8 @@ def rewritten(folder, form, delta=False, arms=1):
 @pytest.mark.parametrize("form", ["euler", "euler_ZYX_deg", "quaternion_wxyz", "axis_angle"])
 def test_the_network_sees_the_same_whatever_the_layout(tmp_path, form):
     (model, batch), (plain, plain_batch) = (prepared(rewritten(tmp_path / own, own)) for own in (form, "rot6d"))
-    features, target = model.features_and_target(batch)
-    torch.testing.assert_close((features, target), plain.features_and_target(plain_batch), atol=2e-3, rtol=0)
+    features, target = model.training_inputs(batch)[:2]
+    torch.testing.assert_close((features, target), plain.training_inputs(plain_batch)[:2], atol=2e-3, rtol=0)
     restored = model.preprocessor.restore_actions(target, features["anchor"])
     torch.testing.assert_close(restored, batch["action"], atol=1e-3, rtol=0)
 
@@ -49,7 +49,7 @@ def test_the_network_sees_the_same_whatever_the_layout(tmp_path, form):
 @pytest.mark.parametrize("delta", [False, True])
 def test_each_of_two_arms_is_measured_from_itself(tmp_path, delta):
     model, batch = prepared(rewritten(tmp_path / "data", "quaternion", delta, arms=2))
-    features, target = model.features_and_target(batch)
+    features, target = model.training_inputs(batch)[:2]
     first, second = model.preprocessor.actions.restore(target).chunk(2, dim=-1)
     torch.testing.assert_close(first, second, atol=1e-5, rtol=0)
     assert first[..., :3].abs().max() < 0.3

@@ -9,14 +9,14 @@ from diffusers import DDIMScheduler, DDPMScheduler
 import pfp
 from pfp.data.windows import frames_of
 from pfp.nets.noise import normal, uniform
-from tests.policies.test_contract import prepared
+from tests.runs import prepared
 
 
 @pytest.fixture
 def build(arm_data):
     def build(*overrides):
         model, batch = prepared(["task=real", f"data_path={arm_data}", "denoiser.width=16", *overrides])
-        return model.eval().requires_grad_(False), batch, *model.features_and_target(batch)
+        return model.eval().requires_grad_(False), batch, *model.training_inputs(batch)[:2]
 
     return build
 

@@ -8,7 +8,7 @@ from pfp.data.episodes import Episodes, ReadOptions
 from pfp.data.mapping import MappedEpisodes
 from pfp.errors import PfpError
 
-_HDF5_SUFFIXES = (".hdf5", ".h5")
+HDF5_SUFFIXES = (".hdf5", ".h5")
 _FORMATS = (
     "a zarr replay buffer (folder or .zip), robomimic, LIBERO or stable-worldmodel HDF5, LeRobot, or .pth tensors"
 )
@@ -23,7 +23,10 @@ def open_episodes(
     allow_missing_chunks: bool = False,
 ) -> Episodes:
     """Open a dataset for reading. The keywords are the `dataset.*` keys of the same names."""
-    path = Path(path).expanduser()
+    return open_with(Path(path).expanduser(), ReadOptions(filter_key, flip_images, allow_missing_chunks), columns)
+
+
+def open_with(path: Path, options: ReadOptions, columns: Mapping[str, str | Sequence[str]] | None = None) -> Episodes:
     if not path.exists():
         raise PfpError(f"There is no dataset at {path.absolute()}. Check data_path.")
     reader = _reader_for(path)
@@ -31,8 +34,11 @@ def open_episodes(
         inside = sorted(child.name for child in _children(path)[:50] if _reader_for(child))
         hint = f" It holds {', '.join(inside)}: name one of those." if inside else ""
         raise PfpError(f"{path} is not a dataset that pfp reads: {_FORMATS}.{hint}")
-    episodes = reader(path, ReadOptions(filter_key, flip_images, allow_missing_chunks))
-    if (filter_key is not None or flip_images is not None) and episodes.format_name not in ("robomimic", "LIBERO"):
+    episodes = reader(path, options)
+    if (options.filter_key, options.flip_images) != (None, None) and episodes.format_name not in (
+        "robomimic",
+        "LIBERO",
+    ):
         raise PfpError(
             f"dataset.filter_key and dataset.flip_images are for robomimic and LIBERO files, not for {path}."
         )
@@ -46,7 +52,7 @@ def _children(path: Path) -> list[Path]:
 
 
 def hdf5_files(path: Path) -> list[Path]:
-    return [file for file in _children(path) or [path] if file.suffix.lower() in _HDF5_SUFFIXES and not file.is_dir()]
+    return [file for file in _children(path) or [path] if file.suffix.lower() in HDF5_SUFFIXES and not file.is_dir()]
 
 
 def _reader_for(path: Path) -> type[Episodes] | None:

@@ -51,11 +51,15 @@ class RobomimicEpisodes(Episodes):
             self._read_metadata(self._files[self._demos[0][0]]["data"].attrs)
 
     def _add_columns(self, file: Path, demo: h5py.Group) -> None:
-        if not demo.get("obs"):
-            lacks = "no obs/ group" + ("" if "env_args" in demo.parent.attrs else " and no env_args")
+        if not demo.get("obs") and "env_args" not in demo.parent.attrs:
             raise PfpError(
-                f"{file} has {lacks}, only {', '.join(demo)}: it is a raw robosuite recording. robomimic's "
-                "scripts convert_robosuite.py and dataset_states_to_obs.py add them."
+                f"{file} has no obs/ group and no env_args, only {', '.join(demo)}: it is a raw robosuite recording. "
+                "robomimic's script convert_robosuite.py adds env_args, and `pfp convert obs_mode=` then observations."
+            )
+        if not demo.get("obs") and not self.options.allow_raw:
+            raise PfpError(
+                f"{file} has no obs/ group, only {', '.join(demo)}. Make observations from its states with "
+                "`pfp convert data_path=FILE obs_mode=rgb out=NEW.hdf5`; obs_mode may also be pcd or state."
             )
 
         found: dict[str, h5py.Dataset] = {}
@@ -85,6 +89,12 @@ class RobomimicEpisodes(Episodes):
             self.metadata["env_args"] = json.loads(attributes["env_args"])
             if rate := self.metadata["env_args"].get("env_kwargs", {}).get("control_freq"):
                 self.metadata["control_hz"] = rate
+        if len(self._files) == 1 and (masks := next(iter(self._files.values())).get("mask")):
+            members = {key: set(map(_plain, names[:])) for key, names in masks.items()}
+            numbered = list(enumerate(name for _, name in self._demos))
+            self.metadata["masks"] = {
+                key: [number for number, name in numbered if name in own] for key, own in members.items()
+            }
         if robot_keys := sorted(filter(_STATE_KEYS.fullmatch, self.columns)):
             self.metadata["state_keys"] = robot_keys + (["object"] if "object" in self.columns else [])
         if self.format_name == "LIBERO":

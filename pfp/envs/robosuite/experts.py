@@ -4,13 +4,15 @@ Each decides from the present frame alone, so a policy can imitate it without me
 room, so that the demonstrations also show how to come back from an error.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from pfp.envs.base import Frame
+from pfp.envs.robosuite.base import FINGER_GAP
 from pfp.envs.robosuite.scenes import TABLE_HEIGHT
-from pfp.envs.robosuite.tabletop import FINGER_GAP
 from pfp.geometry.poses import matrix_from_6d, pack_pose, unpack_pose
 
 # Lengths are in metres.
@@ -153,3 +155,17 @@ class SquareExpert(_Expert):
         goal = self._position + np.array([*across, wanted_height - height])
         rotation = self._turn_towards(squared @ axes.T @ self._rotation) if height > -0.1 else self._rotation
         return self._command(goal, rotation, _CLOSED, 0.4 * misalignment)
+
+
+def as_deltas(expert: Callable[[Frame], NDArray]) -> Callable[[Frame], NDArray]:
+    """`expert` with robomimic's actions (7,): a move in units of 5 cm, a turn in units of 0.5 rad, and 1 to grip."""
+
+    def act(frame: Frame) -> NDArray[np.float32]:
+        (position, rotation, _), (target, orientation, openness) = map(
+            unpack_pose, (frame["robot_state"], expert(frame))
+        )
+        move, turn = (target - position) / 0.05, Rotation.from_matrix(orientation @ rotation.T).as_rotvec() / 0.5
+        within_limits = [part / max(1.0, np.abs(part).max()) for part in (move, turn)]
+        return np.concatenate([*within_limits, [1 - 2 * openness]]).astype(np.float32)
+
+    return act

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 
-def import_robosuite(gl_backend: str | None) -> Any:
-    """MuJoCo reads `MUJOCO_GL` on its first import, and robosuite overwrites it, so MuJoCo goes first."""
+def import_robosuite() -> Any:
+    """Without OpenGL, which MuJoCo would otherwise load on import. `Painter` loads it when it is needed."""
     before = os.environ.get("MUJOCO_GL")
-    os.environ["MUJOCO_GL"] = gl_backend or "disable"
+    os.environ["MUJOCO_GL"] = "disable"
     logging.getLogger("robosuite_logs").addFilter(_is_error)  # It warns of extras that these tasks do not use.
     try:
-        import mujoco  # noqa: F401
+        import mujoco  # noqa: F401  # First, since robosuite overwrites the variable.
         import robosuite
     finally:
         del os.environ["MUJOCO_GL"]

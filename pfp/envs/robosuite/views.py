@@ -1,5 +1,6 @@
-"""Point clouds and video frames of a MuJoCo scene. Only `OpenGLView` needs OpenGL."""
+"""Point clouds and pictures of a MuJoCo scene. Only `Painter` needs OpenGL."""
 
+from importlib import import_module
 from typing import Any
 
 import mujoco
@@ -13,72 +14,97 @@ _COLLISION_GROUP = np.array([1, 0, 0, 0, 0, 0], dtype=np.uint8)
 _RANGE = 5.0  # m
 
 
-class RayView:
-    """What a depth camera sees of the collision shapes."""
-
-    def __init__(self, camera: Camera) -> None:
-        self._size = camera.resolution
-        self._origin = np.array(camera.position)
-        self._rays = camera.rays()
-
-    def _cast(self, model: Any, data: Any, mount: int | None = None) -> tuple[NDArray, NDArray]:
-        """Each ray's end (N, 3) in the world frame, and the geom (N,) that it met, -1 for none."""
-        origin, rays, count = self._origin, self._rays, len(self._rays)
-        if mount is not None:
-            axes = data.site(mount).xmat.reshape(3, 3)
-            origin, rays = data.site(mount).xpos + axes @ origin, rays @ axes.T
-        geoms, distances = np.empty(count, dtype=np.int32), np.empty(count)
-        # mj_multiRay misplaces the bounding spheres that it culls bodies by, and so misses the Panda's hand.
-        hierarchies = model.body_bvhadr.copy()
-        model.body_bvhadr[:] = -1
-        try:
-            mujoco.mj_multiRay(
-                model, data, origin, rays.ravel(), _COLLISION_GROUP, 1, -1, geoms, distances, count, _RANGE
-            )
-        finally:
-            model.body_bvhadr[:] = hierarchies
-        return origin + rays * np.where(geoms >= 0, distances, _RANGE)[:, None], geoms
-
-    def points(self, model: Any, data: Any, mount: int | None = None) -> NDArray:
-        """(N, 3) surface points, in metres in the world frame. The camera may be given in the site `mount`'s frame."""
-        ends, geoms = self._cast(model, data, mount)
-        return ends[geoms >= 0]
-
-    def picture(self, model: Any, data: Any, highlighted_body: int) -> NDArray[np.uint8]:
-        """(size, size, 3): the depth image shaded by its slopes, with one body in red."""
-        ends, geoms = self._cast(model, data)
-        normals = np.cross(*np.gradient(ends.reshape(self._size, self._size, 3), axis=(0, 1))).reshape(-1, 3)
-        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
-        brightness = 0.25 + 0.75 * np.abs(np.sum(normals * self._rays, axis=1, keepdims=True))
-        highlighted = model.geom_bodyid[geoms] == highlighted_body
-        colours = np.where(highlighted[:, None], [255, 70, 60], [235, 235, 240]) * brightness
-        colours[geoms < 0] = 30
-        return colours.astype(np.uint8).reshape(self._size, self._size, 3)
+def _cast(model: Any, data: Any, camera: Camera) -> tuple[NDArray, NDArray]:
+    """Each ray's end (N, 3) in the world frame, and the geom (N,) that it met, -1 for none."""
+    rays = camera.rays()
+    geoms, distances = np.empty(len(rays), dtype=np.int32), np.empty(len(rays))
+    # mj_multiRay misplaces the bounding spheres that it culls bodies by, and so misses the Panda's hand.
+    hierarchies = model.body_bvhadr.copy()
+    model.body_bvhadr[:] = -1
+    try:
+        mujoco.mj_multiRay(
+            model, data, camera.position, rays.ravel(), _COLLISION_GROUP, 1, -1, geoms, distances, len(rays), _RANGE
+        )
+    finally:
+        model.body_bvhadr[:] = hierarchies
+    return camera.position + rays * np.where(geoms >= 0, distances, _RANGE)[:, None], geoms
 
 
-class OpenGLView:
-    """Pictures of one model's visual meshes."""
+def cast_points(model: Any, data: Any, camera: Camera) -> NDArray:
+    """(N, 3) points on the collision shapes, in metres in the world frame."""
+    ends, geoms = _cast(model, data, camera)
+    return ends[geoms >= 0]
 
-    def __init__(self, camera: Camera, model: Any) -> None:
-        offset = np.subtract(camera.target, camera.position)
-        self._camera = mujoco.MjvCamera()
-        self._camera.lookat[:] = camera.target
-        self._camera.distance = np.linalg.norm(offset)
-        self._camera.azimuth = np.degrees(np.arctan2(offset[1], offset[0]))
-        self._camera.elevation = np.degrees(np.arcsin(offset[2] / self._camera.distance))
-        model.vis.global_.fovy = camera.field_of_view_deg
-        self._shown = mujoco.MjvOption()
-        self._shown.geomgroup[:] = [0, 1, 0, 0, 0, 0]
-        self._shown.sitegroup[:] = 0
-        self._renderer = mujoco.Renderer(model, camera.resolution, camera.resolution)
-        # These two are most of a frame's cost in a software renderer.
-        self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
-        self._renderer.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
 
-    def picture(self, data: Any) -> NDArray[np.uint8]:
-        """(size, size, 3) RGB."""
-        self._renderer.update_scene(data, self._camera, self._shown)
-        return self._renderer.render()
+def cast_picture(model: Any, data: Any, camera: Camera) -> NDArray[np.uint8]:
+    """(height, width, 3): the depth image shaded by its slopes, with loose objects in red."""
+    ends, geoms = _cast(model, data, camera)
+    normals = np.cross(*np.gradient(ends.reshape(*camera.size, 3), axis=(0, 1))).reshape(-1, 3)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
+    brightness = 0.25 + 0.75 * np.abs(np.sum(normals * camera.rays(), axis=1, keepdims=True))
+    is_loose = np.isin(model.geom_bodyid[geoms], model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE])
+    colours = np.where(is_loose[:, None], [255, 70, 60], [235, 235, 240]) * brightness
+    colours[geoms < 0] = 30
+    return colours.astype(np.uint8).reshape(*camera.size, 3)
+
+
+def named_camera(model: Any, data: Any, name: str, size: tuple[int, int]) -> Camera:
+    """Where one of the model's own cameras is now."""
+    axes = data.camera(name).xmat.reshape(3, 3).T * [[1], [-1], [-1]]  # MuJoCo's look along -z, with y up.
+    return Camera(data.camera(name).xpos.copy(), axes, float(model.camera(name).fovy[0]), size)
+
+
+class Painter:
+    """Renders one model's visual meshes as robosuite does, in images of up to `largest` pixels a side.
+
+    `fast` leaves out shadows, reflections and multisampling, which are four fifths of a software renderer's work.
+    """
+
+    def __init__(self, model: Any, backend: str, largest: int, fast: bool) -> None:
+        self._model = model
+        model.vis.global_.offwidth = model.vis.global_.offheight = largest
+        if fast:
+            model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+        self._gl = import_module(f"mujoco.{backend}").GLContext(largest, largest)
+        self._gl.make_current()
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self._scene, self._shown, self._view = mujoco.MjvScene(model, 10_000), mujoco.MjvOption(), mujoco.MjvCamera()
+        self._shown.geomgroup[0] = 0
+        for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
+            self._scene.flags[flag] = not fast
+
+    def picture(self, data: Any, camera: Camera) -> NDArray[np.uint8]:
+        """(height, width, 3) RGB, upright."""
+        return self._paint(data, camera, None)
+
+    def colored_points(self, data: Any, camera: Camera) -> NDArray:
+        """(N, 6): the depth image's points in metres in the world frame, and their colours from 0 to 255."""
+        buffer = np.empty(camera.size, np.float32)
+        colors = self._paint(data, camera, buffer)
+        near, far = self._scene.camera[0].frustum_near, self._scene.camera[0].frustum_far
+        depth = near / (1 - buffer[::-1].astype(np.float64) * (1 - near / far))
+        return np.hstack([camera.unproject(depth), colors.reshape(-1, 3)])[depth.ravel() < _RANGE]
+
+    def _paint(self, data: Any, camera: Camera, depth: NDArray | None) -> NDArray[np.uint8]:
+        self._gl.make_current()
+        # A free camera of the right place and direction aims the headlight; the roll is set afterwards.
+        _, down, forward = camera.axes
+        self._view.lookat, self._view.distance = camera.position + forward, 1.0
+        self._view.azimuth = np.degrees(np.arctan2(forward[1], forward[0]))
+        self._view.elevation = np.degrees(np.arcsin(np.clip(forward[2], -1, 1)))
+        self._model.vis.global_.fovy = camera.field_of_view_deg
+        mujoco.mjv_updateScene(
+            self._model, data, self._shown, None, self._view, mujoco.mjtCatBit.mjCAT_ALL, self._scene
+        )
+        for eye in self._scene.camera:
+            eye.pos, eye.forward, eye.up = camera.position, forward, -down
+        viewport, colors = mujoco.MjrRect(0, 0, *camera.size[::-1]), np.empty((*camera.size, 3), np.uint8)
+        mujoco.mjr_render(viewport, self._scene, self._context)
+        mujoco.mjr_readPixels(colors, depth, viewport, self._context)
+        return colors[::-1].copy()
 
     def close(self) -> None:
-        self._renderer.close()
+        self._gl.make_current()  # Or another painter's textures would be freed.
+        self._context.free()
+        self._gl.free()

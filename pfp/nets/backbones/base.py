@@ -14,14 +14,26 @@ _NORMS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "layer": n
 
 
 class Backbone(nn.Module):
-    """Built from the spec and the size of its joined vectors. `reads` are the kinds of observation that it takes."""
+    """Built from the spec and the size of its joined vectors. `reads` are the kinds of observation that it takes.
+
+    In that spec, an image has the shape in which it arrives here: (cameras, 3, height, width).
+    """
 
     reads: ClassVar[tuple[str, ...]] = ("vector",)
     feature_size: int
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        """Normalised vectors (B, T, D), and clouds (B, T, P, 3 or 6) by key, to (B, T, feature_size)."""
+        """To (B, T, feature_size), from normalised vectors (B, T, D) and, by key, normalised clouds (B, T, P, 3 or 6)
+        and images (B, T, cameras, 3, height, width) from 0 to 1."""
         raise NotImplementedError
+
+    def prepare(self) -> None:
+        """Take any pretrained weights. It is called for a new run only, so a bundle loads without them."""
+
+    def require_readable(self, spec: Spec) -> None:
+        for item in spec.observations:
+            if item.kind not in self.reads:
+                raise PfpError(f"This backbone cannot read the {item.kind} {item.key!r}. Change backbone or obs_mode.")
 
 
 class StateEncoder(Backbone):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+import torch
 from einops import rearrange
 from torch import Tensor, nn
 
@@ -12,17 +13,27 @@ from pfp.spec import Observation, Spec
 
 
 class PointNet(nn.Module):
-    """An MLP of `widths` on each point, a maximum over points, then `head`. No input transform."""
+    """An MLP of `widths` on each point, a maximum over points, then `head`. No input transform.
 
-    def __init__(self, channels: int, widths: Sequence[int], norm: str) -> None:
+    A point's coordinates come with their sines and cosines at `octaves` doubling rates, without which a small net
+    takes long to tell apart details far smaller than the scene.
+    """
+
+    rates: Tensor
+
+    def __init__(self, channels: int, widths: Sequence[int], norm: str, octaves: int = 0) -> None:
         super().__init__()
+        self.register_buffer("rates", torch.pi / 2 * 2 ** torch.arange(octaves), persistent=False)
         layers: list[nn.Module] = []
-        for before, after in pairwise([channels, *widths]):
+        for before, after in pairwise([channels + 6 * octaves, *widths]):
             layers += [nn.Linear(before, after), norm_layer(norm, after), nn.ReLU(inplace=True)]
         self.each_point, self.head = nn.Sequential(*layers[:-1]), nn.Sequential()
 
     def forward(self, clouds: Tensor) -> Tensor:
         """(B, P, channels) to (B, D)."""
+        if len(self.rates):
+            phases = (clouds[..., :3, None] * self.rates).flatten(-2)
+            clouds = torch.cat([clouds, phases.sin(), phases.cos()], dim=-1)
         points = self.each_point(rearrange(clouds, "b p c -> (b p) c"))
         # `max` has a much cheaper backward pass than `amax`.
         return self.head(rearrange(points, "(b p) d -> b p d", p=clouds.shape[1]).max(dim=1).values)
@@ -31,12 +42,15 @@ class PointNet(nn.Module):
 class PointNetEncoder(CloudEncoder):
     """PointFlowMatch's: a PointNet whose head is a Mish MLP."""
 
-    def __init__(self, spec: Spec, vector_size: int, widths: Sequence[int], head: Sequence[int], norm: str) -> None:
+    def __init__(
+        self, spec: Spec, vector_size: int, widths: Sequence[int], head: Sequence[int], norm: str, octaves: int
+    ) -> None:
         require_widths("backbone.widths", widths)
         require_widths("backbone.head", head, least=0)
+        require_count("backbone.octaves", octaves, minimum=0)
 
         def make_net(cloud: Observation) -> nn.Module:
-            net = PointNet(cloud.shape[1], widths, norm)
+            net = PointNet(cloud.shape[1], widths, norm, octaves)
             for before, after in pairwise([widths[-1], *head]):
                 net.head.extend(nn.Sequential(nn.Mish(), nn.Linear(before, after)))
             return net

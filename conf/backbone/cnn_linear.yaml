@@ -1,0 +1,5 @@
+defaults:
+  - cnn
+
+pooling: linear
+size: 128

@@ -1,0 +1,5 @@
+defaults:
+  - pointnet@cloud_backbone
+  - cnn@image_backbone
+
+name: mixed

@@ -1,0 +1,5 @@
+defaults:
+  - resnet18
+
+norm: frozen
+pretrained: timm/resnet18.a1_in1k

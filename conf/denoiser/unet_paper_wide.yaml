@@ -1,0 +1,5 @@
+defaults:
+  - unet
+
+widths: [512, 1024, 2048]
+time_size: 128

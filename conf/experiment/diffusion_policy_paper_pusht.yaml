@@ -1,0 +1,14 @@
+# @package _global_
+# Diffusion Policy on Push-T from keypoints: 90 demonstrations and 50 starts. Score not reproduced.
+defaults:
+  - diffusion_policy_paper
+  - override /task: pusht
+
+model:
+  features: pusht_corners
+  loss_weights:
+    position: 1.0
+dataset:
+  max_episodes: 90
+rollout:
+  final_episodes: 50

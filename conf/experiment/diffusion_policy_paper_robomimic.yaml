@@ -1,0 +1,8 @@
+# @package _global_
+# Diffusion Policy on a robomimic file, from state and with absolute actions. Score not reproduced.
+defaults:
+  - diffusion_policy_paper
+  - override /task: robomimic
+
+task:
+  actions: absolute

@@ -1,0 +1,7 @@
+# @package _global_
+# PointFlowMatch's image baseline: a ResNet-18 for each camera. Score not reproduced.
+defaults:
+  - pointflowmatch_paper
+  - override /backbone: resnet18
+
+obs_mode: rgb

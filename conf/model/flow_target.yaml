@@ -1,0 +1,5 @@
+defaults:
+  - flow
+
+prediction: target
+schedule: linear

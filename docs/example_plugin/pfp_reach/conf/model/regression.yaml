@@ -1,0 +1,2 @@
+name: regression
+width: 128

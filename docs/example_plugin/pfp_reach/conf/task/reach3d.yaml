@@ -1,0 +1,5 @@
+defaults:
+  - gym
+
+name: reach3d
+id: Reach3D-v0

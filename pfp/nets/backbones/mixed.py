@@ -1,0 +1,40 @@
+"""Clouds and images together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pfp.nets.backbones.base import Backbone
+from pfp.spec import Spec
+
+
+class MixedEncoder(Backbone):
+    """Joins the features of two backbones. The vectors go through the first."""
+
+    reads = ("vector", "cloud", "image")
+
+    def __init__(
+        self,
+        spec: Spec,
+        vector_size: int,
+        cloud_backbone: Callable[..., Backbone],
+        image_backbone: Callable[..., Backbone],
+    ) -> None:
+        super().__init__()
+
+        def without(kind: str) -> Spec:
+            return replace(spec, observations=tuple(item for item in spec.observations if item.kind != kind))
+
+        self.clouds, self.images = cloud_backbone(without("image"), vector_size), image_backbone(without("cloud"), 0)
+        self.clouds.require_readable(without("image"))
+        self.images.require_readable(without("cloud"))
+        self.feature_size = self.clouds.feature_size + self.images.feature_size
+
+    def prepare(self) -> None:
+        self.clouds.prepare()
+        self.images.prepare()
+
+    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat([self.clouds(vectors, sensors), self.images(vectors[..., :0], sensors)], dim=-1)

@@ -1,0 +1,10 @@
+"""The contract suites, for pfp's own policies and tasks and for users'. They need pytest."""
+
+import pytest
+
+pytest.register_assert_rewrite("pfp.testing.policy", "pfp.testing.runs", "pfp.testing.task")
+
+from pfp.testing.policy import PolicyContract  # noqa: E402
+from pfp.testing.task import TaskContract  # noqa: E402
+
+__all__ = ["PolicyContract", "TaskContract"]

@@ -1,0 +1,88 @@
+"""Tiny training runs in this process, since importing Composer anew takes seconds."""
+
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import hydra
+import pytest
+import torch
+
+import pfp.policies  # noqa: F401  # Imports Composer without its signal handlers, as the commands do.
+from pfp.checkpoint import load_plain_data
+from pfp.cli.config import search_path, typed_settings
+from pfp.cli.plugins import import_plugins
+from pfp.policies.base import Policy, Tensors
+from pfp.training import run
+from pfp.training.callbacks import FiniteLoss
+from pfp.training.job import load_job
+from pfp.training.loaders import StepBatches
+from pfp.training.model import build_policy
+from pfp.training.settings import TrainSettings
+
+TINY = ["dataloader.batch_size=8", "dataset.n_points=16", "lr_scheduler.num_warmup_steps=2", "validation.interval=10ba"]
+
+
+def settings(*overrides: str) -> TrainSettings:
+    with hydra.initialize_config_module("pfp.conf", version_base="1.3"):
+        config = hydra.compose("train", [*search_path(overrides), *TINY, "device=cpu", *overrides])
+    import_plugins(config.plugins)
+    return typed_settings(config, TrainSettings)
+
+
+def prepared(overrides: list[str], batch_size: int = 4) -> tuple[Policy, Tensors]:
+    """An untrained model, and the first training batch."""
+    job = load_job(settings(*overrides))
+    model = build_policy(job)
+    model.prepare(job.data.train)
+    return model, StepBatches(job.data.train, batch_size, 0, 0, 1)[0]
+
+
+def train(folder: Path, *overrides: str) -> Path:
+    run.train(settings(f"ckpt_dir='{folder.parent}'", f"run_name='{folder.name}'", *overrides))
+    return folder
+
+
+class Killed(BaseException):
+    """Stands in for SIGKILL: no handler of pfp's catches it."""
+
+
+def at_step(step: int, action: Callable[[Any], object]) -> AbstractContextManager:
+    """A context in which `action(state)` runs right after that training step."""
+    original = FiniteLoss.batch_end
+
+    def batch_end(self: FiniteLoss, state: Any, logger: Any) -> None:
+        if state.timestamp.batch == step:
+            action(state)
+        original(self, state, logger)
+
+    return mock.patch.object(FiniteLoss, "batch_end", batch_end)
+
+
+def train_until_killed(folder: Path, step: int, *overrides: str) -> None:
+    with at_step(step, mock.Mock(side_effect=Killed)), pytest.raises(Killed):
+        train(folder, *overrides)
+
+
+def metrics(folder: Path) -> list[dict[str, Any]]:
+    """The rows of metrics.jsonl, without their timings."""
+    rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    return [{key: value for key, value in row.items() if not key.startswith("time/")} for row in rows]
+
+
+def last_state(folder: Path) -> dict[str, Any]:
+    return load_plain_data(folder / "latest-rank0.pt")["state"]
+
+
+def assert_same_run(folder: Path, reference: Path) -> None:
+    """Raw weights, averages, optimizer moments and the metrics, learning rates among them, bit for bit."""
+
+    def tensors(state: dict[str, Any]) -> tuple:
+        moments = next(iter(state["optimizers"].values()))["state"]
+        return state["model"], dict(state["algorithms"])["WarmupEMA"]["parameters"], moments
+
+    torch.testing.assert_close(tensors(last_state(folder)), tensors(last_state(reference)), rtol=0, atol=0)
+    assert metrics(folder) == metrics(reference)

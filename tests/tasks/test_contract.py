@@ -1,0 +1,17 @@
+"""The contract suite, on each kind of simulator."""
+
+from pfp.testing import TaskContract
+from tests.runs import needs_opengl
+
+
+class TestPushT(TaskContract):
+    overrides = ("task=pusht", "obs_mode=rgb")
+
+
+@needs_opengl
+class TestSquareFromCameras(TaskContract):
+    overrides = ("task=square", "obs_mode=rgb", "task.image_size=[24,32]")
+
+
+class TestRobomimic(TaskContract):
+    overrides = ("task=robomimic", "task.env_name=Lift")
