@@ -116,8 +116,15 @@ class ImagePipeline:
                 share = (agent[:, 1 - axis, None] - view[1 - axis]) / (view[3 - axis] - view[1 - axis])
                 first = first + ((share - 0.5) * side).round().long().repeat_interleave(self.shape[0], dim=0)
             lines.append((first + torch.arange(self._crop[axis], device=images.device)).clamp(0, side - 1))
-        samples = torch.arange(images.shape[0], device=images.device)[:, None, None]
-        return images[samples, :, lines[0][:, :, None], lines[1][:, None, :]].movedim(3, 1)
+        # Whole rows, then bytes within them: several times faster than indexing pixels.
+        samples, frames = torch.arange(images.shape[0], device=images.device), images.shape[1]
+        firsts = (samples[:, None] * frames + torch.arange(frames, device=images.device)) * self._resized[0]
+        rows = images.reshape(-1, 3 * self._resized[1]).index_select(
+            0, (firsts[..., None] + lines[0][:, None]).flatten()
+        )
+        rows = rows.unflatten(0, (-1, frames * self._crop[0]))
+        within = (3 * lines[1][..., None] + torch.arange(3, device=images.device)).flatten(1)
+        return rows.gather(2, within[:, None].expand(-1, rows.shape[1], -1)).reshape(-1, frames, *self._crop, 3)
 
 
 def jitter(images: Tensor, changes: Tensor) -> Tensor:

@@ -69,9 +69,9 @@ class ImageEncoder(Backbone):
         return (images - 0.5).mul_(4)
 
 
-class _WithoutMeanColor(nn.Module):
+class _WithoutBrightness(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
-        return images - images[..., ::4, ::4].mean(dim=(-2, -1), keepdim=True)
+        return images - images[..., ::4, ::4].mean(dim=(1, 2, 3), keepdim=True)
 
 
 class ConvEncoder(ImageEncoder):
@@ -106,7 +106,7 @@ class ConvEncoder(ImageEncoder):
             if pooling == "keypoints":
                 return nn.Sequential(layers, SpatialSoftmax(maps, size // 2), nn.Flatten())
             head = nn.Flatten(), nn.Linear(math.prod(maps), size), nn.LayerNorm(size)
-            return nn.Sequential(_WithoutMeanColor(), layers, *head)
+            return nn.Sequential(_WithoutBrightness(), layers, *head)
 
         super().__init__(
             spec, vector_size, make_net, size // 2 * 2 if pooling == "keypoints" else size, shared, stack_frames
