@@ -10,8 +10,8 @@ out: ???  # a new NAME.zarr (a replay buffer) or NAME.hdf5 (robomimic)
 keep: null  # the columns to copy. null: all that hold numbers
 obs_mode: null  # rgb, pcd or state
 task:  # for obs_mode. null: as in the file, or else the usual value in brackets
-  cameras: null  # for rgb ([agentview,robot0_eye_in_hand])
-  image_size: null  # a side, or [height,width] (84)
+  cameras: null  # for rgb (robomimic's for the task)
+  image_size: null  # a side, or [height,width] (robomimic's)
   render: fast  # without shadows, reflections or multisampling; or stock
   cloud_cameras: null  # for pcd ([agentview,robot0_eye_in_hand])
   workspace: null  # the cloud's box, [lowest x,y,z, highest x,y,z] (30 cm above the table)

@@ -124,7 +124,10 @@ def _explain(error: Exception, name: str, arguments: list[str]) -> str:
     if isinstance(error, OverrideParseException):
         return f"Cannot read the argument {error.override!r}. Write key=value; put symbols in \"'quotes'\"."
     if isinstance(error, MissingConfigException) and error.options:
-        return f"{first_line}. {suggest(str(error.missing_cfg_file).rpartition('/')[2], error.options)}"
+        hint = suggest(str(error.missing_cfg_file).rpartition("/")[2], error.options)
+        return (
+            f"{first_line}. {hint} One of your own needs conf/{error.missing_cfg_file}.yaml in its plug-in's package."
+        )
     if match := re.match(r"Could not override '([^']+)'", first_line):
         if match[1] == "experiment":
             return "An experiment is added with a plus: +experiment=NAME."

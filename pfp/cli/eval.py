@@ -135,7 +135,9 @@ def _source(settings: EvalSettings) -> Path:
 
 def _task(trained_on: dict[str, Any], wanted: dict[str, Any]) -> SimulatedTask:
     is_same = wanted.get("name", trained_on["name"]) == trained_on["name"]
-    task = build("task", {**trained_on, **wanted} if is_same else wanted)
+    # Naming the model's own task again brings that option's blanks, which must not erase what the data settled.
+    changes = {key: value for key, value in wanted.items() if value not in (None, {})}
+    task = build("task", {**trained_on, **changes} if is_same else wanted)
     if not isinstance(task, SimulatedTask):
         raise PfpError(
             f"task={task.name} has no simulator to evaluate in. If the model fits one, name it with task=. "

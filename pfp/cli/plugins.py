@@ -37,7 +37,9 @@ def import_plugins(named: Any) -> None:
 
 def config_folders(arguments: Sequence[str]) -> list[Path]:
     """The folder `conf/` in each plug-in package that the command line names or that is installed. It imports none."""
-    lists = [argument.partition("=")[2] for argument in arguments if argument.lstrip("+").startswith("plugins=[")]
+    lists = [argument.partition("=")[2] for argument in arguments if argument.lstrip("+").startswith("plugins=")]
+    if lists and not lists[-1].startswith("["):
+        _all_modules(lists[-1])  # For its error.
     named = [name.strip(" '\"") for name in lists[-1].strip("[]").split(",") if name.strip()] if lists else []
     folders = []
     for name in _all_modules(named):

@@ -1,5 +1,6 @@
 """Driving one robot."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pfp.control.batched import BatchedController
+from pfp.control.frames import finite_vector
 from pfp.control.range_watch import RangeWatch
 from pfp.errors import PfpError
 from pfp.policies.base import Policy
@@ -20,13 +22,16 @@ class Controller:
     observations alone.
 
     `latency_steps` skips that many dataset steps of each chunk. `clamp` holds actions, absolute rotations apart, to
-    their range in the training data. With `warn`, an input outside its range there raises a `RangeWarning`, once.
+    their range in the training data. With `warn`, an input outside its range there brings a `RangeWarning`.
     """
 
     def __init__(
         self, model: Policy, seed: int = 0, *, latency_steps: int = 0, clamp: bool = False, warn: bool = True
     ) -> None:
-        self._batched = BatchedController(model, latency_steps, RangeWatch(model) if warn else None)
+        if isinstance(model, str | os.PathLike):
+            raise PfpError(f"A Controller takes a model, not a path. Pass pfp.load({str(model)!r}).")
+        self._watch = RangeWatch(model) if warn else None
+        self._batched = BatchedController(model, latency_steps, self._watch)
         self._spec, self._seed, self._limits = model.spec, seed, _limits(model) if clamp else (-np.inf, np.inf)
         self.reset()
 
@@ -34,6 +39,8 @@ class Controller:
         """Forget the history and the rest of the chunk. `seed` replaces the constructor's for this episode."""
         self._episode_seed, self._predictions = self._seed if seed is None else seed, 0
         self._batched.reset(0, self._episode_seed, goal)
+        if self._watch:
+            self._watch.reset()
 
     @property
     def wanted_keys(self) -> Collection[str]:
@@ -42,6 +49,9 @@ class Controller:
 
     def act(self, observation: Observation) -> NDArray:
         """One step's arrays, keyed like the dataset's columns and in its units, to an action (A,) in its units."""
+        for item in self._spec.of_kind("vector"):  # Also on the steps that do not read it.
+            if isinstance(observation, Mapping) and item.key in observation:
+                finite_vector(item.key, observation[item.key])
         return self._safe(self._batched.act({0: observation})[0])
 
     @property

@@ -16,12 +16,20 @@ def prepare_frame(spec: Spec, frame: Mapping[str, ArrayLike], key: NDArray[np.in
     """Checked copies of the observed values. Points are drawn from the (1,) `key`."""
     if not isinstance(frame, Mapping):
         raise PfpError(f"An observation is a dict with the keys {list(spec.raw_keys)}, not a {type(frame).__name__}.")
+    frame = {name: _numbers(name, values) if name in spec.raw_keys else () for name, values in frame.items()}
     images = {item.key: _image(item, frame) for item in spec.of_kind("image") if item.key in frame}
-    frame = {**frame, **images}
-    shapes = {name: np.shape(frame[name]) if name in spec.raw_keys else () for name in frame}
+    frame.update(images)
+    for name in {name for item in spec.of_kind("cloud") for name in item.raw_keys}:
+        if np.ndim(frame.get(name, ())) == 3:  # A depth camera's points, row by row.
+            frame[name] = np.reshape(frame[name], (-1, np.shape(frame[name])[-1]))
+    shapes = {name: np.shape(values) for name, values in frame.items()}
     spec.check_observations(shapes, "The observation")
     clouds = {item.key: _cloud(item, frame, key) for item in spec.of_kind("cloud")}
-    return {**images, **clouds, **{item.key: _vector(item, frame) for item in spec.of_kind("vector")}}
+    return {
+        **images,
+        **clouds,
+        **{item.key: finite_vector(item.key, frame[item.key]) for item in spec.of_kind("vector")},
+    }
 
 
 def _image(observation: Observation, frame: Mapping[str, ArrayLike]) -> NDArray[np.uint8]:
@@ -38,11 +46,21 @@ def _image(observation: Observation, frame: Mapping[str, ArrayLike]) -> NDArray[
     return np.rint(values * scale).clip(0, 255).astype(np.uint8)
 
 
-def _vector(observation: Observation, frame: Mapping[str, ArrayLike]) -> NDArray:
-    values = np.array(frame[observation.key], dtype=np.float32)
-    if not np.isfinite(values).all():
-        raise PfpError(f"The observation's {observation.key!r} has NaN or infinite values: {values}.")
-    return values
+def _numbers(key: str, values: ArrayLike) -> NDArray:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "fiub":
+        raise PfpError(f"The observation's {key!r} must be one array of numbers. Join its pieces with np.concatenate.")
+    return array
+
+
+def finite_vector(key: str, values: ArrayLike) -> NDArray:
+    vector = _numbers(key, values).astype(np.float32)
+    if not np.isfinite(vector).all():
+        raise PfpError(f"The observation's {key!r} has NaN or infinite values: {vector}.")
+    return vector
 
 
 def _cloud(observation: Observation, frame: Mapping[str, ArrayLike], key: NDArray[np.int64]) -> NDArray:

@@ -64,6 +64,7 @@ def to_robomimic(
     if "action" not in columns:
         raise PfpError("A robomimic file needs actions. Name their column with dataset.columns.action=, or write zarr.")
     readers, metadata = {name: _robomimic_reader(episodes, name) for name in columns}, _metadata(episodes)
+    not_observed = metadata.pop("not_observed", ())
     no_env = {"env_name": metadata.get("task", "unknown"), "type": _ROBOMIMIC_GYM_TYPE, "env_kwargs": {}}
     with h5py.File(path, "w-") as file:
         data = file.create_group("data")
@@ -78,7 +79,7 @@ def to_robomimic(
                 {**(attributes[episode] if attributes else episodes.episode_metadata(episode)), "num_samples": length}
             )
             for name in columns:
-                location = _ROBOMIMIC_NAMES.get(name, f"obs/{name}")
+                location = _ROBOMIMIC_NAMES.get(name, name if name in not_observed else f"obs/{name}")
                 for start, stop in episodes.blocks(name, episode):
                     values = readers[name](episode, start, stop)
                     if start == 0:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,7 @@ def diagnose(data: Split, spec: Spec, angles_handled: Collection[str] = ()) -> l
         keys = dict.fromkeys([*(item.key for item in spec.of_kind("vector")), spec.action_key])
         columns = {key: _Vectors(part.table, key) for key in keys}
         found = [
+            *_unlikely_layouts(columns, spec),
             *_echoes(columns, spec),
             *_duplicates(part.table, spec),
             *_idle_stretches(list(columns.values()), spec),
@@ -62,6 +64,26 @@ def diagnose(data: Split, spec: Spec, angles_handled: Collection[str] = ()) -> l
 def _rotation_columns(key: str, spec: Spec) -> list[int]:
     layout = {spec.state_key: spec.state_layout, spec.action_key: spec.action_layout}.get(key)
     return layout.by_role().get("rotation", []) if layout else []
+
+
+def _unlikely_layouts(columns: dict[str, _Vectors], spec: Spec) -> Iterator[str]:
+    for key, layout in {spec.state_key: spec.state_layout, spec.action_key: spec.action_layout}.items():
+        for part in (part for part in layout or () if key and part.degrees and not part.delta):
+            if np.abs([columns[str(key)].low[part.span], columns[str(key)].high[part.span]]).max() < 2.01 * np.pi:
+                yield f"{key!r} is declared as {part.name}, but all its angles are within ±2π. Are they radians?"
+    targets = [part for part in spec.action_parts if part.kind == "position"]
+    agents = spec.state_layout.positions if spec.state_layout else []
+    if not (targets and agents and targets[0].size == agents[0].size) or spec.action_key == spec.state_key:
+        return
+    actions, states = (
+        np.concatenate([values[:, part.span] for values in islice(columns[str(key)], _ECHO_EPISODES)])
+        for key, part in ((spec.action_key, targets[0]), (spec.state_key, agents[0]))
+    )
+    from_agent, from_zero = np.abs(actions - states).mean(), np.abs(actions).mean()
+    if targets[0].delta and from_agent < 0.25 * from_zero:
+        yield "dataset.action_layout declares deltas, but the actions follow the agent's position. Are they absolute?"
+    if not targets[0].delta and from_zero < 0.25 * from_agent:
+        yield "dataset.action_layout declares positions, but the actions are far from the agent's. Are they deltas?"
 
 
 def _constants(column: _Vectors, spec: Spec) -> Iterator[str]:

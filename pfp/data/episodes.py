@@ -41,7 +41,7 @@ class Episodes(ABC):
 
     `unreadable` says, of each column that the dataset declares but cannot supply, why not. `metadata` may hold
     `control_hz`, `task`, `task_settings`, `env_args`, `masks` (episodes by filter key), `state_keys` (the columns to
-    observe), `last_action_is_padding` and `observed_after_action`.
+    observe), `not_observed` (robomimic's outside `obs/`), `last_action_is_padding` and `observed_after_action`.
     """
 
     format_name: str

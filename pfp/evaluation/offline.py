@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from pfp.control.batched import predict_chunks
@@ -33,9 +34,11 @@ class Predictions:
 
 
 def predict_episode(model: Policy, table: Table, episode: int) -> Predictions:
-    """The shuffled control has the episode's own states and noise, and the clouds and images of another episode at the
-    same share of its length: only what the cameras say of the scene is wrong. A lone episode lends its own, from half
-    an episode away."""
+    """The shuffled control has the episode's own states and noise, and the clouds and images of another episode.
+
+    Those are of the step whose state is nearest, so that the arm in them contradicts the state as little as can be. A
+    lone episode lends its own, from half an episode away.
+    """
     spec, count = model.spec, len(table.lengths)
     others = [other % count for other in range(episode + 1, episode + count)]
     cameras = [item.key for item in spec.observations if item.kind != "vector"]
@@ -44,7 +47,7 @@ def predict_episode(model: Policy, table: Table, episode: int) -> Predictions:
     ]
     own, donor = Windows(table, [episode], spec), Windows(table, differing[:1] or [episode], spec)
     steps = np.arange(len(own))
-    lent = steps * len(donor) // len(own) if differing else (steps + len(own) // 2) % len(own)
+    lent = _nearest_steps(model, table, episode, differing[0]) if differing else (steps + len(own) // 2) % len(own)
 
     recorded, outputs = [], {POLICY: [], **({SHUFFLED: []} if cameras else {})}  # type: ignore[var-annotated]
     for chosen in np.array_split(steps, -(-len(steps) // _BATCH_SIZE)):
@@ -60,6 +63,19 @@ def predict_episode(model: Policy, table: Table, episode: int) -> Predictions:
     predicted[REPEAT] = np.broadcast_to(truth[np.maximum(steps - spec.stride, 0), :1], truth.shape)
     counted = (steps[:, None] >= spec.stride) & (steps[:, None] + np.array(spec.action_offsets) < len(steps))
     return Predictions(episode, truth, predicted, counted)
+
+
+def _nearest_steps(model: Policy, table: Table, episode: int, donor: int) -> NDArray:
+    """For each step of `episode`, the donor's with the nearest state, or else at the same share of its length."""
+    key, form = model.spec.state_key, model.preprocessor.state_form
+    if key is None:
+        return np.arange(table.lengths[episode]) * table.lengths[donor] // table.lengths[episode]
+    states = [torch.from_numpy(table.episode(key, own)).reshape(table.lengths[own], -1) for own in (episode, donor)]
+    own, lent = (form.encode(values) if form else values for values in states)
+    spread = torch.cat([own, lent]).std(dim=0)
+    for part in form.inner if form else []:  # One scale for a part, or its stillest column would decide.
+        spread[part.span] = spread[part.span].max()
+    return torch.cdist(own / spread.clamp(min=1e-6), lent / spread.clamp(min=1e-6)).argmin(dim=1).numpy()
 
 
 def mean_action(parts: Sequence[Part], actions: NDArray) -> NDArray:

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from pfp.bundle import model_hash, package_versions
@@ -15,6 +17,7 @@ from pfp.errors import PfpError
 from pfp.evaluation.offline import MEAN, POLICY, REPEAT, SHUFFLED, Predictions, named_parts, predict_episode, summarize
 from pfp.evaluation.pictures import PLAIN_TEXT, save_figure
 from pfp.evaluation.wording import ERRORS_FILE
+from pfp.nets.ranges import Range
 from pfp.policies.base import Policy
 from pfp.spec import Part
 from pfp.storage import write_json
@@ -77,7 +80,7 @@ def verdicts(summaries: Mapping[str, Any]) -> Iterator[str]:
         most = max(rises, key=rises.__getitem__)
         change = f"With another scene's camera data, the error in {most} is {rises[most]:.2f} times as large"
         if rises[most] >= _CLEAR_RISE:
-            yield f"{change}: the policy uses its camera."
+            yield f"{change}: the policy uses its camera, for the objects or for the arm in view."
         else:
             yield f"{change}, and no other grows more: the camera does not help this policy. Vary the scenes more."
 
@@ -89,6 +92,13 @@ def _column_titles(parts: Mapping[str, Part]) -> list[str]:
         names = (part.order or "xyz") if has_axes else range(part.size)
         titles += [label if part.size == 1 else f"{label} {names[index]}" for index in range(part.size)]
     return titles
+
+
+def _without_jumps(actions: NDArray, first: NDArray, model: Policy) -> NDArray:
+    """(..., A) actions, with each rotation written the way that is nearest to the (A,) `first` action's."""
+    form, near = model.preprocessor.action_form, Range(len(first))
+    near.widen(torch.tensor(first))
+    return form.decode(form.encode(torch.tensor(actions)), near).numpy()
 
 
 def _grid(count: int, width: float) -> tuple[Figure, list[Any]]:
@@ -106,12 +116,18 @@ def _draw_episode(own: Predictions, model: Policy, group: str, path: Path) -> No
     starts = steps[:: executed * spec.stride]
     times = starts[:, None] + np.append(offsets, np.nan)  # The NaN parts one chunk's line from the next.
     times[times >= len(steps)] = np.nan
+    curves = {
+        name: _without_jumps(chunks, own.recorded[0, 0], model)
+        for name, chunks in {"recorded": own.recorded, **own.predicted}.items()
+    }
     figure, panels = _grid(spec.action_size, 5)
     for column, (axes, title) in enumerate(zip(panels, _column_titles(named_parts(model)), strict=True)):
         inside = steps[steps + offsets[0] < len(steps)]
-        axes.plot(inside + offsets[0], own.recorded[inside, 0, column], color="black", linewidth=1.2, label="recorded")
+        axes.plot(
+            inside + offsets[0], curves["recorded"][inside, 0, column], color="black", linewidth=1.2, label="recorded"
+        )
         for name in (name for name in (SHUFFLED, POLICY) if name in own.predicted):
-            values = np.pad(own.predicted[name][starts, :executed, column], [(0, 0), (0, 1)])
+            values = np.pad(curves[name][starts, :executed, column], [(0, 0), (0, 1)])
             style = {"marker": ".", "markersize": 3, "linewidth": 1, "alpha": 1 if name == POLICY else 0.55}
             axes.plot(times.ravel(), values.ravel(), color=_COLORS[name], label=PREDICTORS[name], **style)
         axes.set(title=title, xlabel="step")

@@ -15,6 +15,7 @@ from pfp.data.inference import names_of_kind
 from pfp.data.table import load_table
 from pfp.data.windows import Windows
 from pfp.envs.base import Frame, Simulator
+from pfp.envs.robosuite.recorded import RecordedEnv
 from pfp.evaluation.frame_checks import camera_faults, image_lag, image_mismatch
 from pfp.geometry.clouds import clean_clouds
 from pfp.randomness import position_keys
@@ -93,10 +94,13 @@ class _Checker:
                 f"NOT compared: {', '.join(unmatched)}. The simulator has {', '.join(self._env.observation_space)}; "
                 "dataset.columns.NEW=STORED gives a column one of those names."
             )
+        restored = self._restored()
+        report.mismatches += self._other_columns(restored) if restored else []
         if not drift <= self._task.replay_tolerance:
             report.mismatches.append(f"Replayed actions drift by {drift:.3g} {unit}. {self._explain_drift()}")
         else:
-            report.mismatches += [*self._other_columns([seen for seen, _ in replays]), *self._image_shifts()]
+            report.mismatches += [] if restored else self._other_columns([seen for seen, _ in replays])
+            report.mismatches += self._image_shifts()
             if self._target and any(part.delta for part in self._spec.action_parts):
                 report.mismatches.append("The actions are absolute, but dataset.action_layout takes them for deltas.")
         return report
@@ -110,6 +114,16 @@ class _Checker:
             frames.append(frame)
             outcome = {name: max(best, latest[name]) for name, best in outcome.items()}
         return {key: np.stack([frame[key] for frame in frames[:-1]]) for key in demo.vectors}, outcome
+
+    def _restored(self) -> list[dict[str, NDArray]]:
+        """Each demo's vectors in its recorded states, where there are those. Unlike a replay's, they cannot drift."""
+        if not (isinstance(self._env, RecordedEnv) and self._episodes.has("states")):
+            return []
+        self._env.wanted_keys, seen = (), []
+        for demo in self._demos:
+            frames = self._env.visit(demo.start, self._episodes.read("states", demo.number))
+            seen.append({key: np.stack([frame[key] for frame in frames]) for key in demo.vectors})
+        return seen
 
     def _drift(self, demo: _Demo, seen: Mapping[str, NDArray]) -> NDArray:
         """(positions, steps) distances, the agent's first."""
@@ -195,7 +209,7 @@ class _Checker:
             ]
             limits = _MAX_SHARE_OF_SPREAD * np.concatenate(recorded).std(axis=0) + 1e-3
             if wrong := np.flatnonzero(np.median(errors, axis=0) > limits).tolist():
-                yield f"Columns {wrong} of {key!r} differ from what the simulator gives for the same actions."
+                yield f"Columns {wrong} of {key!r} differ from what the simulator gives at the same steps."
 
     def _clouds(self, starts: Sequence[Frame]) -> Iterator[str]:
         for key in self._keys["cloud"]:

@@ -44,7 +44,8 @@ def sample_points(clouds: NDArray, count: int, keys: NDArray[np.int64]) -> NDArr
     No point repeats until all have been taken.
     """
     padding = np.isnan(clouds[..., 0])
-    ranks = random_bits(keys, "points", np.arange(clouds.shape[1], dtype=np.int64))
+    padding = padding[:, : np.count_nonzero(~padding.all(axis=0))]  # A crop may leave little of a camera's cloud.
+    ranks = random_bits(keys, "points", np.arange(padding.shape[1], dtype=np.int64))
     ranks[padding] = np.iinfo(np.int64).max
     rows = np.arange(len(clouds))[:, None]
     picks = np.arange(count) % np.count_nonzero(~padding, axis=1)[:, None]

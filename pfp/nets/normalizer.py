@@ -52,6 +52,15 @@ class Normalizer(nn.Module):
         """Pass these entries of the last axis through as they are."""
         self.mean[..., columns], self.spread[..., columns] = 0.0, 1.0
 
+    def free_constants(self, extents: Tensor) -> Tensor:
+        """Scale the constant entries that new data moves, which `restore` could never give back.
+
+        `extents` (*shape) are that data's largest normalised magnitudes, and the result is what they become.
+        """
+        moved = (self.spread < self._min_spread) & (extents > 100 * self._min_spread)
+        self.spread.copy_(torch.where(moved, extents, self.spread))
+        return torch.where(moved, 1.0, extents)
+
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / torch.where(self.spread < self._min_spread, 1.0, self.spread)
 

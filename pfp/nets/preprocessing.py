@@ -14,7 +14,7 @@ from pfp.data.windows import Mixture, frames_of
 from pfp.errors import PfpError
 from pfp.nets.images import ImagePipeline, ImageSettings
 from pfp.nets.normalizer import Normalizer
-from pfp.nets.ranges import Range
+from pfp.nets.ranges import CloudRange, Range
 from pfp.nets.representation import Representation
 from pfp.randomness import position_keys
 from pfp.spec import Layout, Part, Spec
@@ -91,11 +91,11 @@ class Preprocessor(nn.Module):
 
         self.register_buffer("action_extent", torch.zeros(()))
         self.action_range = Range(spec.action_size)
-        ranged = [item for item in spec.observations if item.kind != "image"]
-        self.input_ranges = nn.ModuleList(
-            Range(item.shape[1] if item.kind == "cloud" else math.prod(item.shape)) for item in ranged
-        )
-        self.range_of: dict[str, Any] = {item.key: own for item, own in zip(ranged, self.input_ranges, strict=True)}
+        self.range_of: dict[str, Range] = {item.key: CloudRange(item.shape[1]) for item in spec.of_kind("cloud")}
+        for item in spec.of_kind("vector"):  # The state's range is in its inner layout.
+            form = self.state_form if item.key == spec.state_key else None
+            self.range_of[item.key] = Range(form.inner.size if form else math.prod(item.shape))
+        self.input_ranges = nn.ModuleList(self.range_of.values())
 
     @property
     def output_spec(self) -> Spec:
@@ -143,15 +143,22 @@ class Preprocessor(nn.Module):
         self.widen_ranges(windows)
 
     def widen_ranges(self, windows: Mixture) -> None:
-        """Count these windows as training data too, without changing any scale."""
-        self.action_range.widen(windows.recorded(self.spec.action_key))
-        for item in self.spec.observations:
-            if item.key in self.range_of:
-                limit = _SAMPLES_FOR_CLOUD_STATISTICS if item.kind == "cloud" else None
-                self.range_of[item.key].widen(windows.recorded(item.key, limit))
-        for _, actions, at in self._batches(windows):
-            targets = self.normalize_actions(actions, at)
-            self.action_extent = self.action_extent.maximum(targets.abs().max())
+        """Count these windows as training data too. Only an action entry that was constant gets a new scale."""
+        for block in windows.recorded(self.spec.action_key):
+            self.action_range.widen(
+                self.action_form.with_deltas_wrapped(torch.from_numpy(block).reshape(len(block), -1))
+            )
+        for item in self.spec.of_kind("cloud"):
+            for block in windows.recorded(item.key, _SAMPLES_FOR_CLOUD_STATISTICS):
+                self.range_of[item.key].widen(torch.from_numpy(block))
+        for item in self.spec.of_kind("vector"):
+            form = self.state_form if item.key == self.spec.state_key else None
+            for values in map(torch.from_numpy, windows.recorded(item.key)):
+                self.range_of[item.key].widen(form.encode(values) if form else values)
+        extents = [self.normalize_actions(actions, at).abs().amax(dim=0) for _, actions, at in self._batches(windows)]
+        self.action_extent = self.action_extent.maximum(
+            self.actions.free_constants(torch.stack(extents).amax(dim=0)).max()
+        )
 
     def _batches(self, windows: Mixture, clouds: Sequence[str] = ()) -> Iterator[tuple[dict, Tensor, Tensor]]:
         """The vectors and `clouds`, the actions and the anchor."""

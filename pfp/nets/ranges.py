@@ -1,10 +1,7 @@
 """The span of the training data, saved with the model."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 
@@ -19,9 +16,29 @@ class Range(nn.Module):
         self.register_buffer("low", torch.full((size,), torch.inf))
         self.register_buffer("high", torch.full((size,), -torch.inf))
 
-    def widen(self, blocks: Iterable[NDArray]) -> None:
-        """To hold these (..., size) values too. NaN is padding."""
-        for block in blocks:
-            rows = block.reshape(-1, len(self.low))
-            self.low = self.low.minimum(self.low.new_tensor(np.nanmin(rows, axis=0)))
-            self.high = self.high.maximum(self.high.new_tensor(np.nanmax(rows, axis=0)))
+    def widen(self, values: Tensor) -> None:
+        """To hold these (..., size) values too."""
+        rows = values.reshape(-1, len(self.low)).to(self.low)
+        self.low, self.high = self.low.minimum(rows.amin(dim=0)), self.high.maximum(rows.amax(dim=0))
+
+
+class CloudRange(Range):
+    """Also the fewest distinct points that a cloud had."""
+
+    fewest: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.register_buffer("fewest", torch.tensor(torch.inf))
+
+    def widen(self, values: Tensor) -> None:
+        """By (B, N, size) clouds, padded with NaN."""
+        for cloud in values:
+            points = cloud[~cloud[:, 0].isnan()]
+            super().widen(points)
+            self.fewest = self.fewest.clamp(max=count_distinct(points.numpy()))
+
+
+def count_distinct(points: np.ndarray) -> int:
+    """Of (N, 3 or more) points."""
+    return len(np.unique(points[:, :3].astype(np.float64) @ [1, np.pi, np.e]))

@@ -31,6 +31,13 @@ class Representation:
             pieces.append(wrap_angles(piece, part) if inner.kind == "euler" else piece)
         return torch.cat(pieces, dim=-1)
 
+    def with_deltas_wrapped(self, values: Tensor) -> Tensor:
+        """(..., layout.size), with no `delta_euler` that is nearly a whole turn."""
+        pieces = [(values[..., part.span], part) for part in self.layout]
+        return torch.cat(
+            [wrap_angles(own, part) if part.delta and part.kind == "euler" else own for own, part in pieces], dim=-1
+        )
+
     def decode(self, values: Tensor, recorded: Range) -> Tensor:
         """(..., inner.size) to (..., layout.size), with valid rotations written as the `recorded` ones were."""
         pieces = []

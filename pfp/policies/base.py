@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -87,7 +88,7 @@ class Policy(ComposerModel):
         """(T, D)."""
         return len(self.spec.obs_offsets), self.backbone.feature_size
 
-    @property
+    @cached_property
     def noise_shape(self) -> tuple[int, ...]:
         """Of the standard normal draws that one prediction needs."""
         return self.chunk_shape

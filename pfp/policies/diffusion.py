@@ -1,6 +1,7 @@
 """Denoising diffusion over action chunks, after Diffusion Policy (Chi et al., 2023)."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from diffusers.schedulers.scheduling_ddim import DDIMScheduler
@@ -64,7 +65,7 @@ class DiffusionPolicy(Policy):
                 + (f"These would do: {good}." if good else "Raise model.train_steps, or change model.betas.")
             )
 
-    @property
+    @cached_property
     def noise_shape(self) -> tuple[int, ...]:
         """The start and, for DDPM, what each step but the last adds."""
         return (self._steps if self._is_stochastic else 1, *self.chunk_shape)

@@ -81,7 +81,7 @@ def with_recorded_settings(task: _Task, episodes: Episodes, unrecorded: Mapping[
     recorded, chosen = episodes.metadata.get("task_settings", {}), {}
     for name, fallback in unrecorded.items():
         own = task.config()[name]
-        if own is not None and recorded.get(name, own) != own:
+        if own is not None and recorded.get(name, own) not in (own, [own, own]):  # One side stands for both.
             log.warning("task.%s is %s, but %s was recorded with %s.", name, own, episodes.path, recorded[name])
         chosen[name] = recorded.get(name, fallback) if own is None else own
     return replace(task, **chosen)
@@ -151,10 +151,23 @@ class SimulatedTask(Task):
         needed = {key: space.shape or () for key, space in env.observation_space.items() if key in obs_keys}
         needed["action" if episodes.has("action") else self.state_key] = env.action_space.shape
         recorded_in = episodes.metadata.get("task", self.name)
+        is_robosuite = "robots" in episodes.metadata.get("env_args", {}).get("env_kwargs", {})
+        other = (
+            recorded_in
+            if recorded_in != self.name
+            else "robomimic"
+            if is_robosuite and self.name != "robomimic"
+            else None
+        )
+        if other:
+            raise PfpError(
+                f"{episodes.path} does not fit task={self.name}: it was recorded in task={other}. Pass that, or "
+                "task=real to train without a simulator."
+            )
         for key, shape in needed.items():
             column = episodes.require(key) if episodes.has(key) else None
             # A cloud may have any number of points.
-            if recorded_in != self.name or column is None or (len(shape) == 1 and column.shape != shape):
+            if column is None or (len(shape) == 1 and column.shape != shape):
                 raise PfpError(
                     f"{episodes.path} does not fit task={self.name}, which needs "
                     f"{', '.join(f'{key} {shape}' for key, shape in needed.items())}. "

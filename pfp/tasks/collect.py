@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,7 +32,12 @@ class ExpertAgent:
     """A task's expert in each slot, shown the recorded `keys` and every vector."""
 
     def __init__(self, task: SimulatedTask, keys: Sequence[str]) -> None:
-        self._task, spaces = task, task.env_factory(keys)().observation_space
+        with closing(task.env_factory(keys)()) as env:
+            self._task, spaces, self._limits = (
+                task,
+                env.observation_space,
+                (env.action_space.low, env.action_space.high),
+            )
         self._keys = tuple(key for key, space in spaces.items() if key in keys or len(space.shape or ()) < 2)
         self._experts: dict[int, Expert] = {}
 
@@ -42,7 +48,7 @@ class ExpertAgent:
         return self._keys
 
     def act(self, frames: Mapping[int, Frame]) -> Mapping[int, NDArray]:
-        return {slot: self._experts[slot](frame) for slot, frame in frames.items()}
+        return {slot: np.clip(self._experts[slot](frame), *self._limits) for slot, frame in frames.items()}
 
 
 def collect(

@@ -3,21 +3,21 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from pfp.data.columns import kind_of
-from pfp.data.episodes import Column
+from pfp.data.episodes import Column, Episodes
 from pfp.data.inference import choose_state_key
 from pfp.envs.gym import GymEnv
 from pfp.envs.workers import EnvFactory
-from pfp.errors import PfpError, require_count, suggest
-from pfp.tasks.base import SimulatedTask
+from pfp.errors import PfpError, require_choice, require_count, suggest
+from pfp.tasks.base import SimulatedTask, with_recorded_settings
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,9 @@ class GymTask(SimulatedTask):
     packages = ("gymnasium",)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.kwargs, Mapping):
+            raise PfpError(f"task.kwargs must hold keys, as in +task.kwargs.size=3, but is {self.kwargs!r}.")
+        require_choice("A task's metric", self.metric, ("success_rate", "score"))
         require_count(f"task.horizon, or else the max_episode_steps of {self.id},", self.max_steps)
 
     @property
@@ -81,7 +84,17 @@ class GymTask(SimulatedTask):
         return {**{mode: vectors + keys for mode, keys in sensors.items() if keys}, "state": vectors}
 
     def recording_metadata(self) -> dict[str, Any]:
-        return {**super().recording_metadata(), "task_identity": {"id": self.id, "horizon": self.horizon}}
+        return {
+            **super().recording_metadata(),
+            "task_identity": {"id": self.id, "horizon": self.horizon},
+            "task_settings": {"id": self.id, "kwargs": self.kwargs},
+        }
+
+    def fitted_to(self, episodes: Episodes) -> Self:
+        recorded = episodes.metadata.get("task_settings", {}).get("kwargs", {})
+        return with_recorded_settings(
+            replace(self, kwargs=self.kwargs or recorded), episodes, {"id": None, "kwargs": {}}
+        )
 
     def _keys_of(self, kind: str) -> list[str]:
         return [key for key, own in self._described[0].items() if own == kind]

@@ -43,9 +43,7 @@ class _Resimulated(Episodes):
             try:
                 self._latest = episode, self._simulate(episode)
             except ValueError as error:
-                raise self.fault(
-                    "states", episode, f"cannot be restored: {' '.join(str(error).split())[:300]}"
-                ) from error
+                raise self.fault("states", episode, f"cannot be used: {' '.join(str(error).split())[:300]}") from error
         return np.stack([frame[column] for frame in self._latest[1][start:stop]])
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
@@ -96,12 +94,7 @@ class Regenerated(_Resimulated):
 
     def _simulate(self, episode: int) -> list[Frame]:
         self._env.wanted_keys = list(self._computed)
-        self._env.reset(**self._start_of(self._source, episode))
-        frames = []
-        for state in self._source.read("states", episode):
-            self._env.restore(state)
-            frames.append(self._env.observe())
-        return frames
+        return self._env.visit(self._start_of(self._source, episode), self._source.read("states", episode))
 
     def close(self) -> None:
         self._env.close()

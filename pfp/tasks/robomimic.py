@@ -31,6 +31,10 @@ _SCRIPTED = {scene.env_name: scene for scene in (scenes.LIFT, scenes.CAN, scenes
 # robomimic's, for proficient and for mixed operators.
 _HORIZONS = {"TwoArmTransport": (700, 1100), "ToolHang": (700, 700)}
 _USUAL_HORIZONS = (400, 500)
+_CAMERAS: dict[str, dict[str, Any]] = {
+    "TwoArmTransport": {"cameras": ["robot0_eye_in_hand", "robot1_eye_in_hand", "shouldercamera0", "shouldercamera1"]},
+    "ToolHang": {"cameras": ["robot0_eye_in_hand", "sideview"], "image_size": 240},
+}
 _ROBOT_KEYS = ("eef_pos", "eef_quat", "gripper_qpos")
 
 
@@ -38,7 +42,8 @@ _ROBOT_KEYS = ("eef_pos", "eef_quat", "gripper_qpos")
 class RobomimicTask(CameraTask):
     """`actions` is `delta` or `absolute`. Without a file, `demos` scripted ones are recorded in robosuite's `env_name`.
 
-    `Recording` describes the cloud's settings. A None is filled in from the file, as `env_args` always is.
+    `Recording` describes the cloud's settings. A None is filled in from the file, as `env_args` and `pose_frame`
+    always are.
     """
 
     actions: str | None = None
@@ -48,10 +53,11 @@ class RobomimicTask(CameraTask):
     env_name: str | None = None
     demos: int = 100
     env_args: dict[str, Any] | None = None
+    pose_frame: str = "world"
 
     name = "robomimic"
-    replay_tolerance = 0.01  # A recorded state leaves out the controller's, so the first step differs a little.
-    state_key, state_layout = "robot0_eef_pos", ("position",)
+    replay_tolerance = 0.01  # robosuite's recorder leaves its controller at another pose for the first step.
+    state_key = "robot0_eef_pos"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,7 +65,8 @@ class RobomimicTask(CameraTask):
         require_count("task.horizon", 1 if self.horizon is None else self.horizon)
         require_count("task.demos", self.demos)
         require_names("task.cloud_cameras", self.cloud_cameras)
-        if self.workspace is not None and np.shape(self.workspace) != (6,):
+        box = self.workspace
+        if box is not None and not (np.shape(box) == (6,) and all(box[axis] < box[axis + 3] for axis in range(3))):
             raise PfpError(f"task.workspace must be the lowest x, y, z and then the highest, but is {self.workspace}.")
         if self.env_name is not None:
             require_choice("task.env_name, for which there must be a scripted expert,", self.env_name, _SCRIPTED)
@@ -78,6 +85,11 @@ class RobomimicTask(CameraTask):
     @property
     def max_steps(self) -> int:
         return self.horizon or _HORIZONS.get(self._env_args["env_name"], _USUAL_HORIZONS)[0]
+
+    @property
+    def state_layout(self) -> tuple[str, ...]:
+        """None for several robots, or all their targets would be measured from the first."""
+        return ("position",) if len(arguments.robots(self._env_args)) == 1 else ()
 
     @property
     def obs_presets(self) -> Mapping[str, tuple[str, ...]]:
@@ -114,12 +126,12 @@ class RobomimicTask(CameraTask):
         rendering = self.rendering(keys, videos, rendered_clouds=True)
         for camera in (*cloud_cameras, *(key.removesuffix("_image") for key in rendering.images)):
             require_choice("A camera", camera, _ask_simulator(json.dumps(self._env_args))[1])
-        to_absolute = self.actions == "absolute" and not _is_declared_absolute(self._env_args)
+        frame = self.pose_frame if self.actions == "absolute" and not _is_declared_absolute(self._env_args) else None
         scene = None if self.env_args else _SCRIPTED[str(self.env_name)]
         workspace: Any = self.workspace and tuple(self.workspace)
         return partial(
             RecordedEnv,
-            Recording(self._env_args, to_absolute, self._shapes, cloud_cameras, workspace, scene),
+            Recording(self._env_args, frame, self._shapes, cloud_cameras, workspace, scene),
             rendering,
         )
 
@@ -129,20 +141,23 @@ class RobomimicTask(CameraTask):
         assert env_args is not None
         if self.env_name not in (None, env_args["env_name"]):
             raise PfpError(f"{episodes.path} was recorded in {env_args['env_name']}. Set task.env_name=null to use it.")
-        stored = "absolute" if _holds_absolute_actions(episodes, env_args) else "delta"
+        frame = _frame_of_stored_poses(episodes, env_args)
+        stored = "absolute" if frame else "delta"
         if stored == "absolute" and self.actions == "delta":
             raise PfpError(f"{episodes.path} holds absolute actions, which cannot become task.actions=delta.")
         if self.actions == "absolute" != stored and not _takes_poses(env_args):
             raise PfpError("task.actions=absolute needs arms under OSC_POSE with a fixed impedance.")
         is_mixed = {"better", "worse"} <= set(episodes.metadata.get("masks", ()))
         horizon = self.horizon or _HORIZONS.get(env_args["env_name"], _USUAL_HORIZONS)[is_mixed]
-        task = replace(self, env_args=env_args, actions=self.actions or stored, horizon=horizon)
-        return with_recorded_settings(
-            task, episodes, {**self.seen_cameras(episodes), "cloud_cameras": None, "workspace": None}
+        task = replace(
+            self, env_args=env_args, actions=self.actions or stored, horizon=horizon, pose_frame=frame or "world"
         )
+        seen = {key: value for key, value in self.seen_cameras(episodes).items() if value}
+        usual = {"cameras": None, "image_size": None, **_CAMERAS.get(env_args["env_name"], {})}
+        return with_recorded_settings(task, episodes, {**usual, **seen, "cloud_cameras": None, "workspace": None})
 
     def adapt(self, episodes: Episodes) -> Episodes:
-        if self.actions != "absolute" or _holds_absolute_actions(episodes, self._env_args):
+        if self.actions != "absolute" or _frame_of_stored_poses(episodes, self._env_args):
             return episodes
         return AbsoluteActions(episodes, replace(self, actions="delta").env_factory())
 
@@ -216,14 +231,19 @@ def _is_declared_absolute(env_args: Mapping[str, Any]) -> bool:
     return any(arm.get("input_type") == "absolute" for arm in arguments.arms(env_args))
 
 
-def _holds_absolute_actions(episodes: Episodes, env_args: Mapping[str, Any]) -> bool:
-    """Diffusion Policy's `_abs` files keep a delta controller in their env_args, so their values must tell."""
+def _frame_of_stored_poses(episodes: Episodes, env_args: Mapping[str, Any]) -> str | None:
+    """None for deltas. Diffusion Policy's `_abs` files keep a delta controller in env_args, so the values must tell."""
+    declared = arguments.arms(env_args)[0].get("input_ref_frame", "base")
     if _is_declared_absolute(env_args) or not _takes_poses(env_args):
-        return _is_declared_absolute(env_args)
-    if not episodes.has("robot0_eef_pos"):
-        return episodes.path.stem.endswith("_abs")
-    offsets = episodes.read("action", 0)[:, :3] - episodes.read("robot0_eef_pos", 0)
-    return bool(np.linalg.norm(offsets, axis=1).max() < 0.2)  # A delta stays nowhere near the gripper's position.
+        return declared if _is_declared_absolute(env_args) else None
+    actions = episodes.read("action", 0)
+    if episodes.has("robot0_eef_pos"):
+        # A delta stays nowhere near the gripper's position.
+        if np.linalg.norm(actions[:, :3] - episodes.read("robot0_eef_pos", 0), axis=1).max() < 0.2:
+            return "world"
+        declared = "base"
+    # Three deltas within ±1 are at most √3 long, and a gripper that points down is turned by about π.
+    return declared if np.median(np.linalg.norm(actions[:, 3:6], axis=1)) > 2 else None
 
 
 @cache
@@ -232,7 +252,7 @@ def _ask_simulator(env_args: str) -> tuple[dict[str, tuple[int, ...]], tuple[str
     parsed = json.loads(env_args)
     arguments.controllers(parsed)
     try:
-        with closing(RecordedEnv(Recording(parsed, False, {}), Rendering())) as env:
+        with closing(RecordedEnv(Recording(parsed, None, {}), Rendering())) as env:
             return env.shapes(), env.camera_names()
     except Exception as error:  # robosuite reports a wrong argument in many ways.
         raise PfpError(

@@ -80,18 +80,21 @@ def build_policy(job: Job) -> Policy:
     try:
         model = bundle.build_model(description)
     except TypeError as error:
-        raise PfpError(f"A setting of the model has the wrong type ({error}). The model is {config}.") from error
+        raise PfpError(
+            f"A setting of the model may have the wrong type ({error}). The model is {config}. "
+            "PFP_TRACEBACK=1 shows where it failed."
+        ) from error
     parts = {name: sum(parameter.numel() for parameter in part.parameters()) for name, part in model.named_children()}
     counts = ", ".join(f"{name} {count:,}" for name, count in parts.items() if count)
     log.info("Model: %s with %s parameters (%s)", config["name"], f"{sum(parts.values()):,}", counts)
     return model
 
 
-def initialize(model: Policy, job: Job) -> None:
-    """Fit a new model's statistics, or take weights and statistics from `load_path`."""
+def initialize(model: Policy, job: Job) -> list[str]:
+    """Fit a new model's statistics, or take weights and statistics from `load_path`, and return its `trained_on`."""
     if job.settings.load_path is None:
         model.prepare(job.data.train)
-        return
+        return []
     source = bundle.locate(Path(job.settings.load_path).expanduser())
     description, weights = bundle.read(source)
 
@@ -109,3 +112,4 @@ def initialize(model: Policy, job: Job) -> None:
         description["weights"],
         source,
     )
+    return description["trained_on"]

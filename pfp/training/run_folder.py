@@ -20,12 +20,16 @@ _LOCK_PATIENCE = 3.0  # s: enough for the ranks of a launcher that was just kill
 
 @dataclass
 class RunRecord:
-    """`durations` holds (the step at which it was set, total steps) for the first duration and each extension."""
+    """`durations` holds (the step at which it was set, total steps) for the first duration and each extension.
+
+    `inherited` are the digests of the episodes that the weights from `load_path` were trained on.
+    """
 
     config: dict[str, Any]
     data_fingerprint: str
     durations: list[list[int]]
     wandb_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    inherited: list[str] = field(default_factory=list)
     has_checkpoint: bool = False
     finished: bool = False
     selection_metric: float | None = None  # What a sweeper is told.

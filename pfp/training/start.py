@@ -32,8 +32,7 @@ def fresh_start(job: Job, config: dict[str, Any], model: Policy) -> Start:
     """The start of a run that has no checkpoint. It writes nothing."""
     total = job.timetable.total
     if job.settings.resume_from is None:
-        initialize(model, job)
-        return Start(RunRecord(config, job.data.fingerprint, [[0, total]]))
+        return Start(RunRecord(config, job.data.fingerprint, [[0, total]], inherited=initialize(model, job)))
 
     path = Path(job.settings.resume_from).expanduser().absolute()
     check_composer_path(path)
@@ -52,7 +51,7 @@ def fresh_start(job: Job, config: dict[str, Any], model: Policy) -> Start:
         raise PfpError(
             f"resume_from={path} is at step {checkpoint.step}, and this run ends at {total}. Make it longer."
         )
-    record = RunRecord(config, job.data.fingerprint, checkpoint.run["durations"])
+    record = RunRecord(config, job.data.fingerprint, checkpoint.run["durations"], inherited=checkpoint.run["inherited"])
     if total != record.total_steps:
         record.durations.append([checkpoint.step, total])
     log.info("Branching from %s at step %d.", path, checkpoint.step)

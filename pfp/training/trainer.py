@@ -86,6 +86,7 @@ class Session:
     def __init__(self, job: Job, parts: Parts, folder: RunFolder, start: Start, stop: StopRequest) -> None:
         settings, timetable, model = job.settings, job.timetable, parts.model
         self._job, self._folder, self._record = job, folder, start.record
+        model.description["trained_on"] = sorted({*model.description["trained_on"], *start.record.inherited})
 
         algorithms: list[Algorithm] = [parts.precision]
         ema = WarmupEMA(model, settings.ema.power, settings.ema.max_decay) if settings.use_ema else None

@@ -69,6 +69,7 @@ def test_a_slot_acts_like_a_single_controller_with_its_seed(arm_run):
         ({"robot_state": None}, "has no 'robot_state'"),
         ({"robot_state": np.zeros((1, 10))}, r"shape \(1, 10\), but the model needs \(10,\)"),
         ({"robot_state": np.full(10, np.nan)}, "NaN"),
+        ({"robot_state": [np.ones(9), 1]}, "one array of numbers"),
         ({"pcd_xyz": np.ones((3, 2))}, "points, 3 or more"),
         ({"pcd_xyz": np.zeros((50, 3))}, "no points"),
     ],
@@ -125,6 +126,8 @@ def colored_model(tmp_path_factory):
         ("state", [1000] * 3 + [1] * 4, 0, "millimetres"),
         ("state", 1, [0, 0, -0.8, 0, 0, 0, 0], "column 2 .* another frame"),
         ("state", [1] * 3 + [180 / np.pi] * 3 + [1], 0, "degrees"),
+        ("state", [1, 1, 1, 0, 1, 1, 1], 0, "unlike any in training"),
+        ("point_cloud", np.where(np.arange(40) < 3, 1, np.nan)[:, None], 0, "has 3 points"),
         ("state", [1] * 6 + [255], 0, "column 6"),
         ("point_cloud", [1000] * 3 + [1] * 3, 0, "millimetres"),
         ("point_cloud", [0.001] * 3 + [1] * 3, 0, "larger unit"),
@@ -147,3 +150,15 @@ def test_new_episodes_and_rewritten_angles_are_not_warned_of(colored_model):
             episode["state"][:, 3:6] %= 2 * np.pi
             actions = [robot.act({key: own[step] for key, own in episode.items()}) for step in range(10)]
     assert np.abs(actions)[:, 3].min() > 2
+
+
+def test_what_stops_a_robot_stops_it_at_every_step(colored_model):
+    robot, frame = pfp.Controller(colored_model), {name: own[0] for name, own in datasets.robot_episodes()[0].items()}
+    for _ in range(2):
+        with warnings.catch_warnings(action="error"), pytest.raises(pfp.RangeWarning):
+            robot.act({**frame, "state": 1000 * frame["state"]})
+    as_grid = robot.act({**frame, "point_cloud": frame["point_cloud"].reshape(5, 8, 6)})
+    np.testing.assert_array_equal(as_grid, pfp.Controller(colored_model).act(frame))
+    assert not robot.wanted_keys
+    with pytest.raises(pfp.PfpError, match="NaN"):
+        robot.act({"state": np.full(7, np.nan)})

@@ -31,7 +31,7 @@ FORMS = {
 
 def round_trip(word, values):
     form, recorded = Representation(Layout.parse([word])), Range(values.shape[1])
-    recorded.widen([values])
+    recorded.widen(torch.tensor(values))
     inner = form.encode(torch.tensor(values, dtype=torch.float32))
     return inner.numpy(), form.decode(inner, recorded).numpy()
 

@@ -7,7 +7,7 @@ from pfp.data.windows import frames_of
 from pfp.tasks.collect import collect
 from pfp.training.job import load_job
 from tests import datasets
-from tests.runs import metrics, prepared, results, settings, train
+from tests.runs import metrics, prepared, results, settings, train, train_until_killed
 from tests.toy import ReachTask
 
 
@@ -78,3 +78,18 @@ def test_a_real_robots_data_gives_actions_in_its_units(real_data, tmp_path):
         [robot.act({"state": state, "point_cloud": cloud}) for state, cloud in zip(states, clouds, strict=True)]
     )
     assert 0.3 < actions[:, :3].std() / recorded[:, :3].std() < 3
+
+
+def test_fine_tuning_frees_a_constant_action_and_remembers_the_earlier_episodes(tmp_path):
+    moving = datasets.robot_episodes(count=3)
+    still = [{**own, "action": own["action"] * ([1] * 6 + [0])} for own in moving]
+    shared = ["task=real", "max_duration=2ba", "save_interval=1ba", "dataset.train_fraction=1"]
+    base = train(tmp_path / "base", *shared, f"data_path={datasets.write(tmp_path / 'still', still)}")
+    tuning = [*shared, f"data_path={datasets.write(tmp_path / 'moving', moving)}", f"load_path={base}"]
+    train_until_killed(tmp_path / "tuned", 2, *tuning)
+    model, actions = pfp.load(train(tmp_path / "tuned", *tuning)), torch.tensor(moving[0]["action"][None, 4:])
+    anchor = torch.zeros(1, 1)
+    torch.testing.assert_close(
+        model.preprocessor.restore_actions(model.preprocessor.normalize_actions(actions, anchor), anchor), actions
+    )
+    assert len(model.description["trained_on"]) == 6

@@ -121,3 +121,30 @@ def test_a_raw_cloud_gives_the_tensor_that_training_saw(tmp_path, sampler):
     np.testing.assert_array_equal(prepare_frame(job.spec, raw, keys)["point_cloud"], seen)
     distinct = np.unique(seen[:, :3], axis=0)
     assert sampler != "voxel" or len(np.unique(distinct // 0.03, axis=0)) == len(distinct)
+
+
+@pytest.mark.parametrize(
+    ("delta", "declared", "message"),
+    [
+        (True, "action_layout=[position,euler,gripper]", "Are they deltas?"),
+        (False, "action_layout=[delta_position,euler,gripper]", "Are they absolute?"),
+        (False, "state_layout=[position,euler_deg,gripper]", "Are they radians?"),
+    ],
+)
+def test_an_unlikely_layout_is_warned_of(tmp_path, caplog, delta, declared, message):
+    overrides = rewritten(tmp_path / "data", "euler", delta)
+    load_job(settings(*overrides))
+    assert "Are they" not in caplog.text
+    load_job(settings(*overrides, f"dataset.{declared}"))
+    assert message in caplog.text
+
+
+def test_differences_of_wrapped_angles_are_clamped_as_the_small_turns_they_are(tmp_path):
+    episodes = [{**own, "action": own["action"] - own["state"]} for own in datasets.robot_episodes()]
+    assert max(own["action"][:, 3].max() for own in episodes) > 6
+    layouts = [
+        "dataset.state_layout=[position,euler,gripper]",
+        "dataset.action_layout=[delta_position,delta_euler,other]",
+    ]
+    model = prepared(["task=real", f"data_path={datasets.write(tmp_path / 'data', episodes)}", *layouts])[0]
+    assert 0.05 < model.preprocessor.action_range.high[3] < 0.3

@@ -1,10 +1,13 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 
 import pfp
-from tests.runs import ROOT, command, execute, prepared, results
+from pfp.data.writer import write_zarr
+from pfp.tasks.loading import TaskData
+from tests.runs import ROOT, command, execute, prepared, results, settings
 
 EXAMPLE = ROOT / "docs/example_plugin"
 PLUGIN = ["plugins=[pfp_reach.policy]", "task=reach3d"]
@@ -84,3 +87,10 @@ def test_mistakes_are_explained(capsys, tmp_path, arguments, message):
 def test_a_name_cannot_be_taken_twice():
     with pytest.raises(pfp.PfpError, match="already is a model called 'flow'"):
         pfp.register("model", "flow")(dict)
+
+
+def test_rollouts_take_the_recorded_env_arguments(tmp_path):
+    recorded = pfp.GymTask("Pendulum-v1", {"g": 3.0}).recording_metadata()
+    write_zarr(tmp_path / "demos", [{"state": np.zeros((2, 3)), "action": np.zeros((2, 1))}], recorded)
+    task = TaskData.open(settings("task=gym", "task.id=Pendulum-v1", f"data_path={tmp_path}/demos")).task
+    assert task.env_factory()()._env.unwrapped.g == 3.0

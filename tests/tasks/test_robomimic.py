@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pfp
+from pfp.cli.eval import _task
 from pfp.cli.main import main
 from pfp.data.formats.robomimic import open_hdf5
 from pfp.envs import opengl
@@ -75,13 +76,14 @@ def test_stock_frames_and_vectors_are_robosuites_own(folder):
 
 def test_a_raw_file_is_sent_to_convert_which_keeps_the_rest(folder, capsys):
     assert "pfp convert" in check(capsys, folder / "demo.hdf5").err
+    assert "recorded in task=robomimic" in command(capsys, "train", f"data_path={folder}/rgb.hdf5").err
     with open_hdf5(folder / "demo.hdf5") as raw, open_hdf5(folder / "rgb.hdf5") as made:
         assert set(made["mask"]) == set(raw["mask"]) == {"train", "valid"}
         assert made["data/demo_1"].attrs["model_file"] == raw["data/demo_2"].attrs["model_file"]
         np.testing.assert_array_equal(made["data/demo_1/actions"], raw["data/demo_2/actions"])
 
 
-def test_deltas_replay_and_so_do_absolute_actions_however_they_come(folder, capsys, tmp_path):
+def test_deltas_made_absolute_replay_in_either_frame(folder, capsys, tmp_path):
     absolute = opened(folder / "rgb.hdf5", "task.actions=absolute").sources[0].train
 
     def make_absolute(data, env_args):
@@ -90,7 +92,12 @@ def test_deltas_replay_and_so_do_absolute_actions_however_they_come(folder, caps
 
     stored = edited(folder, tmp_path / "lift.hdf5", make_absolute)
     assert opened(stored).task.action_layout == ("position", "axis_angle", "gripper")
-    for path in (folder / "rgb.hdf5", stored):
+    assert opened(stored).task.pose_frame == "world"
+
+    def in_the_base_frame(data, env_args):
+        data["demo_0/actions"][:] = absolute.read("action", 0) - [-0.56, 0, 0.912, 0, 0, 0, 0]
+
+    for path in (stored, edited(folder, tmp_path / "base.hdf5", in_the_base_frame)):
         outcome = check(capsys, path, "episodes=1")
         assert outcome.code == 0 and "Replayed: 1 succeed" in outcome.out, outcome
 
@@ -116,6 +123,7 @@ def test_old_controller_settings_are_converted_or_refused_by_version(folder, cap
 def test_wrong_frames_are_named(folder, capsys, tmp_path):
     def spoil(data, env_args):
         images = data["demo_0/obs"]
+        images["object"][:, 9] *= -1
         images[IMAGES[0]][:] = images[IMAGES[0]][:][:, ::-1] * 0.8
         images[IMAGES[1]][:] = images[IMAGES[1]][:][..., ::-1]
 
@@ -123,6 +131,7 @@ def test_wrong_frames_are_named(folder, capsys, tmp_path):
     assert (
         re.search("'agentview_image' are darker .* upside down", outcome.out)
         and "BGR" in outcome.out
+        and "Columns [9] of 'object'" in outcome.out
         and outcome.code == 1
     )
 
@@ -156,6 +165,7 @@ def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rende
     assert (record.status, record.steps, np.flatnonzero(rendered).tolist()) == ("failure", 8, [0, 3, 4, 7, 8])
     assert "Episode 100000: the simulator gives the same frame for the cameras 'agentview_image' and" in caplog.text
 
+    assert _task(model.description["task"], settings("task=robomimic").task).image_shape == (32, 32)
     with mock.patch.object(opengl, "find_backend", lambda: None):
         outcome = command(capsys, "eval", f"checkpoint={run}", f"out={tmp_path}/out")
     assert outcome.code == 2 and "apt install libegl1" in outcome.err and not (tmp_path / "out").exists()

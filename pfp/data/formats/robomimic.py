@@ -95,6 +95,9 @@ class RobomimicEpisodes(Episodes):
             self.metadata["masks"] = {
                 key: [number for number, name in numbered if name in own] for key, own in members.items()
             }
+        self.metadata["not_observed"] = [
+            name for name, location in self._locations.items() if location == name and "obs/" not in name
+        ]
         if robot_keys := sorted(filter(_STATE_KEYS.fullmatch, self.columns)):
             self.metadata["state_keys"] = robot_keys + (["object"] if "object" in self.columns else [])
         if self.format_name == "LIBERO":

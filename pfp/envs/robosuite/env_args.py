@@ -75,15 +75,15 @@ def arms(env_args: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [config["body_parts"].get("right", {}) if config else default for config in controllers(env_args)]
 
 
-def make_arguments(robosuite: Any, env_args: Mapping[str, Any], to_absolute: bool) -> dict[str, Any]:
-    """For `robosuite.make`. With `to_absolute`, the arms take poses in the world frame."""
+def make_arguments(robosuite: Any, env_args: Mapping[str, Any], pose_frame: str | None) -> dict[str, Any]:
+    """For `robosuite.make`. With a `pose_frame`, `world` or `base`, the arms take poses in it."""
     arguments = {key: value for key, value in env_args["env_kwargs"].items() if not key.startswith(_UNUSED_PREFIXES)}
     configs = [
         config or robosuite.load_composite_controller_config(robot=robot)
         for config, robot in zip(controllers(env_args), robots(env_args), strict=True)
     ]
-    for config in configs if to_absolute else []:
-        config["body_parts"]["right"].update(input_type="absolute", input_ref_frame="world")
+    for config in configs if pose_frame else []:
+        config["body_parts"]["right"].update(input_type="absolute", input_ref_frame=pose_frame)
     if is_old(env_args):
         arguments.setdefault("lite_physics", False)  # 1.5's shortcut changes trajectories slightly.
     return {**arguments, **_OWN_ARGUMENTS, "controller_configs": configs}

@@ -14,6 +14,7 @@ from pfp.envs.robosuite.env_args import make_arguments
 from pfp.envs.robosuite.scenes import Box, Scene
 from pfp.envs.robosuite.startup import global_numpy_seed
 from pfp.geometry.cameras import Camera
+from pfp.geometry.clouds import is_inside
 
 CLOUD_POINTS = 1024
 _CLOUD_IMAGE_SIZE = (128, 128)
@@ -21,14 +22,14 @@ _CLOUD_IMAGE_SIZE = (128, 128)
 
 @dataclass(frozen=True)
 class Recording:
-    """`shapes` are those of the low-dimensional columns and of `action`. With `to_absolute`, the arms take poses.
+    """`shapes` are those of the low-dimensional columns and of `action`. With `pose_frame`, the arms take poses in it.
 
     The cloud is what `cloud_cameras` see in `workspace` (None: above the table). With `expert_scene`, the frames also
     hold what its scripted expert reads.
     """
 
     env_args: Mapping[str, Any]
-    to_absolute: bool
+    pose_frame: str | None
     shapes: Mapping[str, tuple[int, ...]]
     cloud_cameras: tuple[str, ...] = ()
     workspace: Box | None = None
@@ -74,6 +75,7 @@ class RecordedEnv(RobosuiteEnv):
         self._adopt_model()
         if "state" in options:
             self.restore(options["state"])
+            self._restart_controllers()
         info = {"model_file": self._env.model.get_xml()} if self._recording.expert_scene else {}
         return self.observe() if options.get("observe", True) else {}, info
 
@@ -83,6 +85,24 @@ class RecordedEnv(RobosuiteEnv):
             raise ValueError(f"a recorded state has {len(state)} numbers, and this simulator's has {size}")
         self._env.sim.set_state_from_flattened(np.asarray(state, np.float64))
         self._env.sim.forward()
+
+    def visit(self, start: Mapping[str, Any], states: NDArray) -> list[Frame]:
+        """The frame in each of an episode's recorded `states`, after a `reset` with the keywords `start`."""
+        self.reset(**start)
+        frames = []
+        for state in states:
+            self.restore(state)
+            frames.append(self.observe())
+        return frames
+
+    def _restart_controllers(self) -> None:
+        """They still hold the pose and the joints of the reset."""
+        for robot in self._env.robots:
+            robot.composite_controller.update_state()
+            for name in robot.arms:
+                arm = robot.part_controllers[name]
+                arm.update(force=True)
+                arm.update_initial_joints(arm.joint_pos.copy())
 
     def step(self, action: NDArray) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
         import mujoco
@@ -123,7 +143,10 @@ class RecordedEnv(RobosuiteEnv):
         if self._recording.cloud_cameras and (self.wants("pcd_xyz") or self.wants("pcd_color")):
             cameras = (self._named_camera(name, _CLOUD_IMAGE_SIZE) for name in self._recording.cloud_cameras)
             seen = np.concatenate([self._paint().colored_points(self._data, camera) for camera in cameras])
-            frame.update(cloud_columns(seen, (self._recording.workspace or self._above_the_table(),), CLOUD_POINTS))
+            box = self._recording.workspace or self._above_the_table()
+            if self._data.time < 1e-3 and not is_inside(seen[:, :3], box).any():
+                raise ValueError(f"the cameras see nothing inside task.workspace {list(box)}")
+            frame.update(cloud_columns(seen, (box,), CLOUD_POINTS))
         return {**frame, **self._images()}
 
     def _vectors(self) -> Frame:
@@ -140,7 +163,7 @@ class RecordedEnv(RobosuiteEnv):
 
     def _make(self, robosuite: Any) -> Any:
         env_args = self._recording.env_args
-        env = robosuite.make(env_args["env_name"], **make_arguments(robosuite, env_args, self._recording.to_absolute))
+        env = robosuite.make(env_args["env_name"], **make_arguments(robosuite, env_args, self._recording.pose_frame))
         # The sensors are read once a step, when they are forced to; robosuite would poll them at every physics step.
         update = env._update_observables
         env._update_observables = lambda force=False: update(force=True) if force else None
