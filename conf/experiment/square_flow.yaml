@@ -16,6 +16,6 @@ dataset:
     translation: 0.02
     rotation: 0.2
     axes: z
-max_duration: 11000ba
+max_duration: 20000ba
 rollout:
   interval: 1dur

@@ -41,7 +41,8 @@ class PolicyContract:
     overrides: ClassVar[Sequence[str]]
 
     @pytest.fixture(scope="class")
-    def options(self, tmp_path_factory: pytest.TempPathFactory) -> Iterator[list[str]]:
+    @classmethod
+    def options(cls, tmp_path_factory: pytest.TempPathFactory) -> Iterator[list[str]]:
         folder = tmp_path_factory.mktemp("contract")
         write_zarr(folder / "data", synthetic_episodes(), {})
         with pytest.MonkeyPatch.context() as patch:
@@ -51,11 +52,12 @@ class PolicyContract:
                 f"data_path='{folder / 'data'}'",
                 "max_duration=6ba",
                 "save_interval=3ba",
-                *self.overrides,
+                *cls.overrides,
             ]
 
     @pytest.fixture(scope="class")
-    def run(self, options: list[str], tmp_path_factory: pytest.TempPathFactory) -> Path:
+    @classmethod
+    def run(cls, options: list[str], tmp_path_factory: pytest.TempPathFactory) -> Path:
         return train(tmp_path_factory.mktemp("contract") / "run", *options)
 
     def test_it_trains_validates_loads_and_acts(self, run: Path) -> None:

@@ -23,20 +23,24 @@ class TaskContract:
     overrides: ClassVar[Sequence[str]]
 
     @pytest.fixture(scope="class")
-    def task(self) -> SimulatedTask:
-        return build("task", settings(*self.overrides).task)
+    @classmethod
+    def task(cls) -> SimulatedTask:
+        return build("task", settings(*cls.overrides).task)
 
     @pytest.fixture(scope="class")
-    def keys(self, task: SimulatedTask) -> Sequence[str]:
-        return task.preset(settings(*self.overrides).obs_mode)
+    @classmethod
+    def keys(cls, task: SimulatedTask) -> Sequence[str]:
+        return task.preset(settings(*cls.overrides).obs_mode)
 
     @pytest.fixture(scope="class")
-    def env(self, task: SimulatedTask, keys: Sequence[str]) -> Iterator[Simulator]:
+    @classmethod
+    def env(cls, task: SimulatedTask, keys: Sequence[str]) -> Iterator[Simulator]:
         with closing(task.env_factory(keys, videos=True)()) as env:
             yield env
 
     @pytest.fixture(scope="class")
-    def played(self, task: SimulatedTask, env: Simulator) -> tuple[list[Frame], list[Any], dict[str, Any]]:
+    @classmethod
+    def played(cls, task: SimulatedTask, env: Simulator) -> tuple[list[Frame], list[Any], dict[str, Any]]:
         """The start of episode 0: its frames, its actions and the last outcome."""
         try:
             policy = task.expert(0)

@@ -80,7 +80,7 @@ def test_a_simulator_that_renders_blank_frames(capsys, tmp_path, pusht_demos, mo
 
 def test_the_real_pusht_data_passes(capsys, real_data):
     outcome = command(capsys, "check", "task=pusht", f"data_path={real_data}/pusht_cchi_v7_replay.zarr")
-    assert outcome.code == 0 and "Compared state, img in 10 episodes" in outcome.out
+    assert outcome.code == 0 and "Compared agent_pos, state, img in 10 episodes" in outcome.out
 
 
 def test_our_lift_data_passes_and_faults_in_it_are_named(capsys, tmp_path):

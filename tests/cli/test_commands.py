@@ -78,7 +78,7 @@ def test_a_mistake_gets_a_short_error_and_leaves_nothing(
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("train", "task=can | lift | pusht | real"), ("eval", "or best"), ("collect", "out: ")]
+    ("name", "text"), [("train", "task=can | gym | lift"), ("eval", "or best"), ("collect", "out: ")]
 )
 def test_help_explains_the_keys(capsys, name, text):
     assert text in command(capsys, name, "--help").out

@@ -4,7 +4,6 @@ from matplotlib.image import imread
 
 from pfp.data.diagnosis import diagnose
 from tests import datasets
-from tests.data.test_formats import FIXTURES
 from tests.data.test_windows import split
 from tests.runs import command, train
 
@@ -92,12 +91,6 @@ def test_inspect_names_a_blank_camera_and_one_that_repeats_another(capsys, tmp_p
     shown = command(capsys, "inspect", f"data_path={path}", f"out={tmp_path}/out")
     assert "Episode 0: the dataset gives a blank frame for the camera 'wrist'" in shown.err
     assert "same frame for the cameras 'left' and 'right'" in shown.err
-
-
-def test_training_on_images_is_refused_before_they_are_decoded(capsys, tmp_path, monkeypatch):
-    monkeypatch.setenv("PFP_CACHE", str(tmp_path / "cache"))
-    refused = command(capsys, "train", "task=real", f"data_path={FIXTURES / 'lerobot_v3.0_av1'}", "obs_mode=rgb")
-    assert "No backbone reads images" in refused.err and not (tmp_path / "cache").exists()
 
 
 @pytest.mark.parametrize(
