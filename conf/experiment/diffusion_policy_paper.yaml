@@ -2,7 +2,7 @@
 # Diffusion Policy's own settings for its U-Net (Chi et al., 2023), for a GPU. Score not reproduced.
 defaults:
   - override /model: ddpm_paper
-  - override /backbone: resnet18
+  - override /backbone: state
   - override /denoiser: unet_paper
 
 obs_mode: state

@@ -2,6 +2,7 @@
 # Diffusion Policy's own settings for images, for a GPU. Score not reproduced.
 defaults:
   - diffusion_policy_paper
+  - override /backbone: resnet18
   - override /denoiser: unet_paper_wide
 
 obs_mode: rgb
