@@ -19,8 +19,8 @@ def main(pusht, *names):
     runs.TINY.clear()
     for name in names or NAMES:
         data = (
-            [f"data_path={pusht}"]
-            if "pusht" in name
+            ["task=pusht", f"data_path={pusht}"]
+            if "pusht" in name or "patch" in name
             else ["task.demos=2", *["task.env_name=Lift"] * ("robomimic" in name)]
         )
         model, batch = runs.prepared([f"+experiment={name}", *data], batch_size=2)

@@ -2,6 +2,12 @@
 data_path: null  # a dataset, a folder with train/ and valid/, or a [list] to mix. null: $PFP_DATA/<task>, else the task's own
 obs_mode: null  # pcd, state or rgb: a preset for obs_keys. null: the task's first, or inferred from the data
 obs_keys: null  # the columns to observe
+proprioception: true  # false: leave the vectors out of obs_mode's preset
+goal:  # what the policy is told to reach: the cameras and clouds if any are observed, else the vectors
+  source: null  # future: later frames of the episode. task: the last frame of the task's first episode
+  frames: 1  # for future
+  min_gap: 1  # for future: dataset steps between the present and the goal's first frame
+  task_by: null  # for task: a column, an episode's attribute, or file. null: a dataset is one task
 n_obs_steps: 2
 n_pred_steps: 8
 dataset:
@@ -25,6 +31,7 @@ dataset:
     axes: xyz  # or z: turn only about z, and move only across it
   train_fraction: 0.9  # of the episodes; the rest validate
   split_seed: 0
+  group_by: null  # a column or an episode's attribute. Episodes that agree in it stay on one side of the split
   max_episodes: null  # to train on, from each dataset
   action_layout: null  # such as [position,rot6d,gripper]. null: the task's
   state_layout: null

@@ -18,6 +18,7 @@ rollout:
   first_seed: 100000
   num_envs: null  # null: the task's
   max_steps: null  # null: the task's
+  ensemble: null  # predict at every step, and average the chunks. null: as in training
   videos: 2  # how many episodes are filmed
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   in_process: false  # run the simulators without subprocesses, for debugging
@@ -32,4 +33,4 @@ dataset:
   cache: true
 
 task: {}  # changes to the model's own task, such as task.other_scene_cloud=true
-model: {}  # changes that need no retraining: n_action_steps, steps, schedule (flow), scheduler and clip (diffusion)
+model: {}  # changes that need no retraining: n_action_steps, steps, schedule (flow), scheduler, clip (diffusion), temperature (vqbet)

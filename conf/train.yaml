@@ -47,6 +47,7 @@ save_num_checkpoints_to_keep: 3  # -1: all
 bundle:  # beside final/ and best/, write bundles/step-N/
   interval: null  # a time
   at_start: false
+  embed_backbone: true  # a frozen backbone's weights; false: fetch them again on loading
 load_path: null  # start from the weights of this run, bundle or checkpoint
 resume_from: null  # branch from the whole state of this checkpoint
 prepare_only: false  # fetch and cache the data, check the settings, try one batch, and exit
@@ -62,6 +63,7 @@ rollout:
   first_seed: 100000  # the first of those episodes
   num_envs: null  # for each rank. null: the task's
   max_steps: null  # null: the task's
+  ensemble: false  # predict at every step, and average what the latest n_action_steps chunks say. Stored with the model
   videos: 2  # how many episodes are filmed; on an interval, at most 1
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   in_process: false  # run the simulators without subprocesses, for debugging

@@ -18,12 +18,14 @@ import pfp
 from pfp.checkpoint import read_checkpoint
 from pfp.errors import PfpError, require_choice, require_format
 from pfp.nets.devices import resolve_device
+from pfp.nets.frozen import FrozenNetwork
 from pfp.registry import build
 from pfp.spec import Spec
 from pfp.storage import read_json, staged, write_json
 
 FORMAT_VERSION = 1
 WEIGHTS_FILE, DESCRIPTION_FILE = "model.safetensors", "model.json"
+_FROZEN_PREFIX = "frozen/"
 
 
 def package_versions(packages: Iterable[str] = ()) -> dict[str, str]:
@@ -50,6 +52,11 @@ def build_model(description: dict[str, Any], allow: Mapping[str, type] | None = 
     return model
 
 
+def _frozen_network(model: Any) -> FrozenNetwork | None:
+    network = getattr(model.backbone, "network", None)
+    return network if isinstance(network, FrozenNetwork) else None
+
+
 def weights_digest(weights: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(weights.items()):
@@ -64,12 +71,14 @@ def model_hash(model: Any) -> str:
     return hashlib.sha256((settings + weights_digest(model.state_dict())).encode()).hexdigest()[:16]
 
 
-def save(model: Any, folder: Path, **notes: Any) -> None:
+def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) -> None:
     """Write `model` as a bundle, or replace the bundle that the same run left in `folder`.
 
     Whatever changes during a run, `notes` included, is in the weights file, so one rename replaces the bundle.
     """
-    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in model.state_dict().items()}
+    network = _frozen_network(model) if embed_backbone else None
+    frozen = {_FROZEN_PREFIX + name: tensor for name, tensor in network.weights().items()} if network else {}
+    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**model.state_dict(), **frozen}.items()}
     header = {"pfp": json.dumps({**notes, "sha256": weights_digest(weights)})}
 
     def write_into(target: Path) -> None:
@@ -136,6 +145,12 @@ def _read_weights(file: Path, tensors: bool = True) -> tuple[dict[str, Tensor], 
 
 def assign_weights(model: Any, weights: Mapping[str, Tensor], source: Path) -> None:
     """Load every tensor of `model`, or refuse."""
+    frozen = {
+        name.removeprefix(_FROZEN_PREFIX): own for name, own in weights.items() if name.startswith(_FROZEN_PREFIX)
+    }
+    if frozen and (network := _frozen_network(model)):
+        network.assign(frozen)
+        weights = {name: own for name, own in weights.items() if not name.startswith(_FROZEN_PREFIX)}
     expected = model.state_dict()
     problems = [f"{name} is missing" for name in expected if name not in weights]
     problems += [f"{name} is not part of the model" for name in weights if name not in expected]
@@ -178,4 +193,6 @@ def load(
     for name in settings or {}:
         require_choice("A setting that can change after training", name, model.adjustable_settings)
     assign_weights(model, weights, source)
+    if network := _frozen_network(model):
+        network.weights()  # Any download is now, not at a robot's first step.
     return model.to(target).eval()

@@ -13,7 +13,11 @@ from typing import Any, TypeVar
 from pfp.errors import PfpError, require_choice, suggest
 
 BUILT_IN = {
-    "model": {"flow": "pfp.policies.flow:FlowPolicy", "diffusion": "pfp.policies.diffusion:DiffusionPolicy"},
+    "model": {
+        "flow": "pfp.policies.flow:FlowPolicy",
+        "diffusion": "pfp.policies.diffusion:DiffusionPolicy",
+        "vqbet": "pfp.policies.vqbet:VQBeTPolicy",
+    },
     "backbone": {
         "state": "pfp.nets.backbones.base:StateEncoder",
         "pointnet": "pfp.nets.backbones.pointnet:PointNetEncoder",
@@ -21,6 +25,7 @@ BUILT_IN = {
         "pointmlp": "pfp.nets.backbones.pointmlp:PointMLPEncoder",
         "cnn": "pfp.nets.backbones.images:ConvEncoder",
         "resnet18": "pfp.nets.backbones.images:ResNetEncoder",
+        "frozen": "pfp.nets.backbones.frozen:FrozenEncoder",
         "mixed": "pfp.nets.backbones.mixed:MixedEncoder",
     },
     "denoiser": {

@@ -166,6 +166,17 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class Goal:
+    """`frames` frames of the observations `keys`. They come from the episode's `future`, at least `min_gap` steps
+    ahead, or are the last frame of the first episode of the same `task`."""
+
+    source: str
+    keys: tuple[str, ...]
+    frames: int = 1
+    min_gap: int = 1
+
+
+@dataclass(frozen=True)
 class Spec:
     """Offsets count dataset steps from the present one. `action_key` is the column that the targets come from."""
 
@@ -179,6 +190,7 @@ class Spec:
     state_key: str | None = None
     state_layout: Layout | None = None
     action_layout: Layout | None = None
+    goal: Goal | None = None
 
     def __post_init__(self) -> None:
         sizes = {observation.key: observation.shape for observation in self.observations}
@@ -233,6 +245,7 @@ class Spec:
             "action_offsets": list(self.action_offsets),
             "state_layout": self.state_layout.words() if self.state_layout else None,
             "action_layout": self.action_layout.words() if self.action_layout else None,
+            "goal": _with_sequences_as(list, vars(self.goal)) if self.goal else None,
         }
 
     @classmethod
@@ -245,6 +258,7 @@ class Spec:
             fields[name] = tuple(stored[name])
         for name in ("state_layout", "action_layout"):
             fields[name] = Layout.parse(stored[name]) if stored[name] else None
+        fields["goal"] = Goal(**_with_sequences_as(tuple, stored["goal"])) if stored.get("goal") else None
         return cls(**fields)
 
 

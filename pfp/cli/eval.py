@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from omegaconf import DictConfig
 
 import pfp
@@ -82,6 +83,7 @@ def _compare_with_recorded(model: Any, path: Path, dataset: DatasetSettings, mak
     source = open_source(path, replace(dataset, columns={**model.description["columns"], **dataset.columns}))
     episodes = build("task", model.description["task"]).adapt(source.valid or source.train)
     table = load_table(episodes, model.spec, dataset.cache)
+    table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's own end stands in for its task's goal.
     groups, out = choose_episodes(model, table, dataset.max_episodes or len(episodes)), make_folder()
     summaries = evaluate_offline(model, table, groups, out)
     log.info("RMS errors of the %d executed actions of each chunk, on %s.", model.n_action_steps, episodes.path)

@@ -9,7 +9,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from robomimic.utils.tensor_utils import to_device, to_tensor
 
-from pfp.control.frames import prepare_frame
+from pfp.control.frames import prepare_frame, prepare_goal
+from pfp.data.windows import GOAL_PREFIX, OBS_PREFIX
 from pfp.errors import PfpError, require_count
 from pfp.nets.noise import normal
 from pfp.policies.base import Policy
@@ -23,7 +24,8 @@ class _Episode:
     seed: int
     step: int = 0
     frames: dict[int, Frame] = field(default_factory=dict)  # By step.
-    chunk: NDArray | None = None
+    chunks: list[NDArray] = field(default_factory=list)  # The ones in use, newest first.
+    goal: Frame | None = None
 
     @property
     def key(self) -> NDArray[np.int64]:
@@ -35,12 +37,22 @@ class BatchedController:
     """Runs one episode in each of any number of slots, and predicts for all that are due in one batch.
 
     A chunk is executed from `latency_steps` dataset steps in. `inspect` is shown each frame that will be read.
+    With `ensemble` (None: as in training) it predicts for every action, which is the mean of the latest chunks' word.
     """
 
-    def __init__(self, model: Policy, latency_steps: int = 0, inspect: Callable[[Frame], None] | None = None) -> None:
+    def __init__(
+        self,
+        model: Policy,
+        latency_steps: int = 0,
+        inspect: Callable[[Frame], None] | None = None,
+        ensemble: bool | None = None,
+    ) -> None:
         self._model, self._spec, self._inspect = model, model.spec, inspect
-        self._period = model.n_action_steps * self._spec.stride  # Dataset steps between predictions.
-        self._latency, spare = latency_steps, len(self._spec.action_offsets) * self._spec.stride - self._period
+        is_ensemble = model.description["ensemble"] if ensemble is None else ensemble
+        executed = model.n_action_steps * self._spec.stride
+        # Dataset steps between predictions, and the chunks that are in use at once.
+        self._period, self._overlap = (self._spec.stride, model.n_action_steps) if is_ensemble else (executed, 1)
+        self._latency, spare = latency_steps, len(self._spec.action_offsets) * self._spec.stride - executed
         require_count("latency_steps", latency_steps, minimum=0)
         if latency_steps > spare:
             raise PfpError(
@@ -50,9 +62,13 @@ class BatchedController:
         self._episodes: dict[int, _Episode] = {}
 
     def reset(self, slot: int, seed: int, goal: Any = None) -> None:
-        if goal is not None:
-            raise PfpError("This policy was trained without goals, so it cannot be given one.")
         self._episodes[slot] = _Episode(seed)
+        if goal is not None:
+            self.set_goal(slot, goal)
+
+    def set_goal(self, slot: int, goal: Any) -> None:
+        """`goal` is one raw frame, or a list of `goal.frames` of them."""
+        self._episodes[slot].goal = prepare_goal(self._spec, goal, self._episodes[slot].key)
 
     def wanted_keys(self, slot: int) -> Collection[str]:
         """The keys that the slot's next frame must hold: none, if no prediction will look at it."""
@@ -62,7 +78,7 @@ class BatchedController:
 
     def chunk(self, slot: int) -> NDArray | None:
         """(H, A): the slot's latest prediction."""
-        return self._episodes[slot].chunk
+        return next(iter(self._episodes[slot].chunks), None)
 
     def act(self, frames: Mapping[int, Mapping[str, ArrayLike]]) -> dict[int, NDArray]:
         """One step's raw frame for each of some slots, to an action (A,) for each."""
@@ -72,18 +88,27 @@ class BatchedController:
                 oldest = episode.step + self._spec.obs_offsets[0]
                 episode.frames = {step: kept for step, kept in episode.frames.items() if step >= oldest}
                 episode.frames[episode.step] = self.prepare(frames[slot], episode.key)
-        if due := [episode for episode in episodes.values() if episode.step % self._period == 0]:
+        if due_slots := [slot for slot, episode in episodes.items() if episode.step % self._period == 0]:
+            due = [episodes[slot] for slot in due_slots]
             # Before an episode's first frame, that frame repeats, as it does in training.
             pasts = [[own.frames[max(0, own.step + offset)] for offset in self._spec.obs_offsets] for own in due]
-            for episode, chunk in zip(due, self.predict(pasts, np.concatenate([own.key for own in due])), strict=True):
-                episode.chunk = chunk
+            chunks = self.predict(list(zip(due_slots, pasts, strict=True)), np.concatenate([own.key for own in due]))
+            for episode, chunk in zip(due, chunks, strict=True):
+                episode.chunks = [chunk, *episode.chunks][: self._overlap]
         actions = {}
         for slot, episode in episodes.items():
-            assert episode.chunk is not None
             # A strided target is held until the next is due.
-            actions[slot] = episode.chunk[(episode.step % self._period + self._latency) // self._spec.stride].copy()
+            place = (episode.step % self._period + self._latency) // self._spec.stride
+            actions[slot] = self._mean([chunk[place + age] for age, chunk in enumerate(episode.chunks)])
             episode.step += 1
         return actions
+
+    def _mean(self, actions: list[NDArray]) -> NDArray:
+        """Rotations are averaged in the form that has no jumps."""
+        if len(actions) == 1:
+            return actions[0].copy()
+        form, recorded = self._model.preprocessor.action_form, self._model.preprocessor.action_range
+        return form.decode(form.encode(recorded.low.new_tensor(np.array(actions))).mean(dim=0), recorded).cpu().numpy()
 
     def prepare(self, frame: Mapping[str, ArrayLike], key: NDArray[np.int64]) -> Frame:
         prepared = prepare_frame(self._spec, frame, key)
@@ -91,15 +116,24 @@ class BatchedController:
             self._inspect(prepared)
         return prepared
 
-    def predict(self, histories: Sequence[Sequence[Frame]], keys: NDArray[np.int64]) -> NDArray:
-        """B lists of T prepared frames, and (B,) keys, to (B, H, A)."""
-        frames = {key: np.array([[frame[key] for frame in past] for past in histories]) for key in self._spec.keys}
-        return predict_chunks(self._model, frames, keys)
+    def predict(self, histories: Sequence[tuple[int, Sequence[Frame]]], keys: NDArray[np.int64]) -> NDArray:
+        """B slots, each with T prepared frames, and (B,) keys, to (B, H, A)."""
+        batch = {
+            OBS_PREFIX + key: np.array([[frame[key] for frame in past] for _, past in histories])
+            for key in self._spec.keys
+        }
+        if self._spec.goal:
+            goals = [goal for slot, _ in histories if (goal := self._episodes[slot].goal)]
+            if len(goals) < len(histories):
+                raise PfpError("This policy was trained with goals. Give it one with reset(goal=...).")
+            batch.update({GOAL_PREFIX + key: np.array([goal[key] for goal in goals]) for key in self._spec.goal.keys})
+        return predict_chunks(self._model, {**batch, "key": keys})
 
 
 @torch.no_grad()
-def predict_chunks(model: Policy, frames: Frame, keys: NDArray[np.int64]) -> NDArray:
-    """(B, T, ...) frames by key to raw actions (B, H, A), with noise from (B,) `keys`."""
-    device = next(model.parameters()).device
-    noise = normal(torch.from_numpy(keys), "sampling", model.noise_shape).to(device)
-    return model.predict(model.encode(to_device(to_tensor(frames), device)), noise).cpu().numpy()
+def predict_chunks(model: Policy, batch: Frame) -> NDArray:
+    """A batch of windows to raw actions (B, H, A), with noise from its keys."""
+    device, tensors = next(model.parameters()).device, to_tensor(dict(batch))
+    noise = normal(tensors["key"], "sampling", model.noise_shape).to(device)
+    features, goal = model.encode_batch(to_device(tensors, device))
+    return model.predict(features, noise, goal).cpu().numpy()

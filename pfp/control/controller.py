@@ -23,20 +23,31 @@ class Controller:
 
     `latency_steps` skips that many dataset steps of each chunk. `clamp` holds actions, absolute rotations apart, to
     their range in the training data. With `warn`, an input outside its range there brings a `RangeWarning`.
+    `ensemble` predicts for every action and averages the chunks; None is as in training.
     """
 
     def __init__(
-        self, model: Policy, seed: int = 0, *, latency_steps: int = 0, clamp: bool = False, warn: bool = True
+        self,
+        model: Policy,
+        seed: int = 0,
+        *,
+        latency_steps: int = 0,
+        clamp: bool = False,
+        warn: bool = True,
+        ensemble: bool | None = None,
     ) -> None:
         if isinstance(model, str | os.PathLike):
             raise PfpError(f"A Controller takes a model, not a path. Pass pfp.load({str(model)!r}).")
         self._watch = RangeWatch(model) if warn else None
-        self._batched = BatchedController(model, latency_steps, self._watch)
+        self._batched = BatchedController(model, latency_steps, self._watch, ensemble)
         self._spec, self._seed, self._limits = model.spec, seed, _limits(model) if clamp else (-np.inf, np.inf)
         self.reset()
 
     def reset(self, goal: Any = None, *, seed: int | None = None) -> None:
-        """Forget the history and the rest of the chunk. `seed` replaces the constructor's for this episode."""
+        """Forget the history and the rest of the chunk, and take the `goal` of a policy that needs one.
+
+        `seed` replaces the constructor's for this episode.
+        """
         self._episode_seed, self._predictions = self._seed if seed is None else seed, 0
         self._batched.reset(0, self._episode_seed, goal)
         if self._watch:
@@ -75,7 +86,7 @@ class Controller:
         key = position_keys(self._episode_seed, [self._predictions])
         frames = [self._batched.prepare(observation, key) for observation in given]
         self._predictions += 1
-        return self._safe(self._batched.predict([frames[:1] * (needed - len(frames)) + frames], key)[0])
+        return self._safe(self._batched.predict([(0, frames[:1] * (needed - len(frames)) + frames)], key)[0])
 
     def _safe(self, actions: NDArray) -> NDArray:
         if not np.isfinite(actions).all():

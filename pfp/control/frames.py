@@ -1,6 +1,8 @@
 """One raw observation, as training would have shown it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,6 +32,21 @@ def prepare_frame(spec: Spec, frame: Mapping[str, ArrayLike], key: NDArray[np.in
         **clouds,
         **{item.key: finite_vector(item.key, frame[item.key]) for item in spec.of_kind("vector")},
     }
+
+
+def prepare_goal(spec: Spec, goal: Any, key: NDArray[np.int64]) -> dict[str, NDArray]:
+    """One raw frame, or a list of them, to (frames, ...) by key. One frame stands for a goal that is at rest."""
+    if spec.goal is None:
+        raise PfpError("This policy was trained without goals, so it cannot be given one.")
+    frames = [goal] * spec.goal.frames if isinstance(goal, Mapping) else goal
+    if not isinstance(frames, list | tuple) or len(frames) != spec.goal.frames:
+        raise PfpError(
+            f"This policy needs a goal: a dict with the keys {list(spec.goal.keys)}, or a list of {spec.goal.frames}. "
+            "A simulator gives it as `goal` in the info of its reset."
+        )
+    shown = tuple(item for item in spec.observations if item.key in spec.goal.keys)
+    prepared = [prepare_frame(replace(spec, observations=shown, state_layout=None), frame, key) for frame in frames]
+    return {name: np.stack([frame[name] for frame in prepared]) for name in spec.goal.keys}
 
 
 def _image(observation: Observation, frame: Mapping[str, ArrayLike]) -> NDArray[np.uint8]:

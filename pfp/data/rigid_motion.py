@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.data.settings import MotionSettings
-from pfp.data.windows import OBS_PREFIX, Augmentation, Batch
+from pfp.data.windows import GOAL_PREFIX, OBS_PREFIX, Augmentation, Batch, frames_of
 from pfp.errors import PfpError
 from pfp.geometry.rotations import from_rotation, to_rotation
 from pfp.randomness import uniform
@@ -52,6 +52,7 @@ def _move_batch(spec: Spec, settings: MotionSettings, batch: Batch) -> Batch:
     layouts = {state_name: spec.state_layout, "action": spec.action_layout}
     for cloud in spec.of_kind("cloud"):
         layouts[OBS_PREFIX + cloud.key] = Layout.parse(["position"])
+    layouts.update({GOAL_PREFIX + key: layout for key, layout in frames_of(layouts).items()})
     moved = {name: _move(batch[name], layout, turn, shift) for name, layout in layouts.items() if name in batch}
     return {**batch, **moved}
 

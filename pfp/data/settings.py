@@ -38,6 +38,7 @@ class DatasetSettings:
     rigid_motion: MotionSettings = field(default_factory=MotionSettings)
     train_fraction: float = 0.9
     split_seed: int = 0
+    group_by: str | None = None
     max_episodes: int | None = None
     action_layout: list[str] | None = None
     state_layout: list[str] | None = None
@@ -66,6 +67,21 @@ class DatasetSettings:
 
 
 @dataclass
+class GoalSettings:
+    source: str | None = None
+    frames: int = 1
+    min_gap: int = 1
+    task_by: str | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("goal.source", self.source or "future", ("future", "task"))
+        require_count("goal.frames", self.frames)
+        require_count("goal.min_gap", self.min_gap)
+        if self.source == "task" and self.frames != 1:
+            raise PfpError(f"A task's goal is one frame, but goal.frames is {self.frames}.")
+
+
+@dataclass
 class DataSettings:
     """The keys that every command with a dataset has. `data_path` is one path or a list."""
 
@@ -74,6 +90,8 @@ class DataSettings:
     data_path: Any
     obs_mode: str | None
     obs_keys: list[str] | None
+    proprioception: bool
+    goal: GoalSettings
     n_obs_steps: int
     n_pred_steps: int
     dataset: DatasetSettings

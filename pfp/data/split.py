@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pfp.data.episodes import Episodes, ReadOptions
 from pfp.data.formats import open_with
+from pfp.data.goals import episode_labels, task_goal_rows
 from pfp.data.inference import join_known_states
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table, load_table
@@ -61,23 +62,37 @@ def open_source(path: Path, settings: DatasetSettings, allow_raw: bool = False) 
 
 
 def split_sources(
-    sources: Sequence[Source], spec: Spec, settings: DatasetSettings, augmentations: Sequence[Augmentation] = ()
+    sources: Sequence[Source],
+    spec: Spec,
+    settings: DatasetSettings,
+    augmentations: Sequence[Augmentation] = (),
+    task_by: str | None = None,
 ) -> Split:
-    """Each source without validation episodes of its own has some held out."""
+    """Each source without validation episodes of its own has some held out. `task_by` tells its tasks apart."""
     train, valid = [], []
-    is_held_out: dict[str, bool] = {}  # By the digest of an episode's targets.
+    is_held_out: dict[str, bool] = {}  # By the digest of an episode's targets, and by its label in `group_by`.
+
+    def find_goals(table: Table, episodes: Episodes, training: list[int]) -> None:
+        if spec.goal and spec.goal.source == "task":
+            labels = episode_labels(episodes, task_by, "goal.task_by") if task_by else [""] * len(episodes)
+            table.goal_rows = task_goal_rows(labels, episodes.lengths, training)
+
     for source in sources:
         table = load_table(source.train, spec, settings.cache)
         order = permutations(position_keys(settings.split_seed, [0]), "split", len(source.train))[0].tolist()
         if source.valid is not None:
             valid.append(Windows(load_table(source.valid, spec, settings.cache), range(len(source.valid)), spec))
+            find_goals(valid[-1].table, source.valid, [])
         elif settings.train_fraction < 1:
-            held_out = _hold_out(table, spec, order, settings.train_fraction, is_held_out)
+            marks = [table.digests[spec.action_key]]
+            marks += [episode_labels(source.train, settings.group_by, "dataset.group_by")] if settings.group_by else []
+            held_out = _hold_out(marks, order, settings.train_fraction, is_held_out)
             valid += [Windows(table, sorted(held_out), spec)] if held_out else []
             order = [episode for episode in order if episode not in held_out]
         if settings.max_episodes is not None and settings.max_episodes > len(order):
             log.warning("dataset.max_episodes=%d, but only %d are left to train on.", settings.max_episodes, len(order))
         train.append(Windows(table, sorted(order[: settings.max_episodes]), spec, augmentations))
+        find_goals(table, source.train, train[-1].episodes)
     if not valid and settings.train_fraction == 1:
         log.info("No validation: dataset.train_fraction=1.")
     elif not valid:
@@ -85,14 +100,23 @@ def split_sources(
     return Split(Mixture(train, settings.weights), Mixture(valid) if valid else None)
 
 
-def _hold_out(table: Table, spec: Spec, order: list[int], fraction: float, is_held_out: dict[str, bool]) -> set[int]:
-    """Episodes with the same targets go to one side, and at least one group is left to train on."""
-    groups: dict[str, list[int]] = {}
+def _hold_out(marks: list[list[str]], order: list[int], fraction: float, is_held_out: dict[str, bool]) -> set[int]:
+    """Episodes that share a mark of any kind go to one side, and at least one group is left to train on."""
+    from scipy.cluster.hierarchy import DisjointSet  # It loads slowly.
+
+    linked = DisjointSet([*order, *(mark for kind in marks for mark in kind)])
+    for kind in marks:
+        for episode, mark in enumerate(kind):
+            linked.merge(episode, mark)
+    groups: dict[object, list[int]] = {}
     for episode in order:
-        groups.setdefault(table.digests[spec.action_key][episode], []).append(episode)
+        groups.setdefault(linked[episode], []).append(episode)
     wanted, held_out = max(1, round(len(order) * (1 - fraction))), set[int]()
-    for digest, episodes in groups.items():
+    for episodes in groups.values():
+        own = [kind[episode] for kind in marks for episode in episodes]
         fits = len(held_out) < wanted and len(held_out) + len(episodes) <= max(wanted, len(order) // 2)
-        if is_held_out.setdefault(digest, fits) and len(held_out) + len(episodes) < len(order):
+        decision = next((is_held_out[mark] for mark in own if mark in is_held_out), fits)
+        is_held_out.update({mark: is_held_out.get(mark, decision) for mark in own})
+        if decision and len(held_out) + len(episodes) < len(order):
             held_out.update(episodes)
     return held_out

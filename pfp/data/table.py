@@ -23,11 +23,15 @@ class Rows(Protocol):
 
 @dataclass
 class Table:
-    """All episodes' rows end to end, by column. `digests` identify, by column, each episode's values."""
+    """All episodes' rows end to end, by column. `digests` identify, by column, each episode's values.
+
+    `goal_rows` holds the row of each episode's goal, where its task has one.
+    """
 
     columns: Mapping[str, Rows]
     lengths: NDArray[np.int64]
     digests: Mapping[str, list[str]]
+    goal_rows: NDArray[np.int64] | None = None
 
     def episode(self, key: str, episode: int) -> NDArray:
         return self.columns[key][self.lengths[:episode].sum() + np.arange(self.lengths[episode])]

@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 
 from pfp.data.table import Table
 from pfp.geometry.clouds import sample_points
-from pfp.randomness import random_bits
-from pfp.spec import Spec
+from pfp.randomness import random_bits, uniform
+from pfp.spec import Goal, Observation, Spec
 
 Batch = dict[str, NDArray]
 Augmentation = Callable[[Batch], Batch]
 _Array = TypeVar("_Array")
 
-OBS_PREFIX = "obs/"
+OBS_PREFIX, GOAL_PREFIX = "obs/", "goal/"
 
 
-def frames_of(batch: Mapping[str, _Array]) -> dict[str, _Array]:
-    """A batch's observations, by column name. Batches are flat, because Composer splits only those."""
-    return {name.removeprefix(OBS_PREFIX): value for name, value in batch.items() if name.startswith(OBS_PREFIX)}
+def frames_of(batch: Mapping[str, _Array], prefix: str = OBS_PREFIX) -> dict[str, _Array]:
+    """A batch's observations or goals, by column name. Batches are flat, because Composer splits only those."""
+    return {name.removeprefix(prefix): value for name, value in batch.items() if name.startswith(prefix)}
 
 
 class Windows:
@@ -46,7 +46,8 @@ class Windows:
     def gather(self, indices: NDArray, keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
         """The windows at (B,) `indices`, with every random choice drawn from their (B,) `keys`.
 
-        Returns `obs/<column>` (B, T, ...) for the observed columns, or `only` those; `action` (B, H, A); `key` (B,).
+        Returns `obs/<column>` (B, T, ...) for the observed columns, or `only` those; `goal/<column>` likewise;
+        `action` (B, H, A); `key` (B,).
         """
         episodes, steps = self.locate(indices)
 
@@ -56,18 +57,34 @@ class Windows:
 
         actions = self.table.columns[self.spec.action_key][rows_at(self.spec.action_offsets)]
         batch = {"key": keys, "action": actions.reshape(len(indices), -1, self.spec.action_size)}
+        wanted = [item for item in self.spec.observations if only is None or item.key in only]
         rows = rows_at(self.spec.obs_offsets)
-        for observation in self.spec.observations:
-            if only is not None and observation.key not in only:
-                continue
-            values = self.table.columns[observation.key][rows.ravel()]
-            if observation.kind == "cloud":
-                frame_keys = random_bits(keys, observation.key, np.arange(rows.shape[1])).ravel()
-                values = sample_points(values, observation.shape[0], frame_keys)
-            batch[OBS_PREFIX + observation.key] = values.reshape(*rows.shape, *observation.shape)
+        batch.update({OBS_PREFIX + item.key: self._frames(item, rows, keys, item.key) for item in wanted})
+        if goal := self.spec.goal:
+            rows = self._goal_rows(goal, episodes, steps, keys)
+            for item in (item for item in wanted if item.key in goal.keys):
+                batch[GOAL_PREFIX + item.key] = self._frames(item, rows, keys, GOAL_PREFIX + item.key)
         for augment in self._augmentations:
             batch = augment(batch)
         return batch
+
+    def _frames(self, observation: Observation, rows: NDArray, keys: NDArray[np.int64], purpose: str) -> NDArray:
+        values = self.table.columns[observation.key][rows.ravel()]
+        if observation.kind == "cloud":
+            frame_keys = random_bits(keys, purpose, np.arange(rows.shape[1])).ravel()
+            values = sample_points(values, observation.shape[0], frame_keys)
+        return values.reshape(*rows.shape, *values.shape[1:])
+
+    def _goal_rows(self, goal: Goal, episodes: NDArray, steps: NDArray, keys: NDArray[np.int64]) -> NDArray:
+        """(B, frames). A future goal starts anywhere that leaves room for it, or else is the episode's end."""
+        if goal.source == "task":
+            assert self.table.goal_rows is not None
+            return self.table.goal_rows[np.array(self.episodes)[episodes], None]
+        span = np.arange(goal.frames) * self.spec.stride
+        latest = self._lengths[episodes] - 1 - span[-1]
+        earliest = np.minimum(steps + goal.min_gap, latest)
+        starts = earliest + (uniform(keys, "goal", 1)[:, 0] * (latest - earliest + 1)).astype(np.int64)
+        return self._first_rows[episodes, None] + np.maximum(starts[:, None] + span, 0)
 
     def recorded(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
         """A column's rows in blocks, neither sampled nor augmented: all, or up to `limit` evenly spaced ones."""

@@ -19,7 +19,8 @@ class GymEnv(Simulator):
     """A Dict's Boxes are columns, and a lone Box is the column `state`.
 
     An episode succeeds once the info's `success` or `is_success` is true. Its score is the info's latest `score`, or
-    else 1 for success. The sum of the rewards is the metric `return`.
+    else 1 for success. The sum of the rewards is the metric `return`. `reset`'s info may hold a `goal`, in the
+    form of an observation.
     """
 
     def __init__(self, spec: EnvSpec, arguments: Mapping[str, Any], videos: bool) -> None:
@@ -41,7 +42,10 @@ class GymEnv(Simulator):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Frame, dict]:
         self._succeeded, self._return = False, 0.0
-        return self._frame(self._env.reset(seed=seed, options=options)[0]), {}
+        observed, info = self._env.reset(seed=seed, options=options)
+        return self._frame(observed), {"goal": self._frame(info["goal"])} if isinstance(
+            info.get("goal"), type(observed)
+        ) else {}
 
     def step(self, action: NDArray) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
         limits = self.action_space

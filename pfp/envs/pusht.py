@@ -9,7 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from pfp.envs.base import Frame, Simulator
-from pfp.geometry.pusht import ARENA_SIZE, start_state, state_to_restore
+from pfp.geometry.pusht import ARENA_SIZE, GOAL_STATE, start_state, state_to_restore
 
 VIDEO_SIZE = 384
 
@@ -39,6 +39,8 @@ class PushTEnv(Simulator):
             with warnings.catch_warnings(action="ignore"):  # pygame imports the deprecated pkg_resources.
                 from gym_pusht.envs import PushTEnv as Original
             self._env = Original(obs_type="state", visualization_width=VIDEO_SIZE, visualization_height=VIDEO_SIZE)
+            goal, _ = self._env.reset(options={"reset_to_state": state_to_restore(GOAL_STATE)})
+            self._goal = self._observe(goal, whole=True)
         if options and "state" in options:
             state = state_to_restore(options["state"])
         else:
@@ -46,7 +48,7 @@ class PushTEnv(Simulator):
         self._best_reward = self._best_coverage = 0.0
         observed, _ = self._env.reset(options={"reset_to_state": state})
         self._env._last_action = None  # Or the first video frame shows the last episode's target.
-        return self._observe(observed), {}
+        return self._observe(observed), {"goal": self._goal}
 
     def step(self, action: NDArray) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
         observed, reward, solved, _, info = self._env.step(np.asarray(action, dtype=np.float64))
@@ -60,9 +62,9 @@ class PushTEnv(Simulator):
         }
         return self._observe(observed), float(reward), bool(solved), False, outcome
 
-    def _observe(self, state: NDArray) -> Frame:
+    def _observe(self, state: NDArray, whole: bool = False) -> Frame:
         frame = {"state": state.astype(np.float32), "agent_pos": state[:2].astype(np.float32)}
-        if "img" in self.observation_space.spaces and self.wants("img"):
+        if "img" in self.observation_space.spaces and (whole or self.wants("img")):
             frame["img"] = self._env._render()
         return frame
 

@@ -27,6 +27,7 @@ class Agent(Protocol):
 class Event:
     """An episode after `steps` actions, of which `action` was the latest. Nothing follows its `last` event."""
 
+    slot: int
     seed: int
     steps: int
     action: NDArray | None
@@ -76,4 +77,4 @@ def play(
                 del running[slot]
             else:
                 frames[slot] = reply.frame
-            yield Event(seed, steps, requests[slot].action if slot in requests else None, reply, last)
+            yield Event(slot, seed, steps, requests[slot].action if slot in requests else None, reply, last)

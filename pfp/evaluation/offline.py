@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pfp.control.batched import predict_chunks
 from pfp.data.table import Table
-from pfp.data.windows import Windows, frames_of
+from pfp.data.windows import OBS_PREFIX, Windows
 from pfp.geometry.rotations import to_rotation
 from pfp.policies.base import Policy
 from pfp.randomness import position_keys
@@ -54,10 +54,11 @@ def predict_episode(model: Policy, table: Table, episode: int) -> Predictions:
         keys = position_keys(0, chosen)
         batch = own.gather(chosen, keys)
         recorded.append(batch["action"])
-        outputs[POLICY].append(predict_chunks(model, frames_of(batch), keys))
+        outputs[POLICY].append(predict_chunks(model, batch))
         if cameras:
-            swapped = {**frames_of(batch), **frames_of(donor.gather(lent[chosen], keys, only=cameras))}
-            outputs[SHUFFLED].append(predict_chunks(model, swapped, keys))
+            borrowed = donor.gather(lent[chosen], keys, only=cameras)
+            swapped = {**batch, **{OBS_PREFIX + key: borrowed[OBS_PREFIX + key] for key in cameras}}
+            outputs[SHUFFLED].append(predict_chunks(model, swapped))
     truth = np.concatenate(recorded)
     predicted = {name: np.concatenate(blocks) for name, blocks in outputs.items()}
     predicted[REPEAT] = np.broadcast_to(truth[np.maximum(steps - spec.stride, 0), :1], truth.shape)

@@ -43,6 +43,9 @@ def summarize(records: Sequence[EpisodeRecord]) -> dict[str, Any]:
         "score": float(np.mean(scores)),
         "score_interval": score_interval(scores),
         "metrics": {name: float(np.mean([item[name] for item in finished])) for name in (finished or [{}])[0]},
+        "metric_ranges": {
+            name: [extreme(item[name] for item in finished) for extreme in (min, max)] for name in (finished or [{}])[0]
+        },
         "errors": [{"seed": record.seed, "cause": record.cause} for record in records if record.status == "error"],
     }
 
@@ -55,6 +58,7 @@ def write_results(
         **summarize(records),
         "task": {**task.config(), "max_steps": settings.max_steps or task.max_steps},
         "num_envs": settings.num_envs or task.default_num_envs,
+        "ensemble": model.description["ensemble"] if settings.ensemble is None else settings.ensemble,
         "obs_keys": list(model.spec.keys),
         "model": model.description["model"],
         "weights": model.description["weights"],

@@ -45,8 +45,11 @@ def roll_out(
     try:
         with pool, bar, _acting(model, threads=max(1, usable_cores() - num_envs)):
             max_steps = settings.max_steps or task.max_steps
-            for event in play(pool, BatchedController(model), seeds, max_steps, filmed, should_stop):
-                if event.steps == 0:
+            controller = BatchedController(model, ensemble=settings.ensemble)
+            for event in play(pool, controller, seeds, max_steps, filmed, should_stop):
+                if event.steps == 0 and not event.last:
+                    if model.spec.goal:
+                        controller.set_goal(event.slot, event.reply.outcome.get("goal"))
                     _warn_of_bad_frames(event, [item.key for item in model.spec.of_kind("image")])
                 if event.reply.picture is not None:
                     if event.seed not in videos:

@@ -8,7 +8,7 @@ from pfp.tasks.base import FIRST_REPORT_SEED
 
 @dataclass
 class RolloutSettings:
-    """The `rollout.*` keys. None stands for the task's own value."""
+    """The `rollout.*` keys. None stands for the task's own value, or the model's."""
 
     episodes: int = 50
     first_seed: int = FIRST_REPORT_SEED
@@ -17,6 +17,7 @@ class RolloutSettings:
     videos: int = 2
     timeout: float = 120.0
     in_process: bool = False
+    ensemble: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("episodes", "first_seed", "videos"):

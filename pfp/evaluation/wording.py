@@ -23,5 +23,7 @@ def report(results: Mapping[str, Any], folder: Path) -> str:
     """What a command prints last."""
     weights = "EMA" if results["weights"] == "ema" else "raw"
     lines = [f"Results: {folder / RESULTS_FILE}", f"{results['task']['name']}, {weights} weights: {headline(results)}"]
+    for name, (low, high) in results["metric_ranges"].items():
+        lines.append(f"  {name}: mean {results['metrics'][name]:.3f}, from {low:.3f} to {high:.3f}")
     lines += [f"Video: {folder / episode['video']}" for episode in results["episodes"] if episode["video"]][:3]
     return "\n".join(lines)

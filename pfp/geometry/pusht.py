@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 ARENA_SIZE = 512.0
 # In the block's frame: the bar's corners, then the stem's.
 BLOCK_CORNERS = ((-60, 0), (60, 0), (60, 30), (-60, 30), (-15, 30), (15, 30), (15, 120), (-15, 120))
+GOAL_STATE = np.array([300.0, 212.0, 256.0, 256.0, np.pi / 4])  # The agent stands behind the bar.
 _CENTRE_OF_MASS = np.array([0.0, 45.0])
 
 

@@ -43,7 +43,7 @@ class ImageSettings:
     def parse(cls, config: Mapping[str, Any] | None) -> "ImageSettings":
         for key in config or {}:
             require_choice("A key of model.images", key, [field.name for field in fields(cls)])
-        return cls(**(config or {}))
+        return cls(**{key: value for key, value in (config or {}).items() if value is not None})
 
     def __post_init__(self) -> None:
         if self.size is not None:
@@ -56,6 +56,12 @@ class ImageSettings:
         for name, most in (("brightness", 1), ("contrast", 1), ("saturation", 1), ("hue", 0.5)):
             if not (isinstance(value := getattr(self, name), int | float) and 0 <= value <= most):
                 raise PfpError(f"model.images.{name} must be from 0 to {most}, but is {value!r}.")
+
+    @property
+    def varying(self) -> list[str]:
+        """The settings by which one frame may come out differently from sample to sample."""
+        names = ("top_down_view", "brightness", "contrast", "saturation", "hue")
+        return [*["crop"] * (self.crop != 1), *(name for name in names if getattr(self, name))]
 
     @property
     def jitters(self) -> tuple[float, float, float, float]:

@@ -84,7 +84,7 @@ class Preprocessor(nn.Module):
         # One scale for each predicted step: relative to the agent, near targets are much smaller than far ones.
         self.actions = Normalizer((len(spec.action_offsets), self.action_form.inner.size), _MIN_ACTION_SPREAD, scaling)
 
-        image_settings = ImageSettings.parse(images)
+        self.image_settings = image_settings = ImageSettings.parse(images)
         if image_settings.top_down_view and not (self._arms and self._arms[0].size >= 2):
             raise PfpError("model.images.top_down_view needs the agent's x and y, and so model.relative=true.")
         self.images = {item.key: ImagePipeline(item, image_settings) for item in spec.of_kind("image")}
@@ -114,7 +114,11 @@ class Preprocessor(nn.Module):
         self, frames: Mapping[str, Tensor], anchor: Tensor, keys: Tensor | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Raw (B, T, ...) frames to the arguments of a `Backbone`. (B,) `keys` augment the images."""
-        sensors = {key: pipeline(frames[key], keys, anchor[:, 1:]) for key, pipeline in self.images.items()}
+        sensors = {
+            # In half precision, a column holds a frozen backbone's cached tokens.
+            key: frames[key] if frames[key].dtype == torch.half else pipeline(frames[key], keys, anchor[:, 1:])
+            for key, pipeline in self.images.items()
+        }
         for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True):
             cloud = frames[item.key]
             sensors[item.key] = torch.cat([normalizer(self._moved_cloud(cloud, anchor)), cloud[..., 3:]], dim=-1)
@@ -155,10 +159,14 @@ class Preprocessor(nn.Module):
             form = self.state_form if item.key == self.spec.state_key else None
             for values in map(torch.from_numpy, windows.recorded(item.key)):
                 self.range_of[item.key].widen(form.encode(values) if form else values)
-        extents = [self.normalize_actions(actions, at).abs().amax(dim=0) for _, actions, at in self._batches(windows)]
+        extents = [targets.abs().amax(dim=0) for targets in self.targets(windows)]
         self.action_extent = self.action_extent.maximum(
             self.actions.free_constants(torch.stack(extents).amax(dim=0)).max()
         )
+
+    def targets(self, windows: Mixture) -> Iterator[Tensor]:
+        """Every window's normalised actions, in blocks."""
+        return (self.normalize_actions(actions, at) for _, actions, at in self._batches(windows))
 
     def _batches(self, windows: Mixture, clouds: Sequence[str] = ()) -> Iterator[tuple[dict, Tensor, Tensor]]:
         """The vectors and `clouds`, the actions and the anchor."""

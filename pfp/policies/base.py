@@ -8,27 +8,20 @@ from typing import Any, ClassVar
 import torch
 from composer.models import ComposerModel
 from torch import Tensor, nn
-from torchmetrics import MeanMetric, Metric
+from torchmetrics import Metric
 
-from pfp.data.windows import Mixture, frames_of
+from pfp.data.windows import GOAL_PREFIX, Mixture, frames_of
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.nets import noise
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.preprocessing import Preprocessor
+from pfp.policies.metrics import mean_of
 from pfp.randomness import random_bits
 from pfp.spec import ROLES, Layout, Spec
 
 Tensors = dict[str, Tensor]
 
 _PENALTIES = {"l2": torch.square, "l1": torch.abs}
-
-
-class _NamedMean(MeanMetric):
-    """The mean of the output of `eval_forward` that has this name."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(nan_strategy="disable")
-        self.name = name
 
 
 class Policy(ComposerModel):
@@ -84,9 +77,10 @@ class Policy(ComposerModel):
         return len(self.spec.action_offsets), self.preprocessor.action_form.inner.size
 
     @property
-    def condition_shape(self) -> tuple[int, int]:
-        """(T, D)."""
-        return len(self.spec.obs_offsets), self.backbone.feature_size
+    def condition_shape(self) -> tuple[int, ...]:
+        """(T, D), or (T, tokens, D). Each frame of a goal adds as many features again."""
+        tokens, copies = self.backbone.tokens, 1 + (self.spec.goal.frames if self.spec.goal else 0)
+        return len(self.spec.obs_offsets), *([tokens] if tokens else []), copies * self.backbone.feature_size
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
@@ -111,13 +105,36 @@ class Policy(ComposerModel):
         anchor = self.preprocessor.anchor(frames)
         return {"condition": self.backbone(*self.preprocessor(frames, anchor, keys)), "anchor": anchor}
 
+    def encode_goal(
+        self, goal: Mapping[str, Tensor], frames: Mapping[str, Tensor], keys: Tensor | None = None
+    ) -> Tensors:
+        """Raw goal frames, (B, frames, ...) by key, to the goal that `predict` takes.
+
+        Each is encoded as if it stood still in place of those of the present `frames`, and from the present anchor.
+        """
+        anchor, encoded = self.preprocessor.anchor(frames), []
+        for index in range(self.spec.goal.frames if self.spec.goal else 0):
+            still = {key: own[:, [index] * len(self.spec.obs_offsets)] for key, own in goal.items()}
+            encoded.append(self.backbone(*self.preprocessor({**frames, **still}, anchor, keys)))
+        return {"condition": torch.cat(encoded, dim=-1)}
+
+    def encode_batch(self, batch: Tensors) -> tuple[Tensors, Tensors | None]:
+        """A batch's features and goal."""
+        frames, keys = frames_of(batch), batch["key"] if self.training else None
+        goal = self.encode_goal(frames_of(batch, GOAL_PREFIX), frames, keys) if self.spec.goal else None
+        return self.encode(frames, keys), goal
+
+    def condition(self, features: Tensors, goal: Tensors | None) -> Tensor:
+        """(B, *condition_shape)."""
+        return torch.cat([goal["condition"], features["condition"]], dim=-1) if goal else features["condition"]
+
     def training_inputs(self, batch: Tensors) -> tuple[Tensors, Tensor, Tensor]:
-        """A batch's features, its normalised actions (N, *chunk_shape), and (N,) keys to draw noise from.
+        """A batch's features with any goal joined in, its normalised actions (N, *chunk_shape), and (N,) keys.
 
         In training, each of the B samples is there `draws` times, with another key.
         """
-        keys = batch["key"]
-        features = self.encode(frames_of(batch), keys if self.training else None)
+        keys, (features, goal) = batch["key"], self.encode_batch(batch)
+        features["condition"] = self.condition(features, goal)
         target = self.preprocessor.normalize_actions(batch["action"], features["anchor"])
         if self._draws == 1 or not self.training:
             return features, target, keys
@@ -134,13 +151,13 @@ class Policy(ComposerModel):
         """Output minus target, (N, H, error_layout.size). Every random draw comes from the samples' keys."""
 
     def loss(self, outputs: Tensor, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
-        return {name: values.mean() for name, values in self._sample_losses(outputs).items()}
+        return {name: values.mean() for name, values in self.sample_losses(outputs).items()}
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
         """Each validation metric for each sample, as (B,)."""
-        losses = self._sample_losses(self(batch))
-        features = self.encode(frames_of(batch))
-        predicted = self.predict(features, self.normal(batch["key"], "sampling", self.noise_shape))
+        losses = self.sample_losses(self(batch))
+        features, goal = self.encode_batch(batch)
+        predicted = self.predict(features, self.normal(batch["key"], "sampling", self.noise_shape), goal)
         scaled, scaled_truth = (
             self.preprocessor.normalize_actions(actions, features["anchor"]) for actions in (predicted, batch["action"])
         )
@@ -156,14 +173,21 @@ class Policy(ComposerModel):
     def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
         if is_train:  # With any, Composer would sample actions at every training step.
             return {}
-        by_role = [f"{kind}_{role}" for kind in ("loss", "action_mse") for role in self.error_layout.by_role()]
-        return {name: _NamedMean(name) for name in ("loss", "action_error", *by_role)}
+        parts = [
+            *(f"loss_{name}" for name in self.loss_names),
+            *(f"action_mse_{role}" for role in self.spec.action_parts.by_role()),
+        ]
+        return {name: mean_of(name) for name in ("loss", "action_error", *parts)}
 
-    def update_metric(self, batch: Tensors, outputs: Tensors, metric: Metric) -> None:
-        assert isinstance(metric, _NamedMean)
+    def update_metric(self, batch: Tensors, outputs: Tensors, metric: Any) -> None:
         metric.update(outputs[metric.name][batch["counted"]])
 
-    def _sample_losses(self, errors: Tensor) -> Tensors:
+    @property
+    def loss_names(self) -> list[str]:
+        return list(self.error_layout.by_role())
+
+    def sample_losses(self, errors: Tensor) -> Tensors:
+        """What `forward` returned to each of `loss_names` and their weighted `total`, as (N,)."""
         losses = _by_role(self._penalty(errors.float()), self.error_layout)
         weighted = [self._loss_weights.get(role, 1.0) * values for role, values in losses.items()]
         return {**losses, "total": torch.stack(weighted).sum(dim=0)}

@@ -80,7 +80,10 @@ class DiffusionPolicy(Policy):
         return output - (noise if self._prediction == "epsilon" else target)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        extent = float(self.preprocessor.action_extent)
+        features, extent = (
+            {**features, "condition": self.condition(features, goal)},
+            float(self.preprocessor.action_extent),
+        )
         sampler: Any = DDIMScheduler(**self._schedule, clip_sample=self._clip, clip_sample_range=extent)
         sampler.set_timesteps(self._steps)
         chunk = noise[:, 0]

@@ -63,6 +63,8 @@ class FlowPolicy(Policy):
         return output - (target if self._predicts_target else self.paths.velocity(start, target))
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
+        features = {**features, "condition": self.condition(features, goal)}
+
         def velocity(point: Tensor, time: Tensor) -> Tensor:
             output = self._denoise(point, time, features)
             if self._predicts_target:  # The way that is left must be covered in the time that is left.

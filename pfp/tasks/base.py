@@ -98,6 +98,7 @@ class SimulatedTask(Task):
     state_layout: Any
     action_layout: Any
     metric: ClassVar[str]
+    has_goals: ClassVar[bool] = False  # Whether its simulator's `reset` gives a frame as the info's `goal`.
     position_unit: ClassVar[str]
     replay_tolerance: ClassVar[float]  # By which a replayed position may drift.
     packages: ClassVar[tuple[str, ...]]  # Whose versions a result records.
@@ -179,6 +180,10 @@ class SimulatedTask(Task):
         env, source = self.env_factory(spec.raw_keys)(), f"The {self.name} simulator"
         columns = {key: Column(own.shape or (), np.dtype(own.dtype)) for key, own in env.observation_space.items()}
         spec.check_observations({key: model_shape(column) for key, column in columns.items()}, source)
+        if spec.goal and not self.has_goals:
+            raise PfpError(
+                f"{source} gives no goals. Set goal.source=null, or train without rollouts: rollout.episodes=0."
+            )
         if spec.action_size != np.prod(env.action_space.shape):
             raise PfpError(f"{source} takes actions of shape {env.action_space.shape}, not ({spec.action_size},).")
         if self.action_layout and spec.action_layout not in (None, Layout.parse(self.action_layout)):

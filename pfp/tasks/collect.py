@@ -109,7 +109,7 @@ def _successes(
             raise PfpError(f"The simulator failed on seed {end.seed}: {end.reply.error}")
         if end.reply.outcome["success"]:
             frames = [event.reply.frame for event in events[:-1]]
-            starts.append(events[0].reply.outcome)
+            starts.append({key: value for key, value in events[0].reply.outcome.items() if key != "goal"})
             yield {
                 **{key: np.stack([frame[key] for frame in frames]) for key in keys},
                 "action": np.array([event.action for event in events[1:]]),

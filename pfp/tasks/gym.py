@@ -37,6 +37,7 @@ class GymTask(SimulatedTask):
     metric = "success_rate"
     state_layout = action_layout = ()
     position_unit, replay_tolerance = "units", 1e-3
+    has_goals = True
     packages = ("gymnasium",)
 
     def __post_init__(self) -> None:

@@ -1,8 +1,9 @@
 """From a command's settings to a task's demonstrations, the same way for training, inspecting and checking."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from pfp.data.columns import kind_of
 from pfp.data.diagnosis import diagnose
 from pfp.data.inference import infer_spec
 from pfp.data.rigid_motion import rigid_motion
@@ -10,7 +11,7 @@ from pfp.data.settings import DataSettings
 from pfp.data.split import Source, Split, open_source, split_sources
 from pfp.errors import PfpError
 from pfp.registry import build, names
-from pfp.spec import Spec
+from pfp.spec import Goal, Spec
 from pfp.tasks.base import SimulatedTask, Task
 
 
@@ -46,6 +47,10 @@ class TaskData:
         """From the first dataset. The others must fit it."""
         settings, first = self.settings, self.sources[0].train
         obs_keys = settings.obs_keys or self.task.obs_keys(first, settings.obs_mode)
+        if not settings.proprioception:
+            obs_keys = [key for key in obs_keys if kind_of(first.require(key)) != "vector"]
+            if not obs_keys:
+                raise PfpError("proprioception=false leaves nothing to observe. Set obs_mode=rgb or obs_mode=pcd.")
         for source in self.sources:
             self.task.check_data(source.train, obs_keys)
         rates = {rate for source in self.sources if (rate := source.train.metadata.get("control_hz"))}
@@ -54,12 +59,14 @@ class TaskData:
                 f"The datasets were recorded at {sorted(rates)} Hz. To mix them anyway, set dataset.control_hz."
             )
         dataset = self.task.complete(settings.dataset, obs_keys)
-        return infer_spec(first, obs_keys, dataset, settings.n_obs_steps, settings.n_pred_steps)
+        spec, goal = infer_spec(first, obs_keys, dataset, settings.n_obs_steps, settings.n_pred_steps), settings.goal
+        shown = tuple(item.key for item in spec.observations if item.kind != "vector") or spec.keys
+        return replace(spec, goal=Goal(goal.source, shown, goal.frames, goal.min_gap)) if goal.source else spec
 
     def split(self, spec: Spec) -> Split:
         dataset = self.settings.dataset
         augmentations = [self.task.augmentation(), rigid_motion(spec, dataset.rigid_motion)]
-        return split_sources(self.sources, spec, dataset, list(filter(None, augmentations)))
+        return split_sources(self.sources, spec, dataset, list(filter(None, augmentations)), self.settings.goal.task_by)
 
     def warnings(self, data: Split, spec: Spec, angles_handled: Collection[str] = ()) -> list[str]:
         """Those of `diagnose`, and what is known of the datasets' formats."""

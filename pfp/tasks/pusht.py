@@ -10,7 +10,7 @@ from pfp.data.download import fetch_zip
 from pfp.data.episodes import Episodes
 from pfp.data.mapping import MappedEpisodes
 from pfp.data.settings import DatasetSettings
-from pfp.data.windows import OBS_PREFIX, Augmentation, Batch, frames_of
+from pfp.data.windows import Augmentation, Batch, frames_of
 from pfp.envs.pusht import PushTEnv
 from pfp.envs.workers import EnvFactory
 from pfp.errors import PfpError
@@ -39,6 +39,7 @@ class PushTTask(SimulatedTask):
     state_layout = ("position:2", "position:2", "other")
     action_layout = ("position:2",)
     position_unit, replay_tolerance = "px", 1.0
+    has_goals = True
     packages = ("gym-pusht", "pymunk")
 
     @property
@@ -77,7 +78,7 @@ def mirror_half(batch: Batch) -> Batch:
         raise PfpError(f"task.mirror cannot reflect the observed {sorted(others)}. Set task.mirror=false.")
     chosen, mirrored = uniform(batch["key"], "mirror", 1)[:, 0] < 0.5, dict(batch)
     for name in set(batch) - {"key"}:
-        reflect = _MIRRORS.get(name.removeprefix(OBS_PREFIX), mirror_points)
+        reflect = _MIRRORS.get(name.rpartition("/")[2], mirror_points)
         mirrored[name] = batch[name].copy()
         mirrored[name][chosen] = reflect(batch[name][chosen])
     return mirrored

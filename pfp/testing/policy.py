@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 import pfp
-from pfp.data.windows import frames_of
 from pfp.data.writer import write_zarr
+from pfp.policies.base import Policy
 from pfp.testing.runs import assert_same_run, metrics, prepared, train, train_until_killed
 
 
@@ -30,6 +30,13 @@ def synthetic_episodes() -> list[dict[str, NDArray]]:
             episode[camera][:, int(row) : int(row) + 8, int(column) : int(column) + 8] = 255
         episodes.append(episode)
     return episodes
+
+
+def _act(model: Policy, steps: int) -> list[NDArray]:
+    robot, episode = pfp.Controller(model), synthetic_episodes()[0]
+    frames = [{key: values[step] for key, values in episode.items()} for step in (*range(steps), -1)]
+    robot.reset(frames[-1] if model.spec.goal else None)
+    return [robot.act(frame) for frame in frames[:-1]]
 
 
 class PolicyContract:
@@ -64,7 +71,7 @@ class PolicyContract:
         assert np.isfinite([metrics(run)[-1][f"metrics/valid/{name}"] for name in ("loss", "action_error")]).all()
         model = pfp.load(run)
         assert isinstance(model, ComposerModel)
-        action = pfp.Controller(model).act({key: values[0] for key, values in synthetic_episodes()[0].items()})
+        (action,) = _act(model, steps=1)
         axes = action[3:9].reshape(2, 3)
         np.testing.assert_allclose(axes @ axes.T, np.eye(2), atol=1e-5)
 
@@ -74,11 +81,13 @@ class PolicyContract:
 
     @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
     def test_predict_is_pure_and_traceable(self, run: Path, options: list[str]) -> None:
-        model, frames = pfp.load(run).requires_grad_(False), frames_of(prepared(options)[1])
+        model, frames = pfp.load(run).requires_grad_(False), prepared(options)[1]
+        frames = {name: values for name, values in frames.items() if "/" in name}
         noise = torch.randn(4, *model.noise_shape)
 
         def predict(frames: dict[str, torch.Tensor], noise: torch.Tensor) -> torch.Tensor:
-            return model.predict(model.encode(frames), noise)
+            features, goal = model.encode_batch(frames)
+            return model.predict(features, noise, goal)
 
         generator_state, untouched = torch.get_rng_state(), {key: value.clone() for key, value in frames.items()}
         actions = predict(frames, noise)
@@ -113,6 +122,4 @@ class PolicyContract:
     def test_other_histories_with_an_odd_horizon_and_one_sample(self, options: list[str], n_obs_steps: int) -> None:
         model, batch = prepared([*options, f"n_obs_steps={n_obs_steps}", "n_pred_steps=5"], batch_size=1)
         assert torch.isfinite(model.loss(model(batch), batch)["total"])
-        robot, episode = pfp.Controller(model.eval()), synthetic_episodes()[0]
-        actions = [robot.act({key: values[step] for key, values in episode.items()}) for step in range(6)]
-        assert np.isfinite(actions).all()
+        assert np.isfinite(_act(model.eval(), steps=6)).all()

@@ -46,7 +46,9 @@ class BundleWriter(Callback):
     def write(self, name: str, step: int, **notes: object) -> None:
         if dist.get_global_rank() == 0:
             with self.averaged():
-                bundle.save(self.model, self.folder / name, step=step, **notes)
+                bundle.save(
+                    self.model, self.folder / name, self._job.settings.bundle.embed_backbone, step=step, **notes
+                )
 
     def best_value(self) -> float | None:
         """It is kept in `best/` itself, and not in the checkpoints, so that a kill cannot part the two."""

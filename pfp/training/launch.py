@@ -21,6 +21,7 @@ from pfp.errors import Interrupted, PfpError, require_choice
 from pfp.nets.devices import resolve_device
 from pfp.processes import keep_freed_memory, usable_cores
 from pfp.training.algorithms import MixedPrecision
+from pfp.training.features import use_cached_features
 from pfp.training.job import Job
 from pfp.training.loaders import ValidationLoader
 from pfp.training.model import build_policy
@@ -60,6 +61,7 @@ def build_parts(job: Job) -> Parts:
         DeviceGPU(device.index) if device.type == "cuda" else DeviceMPS() if device.type == "mps" else DeviceCPU()
     )
     model = build_policy(job).to(device)
+    use_cached_features(job, model)
     optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
     return Parts(model, optimizer, MixedPrecision(settings.precision, device), device, composer_device, options)
 

@@ -10,6 +10,7 @@ import yaml
 
 from pfp import bundle
 from pfp.errors import PfpError
+from pfp.nets.frozen import identify
 from pfp.nets.preprocessing import why_not_relative
 from pfp.policies.base import Policy
 from pfp.registry import find, parameters_of
@@ -45,11 +46,15 @@ def build_policy(job: Job) -> Policy:
     settings, spec = job.settings, job.spec
     config = {
         **settings.model,
-        "backbone": _fitting_backbone(settings.backbone, spec),
+        "backbone": _fitting_backbone(dict(settings.backbone), spec),
         "n_action_steps": settings.n_action_steps,
     }
     if "denoiser" in [parameter.name for parameter in parameters_of(find("model", str(config.get("name"))))]:
         config["denoiser"] = settings.denoiser
+    if settings.backbone.get("name") == "frozen":
+        frozen = config["backbone"].get("image_backbone", config["backbone"])
+        frozen["identity"] = identify(str(frozen.get("source")), frozen.get("revision"))
+        config["images"] = {**config["images"], "crop": config["images"]["crop"] or 1.0}
     if isinstance(config.get("features"), str):
         config["features"] = {"name": config["features"]}
     if config.get("relative", False) is None:
@@ -66,6 +71,7 @@ def build_policy(job: Job) -> Policy:
         config,
         job.task.config(),
         data=data,
+        ensemble=bool(settings.rollout.ensemble),
         columns=settings.dataset.columns,
         trained_on=sorted(
             {
@@ -100,7 +106,12 @@ def initialize(model: Policy, job: Job) -> list[str]:
 
     def meaning(of: dict[str, Any]) -> dict[str, Any]:
         """What the weights depend on, beyond their shapes."""
-        return {"spec": of["spec"], "model": {key: of["model"].get(key) for key in _MEANING_OF_WEIGHTS}}
+        frozen = of["model"]["backbone"].get("identity", {}).get("sha256")
+        return {
+            "spec": of["spec"],
+            "model": {key: of["model"].get(key) for key in _MEANING_OF_WEIGHTS},
+            "frozen backbone": frozen,
+        }
 
     if differences := changes(meaning(description), meaning(model.description), free=("spec.control_hz",)):
         raise PfpError("\n".join([f"load_path={source} holds a model with other inputs or outputs:", *differences]))

@@ -22,7 +22,8 @@ _LOCK_PATIENCE = 3.0  # s: enough for the ranks of a launcher that was just kill
 class RunRecord:
     """`durations` holds (the step at which it was set, total steps) for the first duration and each extension.
 
-    `inherited` are the digests of the episodes that the weights from `load_path` were trained on.
+    `inherited` are the digests of the episodes that the weights from `load_path` were trained on, and `frozen_sha256`
+    that of a frozen backbone's weights.
     """
 
     config: dict[str, Any]
@@ -30,6 +31,7 @@ class RunRecord:
     durations: list[list[int]]
     wandb_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     inherited: list[str] = field(default_factory=list)
+    frozen_sha256: str | None = None
     has_checkpoint: bool = False
     finished: bool = False
     selection_metric: float | None = None  # What a sweeper is told.

@@ -49,6 +49,7 @@ class EmaSettings:
 class BundleSettings:
     interval: str | None
     at_start: bool
+    embed_backbone: bool
 
 
 @dataclass

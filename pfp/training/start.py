@@ -51,7 +51,13 @@ def fresh_start(job: Job, config: dict[str, Any], model: Policy) -> Start:
         raise PfpError(
             f"resume_from={path} is at step {checkpoint.step}, and this run ends at {total}. Make it longer."
         )
-    record = RunRecord(config, job.data.fingerprint, checkpoint.run["durations"], inherited=checkpoint.run["inherited"])
+    record = RunRecord(
+        config,
+        job.data.fingerprint,
+        checkpoint.run["durations"],
+        inherited=checkpoint.run["inherited"],
+        frozen_sha256=checkpoint.run["frozen_sha256"],
+    )
     if total != record.total_steps:
         record.durations.append([checkpoint.step, total])
     log.info("Branching from %s at step %d.", path, checkpoint.step)
@@ -64,7 +70,10 @@ def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Policy,
     fresh = fresh_start(job, config, model) if folder.read_record() is None else None
     held.enter_context(folder.locked())
     record, total = folder.read_record(), job.timetable.total
-    step = None
+    step, frozen = None, model.description["model"]["backbone"].get("identity", {}).get("sha256")
+    earlier = record if record and record.has_checkpoint else fresh.record if fresh else None
+    if earlier and earlier.frozen_sha256 not in (None, frozen):
+        raise PfpError(f"The run in {folder.path} began with other weights in backbone.source. Restore those.")
     if record is not None:
         folder.require_same_experiment(record, config, job.data.fingerprint)
         step = repair_latest(folder.path, expected=record.has_checkpoint)
@@ -87,6 +96,7 @@ def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Policy,
         log.info("Resuming from step %d of %d.", step, total)
         record.config, record.finished = config, False
         start = Start(record, step, folder.path / LATEST)
+    start.record.frozen_sha256 = frozen
     folder.write_record(start.record)
     folder.write_config(config)
     return start

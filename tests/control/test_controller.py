@@ -6,6 +6,7 @@ import torch
 
 import pfp
 from pfp.control.batched import BatchedController
+from pfp.nets.preprocessing import Preprocessor
 from pfp.spec import Layout, Observation, Spec
 from tests import datasets
 from tests.runs import train
@@ -14,18 +15,19 @@ from tests.runs import train
 class Echo(torch.nn.Module):
     """Predicts, for chunk step h, the two observed states and h."""
 
-    noise_shape, n_action_steps = (1,), 2
+    noise_shape, n_action_steps, description = (1,), 2, {"ensemble": False}
 
     def __init__(self, stride):
         super().__init__()
         self.unused = torch.nn.Parameter(torch.zeros(1))
         observations, layout = (Observation("state", "vector", (1,)),), Layout.parse(["other:3"])
         self.spec = Spec(observations, "action", 3, (-stride, 0), (0, stride, 2 * stride), stride, action_layout=layout)
+        self.preprocessor = Preprocessor(self.spec, relative=False)
 
-    def encode(self, frames):
-        return frames["state"][..., 0]
+    def encode_batch(self, batch):
+        return batch["obs/state"][..., 0], None
 
-    def predict(self, features, noise):
+    def predict(self, features, noise, goal):
         return torch.stack([torch.cat([features, torch.full_like(noise, step)], dim=1) for step in range(3)], dim=1)
 
 
@@ -162,3 +164,8 @@ def test_what_stops_a_robot_stops_it_at_every_step(colored_model):
     assert not robot.wanted_keys
     with pytest.raises(pfp.PfpError, match="NaN"):
         robot.act({"state": np.full(7, np.nan)})
+
+
+def test_an_ensemble_averages_what_the_latest_chunks_say_of_this_step():
+    robot = pfp.Controller(Echo(stride=1), warn=False, ensemble=True)
+    assert [robot.act({"state": [state]}).tolist() for state in (2, 4, 8)] == [[2, 2, 0], [2, 3, 0.5], [3, 6, 0.5]]

@@ -4,11 +4,16 @@ import pytest
 
 from pfp.registry import BUILT_IN
 from pfp.testing import PolicyContract
+from tests import pretrained
 from tests.runs import settings
 
 SMALL_MLP = ("denoiser=mlp", "denoiser.width=64")
 SMALL_UNET = ("denoiser=unet", "denoiser.widths=[16,32]")
 SMALL_TRANSFORMER = ("denoiser=transformer", "denoiser.width=32", "denoiser.layers=1")
+SMALL_VQBET = (
+    *("model=vqbet", "model.width=32", "model.layers=1", "model.head_width=32"),
+    *("model.codes=4", "model.tokenizer_steps=10", "model.tokenizer_batch_size=32"),
+)
 MOVED = ("dataset.rigid_motion.translation=0.1", "dataset.rigid_motion.rotation=0.2")
 
 
@@ -71,6 +76,24 @@ class TestFlowOnEverySensor(PolicyContract):
         "model.images.top_down_view=[0,0,1,1]",
         *SMALL_MLP,
     )
+
+
+class TestVQBeTOnPatchesWithGoals(PolicyContract):
+    overrides = (
+        *SMALL_VQBET,
+        "obs_mode=rgb",
+        "backbone=dinov2",
+        "backbone.resolution=16",
+        "goal.source=future",
+        "goal.frames=2",
+    )
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def tiny_backbone(cls, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("backbone")
+        pretrained.save("dinov2", folder)
+        cls.overrides = (*cls.overrides, f"backbone.source={folder}")
 
 
 @pytest.mark.parametrize("group", ["model", "backbone", "denoiser"])

@@ -26,4 +26,4 @@ class RegressionPolicy(pfp.Policy):
         return self.head(features["condition"]) - target
 
     def predict(self, features, noise, goal=None):
-        return self.preprocessor.restore_actions(self.head(features["condition"]), features["anchor"])
+        return self.preprocessor.restore_actions(self.head(self.condition(features, goal)), features["anchor"])

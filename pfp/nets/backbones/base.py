@@ -21,6 +21,7 @@ class Backbone(nn.Module):
 
     reads: ClassVar[tuple[str, ...]] = ("vector",)
     feature_size: int
+    tokens: int | None = None  # If set, a frame is this many tokens: (B, T, tokens, feature_size).
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         """To (B, T, feature_size), from normalised vectors (B, T, D) and, by key, normalised clouds (B, T, P, 3 or 6)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from pfp.errors import PfpError
 from pfp.nets.backbones.base import Backbone
 from pfp.spec import Spec
 
@@ -30,6 +31,8 @@ class MixedEncoder(Backbone):
         self.clouds, self.images = cloud_backbone(without("image"), vector_size), image_backbone(without("cloud"), 0)
         self.clouds.require_readable(without("image"))
         self.images.require_readable(without("cloud"))
+        if self.images.tokens:
+            raise PfpError("A frozen backbone's tokens cannot be mixed with clouds. Observe one or the other.")
         self.feature_size = self.clouds.feature_size + self.images.feature_size
 
     def prepare(self) -> None:

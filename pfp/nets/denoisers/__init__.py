@@ -1,4 +1,4 @@
-"""Denoisers, built from `chunk_shape` (H, A), `condition_shape` (T, D) and `output_size`.
+"""Denoisers, built from `chunk_shape` (H, A), `condition_shape` (T, D) or (T, tokens, D), and `output_size`.
 
-Each maps a noisy chunk (B, H, A), a time (B,) and a condition (B, T, D) to (B, H, output_size).
+Each maps a noisy chunk (B, H, A), a time (B,) and a condition to (B, H, output_size).
 """

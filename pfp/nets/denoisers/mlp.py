@@ -1,5 +1,7 @@
 """A residual MLP over the whole action chunk: the denoiser that learns fastest on a CPU."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +13,7 @@ class ResidualMLP(nn.Module):
     def __init__(
         self,
         chunk_shape: tuple[int, int],
-        condition_shape: tuple[int, int],
+        condition_shape: tuple[int, ...],
         output_size: int,
         width: int,
         blocks: int,
@@ -22,7 +24,7 @@ class ResidualMLP(nn.Module):
         require_count("denoiser.blocks", blocks)
         chunk_size = chunk_shape[0] * chunk_shape[1]
         self.time = SinusoidalEmbedding(time_size)
-        self.first = nn.Linear(chunk_size + condition_shape[0] * condition_shape[1] + time_size, width)
+        self.first = nn.Linear(chunk_size + math.prod(condition_shape) + time_size, width)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(blocks)

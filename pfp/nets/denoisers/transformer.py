@@ -1,5 +1,7 @@
 """A transformer decoder over the action chunk, as described by Chi et al. (Diffusion Policy)."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -8,14 +10,14 @@ from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 
 
 class TransformerDenoiser(nn.Module):
-    """A token for each action attends to the time and to a token for each frame. If `causal`, to no later action."""
+    """A token for each action attends to the time and to the frames' tokens. If `causal`, to no later action."""
 
     hidden_actions: Tensor | None
 
     def __init__(
         self,
         chunk_shape: tuple[int, int],
-        condition_shape: tuple[int, int],
+        condition_shape: tuple[int, ...],
         output_size: int,
         width: int,
         layers: int,
@@ -32,9 +34,9 @@ class TransformerDenoiser(nn.Module):
                 f"denoiser.width ({width}) must be an even multiple of denoiser.heads ({heads}), "
                 f"and denoiser.dropout ({dropout}) from 0 to below 1."
             )
-        (horizon, action_size), (frames, feature_size) = chunk_shape, condition_shape
+        (horizon, action_size), (*frames, feature_size) = chunk_shape, condition_shape
         self.time, self.frames = SinusoidalEmbedding(width), nn.Linear(feature_size, width)
-        self.memory_positions = nn.Parameter(0.02 * torch.randn(1 + frames, width))
+        self.memory_positions = nn.Parameter(0.02 * torch.randn(1 + math.prod(frames), width))
         self.memory = nn.Sequential(nn.Linear(width, 4 * width), nn.Mish(), nn.Linear(4 * width, width))
         self.actions = nn.Linear(action_size, width)
         self.action_positions = nn.Parameter(0.02 * torch.randn(horizon, width))
@@ -52,7 +54,7 @@ class TransformerDenoiser(nn.Module):
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
         memory = self.memory(
-            torch.cat([self.time(time)[:, None], self.frames(condition)], dim=1) + self.memory_positions
+            torch.cat([self.time(time)[:, None], self.frames(condition.flatten(1, -2))], dim=1) + self.memory_positions
         )
         hidden = self.actions(chunk) + self.action_positions
         for layer in self.layers:

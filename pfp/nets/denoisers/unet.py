@@ -1,5 +1,6 @@
 """The conditional 1-D U-Net over time, as described by Chi et al. (Diffusion Policy)."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -44,7 +45,7 @@ class ConditionalUNet(nn.Module):
     def __init__(
         self,
         chunk_shape: tuple[int, int],
-        condition_shape: tuple[int, int],
+        condition_shape: tuple[int, ...],
         output_size: int,
         widths: Sequence[int],
         kernel: int,
@@ -64,7 +65,7 @@ class ConditionalUNet(nn.Module):
             nn.Mish(),
             nn.Linear(4 * time_size, time_size),
         )
-        block = (time_size + condition_shape[0] * condition_shape[1], kernel, groups)
+        block = (time_size + math.prod(condition_shape), kernel, groups)
         self.entry = _Stage(chunk_shape[1], widths[0], *block)
         self.shorten = nn.ModuleList(nn.Conv1d(width, width, 3, stride=2, padding=1) for width in widths[:-1])
         self.down = nn.ModuleList(_Stage(narrow, wide, *block) for narrow, wide in pairwise(widths))

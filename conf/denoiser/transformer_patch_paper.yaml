@@ -1,0 +1,4 @@
+defaults:
+  - transformer_paper
+
+dropout: 0.1

@@ -1,0 +1,25 @@
+# @package _global_
+# Patch Policy's own Push-T settings for VQ-BeT, for a GPU. Score not reproduced.
+defaults:
+  - override /model: vqbet_paper
+  - override /backbone: dinov2
+
+obs_mode: rgb
+proprioception: false
+n_obs_steps: 5
+n_pred_steps: 5
+n_action_steps: 5
+dataset:
+  split_seed: 42
+epochs: 400
+optimizer:
+  lr: 5.5e-5
+  weight_decay: 2.0e-4
+lr_scheduler:
+  name: constant
+grad_clip_norm: null
+use_ema: false
+rollout:
+  ensemble: true
+  interval: 0.1dur
+  final_episodes: 100

@@ -1,0 +1,13 @@
+name: vqbet
+width: 128  # of the block-causal transformer
+layers: 3
+heads: 4
+head_width: 256  # of the MLPs for codes and offsets
+stages: 2  # of the tokenizer
+codes: 16  # in each stage
+latent_size: 32
+tokenizer_steps: 1500
+tokenizer_batch_size: 256
+offset_weight: 10.0
+offset_codes: recorded  # whose offsets are trained: the recorded chunk's codes, or sampled ones
+temperature: 1.0  # of the sampled codes

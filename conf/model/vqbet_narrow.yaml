@@ -1,0 +1,5 @@
+defaults:
+  - vqbet
+
+width: 64
+layers: 2

@@ -1,0 +1,13 @@
+defaults:
+  - vqbet
+
+width: 512
+layers: 8
+heads: 8
+head_width: 1024
+latent_size: 512
+tokenizer_steps: 20000
+tokenizer_batch_size: 1024
+offset_codes: sampled
+relative: false
+scaling: min_max

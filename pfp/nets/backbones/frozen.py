@@ -1,0 +1,52 @@
+"""The tokens of a frozen vision network, as in Patch Policy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pfp.errors import PfpError
+from pfp.nets.backbones.base import Backbone
+from pfp.nets.frozen import FrozenNetwork
+from pfp.spec import Spec
+
+
+class FrozenEncoder(Backbone):
+    """A frame is every camera's tokens, and then one for the vectors if there are any.
+
+    `identity` is filled in when a run starts. With `cache`, training reads the tokens from the cache.
+    """
+
+    reads = ("vector", "image")
+
+    def __init__(
+        self,
+        spec: Spec,
+        vector_size: int,
+        source: str,
+        revision: str | None,
+        tokens: str,
+        resolution: int,
+        cache: bool,
+        identity: Mapping[str, Any],
+    ) -> None:
+        super().__init__()
+        images = spec.of_kind("image")
+        if not images:
+            raise PfpError(f"This backbone needs images, and none of {list(spec.keys)} holds any. Set obs_mode=rgb.")
+        self._keys, self.cache = [image.key for image in images], cache
+        self.network = FrozenNetwork(source, identity, tokens, resolution)
+        count, self.feature_size = self.network.shape
+        self.tokens = sum(image.shape[0] for image in images) * count + bool(vector_size)
+        self.state = nn.Linear(vector_size, self.feature_size) if vector_size else None
+
+    def embed(self, images: Tensor) -> Tensor:
+        """(..., cameras, 3, height, width) to half-precision (..., cameras * tokens, D)."""
+        return self.network(images.flatten(0, -4)).reshape(*images.shape[:-4], -1, self.feature_size)
+
+    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        """To (B, T, tokens, D). A sensor in half precision holds tokens already."""
+        pieces = [own if (own := sensors[key]).dtype == torch.half else self.embed(own) for key in self._keys]
+        state = [self.state(vectors)[:, :, None]] if self.state else []
+        return torch.cat([piece.float() for piece in [*pieces, *state]], dim=2)

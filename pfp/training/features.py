@@ -1,0 +1,43 @@
+"""Computing a frozen backbone's tokens once, and training on them in place of the images."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pfp.data.cache import cached_column
+from pfp.data.table import Table
+from pfp.errors import PfpError
+from pfp.nets.backbones.frozen import FrozenEncoder
+from pfp.policies.base import Policy
+from pfp.training.job import Job
+
+_FRAMES_AT_ONCE = 32
+
+
+def use_cached_features(job: Job, model: Policy) -> None:
+    """If the model asks for it, swap each image column of the job's data for its tokens."""
+    backbone, sides = model.backbone, [side for side in (job.data.train, job.data.valid) if side]
+    if not (isinstance(backbone, FrozenEncoder) and backbone.cache):
+        return
+    varied = [f"model.images.{name}" for name in model.preprocessor.image_settings.varying]
+    if varied := varied + (["task.mirror"] if job.task.augmentation() else []):
+        raise PfpError(
+            f"Cached features are made once a frame, so {' and '.join(varied)} cannot vary them. Switch that off, or "
+            "run the backbone on every batch: backbone.cache=false."
+        )
+    for table in {id(part.table): part.table for side in sides for part in side.parts}.values():
+        for key, pipeline in model.preprocessor.images.items():
+            fingerprint = repr(("features", backbone.network.fingerprint, pipeline.shape, table.digests[key]))
+            compute = partial(_tokens, model, backbone, table, key)
+            label = f"{model.description['model']['backbone']['source']} features of {key}"
+            table.columns = {**table.columns, key: cached_column(compute, fingerprint, table.lengths.tolist(), label)}
+
+
+def _tokens(model: Policy, backbone: FrozenEncoder, table: Table, key: str, episode: int) -> Iterator[NDArray]:
+    rows, device = table.lengths[:episode].sum() + np.arange(table.lengths[episode]), next(model.parameters()).device
+    for start in range(0, len(rows), _FRAMES_AT_ONCE):
+        frames = torch.from_numpy(table.columns[key][rows[start : start + _FRAMES_AT_ONCE]]).to(device)
+        yield backbone.embed(model.preprocessor.images[key](frames[:, None]))[:, 0].cpu().numpy()

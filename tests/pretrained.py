@@ -1,0 +1,44 @@
+"""Tiny networks of transformers' real classes, with random weights, saved as their publishers save them."""
+
+import json
+
+import torch
+import transformers
+
+VIT = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
+MEAN, SPREAD = [0.5, 0.4, 0.3], [0.2, 0.3, 0.4]
+FAMILIES = {
+    "dinov2": ("Dinov2Model", {**VIT, "patch_size": 8, "image_size": 64}),
+    "registers": ("Dinov2WithRegistersModel", {**VIT, "patch_size": 8, "image_size": 64, "num_register_tokens": 3}),
+    "dinov3": ("DINOv3ViTModel", {**VIT, "patch_size": 8, "intermediate_size": 32, "num_register_tokens": 4}),
+    "siglip": (
+        "SiglipModel",
+        {
+            "vision_config": {**VIT, "patch_size": 8, "image_size": 64, "intermediate_size": 32},
+            "text_config": {**VIT, "intermediate_size": 32, "vocab_size": 9, "bos_token_id": 1, "eos_token_id": 2},
+        },
+    ),
+    "vjepa2": (
+        "VJEPA2Model",
+        {
+            **VIT,
+            "patch_size": 8,
+            "crop_size": 64,
+            "pred_hidden_size": 48,
+            "pred_num_attention_heads": 2,
+            "pred_num_hidden_layers": 1,
+        },
+    ),
+    "resnet": ("ResNetForImageClassification", {"embedding_size": 8, "hidden_sizes": [8, 8, 8, 48], "depths": [1] * 4}),
+}
+
+
+def save(family, folder, seed=0):
+    name, settings = FAMILIES[family]
+    kind = getattr(transformers, name)
+    torch.manual_seed(seed)
+    model = kind(kind.config_class(**settings)).eval()
+    model.save_pretrained(folder)
+    processor = "video_preprocessor_config.json" if family == "vjepa2" else "preprocessor_config.json"
+    (folder / processor).write_text(json.dumps({"image_mean": MEAN, "image_std": SPREAD}))
+    return model
