@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 import pytest
 import torch
-from composer.models import ComposerModel
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
@@ -70,7 +69,7 @@ class PolicyContract:
     def test_it_trains_validates_loads_and_acts(self, run: Path) -> None:
         assert np.isfinite([metrics(run)[-1][f"metrics/valid/{name}"] for name in ("loss", "action_error")]).all()
         model = pfp.load(run)
-        assert isinstance(model, ComposerModel)
+        assert isinstance(model, Policy)
         (action,) = _act(model, steps=1)
         axes = action[3:9].reshape(2, 3)
         np.testing.assert_allclose(axes @ axes.T, np.eye(2), atol=1e-5)
