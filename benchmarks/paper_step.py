@@ -5,6 +5,7 @@ python benchmarks/paper_step.py PUSHT.zarr [NAME ...]
 
 import sys
 import time
+from importlib.resources import files
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ import torch
 from pfp.data.windows import frames_of
 from pfp.testing import runs
 
-NAMES = sorted(file.stem for file in (Path(__file__).parents[1] / "conf/experiment").glob("*_paper*.yaml"))
+NAMES = sorted(file.stem for file in Path(files("pfp.conf") / "experiment").glob("*_paper*.yaml"))
 
 
 def main(pusht, *names):
