@@ -60,7 +60,7 @@ class Windows:
         wanted = [item for item in self.spec.observations if only is None or item.key in only]
         rows = rows_at(self.spec.obs_offsets)
         batch.update({OBS_PREFIX + item.key: self._frames(item, rows, keys, item.key) for item in wanted})
-        if goal := self.spec.goal:
+        if wanted and (goal := self.spec.goal):
             rows = self._goal_rows(goal, episodes, steps, keys)
             for item in (item for item in wanted if item.key in goal.keys):
                 batch[GOAL_PREFIX + item.key] = self._frames(item, rows, keys, GOAL_PREFIX + item.key)

@@ -25,12 +25,13 @@ class Walker(torch.nn.Module):
 
     def __init__(self, speed):
         super().__init__()
+        self.description = {"ensemble": False}
         self.speed = torch.nn.Parameter(torch.tensor(speed))
 
-    def encode(self, frames):
-        return frames["state"]
+    def encode_batch(self, batch):
+        return batch["obs/state"], None
 
-    def predict(self, features, noise):
+    def predict(self, features, noise, goal):
         return features + self.speed * torch.tensor([[1.0], [2.0]])
 
 

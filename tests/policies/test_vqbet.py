@@ -25,7 +25,15 @@ def toy(tmp_path_factory):
 
 def test_it_keeps_both_modes_and_logs_its_metrics(tmp_path, toy):
     rollouts = ["rollout.episodes=0", "rollout.final_episodes=40", "rollout.in_process=true", "rollout.max_steps=7"]
-    run = train(tmp_path / "run", *toy, *SMALL_VQBET, "model.tokenizer_steps=60", "task.name=reach", *rollouts)
+    run = train(
+        tmp_path / "run",
+        *toy,
+        *SMALL_VQBET,
+        "model.tokenizer_steps=200",
+        "max_duration=500ba",
+        "task.name=reach",
+        *rollouts,
+    )
     final, row = results(run / "rollouts/final"), metrics(run)[-1]
     ends = np.array([episode["metrics"]["end"] for episode in final["episodes"]])
     assert final["success_rate"] >= 0.9 and min((ends > 0.9).sum(), (ends < -0.9).sum()) >= 10
