@@ -24,6 +24,7 @@ def main(pusht, *names):
             if "pusht" in name or "patch" in name
             else ["task.demos=2", *["task.env_name=Lift"] * ("robomimic" in name)]
         )
+        data += ["model.tokenizer_steps=2"] * ("vqbet" in name)  # Its full fitting takes a CPU long.
         model, batch = runs.prepared([f"+experiment={name}", *data], batch_size=2)
         optimizer, started = torch.optim.AdamW(model.parameter_groups(), 1e-4, fused=True), time.perf_counter()
         loss = model.loss(model(batch), batch)["total"]
