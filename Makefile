@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-gpu lint bench lock
+.PHONY: install demo test test-gpu libero test-libero lint bench lock
 
 install: $(INSTALLED)
 
@@ -23,6 +23,17 @@ test: $(INSTALLED)
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu -rs
 
+# LIBERO pins another robosuite.
+libero: $(INSTALLED)
+	test -x .venv-libero/bin/python || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-libero
+	grep -v '^robosuite=' requirements.txt > .venv-libero/constraints.txt
+	echo robosuite==1.4.0 > .venv-libero/overrides.txt
+	$(BIN)/uv pip install --quiet --python .venv-libero/bin/python --excludes excludes.txt \
+		--constraints .venv-libero/constraints.txt --overrides .venv-libero/overrides.txt -e '.[libero,headless]' pytest hypothesis
+
+test-libero: libero
+	.venv-libero/bin/pytest -m libero tests/tasks/test_libero.py
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,5 +45,5 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/loader.py $(if $(PUSHT),"$(PUSHT)")
 
 lock: $(INSTALLED)
-	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra dev --excludes excludes.txt \
-		--universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' -o requirements.txt
+	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra cube --extra maze --extra dev \
+		--excludes excludes.txt --universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' -o requirements.txt

@@ -20,6 +20,7 @@ dataset:
   weights: null  # each dataset's share of the samples. null: by its size
   subs_factor: 1  # dataset steps between a window's frames, and between its actions
   action_offset: 0  # dataset steps by which the targets start later
+  frameskip: 1  # for a world model: dataset steps between frames, whose actions are taken as one
   n_points: 128  # drawn from each cloud
   point_sampler: random  # or voxel: at random, of one point a voxel; or farthest
   voxel_size: 0.01  # in the cloud's unit

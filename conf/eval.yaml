@@ -5,6 +5,7 @@ defaults:
   - command
   - _self_
   - task: null
+  - planner: null
 
 run_name: null
 ckpt_dir: ckpt
@@ -33,4 +34,5 @@ dataset:
   cache: true
 
 task: {}  # changes to the model's own task, such as task.other_scene_cloud=true
+planner: {}  # for a world model: changes to its own planner, such as planner.samples=300
 model: {}  # changes that need no retraining: n_action_steps, steps, schedule (flow), scheduler, clip (diffusion), temperature (vqbet)

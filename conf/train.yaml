@@ -10,8 +10,17 @@ defaults:
   - model: flow
   - backbone: pointnet
   - denoiser: mlp
+  - planner: cem
 
 n_action_steps: 4  # how many of the predicted actions are executed before predicting again
+planner:  # for a world model. Its steps are the model's, of dataset.frameskip actions each
+  horizon: 5
+  execute: 1  # steps before planning again. null: open loop, where the episode ends with its one plan
+  warm_start: true  # begin with the rest of the last plan
+  cost: last  # the last imagined frame's distance from the goal; or all, each counting twice the one before
+  proprio_weight: 0.0  # of the observed vectors' distance, beside the images'
+  smoothing: 1  # the search's noise is drawn for every so many actions, and interpolated
+  batch_size: 128  # sequences imagined at once, which bounds the memory
 dataloader:
   batch_size: 64  # of all ranks together
   num_workers: 0
@@ -34,6 +43,7 @@ ema:  # update n has the decay min(max_decay, 1 - n^-power)
   power: 0.75
   max_decay: 0.9999
 precision: auto  # fp32, bf16 or fp16. auto: bf16 or else fp16 on CUDA, fp32 elsewhere
+compile: false  # torch.compile the training pass; on a CPU it needs a C++ compiler
 device: auto  # cpu, cuda or mps
 trainer:  # passed on to Composer's Trainer
   device_train_microbatch_size: null
@@ -49,6 +59,7 @@ bundle:  # beside final/ and best/, write bundles/step-N/
   at_start: false
   embed_backbone: true  # a frozen backbone's weights; false: fetch them again on loading
 load_path: null  # start from the weights of this run, bundle or checkpoint
+reinitialize: null  # with load_path: [parts] to train anew. GR-1: actions, cameras, state. World models: predictor, decoder
 resume_from: null  # branch from the whole state of this checkpoint
 prepare_only: false  # fetch and cache the data, check the settings, try one batch, and exit
 

@@ -53,7 +53,7 @@ def build_model(description: dict[str, Any], allow: Mapping[str, type] | None = 
 
 
 def _frozen_network(model: Any) -> FrozenNetwork | None:
-    network = getattr(model.backbone, "network", None)
+    network = getattr(getattr(model, "backbone", None), "network", None)
     return network if isinstance(network, FrozenNetwork) else None
 
 

@@ -17,6 +17,14 @@ BUILT_IN = {
         "flow": "pfp.policies.flow:FlowPolicy",
         "diffusion": "pfp.policies.diffusion:DiffusionPolicy",
         "vqbet": "pfp.policies.vqbet:VQBeTPolicy",
+        "gr1": "pfp.policies.gr1:GR1Policy",
+        "latent_world_model": "pfp.world_models.latent:LatentWorldModel",
+    },
+    "planner": {
+        "cem": "pfp.control.planners:CrossEntropy",
+        "mppi": "pfp.control.planners:MPPI",
+        "gradient": "pfp.control.planners:GradientDescent",
+        "random": "pfp.control.planners:RandomActions",
     },
     "backbone": {
         "state": "pfp.nets.backbones.base:StateEncoder",
@@ -26,6 +34,7 @@ BUILT_IN = {
         "cnn": "pfp.nets.backbones.images:ConvEncoder",
         "resnet18": "pfp.nets.backbones.images:ResNetEncoder",
         "frozen": "pfp.nets.backbones.frozen:FrozenEncoder",
+        "vit": "pfp.nets.backbones.vit:ViTEncoder",
         "mixed": "pfp.nets.backbones.mixed:MixedEncoder",
     },
     "denoiser": {
@@ -41,6 +50,11 @@ BUILT_IN = {
         "robomimic": "pfp.tasks.robomimic:RobomimicTask",
         "gym": "pfp.tasks.gym:GymTask",
         "pusht": "pfp.tasks.pusht:PushTTask",
+        "cube": "pfp.tasks.two_objects:CubeTask",
+        "blockpush": "pfp.tasks.two_objects:BlockPushTask",
+        "point_maze": "pfp.tasks.point_maze:PointMazeTask",
+        "pusht_pose": "pfp.tasks.pusht_pose:PushTPoseTask",
+        "libero": "pfp.tasks.libero:LiberoTask",
         "real": "pfp.tasks.real:RealTask",
     },
 }

@@ -22,6 +22,7 @@ _PART_KINDS = {
     "joints": ("other", 1, True),
     "other": ("other", 1, True),
 }
+NO_ACTIONS = "no actions"  # The action key of a model that was trained on videos alone.
 ROLES = ("position", "rotation", "gripper", "other")
 _EULER_ORDERS = [
     first + second + third for first, second in permutations("xyz", 2) for third in "xyz" if third != second
@@ -178,7 +179,11 @@ class Goal:
 
 @dataclass(frozen=True)
 class Spec:
-    """Offsets count dataset steps from the present one. `action_key` is the column that the targets come from."""
+    """Offsets count dataset steps from the present one. `action_key` is the column that the targets come from.
+
+    A model that predicts frames is shown those at `future_offsets`. A world model's frames are `action_group` steps
+    apart, and its windows lie wholly inside their episodes.
+    """
 
     observations: tuple[Observation, ...]
     action_key: str
@@ -191,6 +196,8 @@ class Spec:
     state_layout: Layout | None = None
     action_layout: Layout | None = None
     goal: Goal | None = None
+    future_offsets: tuple[int, ...] = ()
+    action_group: int | None = None
 
     def __post_init__(self) -> None:
         sizes = {observation.key: observation.shape for observation in self.observations}
@@ -225,6 +232,10 @@ class Spec:
         return tuple(key for observation in self.observations for key in observation.raw_keys)
 
     @property
+    def has_actions(self) -> bool:
+        return self.action_key != NO_ACTIONS
+
+    @property
     def action_parts(self) -> Layout:
         """The action's layout; without one, a single part of unknown meaning."""
         return self.action_layout or Layout.parse([f"other:{self.action_size}"])
@@ -243,6 +254,7 @@ class Spec:
             "observations": [_with_sequences_as(list, vars(item)) for item in self.observations],
             "obs_offsets": list(self.obs_offsets),
             "action_offsets": list(self.action_offsets),
+            "future_offsets": list(self.future_offsets),
             "state_layout": self.state_layout.words() if self.state_layout else None,
             "action_layout": self.action_layout.words() if self.action_layout else None,
             "goal": _with_sequences_as(list, vars(self.goal)) if self.goal else None,
@@ -254,8 +266,8 @@ class Spec:
         fields["observations"] = tuple(
             Observation(**_with_sequences_as(tuple, item)) for item in stored["observations"]
         )
-        for name in ("obs_offsets", "action_offsets"):
-            fields[name] = tuple(stored[name])
+        for name in ("obs_offsets", "action_offsets", "future_offsets"):
+            fields[name] = tuple(stored.get(name, ()))
         for name in ("state_layout", "action_layout"):
             fields[name] = Layout.parse(stored[name]) if stored[name] else None
         fields["goal"] = Goal(**_with_sequences_as(tuple, stored["goal"])) if stored.get("goal") else None

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -29,6 +30,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
 QUICK_ROLLOUTS = ["rollout.episodes=2", "rollout.final_episodes=3", "rollout.max_steps=6", "rollout.num_envs=2"]
 needs_opengl = pytest.mark.skipif(find_backend() is None, reason="no OpenGL backend renders here")
+needs_pybullet = pytest.mark.skipif(find_spec("pybullet") is None, reason="the blockpush extra is not installed")
 
 
 def results(folder):

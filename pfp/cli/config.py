@@ -137,7 +137,9 @@ def _explain(error: Exception, name: str, arguments: list[str]) -> str:
 
 def _composed_keys(name: str, arguments: list[str], near: str) -> list[str]:
     """The keys that exist with the groups that `arguments` choose: those beside `near`, if its section exists."""
-    groups = [item for item in arguments if re.fullmatch(r"(\+experiment|task|model|backbone|denoiser)=\w+", item)]
+    groups = [
+        item for item in arguments if re.fullmatch(r"(\+experiment|task|model|backbone|denoiser|planner)=\w+", item)
+    ]
     with hydra.initialize_config_module("pfp.conf", version_base="1.3"):
         try:
             config = hydra.compose(name, groups)

@@ -40,11 +40,12 @@ class EvalSettings:
     data_path: str | None
     dataset: DatasetSettings
     task: dict[str, Any]
+    planner: dict[str, Any]
     model: dict[str, Any]
 
 
 def main() -> None:
-    run_command("eval", _evaluate, open_sections=("task", "model", "dataset.columns"))
+    run_command("eval", _evaluate, open_sections=("task", "model", "planner", "dataset.columns"))
 
 
 def _evaluate(config: DictConfig) -> None:
@@ -60,6 +61,8 @@ def _evaluate(config: DictConfig) -> None:
     if settings.data_path is not None and (settings.task or settings.rollout != RolloutSettings()):
         raise PfpError("With data_path= no simulator runs, so task and rollout.* do not apply. Leave one side out.")
     model = pfp.load(source, settings.device, which=settings.which, settings=settings.model)
+    if settings.planner:
+        _change_planner(model, settings.planner)
 
     def make_folder() -> Path:
         # Beside a run, but never inside a bundle, which is copied around whole.
@@ -71,15 +74,33 @@ def _evaluate(config: DictConfig) -> None:
     if settings.data_path is not None:
         _compare_with_recorded(model, Path(settings.data_path).expanduser(), settings.dataset, make_folder)
         return
+    from pfp.control.planning import controller_for
+
     task = _task(model.description["task"], settings.task)
-    task.check_spec(model.spec)
+    task.for_model(model.description["trained_on"]).check_spec(
+        controller_for(model, ensemble=settings.rollout.ensemble).spec
+    )
+    task.check_seeds(settings.rollout.seeds)
     _warn_if_not_comparable(settings.rollout, source)
     _roll_out(model, task, settings.rollout, make_folder())
+
+
+def _change_planner(model: Any, changes: dict[str, Any]) -> None:
+    """Naming another planner replaces the search, and keeps the horizon and cost."""
+    from pfp.control.planning import SHARED_KEYS
+
+    if not model.spec.action_group:
+        raise PfpError("planner is for world models, and this is a policy.")
+    is_other = changes.get("name", model.planning["name"]) != model.planning["name"]
+    kept = {key: value for key, value in model.planning.items() if key in SHARED_KEYS or not is_other}
+    model.planning = model.description["model"]["planning"] = {**kept, **changes}
 
 
 def _compare_with_recorded(model: Any, path: Path, dataset: DatasetSettings, make_folder: Callable[[], Path]) -> None:
     from pfp.evaluation.offline_report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
 
+    if model.spec.action_group or not model.spec.has_actions:
+        raise PfpError("data_path= compares a policy's actions with recorded ones, and this model predicts none.")
     source = open_source(path, replace(dataset, columns={**model.description["columns"], **dataset.columns}))
     episodes = build("task", model.description["task"]).adapt(source.valid or source.train)
     table = load_table(episodes, model.spec, dataset.cache)

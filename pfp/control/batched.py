@@ -15,6 +15,7 @@ from pfp.errors import PfpError, require_count
 from pfp.nets.noise import normal
 from pfp.policies.base import Policy
 from pfp.randomness import position_keys
+from pfp.spec import Spec
 
 Frame = dict[str, NDArray]
 
@@ -42,17 +43,19 @@ class BatchedController:
 
     def __init__(
         self,
-        model: Policy,
+        model: Any,
         latency_steps: int = 0,
         inspect: Callable[[Frame], None] | None = None,
         ensemble: bool | None = None,
     ) -> None:
-        self._model, self._spec, self._inspect = model, model.spec, inspect
+        self._model, self._inspect, (self.spec, n_action_steps) = model, inspect, self._window(model)
+        if not self.spec.has_actions:
+            raise PfpError("This model was trained on videos alone, so it cannot act. Fine-tune it with load_path=.")
         is_ensemble = model.description["ensemble"] if ensemble is None else ensemble
-        executed = model.n_action_steps * self._spec.stride
+        executed = n_action_steps * self.spec.stride
         # Dataset steps between predictions, and the chunks that are in use at once.
-        self._period, self._overlap = (self._spec.stride, model.n_action_steps) if is_ensemble else (executed, 1)
-        self._latency, spare = latency_steps, len(self._spec.action_offsets) * self._spec.stride - executed
+        self._period, self._overlap = (self.spec.stride, n_action_steps) if is_ensemble else (executed, 1)
+        self._latency, spare = latency_steps, len(self.spec.action_offsets) * self.spec.stride - executed
         require_count("latency_steps", latency_steps, minimum=0)
         if latency_steps > spare:
             raise PfpError(
@@ -61,6 +64,17 @@ class BatchedController:
             )
         self._episodes: dict[int, _Episode] = {}
 
+    def _window(self, model: Any) -> tuple[Spec, int]:
+        """What it observes and predicts, and how many of those actions it executes."""
+        return model.spec, model.n_action_steps
+
+    def step_budget(self, most: int) -> int:
+        return most
+
+    def companions(self, slot: int) -> list[NDArray[np.uint8]]:
+        """Pictures to show beside the slot's in a video."""
+        return []
+
     def reset(self, slot: int, seed: int, goal: Any = None) -> None:
         self._episodes[slot] = _Episode(seed)
         if goal is not None:
@@ -68,13 +82,13 @@ class BatchedController:
 
     def set_goal(self, slot: int, goal: Any) -> None:
         """`goal` is one raw frame, or a list of `goal.frames` of them."""
-        self._episodes[slot].goal = prepare_goal(self._spec, goal, self._episodes[slot].key)
+        self._episodes[slot].goal = prepare_goal(self.spec, goal, self._episodes[slot].key)
 
     def wanted_keys(self, slot: int) -> Collection[str]:
         """The keys that the slot's next frame must hold: none, if no prediction will look at it."""
         step = self._episodes[slot].step
-        is_read = any((step - offset) % self._period == 0 for offset in self._spec.obs_offsets)
-        return self._spec.raw_keys if is_read else ()
+        is_read = any((step - offset) % self._period == 0 for offset in self.spec.obs_offsets)
+        return self.spec.raw_keys if is_read else ()
 
     def chunk(self, slot: int) -> NDArray | None:
         """(H, A): the slot's latest prediction."""
@@ -85,20 +99,20 @@ class BatchedController:
         episodes = {slot: self._episodes[slot] for slot in frames}
         for slot, episode in episodes.items():
             if self.wanted_keys(slot):
-                oldest = episode.step + self._spec.obs_offsets[0]
+                oldest = episode.step + self.spec.obs_offsets[0]
                 episode.frames = {step: kept for step, kept in episode.frames.items() if step >= oldest}
                 episode.frames[episode.step] = self.prepare(frames[slot], episode.key)
         if due_slots := [slot for slot, episode in episodes.items() if episode.step % self._period == 0]:
             due = [episodes[slot] for slot in due_slots]
             # Before an episode's first frame, that frame repeats, as it does in training.
-            pasts = [[own.frames[max(0, own.step + offset)] for offset in self._spec.obs_offsets] for own in due]
+            pasts = [[own.frames[max(0, own.step + offset)] for offset in self.spec.obs_offsets] for own in due]
             chunks = self.predict(list(zip(due_slots, pasts, strict=True)), np.concatenate([own.key for own in due]))
             for episode, chunk in zip(due, chunks, strict=True):
                 episode.chunks = [chunk, *episode.chunks][: self._overlap]
         actions = {}
         for slot, episode in episodes.items():
             # A strided target is held until the next is due.
-            place = (episode.step % self._period + self._latency) // self._spec.stride
+            place = (episode.step % self._period + self._latency) // self.spec.stride
             actions[slot] = self._mean([chunk[place + age] for age, chunk in enumerate(episode.chunks)])
             episode.step += 1
         return actions
@@ -111,22 +125,26 @@ class BatchedController:
         return form.decode(form.encode(recorded.low.new_tensor(np.array(actions))).mean(dim=0), recorded).cpu().numpy()
 
     def prepare(self, frame: Mapping[str, ArrayLike], key: NDArray[np.int64]) -> Frame:
-        prepared = prepare_frame(self._spec, frame, key)
+        prepared = prepare_frame(self.spec, frame, key)
         if self._inspect is not None:
             self._inspect(prepared)
         return prepared
+
+    def _goals_of(self, slots: Sequence[int]) -> list[Frame]:
+        goals = [goal for slot in slots if (goal := self._episodes[slot].goal)]
+        if len(goals) < len(slots):
+            raise PfpError("This model works towards goals. Give it one with reset(goal=...).")
+        return goals
 
     def predict(self, histories: Sequence[tuple[int, Sequence[Frame]]], keys: NDArray[np.int64]) -> NDArray:
         """B slots, each with T prepared frames, and (B,) keys, to (B, H, A)."""
         batch = {
             OBS_PREFIX + key: np.array([[frame[key] for frame in past] for _, past in histories])
-            for key in self._spec.keys
+            for key in self.spec.keys
         }
-        if self._spec.goal:
-            goals = [goal for slot, _ in histories if (goal := self._episodes[slot].goal)]
-            if len(goals) < len(histories):
-                raise PfpError("This policy was trained with goals. Give it one with reset(goal=...).")
-            batch.update({GOAL_PREFIX + key: np.array([goal[key] for goal in goals]) for key in self._spec.goal.keys})
+        if self.spec.goal:
+            goals = self._goals_of([slot for slot, _ in histories])
+            batch.update({GOAL_PREFIX + key: np.array([goal[key] for goal in goals]) for key in self.spec.goal.keys})
         return predict_chunks(self._model, {**batch, "key": keys})
 
 

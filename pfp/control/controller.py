@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pfp.control.batched import BatchedController
 from pfp.control.frames import finite_vector
+from pfp.control.planning import controller_for
 from pfp.control.range_watch import RangeWatch
 from pfp.errors import PfpError
-from pfp.policies.base import Policy
+from pfp.policies.model import Model
 from pfp.randomness import position_keys
 
 Observation = Mapping[str, ArrayLike]
@@ -28,7 +28,7 @@ class Controller:
 
     def __init__(
         self,
-        model: Policy,
+        model: Model,
         seed: int = 0,
         *,
         latency_steps: int = 0,
@@ -39,8 +39,8 @@ class Controller:
         if isinstance(model, str | os.PathLike):
             raise PfpError(f"A Controller takes a model, not a path. Pass pfp.load({str(model)!r}).")
         self._watch = RangeWatch(model) if warn else None
-        self._batched = BatchedController(model, latency_steps, self._watch, ensemble)
-        self._spec, self._seed, self._limits = model.spec, seed, _limits(model) if clamp else (-np.inf, np.inf)
+        self._batched = controller_for(model, latency_steps, self._watch, ensemble)
+        self._spec, self._seed, self._limits = self._batched.spec, seed, _limits(model) if clamp else (-np.inf, np.inf)
         self.reset()
 
     def reset(self, goal: Any = None, *, seed: int | None = None) -> None:
@@ -94,7 +94,7 @@ class Controller:
         return np.clip(actions, *self._limits)
 
 
-def _limits(model: Policy) -> tuple[NDArray, NDArray]:
+def _limits(model: Model) -> tuple[NDArray, NDArray]:
     recorded = model.preprocessor.action_range
     low, high = recorded.low.cpu().numpy().copy(), recorded.high.cpu().numpy().copy()
     for part in model.spec.action_parts:

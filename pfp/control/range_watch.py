@@ -11,7 +11,7 @@ from pfp.errors import RangeWarning
 from pfp.geometry.rotations import why_no_rotation
 from pfp.nets.ranges import count_distinct
 from pfp.nets.representation import Representation
-from pfp.policies.base import Policy
+from pfp.policies.model import Model
 from pfp.spec import Layout, Observation
 
 _MARGIN = 0.25  # Of a column's range.
@@ -24,7 +24,7 @@ _FEW_POINTS = 0.25  # Of the fewest in training.
 class RangeWatch:
     """Call it with each prepared frame. It warns of each key once between resets."""
 
-    def __init__(self, model: Policy) -> None:
+    def __init__(self, model: Model) -> None:
         self._spec, self._state_form = model.spec, model.preprocessor.state_form
         self._ranges = {
             key: {name: values.cpu().numpy() for name, values in own.state_dict().items()}

@@ -59,22 +59,26 @@ def color_scale(episodes: Episodes, key: str, channels: slice = slice(None)) -> 
     return 1.0
 
 
-def reader_for(episodes: Episodes, observation: Observation) -> Reader:
+def reader_for(episodes: Episodes, observation: Observation, padded: bool = False) -> Reader:
     """Vectors as float32; images as uint8 with the channels last; clouds cleaned and thinned."""
     if observation.kind == "image":
         return image_reader(episodes, observation.key)
     if observation.kind == "cloud":
         return partial(_read_clouds, episodes, observation, cloud_color_scale(episodes, observation))
-    return partial(read_vectors, episodes, observation.key)
+    return partial(read_vectors, episodes, observation.key, padded=padded)
 
 
-def read_vectors(episodes: Episodes, key: str, episode: int, start: int = 0, stop: int | None = None) -> NDArray:
+def read_vectors(
+    episodes: Episodes, key: str, episode: int, start: int = 0, stop: int | None = None, padded: bool = False
+) -> NDArray:
+    """If they may be `padded`, a step that is all NaN is let through."""
     values = episodes.read(key, episode, start, stop).astype(np.float32)
     last = int(episodes.lengths[episode]) - 1
     may_end_blank = key == "action" and episodes.metadata.get("last_action_is_padding") and last > 0
     if may_end_blank and start + len(values) > last and np.isnan(values[-1]).all():
         values[-1] = episodes.read(key, episode, last - 1, last)[0]  # As a window pads past an episode's end.
     finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    finite |= padded & np.isnan(values).reshape(len(values), -1).all(axis=1)
     if not finite.all():
         raise episodes.fault(key, episode, f"has NaN or infinite values, first at step {start + np.argmin(finite)}")
     return values

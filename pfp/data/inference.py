@@ -13,7 +13,7 @@ from pfp.data.mapping import MappedEpisodes
 from pfp.data.settings import DatasetSettings
 from pfp.errors import PfpError, require_choice
 from pfp.geometry.poses import POSE_LAYOUT
-from pfp.spec import Layout, Observation, Spec
+from pfp.spec import NO_ACTIONS, Layout, Observation, Spec
 
 log = logging.getLogger(__name__)
 
@@ -130,6 +130,25 @@ def infer_spec(
         state_key=state_key,
         state_layout=Layout.parse(state_words) if state_words else None,
         action_layout=Layout.parse(action_words) if action_words else None,
+    )
+
+
+def infer_video_spec(
+    episodes: Episodes, obs_keys: Sequence[str] | None, settings: DatasetSettings, n_obs_steps: int, n_pred_steps: int
+) -> Spec:
+    """For data without actions, of which only the images are observed. One number stands in for an action."""
+    cameras = names_of_kind(episodes, "image")
+    if not (keys := [key for key in obs_keys or cameras if key in cameras]):
+        raise PfpError(f"{episodes.path} has neither actions nor images to observe, but {describe_columns(episodes)}.")
+    stride = settings.subs_factor
+    return Spec(
+        observations=tuple(observation_of(episodes, key, settings) for key in sorted(keys)),
+        action_key=NO_ACTIONS,
+        action_size=1,
+        obs_offsets=tuple(range(-(n_obs_steps - 1) * stride, 1, stride)),
+        action_offsets=tuple(settings.action_offset + step * stride for step in range(n_pred_steps)),
+        stride=stride,
+        action_layout=Layout.parse(["other"]),
     )
 
 

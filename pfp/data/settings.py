@@ -30,6 +30,7 @@ class DatasetSettings:
     weights: list[float] | None = None
     subs_factor: int = 1
     action_offset: int = 0
+    frameskip: int = 1
     n_points: int = 128
     point_sampler: str = "random"
     voxel_size: float = 0.01
@@ -47,6 +48,7 @@ class DatasetSettings:
     def __post_init__(self) -> None:
         require_count("dataset.subs_factor", self.subs_factor)
         require_count("dataset.action_offset", self.action_offset, minimum=0)
+        require_count("dataset.frameskip", self.frameskip)
         require_count("dataset.n_points", self.n_points)
         require_choice("dataset.point_sampler", self.point_sampler, ("random", "voxel", "farthest"))
         if not self.voxel_size >= 1e-6:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from pfp.data.inference import join_known_states
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table, load_table
 from pfp.data.windows import Augmentation, Mixture, Windows
+from pfp.errors import PfpError
 from pfp.randomness import permutations, position_keys
 from pfp.spec import Spec
 
@@ -25,6 +26,9 @@ class Source:
 
     train: Episodes
     valid: Episodes | None
+
+    def map(self, change: Callable[[Episodes], Episodes]) -> "Source":
+        return Source(change(self.train), change(self.valid) if self.valid else None)
 
 
 @dataclass
@@ -84,7 +88,7 @@ def split_sources(
             valid.append(Windows(load_table(source.valid, spec, settings.cache), range(len(source.valid)), spec))
             find_goals(valid[-1].table, source.valid, [])
         elif settings.train_fraction < 1:
-            marks = [table.digests[spec.action_key]]
+            marks = [table.digests[spec.action_key if table.labelled else spec.of_kind("image")[0].key]]
             marks += [episode_labels(source.train, settings.group_by, "dataset.group_by")] if settings.group_by else []
             held_out = _hold_out(marks, order, settings.train_fraction, is_held_out)
             valid += [Windows(table, sorted(held_out), spec)] if held_out else []
@@ -97,7 +101,14 @@ def split_sources(
         log.info("No validation: dataset.train_fraction=1.")
     elif not valid:
         log.warning("No validation: the data has only one episode, or only duplicates of one.")
-    return Split(Mixture(train, settings.weights), Mixture(valid) if valid else None)
+    for part, source in zip(train, sources, strict=True):
+        if len(part) == 0:
+            span = spec.future_offsets[-1] - spec.obs_offsets[0] + 1
+            raise PfpError(
+                f"A window spans {span} steps, and no training episode of {source.train.path} is that long. "
+                "Lower dataset.frameskip or n_obs_steps."
+            )
+    return Split(Mixture(train, settings.weights), Mixture(valid) if any(map(len, valid)) else None)
 
 
 def _hold_out(marks: list[list[str]], order: list[int], fraction: float, is_held_out: dict[str, bool]) -> set[int]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Protocol
 
@@ -16,6 +16,8 @@ from pfp.errors import PfpError
 from pfp.geometry.rotations import why_no_rotation
 from pfp.spec import Layout, Observation, Spec
 
+SHORT_DIGEST = 12  # characters
+
 
 class Rows(Protocol):
     def __getitem__(self, rows: NDArray, /) -> NDArray: ...
@@ -25,20 +27,23 @@ class Rows(Protocol):
 class Table:
     """All episodes' rows end to end, by column. `digests` identify, by column, each episode's values.
 
-    `goal_rows` holds the row of each episode's goal, where its task has one.
+    `goal_rows` holds the row of each episode's goal, where its task has one. `pixels` are images whose place in
+    `columns` cached features have taken. A table that is not `labelled` has only images.
     """
 
     columns: Mapping[str, Rows]
     lengths: NDArray[np.int64]
     digests: Mapping[str, list[str]]
     goal_rows: NDArray[np.int64] | None = None
+    labelled: bool = True
+    pixels: Mapping[str, Rows] = field(default_factory=dict)
 
     def episode(self, key: str, episode: int) -> NDArray:
         return self.columns[key][self.lengths[:episode].sum() + np.arange(self.lengths[episode])]
 
     def short_digest(self, key: str, episode: int) -> str:
         """The same for every episode, of any dataset, with these values in the column."""
-        return self.digests[key][episode][:12]
+        return self.digests[key][episode][:SHORT_DIGEST]
 
     def digest(self, episode: int) -> str:
         return hashlib.sha256("".join(digests[episode] for digests in self.digests.values()).encode()).hexdigest()
@@ -68,14 +73,15 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
     if np.prod(action.shape) != spec.action_size:
         raise PfpError(f"{episodes.path}: {action.key!r} has shape {action.shape}, expected ({spec.action_size},).")
     used = {item.key: item for item in (action, *spec.observations)}
-    loaded = {key: _load_column(episodes, item, use_cache) for key, item in used.items()}
+    loaded = {key: _load_column(episodes, item, use_cache, bool(spec.action_group)) for key, item in used.items()}
     table = Table(
         {key: rows for key, (rows, _) in loaded.items()},
         episodes.lengths,
         {key: digests for key, (_, digests) in loaded.items()},
+        labelled=not episodes.metadata.get("unlabelled"),
     )
     for key, layout in ((spec.action_key, spec.action_layout), (str(spec.state_key), spec.state_layout)):
-        if layout:
+        if layout and table.labelled and not spec.action_group:
             _require_rotations(episodes, table, key, layout)
     return table
 
@@ -90,8 +96,10 @@ def _require_rotations(episodes: Episodes, table: Table, key: str, layout: Layou
                 raise episodes.fault(key, episode, f"does not hold the declared {part.name} in {place}: {problem}")
 
 
-def _load_column(episodes: Episodes, observation: Observation, use_cache: bool) -> tuple[Rows, list[str]]:
-    reader = cache(partial(reader_for, episodes, observation))  # Making it reads a little, which a cache hit must not.
+def _load_column(episodes: Episodes, observation: Observation, use_cache: bool, padded: bool) -> tuple[Rows, list[str]]:
+    padded = padded and observation.kind == "vector"
+    # Making it reads a little, which a cache hit must not.
+    reader = cache(partial(reader_for, episodes, observation, padded))
 
     def blocks(episode: int) -> Iterator[NDArray]:
         return (reader()(episode, start, stop) for start, stop in episodes.blocks(observation.key, episode))
@@ -99,7 +107,7 @@ def _load_column(episodes: Episodes, observation: Observation, use_cache: bool) 
     if use_cache:
         # Unless the sampler fixes it, the number of points is drawn later, so runs that differ in it share an entry.
         cached_form = observation if observation.sampler == "farthest" else replace(observation, shape=())
-        fingerprint = repr((cached_form, [episodes.stamp(key) for key in observation.raw_keys]))
+        fingerprint = repr((cached_form, [episodes.stamp(key) for key in observation.raw_keys], *["padded"] * padded))
         label = f"{observation.key} of {episodes.path.absolute()}"
         cached = cached_column(blocks, fingerprint, episodes.lengths.tolist(), label)
         return cached, cached.digests

@@ -16,7 +16,7 @@ Batch = dict[str, NDArray]
 Augmentation = Callable[[Batch], Batch]
 _Array = TypeVar("_Array")
 
-OBS_PREFIX, GOAL_PREFIX = "obs/", "goal/"
+OBS_PREFIX, GOAL_PREFIX, FUTURE_PREFIX, PIXELS_PREFIX = "obs/", "goal/", "future/", "pixels/"
 
 
 def frames_of(batch: Mapping[str, _Array], prefix: str = OBS_PREFIX) -> dict[str, _Array]:
@@ -25,7 +25,10 @@ def frames_of(batch: Mapping[str, _Array], prefix: str = OBS_PREFIX) -> dict[str
 
 
 class Windows:
-    """One window for every step of the chosen episodes. Offsets past an episode's edge repeat its first or last row."""
+    """One window for every step of the chosen episodes. Offsets past an episode's edge repeat its first or last row.
+
+    A world model would learn false dynamics from those, so it has windows only where all its frames are there.
+    """
 
     def __init__(
         self, table: Table, episodes: Sequence[int], spec: Spec, augmentations: Sequence[Augmentation] = ()
@@ -33,21 +36,24 @@ class Windows:
         self.table, self.episodes, self.spec, self._augmentations = table, list(episodes), spec, augmentations
         self._lengths = table.lengths[self.episodes]
         self._first_rows = (np.cumsum(table.lengths) - table.lengths)[self.episodes]
-        self._first_windows = np.cumsum(self._lengths) - self._lengths
+        self._first_step, after = (-spec.obs_offsets[0], spec.future_offsets[-1]) if spec.action_group else (0, 0)
+        self._counts = np.maximum(self._lengths - self._first_step - after, 0)
+        self._first_windows = np.cumsum(self._counts) - self._counts
 
     def __len__(self) -> int:
-        return int(self._lengths.sum())
+        return int(self._counts.sum())
 
     def locate(self, indices: NDArray) -> tuple[NDArray, NDArray]:
         """For (B,) windows: their episodes' places in `episodes`, and their steps."""
         episodes = np.searchsorted(self._first_windows, indices, side="right") - 1
-        return episodes, indices - self._first_windows[episodes]
+        return episodes, indices - self._first_windows[episodes] + self._first_step
 
     def gather(self, indices: NDArray, keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
         """The windows at (B,) `indices`, with every random choice drawn from their (B,) `keys`.
 
         Returns `obs/<column>` (B, T, ...) for the observed columns, or `only` those; `goal/<column>` likewise;
-        `action` (B, H, A); `key` (B,).
+        `action` (B, H, A); `key` (B,). Where the spec has future frames: `future/<column>` (B, F, ...),
+        `labelled` (B,), and the table's `pixels/<column>` (B, T + F, ...).
         """
         episodes, steps = self.locate(indices)
 
@@ -60,6 +66,13 @@ class Windows:
         wanted = [item for item in self.spec.observations if only is None or item.key in only]
         rows = rows_at(self.spec.obs_offsets)
         batch.update({OBS_PREFIX + item.key: self._frames(item, rows, keys, item.key) for item in wanted})
+        if self.spec.future_offsets:
+            batch["labelled"], future = np.full(len(indices), self.table.labelled), rows_at(self.spec.future_offsets)
+            for item in wanted:
+                batch[FUTURE_PREFIX + item.key] = self._frames(item, future, keys, FUTURE_PREFIX + item.key)
+                if item.key in self.table.pixels:
+                    pixels = self.table.pixels[item.key][np.hstack([rows, future]).ravel()]
+                    batch[PIXELS_PREFIX + item.key] = pixels.reshape(len(indices), -1, *pixels.shape[1:])
         if wanted and (goal := self.spec.goal):
             rows = self._goal_rows(goal, episodes, steps, keys)
             for item in (item for item in wanted if item.key in goal.keys):
@@ -105,6 +118,14 @@ class Mixture:
     @property
     def n_episodes(self) -> int:
         return sum(len(part.episodes) for part in self.parts)
+
+    def labelled(self) -> "Mixture":
+        """Its datasets with actions, which may be none."""
+        return Mixture([part for part in self.parts if part.table.labelled])
+
+    def with_spec(self, spec: Spec) -> "Mixture":
+        """Other windows on the same episodes, without augmentation."""
+        return Mixture([Windows(part.table, part.episodes, spec) for part in self.parts])
 
     def recorded(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
         """As `Windows.recorded`, with a `limit` for each dataset."""

@@ -4,7 +4,8 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from pfp.errors import PfpError
@@ -53,3 +54,16 @@ def backend_for(cameras: Collection[str], videos: bool) -> str | None:
     if videos and find_backend() is None:
         log.warning("OpenGL is not available (see MUJOCO_GL), so videos are drawn from ray-cast depth.")
     return find_backend() if videos else None
+
+
+@contextmanager
+def using_opengl(backend: str) -> Iterator[None]:
+    """For importing MuJoCo, which loads this backend. With `disable` it loads none, until a `Painter` needs one."""
+    before = os.environ.get("MUJOCO_GL")
+    os.environ["MUJOCO_GL"] = backend
+    try:
+        yield
+    finally:
+        del os.environ["MUJOCO_GL"]
+        if before is not None:
+            os.environ["MUJOCO_GL"] = before

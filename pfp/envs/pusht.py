@@ -65,8 +65,11 @@ class PushTEnv(Simulator):
     def _observe(self, state: NDArray, whole: bool = False) -> Frame:
         frame = {"state": state.astype(np.float32), "agent_pos": state[:2].astype(np.float32)}
         if "img" in self.observation_space.spaces and (whole or self.wants("img")):
-            frame["img"] = self._env._render()
+            frame["img"] = self.camera_image()
         return frame
+
+    def camera_image(self) -> NDArray[np.uint8]:
+        return self._env._render()
 
     def render(self) -> Any:
         return self._env.render()

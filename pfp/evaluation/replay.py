@@ -251,5 +251,7 @@ class _Checker:
 
 def check_against_simulator(episodes: Episodes, task: SimulatedTask, spec: Spec, count: int) -> Report:
     """Replay `count` evenly spaced episodes, with the targets that training would take from them under `spec`."""
+    task = task.for_recording()
+    task.require_installed()
     with closing(task.env_factory(list(episodes.columns))()) as env:
         return _Checker(episodes, task, spec, env, count).run()

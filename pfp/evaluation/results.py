@@ -1,7 +1,7 @@
 """`results.json`: each episode's record, their summary, and what is needed to repeat them."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from pfp.bundle import model_hash, package_versions
 from pfp.evaluation.settings import RolloutSettings
-from pfp.evaluation.statistics import score_interval, wilson_interval
+from pfp.evaluation.statistics import evenness, score_interval, wilson_interval
 from pfp.evaluation.wording import RESULTS_FILE
 from pfp.storage import write_json
 from pfp.tasks.base import SimulatedTask
@@ -29,6 +29,7 @@ class EpisodeRecord:
     metrics: dict[str, float]
     cause: str | None
     video: str | None
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 def summarize(records: Sequence[EpisodeRecord]) -> dict[str, Any]:
@@ -47,15 +48,39 @@ def summarize(records: Sequence[EpisodeRecord]) -> dict[str, Any]:
             name: [extreme(item[name] for item in finished) for extreme in (min, max)] for name in (finished or [{}])[0]
         },
         "errors": [{"seed": record.seed, "cause": record.cause} for record in records if record.status == "error"],
+        "by_label": _by_label(records),
     }
+
+
+def _by_label(records: Sequence[EpisodeRecord]) -> dict[str, dict[str, dict[str, Any]]]:
+    groups: dict[str, dict[str, list[bool]]] = {}
+    for record in records:
+        for name, value in record.labels.items():
+            groups.setdefault(name, {}).setdefault(value, []).append(record.success)
+    return {
+        name: {
+            value: {"n_episodes": len(own), "n_successes": sum(own), "success_rate": sum(own) / len(own)}
+            for value, own in sorted(values.items())
+        }
+        for name, values in groups.items()
+    }
+
+
+def mean_of_all(results: Mapping[str, Any], metric: str) -> float:
+    """As for the score, an episode with an error counts as 0."""
+    if metric in ("success_rate", "score"):
+        return results[metric]
+    return float(np.mean([episode["metrics"].get(metric, 0.0) for episode in results["episodes"]]))
 
 
 def write_results(
     folder: Path, records: Sequence[EpisodeRecord], model: Any, task: SimulatedTask, settings: RolloutSettings
 ) -> dict[str, Any]:
+    orders = [sum(record.labels.get("order") == order for record in records) for order in task.orders]
     results = {
         "format_version": FORMAT_VERSION,
         **summarize(records),
+        **({"order_evenness": evenness(orders)} if orders else {}),
         "task": {**task.config(), "max_steps": settings.max_steps or task.max_steps},
         "num_envs": settings.num_envs or task.default_num_envs,
         "ensemble": model.description["ensemble"] if settings.ensemble is None else settings.ensemble,

@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from pfp.control.batched import BatchedController
+from pfp.control.planning import controller_for
 from pfp.data.columns import channels_last
 from pfp.envs.runner import Event, play
 from pfp.envs.workers import WorkerPool
 from pfp.evaluation.frame_checks import camera_faults
 from pfp.evaluation.results import EpisodeRecord
 from pfp.evaluation.settings import RolloutSettings
-from pfp.evaluation.video import VideoWriter
-from pfp.policies.base import Policy
+from pfp.evaluation.video import VideoWriter, side_by_side
+from pfp.policies.model import Model
 from pfp.processes import usable_cores
 from pfp.tasks.base import SimulatedTask
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def roll_out(
-    model: Policy,
+    model: Model,
     task: SimulatedTask,
     settings: RolloutSettings,
     folder: Path,
@@ -33,7 +33,11 @@ def roll_out(
     progress: bool = False,
 ) -> list[EpisodeRecord]:
     """Play the episodes of `settings`, or this rank's `seeds` of them, and write the first ones' videos to `folder`."""
-    task.check_spec(model.spec)
+    task, controller = (
+        task.for_model(model.description.get("trained_on", ())),
+        controller_for(model, ensemble=settings.ensemble),
+    )
+    task.check_spec(controller.spec)
     seeds = settings.seeds if seeds is None else seeds
     filmed = set(settings.seeds[: settings.videos]).intersection(seeds)
     num_envs = min(settings.num_envs or task.default_num_envs, len(seeds))
@@ -43,22 +47,21 @@ def roll_out(
     bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)
     records, videos = [], {}
     try:
-        with pool, bar, _acting(model, threads=max(1, usable_cores() - num_envs)):
-            max_steps = settings.max_steps or task.max_steps
-            controller = BatchedController(model, ensemble=settings.ensemble)
+        with pool, bar, _acting(model, threads=max(1, usable_cores() - (0 if model.spec.action_group else num_envs))):
+            max_steps = controller.step_budget(settings.max_steps or task.max_steps)
             for event in play(pool, controller, seeds, max_steps, filmed, should_stop):
                 if event.steps == 0 and not event.last:
-                    if model.spec.goal:
+                    if controller.spec.goal:
                         controller.set_goal(event.slot, event.reply.outcome.get("goal"))
                     _warn_of_bad_frames(event, [item.key for item in model.spec.of_kind("image")])
                 if event.reply.picture is not None:
                     if event.seed not in videos:
                         videos[event.seed] = VideoWriter(folder / f"seed-{event.seed}.mp4", task.control_hz or 20)
-                    videos[event.seed].add(event.reply.picture)
+                    videos[event.seed].add(side_by_side([event.reply.picture, *controller.companions(event.slot)]))
                 if event.last:
                     if video := videos.pop(event.seed, None):
                         video.finish()
-                    records.append(_record(event, video.path.name if video else None))
+                    records.append(_record(event, video.path.name if video else None, task.labels_of(event.seed)))
                     bar.update()
     finally:
         for video in videos.values():
@@ -73,8 +76,11 @@ def _warn_of_bad_frames(start: Event, cameras: Sequence[str]) -> None:
 
 
 @contextmanager
-def _acting(model: Policy, threads: int) -> Iterator[None]:
-    """Evaluation mode, on few threads: torch's idle ones spin, and would take the cores from the simulators."""
+def _acting(model: Model, threads: int) -> Iterator[None]:
+    """Evaluation mode, on few threads: torch's idle ones spin, and would take the cores from the simulators.
+
+    Beside planning, those cost nothing.
+    """
     was_training, threads_before = model.training, torch.get_num_threads()
     model.eval()
     torch.set_num_threads(threads)
@@ -85,9 +91,11 @@ def _acting(model: Policy, threads: int) -> Iterator[None]:
         torch.set_num_threads(threads_before)
 
 
-def _record(end: Event, video: str | None) -> EpisodeRecord:
+def _record(end: Event, video: str | None, labels: dict[str, str]) -> EpisodeRecord:
     if end.reply.error is not None:
-        return EpisodeRecord(end.seed, "error", False, 0.0, end.steps, {}, end.reply.error, video)
-    metrics = {name: float(value) for name, value in end.reply.outcome.items()}
+        return EpisodeRecord(end.seed, "error", False, 0.0, end.steps, {}, end.reply.error, video, labels)
+    labels = {**labels, **{name: value for name, value in end.reply.outcome.items() if isinstance(value, str)}}
+    metrics = {name: float(value) for name, value in end.reply.outcome.items() if name not in labels}
     success, score = bool(metrics.pop("success")), metrics.pop("score")
-    return EpisodeRecord(end.seed, "success" if success else "failure", success, score, end.steps, metrics, None, video)
+    status = "success" if success else "failure"
+    return EpisodeRecord(end.seed, status, success, score, end.steps, metrics, None, video, labels)

@@ -1,4 +1,4 @@
-"""95% intervals over episodes."""
+"""Statistics over episodes. Intervals are 95%."""
 
 from collections.abc import Sequence
 
@@ -19,3 +19,8 @@ def score_interval(scores: Sequence[float]) -> tuple[float, float]:
         return 0.0, 1.0
     resampled = stats.bootstrap([scores], np.mean, method="percentile", batch=500, rng=np.random.default_rng(0))
     return float(resampled.confidence_interval.low), float(resampled.confidence_interval.high)
+
+
+def evenness(counts: Sequence[int]) -> float:
+    """Their entropy as a share of the most possible: 1 if all are equal, and 0 if at most one is above zero."""
+    return float(stats.entropy(counts, base=len(counts))) if any(counts) else 0.0

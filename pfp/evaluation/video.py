@@ -1,11 +1,13 @@
 """Videos of episodes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.data.formats.video import resize_frames
 from pfp.storage import commit, partial_path
 
 
@@ -40,6 +42,12 @@ class VideoWriter:
     def _close(self) -> None:
         self._container.close()
         self._file.close()
+
+
+def side_by_side(pictures: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+    """Each at the height of the first."""
+    height = pictures[0].shape[0]
+    return np.hstack([resize_frames(own, (height, own.shape[1] * height // own.shape[0])) for own in pictures])
 
 
 def filmstrip(video: Path, count: int = 5) -> NDArray[np.uint8]:

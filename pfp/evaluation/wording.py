@@ -25,5 +25,11 @@ def report(results: Mapping[str, Any], folder: Path) -> str:
     lines = [f"Results: {folder / RESULTS_FILE}", f"{results['task']['name']}, {weights} weights: {headline(results)}"]
     for name, (low, high) in results["metric_ranges"].items():
         lines.append(f"  {name}: mean {results['metrics'][name]:.3f}, from {low:.3f} to {high:.3f}")
+    for name, groups in results.get("by_label", {}).items():
+        lines += [
+            f"  {name} {value}: {own['n_successes']} of {own['n_episodes']} succeed" for value, own in groups.items()
+        ]
+    if "order_evenness" in results:
+        lines.append(f"  evenness of the whole orders: {results['order_evenness']:.2f}")
     lines += [f"Video: {folder / episode['video']}" for episode in results["episodes"] if episode["video"]][:3]
     return "\n".join(lines)

@@ -29,6 +29,11 @@ def state_to_restore(recorded: NDArray) -> NDArray[np.float64]:
     return state
 
 
+def block_centre(state: NDArray) -> NDArray:
+    """(2,): the block's centre of mass in a (5,) state."""
+    return state_to_restore(state)[2:4] + _CENTRE_OF_MASS
+
+
 def mirror_points(points: NDArray) -> NDArray:
     """Reflect (..., 2) pixels across the goal's axis of symmetry, the diagonal x + y = 512."""
     return ARENA_SIZE - points[..., ::-1]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ _RESNET_STRIDE = 32
 class _Family:
     model_class: str
     has_class_token: bool
+    options: Mapping[str, Any] = field(default_factory=dict)  # Of its constructor.
 
 
 _FAMILIES = {
@@ -29,6 +30,7 @@ _FAMILIES = {
     "dinov2_with_registers": _Family("Dinov2WithRegistersModel", True),
     "dinov3_vit": _Family("DINOv3ViTModel", True),
     "siglip_vision_model": _Family("SiglipVisionModel", False),
+    "vit": _Family("ViTModel", True, {"add_pooling_layer": False}),
     "vjepa2": _Family("VJEPA2Model", False),
     "resnet": _Family("ResNetModel", False),
 }
@@ -109,7 +111,7 @@ class FrozenNetwork:
         """Take these, from `weights`, and never go to the source."""
         kind, config = self._classes()
         with torch.random.fork_rng(devices=[]):
-            self._net = kind(config).eval().requires_grad_(False)
+            self._net = kind(config, **_FAMILIES[self._kind].options).eval().requires_grad_(False)
         self._net.load_state_dict(weights)
 
     def _classes(self) -> tuple[Any, Any]:
@@ -137,7 +139,12 @@ class FrozenNetwork:
             transformers.logging.disable_progress_bar()
             with torch.random.fork_rng(devices=[]):
                 net, report = kind.from_pretrained(
-                    file.parent, config=config, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+                    file.parent,
+                    config=config,
+                    use_safetensors=True,
+                    dtype=torch.float32,
+                    output_loading_info=True,
+                    **_FAMILIES[self._kind].options,
                 )
             if missing := sorted(report["missing_keys"]):
                 raise PfpError(f"{self._source} lacks {len(missing)} of its model's tensors, such as {missing[0]}.")
@@ -146,12 +153,15 @@ class FrozenNetwork:
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        """(N, 3, height, width) from 0 to 1 to (N, *shape) in half precision, as the cache holds them."""
+        """(N, 3, height, width) from 0 to 1 to (N, *shape) in half precision, as the cache holds them.
+
+        A video network also takes clips (N, frames, 3, height, width), and gives the tokens of their ends.
+        """
         net = self._loaded().to(images.device)
         with torch.autocast(images.device.type, enabled=False):
-            pixels = interpolate(images.float(), (self._resolution,) * 2, mode="bicubic", antialias=True).clamp(0, 1)
+            pixels = interpolate(images.flatten(0, -4).float(), (self._resolution,) * 2, mode="bicubic", antialias=True)
             mean, spread = (pixels.new_tensor(own)[:, None, None] for own in (self.identity.mean, self.identity.spread))
-            hidden = self._hidden(net, (pixels - mean) / spread)
+            hidden = self._hidden(net, ((pixels.clamp(0, 1) - mean) / spread).unflatten(0, images.shape[:-3]))
         # The class token comes first, then any registers, then the patches.
         patches = hidden[:, -self._patches :]
         return {"patch": patches, "cls": hidden[:, :1], "mean": patches.mean(dim=1, keepdim=True)}[self._tokens].half()
@@ -159,8 +169,10 @@ class FrozenNetwork:
     def _hidden(self, net: Any, pixels: Tensor) -> Tensor:
         if self._kind == "resnet":
             return net(pixels).last_hidden_state.flatten(2).mT
-        if self._kind == "vjepa2":  # It reads clips, so the frame stands still for the shortest one.
-            clips = pixels[:, None].expand(-1, self.identity.architecture["tubelet_size"], -1, -1, -1)
-            return net(clips, skip_predictor=True).last_hidden_state
-        options = {"interpolate_pos_encoding": True} if self._kind == "siglip_vision_model" else {}
+        if self._kind == "vjepa2":  # It reads clips, so a lone frame stands still for the shortest one.
+            length = self.identity.architecture["tubelet_size"]
+            return net(
+                pixels if pixels.ndim == 5 else pixels[:, None].expand(-1, length, -1, -1, -1), skip_predictor=True
+            ).last_hidden_state
+        options = {"interpolate_pos_encoding": True} if self._kind in ("siglip_vision_model", "vit") else {}
         return net(pixels, **options).last_hidden_state

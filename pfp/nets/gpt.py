@@ -2,40 +2,9 @@
 
 import math
 
-import torch
-from einops import rearrange
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
-from pfp.errors import PfpError, require_count
-
-
-class _Block(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self._heads = heads
-        self.before_attention = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.after_attention = nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
-        )
-
-    def forward(self, hidden: Tensor, read_out: bool) -> Tensor:
-        """(B, T, N, width). With `read_out`, only each frame's last token is carried on."""
-        queries, keys, values = rearrange(
-            self.before_attention(hidden), "b t n (k h d) -> k b h t n d", k=3, h=self._heads
-        )
-        if read_out:
-            hidden, queries = hidden[:, :, -1:], queries[:, :, :, -1:]
-        # A frame at a time needs no mask, so every device's fused kernel applies, and hidden pairs cost nothing.
-        frames = [
-            scaled_dot_product_attention(
-                queries[:, :, frame], *(own[:, :, : frame + 1].flatten(2, 3) for own in (keys, values))
-            )
-            for frame in range(hidden.shape[1])
-        ]
-        hidden = hidden + self.after_attention(rearrange(frames, "t b h n d -> b t n (h d)"))
-        return hidden + self.mlp(hidden)
+from pfp.nets.blocks import Block, learned, require_sizes
 
 
 class BlockCausalTransformer(nn.Module):
@@ -43,12 +12,9 @@ class BlockCausalTransformer(nn.Module):
 
     def __init__(self, shape: tuple[int, int, int], width: int, layers: int, heads: int, output_size: int) -> None:
         super().__init__()
-        for name, value in {"width": width, "layers": layers, "heads": heads}.items():
-            require_count(f"model.{name}", value)
-        if width % heads:
-            raise PfpError(f"model.width ({width}) must be a multiple of model.heads ({heads}).")
-        self.first, self.positions = nn.Linear(shape[2], width), nn.Parameter(0.02 * torch.randn(*shape[:2], width))
-        blocks = [_Block(width, heads) for _ in range(layers)]
+        require_sizes("model", width, layers, heads)
+        self.first, self.positions = nn.Linear(shape[2], width), learned(*shape[:2], width)
+        blocks = [Block(width, heads) for _ in range(layers)]
         self.blocks = nn.ModuleList(blocks)
         self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, output_size, bias=False))
         residual = [layer for block in blocks for layer in (block.after_attention, block.mlp[-1])]

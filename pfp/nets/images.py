@@ -18,6 +18,7 @@ from pfp.spec import Observation
 
 log = logging.getLogger(__name__)
 
+IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _LUMA = (0.299, 0.587, 0.114)
 _SMALL_SHARE = 0.5  # Of the view. A crop that keeps less is warned of.
 
@@ -59,8 +60,8 @@ class ImageSettings:
 
     @property
     def varying(self) -> list[str]:
-        """The settings by which one frame may come out differently from sample to sample."""
-        names = ("top_down_view", "brightness", "contrast", "saturation", "hue")
+        """The settings by which one frame comes out differently at random."""
+        names = ("brightness", "contrast", "saturation", "hue")
         return [*["crop"] * (self.crop != 1), *(name for name in names if getattr(self, name))]
 
     @property

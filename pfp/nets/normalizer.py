@@ -32,6 +32,9 @@ class Normalizer(nn.Module):
         total, squares, low, high = torch.zeros(4, *self.mean.shape, dtype=torch.float64)
         for batch in batches:
             values = batch.double().reshape(-1, *self.mean.shape)
+            values = values[~values.flatten(1).isnan().any(dim=1)]  # Padding.
+            if len(values) == 0:
+                continue
             origin = values[0] if origin is None else origin  # Sums about one sample are exact for a constant.
             offsets = values - origin
             count += len(values)

@@ -159,7 +159,7 @@ class Preprocessor(nn.Module):
             form = self.state_form if item.key == self.spec.state_key else None
             for values in map(torch.from_numpy, windows.recorded(item.key)):
                 self.range_of[item.key].widen(form.encode(values) if form else values)
-        extents = [targets.abs().amax(dim=0) for targets in self.targets(windows)]
+        extents = [targets.nan_to_num().abs().amax(dim=0) for targets in self.targets(windows)]
         self.action_extent = self.action_extent.maximum(
             self.actions.free_constants(torch.stack(extents).amax(dim=0)).max()
         )
@@ -186,7 +186,7 @@ class Preprocessor(nn.Module):
         return cloud[..., :3] - anchor[:, None, None, 1:4] if self._arms else cloud[..., :3]
 
     def _joined_vectors(self, frames: Mapping[str, Tensor], anchor: Tensor) -> Tensor:
-        pieces = [anchor.new_zeros(anchor.shape[0], len(self.spec.obs_offsets), 0)]
+        pieces = [anchor.new_zeros(anchor.shape[0], next(iter(frames.values())).shape[1], 0)]
         for item in self.spec.of_kind("vector"):
             values = frames[item.key].reshape(*frames[item.key].shape[:2], -1)
             if item.key == self.spec.state_key:

@@ -19,7 +19,8 @@ class Range(nn.Module):
     def widen(self, values: Tensor) -> None:
         """To hold these (..., size) values too."""
         rows = values.reshape(-1, len(self.low)).to(self.low)
-        self.low, self.high = self.low.minimum(rows.amin(dim=0)), self.high.maximum(rows.amax(dim=0))
+        self.low = self.low.minimum(rows.nan_to_num(torch.inf).amin(dim=0))  # NaN is padding.
+        self.high = self.high.maximum(rows.nan_to_num(-torch.inf).amax(dim=0))
 
 
 class CloudRange(Range):

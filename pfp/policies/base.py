@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
-from composer.models import ComposerModel
 from torch import Tensor, nn
 from torchmetrics import Metric
 
@@ -16,15 +15,14 @@ from pfp.nets import noise
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.preprocessing import Preprocessor
 from pfp.policies.metrics import mean_of
+from pfp.policies.model import Model, Tensors
 from pfp.randomness import random_bits
 from pfp.spec import ROLES, Layout, Spec
-
-Tensors = dict[str, Tensor]
 
 _PENALTIES = {"l2": torch.square, "l1": torch.abs}
 
 
-class Policy(ComposerModel):
+class Policy(Model):
     """Raw observations in, raw actions out.
 
     A method supplies `forward` and `predict`, and passes on the keyword-only settings. Of each predicted chunk, a
@@ -32,7 +30,6 @@ class Policy(ComposerModel):
     explains the rest.
     """
 
-    description: dict[str, Any]  # What `pfp.bundle` built it from.
     adjustable_settings: ClassVar[tuple[str, ...]] = ("n_action_steps",)
     # (N,) keys, a purpose and a shape to (N, *shape) draws, which a resumed run repeats.
     normal, uniform = staticmethod(noise.normal), staticmethod(noise.uniform)
@@ -88,17 +85,8 @@ class Policy(ComposerModel):
         return self.chunk_shape
 
     def prepare(self, windows: Mixture) -> None:
-        """Fit, to the training windows, the state that gradients do not train."""
         self.backbone.prepare()
         self.preprocessor.fit(windows)
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        """For the optimizer. Biases and norms' gains are not decayed."""
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        return [
-            {"params": [parameter for parameter in trained if parameter.ndim > 1]},
-            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
-        ]
 
     def encode(self, frames: Mapping[str, Tensor], keys: Tensor | None = None) -> Tensors:
         """Raw frames, (B, T, ...) by key, to the features that `predict` takes. In training, (B,) `keys` augment."""
@@ -150,12 +138,9 @@ class Policy(ComposerModel):
     def forward(self, batch: Tensors) -> Tensor:
         """Output minus target, (N, H, error_layout.size). Every random draw comes from the samples' keys."""
 
-    def loss(self, outputs: Tensor, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
-        return {name: values.mean() for name, values in self.sample_losses(outputs).items()}
-
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
         """Each validation metric for each sample, as (B,)."""
-        losses = self.sample_losses(self(batch))
+        losses = self.sample_losses(self(batch) if outputs is None else outputs)
         features, goal = self.encode_batch(batch)
         predicted = self.predict(features, self.normal(batch["key"], "sampling", self.noise_shape), goal)
         scaled, scaled_truth = (
@@ -178,9 +163,6 @@ class Policy(ComposerModel):
             *(f"action_mse_{role}" for role in self.spec.action_parts.by_role()),
         ]
         return {name: mean_of(name) for name in ("loss", "action_error", *parts)}
-
-    def update_metric(self, batch: Tensors, outputs: Tensors, metric: Any) -> None:
-        metric.update(outputs[metric.name][batch["counted"]])
 
     @property
     def loss_names(self) -> list[str]:

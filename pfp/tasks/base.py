@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -51,12 +52,22 @@ class Task:
             return path
         return self.own_data(keys)
 
+    def data_paths(self, keys: Collection[str]) -> list[Path]:
+        return [self.data_path(keys)]
+
     def own_data(self, keys: Collection[str]) -> Path:
         raise PfpError(f"task={self.name} has no data of its own. Pass data_path=.")
 
     def fitted_to(self, episodes: Episodes) -> Self:
         """The task as this dataset was recorded in it, where its settings leave that open."""
         return self
+
+    def fitted_to_all(self, datasets: Sequence[Episodes]) -> Self:
+        first, *others = (self.fitted_to(episodes) for episodes in datasets)
+        if other := next((own for own in others if own != first), None):
+            differing = [key for key, value in other.config().items() if value != first.config()[key]]
+            raise PfpError(f"The datasets were recorded with different task.{differing[0]}. Set it, or use task=real.")
+        return first
 
     def adapt(self, episodes: Episodes) -> Episodes:
         """The dataset, with the columns that the task derives."""
@@ -102,6 +113,32 @@ class SimulatedTask(Task):
     position_unit: ClassVar[str]
     replay_tolerance: ClassVar[float]  # By which a replayed position may drift.
     packages: ClassVar[tuple[str, ...]]  # Whose versions a result records.
+    extra: ClassVar[tuple[str, str] | None] = None  # A module that its simulator needs, and pfp's extra that has it.
+    other_metrics: ClassVar[tuple[str, ...]] = ()  # Those of its simulator's numbers that may choose `best/`.
+    orders: ClassVar[tuple[str, ...]] = ()  # Each `order` that a whole episode may report.
+    explores: ClassVar[bool] = False  # Whether its expert has no aim, so that every episode is kept.
+
+    def for_recording(self) -> Self:
+        """The task as demonstrations are collected and replayed in it."""
+        return self
+
+    def for_model(self, trained_on: Collection[str]) -> Self:
+        """The task for a model that has seen the episodes with these digests."""
+        return self
+
+    def require_installed(self) -> None:
+        if self.extra and find_spec(self.extra[0]) is None:
+            raise PfpError(
+                f"task={self.name} needs the module {self.extra[0]}, which is not installed. It comes with the extra "
+                f"pfp-robotics[{self.extra[1]}]; docs/tasks.md says how to install it."
+            )
+
+    def check_seeds(self, seeds: range) -> None:
+        """Refuse episodes that it cannot play."""
+
+    def labels_of(self, seed: int) -> dict[str, str]:
+        """What is known of an episode before it starts. Results are broken down by each label."""
+        return {}
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
         """A picklable function that builds the simulator, able to film if need be. Of the columns that need a
@@ -148,7 +185,7 @@ class SimulatedTask(Task):
         )
 
     def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
-        env = self.env_factory()()  # Without cameras: training alone needs no renderer.
+        env = self.for_recording().env_factory()()  # Without cameras: training alone needs no renderer.
         needed = {key: space.shape or () for key, space in env.observation_space.items() if key in obs_keys}
         needed["action" if episodes.has("action") else self.state_key] = env.action_space.shape
         recorded_in = episodes.metadata.get("task", self.name)
@@ -157,7 +194,7 @@ class SimulatedTask(Task):
             recorded_in
             if recorded_in != self.name
             else "robomimic"
-            if is_robosuite and self.name != "robomimic"
+            if is_robosuite and self.name not in ("robomimic", "libero")
             else None
         )
         if other:
@@ -177,6 +214,7 @@ class SimulatedTask(Task):
 
     def check_spec(self, spec: Spec) -> None:
         """Refuse a model that cannot act in the simulator."""
+        self.require_installed()
         env, source = self.env_factory(spec.raw_keys)(), f"The {self.name} simulator"
         columns = {key: Column(own.shape or (), np.dtype(own.dtype)) for key, own in env.observation_space.items()}
         spec.check_observations({key: model_shape(column) for key, column in columns.items()}, source)

@@ -67,8 +67,15 @@ def collect(
     seeds = range(first_seed, min(first_seed + 3 * episodes + 10, FIRST_SELECTION_SEED))
     if len(seeds) < episodes:
         raise PfpError(f"Seeds from {FIRST_SELECTION_SEED} are kept for evaluation. Lower first_seed or episodes.")
+    task = task.for_recording()
+    task.require_installed()
     task.expert(first_seed)  # Raises if there is none.
-    log.info("Collecting %d scripted demonstrations of %s.", episodes, task.name)
+    log.info(
+        "Collecting %d %s of %s.",
+        episodes,
+        "exploratory episodes" if task.explores else "scripted demonstrations",
+        task.name,
+    )
     keys = task.recorded_keys(keys)
     starts: list[dict] = []
     with WorkerPool(task.env_factory(keys), min(num_envs or task.default_num_envs, episodes)) as pool:
@@ -86,6 +93,7 @@ def collect(
 
 def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix: str) -> Path:
     """These demonstrations in the cache, collected unless they are there."""
+    task.require_installed()
     recipe = repr((_RECIPE, task.recording_metadata(), keys, [version(package) for package in task.packages]))
     folder = cache_root() / "demos" / f"{task.name}-{episodes}-{hashlib.sha256(recipe.encode()).hexdigest()[:10]}"
 
@@ -107,7 +115,7 @@ def _successes(
         end = events[-1]
         if end.reply.error is not None:
             raise PfpError(f"The simulator failed on seed {end.seed}: {end.reply.error}")
-        if end.reply.outcome["success"]:
+        if task.explores or end.reply.outcome["success"]:
             frames = [event.reply.frame for event in events[:-1]]
             starts.append({key: value for key, value in events[0].reply.outcome.items() if key != "goal"})
             yield {
@@ -117,7 +125,8 @@ def _successes(
             }
             kept += 1
         if kept == count:
-            log.info("The expert succeeded in %d of %d episodes.", kept, tried)
+            if not task.explores:
+                log.info("The expert succeeded in %d of %d episodes.", kept, tried)
             return
     raise PfpError(f"The expert succeeded in only {kept} of {len(seeds)} episodes, and {count} were asked for.")
 

@@ -81,7 +81,7 @@ class PolicyContract:
     @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
     def test_predict_is_pure_and_traceable(self, run: Path, options: list[str]) -> None:
         model, frames = pfp.load(run).requires_grad_(False), prepared(options)[1]
-        frames = {name: values for name, values in frames.items() if "/" in name}
+        frames = {name: values for name, values in frames.items() if name.startswith(("obs/", "goal/"))}
         noise = torch.randn(4, *model.noise_shape)
 
         def predict(frames: dict[str, torch.Tensor], noise: torch.Tensor) -> torch.Tensor:

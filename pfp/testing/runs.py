@@ -15,12 +15,12 @@ import pfp.policies  # noqa: F401  # Imports Composer without its signal handler
 from pfp.checkpoint import load_plain_data
 from pfp.cli.config import search_path, typed_settings
 from pfp.cli.plugins import import_plugins
-from pfp.policies.base import Policy, Tensors
+from pfp.policies.model import Tensors
 from pfp.training import run
 from pfp.training.callbacks import FiniteLoss
 from pfp.training.job import load_job
 from pfp.training.loaders import StepBatches
-from pfp.training.model import build_policy
+from pfp.training.model import build_model
 from pfp.training.settings import TrainSettings
 
 TINY = ["dataloader.batch_size=8", "dataset.n_points=16", "lr_scheduler.num_warmup_steps=2", "validation.interval=10ba"]
@@ -33,10 +33,10 @@ def settings(*overrides: str) -> TrainSettings:
     return typed_settings(config, TrainSettings)
 
 
-def prepared(overrides: list[str], batch_size: int = 4) -> tuple[Policy, Tensors]:
+def prepared(overrides: list[str], batch_size: int = 4) -> tuple[Any, Tensors]:
     """An untrained model, and the first training batch."""
     job = load_job(settings(*overrides))
-    model = build_policy(job)
+    model = build_model(job)
     model.prepare(job.data.train)
     return model, StepBatches(job.data.train, batch_size, 0, 0, 1)[0]
 

@@ -12,18 +12,16 @@ from composer.utils import dist
 
 from pfp import bundle
 from pfp.errors import PfpError
-from pfp.policies.base import Policy
+from pfp.policies.model import Model
 from pfp.training.job import Job
 
 log = logging.getLogger(__name__)
-
-VALIDATION_METRIC = "action_error"
 
 
 class BundleWriter(Callback):
     """Writes `best/`, `final/` and `bundles/step-N/`. Inside `averaged()`, the model holds the weights to publish."""
 
-    def __init__(self, job: Job, model: Policy, folder: Path, averaged: Callable[[], AbstractContextManager]) -> None:
+    def __init__(self, job: Job, model: Model, folder: Path, averaged: Callable[[], AbstractContextManager]) -> None:
         self.model, self.folder, self.averaged = model, folder, averaged
         self._job = job
         self._chosen_by_rollouts = bool(job.simulated_task and job.settings.rollout.episodes)
@@ -38,10 +36,12 @@ class BundleWriter(Callback):
             self.write(f"bundles/step-{step}", step)
 
     def eval_after_all(self, state: State, logger: Logger) -> None:
-        step, error = int(state.timestamp.batch), float(state.eval_metric_values[VALIDATION_METRIC])
-        log.info("Step %d: validation loss %.4f, action error %.4f", step, state.eval_metric_values["loss"], error)
+        step, metric, values = int(state.timestamp.batch), self.model.selection_metric, state.eval_metric_values
+        error = float(values[metric])
+        shown = (f"{name.replace('_', ' ')} {values[name]:.4f}" for name in dict.fromkeys(["loss", metric]))
+        log.info("Step %d: validation %s", step, ", ".join(shown))
         if not self._chosen_by_rollouts:
-            self.offer_best(step, VALIDATION_METRIC, error)
+            self.offer_best(step, metric, error)
 
     def write(self, name: str, step: int, **notes: object) -> None:
         if dist.get_global_rank() == 0:
@@ -65,5 +65,5 @@ class BundleWriter(Callback):
         if dist.get_global_rank() != 0 or not math.isfinite(value):
             return
         best = self.best_value()
-        if best is None or (value <= best if metric == VALIDATION_METRIC else value >= best):
+        if best is None or (value <= best if metric == self.model.selection_metric else value >= best):
             self.write("best", step, metric=metric, value=value)

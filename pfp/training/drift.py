@@ -8,6 +8,7 @@ from typing import Any
 HARMLESS = (
     "bundle",
     "ckpt_dir",
+    "compile",
     "data_path",
     "dataloader.num_workers",
     "dataloader.pin_memory",
@@ -51,10 +52,13 @@ FREE_IN_A_BRANCH = (
     "lr_scheduler",
     "optimizer.lr",
     "optimizer.weight_decay",
+    "reinitialize",
     "resume_from",
     "rollout",
     "seed",
 )
+# Keys of world models, which the settings of a policy from before there were any lack.
+_ADDED = ("dataset.frameskip", "planner")
 
 
 def is_under(key: str, prefixes: Collection[str]) -> bool:
@@ -67,7 +71,9 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any], free: Collection[str
     return [
         f"  {key}: was {_shown(before.get(key))}, is now {_shown(after.get(key))}"
         for key in sorted({*before, *after})
-        if before.get(key) != after.get(key) and not is_under(key, free)
+        if before.get(key) != after.get(key)
+        and not is_under(key, free)
+        and (key in before or not is_under(key, _ADDED))
     ]
 
 

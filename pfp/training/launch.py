@@ -17,6 +17,7 @@ import torch
 from composer.devices import Device, DeviceCPU, DeviceGPU, DeviceMPS
 from composer.utils import dist
 
+from pfp.control.planning import controller_for
 from pfp.errors import Interrupted, PfpError, require_choice
 from pfp.nets.devices import resolve_device
 from pfp.processes import keep_freed_memory, usable_cores
@@ -24,7 +25,7 @@ from pfp.training.algorithms import MixedPrecision
 from pfp.training.features import use_cached_features
 from pfp.training.job import Job
 from pfp.training.loaders import ValidationLoader
-from pfp.training.model import build_policy
+from pfp.training.model import build_model
 from pfp.training.optimization import SCHEDULES, build_optimizer
 from pfp.training.ranks import on_rank_zero
 from pfp.training.run_folder import RunFolder
@@ -60,8 +61,13 @@ def build_parts(job: Job) -> Parts:
     composer_device: Device = (
         DeviceGPU(device.index) if device.type == "cuda" else DeviceMPS() if device.type == "mps" else DeviceCPU()
     )
-    model = build_policy(job).to(device)
+    model = build_model(job).to(device)
+    if job.simulated_task:  # Now, and not at the first rollout.
+        acting = controller_for(model, ensemble=settings.rollout.ensemble).spec
+        job.simulated_task.for_model(model.description["trained_on"]).check_spec(acting)
     use_cached_features(job, model)
+    if settings.compile:
+        model.compile()  # In place, so that no tensor's name changes. Acting does not go through it.
     optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
     return Parts(model, optimizer, MixedPrecision(settings.precision, device), device, composer_device, options)
 

@@ -2,7 +2,6 @@
 
 import logging
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,15 +11,12 @@ from pfp import bundle
 from pfp.errors import PfpError
 from pfp.nets.frozen import identify
 from pfp.nets.preprocessing import why_not_relative
-from pfp.policies.base import Policy
+from pfp.policies.model import Model
 from pfp.registry import find, parameters_of
 from pfp.spec import Spec
-from pfp.training.drift import changes
 from pfp.training.job import Job
 
 log = logging.getLogger(__name__)
-
-_MEANING_OF_WEIGHTS = ("name", "relative", "features", "rotations", "prediction", "noise", "train_steps", "betas")
 
 
 def _fitting_backbone(chosen: dict[str, Any], spec: Spec) -> dict[str, Any]:
@@ -38,19 +34,28 @@ def _fitting_backbone(chosen: dict[str, Any], spec: Spec) -> dict[str, Any]:
 
 
 def _default_backbone(kind: str) -> dict[str, Any]:
-    name = "pointnet" if kind == "cloud" else "cnn"
-    return yaml.safe_load(files("pfp.conf").joinpath(f"backbone/{name}.yaml").read_text(encoding="utf-8"))
+    return _conf_file("backbone/pointnet" if kind == "cloud" else "backbone/cnn")
 
 
-def build_policy(job: Job) -> Policy:
+def _conf_file(name: str) -> dict[str, Any]:
+    return yaml.safe_load(files("pfp.conf").joinpath(f"{name}.yaml").read_text(encoding="utf-8"))
+
+
+def _drop_policy_keys(config: dict[str, Any], takes: list[str]) -> None:
+    """Every model is offered the keys of conf/policy.yaml, and a world model has no use for most."""
+    for key, default in _conf_file("policy").items():
+        if key not in takes and config.pop(key) != default:
+            raise PfpError(f"model.{key} is for policies, and this is a world model.")
+
+
+def build_model(job: Job) -> Model:
     settings, spec = job.settings, job.spec
-    config = {
-        **settings.model,
-        "backbone": _fitting_backbone(dict(settings.backbone), spec),
-        "n_action_steps": settings.n_action_steps,
-    }
-    if "denoiser" in [parameter.name for parameter in parameters_of(find("model", str(config.get("name"))))]:
-        config["denoiser"] = settings.denoiser
+    config = {**settings.model, "backbone": _fitting_backbone(dict(settings.backbone), spec)}
+    takes = [parameter.name for parameter in parameters_of(find("model", str(config.get("name"))))]
+    offered = {"n_action_steps": settings.n_action_steps, "denoiser": settings.denoiser, "planning": settings.planner}
+    config.update({name: value for name, value in offered.items() if name in takes})
+    if spec.action_group:
+        _drop_policy_keys(config, takes)
     if settings.backbone.get("name") == "frozen":
         frozen = config["backbone"].get("image_backbone", config["backbone"])
         frozen["identity"] = identify(str(frozen.get("source")), frozen.get("revision"))
@@ -76,7 +81,7 @@ def build_policy(job: Job) -> Policy:
         trained_on=sorted(
             {
                 part.table.short_digest(spec.action_key, number)
-                for part in job.data.train.parts
+                for part in job.data.train.labelled().parts
                 for number in part.episodes
             }
         ),
@@ -94,33 +99,3 @@ def build_policy(job: Job) -> Policy:
     counts = ", ".join(f"{name} {count:,}" for name, count in parts.items() if count)
     log.info("Model: %s with %s parameters (%s)", config["name"], f"{sum(parts.values()):,}", counts)
     return model
-
-
-def initialize(model: Policy, job: Job) -> list[str]:
-    """Fit a new model's statistics, or take weights and statistics from `load_path`, and return its `trained_on`."""
-    if job.settings.load_path is None:
-        model.prepare(job.data.train)
-        return []
-    source = bundle.locate(Path(job.settings.load_path).expanduser())
-    description, weights = bundle.read(source)
-
-    def meaning(of: dict[str, Any]) -> dict[str, Any]:
-        """What the weights depend on, beyond their shapes."""
-        frozen = of["model"]["backbone"].get("identity", {}).get("sha256")
-        return {
-            "spec": of["spec"],
-            "model": {key: of["model"].get(key) for key in _MEANING_OF_WEIGHTS},
-            "frozen backbone": frozen,
-        }
-
-    if differences := changes(meaning(description), meaning(model.description), free=("spec.control_hz",)):
-        raise PfpError("\n".join([f"load_path={source} holds a model with other inputs or outputs:", *differences]))
-    bundle.assign_weights(model, weights, source)
-    model.preprocessor.widen_ranges(job.data.train)
-    log.info(
-        "Loaded all %d tensors (%s weights) from %s. The run uses that model's normalisation, not this data's.",
-        len(weights),
-        description["weights"],
-        source,
-    )
-    return description["trained_on"]

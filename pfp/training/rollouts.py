@@ -11,7 +11,7 @@ from composer.utils import dist
 from matplotlib.image import imsave
 
 from pfp.errors import Interrupted
-from pfp.evaluation.results import write_results
+from pfp.evaluation.results import mean_of_all, write_results
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.video import filmstrip
@@ -67,7 +67,7 @@ class RolloutCallback(Callback):
         if results is not None:
             log.info("Step %d: %s", step, headline(results))
             metric = self._settings.metric or self._task.metric
-            self._bundles.offer_best(step, metric, results[metric])
+            self._bundles.offer_best(step, metric, mean_of_all(results, metric))
 
     def _evaluate(
         self, settings: RolloutSettings, name: str, prefix: str, logger: Logger, progress: bool = False
@@ -86,7 +86,7 @@ class RolloutCallback(Callback):
                 return None
             records = sorted((record for share in shares for record in share or []), key=lambda record: record.seed)
             results = write_results(folder, records, model, self._task, settings)
-        scalars = {key: results[key] for key in ("success_rate", "score")}
+        scalars = {key: results[key] for key in ("success_rate", "score", "order_evenness") if key in results}
         scalars.update(results["metrics"], errors=len(results["errors"]))
         logger.log_metrics({f"{prefix}/{key}": value for key, value in scalars.items()})
         if video := next((record.video for record in records if record.video), None):

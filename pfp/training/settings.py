@@ -70,8 +70,6 @@ class TrainRolloutSettings(RolloutSettings):
         super().__post_init__()
         require_count("rollout.selection_seed", self.selection_seed, minimum=0)
         require_count("rollout.final_episodes", self.final_episodes or 0, minimum=0)
-        if self.metric is not None:
-            require_choice("rollout.metric", self.metric, ("success_rate", "score"))
         selection, final = self.selection.seeds, self.final.seeds
         if max(selection.start, final.start) < min(selection.stop, final.stop):
             raise PfpError(
@@ -111,6 +109,7 @@ class TrainSettings(DataSettings):
     model: dict[str, Any]
     backbone: dict[str, Any]
     denoiser: dict[str, Any]
+    planner: dict[str, Any]
     n_action_steps: int
     dataloader: LoaderSettings
 
@@ -123,6 +122,7 @@ class TrainSettings(DataSettings):
     use_ema: bool
     ema: EmaSettings
     precision: str
+    compile: bool
     device: str
     trainer: dict[str, Any]
 
@@ -133,6 +133,7 @@ class TrainSettings(DataSettings):
     save_num_checkpoints_to_keep: int
     bundle: BundleSettings
     load_path: str | None
+    reinitialize: list[str] | None
     resume_from: str | None
     prepare_only: bool
 
@@ -157,6 +158,8 @@ class TrainSettings(DataSettings):
             require_count("save_num_checkpoints_to_keep, unless it is -1 for all,", self.save_num_checkpoints_to_keep)
         if self.load_path and self.resume_from:
             raise PfpError("Give load_path (weights only) or resume_from (the whole state), not both.")
+        if self.reinitialize and not self.load_path:
+            raise PfpError("reinitialize names the parts that are not taken from load_path, which is not set.")
         if self.run_name is not None:
             check_run_name(self.run_name)
         self.timetable(1)

@@ -8,13 +8,13 @@ from typing import Any
 
 from pfp.checkpoint import read_checkpoint
 from pfp.errors import PfpError
-from pfp.policies.base import Policy
+from pfp.policies.model import Model
 from pfp.training.checkpoints import LATEST, repair_latest
 from pfp.training.drift import FREE_IN_A_BRANCH, HARMLESS, changes
 from pfp.training.job import Job
-from pfp.training.model import initialize
 from pfp.training.run_folder import RunFolder, RunRecord
 from pfp.training.settings import check_composer_path
+from pfp.training.weights import initialize
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Start:
     checkpoint: Path | None = None
 
 
-def fresh_start(job: Job, config: dict[str, Any], model: Policy) -> Start:
+def fresh_start(job: Job, config: dict[str, Any], model: Model) -> Start:
     """The start of a run that has no checkpoint. It writes nothing."""
     total = job.timetable.total
     if job.settings.resume_from is None:
@@ -64,7 +64,7 @@ def fresh_start(job: Job, config: dict[str, Any], model: Policy) -> Start:
     return Start(record, checkpoint.step, path)
 
 
-def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Policy, held: ExitStack) -> Start:
+def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Model, held: ExitStack) -> Start:
     """Lock `folder` for as long as `held` is open, and begin or continue its run."""
     # First, so that a wrong load_path or resume_from leaves no folder behind.
     fresh = fresh_start(job, config, model) if folder.read_record() is None else None

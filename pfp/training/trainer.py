@@ -18,7 +18,7 @@ from composer.utils import dist
 from torch.optim import Optimizer
 
 from pfp.errors import Interrupted, PfpError, require_choice, require_count, suggest
-from pfp.policies.base import Policy
+from pfp.policies.model import Model
 from pfp.training.algorithms import MixedPrecision, SteadyReduction, WarmupEMA
 from pfp.training.bundles import BundleWriter
 from pfp.training.callbacks import FiniteLoss, KeepConfiguredRates, Progress, Reseed
@@ -27,6 +27,7 @@ from pfp.training.job import Job
 from pfp.training.loaders import TrainLoader, ValidationLoader
 from pfp.training.metrics_log import MetricsLog
 from pfp.training.optimization import build_schedule
+from pfp.training.reviews import ReviewCallback
 from pfp.training.rollouts import RolloutCallback
 from pfp.training.run_folder import RunFolder
 from pfp.training.start import Start
@@ -72,7 +73,7 @@ def trainer_options(config: Mapping[str, Any], device: torch.device) -> dict[str
 class Parts:
     """What is built, and so checked, before the run folder is touched."""
 
-    model: Policy
+    model: Model
     optimizer: Optimizer
     precision: MixedPrecision
     device: torch.device
@@ -115,6 +116,7 @@ class Session:
             LRMonitor(),
             Progress(timetable.total),
             RunRecorder(model.description, start.record),
+            ReviewCallback(model, job.data, folder.path),
             self._bundles,
             *([self._rollouts] if self._rollouts else []),
             AtomicSaver(folder, start.record, timetable, settings.save_num_checkpoints_to_keep, stop),

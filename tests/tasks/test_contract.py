@@ -1,7 +1,7 @@
 """The contract suite, on each kind of simulator."""
 
 from pfp.testing import TaskContract
-from tests.runs import needs_opengl
+from tests.runs import needs_opengl, needs_pybullet
 
 
 class TestPushT(TaskContract):
@@ -15,3 +15,13 @@ class TestSquareFromCameras(TaskContract):
 
 class TestRobomimic(TaskContract):
     overrides = ("task=robomimic", "task.env_name=Lift")
+
+
+@needs_opengl
+class TestCube(TaskContract):
+    overrides = ("task=cube", "obs_mode=rgb", "task.image_size=32")
+
+
+@needs_pybullet
+class TestBlockPush(TaskContract):
+    overrides = ("task=blockpush", "obs_mode=rgb", "task.image_size=32")

@@ -10,7 +10,8 @@ from pfp.errors import PfpError
 
 HDF5_SUFFIXES = (".hdf5", ".h5")
 _FORMATS = (
-    "a zarr replay buffer (folder or .zip), robomimic, LIBERO or stable-worldmodel HDF5, LeRobot, or .pth tensors"
+    "a zarr replay buffer (folder or .zip), robomimic, LIBERO or stable-worldmodel HDF5, LeRobot, .pth tensors, "
+    "or MP4 files"
 )
 
 
@@ -71,8 +72,9 @@ def _reader_for(path: Path) -> type[Episodes] | None:
         return StableWorldModelEpisodes if is_flat(files[0]) else RobomimicEpisodes
     _refuse_other_worldmodel_layouts(path)
     from pfp.data.formats.tensor_folder import TensorFolderEpisodes, is_tensor_folder
+    from pfp.data.formats.video_folder import VideoEpisodes, videos_by_camera
 
-    return TensorFolderEpisodes if is_tensor_folder(path) else None
+    return TensorFolderEpisodes if is_tensor_folder(path) else VideoEpisodes if videos_by_camera(path) else None
 
 
 def _refuse_other_worldmodel_layouts(path: Path) -> None:

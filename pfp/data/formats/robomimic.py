@@ -128,7 +128,8 @@ class RobomimicEpisodes(Episodes):
         return [self._demos[episode][0]]
 
     def episode_metadata(self, episode: int) -> Mapping[str, Any]:
-        return {name: _plain(value) for name, value in self._demo(episode).attrs.items()}
+        task = {"task": self._demos[episode][0].stem.removesuffix("_demo")} if self.format_name == "LIBERO" else {}
+        return {**task, **{name: _plain(value) for name, value in self._demo(episode).attrs.items()}}
 
     def _known_as(self, episode: int) -> str:
         file, name = self._demos[episode]

@@ -5,8 +5,9 @@ data has a folder an episode, with a file a column.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -112,6 +113,10 @@ class TensorFolderEpisodes(Episodes):
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
         return [self._padded[column] if column in self._padded else self._by_episode[column][episode]]
+
+    def episode_metadata(self, episode: int) -> Mapping[str, Any]:
+        demos = self._by_episode.get("action")
+        return {"task": demos[episode].absolute().parents[1].name} if demos else {}
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         (file,) = self.files(column, episode)

@@ -1,6 +1,6 @@
 """Frames from a video file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import av
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
 
 
 def read_frames(file: Path, start: int, stop: int, rate: float | None = None, offset: float = 0.0) -> NDArray[np.uint8]:
@@ -53,3 +54,24 @@ def duration_of(file: Path) -> float | None:
     with file.open("rb") as handle, av.open(handle, "r") as container:
         stream = container.streams.video[0]
         return float(stream.frames / stream.guessed_rate) if stream.frames and stream.guessed_rate else None
+
+
+def count_frames(file: Path) -> int:
+    """As `read_frames` numbers them, which is by their times."""
+    with file.open("rb") as handle, av.open(handle, "r") as container:
+        stream = container.streams.video[0]
+        times = [packet.pts for packet in container.demux(stream) if packet.pts is not None and not packet.is_discard]
+        assert stream.time_base is not None
+        return (
+            round((max(times) - min(times)) * stream.time_base * (stream.guessed_rate or stream.average_rate or 1)) + 1
+        )
+
+
+def resize_frames(frames: NDArray[np.uint8], size: Sequence[int]) -> NDArray[np.uint8]:
+    """(..., height, width, 3), cut about the centre to the proportions of `size` and scaled to it."""
+    if frames.shape[-3:-1] == tuple(size):
+        return frames
+    resized = [
+        ImageOps.fit(Image.fromarray(frame), (size[1], size[0])) for frame in frames.reshape(-1, *frames.shape[-3:])
+    ]
+    return np.array(resized).reshape(*frames.shape[:-3], *size, 3)

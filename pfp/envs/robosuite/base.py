@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from pfp.envs.base import Frame, Simulator
+from pfp.envs.base import Frame, Simulator, image_spaces, vector_spaces
 from pfp.envs.robosuite.startup import global_numpy_seed, import_robosuite
 from pfp.geometry.cameras import Camera
 from pfp.geometry.clouds import is_inside, resize_evenly
@@ -28,16 +28,11 @@ class Rendering:
     images: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
 
-def vector_spaces(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, spaces.Space]:
-    return {key: spaces.Box(-np.inf, np.inf, shape, np.float32) for key, shape in shapes.items()}
-
-
 class RobosuiteEnv(Simulator):
     """A subclass supplies `_make`, `_video_camera`, `reset` and `step`."""
 
     def __init__(self, observed: Mapping[str, spaces.Space], rendering: Rendering) -> None:
-        images = {key: spaces.Box(0, 255, (*size, 3), np.uint8) for key, size in rendering.images.items()}
-        self.observation_space = spaces.Dict({**observed, **images})
+        self.observation_space = spaces.Dict({**observed, **image_spaces(rendering.images)})
         self._rendering = rendering
         self._env: Any = None
         self._painter: Any = None
@@ -51,7 +46,7 @@ class RobosuiteEnv(Simulator):
     def _build_once(self) -> None:
         if self._env is None:
             robosuite = import_robosuite()
-            from pfp.envs.robosuite import views
+            from pfp.envs import views
 
             with global_numpy_seed(0):
                 self._views, self._env = views, self._make(robosuite)

@@ -1,26 +1,20 @@
 """Importing and seeding robosuite, which keeps both its renderer and its randomness in globals."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from pfp.envs.opengl import using_opengl
+
 
 def import_robosuite() -> Any:
-    """Without OpenGL, which MuJoCo would otherwise load on import. `Painter` loads it when it is needed."""
-    before = os.environ.get("MUJOCO_GL")
-    os.environ["MUJOCO_GL"] = "disable"
     logging.getLogger("robosuite_logs").addFilter(_is_error)  # It warns of extras that these tasks do not use.
-    try:
+    with using_opengl("disable"):
         import mujoco  # noqa: F401  # First, since robosuite overwrites the variable.
         import robosuite
-    finally:
-        del os.environ["MUJOCO_GL"]
-        if before is not None:
-            os.environ["MUJOCO_GL"] = before
     return robosuite
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from pfp.envs.base import Frame
-from pfp.envs.robosuite.base import Rendering, RobosuiteEnv, cloud_columns, cloud_spaces, vector_spaces
+from pfp.envs.base import Frame, vector_spaces
+from pfp.envs.robosuite.base import Rendering, RobosuiteEnv, cloud_columns, cloud_spaces
 from pfp.envs.robosuite.scenes import WRIST, Scene
 from pfp.envs.robosuite.startup import global_numpy_seed
 from pfp.geometry.cameras import Camera

@@ -22,6 +22,8 @@ class Backbone(nn.Module):
     reads: ClassVar[tuple[str, ...]] = ("vector",)
     feature_size: int
     tokens: int | None = None  # If set, a frame is this many tokens: (B, T, tokens, feature_size).
+    has_class_token = False  # Before each camera's patch tokens.
+    reads_clips = False  # Whether a frame's features depend on the frames before it, though on none after.
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         """To (B, T, feature_size), from normalised vectors (B, T, D) and, by key, normalised clouds (B, T, P, 3 or 6)

@@ -14,14 +14,13 @@ from torchvision.ops import FrozenBatchNorm2d
 
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.nets.backbones.base import Backbone, require_widths
+from pfp.nets.images import IMAGENET_MEAN, IMAGENET_SPREAD
 from pfp.nets.pretrained import read_weights
 from pfp.spec import Spec
 
 with contextlib.redirect_stdout(io.StringIO()):  # It asks for a file of macros that these classes do not read.
     from robomimic.models.base_nets import SpatialSoftmax
     from robomimic.models.obs_core import VisualCore
-
-_IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class ImageEncoder(Backbone):
@@ -145,9 +144,8 @@ class ResNetEncoder(ImageEncoder):
         self._pretrained = pretrained
 
     def _normalize(self, images: Tensor) -> Tensor:
-        return (images - images.new_tensor(_IMAGENET_MEAN)[:, None, None]) / images.new_tensor(_IMAGENET_SPREAD)[
-            :, None, None
-        ]
+        mean, spread = (images.new_tensor(own)[:, None, None] for own in (IMAGENET_MEAN, IMAGENET_SPREAD))
+        return (images - mean) / spread
 
     def prepare(self) -> None:
         if self._pretrained is None:

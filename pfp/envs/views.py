@@ -1,5 +1,6 @@
 """Point clouds and pictures of a MuJoCo scene. Only `Painter` needs OpenGL."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -10,20 +11,20 @@ from numpy.typing import NDArray
 from pfp.geometry.cameras import Camera
 
 # robosuite keeps its collision shapes in group 0. Rays meet them some twenty times faster than the visual meshes.
-_COLLISION_GROUP = np.array([1, 0, 0, 0, 0, 0], dtype=np.uint8)
+_COLLISION_GROUPS = (0,)
 _RANGE = 5.0  # m
 
 
-def _cast(model: Any, data: Any, camera: Camera) -> tuple[NDArray, NDArray]:
+def _cast(model: Any, data: Any, camera: Camera, groups: Sequence[int] = _COLLISION_GROUPS) -> tuple[NDArray, NDArray]:
     """Each ray's end (N, 3) in the world frame, and the geom (N,) that it met, -1 for none."""
-    rays = camera.rays()
+    rays, is_met = camera.rays(), np.isin(np.arange(6), groups).astype(np.uint8)
     geoms, distances = np.empty(len(rays), dtype=np.int32), np.empty(len(rays))
     # mj_multiRay misplaces the bounding spheres that it culls bodies by, and so misses the Panda's hand.
     hierarchies = model.body_bvhadr.copy()
     model.body_bvhadr[:] = -1
     try:
         mujoco.mj_multiRay(
-            model, data, camera.position, rays.ravel(), _COLLISION_GROUP, 1, -1, geoms, distances, len(rays), _RANGE
+            model, data, camera.position, rays.ravel(), is_met, 1, -1, geoms, distances, len(rays), _RANGE
         )
     finally:
         model.body_bvhadr[:] = hierarchies
@@ -36,9 +37,9 @@ def cast_points(model: Any, data: Any, camera: Camera) -> NDArray:
     return ends[geoms >= 0]
 
 
-def cast_picture(model: Any, data: Any, camera: Camera) -> NDArray[np.uint8]:
+def cast_picture(model: Any, data: Any, camera: Camera, groups: Sequence[int] = _COLLISION_GROUPS) -> NDArray[np.uint8]:
     """(height, width, 3): the depth image shaded by its slopes, with loose objects in red."""
-    ends, geoms = _cast(model, data, camera)
+    ends, geoms = _cast(model, data, camera, groups)
     normals = np.cross(*np.gradient(ends.reshape(*camera.size, 3), axis=(0, 1))).reshape(-1, 3)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
     brightness = 0.25 + 0.75 * np.abs(np.sum(normals * camera.rays(), axis=1, keepdims=True))
@@ -55,12 +56,14 @@ def named_camera(model: Any, data: Any, name: str, size: tuple[int, int]) -> Cam
 
 
 class Painter:
-    """Renders one model's visual meshes as robosuite does, in images of up to `largest` pixels a side.
+    """Renders one model, without its `hidden` groups of geoms, in images of up to `largest` pixels a side.
 
     `fast` leaves out shadows, reflections and multisampling, which are four fifths of a software renderer's work.
     """
 
-    def __init__(self, model: Any, backend: str, largest: int, fast: bool) -> None:
+    def __init__(
+        self, model: Any, backend: str, largest: int, fast: bool, hidden: Sequence[int] = _COLLISION_GROUPS
+    ) -> None:
         self._model = model
         model.vis.global_.offwidth = model.vis.global_.offheight = largest
         if fast:
@@ -70,7 +73,7 @@ class Painter:
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._scene, self._shown, self._view = mujoco.MjvScene(model, 10_000), mujoco.MjvOption(), mujoco.MjvCamera()
-        self._shown.geomgroup[0] = 0
+        self._shown.geomgroup[list(hidden)] = 0
         for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
             self._scene.flags[flag] = not fast
 

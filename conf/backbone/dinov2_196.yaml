@@ -1,0 +1,4 @@
+defaults:
+  - dinov2
+
+resolution: 196

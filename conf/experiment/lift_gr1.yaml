@@ -1,0 +1,26 @@
+# @package _global_
+# GR-1 on stock Lift from two cameras, in a robomimic-format file: data_path, or a scripted one.
+defaults:
+  - override /task: robomimic
+  - override /model: gr1
+  - override /backbone: vit
+
+task:
+  env_name: Lift
+obs_mode: rgb
+n_obs_steps: 1
+model:
+  images:
+    crop: 1.0
+dataloader:
+  batch_size: 32
+max_duration: 4000ba
+optimizer:
+  lr: 1.5e-3
+  weight_decay: 0.01
+lr_scheduler:
+  num_warmup_steps: 200
+validation:
+  interval: 0.2dur
+rollout:
+  interval: 1dur

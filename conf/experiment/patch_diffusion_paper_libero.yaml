@@ -1,0 +1,20 @@
+# @package _global_
+# Patch Policy's own LIBERO-Goal settings for diffusion, for a GPU. Score not reproduced.
+defaults:
+  - patch_diffusion_paper
+  - override /task: libero
+
+goal:
+  source: task
+  task_by: task
+n_obs_steps: 2
+n_pred_steps: 3
+n_action_steps: 3
+dataloader:
+  batch_size: 256
+epochs: 200
+optimizer:
+  lr: 5.0e-5
+  weight_decay: 2.0e-4
+rollout:
+  max_steps: 300

@@ -1,0 +1,28 @@
+name: latent_world_model
+prediction_offset: 1  # frames ahead
+join: features  # the embeddings of the action and the vectors go on every token; or are extra tokens
+embedding_size: 10
+embedding_sizes: {}  # by column, or action, as in +model.embedding_sizes.action=20
+repeats: {}  # likewise: how often an embedding is joined on
+standardize: true  # remove each visual token's mean, and scale them all to unit spread
+use_predictor: true
+predictor:
+  width: 96  # null: the tokens' own, without projections
+  layers: 2
+  heads: 4
+  head_size: 24
+  mlp_size: 192
+  dropout: 0.0
+use_decoder: true  # to pixels, for pictures alone
+decoder:
+  width: 24
+  blocks: 1
+  codes: null  # quantise its input to this many
+  source: null  # a run or bundle to take it from
+rates:  # null: optimizer.lr. 0: frozen
+  encoder: 0
+  embedders: null
+  predictor: null
+  decoder: null
+open_loop_steps: 5  # of validation's rollouts
+lpips: null  # vgg, alex or squeeze, whose weights torchvision downloads

@@ -1,0 +1,4 @@
+defaults:
+  - dino_wm
+
+use_decoder: false

@@ -1,0 +1,4 @@
+defaults:
+  - dino_wm_paper
+
+use_decoder: false

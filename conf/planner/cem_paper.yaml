@@ -1,0 +1,6 @@
+defaults:
+  - cem
+
+samples: 300
+elites: 30
+iterations: 30

@@ -1,0 +1,2 @@
+name: random  # the baseline
+spread: 1.0

@@ -1,0 +1,5 @@
+defaults:
+  - cube
+
+name: blockpush
+demos: 400

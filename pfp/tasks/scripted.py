@@ -1,0 +1,63 @@
+"""Tasks that collect their own data, and are seen as a whole `state`, or as images and the agent's own state."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pfp.data.columns import image_shape
+from pfp.data.episodes import Episodes
+from pfp.data.settings import DatasetSettings
+from pfp.errors import PfpError, require_count
+from pfp.tasks.base import SimulatedTask, with_recorded_settings
+from pfp.tasks.collect import collect_once
+
+_LARGEST_IMAGE = 2048
+
+
+@dataclass(frozen=True)
+class ScriptedTask(SimulatedTask):
+    """`demos` episodes are collected on first use. `image_size` is a side; None is the dataset's, or the usual one."""
+
+    demos: int = 100
+    image_size: int | None = None
+
+    state_key = "state"
+    image_keys: ClassVar[tuple[str, ...]]
+    agent_layout: ClassVar[tuple[str, ...]]  # Of the column `agent_state`.
+    usual_image_size: ClassVar[int] = 224
+
+    def __post_init__(self) -> None:
+        require_count("task.demos", self.demos)
+        require_count("task.image_size", self.side, minimum=8)
+        if self.side > _LARGEST_IMAGE:
+            raise PfpError(f"task.image_size must be at most {_LARGEST_IMAGE}, but is {self.side}.")
+
+    @property
+    def side(self) -> int:
+        return self.usual_image_size if self.image_size is None else self.image_size
+
+    @property
+    def obs_presets(self) -> Mapping[str, tuple[str, ...]]:
+        return {"state": ("state",), "rgb": ("agent_state", *self.image_keys)}
+
+    def cameras_among(self, keys: Collection[str]) -> list[str]:
+        return [key for key in self.image_keys if key in keys]
+
+    def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
+        if "agent_state" in obs_keys and "state" not in obs_keys:
+            settings = replace(settings, state_layout=settings.state_layout or list(self.agent_layout))
+        return super().complete(settings, obs_keys)
+
+    def recorded_keys(self, keys: Sequence[str] | None) -> Sequence[str]:
+        return ["state", "agent_state", *self.cameras_among(keys or ())]
+
+    def recording_metadata(self) -> dict[str, Any]:
+        return {**super().recording_metadata(), "task_settings": {"image_size": self.side}}
+
+    def fitted_to(self, episodes: Episodes) -> Self:
+        seen = [image_shape(episodes.columns[key])[-2] for key in self.cameras_among(episodes.columns)]
+        return with_recorded_settings(self, episodes, {"image_size": seen[0] if seen else None})
+
+    def own_data(self, keys: Collection[str]) -> Path:
+        return collect_once(self, self.demos, self.recorded_keys(list(keys)), ".zarr")
