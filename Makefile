@@ -45,5 +45,6 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/loader.py $(if $(PUSHT),"$(PUSHT)")
 
 lock: $(INSTALLED)
-	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra cube --extra maze --extra dev \
+	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra cube --extra maze \
+		--extra export --extra serve --extra dev --overrides overrides.txt \
 		--excludes excludes.txt --universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' -o requirements.txt

@@ -78,6 +78,15 @@ rollout:
   videos: 2  # how many episodes are filmed; on an interval, at most 1
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   in_process: false  # run the simulators without subprocesses, for debugging
+grid:  # evaluate a world model's every bundles/step-N/ in jobs of their own, one for each combination of the lists
+  episodes: 0  # of each job, from rollout.selection_seed. 0: no grid
+  planner: []  # an empty list stands for the run's own value
+  goal_source: []
+  goal_steps: []
+  proprio_weight: []
+  launcher: local  # or submitit
+  jobs: 1  # local ones at a time
+  submitit: {}  # its executor's parameters, as in +grid.submitit.slurm_partition=gpu
 log_interval: 1  # steps between rows of metrics.jsonl
 log_wandb: false
 wandb:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection
+from importlib.util import find_spec
 
 
 class PfpError(ValueError):
@@ -14,6 +15,11 @@ class RangeWarning(UserWarning):
 
 class Interrupted(Exception):
     """Work was stopped on request before it was finished."""
+
+
+def printable(text: str) -> str:
+    """Control characters, which may come from a dataset or a name, are shown escaped."""
+    return text if text.isprintable() else repr(text)
 
 
 def suggest(name: str, known: Collection[str]) -> str:
@@ -30,6 +36,15 @@ def require_choice(setting: str, value: object, choices: Collection[str]) -> Non
 def require_count(setting: str, value: object, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
         raise PfpError(f"{setting} must be a whole number of at least {minimum}, but is {value!r}.")
+
+
+def require_extra(purpose: str, extra: str, *modules: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            raise PfpError(
+                f"{purpose} needs the module {module}, which is not installed. It comes with the extra "
+                f"pfp-robotics[{extra}]; the README says how to install it."
+            )
 
 
 def require_format(found: object, supported: int, source: object) -> None:

@@ -9,6 +9,7 @@ VIT = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
 MEAN, SPREAD = [0.5, 0.4, 0.3], [0.2, 0.3, 0.4]
 FAMILIES = {
     "dinov2": ("Dinov2Model", {**VIT, "patch_size": 8, "image_size": 64}),
+    "vit": ("ViTModel", {**VIT, "patch_size": 8, "image_size": 64, "intermediate_size": 192}),
     "registers": ("Dinov2WithRegistersModel", {**VIT, "patch_size": 8, "image_size": 64, "num_register_tokens": 3}),
     "dinov3": ("DINOv3ViTModel", {**VIT, "patch_size": 8, "intermediate_size": 32, "num_register_tokens": 4}),
     "siglip": (

@@ -2,4 +2,4 @@ defaults:
   - cube
 
 name: blockpush
-demos: 400
+demos: 300

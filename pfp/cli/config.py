@@ -23,7 +23,10 @@ from pfp.errors import PfpError, suggest
 _Settings = TypeVar("_Settings")
 
 # Their values are users' text, which Hydra's grammar would split at a comma or refuse for an accent.
-_TEXT_KEYS = ("checkpoint", "ckpt_dir", "data_path", "load_path", "out", "resume_from", "run_name")
+_TEXT_KEYS = (
+    *("a", "b", "checkpoint", "ckpt_dir", "data_path", "host", "load_path", "out", "resume_from", "run_name", "runs"),
+    *("model.decoder.source", "task.goal_file", "task.goals_from", "token"),
+)
 
 
 def run_command(name: str, action: Callable[[DictConfig], Any], open_sections: Collection[str] = ()) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from tabulate import tabulate
 from tqdm import tqdm
 
-from pfp.errors import Interrupted, PfpError
+from pfp.errors import Interrupted, PfpError, printable
 
 EXIT_MISMATCH = 1
 EXIT_MISTAKE = 2
@@ -32,9 +32,7 @@ def print_logs() -> None:
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Control characters in a cell, which may come from a dataset, are shown escaped."""
-    cells = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
-    return tabulate(cells, header, disable_numparse=True)
+    return tabulate([list(map(printable, row)) for row in rows], header, disable_numparse=True)
 
 
 @contextmanager

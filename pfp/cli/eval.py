@@ -1,6 +1,7 @@
 """`pfp eval`, and `python eval/eval.py`."""
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,28 +13,24 @@ from omegaconf import DictConfig
 import pfp
 from pfp.cli.config import run_command, typed_settings
 from pfp.cli.console import format_table
+from pfp.cli.model_choice import ModelChoice
 from pfp.data.settings import DatasetSettings
 from pfp.data.split import open_source
 from pfp.data.table import load_table
-from pfp.errors import PfpError, require_count, suggest
+from pfp.errors import PfpError, require_count
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.wording import ERRORS_FILE, RESULTS_FILE, report
+from pfp.processes import exit_with_parent
 from pfp.registry import build
 from pfp.storage import new_dated_folder
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
 from pfp.training.run_folder import RunFolder
-from pfp.training.settings import check_run_name
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class EvalSettings:
-    plugins: list[str]
-    run_name: str | None
-    ckpt_dir: str
-    which: str
-    checkpoint: str | None
+class EvalSettings(ModelChoice):
     device: str
     out: str | None
     rollout: RolloutSettings
@@ -41,17 +38,18 @@ class EvalSettings:
     dataset: DatasetSettings
     task: dict[str, Any]
     planner: dict[str, Any]
-    model: dict[str, Any]
 
 
 def main() -> None:
+    if "LOCAL_RANK" in os.environ:  # A launcher or a training run started this process.
+        exit_with_parent(os.getppid())
     run_command("eval", _evaluate, open_sections=("task", "model", "planner", "dataset.columns"))
 
 
 def _evaluate(config: DictConfig) -> None:
     settings = typed_settings(config, EvalSettings)
     require_count("rollout.episodes", settings.rollout.episodes)
-    source = _source(settings)
+    source = settings.source()
     out = Path(settings.out).expanduser() if settings.out else None
     written = (RESULTS_FILE, ERRORS_FILE, "seed-*.mp4", "held_out-*.png", "trained_on-*.png")
     if out is not None and (out.is_file() or any(any(out.glob(pattern)) for pattern in written)):
@@ -82,7 +80,7 @@ def _evaluate(config: DictConfig) -> None:
     )
     task.check_seeds(settings.rollout.seeds)
     _warn_if_not_comparable(settings.rollout, source)
-    _roll_out(model, task, settings.rollout, make_folder())
+    _roll_out(model, task, settings.rollout, make_folder(), source)
 
 
 def _change_planner(model: Any, changes: dict[str, Any]) -> None:
@@ -116,12 +114,12 @@ def _compare_with_recorded(model: Any, path: Path, dataset: DatasetSettings, mak
     log.info("\n%s\nErrors and plots: %s", "\n".join(verdicts(summaries)), out)
 
 
-def _roll_out(model: Any, task: SimulatedTask, rollout: RolloutSettings, out: Path) -> None:
+def _roll_out(model: Any, task: SimulatedTask, rollout: RolloutSettings, out: Path, source: Path) -> None:
     from pfp.evaluation.results import write_results
     from pfp.evaluation.rollouts import roll_out
 
     records = roll_out(model, task, rollout, out, progress=True)
-    results = write_results(out, records, model, task, rollout)
+    results = write_results(out, records, model, task, rollout, source)
     log.info("%s", report(results, out))
     if len(results["errors"]) == len(records):
         raise PfpError(f"Every episode ended in an error, so nothing was measured. The first: {records[0].cause}")
@@ -139,21 +137,6 @@ def _warn_if_not_comparable(rollout: RolloutSettings, source: Path) -> None:
     selection = range(max(own["selection_seed"], FIRST_REPORT_SEED), own["selection_seed"] + own["episodes"])
     if any(seed in rollout.seeds for seed in selection):
         log.warning("This run chose best/ on some of these seeds, from %d on.", own["selection_seed"])
-
-
-def _source(settings: EvalSettings) -> Path:
-    if (settings.run_name is None) == (settings.checkpoint is None):
-        raise PfpError("Say what to evaluate with one of run_name= and checkpoint=.")
-    if settings.run_name is None:
-        return Path(str(settings.checkpoint)).expanduser()
-    check_run_name(settings.run_name)
-    root = Path(settings.ckpt_dir).expanduser()
-    if not (root / settings.run_name).is_dir():
-        runs = [record.parent.name for record in root.glob("*/run.json")]
-        raise PfpError(
-            f"There is no run {settings.run_name!r} in {root.absolute()}. {suggest(settings.run_name, runs)}"
-        )
-    return root / settings.run_name
 
 
 def _task(trained_on: dict[str, Any], wanted: dict[str, Any]) -> SimulatedTask:

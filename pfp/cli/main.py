@@ -9,6 +9,10 @@ from pfp.errors import suggest
 COMMANDS = {
     "train": "train a policy, or continue a run",
     "eval": "score a trained policy in its simulator, or against recorded actions",
+    "report": "tabulate runs over their training seeds",
+    "compare": "tell whether one policy is better than another, episode by episode",
+    "export": "write a policy as ONNX, checked against PyTorch",
+    "serve": "let robots act with a policy over a websocket",
     "collect": "record a scripted expert's demonstrations",
     "inspect": "show a dataset, and warn of faults in it",
     "check": "test whether a dataset agrees with a simulator",

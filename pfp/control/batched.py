@@ -12,6 +12,7 @@ from robomimic.utils.tensor_utils import to_device, to_tensor
 from pfp.control.frames import prepare_frame, prepare_goal
 from pfp.data.windows import GOAL_PREFIX, OBS_PREFIX
 from pfp.errors import PfpError, require_count
+from pfp.nets.backbones.base import ENCODED
 from pfp.nets.noise import normal
 from pfp.policies.base import Policy
 from pfp.randomness import position_keys
@@ -138,14 +139,27 @@ class BatchedController:
 
     def predict(self, histories: Sequence[tuple[int, Sequence[Frame]]], keys: NDArray[np.int64]) -> NDArray:
         """B slots, each with T prepared frames, and (B,) keys, to (B, H, A)."""
+        goals = self._goals_of([slot for slot, _ in histories]) if self.spec.goal else []
+        self._embed_new([frame for _, past in histories for frame in past], goals)
         batch = {
             OBS_PREFIX + key: np.array([[frame[key] for frame in past] for _, past in histories])
-            for key in self.spec.keys
+            for key in histories[0][1][0]
         }
-        if self.spec.goal:
-            goals = self._goals_of([slot for slot, _ in histories])
-            batch.update({GOAL_PREFIX + key: np.array([goal[key] for goal in goals]) for key in self.spec.goal.keys})
+        batch.update({GOAL_PREFIX + key: np.array([goal[key] for goal in goals]) for key in (goals or [{}])[0]})
         return predict_chunks(self._model, {**batch, "key": keys})
+
+    @torch.no_grad()
+    def _embed_new(self, frames: Sequence[Frame], goals: Sequence[Frame]) -> None:
+        """Put features in the place of the sensors that allow it, so that a frame or goal is encoded only once."""
+        for key in self._model.reusable_keys():
+            for group, index in ((frames, 0), (goals, slice(None))):  # A goal is several frames already.
+                if new := list({id(own): own for own in group if key in own}.values()):
+                    raw = torch.from_numpy(np.array([own.pop(key) for own in new])).to(
+                        next(self._model.parameters()).device
+                    )
+                    features = self._model.embed(key, raw[:, None] if group is frames else raw).cpu().numpy()
+                    for own, values in zip(new, features, strict=True):
+                        own[ENCODED + key] = values[index]
 
 
 @torch.no_grad()

@@ -7,7 +7,8 @@ from pfp.envs.base import Frame
 from pfp.envs.blockpush import NEAR, STEP
 
 _TOUCH, _ORBIT, _BERTH = 0.03, 0.06, 0.075  # m from a block's centre: pushing it, going round it, passing it.
-_TRAVEL, _PUSH, _NOISE = 0.024, 0.016, 0.0015  # m a step
+_TRAVEL, _PUSH, _NOISE = 0.024, 0.016, 0.002  # m a step
+_SLIP, _SLIP_CHANCE = 0.02, 0.08
 
 
 def _unit(vector: NDArray) -> NDArray:
@@ -33,6 +34,8 @@ class BlockPushExpert:
         block, target = self._plan[self._stage]
         move = _move(pusher, places[block], places[2 + target], places[1 - block])
         move += 0.5 * (pusher - sent) + self._generator.normal(0, _NOISE, 2)
+        if self._generator.random() < _SLIP_CHANCE:  # So that the data shows how to recover.
+            move += _left_of(_unit(move)) * self._generator.normal(0, _SLIP)
         return np.clip(move / STEP, -1, 1).astype(np.float32)
 
 

@@ -63,7 +63,7 @@ class PushTEnv(Simulator):
         return self._observe(observed), float(reward), bool(solved), False, outcome
 
     def _observe(self, state: NDArray, whole: bool = False) -> Frame:
-        frame = {"state": state.astype(np.float32), "agent_pos": state[:2].astype(np.float32)}
+        frame: Frame = {"state": state.astype(np.float32), "agent_pos": state[:2].astype(np.float32)}
         if "img" in self.observation_space.spaces and (whole or self.wants("img")):
             frame["img"] = self.camera_image()
         return frame

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pfp.envs.base import Frame, Simulator
 
+GOAL_SOURCES = ("dataset", "random_actions", "state", "file")
 _ATTEMPTS = 200
 
 
@@ -77,7 +78,7 @@ class ReachingEnv(Simulator):
             start, goal = self.draw_state(), self.draw_state()
         else:
             if goals.recorded:
-                states, actions = goals.recorded[generator.integers(len(goals.recorded))]
+                states, actions = goals.recorded[int(generator.integers(len(goals.recorded)))]
                 first = generator.integers(len(states) - goals.steps)
                 start, actions = states[first], actions[first : first + goals.steps]
             else:

@@ -10,11 +10,9 @@ import numpy as np
 from pfp.bundle import model_hash, package_versions
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.statistics import evenness, score_interval, wilson_interval
-from pfp.evaluation.wording import RESULTS_FILE
+from pfp.evaluation.wording import RESULTS_FILE, RESULTS_VERSION
 from pfp.storage import write_json
 from pfp.tasks.base import SimulatedTask
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -74,11 +72,16 @@ def mean_of_all(results: Mapping[str, Any], metric: str) -> float:
 
 
 def write_results(
-    folder: Path, records: Sequence[EpisodeRecord], model: Any, task: SimulatedTask, settings: RolloutSettings
+    folder: Path,
+    records: Sequence[EpisodeRecord],
+    model: Any,
+    task: SimulatedTask,
+    settings: RolloutSettings,
+    source: Path | None = None,
 ) -> dict[str, Any]:
     orders = [sum(record.labels.get("order") == order for record in records) for order in task.orders]
     results = {
-        "format_version": FORMAT_VERSION,
+        "format_version": RESULTS_VERSION,
         **summarize(records),
         **({"order_evenness": evenness(orders)} if orders else {}),
         "task": {**task.config(), "max_steps": settings.max_steps or task.max_steps},
@@ -88,6 +91,7 @@ def write_results(
         "model": model.description["model"],
         "weights": model.description["weights"],
         "bundle_hash": model_hash(model),
+        **({"source": str(source.absolute())} if source else {}),
         "data": model.description["data"],
         "versions": package_versions(task.packages),
         "episodes": [asdict(record) for record in records],

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-RESULTS_FILE = "results.json"
+RESULTS_FILE, RESULTS_VERSION = "results.json", 1
 ERRORS_FILE = "action_errors.json"
 
 

@@ -45,7 +45,10 @@ class Block(nn.Module):
         # A frame at a time needs no mask, so every device's fused kernel applies, and hidden pairs cost nothing.
         frames = [
             scaled_dot_product_attention(
-                queries[:, :, frame], *(own[:, :, : frame + 1].flatten(2, 3) for own in (keys, values)), attn_mask=mask
+                queries[:, :, frame],
+                keys[:, :, : frame + 1].flatten(2, 3),
+                values[:, :, : frame + 1].flatten(2, 3),
+                mask,
             )
             for frame in range(hidden.shape[1])
         ]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pfp.data.windows import Mixture, frames_of
 from pfp.errors import PfpError
+from pfp.nets.backbones.base import ENCODED
 from pfp.nets.images import ImagePipeline, ImageSettings
 from pfp.nets.normalizer import Normalizer
 from pfp.nets.ranges import CloudRange, Range
@@ -114,15 +115,23 @@ class Preprocessor(nn.Module):
         self, frames: Mapping[str, Tensor], anchor: Tensor, keys: Tensor | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Raw (B, T, ...) frames to the arguments of a `Backbone`. (B,) `keys` augment the images."""
-        sensors = {
-            # In half precision, a column holds a frozen backbone's cached tokens.
-            key: frames[key] if frames[key].dtype == torch.half else pipeline(frames[key], keys, anchor[:, 1:])
-            for key, pipeline in self.images.items()
-        }
-        for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True):
-            cloud = frames[item.key]
-            sensors[item.key] = torch.cat([normalizer(self._moved_cloud(cloud, anchor)), cloud[..., 3:]], dim=-1)
+        sensors = {key: own for key, own in frames.items() if key.startswith(ENCODED)}
+        for item in (item for item in self.spec.observations if item.kind != "vector" and item.key in frames):
+            if frames[item.key].dtype == torch.half:  # It holds a frozen backbone's cached tokens.
+                sensors[ENCODED + item.key] = frames[item.key]
+            else:
+                sensors[item.key] = self.sensor(item.key, frames[item.key], anchor, keys)
         return self.vectors(self._joined_vectors(frames, anchor)), sensors
+
+    def sensor(self, key: str, values: Tensor, anchor: Tensor, keys: Tensor | None = None) -> Tensor:
+        if key in self.images:
+            return self.images[key](values, keys, anchor[:, 1:])
+        normalizer = self.clouds[[item.key for item in self.spec.of_kind("cloud")].index(key)]
+        return torch.cat([normalizer(self._moved_cloud(values, anchor)), values[..., 3:]], dim=-1)
+
+    def is_anchored(self, key: str) -> bool:
+        """Whether a frame of this sensor comes out differently as the agent moves on."""
+        return bool(self.image_settings.top_down_view if key in self.images else self._arms)
 
     def normalize_actions(self, actions: Tensor, anchor: Tensor) -> Tensor:
         """Raw (B, H, A) to normalised, in the layout `action_form.inner`."""

@@ -93,6 +93,14 @@ class Policy(Model):
         anchor = self.preprocessor.anchor(frames)
         return {"condition": self.backbone(*self.preprocessor(frames, anchor, keys)), "anchor": anchor}
 
+    def reusable_keys(self) -> list[str]:
+        """The sensors whose frames have the same features in every window."""
+        return [key for key in self.backbone.frame_wise_keys() if not self.preprocessor.is_anchored(key)]
+
+    def embed(self, key: str, frames: Tensor) -> Tensor:
+        """Raw (B, T, ...) frames of one of those, to what `encode` takes in their place as `encoded/<key>`."""
+        return self.backbone.embed(key, self.preprocessor.sensor(key, frames, frames.new_zeros(len(frames), 1)))
+
     def encode_goal(
         self, goal: Mapping[str, Tensor], frames: Mapping[str, Tensor], keys: Tensor | None = None
     ) -> Tensors:

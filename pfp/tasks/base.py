@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -19,7 +18,7 @@ from pfp.data.settings import DatasetSettings
 from pfp.data.windows import Augmentation
 from pfp.envs.base import Frame
 from pfp.envs.workers import EnvFactory
-from pfp.errors import PfpError, require_choice
+from pfp.errors import PfpError, require_choice, require_extra
 from pfp.processes import usable_cores
 from pfp.spec import Layout, Spec
 
@@ -127,11 +126,8 @@ class SimulatedTask(Task):
         return self
 
     def require_installed(self) -> None:
-        if self.extra and find_spec(self.extra[0]) is None:
-            raise PfpError(
-                f"task={self.name} needs the module {self.extra[0]}, which is not installed. It comes with the extra "
-                f"pfp-robotics[{self.extra[1]}]; docs/tasks.md says how to install it."
-            )
+        if self.extra:
+            require_extra(f"task={self.name}", self.extra[1], self.extra[0])
 
     def check_seeds(self, seeds: range) -> None:
         """Refuse episodes that it cannot play."""

@@ -40,6 +40,8 @@ class TaskData:
         keys += ["pcd_color"] * settings.dataset.use_pc_color
         sources = [open_source(path, settings.dataset) for path in settings.paths or task.data_paths(keys)]
         videos = [index for index, own in enumerate(sources) if allow_videos and _is_video(own.train)]
+        if len(videos) == len(sources) and settings.dataset.action_layout:
+            videos = []  # The future states are the targets, as for any other policy.
         for index in videos:
             log.info("%s has no actions, so only its frames are learnt from.", sources[index].train.path)
         if len(videos) == len(sources):

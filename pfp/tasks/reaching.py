@@ -15,7 +15,7 @@ from pfp.data.episodes import Episodes
 from pfp.data.settings import DatasetSettings
 from pfp.data.split import open_source
 from pfp.data.table import SHORT_DIGEST
-from pfp.envs.reaching import Goals
+from pfp.envs.reaching import GOAL_SOURCES, Goals
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.spec import Spec
 from pfp.tasks.scripted import ScriptedTask
@@ -41,7 +41,7 @@ class ReachingTask(ScriptedTask):
         super().__post_init__()
         for name in ("demo_steps", "horizon", "goal_steps"):
             require_count(f"task.{name}", getattr(self, name))
-        require_choice("task.goal_source", self.goal_source, ("dataset", "random_actions", "state", "file"))
+        require_choice("task.goal_source", self.goal_source, GOAL_SOURCES)
 
     @property
     def max_steps(self) -> int:

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("pfp.testing.policy", "pfp.testing.runs", "pfp.testing.task")
+pytest.register_assert_rewrite(*(f"pfp.testing.{name}" for name in ("model", "policy", "runs", "task", "world_model")))
 
 from pfp.testing.policy import PolicyContract  # noqa: E402
 from pfp.testing.task import TaskContract  # noqa: E402

@@ -1,82 +1,30 @@
 """What every policy must do."""
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import pytest
 import torch
-from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
 import pfp
-from pfp.data.writer import write_zarr
 from pfp.policies.base import Policy
-from pfp.testing.runs import assert_same_run, metrics, prepared, train, train_until_killed
+from pfp.testing.model import ModelContract, act
+from pfp.testing.runs import metrics, prepared
 
 
-def synthetic_episodes() -> list[dict[str, NDArray]]:
-    """10-D poses that approach a blob, which shows in a cloud and in two cameras. The targets are the later poses."""
-    generator, episodes = np.random.default_rng(0), []
-    for length in range(12, 18):
-        target, share = generator.uniform(0.2, 0.6, 3), np.linspace(0, 1, length)[:, None]
-        rotations = Rotation.from_rotvec(share * generator.normal(0, 0.5, 3)).as_matrix()
-        poses = np.hstack([share * target + 0.1, rotations[:, :, 0], rotations[:, :, 1], share < 0.7])
-        episode = {"robot_state": poses, "pcd_xyz": target + generator.normal(0, 0.02, (length, 40, 3))}
-        for camera, (row, column) in {"front": target[:2] * 40, "side": target[1:] * 40}.items():
-            episode[camera] = generator.integers(0, 60, (length, 40, 40, 3), dtype=np.uint8)
-            episode[camera][:, int(row) : int(row) + 8, int(column) : int(column) + 8] = 255
-        episodes.append(episode)
-    return episodes
-
-
-def _act(model: Policy, steps: int) -> list[NDArray]:
-    robot, episode = pfp.Controller(model), synthetic_episodes()[0]
-    frames = [{key: values[step] for key, values in episode.items()} for step in (*range(steps), -1)]
-    robot.reset(frames[-1] if model.spec.goal else None)
-    return [robot.act(frame) for frame in frames[:-1]]
-
-
-class PolicyContract:
+class PolicyContract(ModelContract):
     """Subclass it as `Test...` in a test file, with the `overrides` of `pfp train` that choose a small model.
 
     The data is synthetic: `robot_state` with `pcd_xyz` or, given `obs_mode=rgb`, with the cameras `front` and `side`.
     """
 
-    overrides: ClassVar[Sequence[str]]
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def options(cls, tmp_path_factory: pytest.TempPathFactory) -> Iterator[list[str]]:
-        folder = tmp_path_factory.mktemp("contract")
-        write_zarr(folder / "data", synthetic_episodes(), {})
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PFP_CACHE", str(folder / "cache"))
-            yield [
-                "task=real",
-                f"data_path='{folder / 'data'}'",
-                "max_duration=6ba",
-                "save_interval=3ba",
-                *cls.overrides,
-            ]
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def run(cls, options: list[str], tmp_path_factory: pytest.TempPathFactory) -> Path:
-        return train(tmp_path_factory.mktemp("contract") / "run", *options)
-
     def test_it_trains_validates_loads_and_acts(self, run: Path) -> None:
         assert np.isfinite([metrics(run)[-1][f"metrics/valid/{name}"] for name in ("loss", "action_error")]).all()
         model = pfp.load(run)
         assert isinstance(model, Policy)
-        (action,) = _act(model, steps=1)
+        (action,) = act(model, steps=1)
         axes = action[3:9].reshape(2, 3)
         np.testing.assert_allclose(axes @ axes.T, np.eye(2), atol=1e-5)
-
-    def test_it_resumes_exactly(self, run: Path, options: list[str], tmp_path: Path) -> None:
-        train_until_killed(tmp_path / "run", 5, *options)
-        assert_same_run(train(tmp_path / "run", *options), run)
 
     @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
     def test_predict_is_pure_and_traceable(self, run: Path, options: list[str]) -> None:
@@ -98,27 +46,9 @@ class PolicyContract:
         example = {key: value[:2] for key, value in frames.items()}, noise[:2]
         torch.testing.assert_close(torch.jit.trace(predict, example, check_trace=False)(frames, noise), actions)
 
-    def test_a_samples_loss_does_not_depend_on_its_batch(self, options: list[str]) -> None:
-        model, batch = prepared(options)
-        alone = model.eval()({name: values[2:3] for name, values in batch.items()})
-        torch.testing.assert_close(alone, model(batch)[2:3], rtol=1e-4, atol=1e-4)
+    def test_it_exports_to_onnx(self, run: Path, tmp_path: Path) -> None:
+        pytest.importorskip("onnxruntime")
+        from pfp.deploy.export import export
 
-    def test_it_overfits_one_batch_with_every_parameter(self, options: list[str]) -> None:
-        model, batch = prepared(options)
-        grouped = [parameter for group in model.parameter_groups() for parameter in group["params"]]
-        assert sorted(map(id, grouped)) == sorted(id(own) for own in model.parameters() if own.requires_grad)
-        optimizer = torch.optim.Adam(grouped, 3e-3, fused=True)
-        losses: list[torch.Tensor] = []
-        while len(losses) < 100 and not (losses and losses[-1] < 0.25 * losses[0]):
-            optimizer.zero_grad()
-            losses.append(model.loss(model(batch), batch)["total"])
-            losses[-1].backward()
-            assert all(parameter.grad is not None for parameter in grouped), "several ranks would wait for it"
-            optimizer.step()
-        assert losses[-1] < 0.25 * losses[0]
-
-    @pytest.mark.parametrize("n_obs_steps", [1, 3])
-    def test_other_histories_with_an_odd_horizon_and_one_sample(self, options: list[str], n_obs_steps: int) -> None:
-        model, batch = prepared([*options, f"n_obs_steps={n_obs_steps}", "n_pred_steps=5"], batch_size=1)
-        assert torch.isfinite(model.loss(model(batch), batch)["total"])
-        assert np.isfinite(_act(model.eval(), steps=6)).all()
+        model = pfp.load(run)
+        assert "within" in export(model, tmp_path / "policy.onnx", tolerance=1e-3)

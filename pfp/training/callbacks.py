@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from tqdm import tqdm
 
+from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.randomness import position_keys
 from pfp.training.checkpoints import diverged
 
@@ -29,6 +30,28 @@ class Reseed(Callback):
         torch.default_generator.manual_seed(seed)
         if self._device_type != "cpu":
             getattr(torch, self._device_type).manual_seed(seed)
+
+
+class Compile(Callback):
+    """Compiles each trained network in place, so that no tensor's name changes. Only training steps use the result:
+    validation and rollouts come in other sizes, each of which would be compiled again."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        for part in model.children():
+            if not isinstance(part, FrozenEncoder) and any(own.requires_grad for own in part.parameters()):
+                part.compile()
+
+    def init(self, state: State, logger: Logger) -> None:
+        torch.compiler.set_stance("force_eager")
+
+    def batch_start(self, state: State, logger: Logger) -> None:
+        torch.compiler.set_stance("default")
+
+    def batch_end(self, state: State, logger: Logger) -> None:
+        torch.compiler.set_stance("force_eager")
+
+    def close(self, state: State, logger: Logger) -> None:
+        torch.compiler.set_stance("default")
 
 
 class FiniteLoss(Callback):

@@ -12,6 +12,13 @@ from pfp.storage import staged
 _PANELS = {
     "Loss": (True, {"loss/train/total": "training", "metrics/valid/loss": "validation"}),
     "Validation action error": (True, {"metrics/valid/action_error": "normalised MSE of sampled actions"}),
+    "Open-loop latent error": (
+        True,
+        {
+            "metrics/open_loop/valid/from_history": "imagined",
+            "metrics/open_loop/valid/last_frame_repeated": "last frame repeated",
+        },
+    ),
     "Rollouts": (
         False,
         {

@@ -17,6 +17,7 @@ HARMLESS = (
     "dataset.cache",
     "device",
     "epochs",
+    "grid",
     "hydra",
     "log_interval",
     "log_wandb",
@@ -67,7 +68,7 @@ def is_under(key: str, prefixes: Collection[str]) -> bool:
 
 def changes(old: Mapping[str, Any], new: Mapping[str, Any], free: Collection[str] = HARMLESS) -> list[str]:
     """A line for each key outside `free` whose value differs between two nested configs."""
-    before, after = _flatten(old), _flatten(new)
+    before, after = flatten(old), flatten(new)
     return [
         f"  {key}: was {_shown(before.get(key))}, is now {_shown(after.get(key))}"
         for key in sorted({*before, *after})
@@ -81,8 +82,8 @@ def _shown(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in config.items():
-        flat.update(_flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value})
+        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value})
     return flat

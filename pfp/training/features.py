@@ -51,5 +51,5 @@ def _tokens(model: Model, backbone: FrozenEncoder, table: Table, key: str, episo
             name: torch.from_numpy(table.columns[name][block]).to(device)[:, None]
             for name in filter(None, (key, model.spec.state_key))
         }
-        agent = model.preprocessor.anchor(frames)[:, 1:]
-        yield backbone.embed(model.preprocessor.images[key](frames[key], None, agent))[:, 0].cpu().numpy()
+        images = model.preprocessor.sensor(key, frames[key], model.preprocessor.anchor(frames))
+        yield backbone.embed(key, images)[:, 0].cpu().numpy()

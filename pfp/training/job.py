@@ -8,6 +8,7 @@ from pfp.errors import PfpError, require_choice, require_count
 from pfp.spec import Spec
 from pfp.tasks.base import SimulatedTask, Task
 from pfp.tasks.loading import TaskData
+from pfp.tasks.reaching import ReachingTask
 from pfp.training.settings import Timetable, TrainSettings
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,8 @@ def load_job(settings: TrainSettings) -> Job:
         require_choice("rollout.metric", settings.rollout.metric, known)
     spec = _with_models_window(loaded.infer_spec(), settings)
     data = loaded.split(spec)
+    if settings.grid.episodes and not isinstance(loaded.task, ReachingTask):
+        raise PfpError(f"grid.episodes needs a task with goals to reach, such as point_maze, not {loaded.task.name}.")
     job = Job(settings, loaded.task, spec, data, settings.timetable(len(data.train)))
     if job.simulated_task:
         job.simulated_task.check_spec(spec)

@@ -5,6 +5,7 @@ import pfp.policies  # noqa: F401  # isort: skip  # First, so that Composer leav
 import logging
 import math
 import os
+import shutil
 import time
 import uuid
 import warnings
@@ -55,6 +56,12 @@ def build_parts(job: Job) -> Parts:
         raise PfpError(f"Several ranks cannot share device={device}. Set device=cuda or device=cpu.")
     if dist.get_local_world_size() > 1 and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(usable_cores())
+    if (
+        settings.compile
+        and device.type == "cpu"
+        and not any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++")))
+    ):
+        raise PfpError("On a CPU, compile=true needs a C++ compiler, and there is no g++, clang++ or $CXX.")
     require_choice("lr_scheduler.name", settings.lr_scheduler.name, SCHEDULES)
     options = trainer_options(settings.trainer, device)
     options.setdefault("dist_timeout", _rank_timeout(job))
@@ -66,8 +73,6 @@ def build_parts(job: Job) -> Parts:
         acting = controller_for(model, ensemble=settings.rollout.ensemble).spec
         job.simulated_task.for_model(model.description["trained_on"]).check_spec(acting)
     use_cached_features(job, model)
-    if settings.compile:
-        model.compile()  # In place, so that no tensor's name changes. Acting does not go through it.
     optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
     return Parts(model, optimizer, MixedPrecision(settings.precision, device), device, composer_device, options)
 

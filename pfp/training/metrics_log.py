@@ -12,12 +12,13 @@ from composer.core import State
 from composer.loggers import Logger, LoggerDestination
 from composer.utils import dist
 
+from pfp.storage import write_text
 from pfp.training.curves import draw_curves
 
 FORMAT_VERSION = 1
 Row = dict[str, Any]
 _COMPOSER_BOOKKEEPING = ("time/batch", "time/sample", "time/epoch", "trainer/")
-_EVALUATION = ("metrics/", "rollout/", "final/")
+_EVALUATION = ("metrics/", "rollout/", "final/", "grid/")
 
 
 class MetricsLog(LoggerDestination):
@@ -66,6 +67,21 @@ class MetricsLog(LoggerDestination):
         for name, value in metrics.items():
             if not name.startswith(_COMPOSER_BOOKKEEPING):
                 self._row[name] = float(value) if math.isfinite(value) else None
+
+    def merge(self, step: int, metrics: Row) -> None:
+        """Add to the row of a step that may be long past."""
+        if self._row.get("step") == step:
+            self._row.update(metrics)
+            return
+        assert self._file is not None
+        rows = {row["step"]: row for row in map(json.loads, self._path.read_bytes().splitlines())}
+        merged = {**rows.get(step, {"step": step, "format_version": FORMAT_VERSION}), **metrics}
+        if merged != rows.get(step):
+            write_text(self._path, "".join(json.dumps(row) + "\n" for _, row in sorted({**rows, step: merged}.items())))
+            self._file.close()
+            self._file = self._path.open("ab", buffering=0)
+            if self._listener is not None:
+                self._listener({"step": step, **metrics})
 
     def batch_start(self, state: State, logger: Logger) -> None:
         self._write_row()

@@ -86,7 +86,9 @@ class RolloutCallback(Callback):
                 return None
             records = sorted((record for share in shares for record in share or []), key=lambda record: record.seed)
             results = write_results(folder, records, model, self._task, settings)
-        scalars = {key: results[key] for key in ("success_rate", "score", "order_evenness") if key in results}
+        scalars: dict[str, Any] = {
+            key: results[key] for key in ("success_rate", "score", "order_evenness") if key in results
+        }
         scalars.update(results["metrics"], errors=len(results["errors"]))
         logger.log_metrics({f"{prefix}/{key}": value for key, value in scalars.items()})
         if video := next((record.video for record in records if record.video), None):

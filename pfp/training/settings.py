@@ -3,12 +3,15 @@
 import math
 import re
 from dataclasses import dataclass, fields, replace
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from pfp.data.settings import DataSettings
-from pfp.errors import PfpError, require_choice, require_count
+from pfp.envs.reaching import GOAL_SOURCES
+from pfp.errors import PfpError, require_choice, require_count, require_extra
 from pfp.evaluation.settings import RolloutSettings
+from pfp.registry import names
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "amp_bf16", "amp_fp16")
 
@@ -91,6 +94,32 @@ class TrainRolloutSettings(RolloutSettings):
 
 
 @dataclass
+class GridSettings:
+    episodes: int
+    planner: list[str]
+    goal_source: list[str]
+    goal_steps: list[int]
+    proprio_weight: list[float]
+    launcher: str
+    jobs: int
+    submitit: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        require_count("grid.episodes", self.episodes, minimum=0)
+        require_count("grid.jobs", self.jobs)
+        require_choice("grid.launcher", self.launcher, ("local", "submitit"))
+        planners = [file.name.removesuffix(".yaml") for file in files("pfp.conf").joinpath("planner").iterdir()]
+        for name in self.planner:
+            require_choice("One of grid.planner", name, [*planners, *names("planner")])
+        for name in self.goal_source:
+            require_choice("One of grid.goal_source", name, GOAL_SOURCES)
+        if min([1, *self.goal_steps]) < 1 or min([0, *self.proprio_weight]) < 0:
+            raise PfpError("grid.goal_steps must be at least 1, and grid.proprio_weight at least 0.")
+        if self.episodes and self.launcher == "submitit":
+            require_extra("grid.launcher=submitit", "slurm", "submitit")
+
+
+@dataclass
 class WandBSettings:
     project: str
     entity: str | None
@@ -139,6 +168,7 @@ class TrainSettings(DataSettings):
 
     validation: ValidationSettings
     rollout: TrainRolloutSettings
+    grid: GridSettings
     log_interval: int
     log_wandb: bool
     wandb: WandBSettings
@@ -158,6 +188,8 @@ class TrainSettings(DataSettings):
             require_count("save_num_checkpoints_to_keep, unless it is -1 for all,", self.save_num_checkpoints_to_keep)
         if self.load_path and self.resume_from:
             raise PfpError("Give load_path (weights only) or resume_from (the whole state), not both.")
+        if self.grid.episodes and not (self.bundle.interval and "prediction_offset" in self.model):
+            raise PfpError("grid.episodes evaluates a world model's bundles, and so needs one, and bundle.interval.")
         if self.reinitialize and not self.load_path:
             raise PfpError("reinitialize names the parts that are not taken from load_path, which is not set.")
         if self.run_name is not None:

@@ -21,8 +21,9 @@ from pfp.errors import Interrupted, PfpError, require_choice, require_count, sug
 from pfp.policies.model import Model
 from pfp.training.algorithms import MixedPrecision, SteadyReduction, WarmupEMA
 from pfp.training.bundles import BundleWriter
-from pfp.training.callbacks import FiniteLoss, KeepConfiguredRates, Progress, Reseed
+from pfp.training.callbacks import Compile, FiniteLoss, KeepConfiguredRates, Progress, Reseed
 from pfp.training.checkpoints import AtomicSaver, RunRecorder
+from pfp.training.grid import EvaluationGrid
 from pfp.training.job import Job
 from pfp.training.loaders import TrainLoader, ValidationLoader
 from pfp.training.metrics_log import MetricsLog
@@ -108,8 +109,12 @@ class Session:
         self._bundles = BundleWriter(job, model, folder.path, ema.applied if ema else nullcontext)
         task = job.simulated_task
         self._rollouts = RolloutCallback(job, task, self._bundles, stop) if task else None
+        self._grid = (
+            EvaluationGrid(settings, folder.path, self._metrics.merge, stop.is_set) if settings.grid.episodes else None
+        )
         callbacks: list[Callback] = [
             FiniteLoss(),
+            *([Compile(model)] if settings.compile else []),
             loader,
             Reseed(settings.seed, parts.device),
             KeepConfiguredRates(parts.optimizer, schedule),
@@ -118,7 +123,7 @@ class Session:
             RunRecorder(model.description, start.record),
             ReviewCallback(model, job.data, folder.path),
             self._bundles,
-            *([self._rollouts] if self._rollouts else []),
+            *filter(None, [self._rollouts, self._grid]),
             AtomicSaver(folder, start.record, timetable, settings.save_num_checkpoints_to_keep, stop),
         ]
         self.trainer = Trainer(
@@ -153,6 +158,8 @@ class Session:
             if self._rollouts:
                 self._rollouts.finish(state, logger)
             self._bundles.write("final", total)
+            if self._grid:
+                self._grid.finish(total)
         except (Interrupted, PfpError):
             with suppress(OSError):  # A full disk may be what stopped the run.
                 self._metrics.finish(logger)

@@ -24,6 +24,9 @@ class Echo(torch.nn.Module):
         self.spec = Spec(observations, "action", 3, (-stride, 0), (0, stride, 2 * stride), stride, action_layout=layout)
         self.preprocessor = Preprocessor(self.spec, relative=False)
 
+    def reusable_keys(self):
+        return []
+
     def encode_batch(self, batch):
         return batch["obs/state"][..., 0], None
 

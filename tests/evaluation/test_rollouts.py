@@ -28,6 +28,9 @@ class Walker(torch.nn.Module):
         self.description = {"ensemble": False}
         self.speed = torch.nn.Parameter(torch.tensor(speed))
 
+    def reusable_keys(self):
+        return []
+
     def encode_batch(self, batch):
         return batch["obs/state"], None
 

@@ -12,7 +12,7 @@ from pfp.nets.backbones.images import ResNetEncoder
 from pfp.nets.images import ImagePipeline, ImageSettings, jitter
 from pfp.nets.pretrained import read_weights
 from pfp.spec import Observation, Spec
-from pfp.testing.policy import synthetic_episodes
+from pfp.testing.model import synthetic_episodes
 from tests import datasets
 from tests.runs import prepared
 

@@ -4,6 +4,7 @@ import pytest
 
 from pfp.registry import BUILT_IN
 from pfp.testing import PolicyContract
+from pfp.testing.world_model import WorldModelContract
 from tests import pretrained
 from tests.runs import settings
 
@@ -22,12 +23,12 @@ class TestFlowOnPointNet(PolicyContract):
 
 
 class TestFlowOnSO3(PolicyContract):
-    overrides = ("model=flow_so3", "backbone.norm=batch", *SMALL_UNET, *MOVED)
+    overrides = ("model=flow_so3", "model.steps=2", "backbone.norm=batch", *SMALL_UNET, *MOVED)
 
 
 class TestFlowOfTargetsFromState(PolicyContract):
     overrides = (
-        *("model.prediction=target", "model.times=logit_normal", "model.noise=line", "model.loss=l1"),
+        *("model.prediction=target", "model.steps=2", "model.times=logit_normal", "model.noise=line", "model.loss=l1"),
         *("backbone=state", "obs_mode=state", "model.relative=false", *SMALL_TRANSFORMER, "denoiser.dropout=0.05"),
     )
 
@@ -38,14 +39,20 @@ class TestDP3(PolicyContract):
 
 class TestDDPMOnPointMLP(PolicyContract):
     overrides = (
-        *("model=diffusion", "model.scheduler=ddpm", "model.prediction=epsilon", "model.scaling=min_max"),
+        *(
+            "model=diffusion",
+            "model.scheduler=ddpm",
+            "model.steps=4",
+            "model.prediction=epsilon",
+            "model.scaling=min_max",
+        ),
         *("backbone=pointmlp", "dataset.point_sampler=farthest", *SMALL_MLP),
     )
 
 
 class TestDDIMOnJitteredImages(PolicyContract):
     overrides = (
-        *("model=diffusion", "model.prediction=sample", "model.draws=2", *SMALL_TRANSFORMER),
+        *("model=diffusion", "model.prediction=sample", "model.steps=4", "model.draws=2", *SMALL_TRANSFORMER),
         *(
             "obs_mode=rgb",
             "backbone=cnn",
@@ -96,7 +103,46 @@ class TestVQBeTOnPatchesWithGoals(PolicyContract):
         cls.overrides = (*cls.overrides, f"backbone.source={folder}")
 
 
+class TestGR1(PolicyContract):
+    overrides = (
+        *("model=gr1", "model.width=32", "model.layers=1", "model.decoder.patch=16", "model.decoder.width=32"),
+        *("obs_mode=rgb", "backbone=vit", "backbone.patch=16", "backbone.width=32", "backbone.layers=1"),
+        *(
+            "model.images.crop=32",
+            "model.images.hue=0.1",
+            "model.image_weight=1",
+            "dataset.action_layout=[position,rot6d,gripper]",
+        ),
+    )
+
+
+SMALL_WORLD = (
+    *("obs_mode=rgb", "model.predictor.layers=1", "model.predictor.mlp_size=32", "model.open_loop_steps=2"),
+    *("planner.iterations=2", "planner.horizon=2", "model.images.crop=32"),
+)
+
+
+class TestDinoWMWithATrainedEncoder(WorldModelContract):
+    overrides = (
+        *("model=dino_wm", *SMALL_WORLD, "model.decoder.width=8", "model.decoder.codes=8", "dataset.frameskip=2"),
+        *("backbone=vit", "backbone.patch=16", "backbone.width=32", "backbone.layers=1", "model.rates.encoder=null"),
+        *("model.predictor.dropout=0.05", "planner=mppi", "planner.cost=all", "planner.proprio_weight=1"),
+    )
+
+
+class TestPreJEPAWithExtraTokensOnACNN(WorldModelContract):
+    overrides = (
+        *("model=prejepa", *SMALL_WORLD, "model.join=tokens", "model.prediction_offset=2", "backbone=cnn"),
+        *("model.predictor.width=null", "planner=gradient"),
+    )
+
+
 @pytest.mark.parametrize("group", ["model", "backbone", "denoiser"])
 def test_the_variants_cover_every_component(group):
-    variants = [kind.overrides for kind in PolicyContract.__subclasses__() if kind.__module__ == __name__]
+    variants = [
+        kind.overrides
+        for base in (PolicyContract, WorldModelContract)
+        for kind in base.__subclasses__()
+        if kind.__module__ == __name__
+    ]
     assert {getattr(settings(*variant), group)["name"] for variant in variants} == set(BUILT_IN[group])

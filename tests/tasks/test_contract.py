@@ -25,3 +25,12 @@ class TestCube(TaskContract):
 @needs_pybullet
 class TestBlockPush(TaskContract):
     overrides = ("task=blockpush", "obs_mode=rgb", "task.image_size=32")
+
+
+@needs_opengl
+class TestPointMaze(TaskContract):
+    overrides = ("task=point_maze", "obs_mode=rgb", "task.image_size=32")
+
+
+class TestPushTPose(TaskContract):
+    overrides = ("task=pusht_pose", "obs_mode=rgb", "task.goal_source=random_actions")

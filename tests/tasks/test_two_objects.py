@@ -65,6 +65,6 @@ def test_collected_images_pass_the_check_and_train_a_patch_policy(name, tmp_path
 
 @pytest.mark.parametrize("task", [CubeTask(), BlockPushTask()])
 def test_a_missing_simulator_is_named(task, monkeypatch):
-    monkeypatch.setattr("pfp.tasks.base.find_spec", lambda name: None if name == task.extra[0] else find_spec(name))
+    monkeypatch.setattr("pfp.errors.find_spec", lambda name: None if name == task.extra[0] else find_spec(name))
     with pytest.raises(pfp.PfpError, match=rf"{task.extra[0]}.*pfp-robotics\[{task.name}\]"):
         task.data_path()

@@ -8,7 +8,7 @@ from safetensors import safe_open
 import pfp
 from pfp.data.episodes import Episodes
 from pfp.nets.frozen import FrozenNetwork
-from pfp.testing.policy import synthetic_episodes
+from pfp.testing.model import synthetic_episodes
 from tests import datasets, pretrained
 from tests.runs import last_state, metrics, train
 

@@ -1,6 +1,6 @@
 """What backbones share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import ClassVar
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.spec import Observation, Spec
 
+ENCODED = "encoded/"  # Before the key of a sensor whose frames `embed` has been through already.
 _NORMS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
 
 
@@ -29,6 +30,17 @@ class Backbone(nn.Module):
         """To (B, T, feature_size), from normalised vectors (B, T, D) and, by key, normalised clouds (B, T, P, 3 or 6)
         and images (B, T, cameras, 3, height, width) from 0 to 1."""
         raise NotImplementedError
+
+    def frame_wise_keys(self) -> Collection[str]:
+        """The sensors of which `embed` takes each frame by itself, so that a controller may keep the result."""
+        return ()
+
+    def embed(self, key: str, values: Tensor) -> Tensor:
+        """One of `forward`'s sensors to its features, (B, T, ...)."""
+        raise NotImplementedError
+
+    def embedded(self, sensors: Mapping[str, Tensor], key: str) -> Tensor:
+        return sensors[ENCODED + key] if ENCODED + key in sensors else self.embed(key, sensors[key])
 
     def prepare(self) -> None:
         """Take any pretrained weights. It is called for a new run only, so a bundle loads without them."""
@@ -64,8 +76,13 @@ class CloudEncoder(Backbone):
         self.feature_size = vector_size + len(clouds) * size
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        encoded = [time_distributed(sensors[key], net) for key, net in zip(self._keys, self.nets, strict=True)]
-        return torch.cat([vectors, *encoded], dim=-1)
+        return torch.cat([vectors, *(self.embedded(sensors, key) for key in self._keys)], dim=-1)
+
+    def frame_wise_keys(self) -> Collection[str]:
+        return self._keys
+
+    def embed(self, key: str, values: Tensor) -> Tensor:
+        return time_distributed(values, self.nets[self._keys.index(key)])
 
 
 def norm_layer(name: str, width: int) -> nn.Module:

@@ -1,6 +1,6 @@
 """The tokens of a frozen vision network, as in Patch Policy."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -51,7 +51,10 @@ class FrozenEncoder(Backbone):
         self.tokens = sum(image.shape[0] for image in images) * count + bool(vector_size)
         self.state = nn.Linear(vector_size, self.feature_size) if vector_size else None
 
-    def embed(self, images: Tensor) -> Tensor:
+    def frame_wise_keys(self) -> Collection[str]:
+        return () if self.reads_clips else self._keys
+
+    def embed(self, key: str, images: Tensor) -> Tensor:
         """(..., cameras, 3, height, width) to half-precision (..., cameras * tokens, D)."""
         flat = images.flatten(0, -4)
         if self.reads_clips:  # Of (B, T, ...). Before the window, its first frame repeats.
@@ -62,7 +65,7 @@ class FrozenEncoder(Backbone):
         return self.network(flat).reshape(*images.shape[:-4], -1, self.feature_size)
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        """To (B, T, tokens, D). A sensor in half precision holds tokens already."""
-        pieces = [own if (own := sensors[key]).dtype == torch.half else self.embed(own) for key in self._keys]
+        """To (B, T, tokens, D)."""
+        pieces = [self.embedded(sensors, key) for key in self._keys]
         state = [self.state(vectors)[:, :, None]] if self.state else []
         return torch.cat([piece.float() for piece in [*pieces, *state]], dim=2)

@@ -4,8 +4,8 @@ import contextlib
 import io
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import torch
 from einops import repeat
@@ -49,12 +49,21 @@ class ImageEncoder(Backbone):
             raise PfpError(f"backbone.shared needs crops of one size, but they are {[shape[1:] for shape in shapes]}.")
         require_count("backbone.size", size)
         self._keys, self._stack_frames = [image.key for image in images], stack_frames
+        self._first_cameras = dict(
+            zip(self._keys, accumulate((image.shape[0] for image in images), initial=0), strict=False)
+        )
         self.nets = nn.ModuleList(map(make_net, shapes[:1] if shared else shapes))
         self.feature_size = vector_size + len(shapes) * size
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        features, frames = [vectors], vectors.shape[1]
-        for index, camera in enumerate(camera for key in self._keys for camera in sensors[key].unbind(dim=2)):
+        return torch.cat([vectors, *(self.embedded(sensors, key) for key in self._keys)], dim=-1)
+
+    def frame_wise_keys(self) -> Collection[str]:
+        return () if self._stack_frames else self._keys
+
+    def embed(self, key: str, values: Tensor) -> Tensor:
+        features, frames = [], values.shape[1]
+        for index, camera in enumerate(values.unbind(dim=2), self._first_cameras[key]):
             net = self.nets[index % len(self.nets)]
             if self._stack_frames:
                 # Joined with the channels last in memory, which is how they arrive and how a CPU convolves fastest.

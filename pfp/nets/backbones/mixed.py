@@ -1,6 +1,6 @@
 """Clouds and images together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import torch
@@ -38,6 +38,12 @@ class MixedEncoder(Backbone):
     def prepare(self) -> None:
         self.clouds.prepare()
         self.images.prepare()
+
+    def frame_wise_keys(self) -> Collection[str]:
+        return [*self.clouds.frame_wise_keys(), *self.images.frame_wise_keys()]
+
+    def embed(self, key: str, values: Tensor) -> Tensor:
+        return (self.clouds if key in self.clouds.frame_wise_keys() else self.images).embed(key, values)
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         return torch.cat([self.clouds(vectors, sensors), self.images(vectors[..., :0], sensors)], dim=-1)

@@ -1,0 +1,11 @@
+# Tells whether B is better than A, from evaluations on the same episodes.
+
+defaults:
+  - command
+  - _self_
+
+a: ???  # a run folder or a folder with results.json. Several training seeds: a pattern, or a [list]
+b: ???
+metric: null  # success_rate or score: the one that the verdict rests on. null: the task's
+out: null  # a new NAME.html. null: one in a new folder under ckpt/compare/
+videos: 2  # how many of the episodes that flipped are shown. They are played again if they were not filmed

@@ -1,0 +1,13 @@
+# Writes a policy as one ONNX file, if onnxruntime then gives the same actions as PyTorch.
+
+defaults:
+  - command
+  - _self_
+
+run_name: null
+ckpt_dir: ckpt
+which: final  # or best
+checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint
+model: {}  # changes that need no retraining, such as model.steps=4
+out: ???  # a new NAME.onnx
+tolerance: 1.0e-4  # in normalised action units

@@ -1,0 +1,9 @@
+# Tabulates finished runs. Those that differ only in their seed share a row: a mean and a standard deviation.
+
+defaults:
+  - command
+  - _self_
+
+runs: ???  # a run folder, a pattern such as 'ckpt/lift-*', or a [list] of those
+metric: null  # success_rate, score, or another that the rollouts log. null: the one that chose each run's best/
+out: null  # a new NAME.md, NAME.csv or NAME.tex; or a new folder, for all three

@@ -1,0 +1,42 @@
+"""`pfp export`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+import pfp
+from pfp.cli.config import run_command, typed_settings
+from pfp.cli.model_choice import ModelChoice
+from pfp.errors import PfpError, require_extra
+from pfp.storage import create_new
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class ExportSettings(ModelChoice):
+    out: str
+    tolerance: float
+
+
+def main() -> None:
+    run_command("export", _export, open_sections=("model",))
+
+
+def _export(config: DictConfig) -> None:
+    settings = typed_settings(config, ExportSettings)
+    source, out = settings.source(), Path(settings.out).expanduser()
+    require_extra("pfp export", "export", "onnx", "onnxruntime")
+    if out.suffix != ".onnx" or not settings.tolerance > 0:
+        raise PfpError(f"out={out} must end in .onnx, and tolerance={settings.tolerance} be above 0.")
+
+    def write(path: Path) -> None:
+        from pfp.deploy.export import export
+
+        report = export(pfp.load(source, which=settings.which, settings=settings.model), path, settings.tolerance)
+        log.info("%s", report)
+
+    create_new(out, write)
+    log.info("Wrote %s", out)

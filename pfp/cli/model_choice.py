@@ -1,0 +1,30 @@
+"""The keys with which a command names a trained model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pfp.errors import PfpError, suggest
+from pfp.training.settings import check_run_name
+
+
+@dataclass
+class ModelChoice:
+    plugins: list[str]
+    run_name: str | None
+    ckpt_dir: str
+    which: str
+    checkpoint: str | None
+    model: dict[str, Any]
+
+    def source(self) -> Path:
+        if (self.run_name is None) == (self.checkpoint is None):
+            raise PfpError("Name the model with one of run_name= and checkpoint=.")
+        if self.run_name is None:
+            return Path(str(self.checkpoint)).expanduser()
+        check_run_name(self.run_name)
+        root = Path(self.ckpt_dir).expanduser()
+        if not (root / self.run_name).is_dir():
+            runs = [record.parent.name for record in root.glob("*/run.json")]
+            raise PfpError(f"There is no run {self.run_name!r} in {root.absolute()}. {suggest(self.run_name, runs)}")
+        return root / self.run_name

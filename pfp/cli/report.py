@@ -1,0 +1,49 @@
+"""`pfp report`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from pfp.cli.config import run_command, typed_settings
+from pfp.cli.console import format_table
+from pfp.errors import PfpError
+from pfp.reporting.runs import expand
+from pfp.reporting.seeds import CAPTION, HEADER, summarize_runs
+from pfp.reporting.tables import WRITERS
+from pfp.storage import create_new
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class ReportSettings:
+    plugins: list[str]
+    runs: Any
+    metric: str | None
+    out: str | None
+
+
+def main() -> None:
+    run_command("report", _report)
+
+
+def _report(config: DictConfig) -> None:
+    settings = typed_settings(config, ReportSettings)
+    out = Path(settings.out).expanduser() if settings.out else None
+    if out and out.suffix not in ("", *WRITERS):
+        raise PfpError(f"out={out} must end in {', '.join(WRITERS)}, or be a folder's name without a dot.")
+    rows = summarize_runs(expand("runs", settings.runs), settings.metric)
+
+    def write(path: Path) -> None:
+        for file in [path] if path.suffix else [path / f"report{suffix}" for suffix in WRITERS]:
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(WRITERS[file.suffix](rows), encoding="utf-8")
+
+    if out:
+        create_new(out, write)
+    log.info(
+        "%s\n\n%s%s", format_table(HEADER, [row.cells() for row in rows]), CAPTION, f"\nWrote {out}" if out else ""
+    )

@@ -1,0 +1,1 @@
+"""Getting a policy onto a robot: as a file, or from a server."""

@@ -1,0 +1,120 @@
+"""A policy as one ONNX graph, from raw frames and noise to raw actions."""
+
+import io
+import json
+import warnings
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from pfp.bundle import model_hash
+from pfp.data.windows import GOAL_PREFIX, OBS_PREFIX, frames_of
+from pfp.deploy.operators import OPSET, Rewriting, exportable
+from pfp.errors import PfpError
+from pfp.nets.ranges import Range
+from pfp.policies.base import Policy, Tensors
+from pfp.spec import Observation
+
+FORMAT_VERSION = 1
+_TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 5)
+_MOST_BYTES = 2**31 - 2**20  # Of one protobuf message.
+
+
+class _Whole(nn.Module):
+    def __init__(self, policy: Policy, names: list[str]) -> None:
+        super().__init__()
+        self.policy, self._names = policy, names
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        batch = dict(zip(self._names, inputs, strict=True))
+        with Rewriting() if torch.jit.is_tracing() else nullcontext():
+            features, goal = self.policy.encode_batch(batch)
+            return self.policy.predict(features, batch["noise"], goal)
+
+
+def example_inputs(policy: Policy, size: int) -> Tensors:
+    """Random frames inside the training data's ranges, and noise."""
+    generator, spec = torch.Generator().manual_seed(size), policy.spec
+
+    def draw(item: Observation, frames: int) -> Tensor:
+        if item.kind == "image":
+            return torch.randint(256, (size, frames, *item.shape), generator=generator, dtype=torch.uint8)
+        known = policy.preprocessor.range_of[item.key]
+        shares = torch.rand(size, 1, *item.shape[: item.kind == "cloud"], len(known.low), generator=generator)
+        # A robot moves little from frame to frame.
+        shares = shares + 0.01 * torch.rand(size, frames, *shares.shape[2:], generator=generator)
+        values = torch.lerp(known.low, known.high, shares)
+        if item.key == spec.state_key and (form := policy.preprocessor.state_form):
+            anywhere = Range(form.layout.size)
+            anywhere.widen(torch.zeros(form.layout.size))
+            values = form.decode(values, anywhere)
+        return values.reshape(size, frames, *item.shape)
+
+    inputs = {OBS_PREFIX + item.key: draw(item, len(spec.obs_offsets)) for item in spec.observations}
+    if goal := spec.goal:
+        inputs |= {
+            GOAL_PREFIX + item.key: draw(item, goal.frames) for item in spec.observations if item.key in goal.keys
+        }
+    return {**inputs, "noise": torch.randn(size, *policy.noise_shape, generator=generator)}
+
+
+@torch.no_grad()
+def export(policy: Any, path: Path, tolerance: float) -> str:
+    """Write `path`, and raise unless onnxruntime's actions are within `tolerance` of PyTorch's. Returns a report."""
+    if not isinstance(policy, Policy) or not policy.spec.has_actions:
+        raise PfpError("Only a policy that was trained on actions can be exported. A world model can be served.")
+    if (size := sum(tensor.nbytes for tensor in policy.state_dict().values())) > _MOST_BYTES:
+        raise PfpError(f"This policy has {size / 1e9:.1f} GB of weights, and an ONNX file holds 2 GB.")
+    example = example_inputs(policy, _TRACED_BATCH)
+    whole, buffer = _Whole(policy.requires_grad_(False), list(example)).eval(), io.BytesIO()
+    with exportable(), warnings.catch_warnings(action="ignore"):  # Of sizes that become constants. The check tells.
+        try:
+            torch.onnx.export(
+                whole,
+                tuple(example.values()),
+                buffer,  # type: ignore[arg-type]
+                input_names=list(example),
+                output_names=["actions"],
+                dynamic_axes={name: {0: "batch"} for name in [*example, "actions"]},
+                opset_version=OPSET,
+            )
+        except torch.onnx.errors.OnnxExporterError as error:
+            raise PfpError(f"This policy cannot be written as ONNX: {str(error).splitlines()[0]}") from error
+    graph = onnx.load_from_string(buffer.getvalue())
+    described = {
+        "spec": policy.spec.to_json(),
+        "n_action_steps": policy.n_action_steps,
+        "bundle_hash": model_hash(policy),
+    }
+    onnx.helper.set_model_props(graph, {"pfp": json.dumps({"format_version": FORMAT_VERSION, **described})})
+    path.write_bytes(graph.SerializeToString())
+
+    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    worst = torch.stack([_difference(whole, session, example_inputs(policy, size)) for size in _CHECKED_BATCHES]).max()
+    if not worst <= tolerance:
+        raise PfpError(
+            f"onnxruntime's actions differ from PyTorch's by {worst:.2g} in normalised units, which is more than "
+            f"tolerance={tolerance}, so nothing was written."
+        )
+    lines = [f"  {own.name}: {own.type} {own.shape}" for own in (*session.get_inputs(), *session.get_outputs())]
+    return "\n".join(
+        [*lines, f"At batch sizes {_CHECKED_BATCHES}, it is within {worst:.1e} of PyTorch in normalised units."]
+    )
+
+
+def _difference(whole: _Whole, session: Any, inputs: Tensors) -> Tensor:
+    try:
+        (exported,) = session.run(None, {own.name: inputs[own.name].numpy() for own in session.get_inputs()})
+    except Exception as error:  # onnxruntime's errors share no base class.
+        raise PfpError(f"The export does not run at batch size {len(inputs['noise'])}: {error!s:.300}") from error
+    scaler = whole.policy.preprocessor
+    anchor, expected = scaler.anchor(frames_of(inputs)), whole(*inputs.values())
+    if exported.shape != expected.shape:
+        raise PfpError(f"The export gives actions of shape {exported.shape}, and PyTorch of {tuple(expected.shape)}.")
+    first, second = (scaler.normalize_actions(own, anchor) for own in (torch.from_numpy(exported), expected))
+    return (first - second).abs().max()

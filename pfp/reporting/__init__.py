@@ -1,0 +1,1 @@
+"""Tables and comparisons of finished runs. Only re-rolling an episode needs torch."""

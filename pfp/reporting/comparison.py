@@ -1,0 +1,155 @@
+"""Whether B is better than A, and whether the question is fair."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pfp.errors import PfpError
+from pfp.reporting.differences import LEVEL, Difference, between_runs, paired
+from pfp.reporting.runs import Evaluation, usual_metric
+from pfp.training.drift import changes, flatten
+
+HEADER = ("", "A", "B", "B - A", "95% interval", "p")
+_FIELDS = {"success_rate": "success", "score": "score"}
+# Of a task's settings, those that leave its episodes' starts, goals and scoring alone.
+_SENSING = ("cameras", "cloud_cameras", "cloud_source", "image_size", "other_scene_cloud", "render", "workspace")
+_BESIDE_THE_EPISODES = (
+    *_SENSING,
+    *("actions", "demo_steps", "demos", "flip_goals", "goals_from", "horizon", "mirror", "pose_frame", "stop_at_goal"),
+)
+
+
+class Comparison:
+    """Each side is one evaluation, or one for each of several training seeds."""
+
+    def __init__(self, first: Sequence[Evaluation], second: Sequence[Evaluation], metric: str | None) -> None:
+        self.sides = {"A": list(first), "B": list(second)}
+        self.names = {label: ", ".join(own.name for own in side) for label, side in self.sides.items()}
+        self.metric = metric or (
+            "success_rate" if usual_metric(first[0].results["task"]) == "success_rate" else "score"
+        )
+        self.seeds, self._by_runs = list(first[0].episodes), len(first) > 1
+        if self._by_runs != (len(second) > 1):
+            raise PfpError(f"A has {len(first)} evaluations and B {len(second)}. Give one each, or at least two each.")
+        for other in (*first[1:], *second):
+            _require_same_episodes(first[0], other)
+        for label, side in self.sides.items():
+            if len({own.results["bundle_hash"] for own in side}) < len(side):
+                raise PfpError(f"{label} holds one model twice. Each of a side's evaluations must be of another run.")
+        self.differences = {name: self._difference(name) for name in _FIELDS}
+
+    def outcomes(self, label: str, metric: str) -> NDArray:
+        """(runs, episodes)."""
+        return np.array(
+            [[float(episode[_FIELDS[metric]]) for episode in own.episodes.values()] for own in self.sides[label]]
+        )
+
+    def _difference(self, metric: str) -> Difference:
+        first, second = (self.outcomes(label, metric) for label in "AB")
+        return between_runs(first.mean(axis=1), second.mean(axis=1)) if self._by_runs else paired(first[0], second[0])
+
+    def rows(self) -> list[list[str]]:
+        return [
+            [
+                name.replace("_", " "),
+                *(f"{self.outcomes(label, name).mean():.3f}" for label in "AB"),
+                *(f"{own.value:+.3f}", f"{own.interval[0]:+.3f} to {own.interval[1]:+.3f}", f"{own.p_value:.2g}"),
+            ]
+            for name, own in self.differences.items()
+        ]
+
+    def verdict(self) -> list[str]:
+        """It rests on one metric, since two chances at a finding would raise the rate of false ones."""
+        found, metric = self.differences[self.metric], self.metric.replace("_", " ")
+        evidence = (
+            " and ".join(f"{len(side)} runs" for side in self.sides.values())
+            if self._by_runs
+            else f"{len(self.seeds)} episodes"
+        )
+        if found.is_clear:
+            better = "B" if found.value > 0 else "A"
+            lines = [f"{better} is better in {metric}, by {abs(found.value):.3f} (p = {found.p_value:.2g})."]
+        elif found.least_p > LEVEL:
+            least = "4 runs a side" if self._by_runs else "6 episodes"
+            lines = [f"{evidence} are too few to tell, whatever their outcomes. It takes at least {least}."]
+        else:
+            span = f"from {found.interval[0]:+.3f} to {found.interval[1]:+.3f}"
+            lines = [f"{evidence} are too few to tell which is better in {metric}: B - A may be {span}."]
+        if self._by_runs:
+            return [*lines, f"The interval and test are over training seeds, on these {len(self.seeds)} episodes."]
+        first, second = (self.outcomes(label, "success_rate")[0] for label in "AB")
+        return [
+            *lines,
+            f"Only A succeeds in {(first > second).sum()} episodes, and only B in {(second > first).sum()}.",
+            "This compares two single models. It says nothing of training-seed noise: for that, give groups of runs.",
+        ]
+
+    def flags(self) -> Iterator[str]:
+        """What else may explain a difference."""
+        for what in _conditions(self.sides["A"][0]):
+            first, second = (sorted({_conditions(own)[what] for own in side}) for side in self.sides.values())
+            if "unknown" in (*first, *second):
+                yield f"The {what} cannot be compared, because a run's folder was not found."
+            elif len({*first, *second}) > 1:
+                yield f"Unequal {what}: A has {' or '.join(first)}; B has {' or '.join(second)}."
+        for label, side in self.sides.items():
+            if errors := sum(episode.get("status") == "error" for own in side for episode in own.results["episodes"]):
+                yield f"{errors} of {label}'s episodes ended in an error, and count as failures."
+            if len({json.dumps(own.run.experiment, sort_keys=True) for own in side if own.run}) > 1:
+                yield f"{label}'s runs differ in more than their seed."
+
+    def settings(self) -> list[tuple[str, str, str]]:
+        """The keys in which the sides' first runs differ, with their values."""
+        has_runs = all(side[0].run for side in self.sides.values())
+        first, second = (_settings(side[0], has_runs) for side in self.sides.values())
+        keys = sorted(key for key in {*first, *second} if first.get(key) != second.get(key))
+        return [(key, _shown(first.get(key)), _shown(second.get(key))) for key in keys]
+
+    def flipped(self, count: int) -> list[int]:
+        """Seeds on which the sides' first evaluations differ most, in favour of each in turn."""
+        gains = [self.outcomes("B", name)[0] - self.outcomes("A", name)[0] for name in _FIELDS]
+        total = 2 * gains[0] + gains[1]
+        order = np.argsort(-np.abs(total), kind="stable")
+        favouring = [[self.seeds[index] for index in order if sign * total[index] > 0] for sign in (1, -1)]
+        return [own[place] for place in range(count) for own in favouring if place < len(own)][:count]
+
+
+def _require_same_episodes(first: Evaluation, other: Evaluation) -> None:
+    tasks = first.results["task"], other.results["task"]
+    if differences := changes(*tasks, free=_BESIDE_THE_EPISODES):
+        raise PfpError("\n".join([f"{first.name} and {other.name} were scored on different tasks:", *differences]))
+    if list(first.episodes) != list(other.episodes):
+        spans = [f"{len(own.episodes)} from {min(own.episodes)} to {max(own.episodes)}" for own in (first, other)]
+        raise PfpError(
+            f"{first.name} and {other.name} were scored on different seeds: {spans[0]}, and {spans[1]}. Evaluate both "
+            "with the same rollout.first_seed and rollout.episodes."
+        )
+    is_held_out = tasks[0].get("goal_source") in ("dataset", "random_actions")
+    if is_held_out and first.results["data"]["fingerprint"] != other.results["data"]["fingerprint"]:
+        raise PfpError(f"{first.name} and {other.name} drew their goals from different held-out episodes.")
+
+
+def _conditions(own: Evaluation) -> dict[str, str]:
+    results, data, record = own.results, own.results["data"], own.run.record if own.run else None
+    sensing = {key: value for key, value in results["task"].items() if key in _SENSING and value}
+    length = record and f"{record.total_steps} steps of batch {record.config['dataloader']['batch_size']}"
+    return {
+        "demonstrations": f"{data.get('training_episodes')} episodes of {data.get('training_steps')} steps",
+        "inputs": f"{sorted(results['obs_keys'])}" + (f" with {sensing}" if sensing else ""),
+        "training length": length or "unknown",
+    }
+
+
+def _settings(own: Evaluation, with_run: bool) -> dict[str, Any]:
+    trained = {**own.run.experiment, "seed": own.run.record.config["seed"]} if with_run and own.run else {}
+    # The results hold the model as it was evaluated, which may be with other sampling settings.
+    evaluated = flatten({key: own.results.get(key) for key in ("model", "task", "ensemble", "weights")})
+    repeated = ("model.", "task.", "backbone.", "denoiser.", "planner.")
+    return {**{key: value for key, value in trained.items() if not key.startswith(repeated)}, **evaluated}
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

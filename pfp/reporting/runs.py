@@ -1,0 +1,102 @@
+"""Reading what runs and evaluations have left on disk."""
+
+import glob
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pfp.errors import PfpError, require_format
+from pfp.evaluation.wording import RESULTS_FILE, RESULTS_VERSION
+from pfp.registry import find, names
+from pfp.storage import read_json
+from pfp.training.drift import HARMLESS, flatten, is_under
+from pfp.training.run_folder import RunFolder, RunRecord
+
+
+def expand(setting: str, given: Any) -> list[Path]:
+    """A path, a pattern or a list of those. A name that exists is never read as a pattern."""
+    paths: dict[Path, Path] = {}
+    for text in map(str, given if isinstance(given, list) else [given]):
+        path = Path(text).expanduser()
+        if not (found := [path] if text and path.exists() else sorted(map(Path, glob.glob(str(path)) if text else []))):  # noqa: PTH207
+            raise PfpError(f"{setting}={text} matches nothing.")
+        paths.update({own.resolve(): own for own in found})
+    if not paths:
+        raise PfpError(f"{setting} is an empty list.")
+    return list(paths.values())
+
+
+def usual_metric(task: dict[str, Any]) -> str:
+    """The one that chooses `best/`. Of a plug-in that is not loaded it is unknown, and the score stands in."""
+    return getattr(find("task", task["name"]), "metric", "score") if task["name"] in names("task") else "score"
+
+
+@dataclass
+class Run:
+    path: Path
+    record: RunRecord
+
+    @classmethod
+    def open(cls, path: Path) -> "Run | None":
+        record = RunFolder(path).read_record() if (path / "run.json").is_file() else None
+        return cls(path, record) if record else None
+
+    @property
+    def experiment(self) -> dict[str, Any]:
+        """What it shares with the runs that differ from it only in their seed."""
+        config = flatten(self.record.config)
+        ignored = (*HARMLESS, "seed", *["planner", "dataset.frameskip"] * ("model.prediction_offset" not in config))
+        own = {key: value for key, value in config.items() if not is_under(key, ignored) and value is not None}
+        return {**own, "steps": self.record.total_steps, "data": self.record.data_fingerprint}
+
+    def series(self, name: str) -> list[tuple[int, float]]:
+        """A metric's steps and values."""
+        return [(row["step"], row[name]) for row in self._rows if row.get(name) is not None]
+
+    @cached_property
+    def _rows(self) -> list[dict[str, Any]]:
+        file = self.path / "metrics.jsonl"
+        try:
+            lines = file.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
+            return [json.loads(line) for line in lines if line.strip()]
+        except (OSError, ValueError) as error:
+            raise PfpError(f"Cannot read {file}: {error}") from error
+
+
+@dataclass
+class Evaluation:
+    """`run` is the one that trained its model, where that can still be found."""
+
+    name: str
+    folder: Path
+    results: dict[str, Any]
+    run: Run | None
+
+    @classmethod
+    def open(cls, path: Path) -> "Evaluation":
+        places = [path] if path.is_file() else [path / RESULTS_FILE, path / "rollouts" / "final" / RESULTS_FILE]
+        if (file := next((own for own in places if own.is_file()), None)) is None:
+            raise PfpError(
+                f"{path} has no {RESULTS_FILE}, and is no run with a final evaluation. Run `pfp eval` first."
+            )
+        results = read_json(file)
+        require_format(results.get("format_version"), RESULTS_VERSION, file)
+        try:
+            seeds = {own["seed"] for own in results["episodes"] if 0 <= own["score"] <= 1 and own["success"] in (0, 1)}
+            is_whole = 0 < len(seeds) == len(results["episodes"]) and results["task"]["name"] and results["obs_keys"]
+        except (KeyError, TypeError):
+            is_whole = False
+        if not is_whole or not {"data", "model", "bundle_hash"} <= set(results):
+            raise PfpError(f"{file} is malformed: it needs pfp's keys, and one episode with a score for each seed.")
+        source = Path(results.get("source", file)).absolute()
+        homes = (Run.open(folder) for folder in (source, *source.parents[:3], *file.absolute().parents[:4]))
+        run = next(
+            (own for own in homes if own and own.record.data_fingerprint == results["data"]["fingerprint"]), None
+        )
+        return cls(str(path), file.parent, results, run)
+
+    @property
+    def episodes(self) -> dict[int, dict[str, Any]]:
+        return {own["seed"]: own for own in sorted(self.results["episodes"], key=lambda own: own["seed"])}

@@ -1,0 +1,61 @@
+import runpy
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import pfp
+from pfp.policies.flow import FlowPolicy
+from tests import datasets
+from tests.runs import ROOT, command, train
+
+OnnxRobot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"]
+
+
+def test_the_docs_example_acts_as_a_controller_given_the_same_noise(pusht_data, tmp_path, capsys):
+    options = ["task=pusht", f"data_path={pusht_data}", "model.features=pusht_corners", "dataset.subs_factor=2"]
+    run = train(tmp_path / "run", *options, "max_duration=3ba", "rollout.episodes=0", "n_action_steps=2")
+    assert command(capsys, "export", f"checkpoint={run}", f"out={tmp_path}/a.onnx", "model.steps=3").code == 0
+    exported, robot = OnnxRobot(tmp_path / "a.onnx"), pfp.Controller(pfp.load(run, settings={"steps": 3}), warn=False)
+    generator = np.random.default_rng(0)
+
+    def noise(keys, purpose, shape):
+        return torch.from_numpy(generator.standard_normal((1, *shape), np.float32))
+
+    with mock.patch("pfp.control.batched.normal", noise):
+        for state in datasets.pusht_episodes()[0]["state"]:
+            np.testing.assert_allclose(exported.act({"state": state}), robot.act({"state": state}), atol=0.01)
+
+
+@pytest.mark.parametrize("form", ["euler_deg", "quaternion", "axis_angle"])
+def test_each_form_of_rotation_is_exported(form, tmp_path, capsys):
+    from scipy.spatial.transform import Rotation
+
+    episodes = []
+    for seed in range(3):
+        turns = Rotation.from_rotvec(np.random.default_rng(seed).normal([2.5, 0, 0], 0.6, (12, 3)))
+        values = {
+            "euler_deg": turns.as_euler("xyz", degrees=True),
+            "quaternion": turns.as_quat(),
+            "axis_angle": turns.as_rotvec(),
+        }
+        episodes.append({"state": values[form]})
+    options = [
+        "task=real",
+        f"data_path={datasets.write(tmp_path / 'data', episodes)}",
+        f"dataset.state_layout=[{form}]",
+    ]
+    run = train(tmp_path / "run", *options, "max_duration=1ba", "model.steps=2", "denoiser.width=16")
+    assert (outcome := command(capsys, "export", f"checkpoint={run}", f"out={tmp_path}/a.onnx")).code == 0, outcome
+
+
+def test_a_graph_that_differs_from_pytorch_is_not_written(arm_run, tmp_path, capsys):
+    predict = FlowPolicy.predict
+
+    def with_a_baked_in_number(policy, features, noise, goal):
+        return predict(policy, features, noise * float(noise.std()), goal)
+
+    with mock.patch.object(FlowPolicy, "predict", with_a_baked_in_number):
+        outcome = command(capsys, "export", f"checkpoint={arm_run}", f"out={tmp_path}/a.onnx", "model.steps=1")
+    assert "differ from PyTorch's" in outcome.err and list(tmp_path.iterdir()) == []

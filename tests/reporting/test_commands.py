@@ -1,0 +1,125 @@
+import base64
+import csv
+import io
+import json
+import shutil
+from html.parser import HTMLParser
+
+import av
+import pytest
+
+from tests.runs import command, results, train
+
+NASTY = "=<b>x|_%&[1]$"
+
+
+@pytest.fixture(scope="module")
+def original(pusht_data, tmp_path_factory):
+    rollouts = ["rollout.episodes=1", "rollout.final_episodes=8", "rollout.max_steps=3", "rollout.interval=1ba"]
+    options = [
+        "task=pusht",
+        f"data_path={pusht_data}",
+        "max_duration=2ba",
+        "rollout.in_process=true",
+        "rollout.videos=0",
+    ]
+    return train(tmp_path_factory.mktemp("report") / "run", *options, *rollouts)
+
+
+def variant(original, path, successes=0, curve=(0.0,), final=0.0, changes=None, **config):
+    """A copy of the run with other settings and outcomes."""
+    shutil.copytree(original, path, symlinks=True)
+    record, scored = json.loads((path / "run.json").read_text()), results(path / "rollouts/final")
+    record["config"].update(config)
+    for episode in scored["episodes"]:
+        episode["success"] = episode["seed"] < 100_000 + successes
+        episode["score"] = float(episode["success"])
+    rows = [{"step": step, "rollout/score": value} for step, value in enumerate(curve, 1)]
+    rows[-1]["final/score"] = final
+    (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (path / "run.json").write_text(json.dumps(record))
+    (path / "rollouts/final/results.json").write_text(json.dumps({**scored, **(changes or {})}))
+    return path
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_report_groups_seeds_and_keeps_names_as_text(original, tmp_path, capsys):
+    variant(original, tmp_path / "a-0", curve=[0.9, 0.0, *[0.5] * 10], final=0.4, seed=0)
+    variant(original, tmp_path / "a-1", curve=[0.7] * 3, final=0.6, seed=1, log_interval=5)
+    variant(original, tmp_path / NASTY, final=0.2, n_action_steps=2)
+    (tmp_path / "notes").mkdir()
+    outcome = command(capsys, "report", f"runs={tmp_path}/*", f"out={tmp_path}/.tables/all")
+    assert outcome.code == 0 and "0.500 ± 0.141" in outcome.out and "notes" in outcome.err
+    odd, group = csv.DictReader((tmp_path / ".tables/all/report.csv").open())
+    assert [float(group[f"{name}_mean"]) for name in ("final", "best", "last_ten")] == pytest.approx([0.5, 0.8, 0.6])
+    assert (group["runs"], group["seeds"], group["differs_in"]) == ("a-*", "2", "n_action_steps=4")
+    assert (odd["runs"], odd["final_std"]) == ("'" + NASTY, "")
+    assert r"=\<b\>x\|\_%\&\[1\]\$" in (tmp_path / ".tables/all/report.md").read_text()
+    assert r"x\textbar{}\_\%\&{[}1{]}\$" in (tmp_path / ".tables/all/report.tex").read_text()
+    assert (
+        "nothing is overwritten" in command(capsys, "report", f"runs={tmp_path}/a-0", f"out={tmp_path}/.tables/all").err
+    )
+    variant(original, tmp_path / "a-2", seed=1)
+    assert "count twice" in command(capsys, "report", f"runs={tmp_path}/a-*").err
+
+
+def test_compare_pairs_episodes_and_films_the_flipped_ones_in_a_page_that_stands_alone(original, tmp_path, capsys):
+    first, out = variant(original, tmp_path / "a", successes=1), tmp_path / "page.html"
+    second = variant(original, tmp_path / NASTY, 8, changes={"obs_keys": ["<i>"]}, precision="<script>")
+    outcome = command(capsys, "compare", f"a={first}", f"b={second}", f"out={out}", "videos=1")
+    assert "B is better in score, by 0.875 (p = 0.016)" in outcome.out and "training-seed noise" in outcome.out
+    assert "Unequal inputs" in outcome.err and "training length" not in outcome.err
+    page = Page(out)
+    assert NASTY in page.text and "<script>" in page.text and not {"script", "i"} & {tag for tag, _ in page.tags}
+    sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
+    assert [source[:10] for source in sources] == ["data:image", "data:video", "data:video"]
+    with av.open(io.BytesIO(base64.b64decode(sources[1].partition(",")[2]))) as video:
+        assert video.streams.video[0].frames == 4
+    assert "Seed 100001" in page.text and "it ends otherwise: failure" in page.text
+
+
+def test_compare_says_when_it_cannot_tell_and_refuses_what_does_not_pair(original, tmp_path, capsys):
+    def compare(name, **options):
+        return command(
+            capsys,
+            "compare",
+            f"a={original}",
+            f"b={variant(original, tmp_path / name, **options)}",
+            "videos=0",
+            f"out={tmp_path}/{name}.html",
+        )
+
+    stored = results(original / "rollouts/final")
+    assert "8 episodes are too few to tell" in compare("close", successes=2).out
+    assert "different seeds" in compare("seeds", changes={"episodes": stored["episodes"][1:]}).err
+    assert "max_steps: was 3, is now 9" in compare("task", changes={"task": {**stored["task"], "max_steps": 9}}).err
+    assert "malformed" in compare("twice", changes={"episodes": stored["episodes"] * 2}).err
+    unequal = compare(
+        "data", changes={"data": {**stored["data"], "training_episodes": 2}}, dataloader={"batch_size": 1}
+    )
+    assert "Unequal demonstrations" in unequal.err and "Unequal training length" in unequal.err
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(3, "at least 4 runs a side"), (4, "B is better")])
+def test_groups_are_compared_over_their_runs(original, tmp_path, capsys, count, verdict):
+    for seed in range(count):
+        for side, successes in {"a": seed, "b": 8 - seed}.items():
+            variant(
+                original, tmp_path / f"{side}{seed}", successes, changes={"bundle_hash": f"{side}{seed}"}, seed=seed
+            )
+    outcome = command(
+        capsys, "compare", f"a={tmp_path}/a*", f"b={tmp_path}/b*", f"out={tmp_path}/page.html", "videos=0"
+    )
+    assert verdict in outcome.out and "over training seeds" in outcome.out and outcome.err == ""
