@@ -16,24 +16,37 @@ from pfp.testing import runs
 NAMES = sorted(file.stem for file in Path(files("pfp.conf") / "experiment").glob("*_paper*.yaml"))
 
 
+def small_data(name, pusht):
+    if name.endswith(("_cube", "_blockpush")):
+        return ["task.demos=2", "task.image_size=32"]
+    if name.endswith("_libero") or name.startswith("gr1"):  # Lift's two cameras stand in for LIBERO's.
+        return ["task=robomimic", "task.env_name=Lift", "task.demos=2", "goal.task_by=null"]
+    if name.startswith(("dino_wm", "prejepa")):
+        return [f"data_path={pusht}"]
+    if "pusht" in name or "patch" in name:
+        return ["task=pusht", f"data_path={pusht}"]
+    return ["task.demos=2", *["task.env_name=Lift"] * ("robomimic" in name)]
+
+
 def main(pusht, *names):
     runs.TINY.clear()
     for name in names or NAMES:
-        data = (
-            ["task=pusht", f"data_path={pusht}"]
-            if "pusht" in name or "patch" in name
-            else ["task.demos=2", *["task.env_name=Lift"] * ("robomimic" in name)]
-        )
-        data += ["model.tokenizer_steps=2"] * ("vqbet" in name)  # Its full fitting takes a CPU long.
-        model, batch = runs.prepared([f"+experiment={name}", *data], batch_size=2)
+        options = [f"+experiment={name}", *small_data(name, pusht), "rollout.episodes=0", "rollout.final_episodes=0"]
+        options += ["model.tokenizer_steps=2"] * ("vqbet" in name)  # Its full fitting takes a CPU long.
+        options += ["backbone.pretrained=null"] * name.startswith("gr1")
+        model, batch = runs.prepared(options, batch_size=2)
         optimizer, started = torch.optim.AdamW(model.parameter_groups(), 1e-4, fused=True), time.perf_counter()
         loss = model.loss(model(batch), batch)["total"]
         loss.backward()
         optimizer.step()
         with torch.no_grad():
-            one = {key: values[:1] for key, values in frames_of(batch).items()}
-            actions = model.eval().predict(model.encode(one), torch.randn(1, *model.noise_shape))
-        assert torch.isfinite(loss) and torch.isfinite(actions).all()
+            one = {key: values[:1] for key, values in batch.items()}
+            if model.eval().spec.action_group:
+                output = model.imagine(model.encode(frames_of(one)), one["action"])["visual"]
+            else:
+                features, goal = model.encode_batch(one)
+                output = model.predict(features, torch.randn(1, *model.noise_shape), goal)
+        assert torch.isfinite(loss) and torch.isfinite(output).all()
         size = sum(parameter.numel() for parameter in model.parameters())
         print(
             f"{name}: {size / 1e6:.0f}M parameters, loss {loss:.3f}, {time.perf_counter() - started:.0f} s", flush=True

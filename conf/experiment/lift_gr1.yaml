@@ -8,13 +8,14 @@ defaults:
 task:
   env_name: Lift
 obs_mode: rgb
+proprioception: false  # with it, the policy recognises each demonstration by its poses, and never looks
 n_obs_steps: 1
 model:
   images:
     crop: 1.0
 dataloader:
   batch_size: 32
-max_duration: 4000ba
+max_duration: 2500ba
 optimizer:
   lr: 1.5e-3
   weight_decay: 0.01

@@ -73,3 +73,10 @@ class Blocks(nn.ModuleList):
 
 def learned(*shape: int) -> nn.Parameter:
     return nn.Parameter(0.02 * torch.randn(*shape))
+
+
+def grid_positions(rows: int, columns: int, width: int, base: float = 10_000) -> Tensor:
+    """(rows * columns, width): sines and cosines of the row, then of the column, at rates from 1 down to 1 / `base`."""
+    rates = base ** -(torch.arange(width // 4) / (width // 4))
+    phases = torch.cartesian_prod(torch.arange(rows), torch.arange(columns))[..., None] * rates
+    return torch.cat([phases.sin(), phases.cos()], dim=-1).flatten(1)

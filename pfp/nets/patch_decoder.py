@@ -7,14 +7,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.errors import PfpError, require_count
-from pfp.nets.blocks import Blocks, learned, require_sizes
-
-
-def grid_positions(rows: int, columns: int, width: int) -> Tensor:
-    """(rows * columns, width): sines and cosines of the row, then of the column."""
-    rates = 10_000 ** -(torch.arange(width // 4) / (width // 4))
-    phases = torch.cartesian_prod(torch.arange(rows), torch.arange(columns))[..., None] * rates
-    return torch.cat([phases.sin(), phases.cos()], dim=-1).flatten(1)
+from pfp.nets.blocks import Blocks, grid_positions, learned, require_sizes
 
 
 class PatchDecoder(nn.Module):

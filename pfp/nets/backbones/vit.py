@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate
 
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.nets.backbones.base import Backbone
-from pfp.nets.blocks import require_sizes
+from pfp.nets.blocks import grid_positions, require_sizes
 from pfp.nets.frozen import FrozenNetwork, identify
 from pfp.nets.images import IMAGENET_MEAN, IMAGENET_SPREAD
 from pfp.spec import Spec
@@ -62,6 +62,9 @@ class ViTEncoder(Backbone):
         config = kind.config_class(**self._sizes, intermediate_size=4 * width, image_size=max(size))
         self.net: Any = kind(config, add_pooling_layer=False) if family == "vit" else kind(config)
         self._options = {"interpolate_pos_encoding": True} if family == "vit" and size[0] != size[1] else {}
+        # transformers starts the positions so small that a network from scratch long cannot tell where a patch is.
+        side = max(self._grid)
+        self.net.get_parameter(_POSITIONS).data[0, 1:, : width // 4 * 4] = grid_positions(side, side, width, base=side)
         if (unused := getattr(self.net.embeddings, "mask_token", None)) is not None:
             unused.requires_grad_(False)
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None])

@@ -1,0 +1,52 @@
+"""Times one chunk of a policy on one core: in PyTorch, in onnxruntime, and through the server.
+
+python benchmarks/acting.py RUN POLICY.onnx
+"""
+
+import runpy
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
+
+import pfp
+from pfp.registry import build
+
+CHUNKS = 1000
+OnnxRobot = runpy.run_path(str(Path(__file__).parents[1] / "docs/onnx_robot.py"))["OnnxRobot"]
+
+
+def report(name, predict):
+    times = []
+    for _ in range(CHUNKS + 50):
+        started = time.perf_counter()
+        predict()
+        times.append(1000 * (time.perf_counter() - started))
+    print("{}: median {:.2f} ms, 99th percentile {:.2f} ms".format(name, *np.percentile(times[50:], [50, 99])))
+
+
+def main(run, exported):
+    torch.set_num_threads(1)
+    model = pfp.load(run)
+    observed = build("task", model.description["task"]).env_factory(model.spec.raw_keys)().reset(seed=0)[0]
+    frames = [{key: observed[key] for key in model.spec.raw_keys}] * len(model.spec.obs_offsets)
+    robot, alone = pfp.Controller(model), OnnxRobot(exported)
+    report("PyTorch", lambda: robot.predict(frames))
+    report("onnxruntime", lambda: [alone.act(frames[0]) for _ in range(alone.period)])
+
+    command = [sys.executable, "-m", "pfp", "serve", f"checkpoint={run}", "port=0", "reply=chunk", "device=cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(server.stdout.readline().partition("ws://127.0.0.1:")[2].partition(".")[0])
+            client = WebsocketClientPolicy("127.0.0.1", port)
+            report("Server", lambda: client.infer({**frames[-1], "history": frames[:-1]}))
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
