@@ -6,6 +6,6 @@ defaults:
 
 a: ???  # a run folder or a folder with results.json. Several training seeds: a pattern, or a [list]
 b: ???
-metric: null  # success_rate or score: the one that the verdict rests on. null: the task's
+metric: null  # success_rate or score: the one that the verdict rests on. null: success_rate if that is the task's, else score
 out: null  # a new NAME.html. null: one in a new folder under ckpt/compare/
 videos: 2  # how many of the episodes that flipped are shown. They are played again if they were not filmed

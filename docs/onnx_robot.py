@@ -7,7 +7,7 @@ import onnxruntime
 
 
 class OnnxRobot:
-    """Call `act` once a dataset step. Images are uint8 (height, width, 3); clouds hold only valid points."""
+    """Call `act` once a dataset step. Images are uint8 (height, width, 3)."""
 
     def __init__(self, path, seed=0, threads=1):
         options = onnxruntime.SessionOptions()
@@ -15,6 +15,11 @@ class OnnxRobot:
         self.session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
         stored = json.loads(self.session.get_modelmeta().custom_metadata_map["pfp"])
         self.spec, self.period = stored["spec"], stored["n_action_steps"] * stored["spec"]["stride"]
+        unusual = [
+            item for item in self.spec["observations"] if item["color_key"] or item["sampler"] not in (None, "random")
+        ]
+        if unusual or stored["ensemble"] or self.spec["goal"]:
+            raise ValueError("This example has no goals, ensembling, coloured points or other point samplers.")
         self.shapes = {item.name: item.shape for item in self.session.get_inputs()}
         self.reset(seed)
 
@@ -31,17 +36,20 @@ class OnnxRobot:
             if "noise" in self.shapes:
                 inputs["noise"] = self.generator.standard_normal((1, *self.shapes["noise"][1:]), np.float32)
             self.chunk = self.session.run(["actions"], inputs)[0][0]
+            if not np.isfinite(self.chunk).all():
+                raise ValueError("The actions are not finite. Check the observation.")
         self.step += 1
         return self.chunk[(self.step - 1) % self.period // self.spec["stride"]]
 
     def prepare(self, item, values):
         """A cloud's size varies, so it is cut and sampled out here."""
-        values = np.array(values, np.uint8 if item["kind"] == "image" else np.float32)
-        if item["kind"] != "cloud":
+        if item["kind"] == "image":
+            return np.asarray(values).astype(np.uint8, casting="safe")
+        values = np.array(values, np.float32)
+        if item["kind"] == "vector":
             return values
-        if item["sampler"] != "random" or item["color_key"]:
-            raise ValueError("This example draws points at random, without colours.")
         points, count = values[:, :3], item["shape"][0]
+        points = points[np.isfinite(points).all(axis=1) & points.any(axis=1)]
         if box := item["crop_box"]:
             points = points[((points >= box[:3]) & (points <= box[3:])).all(axis=1)]
         return points[np.resize(self.generator.permutation(len(points)), count)]

@@ -143,6 +143,11 @@ def _read_weights(file: Path, tensors: bool = True) -> tuple[dict[str, Tensor], 
         raise PfpError(f"{file} is missing, cut off or damaged: {error}") from error
 
 
+def step_of(source: Path) -> int | None:
+    """At which the weights in a bundle or checkpoint were saved."""
+    return read_checkpoint(source).step if source.is_file() else read_notes(source).get("step")
+
+
 def assign_weights(model: Any, weights: Mapping[str, Tensor], source: Path) -> None:
     """Load every tensor of `model`, or refuse."""
     frozen = {

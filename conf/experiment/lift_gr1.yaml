@@ -12,10 +12,12 @@ proprioception: false  # with it, the policy recognises each demonstration by it
 n_obs_steps: 1
 model:
   images:
-    crop: 1.0
+    crop: 70
+  loss_weights:
+    rotation: 1.0  # two of its three columns are only noise
 dataloader:
   batch_size: 32
-max_duration: 2500ba
+max_duration: 5000ba
 optimizer:
   lr: 1.5e-3
   weight_decay: 0.01

@@ -1,5 +1,5 @@
 # @package _global_
-# Push-T from the frozen DINOv2 patch tokens of its images, centred on the agent, and the agent's position.
+# Push-T from the frozen DINOv2 patch tokens of its images, and the agent's position.
 defaults:
   - override /task: pusht
   - override /model: diffusion
@@ -9,10 +9,7 @@ defaults:
 obs_mode: rgb
 n_obs_steps: 1
 n_pred_steps: 12
-n_action_steps: 6
-model:
-  images:
-    top_down_view: [0, 0, 512, 512]
+n_action_steps: 8
 dataset:
   train_fraction: 1.0
 max_duration: 12000ba

@@ -13,6 +13,7 @@ predictor:
   head_size: 24
   mlp_size: 192
   dropout: 0.0
+  gated: false  # with a width: learn how much of each token to keep, which a narrow change cannot cancel
 use_decoder: true  # to pixels, for pictures alone
 decoder:
   width: 24

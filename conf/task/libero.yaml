@@ -6,4 +6,3 @@ image_size: null  # a side. null: the dataset's, or else 128
 settling_steps: 20  # of no motion, after each start
 horizon: 600
 goals_from: null  # the dataset whose episodes end in the tasks' goal images. null: the one trained on
-flip_goals: null  # that dataset's flip_images

@@ -92,12 +92,12 @@ def _keys(schema: Any, prefix: str = "") -> Iterator[str]:
 def as_hydra_reads_it(argument: str, open_sections: Collection[str], sweeping: bool) -> str:
     key, equals, value = argument.partition("=")
     if equals and key.lstrip("+").startswith(tuple(f"{section}." for section in open_sections)):
-        return f"++{argument.lstrip('+')}"
+        key = f"++{key.lstrip('+')}"
     is_plain_text = (
         equals and key.lstrip("+") in _TEXT_KEYS and value != "null" and not value.startswith(("'", '"', "["))
     )
     if not is_plain_text:
-        return argument
+        return key + equals + value
     choices = value.split(",") if sweeping else [value]
     return f"{key}={','.join(QuotedString(choice, Quote.single).with_quotes() for choice in choices)}"
 

@@ -80,7 +80,7 @@ def _evaluate(config: DictConfig) -> None:
     )
     task.check_seeds(settings.rollout.seeds)
     _warn_if_not_comparable(settings.rollout, source)
-    _roll_out(model, task, settings.rollout, make_folder(), source)
+    _roll_out(model, task, settings.rollout, make_folder(), source, settings.which)
 
 
 def _change_planner(model: Any, changes: dict[str, Any]) -> None:
@@ -114,12 +114,14 @@ def _compare_with_recorded(model: Any, path: Path, dataset: DatasetSettings, mak
     log.info("\n%s\nErrors and plots: %s", "\n".join(verdicts(summaries)), out)
 
 
-def _roll_out(model: Any, task: SimulatedTask, rollout: RolloutSettings, out: Path, source: Path) -> None:
+def _roll_out(model: Any, task: SimulatedTask, rollout: RolloutSettings, out: Path, source: Path, which: str) -> None:
+    from pfp import bundle
     from pfp.evaluation.results import write_results
     from pfp.evaluation.rollouts import roll_out
 
+    step = bundle.step_of(bundle.locate(source, which))
     records = roll_out(model, task, rollout, out, progress=True)
-    results = write_results(out, records, model, task, rollout, source)
+    results = write_results(out, records, model, task, rollout, step, source)
     log.info("%s", report(results, out))
     if len(results["errors"]) == len(records):
         raise PfpError(f"Every episode ended in an error, so nothing was measured. The first: {records[0].cause}")

@@ -157,7 +157,7 @@ class BatchedController:
                     raw = torch.from_numpy(np.array([own.pop(key) for own in new])).to(
                         next(self._model.parameters()).device
                     )
-                    features = self._model.embed(key, raw[:, None] if group is frames else raw).cpu().numpy()
+                    features = self._model.encode_sensor(key, raw[:, None] if group is frames else raw).cpu().numpy()
                     for own, values in zip(new, features, strict=True):
                         own[ENCODED + key] = values[index]
 

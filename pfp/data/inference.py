@@ -138,7 +138,9 @@ def infer_video_spec(
 ) -> Spec:
     """For data without actions, of which only the images are observed. One number stands in for an action."""
     cameras = names_of_kind(episodes, "image")
-    if not (keys := [key for key in obs_keys or cameras if key in cameras]):
+    for key in obs_keys or ():
+        require_choice("In data without actions, each of obs_keys is a camera, and obs_keys", key, cameras)
+    if not (keys := obs_keys or cameras):
         raise PfpError(f"{episodes.path} has neither actions nor images to observe, but {describe_columns(episodes)}.")
     stride = settings.subs_factor
     return Spec(

@@ -67,6 +67,11 @@ class DatasetSettings:
         if self.valid_filter_key is not None and self.filter_key in (None, self.valid_filter_key):
             raise PfpError("dataset.valid_filter_key needs another dataset.filter_key, or its episodes are trained on.")
 
+    def reading(self) -> dict[str, Any]:
+        """Those of its settings that are given and that say how a dataset is read."""
+        names = ("columns", "filter_key", "valid_filter_key", "flip_images", "allow_missing_chunks")
+        return {name: value for name in names if (value := getattr(self, name)) != getattr(DatasetSettings(), name)}
+
 
 @dataclass
 class GoalSettings:

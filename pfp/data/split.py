@@ -108,6 +108,8 @@ def split_sources(
                 f"A window spans {span} steps, and no training episode of {source.train.path} is that long. "
                 "Lower dataset.frameskip or n_obs_steps."
             )
+    if valid and not any(map(len, valid)):
+        log.warning("No validation: the held-out episodes are shorter than a window. Lower dataset.frameskip.")
     return Split(Mixture(train, settings.weights), Mixture(valid) if any(map(len, valid)) else None)
 
 

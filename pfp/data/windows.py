@@ -27,7 +27,7 @@ def frames_of(batch: Mapping[str, _Array], prefix: str = OBS_PREFIX) -> dict[str
 class Windows:
     """One window for every step of the chosen episodes. Offsets past an episode's edge repeat its first or last row.
 
-    A world model would learn false dynamics from those, so it has windows only where all its frames are there.
+    A world model would learn false dynamics from those, so it has windows only where no step is missing or NaN.
     """
 
     def __init__(
@@ -39,12 +39,27 @@ class Windows:
         self._first_step, after = (-spec.obs_offsets[0], spec.future_offsets[-1]) if spec.action_group else (0, 0)
         self._counts = np.maximum(self._lengths - self._first_step - after, 0)
         self._first_windows = np.cumsum(self._counts) - self._counts
+        self._kept = self._unpadded() if spec.action_group else None
+
+    def _unpadded(self) -> NDArray | None:
+        """The windows in which no action or vector is NaN; None if that is all of them."""
+        spec, keep = self.spec, []
+        read = {item.key: (*spec.obs_offsets, *spec.future_offsets) for item in spec.of_kind("vector")}
+        for episode, count in zip(self.episodes, self._counts, strict=True):
+            steps, is_whole = self._first_step + np.arange(count), np.ones(count, dtype=bool)
+            for key, offsets in {**read, spec.action_key: spec.action_offsets}.items():
+                values = self.table.episode(key, episode)
+                is_padding = np.isnan(values).reshape(len(values), -1).any(axis=1)
+                is_whole &= ~is_padding.take(steps[:, None] + offsets, mode="clip").any(axis=1)
+            keep.append(is_whole)
+        return None if np.concatenate(keep).all() else np.flatnonzero(np.concatenate(keep))
 
     def __len__(self) -> int:
-        return int(self._counts.sum())
+        return int(self._counts.sum()) if self._kept is None else len(self._kept)
 
     def locate(self, indices: NDArray) -> tuple[NDArray, NDArray]:
         """For (B,) windows: their episodes' places in `episodes`, and their steps."""
+        indices = indices if self._kept is None else self._kept[indices]
         episodes = np.searchsorted(self._first_windows, indices, side="right") - 1
         return episodes, indices - self._first_windows[episodes] + self._first_step
 

@@ -90,6 +90,7 @@ def export(policy: Any, path: Path, tolerance: float) -> str:
         "spec": policy.spec.to_json(),
         "n_action_steps": policy.n_action_steps,
         "bundle_hash": model_hash(policy),
+        "ensemble": policy.description["ensemble"],
     }
     onnx.helper.set_model_props(graph, {"pfp": json.dumps({"format_version": FORMAT_VERSION, **described})})
     path.write_bytes(graph.SerializeToString())

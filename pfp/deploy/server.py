@@ -7,6 +7,7 @@ import threading
 import time
 import warnings
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -15,16 +16,21 @@ from websockets.http11 import Request, Response
 from websockets.sync.server import Server, ServerConnection, serve
 
 from pfp.control.controller import Controller
+from pfp.control.frames import prepare_frame
 from pfp.deploy.settings import ServerSettings
 from pfp.deploy.wire import pack, unpack
 from pfp.errors import PfpError, RangeWarning, require_count
+from pfp.randomness import position_keys
 
 log = logging.getLogger(__name__)
 
 
 class _Session:
     def __init__(self, model: Any, settings: ServerSettings) -> None:
-        self._robot = Controller(model, settings.seed, latency_steps=settings.latency_steps, clamp=settings.clamp)
+        self._new_robot = partial(
+            Controller, model, settings.seed, latency_steps=settings.latency_steps, clamp=settings.clamp
+        )
+        self._robot, self._spec = self._new_robot(), model.spec
         self._gives_chunks, self._frames = settings.reply == "chunk", len(model.spec.obs_offsets)
         self._is_start = True
 
@@ -35,10 +41,16 @@ class _Session:
         )
         if not isinstance(reset, bool | None):
             raise PfpError(f"reset must be true or false, but is {reset!r:.50}.")
-        if reset or (self._is_start and (seed is not None or goal is not None)):
+        is_new = reset or seed is not None or goal is not None
+        if is_new and not (reset or self._is_start):
+            raise PfpError("A seed or a goal begins an episode, so send reset: true with it.")
+        if message or not reset:  # On every step, though the policy may not read it, and before anything changes.
+            prepare_frame(self._spec, message, position_keys(0, [0]))
+        if is_new:
             require_count("seed", 0 if seed is None else seed, minimum=0)
-            self._robot.reset(goal, seed=seed)
-            self._is_start = True
+            robot = self._new_robot()
+            robot.reset(goal, seed=seed)
+            self._robot, self._is_start = robot, True
         if reset and not message:
             return {}
         with warnings.catch_warnings(record=True) as caught:
@@ -55,7 +67,8 @@ class _Session:
         earlier = message.pop("history", [])
         if not isinstance(earlier, list) or not (self._is_start or len(earlier) == self._frames - 1):
             raise PfpError(
-                f"After the first, each message needs `history`: a list of the {self._frames - 1} observations before."
+                f"After the first, each message needs `history`: a list of the {self._frames - 1} observations before. "
+                "Or serve with reply=step, and send every step."
             )
         return self._robot.predict([*earlier, message])
 
@@ -90,6 +103,9 @@ def listen(model: Any, settings: ServerSettings) -> Server:
                         reply = pack(session.answer(message))
                 except PfpError as error:
                     reply = str(error)
+                except Exception as error:
+                    log.warning("A message could not be answered: %r", error)
+                    reply = f"The message could not be answered: {error!r:.300}"
                 connection.send(reply)
 
     try:

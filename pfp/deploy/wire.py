@@ -21,7 +21,7 @@ def pack(message: dict[str, Any]) -> bytes:
 def unpack(data: bytes | str) -> dict[str, Any]:
     try:
         message = msgpack.unpackb(data, object_hook=_numpy_value, max_array_len=_MOST_ITEMS, max_map_len=_MOST_ITEMS)
-    except (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException) as error:
+    except (ValueError, TypeError, KeyError, OverflowError, SyntaxError, msgpack.UnpackException) as error:
         raise PfpError(
             f"The message is not binary MessagePack as openpi's client writes it ({error!r:.200})."
         ) from error

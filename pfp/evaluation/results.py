@@ -77,6 +77,7 @@ def write_results(
     model: Any,
     task: SimulatedTask,
     settings: RolloutSettings,
+    step: int | None = None,
     source: Path | None = None,
 ) -> dict[str, Any]:
     orders = [sum(record.labels.get("order") == order for record in records) for order in task.orders]
@@ -92,6 +93,8 @@ def write_results(
         "weights": model.description["weights"],
         "bundle_hash": model_hash(model),
         **({"source": str(source.absolute())} if source else {}),
+        "step": step,
+        "run_id": model.description.get("run_id"),
         "data": model.description["data"],
         "versions": package_versions(task.packages),
         "episodes": [asdict(record) for record in records],

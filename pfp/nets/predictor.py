@@ -9,7 +9,7 @@ from pfp.nets.blocks import Block
 
 class Predictor(nn.Module):
     """`shape` is (T, N, D). Without a `width` it works on the tokens as they are, as in the papers. With one it works
-    on a narrower projection, and predicts the change."""
+    on a narrower projection, and predicts the change and, if `gated`, how much of each token to keep."""
 
     def __init__(
         self,
@@ -20,6 +20,7 @@ class Predictor(nn.Module):
         head_size: int,
         mlp_size: int,
         dropout: float,
+        gated: bool = False,
     ) -> None:
         super().__init__()
         inner = shape[2] if width is None else width
@@ -32,6 +33,7 @@ class Predictor(nn.Module):
         self.positions = nn.Parameter(torch.randn(*shape[:2], inner) * (0.5 if width else 1.0))
         self.blocks = nn.ModuleList(Block(inner, heads, head_size, mlp_size, dropout) for _ in range(layers))
         self.norm, self.change = nn.LayerNorm(inner), nn.Linear(width, shape[2]) if width else None
+        self.kept = nn.Linear(inner, 1) if gated and width else None
         if self.change is not None:  # It begins close to predicting that nothing changes.
             nn.init.normal_(self.change.weight, std=1e-3)
             nn.init.zeros_(self.change.bias)
@@ -41,4 +43,7 @@ class Predictor(nn.Module):
         hidden = self.first(tokens) + self.positions[: tokens.shape[1]]
         for block in self.blocks:
             hidden = block(hidden)
-        return self.norm(hidden) if self.change is None else tokens + self.change(self.norm(hidden))
+        hidden = self.norm(hidden)
+        if self.change is None:
+            return hidden
+        return (tokens if self.kept is None else tokens * (self.kept(hidden) + 1).sigmoid()) + self.change(hidden)

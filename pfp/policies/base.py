@@ -95,11 +95,19 @@ class Policy(Model):
 
     def reusable_keys(self) -> list[str]:
         """The sensors whose frames have the same features in every window."""
+        # A plug-in's own code may read the raw frames.
+        readers = [
+            type(self).encode,
+            type(self).encode_batch,
+            *(type(own).forward for own in self.backbone.modules() if isinstance(own, Backbone)),
+        ]
+        if not all(reader.__module__.startswith("pfp.") for reader in readers):
+            return []
         return [key for key in self.backbone.frame_wise_keys() if not self.preprocessor.is_anchored(key)]
 
-    def embed(self, key: str, frames: Tensor) -> Tensor:
+    def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
         """Raw (B, T, ...) frames of one of those, to what `encode` takes in their place as `encoded/<key>`."""
-        return self.backbone.embed(key, self.preprocessor.sensor(key, frames, frames.new_zeros(len(frames), 1)))
+        return self.backbone.encode_sensor(key, self.preprocessor.sensor(key, frames, frames.new_zeros(len(frames), 1)))
 
     def encode_goal(
         self, goal: Mapping[str, Tensor], frames: Mapping[str, Tensor], keys: Tensor | None = None

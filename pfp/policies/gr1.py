@@ -160,7 +160,7 @@ class GR1Policy(Policy):
         counted = batch["counted"] & batch["labelled"] if "action" in metric.name else batch["counted"]
         metric.update(outputs[metric.name][counted])
 
-    def review(self, train: Mixture, valid: Mixture) -> Review:
+    def review_validation(self, train: Mixture, valid: Mixture) -> Review:
         """A column for each sample. For each camera, the rows are the last frame, the prediction and the truth."""
         batch = self.spread_batch(valid, _PICTURED_SAMPLES)
         rows = self._images(batch, frames_of(batch)), *self._outputs(batch)[1:]

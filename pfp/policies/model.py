@@ -51,7 +51,7 @@ class Model(ComposerModel):
         """For the optimizer. Biases and norms' gains are not decayed."""
         return decay_groups(self)
 
-    def review(self, train: Mixture, valid: Mixture) -> Review:
+    def review_validation(self, train: Mixture, valid: Mixture) -> Review:
         """Called after each validation, on one rank."""
         return Review()
 

@@ -16,9 +16,24 @@ HEADER = ("", "A", "B", "B - A", "95% interval", "p")
 _FIELDS = {"success_rate": "success", "score": "score"}
 # Of a task's settings, those that leave its episodes' starts, goals and scoring alone.
 _SENSING = ("cameras", "cloud_cameras", "cloud_source", "image_size", "other_scene_cloud", "render", "workspace")
+_WINDOW = (
+    "n_obs_steps",
+    "goal.source",
+    *(f"dataset.{key}" for key in ("n_points", "point_sampler", "use_pc_color", "crop_box")),
+)
 _BESIDE_THE_EPISODES = (
     *_SENSING,
-    *("actions", "demo_steps", "demos", "flip_goals", "goals_from", "horizon", "mirror", "pose_frame", "stop_at_goal"),
+    *(
+        "actions",
+        "demo_steps",
+        "demos",
+        "goals_reading",
+        "goals_from",
+        "horizon",
+        "mirror",
+        "pose_frame",
+        "stop_at_goal",
+    ),
 )
 
 
@@ -37,8 +52,10 @@ class Comparison:
         for other in (*first[1:], *second):
             _require_same_episodes(first[0], other)
         for label, side in self.sides.items():
-            if len({own.results["bundle_hash"] for own in side}) < len(side):
-                raise PfpError(f"{label} holds one model twice. Each of a side's evaluations must be of another run.")
+            if len({own.training for own in side}) < len(side):
+                raise PfpError(f"{label} holds two evaluations of one run or seed, which would pass for two seeds.")
+        if self._by_runs and {own.training for own in first} & {own.training for own in second}:
+            raise PfpError("A and B share a run, but groups are compared as independent. Compare single evaluations.")
         self.differences = {name: self._difference(name) for name in _FIELDS}
 
     def outcomes(self, label: str, metric: str) -> NDArray:
@@ -56,7 +73,7 @@ class Comparison:
             [
                 name.replace("_", " "),
                 *(f"{self.outcomes(label, name).mean():.3f}" for label in "AB"),
-                *(f"{own.value:+.3f}", f"{own.interval[0]:+.3f} to {own.interval[1]:+.3f}", f"{own.p_value:.2g}"),
+                *(f"{own.value:+.3f}", f"{own.interval[0]:+.3f} to {own.interval[1]:+.3f}", _p(own).removeprefix("= ")),
             ]
             for name, own in self.differences.items()
         ]
@@ -71,15 +88,21 @@ class Comparison:
         )
         if found.is_clear:
             better = "B" if found.value > 0 else "A"
-            lines = [f"{better} is better in {metric}, by {abs(found.value):.3f} (p = {found.p_value:.2g})."]
+            lines = [f"{better} is better in {metric}, by {abs(found.value):.3g} (p {_p(found)})."]
         elif found.least_p > LEVEL:
-            least = "4 runs a side" if self._by_runs else "6 episodes"
+            least = "4 runs a side, or 3 and 5" if self._by_runs else "6 episodes"
             lines = [f"{evidence} are too few to tell, whatever their outcomes. It takes at least {least}."]
+        elif found.interval == (0.0, 0.0):
+            lines = [f"A and B have the same {metric} throughout, so these episodes cannot tell them apart."]
         else:
             span = f"from {found.interval[0]:+.3f} to {found.interval[1]:+.3f}"
             lines = [f"{evidence} are too few to tell which is better in {metric}: B - A may be {span}."]
         if self._by_runs:
-            return [*lines, f"The interval and test are over training seeds, on these {len(self.seeds)} episodes."]
+            return [
+                *lines,
+                f"The interval and test are over training seeds, on these {len(self.seeds)} episodes.",
+                "The interval takes the runs' means to be normally distributed, and the test does not.",
+            ]
         first, second = (self.outcomes(label, "success_rate")[0] for label in "AB")
         return [
             *lines,
@@ -92,14 +115,14 @@ class Comparison:
         for what in _conditions(self.sides["A"][0]):
             first, second = (sorted({_conditions(own)[what] for own in side}) for side in self.sides.values())
             if "unknown" in (*first, *second):
-                yield f"The {what} cannot be compared, because a run's folder was not found."
+                yield f"The {what} cannot be compared, because a run's folder or step is not known."
             elif len({*first, *second}) > 1:
                 yield f"Unequal {what}: A has {' or '.join(first)}; B has {' or '.join(second)}."
         for label, side in self.sides.items():
             if errors := sum(episode.get("status") == "error" for own in side for episode in own.results["episodes"]):
                 yield f"{errors} of {label}'s episodes ended in an error, and count as failures."
-            if len({json.dumps(own.run.experiment, sort_keys=True) for own in side if own.run}) > 1:
-                yield f"{label}'s runs differ in more than their seed."
+            if len({json.dumps([own.run and own.run.experiment, _evaluated(own)], sort_keys=True) for own in side}) > 1:
+                yield f"{label}'s evaluations differ in more than their training seed."
 
     def settings(self) -> list[tuple[str, str, str]]:
         """The keys in which the sides' first runs differ, with their values."""
@@ -132,23 +155,33 @@ def _require_same_episodes(first: Evaluation, other: Evaluation) -> None:
         raise PfpError(f"{first.name} and {other.name} drew their goals from different held-out episodes.")
 
 
+def _p(found: Difference) -> str:
+    return "< 0.001" if found.p_value < 0.001 else f"= {found.p_value:.2g}"
+
+
 def _conditions(own: Evaluation) -> dict[str, str]:
-    results, data, record = own.results, own.results["data"], own.run.record if own.run else None
+    results, data = own.results, own.results["data"]
     sensing = {key: value for key, value in results["task"].items() if key in _SENSING and value}
-    length = record and f"{record.total_steps} steps of batch {record.config['dataloader']['batch_size']}"
+    config = flatten(own.run.record.config) if own.run else {}
+    sensing.update({key: config[key] for key in _WINDOW if config.get(key)})
+    size = f"{data.get('training_episodes')} episodes of {data.get('training_steps')} steps"
+    is_known = own.step is not None and config
     return {
-        "demonstrations": f"{data.get('training_episodes')} episodes of {data.get('training_steps')} steps",
+        "demonstrations": f"{size} (contents {data['fingerprint'][:6]})",
         "inputs": f"{sorted(results['obs_keys'])}" + (f" with {sensing}" if sensing else ""),
-        "training length": length or "unknown",
+        "training length": f"{own.step} steps of batch {config['dataloader.batch_size']}" if is_known else "unknown",
     }
+
+
+def _evaluated(own: Evaluation) -> dict[str, Any]:
+    """The results hold the model as it was evaluated, which may be with other sampling settings."""
+    return flatten({key: own.results.get(key) for key in ("model", "task", "ensemble", "weights")})
 
 
 def _settings(own: Evaluation, with_run: bool) -> dict[str, Any]:
     trained = {**own.run.experiment, "seed": own.run.record.config["seed"]} if with_run and own.run else {}
-    # The results hold the model as it was evaluated, which may be with other sampling settings.
-    evaluated = flatten({key: own.results.get(key) for key in ("model", "task", "ensemble", "weights")})
     repeated = ("model.", "task.", "backbone.", "denoiser.", "planner.")
-    return {**{key: value for key, value in trained.items() if not key.startswith(repeated)}, **evaluated}
+    return {**{key: value for key, value in trained.items() if not key.startswith(repeated)}, **_evaluated(own)}
 
 
 def _shown(value: Any) -> str:

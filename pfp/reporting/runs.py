@@ -21,10 +21,11 @@ def expand(setting: str, given: Any) -> list[Path]:
     for text in map(str, given if isinstance(given, list) else [given]):
         path = Path(text).expanduser()
         if not (found := [path] if text and path.exists() else sorted(map(Path, glob.glob(str(path)) if text else []))):  # noqa: PTH207
-            raise PfpError(f"{setting}={text} matches nothing.")
-        paths.update({own.resolve(): own for own in found})
+            raise PfpError(f"{setting}={text} matches nothing.{' Several go in [brackets].' * (',' in text)}")
+        # A pattern also meets the logs that lie beside runs.
+        paths.update({own.resolve(): own for own in found if own == path or own.is_dir() or own.suffix == ".json"})
     if not paths:
-        raise PfpError(f"{setting} is an empty list.")
+        raise PfpError(f"{setting} names no folder.")
     return list(paths.values())
 
 
@@ -47,9 +48,18 @@ class Run:
     def experiment(self) -> dict[str, Any]:
         """What it shares with the runs that differ from it only in their seed."""
         config = flatten(self.record.config)
-        ignored = (*HARMLESS, "seed", *["planner", "dataset.frameskip"] * ("model.prediction_offset" not in config))
+        ignored = (
+            *HARMLESS,
+            "seed",
+            *["planner", "dataset.frameskip"] * (config["model.name"] != "latent_world_model"),
+        )
         own = {key: value for key, value in config.items() if not is_under(key, ignored) and value is not None}
         return {**own, "steps": self.record.total_steps, "data": self.record.data_fingerprint}
+
+    def made(self, results: dict[str, Any]) -> bool:
+        """The first release's results name no run."""
+        is_named = results.get("run_id") in (None, self.record.wandb_id)
+        return is_named and self.record.data_fingerprint == results["data"]["fingerprint"]
 
     def series(self, name: str) -> list[tuple[int, float]]:
         """A metric's steps and values."""
@@ -91,11 +101,28 @@ class Evaluation:
         if not is_whole or not {"data", "model", "bundle_hash"} <= set(results):
             raise PfpError(f"{file} is malformed: it needs pfp's keys, and one episode with a score for each seed.")
         source = Path(results.get("source", file)).absolute()
-        homes = (Run.open(folder) for folder in (source, *source.parents[:3], *file.absolute().parents[:4]))
-        run = next(
-            (own for own in homes if own and own.record.data_fingerprint == results["data"]["fingerprint"]), None
+        homes = filter(
+            None, (Run.open(folder) for folder in (*file.absolute().parents[:4], source, *source.parents[:3]))
         )
+        run = next((own for own in homes if own.made(results)), None)
         return cls(str(path), file.parent, results, run)
+
+    @property
+    def step(self) -> int | None:
+        """Of the weights that were evaluated."""
+        is_final = (
+            self.run
+            and self.run.record.finished
+            and self.folder.absolute() == self.run.path.absolute() / "rollouts" / "final"
+        )
+        return self.results.get("step", self.run.record.total_steps if self.run and is_final else None)
+
+    @property
+    def training(self) -> str:
+        """The same for two evaluations that do not stand for different training seeds."""
+        if self.run is None:
+            return self.results.get("run_id") or self.results["bundle_hash"]
+        return json.dumps([self.run.experiment, self.run.record.config["seed"]], sort_keys=True)
 
     @property
     def episodes(self) -> dict[int, dict[str, Any]]:

@@ -10,14 +10,16 @@ from statistics import fmean, stdev
 from typing import Any
 
 from pfp.errors import PfpError
+from pfp.evaluation.wording import RESULTS_FILE
 from pfp.reporting.runs import Evaluation, Run, usual_metric
 
 log = logging.getLogger(__name__)
 
-HEADER = ("Runs", "Differs in", "Metric", "Seeds", "Episodes", "Final", "Best", "Last ten")
+HEADER = ("Runs", "Differs in", "Metric", "Seeds", "Episodes", "Evaluations", "Final", "Best", "Last ten")
 CAPTION = (
-    "Mean ± standard deviation over training seeds. Final is on the reported episodes. Best and Last ten are the best "
-    "and the mean of the last ten evaluations during training, on the episodes that chose best/, so Best is optimistic."
+    "Mean ± standard deviation over training seeds. Final is on the reported episodes. Best and Last ten are over the "
+    "evaluations during training (all of them, if fewer than ten), on the episodes that chose best/, so Best is "
+    "optimistic. Without rollouts, all three are validation errors."
 )
 _MOST_DIFFERENCES = 4
 
@@ -27,21 +29,22 @@ class Row:
     """`values` holds each run's final, best and last-ten value, or nothing where a run lacks it."""
 
     name: str
-    differences: str
+    differences: list[str]
     metric: str
     seeds: int
-    episodes: int | None
+    episodes: int
+    evaluations: int
     values: list[list[float]]
 
     def moments(self) -> list[tuple[float | None, float | None]]:
         return [(fmean(own) if own else None, stdev(own) if len(own) > 1 else None) for own in self.values]
 
     def cells(self) -> list[str]:
-        shown = [
-            "-" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}")
-            for mean, spread in self.moments()
-        ]
-        return [self.name, self.differences, self.metric, str(self.seeds), str(self.episodes or "-"), *shown]
+        form = ".3g" if self.metric.startswith("validation") else ".3f"
+        shown = [" ± ".join(format(value, form) for value in own if value is not None) or "-" for own in self.moments()]
+        more = [f"{len(self.differences) - _MOST_DIFFERENCES} more"] * (len(self.differences) > _MOST_DIFFERENCES)
+        names = [self.name, ", ".join(self.differences[:_MOST_DIFFERENCES] + more), self.metric]
+        return [*names, *(str(count or "-") for count in (self.seeds, self.episodes, self.evaluations)), *shown]
 
 
 def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
@@ -52,14 +55,10 @@ def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
         else:
             groups.setdefault(json.dumps([run.experiment, _scored_on(run)], sort_keys=True), []).append(run)
     if not groups:
-        raise PfpError("None of those is a finished run.")
+        raise PfpError("None of those is a finished run. For all the runs in a folder, write 'runs=ckpt/*'.")
     experiments = [{**runs[0].experiment, "episodes": _scored_on(runs[0])} for runs in groups.values()]
-    keys = sorted(
-        {key for own in experiments for key in own if any(other.get(key) != own[key] for other in experiments)}
-    )
-    keys.sort(key=lambda key: not key.endswith(".name"))
     rows = [
-        _row(runs, {key: own.get(key) for key in keys}, metric)
+        _row(runs, _differences(own, experiments), metric)
         for runs, own in zip(groups.values(), experiments, strict=True)
     ]
     if metric and not any(any(row.values) for row in rows):
@@ -67,13 +66,20 @@ def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
     return rows
 
 
+def _differences(own: dict[str, Any], experiments: list[dict[str, Any]]) -> list[str]:
+    """The settings in which some other experiment differs, beginning with those of the most alike."""
+    apart = [sorted(key for key in {*own, *other} if own.get(key) != other.get(key)) for other in experiments]
+    keys = (key for keys in sorted(apart, key=len) for key in sorted(keys, key=lambda key: not key.endswith(".name")))
+    return [f"{key}={own[key]}" for key in dict.fromkeys(keys) if key in own]
+
+
 def _scored_on(run: Run) -> list[int]:
     """The first seed and the number of its final episodes."""
-    seeds = list(Evaluation.open(run.path).episodes) if (run.path / "rollouts" / "final").exists() else []
+    seeds = list(Evaluation.open(run.path).episodes) if (run.path / "rollouts/final" / RESULTS_FILE).exists() else []
     return [*seeds[:1], len(seeds)]
 
 
-def _row(runs: list[Run], differences: dict[str, Any], metric: str | None) -> Row:
+def _row(runs: list[Run], differences: list[str], metric: str | None) -> Row:
     config, seeds = runs[0].record.config, [run.record.config["seed"] for run in runs]
     if len(set(seeds)) < len(seeds):
         twins = [run.path.name for run, seed in zip(runs, seeds, strict=True) if seeds.count(seed) > 1]
@@ -83,7 +89,8 @@ def _row(runs: list[Run], differences: dict[str, Any], metric: str | None) -> Ro
         metric = metric or config["rollout"]["metric"] or usual_metric(config["task"])
         final, during, pick = f"final/{metric}", f"rollout/{metric}", max
     else:
-        metric = metric or ("action_error" if runs[0].series("metrics/valid/action_error") else "loss")
+        logged = metric if runs[0].series(f"metrics/valid/{metric}") else None
+        metric = logged or ("action_error" if runs[0].series("metrics/valid/action_error") else "loss")
         final, during, pick = f"metrics/valid/{metric}", f"metrics/valid/{metric}", min  # type: ignore[assignment]
         metric = f"validation {metric}"
 
@@ -92,14 +99,18 @@ def _row(runs: list[Run], differences: dict[str, Any], metric: str | None) -> Ro
         return list(map(reduce, series)) if all(series) else []
 
     names = [run.path.absolute().name for run in runs]
-    shown = [f"{key}={value}" for key, value in differences.items() if value is not None]
-    more = [f"{len(shown) - _MOST_DIFFERENCES} more"] * (len(shown) > _MOST_DIFFERENCES)
+    counts = [len(run.series(during)) for run in runs]
+    if min(counts) < max(counts):
+        log.warning(
+            "The runs %s were evaluated from %d to %d times, which favours some.", names, min(counts), max(counts)
+        )
     return Row(
         names[0] if len(runs) == 1 else f"{commonprefix(names)}*",  # noqa: RUF071  # They are names.
-        ", ".join(shown[:_MOST_DIFFERENCES] + more),
+        differences,
         metric,
         len(runs),
         _scored_on(runs[0])[-1],
+        min(counts),
         [
             over_runs(final, lambda own: own[-1]),
             over_runs(during, pick),

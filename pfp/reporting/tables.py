@@ -32,10 +32,12 @@ def as_csv(rows: Sequence[Row]) -> str:
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     numbers = [f"{column}_{moment}" for column in ("final", "best", "last_ten") for moment in ("mean", "std")]
-    writer.writerow(["runs", "differs_in", "metric", "seeds", "episodes", *numbers])
+    writer.writerow(["runs", "differs_in", "metric", "seeds", "episodes", "evaluations", *numbers])
     for row in rows:
-        names = [text(printable(cell)) for cell in (row.name, row.differences, row.metric)]
-        writer.writerow([*names, row.seeds, row.episodes, *(value for own in row.moments() for value in own)])
+        names = [text(printable(cell)) for cell in (row.name, ", ".join(row.differences), row.metric)]
+        writer.writerow(
+            [*names, row.seeds, row.episodes, row.evaluations, *(value for own in row.moments() for value in own)]
+        )
     return buffer.getvalue()
 
 
@@ -44,7 +46,7 @@ def as_latex(rows: Sequence[Row]) -> str:
         return " & ".join(printable(cell).translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
 
     parts = [line(HEADER), "".join(line(row.cells()) for row in rows)]
-    return "\\hline\n".join([f"% {CAPTION}\n\\begin{{tabular}}{{lllrrrrr}}\n", *parts, "\\end{tabular}\n"])
+    return "\\hline\n".join([f"% {CAPTION}\n\\begin{{tabular}}{{lllrrrrrr}}\n", *parts, "\\end{tabular}\n"])
 
 
 WRITERS: dict[str, Callable[[Sequence[Row]], str]] = {".md": as_markdown, ".csv": as_csv, ".tex": as_latex}

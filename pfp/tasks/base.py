@@ -61,7 +61,7 @@ class Task:
         """The task as this dataset was recorded in it, where its settings leave that open."""
         return self
 
-    def fitted_to_all(self, datasets: Sequence[Episodes]) -> Self:
+    def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
         first, *others = (self.fitted_to(episodes) for episodes in datasets)
         if other := next((own for own in others if own != first), None):
             differing = [key for key, value in other.config().items() if value != first.config()[key]]
@@ -131,6 +131,9 @@ class SimulatedTask(Task):
 
     def check_seeds(self, seeds: range) -> None:
         """Refuse episodes that it cannot play."""
+
+    def check_apart(self, selection: range, reported: range) -> None:
+        """Refuse seeds that differ, but stand for the same episodes."""
 
     def labels_of(self, seed: int) -> dict[str, str]:
         """What is known of an episode before it starts. Results are broken down by each label."""

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from pfp.data.columns import image_reader, image_shape
-from pfp.data.episodes import Episodes, ReadOptions
-from pfp.data.formats import open_with
+from pfp.data.episodes import Episodes
 from pfp.data.formats.safe_pickle import load_array
 from pfp.data.goals import episode_labels
 from pfp.data.mapping import MappedEpisodes
+from pfp.data.settings import DatasetSettings
+from pfp.data.split import open_source
 from pfp.envs.base import Frame
 from pfp.envs.libero import CAMERAS, SUITES, LiberoEnv, Schedule, start_files
 from pfp.envs.workers import EnvFactory
@@ -25,8 +26,8 @@ _USUAL_IMAGE_SIZE = 128
 
 @dataclass(frozen=True)
 class LiberoTask(SimulatedTask):
-    """Its episodes take in turn the `tasks`, else those of `suite`. `goals_from` is a dataset, read with
-    `flip_goals` as its `flip_images`: a task's goal is the last frame of its first episode there."""
+    """Its episodes take in turn the `tasks`, else those of `suite`. `goals_from` is a dataset, read with the
+    `dataset.*` keys in `goals_reading`: a task's goal is the last frame of its first episode there."""
 
     suite: str | None = None
     tasks: Sequence[str] | None = None
@@ -34,7 +35,7 @@ class LiberoTask(SimulatedTask):
     settling_steps: int = 20
     horizon: int = 600
     goals_from: str | None = None
-    flip_goals: bool | None = None
+    goals_reading: dict[str, Any] | None = None
 
     name, control_hz, metric, has_goals = "libero", 20, "success_rate", True
     obs_presets = {"rgb": ("ee_states", "gripper_states", *CAMERAS)}  # noqa: RUF012
@@ -72,9 +73,9 @@ class LiberoTask(SimulatedTask):
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
         return [key for key in self.preset(obs_mode) if key in CAMERAS or episodes.has(key)]
 
-    def fitted_to_all(self, datasets: Sequence[Episodes]) -> Self:
+    def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
         """Of several datasets, the first says which tasks are played."""
-        return self.fitted_to(datasets[0])
+        return replace(self.fitted_to(datasets[0]), goals_reading=None if self.goals_from else settings.reading())
 
     def fitted_to(self, episodes: Episodes) -> Self:
         size = image_shape(self.adapt(episodes).require(next(iter(CAMERAS))))[-2]
@@ -83,7 +84,6 @@ class LiberoTask(SimulatedTask):
             tasks=self.tasks or (None if self.suite else sorted(set(_task_names(episodes)))),
             image_size=self.image_size or size,
             goals_from=self.goals_from or str(episodes.path.absolute()),
-            flip_goals=self.flip_goals if self.goals_from else episodes.options.flip_images,
         )
 
     def check_spec(self, spec: Spec) -> None:
@@ -111,7 +111,7 @@ class LiberoTask(SimulatedTask):
     def _goals(self) -> dict[str, Frame]:
         if self.goals_from is None or not (path := Path(self.goals_from).expanduser()).exists():
             return {}
-        episodes, goals = self.adapt(open_with(path, ReadOptions(flip_images=self.flip_goals))), {}
+        episodes, goals = self.adapt(open_source(path, DatasetSettings(**self.goals_reading or {})).train), {}
         for number, name in enumerate(_task_names(episodes)):
             if name not in goals:
                 end = int(episodes.lengths[number])

@@ -49,7 +49,7 @@ class TaskData:
         labelled = [own.train for index, own in enumerate(sources) if index not in videos]
         if not settings.task and (name := labelled[0].metadata.get("task")) in names("task"):
             task = build("task", {"name": name, **labelled[0].metadata.get("task_identity", {})})
-        task = task.fitted_to_all(labelled)
+        task = task.fitted_to_all(labelled, settings.dataset)
         adapted = [own if index in videos else own.map(task.adapt) for index, own in enumerate(sources)]
         return cls(settings, task, adapted, videos)
 
@@ -57,6 +57,8 @@ class TaskData:
         """From the first dataset with actions. The others must fit it."""
         settings, labelled = self.settings, [own for index, own in enumerate(self.sources) if index not in self.videos]
         if not labelled:
+            if settings.goal.source:
+                raise PfpError("Videos alone are trained on without goal.source.")
             lengths = settings.n_obs_steps, settings.n_pred_steps
             return infer_video_spec(self.sources[0].train, settings.obs_keys, settings.dataset, *lengths)
         first = labelled[0].train

@@ -61,7 +61,14 @@ class PushTPoseTask(ReachingTask):
 
     def adapt(self, episodes: Episodes) -> Episodes:
         is_original = not episodes.has("agent_state") and episodes.has("state") and episodes.has("action")
-        return _RelativeMoves(episodes) if is_original and episodes.require("state").shape == (5,) else episodes
+        if not (is_original and episodes.require("state").shape == (5,)):
+            return episodes
+        actions, agent = episodes.read("action", 0), episodes.read("state", 0)[:, :2]
+        if actions.shape != agent.shape or np.nanmean(np.abs(actions - agent)) > np.nanmean(np.abs(actions)):
+            raise PfpError(
+                f"{episodes.path} has no agent_state, so its actions must be targets in pixels, and they are not."
+            )
+        return _RelativeMoves(episodes)
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
         return partial(PushTPoseEnv, self.goals(), "img" in keys)

@@ -23,7 +23,8 @@ from pfp.tasks.scripted import ScriptedTask
 
 @dataclass(frozen=True)
 class ReachingTask(ScriptedTask):
-    """conf/task/point_maze.yaml explains the settings. `trained_on` is a model's, and is not stored with the task."""
+    """conf/task/point_maze.yaml explains the settings. `goals_reading` holds the `dataset.*` keys that
+    `goals_from` is read with. `trained_on` is a model's, and is not stored with the task."""
 
     demo_steps: int = 60
     horizon: int = 50
@@ -31,6 +32,7 @@ class ReachingTask(ScriptedTask):
     goal_steps: int = 25
     goal_file: str | None = None
     goals_from: str | None = None
+    goals_reading: dict[str, Any] | None = None
     stop_at_goal: bool = False
     trained_on: Collection[str] = ()
 
@@ -59,8 +61,9 @@ class ReachingTask(ScriptedTask):
     def recording_metadata(self) -> dict[str, Any]:
         return {**super().recording_metadata(), "demonstrator": "scripted exploration", "steps": self.demo_steps}
 
-    def fitted_to_all(self, datasets: Sequence[Episodes]) -> Self:
-        return replace(super().fitted_to_all(datasets), goals_from=self.goals_from or str(datasets[0].path.absolute()))
+    def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
+        found = {"goals_from": str(datasets[0].path.absolute()), "goals_reading": settings.reading()}
+        return replace(super().fitted_to_all(datasets, settings), **({} if self.goals_from else found))  # type: ignore[arg-type]
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
         return {"seed": 0, "options": {"state": episodes.read("state", episode, 0, 1)[0]}}
@@ -72,6 +75,14 @@ class ReachingTask(ScriptedTask):
     def check_seeds(self, seeds: range) -> None:
         if self.goal_source == "file" and len(seeds) > (count := len(self._goals_in_file()[0])):
             raise PfpError(f"{self.goal_file} has {count} goals, which {len(seeds)} episodes would repeat. Play fewer.")
+
+    def check_apart(self, selection: range, reported: range) -> None:
+        count = len(self._goals_in_file()[0]) if self.goal_source == "file" else 0
+        if count and {seed % count for seed in selection} & {seed % count for seed in reported}:
+            raise PfpError(
+                f"The goals in {self.goal_file} that choose best/ would be reported too: a seed takes row seed % "
+                f"{count}. Change rollout.selection_seed, or set rollout.episodes=0."
+            )
 
     def goals(self) -> Goals:
         recorded: Sequence[tuple[NDArray, NDArray]] = ()
@@ -86,7 +97,7 @@ class ReachingTask(ScriptedTask):
             raise PfpError(
                 f"task.goal_source={self.goal_source} needs the dataset task.goals_from={self.goals_from}. Name it."
             )
-        source = open_source(path, DatasetSettings())
+        source = open_source(path, DatasetSettings(**self.goals_reading or {}))
         episodes, seen, found = self.adapt(source.valid or source.train), set(self.trained_on), []
         for number in np.flatnonzero(episodes.lengths > self.goal_steps).tolist():
             actions = read_vectors(episodes, "action", number)

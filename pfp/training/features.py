@@ -52,4 +52,4 @@ def _tokens(model: Model, backbone: FrozenEncoder, table: Table, key: str, episo
             for name in filter(None, (key, model.spec.state_key))
         }
         images = model.preprocessor.sensor(key, frames[key], model.preprocessor.anchor(frames))
-        yield backbone.embed(key, images)[:, 0].cpu().numpy()
+        yield backbone.encode_sensor(key, images)[:, 0].cpu().numpy()

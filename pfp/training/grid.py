@@ -36,13 +36,15 @@ _POLL_SECONDS = 1.0
 @dataclass
 class _Evaluation:
     step: int
+    episodes: int
     choices: dict[str, Any]
     folder: Path  # Each attempt has a folder of its own in it, since a job may outlive the run that launched it.
     job: Any = field(default=None, compare=False)
 
     @property
     def results(self) -> Path | None:
-        return next(iter(sorted(self.folder.glob(f"*/{RESULTS_FILE}"))), None)
+        files = sorted(self.folder.glob(f"*/{RESULTS_FILE}"))
+        return next((file for file in files if read_json(file)["n_episodes"] == self.episodes), None)
 
     @property
     def has_ended(self) -> bool:
@@ -60,6 +62,12 @@ class EvaluationGrid(Callback):
         self._known: list[_Evaluation] = []
         self._open: list[_Evaluation] = []
         self._next_poll = 0.0
+
+    def after_load(self, state: State, logger: Logger) -> None:
+        """The steps past the checkpoint are trained again, perhaps otherwise, so their results are set aside."""
+        for old in self._folder.glob("grid/step-*") if dist.get_global_rank() == 0 else ():
+            if int(old.name.removeprefix("step-")) > int(state.timestamp.batch):
+                old.rename(new_dated_folder(self._folder / "grid" / "superseded") / old.name)
 
     def batch_checkpoint(self, state: State, logger: Logger) -> None:
         if dist.get_global_rank() == 0 and time.monotonic() > self._next_poll:
@@ -87,7 +95,7 @@ class EvaluationGrid(Callback):
         for step, values in itertools.product(steps, itertools.product(*axes.values())):
             choices = dict(zip(axes, values, strict=True))
             name = ",".join(f"{key}={value}" for key, value in choices.items()) or "default"
-            found = _Evaluation(step, choices, self._folder / "grid" / f"step-{step}" / name)
+            found = _Evaluation(step, grid.episodes, choices, self._folder / "grid" / f"step-{step}" / name)
             if step <= latest and found not in self._known:
                 self._known.append(found)
                 self._open.append(found)
@@ -117,11 +125,12 @@ class EvaluationGrid(Callback):
         self._merge(own.step, {f"grid/{own.folder.name}/{key}": float(value) for key, value in values.items()})
 
     def _launch(self, own: _Evaluation) -> Any:
-        grid, out = self._settings.grid, new_dated_folder(own.folder)
+        grid, rollout, out = self._settings.grid, self._settings.rollout, new_dated_folder(own.folder)
         command = [
             *(sys.executable, "-m", "pfp", "eval", f"checkpoint={self._folder}/bundles/step-{own.step}", f"out={out}"),
-            *(f"rollout.episodes={grid.episodes}", f"rollout.first_seed={self._settings.rollout.selection_seed}"),
-            f"rollout.max_steps={self._settings.rollout.max_steps or 'null'}",
+            *(f"rollout.episodes={grid.episodes}", f"rollout.first_seed={rollout.selection_seed}"),
+            *(f"rollout.{key}={getattr(rollout, key) or 'null'}" for key in ("max_steps", "num_envs", "timeout")),
+            f"device={self._settings.device}",
             f"plugins=[{','.join(self._settings.plugins)}]",
             *(f"{_AXES[name]}={value}" for name, value in own.choices.items()),
         ]

@@ -31,7 +31,7 @@ class Job:
 
 
 def load_job(settings: TrainSettings) -> Job:
-    loaded = TaskData.open(settings, allow_videos="future_frames" in settings.model)
+    loaded = TaskData.open(settings, allow_videos=settings.model.get("name") == "gr1")
     if settings.rollout.metric is not None:
         known = ("success_rate", "score", *getattr(loaded.task, "other_metrics", ()))
         require_choice("rollout.metric", settings.rollout.metric, known)
@@ -44,6 +44,7 @@ def load_job(settings: TrainSettings) -> Job:
         job.simulated_task.check_spec(spec)
         for rollout in (settings.rollout.selection, settings.rollout.final):
             job.simulated_task.check_seeds(rollout.seeds)
+        job.simulated_task.check_apart(settings.rollout.selection.seeds, settings.rollout.final.seeds)
     log.info("Data: %s\n  %s", ", ".join(str(source.train.path) for source in loaded.sources), data.summary)
     for warning in loaded.warnings(
         data, spec, angles_handled=[str(spec.state_key)] if settings.model.get("features") else []
@@ -55,7 +56,7 @@ def load_job(settings: TrainSettings) -> Job:
 def _with_models_window(spec: Spec, settings: TrainSettings) -> Spec:
     """`spec` with the future frames that the model predicts. Its keys tell which, so that torch is not needed yet."""
     skip, model = settings.dataset.frameskip, settings.model
-    if "prediction_offset" in model:
+    if settings.is_world_model:
         require_count("model.prediction_offset", offset := model["prediction_offset"])
         if spec.stride > 1 or spec.action_key != "action" or spec.goal:
             raise PfpError(
@@ -72,6 +73,8 @@ def _with_models_window(spec: Spec, settings: TrainSettings) -> Spec:
         )
     if skip != 1:
         raise PfpError(f"dataset.frameskip={skip} is for world models. A policy takes dataset.subs_factor.")
-    require_count("model.future_frames", count := model.get("future_frames", 1))
+    if model.get("name") != "gr1":
+        return spec
+    require_count("model.future_frames", count := model["future_frames"])
     after = [spec.action_offsets[-1] + spec.stride * (1 + index) for index in range(count)]
-    return replace(spec, future_offsets=tuple(after)) if "future_frames" in model else spec
+    return replace(spec, future_offsets=tuple(after))

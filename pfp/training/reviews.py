@@ -23,7 +23,7 @@ class ReviewCallback(Callback):
         if dist.get_global_rank() != 0 or self._data.valid is None:
             return
         with torch.no_grad():
-            review = self._model.review(self._data.train, self._data.valid)
+            review = self._model.review_validation(self._data.train, self._data.valid)
         logger.log_metrics({f"metrics/{name}": value for name, value in review.metrics.items()})
         if review.picture is not None:
             path = self._folder / "predictions" / f"step-{int(state.timestamp.batch)}.png"

@@ -56,13 +56,13 @@ class RolloutCallback(Callback):
         """The final evaluation. It is no Composer event, since a run resumed from its last batch has none."""
         self._select(state, logger)
         if self._settings.final.episodes:
-            self._evaluate(self._settings.final, "final", "final", logger, progress=True)
+            self._evaluate(self._settings.final, self._timetable.total, "final", "final", logger, progress=True)
 
     def _select(self, state: State, logger: Logger) -> None:
         if not self._owed:
             return
         step = int(state.timestamp.batch)
-        results = self._evaluate(self._settings.selection, f"step-{step}", "rollout", logger)
+        results = self._evaluate(self._settings.selection, step, f"step-{step}", "rollout", logger)
         self._owed = False
         if results is not None:
             log.info("Step %d: %s", step, headline(results))
@@ -70,7 +70,7 @@ class RolloutCallback(Callback):
             self._bundles.offer_best(step, metric, mean_of_all(results, metric))
 
     def _evaluate(
-        self, settings: RolloutSettings, name: str, prefix: str, logger: Logger, progress: bool = False
+        self, settings: RolloutSettings, step: int, name: str, prefix: str, logger: Logger, progress: bool = False
     ) -> dict[str, Any] | None:
         """Write `rollouts/<name>/` and log under `prefix`. Returns the results on rank 0."""
         folder, model, rank = self._bundles.folder / "rollouts" / name, self._bundles.model, dist.get_global_rank()
@@ -85,7 +85,7 @@ class RolloutCallback(Callback):
             if rank != 0:
                 return None
             records = sorted((record for share in shares for record in share or []), key=lambda record: record.seed)
-            results = write_results(folder, records, model, self._task, settings)
+            results = write_results(folder, records, model, self._task, settings, step)
         scalars: dict[str, Any] = {
             key: results[key] for key in ("success_rate", "score", "order_evenness") if key in results
         }

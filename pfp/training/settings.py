@@ -11,7 +11,6 @@ from pfp.data.settings import DataSettings
 from pfp.envs.reaching import GOAL_SOURCES
 from pfp.errors import PfpError, require_choice, require_count, require_extra
 from pfp.evaluation.settings import RolloutSettings
-from pfp.registry import names
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "amp_bf16", "amp_fp16")
 
@@ -110,7 +109,7 @@ class GridSettings:
         require_choice("grid.launcher", self.launcher, ("local", "submitit"))
         planners = [file.name.removesuffix(".yaml") for file in files("pfp.conf").joinpath("planner").iterdir()]
         for name in self.planner:
-            require_choice("One of grid.planner", name, [*planners, *names("planner")])
+            require_choice("One of grid.planner", name, planners)
         for name in self.goal_source:
             require_choice("One of grid.goal_source", name, GOAL_SOURCES)
         if min([1, *self.goal_steps]) < 1 or min([0, *self.proprio_weight]) < 0:
@@ -188,13 +187,17 @@ class TrainSettings(DataSettings):
             require_count("save_num_checkpoints_to_keep, unless it is -1 for all,", self.save_num_checkpoints_to_keep)
         if self.load_path and self.resume_from:
             raise PfpError("Give load_path (weights only) or resume_from (the whole state), not both.")
-        if self.grid.episodes and not (self.bundle.interval and "prediction_offset" in self.model):
+        if self.grid.episodes and not (self.bundle.interval and self.is_world_model):
             raise PfpError("grid.episodes evaluates a world model's bundles, and so needs one, and bundle.interval.")
         if self.reinitialize and not self.load_path:
             raise PfpError("reinitialize names the parts that are not taken from load_path, which is not set.")
         if self.run_name is not None:
             check_run_name(self.run_name)
         self.timetable(1)
+
+    @property
+    def is_world_model(self) -> bool:
+        return self.model.get("name") == "latent_world_model"
 
     def run_path(self, run_name: str) -> Path:
         path = Path(self.ckpt_dir).expanduser().absolute() / run_name

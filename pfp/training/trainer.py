@@ -89,6 +89,7 @@ class Session:
         settings, timetable, model = job.settings, job.timetable, parts.model
         self._job, self._folder, self._record = job, folder, start.record
         model.description["trained_on"] = sorted({*model.description["trained_on"], *start.record.inherited})
+        model.description["run_id"] = start.record.wandb_id
 
         algorithms: list[Algorithm] = [parts.precision]
         ema = WarmupEMA(model, settings.ema.power, settings.ema.max_decay) if settings.use_ema else None

@@ -19,7 +19,14 @@ _MEANING_OF_WEIGHTS = (
 )
 # For each word of `reinitialize`, the keys of `_meaning` that it frees.
 _FREED = {
-    "actions": ("spec.action_key", "spec.action_size", "spec.action_layout", "spec.action_offsets"),
+    "actions": (
+        "model.relative",
+        "spec.action_key",
+        "spec.action_size",
+        "spec.action_layout",
+        "spec.action_offsets",
+        "spec.future_offsets",
+    ),
     "cameras": ("spec.cameras",),
     "state": ("spec.vectors", "spec.state_key", "spec.state_layout", "model.relative", "model.features"),
     "predictor": ("model.use_predictor",),
@@ -52,6 +59,10 @@ def initialize(model: Model, job: Job) -> list[str]:
     source = bundle.locate(Path(job.settings.load_path).expanduser())
     description, weights = bundle.read(source)
     free = ["spec.control_hz", *(key for name in anew for key in _FREED[name])]
+    if model.spec.action_parts.positions and "actions" not in anew:  # It sets what the targets are measured from.
+        free = [key for key in free if key != "model.relative"]
+    if model.spec.action_group and job.settings.model["decoder"].get("source") and "decoder" not in anew:
+        raise PfpError("With load_path, model.decoder.source needs reinitialize=[decoder].")
     if differences := changes(_meaning(description), _meaning(model.description), free):
         keys = [line.strip().partition(":")[0] for line in differences]
         needed = [

@@ -1,5 +1,6 @@
 """A world model in a backbone's latent space, after DINO-WM (Zhou et al., 2024) and PreJEPA."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -23,6 +24,8 @@ from pfp.spec import Spec
 from pfp.world_models import validation
 from pfp.world_models.image_metrics import ImageMetrics
 from pfp.world_models.tokens import ACTION, VISUAL, Embedders, Latents
+
+log = logging.getLogger(__name__)
 
 _PARTS = {"encoder": "backbone", "embedders": "embedders", "predictor": "predictor", "decoder": "decoder"}
 _SAMPLES_FOR_STATISTICS = 256
@@ -119,6 +122,11 @@ class LatentWorldModel(Model):
                 part.requires_grad_(False)
             if part is not None and any(parameter.requires_grad for parameter in part.parameters()):
                 trained[attribute] = rates.get(name)
+        is_untrained = any(True for _ in self.backbone.parameters()) and not getattr(self.backbone, "_pretrained", None)
+        if is_untrained and "backbone" not in trained:
+            log.warning(
+                "The encoder is frozen, and is random unless load_path brings it. Set model.rates.encoder=null."
+            )
         if rates.get("encoder") and "backbone" not in trained:
             raise PfpError("model.rates.encoder needs a predictor and a trainable backbone, such as dinov2_trainable.")
         if not trained:
@@ -211,7 +219,8 @@ class LatentWorldModel(Model):
     def window(self, batch: Tensors) -> Tensors:
         """A batch's observed and future frames in one."""
         future = frames_of(batch, FUTURE_PREFIX)
-        return {key: torch.cat([own, future[key]], dim=1) for key, own in frames_of(batch).items()}
+        with torch.autocast(batch["key"].device.type, enabled=False):  # It cannot join the cache's half precision.
+            return {key: torch.cat([own, future[key]], dim=1) for key, own in frames_of(batch).items()}
 
     def pixels(self, batch: Tensors, frames: slice = slice(None)) -> Tensor:
         """(B, frames, cameras, 3, height, width) from 0 to 1, of a batch's window."""
@@ -228,10 +237,6 @@ class LatentWorldModel(Model):
         for name, own in predicted.items():
             target = latents[name][:, self._offset :].detach()
             errors[name] = (own - (target if name == VISUAL else target[:, :, None])).square().mean(dim=(2, 3))
-            if name != VISUAL:
-                errors[name] = errors[name] * ~window[name][:, self._offset :].reshape(*own.shape[:2], -1).isnan().any(
-                    dim=2
-                )
         return latents, predicted, errors
 
     @property
@@ -264,5 +269,5 @@ class LatentWorldModel(Model):
     def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
         return {} if is_train else {name: mean_of(name) for name in validation.metric_names(self)}
 
-    def review(self, train: Mixture, valid: Mixture) -> Review:
+    def review_validation(self, train: Mixture, valid: Mixture) -> Review:
         return validation.review(self, train, valid)

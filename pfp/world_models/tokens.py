@@ -46,8 +46,8 @@ class Embedders(nn.Module):
         }
 
     def embed(self, name: str, values: Tensor) -> Tensor:
-        """Normalised (..., size) values. NaN, which pads a column, counts as the mean."""
-        return self.maps[self._names.index(name)](values.nan_to_num(0.0)).float()
+        """Normalised (..., size) values."""
+        return self.maps[self._names.index(name)](values).float()
 
     def join(self, latents: Latents, actions: Tensor) -> Tensor:
         """With embedded (B, T, E) actions, to (B, T, *shape)."""

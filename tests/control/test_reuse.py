@@ -21,7 +21,7 @@ from tests.runs import prepared
 def test_a_frame_is_encoded_once_unless_its_features_depend_on_the_window(tmp_path, options, frames_encoded):
     data = datasets.write(tmp_path / "data", synthetic_episodes())
     model = prepared(["task=real", f"data_path={data}", "n_obs_steps=3", "n_action_steps=1", *options])[0].eval()
-    with mock.patch.object(model.backbone, "embed", wraps=model.backbone.embed) as embed:
+    with mock.patch.object(model.backbone, "encode_sensor", wraps=model.backbone.encode_sensor) as embed:
         actions = act(model, steps=6)
     assert sum(call.args[1].shape[:2].numel() for call in embed.call_args_list) == frames_encoded
     with mock.patch.object(model, "reusable_keys", list):

@@ -81,6 +81,9 @@ def test_a_bad_message_is_named_and_leaves_the_episode_as_it_was(model):
                 assert words in client.recv()
             client.send(msgpack_numpy.packb(frames[0]))
             np.testing.assert_array_equal(msgpack_numpy.unpackb(client.recv())["actions"], local(model, frames[:1]))
+            for words, message in {"no 'robot_state'": {"typo": 1}, "send reset": {**frames[1], "seed": 3}}.items():
+                client.send(msgpack_numpy.packb(message))
+                assert words in client.recv(), "also on a step that the policy does not read"
             with pytest.raises(ConnectionClosedError):
                 client.send(bytes(2**20 + 1))
                 client.recv()

@@ -49,7 +49,7 @@ def test_present_and_future_share_an_augmentation_that_samples_and_cameras_do_no
     model, batch = prepared([*SMALL, f"data_path={demos}"])
     same = batch["obs/front"][:1, :1].expand(4, 2, -1, -1, -1)
     batch.update({f"{time}/{camera}": same for time in ("obs", "future") for camera in ("front", "side")})
-    with mock.patch.object(model.backbone, "embed", wraps=model.backbone.embed) as embed:
+    with mock.patch.object(model.backbone, "encode_sensor", wraps=model.backbone.encode_sensor) as embed:
         future = model._outputs(batch)[2]
     torch.testing.assert_close(torch.cat([call.args[1] for call in embed.call_args_list], dim=2), future)
     assert not torch.equal(future[0], future[1]) and not torch.equal(future[:, :, 0], future[:, :, 1])
@@ -131,6 +131,8 @@ def test_a_pretrained_vit_gives_its_own_tokens(demos, tmp_path, family):
     backbone, images = prepared([*options, *sizes])[0].backbone.eval(), torch.rand(2, 3, 32, 32)
     scaled = (images - torch.tensor(pretrained.MEAN)[:, None, None]) / torch.tensor(pretrained.SPREAD)[:, None, None]
     expected = real(scaled, **{"interpolate_pos_encoding": True} if family == "vit" else {}).last_hidden_state
-    torch.testing.assert_close(backbone.embed("front", images[:, None, None])[:, 0], expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        backbone.encode_sensor("front", images[:, None, None])[:, 0], expected, atol=1e-4, rtol=1e-4
+    )
     with pytest.raises(pfp.PfpError, match="patch_size"):
         prepared(options)

@@ -117,9 +117,17 @@ def test_groups_are_compared_over_their_runs(original, tmp_path, capsys, count, 
     for seed in range(count):
         for side, successes in {"a": seed, "b": 8 - seed}.items():
             variant(
-                original, tmp_path / f"{side}{seed}", successes, changes={"bundle_hash": f"{side}{seed}"}, seed=seed
+                original,
+                tmp_path / f"{side}{seed}",
+                successes,
+                changes={"bundle_hash": f"{side}{seed}"},
+                seed=seed,
+                precision=side,
             )
     outcome = command(
         capsys, "compare", f"a={tmp_path}/a*", f"b={tmp_path}/b*", f"out={tmp_path}/page.html", "videos=0"
     )
     assert verdict in outcome.out and "over training seeds" in outcome.out and outcome.err == ""
+    shutil.copytree(tmp_path / "a0/rollouts/final", tmp_path / "a0/eval/again")
+    twice = command(capsys, "compare", f"a=[{tmp_path}/a0,{tmp_path}/a0/eval/again]", f"b={tmp_path}/b*")
+    assert "two evaluations of one run" in twice.err

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 from unittest import mock
 
@@ -133,11 +134,9 @@ def test_a_grid_job_is_merged_into_the_row_of_its_step_and_not_run_twice(options
         "state",
         50_000,
     )
-    # A stand-in for the next step's job, so that only the merging is left to do.
-    for step, rate in {2: 0.25, 3: 0.75}.items():
-        target = run / f"grid/step-{step}" / found.relative_to(run / "grid/step-2")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(json.dumps({**results(found.parent), "success_rate": rate}))
-    rows = metrics(train(run, *options, *grid, "max_duration=3ba"))
-    assert [row.get("grid/planner=random,goal_source=state/success_rate") for row in rows] == [None, 0.25, 0.75]
-    assert len(list(run.glob("grid/*/*/*"))) == 2
+    # As if the run had been killed after its last checkpoint, while the job went on to another result.
+    found.write_text(json.dumps({**results(found.parent), "success_rate": 0.25}))
+    shutil.rmtree(run / "final")
+    rows = metrics(train(run, *options, *grid))
+    assert [row.get("grid/planner=random,goal_source=state/success_rate") for row in rows] == [None, 0.25]
+    assert len(list(run.glob("grid/*/*/*"))) == 1

@@ -72,13 +72,21 @@ def test_rows_of_nan_are_padding_and_stray_nans_are_refused(small, tmp_path):
         episode["action"][-1] = episode["place"][5] = np.nan
     options = [*small, "task=real", "obs_keys=[camera,place]", "dataset.train_fraction=1"]
     model, batch = prepared([*options, f"data_path={datasets.write(tmp_path / 'padded', episodes)}"], batch_size=32)
-    assert batch["future/place"].isnan().any()
+    assert len(load_job(settings(*options, f"data_path={tmp_path}/padded")).data.train) == 12 * (12 - 3)
     model.loss(model(batch), batch)["total"].backward()
     assert all(own.grad.isfinite().all() for own in model.parameters())
     assert model.preprocessor.vectors.mean.item() == pytest.approx(np.nanmean([own["place"] for own in episodes]))
     episodes[0]["place"][2] = np.inf
     with pytest.raises(pfp.PfpError, match="infinite"):
         prepared([*options, f"data_path={datasets.write(tmp_path / 'broken', episodes)}"])
+
+
+def test_cached_features_train_in_bf16(sliding, tmp_path):
+    assert np.isfinite(
+        metrics(train(tmp_path / "run", *sliding, "precision=bf16", "model.use_decoder=false"))[-1][
+            "metrics/valid/loss"
+        ]
+    )
 
 
 def test_it_learns_the_dynamics_and_shuffled_actions_raise_its_error(trained):

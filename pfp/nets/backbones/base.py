@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.spec import Observation, Spec
 
-ENCODED = "encoded/"  # Before the key of a sensor whose frames `embed` has been through already.
+ENCODED = "encoded/"  # Before the key of a sensor whose frames `encode_sensor` has been through already.
 _NORMS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
 
 
@@ -32,15 +32,15 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     def frame_wise_keys(self) -> Collection[str]:
-        """The sensors of which `embed` takes each frame by itself, so that a controller may keep the result."""
+        """The sensors of which `encode_sensor` takes each frame by itself, so that a controller may keep the result."""
         return ()
 
-    def embed(self, key: str, values: Tensor) -> Tensor:
+    def encode_sensor(self, key: str, values: Tensor) -> Tensor:
         """One of `forward`'s sensors to its features, (B, T, ...)."""
         raise NotImplementedError
 
-    def embedded(self, sensors: Mapping[str, Tensor], key: str) -> Tensor:
-        return sensors[ENCODED + key] if ENCODED + key in sensors else self.embed(key, sensors[key])
+    def sensor_features(self, sensors: Mapping[str, Tensor], key: str) -> Tensor:
+        return sensors[ENCODED + key] if ENCODED + key in sensors else self.encode_sensor(key, sensors[key])
 
     def prepare(self) -> None:
         """Take any pretrained weights. It is called for a new run only, so a bundle loads without them."""
@@ -76,12 +76,12 @@ class CloudEncoder(Backbone):
         self.feature_size = vector_size + len(clouds) * size
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        return torch.cat([vectors, *(self.embedded(sensors, key) for key in self._keys)], dim=-1)
+        return torch.cat([vectors, *(self.sensor_features(sensors, key) for key in self._keys)], dim=-1)
 
     def frame_wise_keys(self) -> Collection[str]:
         return self._keys
 
-    def embed(self, key: str, values: Tensor) -> Tensor:
+    def encode_sensor(self, key: str, values: Tensor) -> Tensor:
         return time_distributed(values, self.nets[self._keys.index(key)])
 
 

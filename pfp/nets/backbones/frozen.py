@@ -54,7 +54,7 @@ class FrozenEncoder(Backbone):
     def frame_wise_keys(self) -> Collection[str]:
         return () if self.reads_clips else self._keys
 
-    def embed(self, key: str, images: Tensor) -> Tensor:
+    def encode_sensor(self, key: str, images: Tensor) -> Tensor:
         """(..., cameras, 3, height, width) to half-precision (..., cameras * tokens, D)."""
         flat = images.flatten(0, -4)
         if self.reads_clips:  # Of (B, T, ...). Before the window, its first frame repeats.
@@ -66,6 +66,6 @@ class FrozenEncoder(Backbone):
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         """To (B, T, tokens, D)."""
-        pieces = [self.embedded(sensors, key) for key in self._keys]
+        pieces = [self.sensor_features(sensors, key) for key in self._keys]
         state = [self.state(vectors)[:, :, None]] if self.state else []
         return torch.cat([piece.float() for piece in [*pieces, *state]], dim=2)

@@ -56,12 +56,12 @@ class ImageEncoder(Backbone):
         self.feature_size = vector_size + len(shapes) * size
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        return torch.cat([vectors, *(self.embedded(sensors, key) for key in self._keys)], dim=-1)
+        return torch.cat([vectors, *(self.sensor_features(sensors, key) for key in self._keys)], dim=-1)
 
     def frame_wise_keys(self) -> Collection[str]:
         return () if self._stack_frames else self._keys
 
-    def embed(self, key: str, values: Tensor) -> Tensor:
+    def encode_sensor(self, key: str, values: Tensor) -> Tensor:
         features, frames = [], values.shape[1]
         for index, camera in enumerate(values.unbind(dim=2), self._first_cameras[key]):
             net = self.nets[index % len(self.nets)]

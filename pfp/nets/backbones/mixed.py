@@ -42,8 +42,8 @@ class MixedEncoder(Backbone):
     def frame_wise_keys(self) -> Collection[str]:
         return [*self.clouds.frame_wise_keys(), *self.images.frame_wise_keys()]
 
-    def embed(self, key: str, values: Tensor) -> Tensor:
-        return (self.clouds if key in self.clouds.frame_wise_keys() else self.images).embed(key, values)
+    def encode_sensor(self, key: str, values: Tensor) -> Tensor:
+        return (self.clouds if key in self.clouds.frame_wise_keys() else self.images).encode_sensor(key, values)
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         return torch.cat([self.clouds(vectors, sensors), self.images(vectors[..., :0], sensors)], dim=-1)

@@ -93,11 +93,11 @@ class ViTEncoder(Backbone):
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         """To (B, T, tokens, D)."""
         state = [self.state(vectors)[:, :, None]] if self.state else []
-        return torch.cat([*(self.embedded(sensors, key) for key in self._keys), *state], dim=2)
+        return torch.cat([*(self.sensor_features(sensors, key) for key in self._keys), *state], dim=2)
 
     def frame_wise_keys(self) -> Collection[str]:
         return self._keys
 
-    def embed(self, key: str, images: Tensor) -> Tensor:
+    def encode_sensor(self, key: str, images: Tensor) -> Tensor:
         tokens = self.net((images.flatten(0, 2) - self.mean) / self.spread, **self._options).last_hidden_state
         return tokens.unflatten(0, images.shape[:3]).flatten(2, 3)
