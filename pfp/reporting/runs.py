@@ -126,4 +126,4 @@ class Evaluation:
 
     @property
     def episodes(self) -> dict[int, dict[str, Any]]:
-        return {own["seed"]: own for own in sorted(self.results["episodes"], key=lambda own: own["seed"])}
+        return {int(own["seed"]): own for own in sorted(self.results["episodes"], key=lambda own: own["seed"])}

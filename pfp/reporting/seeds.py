@@ -91,7 +91,7 @@ def _row(runs: list[Run], differences: list[str], metric: str | None) -> Row:
     else:
         logged = metric if runs[0].series(f"metrics/valid/{metric}") else None
         metric = logged or ("action_error" if runs[0].series("metrics/valid/action_error") else "loss")
-        final, during, pick = f"metrics/valid/{metric}", f"metrics/valid/{metric}", min  # type: ignore[assignment]
+        final, during, pick = f"metrics/valid/{metric}", f"metrics/valid/{metric}", min
         metric = f"validation {metric}"
 
     def over_runs(name: str, reduce: Any) -> list[float]:
