@@ -1,0 +1,75 @@
+# The tables of docs/results.md. A row is `pfp train` with these arguments, or `pfp eval` of the row that it comes `after`.
+# `files` are made first, each by its command. The column that reproduce.py does not know holds `about`.
+
+arms:
+  columns: [Observes; demonstrations trained on, Success, Episodes, Minutes, Commit]
+  rows:
+    lift_flow: {train: +experiment=lift_flow, episodes: 50, about: Cloud; 90}
+    lift_flow_other_cloud: {after: lift_flow, eval: task.other_scene_cloud=true, episodes: 50, about: Another scene's cloud}
+    lift_flow_so3: {train: +experiment=lift_flow_so3, episodes: 100, about: Cloud; 90}
+    lift_dp3: {train: +experiment=lift_dp3, episodes: 100, about: Cloud; 90}
+    can_flow: {train: +experiment=can_flow, episodes: 100, about: Cloud; 72}
+    square_flow: {train: +experiment=square_flow, episodes: 100, about: Cloud; 135}
+    lift_diffusion_rgb: {train: +experiment=lift_diffusion_rgb, episodes: 100, about: Two 84-pixel cameras; 90}
+
+pusht:
+  columns: [Observes, Score, Final coverage, Success, Episodes, Minutes, Commit]
+  rows:
+    pusht_flow: {train: +experiment=pusht_flow, episodes: 200, about: State}
+    pusht_flow_seed_1: {train: +experiment=pusht_flow seed=1, episodes: 200, about: State}
+    pusht_flow_seed_2: {train: +experiment=pusht_flow seed=2, episodes: 200, about: State}
+    pusht_flow_90: {train: +experiment=pusht_flow_90, episodes: 200, about: State; 90 demonstrations}
+    pusht_diffusion: {train: +experiment=pusht_diffusion, episodes: 100, about: State}
+    pusht_vqbet: {train: +experiment=pusht_vqbet, episodes: 100, about: State}
+    pusht_flow_rgb: {train: +experiment=pusht_flow_rgb, episodes: 100, about: 96-pixel images centred on the agent}
+    pusht_patch_diffusion: {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens}
+    pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: Patch tokens}
+    pusht_patch_vqbet_centred:
+      {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images}
+    pusht_cls_vqbet_centred:
+      {train: +experiment=pusht_patch_vqbet_centred backbone.tokens=cls, episodes: 100, about: Their class token}
+
+two_objects:
+  columns: [Demonstrations collected, "Entered, of 2", Success, Evenness of orders, Episodes, Minutes, Commit]
+  rows:
+    cube_flow: {train: +experiment=cube_flow, episodes: 100, about: "150"}
+    blockpush_vqbet: {train: +experiment=blockpush_vqbet, episodes: 100, about: "300"}
+
+gr1:
+  columns: [Trained on, Success, Episodes, Minutes, Commit]
+  rows:
+    lift_gr1: {train: +experiment=lift_gr1, episodes: 100, about: 90 demonstrations}
+    lift_gr1_10:
+      train: +experiment=lift_gr1 task.demos=10 dataset.train_fraction=1 max_duration=2000ba
+      episodes: 100
+      about: 10 demonstrations
+    lift_gr1_videos:
+      files:
+        others.hdf5: collect task=robomimic task.env_name=Lift obs_mode=rgb first_seed=10 episodes=90
+        videos.zarr: convert data_path=others.hdf5 keep=[agentview_image,robot0_eye_in_hand_image]
+      train: +experiment=lift_gr1 task=real ~task.env_name data_path=videos.zarr max_duration=2000ba
+    lift_gr1_10_pretrained:
+      after: lift_gr1_videos
+      train: >-
+        +experiment=lift_gr1 task.demos=10 dataset.train_fraction=1 max_duration=2000ba
+        load_path=ckpt/lift_gr1_videos reinitialize=[actions]
+      episodes: 100
+      about: The videos of 90 others, then those 10
+
+planning:
+  columns: [Planner, Success, Episodes, Minutes, Commit]
+  rows:
+    point_maze_dino_wm: {train: +experiment=point_maze_dino_wm, episodes: 50, about: CEM}
+    point_maze_random: {after: point_maze_dino_wm, eval: planner=random, episodes: 50, about: Random actions}
+    pusht_prejepa: {train: +experiment=pusht_prejepa, episodes: 50, about: CEM}
+    pusht_pose_random: {after: pusht_prejepa, eval: planner=random, episodes: 50, about: Random actions}
+
+sampling_steps:
+  columns: [Steps, Score, Success, Episodes, Commit]
+  rows:
+    pusht_flow_1_step: {after: pusht_flow, eval: model.steps=1, episodes: 200, about: "1"}
+    pusht_flow_2_steps: {after: pusht_flow, eval: model.steps=2, episodes: 200, about: "2"}
+    pusht_flow_4_steps: {after: pusht_flow, eval: model.steps=4, episodes: 200, about: "4"}
+    lift_flow_1_step: {after: lift_flow, eval: model.steps=1, episodes: 50, about: "1"}
+    lift_flow_2_steps: {after: lift_flow, eval: model.steps=2, episodes: 50, about: "2"}
+    lift_flow_4_steps: {after: lift_flow, eval: model.steps=4, episodes: 50, about: "4"}
