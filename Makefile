@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-gpu libero test-libero lint bench lock
+.PHONY: install demo test test-gpu libero test-libero lint lerobot bench reproduce lock
 
 install: $(INSTALLED)
 
@@ -40,9 +40,24 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# PUSHT is the path of pusht_cchi_v7_replay.zarr; without it, the data is downloaded.
-bench: $(INSTALLED)
+# LeRobot pins other versions of transformers and more.
+lerobot: $(INSTALLED)
+	test -x .venv-lerobot/bin/python || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-lerobot
+	$(BIN)/uv pip install --quiet --python .venv-lerobot/bin/python --excludes excludes.txt \
+		lerobot==0.4.4 torch==2.7.0 torchvision==0.22.0 gym-pusht==0.1.8 'pymunk<7'
+
+# PUSHT is the path of pusht_cchi_v7_replay.zarr; without it, that is $PFP_DATA/pusht or a download.
+bench: lerobot
+	$(BIN)/python benchmarks/against_lerobot.py learning $(if $(PUSHT),"$(PUSHT)")
+	$(BIN)/python benchmarks/against_lerobot.py images $(if $(PUSHT),"$(PUSHT)")
+	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/rollout_speed.py
+	$(BIN)/python benchmarks/scaling.py $(if $(PUSHT),"$(PUSHT)")
 	$(BIN)/python benchmarks/loader.py $(if $(PUSHT),"$(PUSHT)")
+
+# ROWS names rows of docs/results.md; without it, all are run.
+reproduce: $(INSTALLED)
+	$(BIN)/python benchmarks/reproduce.py $(ROWS)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra cube --extra maze \

@@ -10,12 +10,12 @@ import multiprocessing
 import os
 import statistics
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from timing import peak_memory, private_megabytes, use_one_core
 
 import pfp
 from pfp.data.columns import image_reader
@@ -29,29 +29,6 @@ from pfp.tasks.pusht import PushTTask
 BATCH_SIZE, REPEATS, STEPS = 64, 5, 400
 
 
-def private_megabytes(pid: int | str = "self") -> float:
-    """Anonymous memory. The cache's pages are the kernel's, shared between processes and dropped when it needs room."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("RssAnon:")[2].split()[0]) / 1000
-
-
-@contextmanager
-def peak_growth() -> Iterator[list[float]]:
-    """Yields [the most that private memory has grown by in this block]."""
-    start, peak, done = private_megabytes(), [0.0], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.02):
-            with suppress(OSError):
-                peak[0] = max(peak[0], private_megabytes() - start)
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield peak
-    finally:
-        done.set()
-
-
 def image_windows(path: Path, n_pred_steps: int = 16) -> Mixture:
     """Two frames of `img` and `state`, and the actions after them."""
     settings = DatasetSettings(train_fraction=1.0)
@@ -62,7 +39,7 @@ def image_windows(path: Path, n_pred_steps: int = 16) -> Mixture:
 
 
 def measure(path: Path, timed: bool) -> dict[str, float]:
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    use_one_core()
     import torch
 
     from pfp.processes import keep_freed_memory
@@ -70,7 +47,8 @@ def measure(path: Path, timed: bool) -> dict[str, float]:
 
     torch.set_num_threads(1)
     keep_freed_memory()
-    with peak_growth() as peak:
+    before = private_megabytes("self")
+    with peak_memory() as peak:
         started = time.perf_counter()
         batches = StepBatches(image_windows(path), BATCH_SIZE, seed=0, rank=0, world_size=1)
         figures = {"seconds to open": time.perf_counter() - started}
@@ -83,7 +61,7 @@ def measure(path: Path, timed: bool) -> dict[str, float]:
                     finish(batches[step]["obs/img"])
                 rates.append(STEPS * BATCH_SIZE / (time.perf_counter() - started))
             figures[f"{name} samples/s"] = statistics.median(rates)
-    return {**figures, "private MB": peak[0]}
+    return {**figures, "private MB": peak[0] - before}
 
 
 def write_copies(source: Path, copies: int, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 python benchmarks/reproduce.py [ROW ...]
 
-Repeating the command continues it. To measure a finished row again, delete its files in the work folder, or name another.
+Repeating the command continues it. To measure a finished row again, name another work folder.
 """
 
 import argparse
@@ -15,10 +15,10 @@ from pathlib import Path
 from resource import RUSAGE_CHILDREN, getrusage
 
 from omegaconf import OmegaConf
+from timing import PAGE, ROOT, markdown, with_table
 
 from pfp.storage import building, read_json, write_json, write_text
 
-ROOT = Path(__file__).resolve().parents[1]
 KEPT = ("n_episodes", "success_rate", "success_interval", "score", "score_interval", "metrics", "order_evenness")
 CELLS = {
     "Success": lambda own: "{:.0%} ({:.1%} to {:.1%})".format(own["success_rate"], *own["success_interval"]),
@@ -87,23 +87,15 @@ def measure(name, rows, work):
     return record
 
 
-def table(columns, rows, records):
-    lines = [["Row", *columns], ["---"] * (1 + len(columns))]
-    for name, row in rows.items():
-        cells = [row["about"] if column not in CELLS else CELLS[column](records[name]) for column in columns]
-        lines.append([f"`{name}`", *cells])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
 def with_tables(page, tables, records):
-    """`page` with the lines after each `<!-- table NAME -->` replaced."""
-
-    def replace(match):
-        own = tables[match[2]]
-        shown = {name: row for name, row in own["rows"].items() if "n_episodes" in records.get(name, {})}
-        return match[1] + table(own["columns"], shown, records)
-
-    return re.sub(r"(<!-- table (\w+) -->\n)(?:\|.*\n)*", replace, page)
+    for title, table in tables.items():
+        lines = [
+            [f"`{name}`", *(CELLS[own](records[name]) if own in CELLS else row["about"] for own in table["columns"])]
+            for name, row in table["rows"].items()
+            if "n_episodes" in records.get(name, {})
+        ]
+        page = with_table(page, title, markdown(["Row", *table["columns"]], *lines))
+    return page
 
 
 def read_tables(path):
@@ -116,7 +108,7 @@ def main(arguments=None):
     parser.add_argument("--work", type=Path, default=ROOT / "ckpt/reproduce")
     parser.add_argument("--rows", type=Path, default=ROOT / "benchmarks/rows.yaml")
     parser.add_argument("--records", type=Path, default=ROOT / "benchmarks/measured.json")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/results.md")
+    parser.add_argument("--page", type=Path, default=PAGE)
     options = parser.parse_args(arguments)
     tables = read_tables(options.rows)
     rows = {name: row for own in tables.values() for name, row in own["rows"].items()}

@@ -1,0 +1,144 @@
+"""LeRobot's half of against_lerobot.py, run in LeRobot's own environment. It answers with lines of JSON.
+
+Its dataset, sampler, processors, policy and optimizer are used as its training script uses them, without Accelerate.
+"""
+
+import json
+import math
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from lerobot.configs.types import FeatureType
+from lerobot.datasets.factory import resolve_delta_timestamps
+from lerobot.datasets.lerobot_dataset import LeRobotDataset, LeRobotDatasetMetadata
+from lerobot.datasets.sampler import EpisodeAwareSampler
+from lerobot.datasets.utils import cycle, dataset_to_policy_features
+from lerobot.policies.diffusion.configuration_diffusion import DiffusionConfig
+from lerobot.policies.diffusion.modeling_diffusion import DiffusionPolicy
+from lerobot.policies.diffusion.processor_diffusion import make_diffusion_pre_post_processors
+
+from pfp.envs.pusht import PushTEnv
+from pfp.geometry.pusht import BLOCK_CORNERS
+
+AGENT, BLOCK, IMAGE, REPO = "observation.state", "observation.environment_state", "observation.image", "local/pusht"
+WIDTHS, BATCH_SIZE, RATE, WARMUP_STEPS = (32, 64, 128), 64, 1e-3, 200
+
+
+def answer(**content):
+    print("answer", json.dumps(content), flush=True)
+
+
+def observed(states):
+    """(N, 5) states to the numbers that pfp's `pusht_corners` gives: the agent, the block's corners and its heading."""
+    heading = np.exp(1j * states[:, 4:])
+    corners = states[:, 2:3] + 1j * states[:, 3:4] + heading * (np.array(BLOCK_CORNERS) @ [1, 1j])
+    block = np.hstack([corners, heading]).astype(np.complex64).view(np.float32)
+    return {AGENT: states[:, :2].astype(np.float32), BLOCK: block}
+
+
+def write(arrays, root):
+    """A dataset of the episodes in an .npz file: with images if it has any, else with the block's corners."""
+    arrays = dict(np.load(arrays))
+    columns = {**observed(arrays["state"]), "action": arrays["action"]}
+    features = {key: {"dtype": "float32", "shape": own.shape[1:], "names": None} for key, own in columns.items()}
+    if "img" in arrays:
+        del columns[BLOCK], features[BLOCK]
+        columns[IMAGE] = arrays["img"]
+        features[IMAGE] = {"dtype": "video", "shape": (96, 96, 3), "names": ["height", "width", "channels"]}
+    dataset = LeRobotDataset.create(REPO, 10, features, root=root, video_backend="pyav")
+    for rows in np.split(np.arange(len(arrays["action"])), np.cumsum(arrays["lengths"])[:-1]):
+        for row in rows:
+            dataset.add_frame({**{key: own[row] for key, own in columns.items()}, "task": "push"})
+        dataset.save_episode()
+    dataset.finalize()
+    answer()
+
+
+class Learner:
+    def __init__(self, root):
+        torch.manual_seed(0)
+        meta = LeRobotDatasetMetadata(REPO, root=root)
+        features = dataset_to_policy_features(meta.features)
+        self.config = config = DiffusionConfig(
+            input_features={key: own for key, own in features.items() if own.type != FeatureType.ACTION},
+            output_features={"action": features["action"]},
+            device="cpu",
+            n_obs_steps=2,
+            horizon=16,
+            n_action_steps=8,
+            down_dims=WIDTHS,
+            diffusion_step_embed_dim=64,
+            crop_shape=(84, 84) if IMAGE in features else None,
+            use_group_norm=True,
+            pretrained_backbone_weights=None,
+            optimizer_lr=RATE,
+        )
+        times = resolve_delta_timestamps(config, meta)
+        dataset = LeRobotDataset(REPO, root=root, delta_timestamps=times, video_backend="pyav")
+        ends = meta.episodes["dataset_from_index"], meta.episodes["dataset_to_index"]
+        sampler = EpisodeAwareSampler(*ends, drop_n_last_frames=config.drop_n_last_frames, shuffle=True)
+        self.batches = cycle(torch.utils.data.DataLoader(dataset, BATCH_SIZE, sampler=sampler, drop_last=True))
+        self.policy = DiffusionPolicy(config)
+        self.before, self.after = make_diffusion_pre_post_processors(config, meta.stats)
+        self.optimizer = config.get_optimizer_preset().build(self.policy.parameters())
+        self.parameters = sum(own.numel() for own in self.policy.parameters())
+
+    def step(self):
+        self.policy.train()
+        loss, _ = self.policy(self.before(next(self.batches)))
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 10.0)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def scores(self, seeds, scheduler, steps):
+        """Each episode's score, in the simulator and by the rule that pfp's are measured with."""
+        settings = {**vars(self.config), "noise_scheduler_type": scheduler, "num_inference_steps": steps}
+        policy = DiffusionPolicy(DiffusionConfig(**settings)).eval()
+        policy.load_state_dict(self.policy.state_dict())
+        envs = [PushTEnv() for _ in seeds]
+        states = np.stack([env.reset(seed=seed)[0]["state"] for env, seed in zip(envs, seeds, strict=True)])
+        scores, playing = [0.0] * len(envs), set(range(len(envs)))
+        for _ in range(300):
+            batch = self.before({key: torch.from_numpy(own) for key, own in observed(states).items()})
+            actions = self.after(policy.select_action({key: batch[key] for key in (AGENT, BLOCK)})).numpy()
+            for index in sorted(playing):
+                frame, _, solved, _, outcome = envs[index].step(actions[index])
+                states[index], scores[index] = frame["state"], outcome["score"]
+                playing -= {index} if solved else set()
+        return scores
+
+
+def learn(root, minutes, first_seed, episodes):
+    """Train for `minutes`, over which the rate follows a cosine, and score on the way, after each line of input."""
+    learner, budget, spent, steps = Learner(root), 60 * float(minutes), 0.0, 0
+    seeds = range(int(first_seed), int(first_seed) + int(episodes))
+    for share, *sampler in [*((share, "DDIM", 10) for share in (0.1, 0.25, 0.5, 1.0)), (1.0, "DDPM", 100)]:
+        input()
+        while spent < share * budget:
+            started, steps = time.process_time(), steps + 1
+            rate = RATE * min(1, steps / WARMUP_STEPS) * (1 + math.cos(math.pi * spent / budget)) / 2
+            learner.optimizer.param_groups[0]["lr"] = rate
+            learner.step()
+            spent += time.process_time() - started
+        scores = learner.scores(seeds, *sampler)
+        answer(seconds=spent, steps=steps, parameters=learner.parameters, sampler=sampler[0], scores=scores)
+
+
+def steps_on_request(root):
+    """For each line of input, take that many steps and say how long they took."""
+    learner = Learner(root)
+    for line in sys.stdin:
+        started = time.perf_counter()
+        for _ in range(int(line)):
+            learner.step()
+        answer(seconds=time.perf_counter() - started, parameters=learner.parameters)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    job, path, *rest = sys.argv[1:]
+    {"write": write, "learn": learn, "steps": steps_on_request}[job](Path(path), *rest)
