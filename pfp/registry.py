@@ -42,7 +42,11 @@ BUILT_IN = {
         "unet": "pfp.nets.denoisers.unet:ConditionalUNet",
         "transformer": "pfp.nets.denoisers.transformer:TransformerDenoiser",
     },
-    "features": {"pusht_corners": "pfp.nets.pusht:BlockCorners", "blockpush_nearness": "pfp.nets.blockpush:Nearness"},
+    "features": {
+        "pusht_corners": "pfp.nets.pusht:BlockCorners",
+        "pusht_gaps": "pfp.nets.pusht:MagnifiedGaps",
+        "blockpush_nearness": "pfp.nets.blockpush:Nearness",
+    },
     "task": {
         "lift": "pfp.tasks.tabletop:LiftTask",
         "can": "pfp.tasks.tabletop:CanTask",
