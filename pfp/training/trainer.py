@@ -1,6 +1,7 @@
 """Putting a job's parts together in a Composer Trainer."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -148,6 +149,8 @@ class Session:
             seed=settings.seed,
             **{"progress_bar": False, **parts.options},
         )
+        if not os.environ.get("ENGINE_DEBUG"):  # Composer formats 150 messages a step, and only then looks at this.
+            self.trainer.engine._debug_log = lambda event, message: None
         self.trainer.logger.log_hyperparameters({"parameters": sum(item.numel() for item in model.parameters())})
 
     def run(self) -> None:
