@@ -1,5 +1,6 @@
-"""What earlier releases stored. `fixtures/release_1` was written by the first, and is never written again."""
+"""What earlier releases stored. `fixtures/release_N` was written by that release, and is never written again."""
 
+import runpy
 import shutil
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 
 import pfp
 from pfp.evaluation.wording import report
-from tests.runs import QUICK_ROLLOUTS, ROOT, metrics, results, train
+from pfp.storage import read_json
+from pfp.training.drift import flatten
+from tests.runs import QUICK_ROLLOUTS, ROOT, command, metrics, results, train
 
 RELEASE = ROOT / "tests/fixtures/release_1"
 OPTIONS = ["task=pusht", f"data_path={RELEASE}/demos.zarr", "denoiser.width=8", "denoiser.blocks=1", *QUICK_ROLLOUTS]
@@ -32,3 +35,26 @@ def test_its_run_continues_and_seeds_others(tmp_path):
 
 def test_its_results_are_read():
     assert "success 0/3" in report(results(RELEASE / "run/rollouts/final"), RELEASE)
+
+
+def test_its_robomimic_file_holds_what_its_zarr_does():
+    stored, source = (pfp.open_episodes(RELEASE / name) for name in ("demos.hdf5", "demos.zarr"))
+    assert list(stored.lengths) == list(source.lengths)
+    for key in source.columns:
+        np.testing.assert_array_equal(stored.read(key, 1), source.read(key, 1))
+
+
+def test_its_action_errors_are_measured_again_under_the_same_keys(tmp_path, capsys):
+    arguments = [f"checkpoint={RELEASE}/run", f"data_path={RELEASE}/demos.zarr", f"out={tmp_path}"]
+    assert command(capsys, "eval", *arguments).code == 0
+    stored, new = (flatten(read_json(folder / "action_errors.json")) for folder in (RELEASE, tmp_path))
+    assert set(stored) <= set(new)
+    errors = {key: value for key, value in stored.items() if ".errors." in key}
+    assert errors and {key: new[key] for key in errors} == pytest.approx(errors, rel=1e-3)
+
+
+def test_the_docs_example_drives_a_stored_export():
+    robot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"](ROOT / "tests/fixtures/release_2/policy.onnx")
+    np.testing.assert_allclose(
+        robot.act({"state": np.float32([200, 210, 300, 310, 1])}), [212.5225, 195.6488], atol=1e-2
+    )
