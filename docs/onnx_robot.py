@@ -15,11 +15,9 @@ class OnnxRobot:
         self.session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
         stored = json.loads(self.session.get_modelmeta().custom_metadata_map["pfp"])
         self.spec, self.period = stored["spec"], stored["n_action_steps"] * stored["spec"]["stride"]
-        unusual = [
-            item for item in self.spec["observations"] if item["color_key"] or item["sampler"] not in (None, "random")
-        ]
+        unusual = [item for item in self.spec["observations"] if item["color_key"] or item["sampler"] == "farthest"]
         if unusual or stored["ensemble"] or self.spec["goal"]:
-            raise ValueError("This example has no goals, ensembling, coloured points or other point samplers.")
+            raise ValueError("This example has no goals, ensembling, coloured points or farthest-point sampling.")
         self.shapes = {item.name: item.shape for item in self.session.get_inputs()}
         self.reset(seed)
 
@@ -52,4 +50,6 @@ class OnnxRobot:
         points = points[np.isfinite(points).all(axis=1) & points.any(axis=1)]
         if box := item["crop_box"]:
             points = points[((points >= box[:3]) & (points <= box[3:])).all(axis=1)]
+        if size := item["voxel_size"]:
+            points = points[np.unique(np.floor(points / np.float64(size)), axis=0, return_index=True)[1]]
         return points[np.resize(self.generator.permutation(len(points)), count)]

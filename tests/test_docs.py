@@ -44,9 +44,8 @@ def run(capsys, tmp_path, monkeypatch, pusht_data):
     def run(lines, **smaller):
         assert lines
         for name, *arguments in lines:
-            small = (
-                [] if name == "eval" and "data_path" in " ".join(arguments) else SMALL.get(name, [])
-            )  # No simulator.
+            simulates = name != "eval" or "data_path" not in " ".join(arguments)
+            small = SMALL.get(name, []) if simulates else []
             added = {word.partition("=")[0]: word for word in [*small, *smaller.get(name, [])]}
             kept = [word for word in arguments if word.partition("=")[0] not in added]
             outcome = command(capsys, name, *kept, *added.values())
@@ -123,7 +122,8 @@ def test_sweeps_reports_and_comparisons(run, tmp_path):
 def test_models(run, tmp_path, arm_data):
     swap, *with_videos = commands("docs/models.md")
     run([swap], train=["task=real", "~task.demos", f"data_path={arm_data}", *NO_ROLLOUTS])
-    episodes = [{"front": own["front"], "action": own["robot_state"][:, :3]} for own in synthetic_episodes()]
+    episodes = [{"front": own["front"], "state": own["robot_state"][:, :3]} for own in synthetic_episodes()]
+    episodes = [{**own, "action": own["state"][::-1]} for own in episodes]
     run([["convert", f"data_path={datasets.write(tmp_path / 'source.zarr', episodes)}", "out=demos.hdf5"]])
     (tmp_path / "videos").mkdir()
     for number, episode in enumerate(episodes):
@@ -171,7 +171,5 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w\- ]", "", own).lower().replace(" ", "-") for own in headings], (
-                file,
-                anchor,
-            )
+            anchors = [re.sub(r"[^\w\- ]", "", own).lower().replace(" ", "-") for own in headings]
+            assert anchor in anchors, file
