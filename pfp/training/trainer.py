@@ -150,7 +150,7 @@ class Session:
             **{"progress_bar": False, **parts.options},
         )
         if not os.environ.get("ENGINE_DEBUG"):  # Composer formats 150 messages a step, and only then looks at this.
-            self.trainer.engine._debug_log = lambda event, message: None
+            self.trainer.engine._debug_log = lambda event, msg: None  # type: ignore[method-assign]
         self.trainer.logger.log_hyperparameters({"parameters": sum(item.numel() for item in model.parameters())})
 
     def run(self) -> None:
