@@ -27,12 +27,12 @@ from pfp.tasks.pusht import PushTTask
 
 PYTHON = ROOT / ".venv-lerobot/bin/python"
 MINUTES, EPISODES, IMAGE_EPISODES, BATCH_SIZE = 20, 100, 16, 64
-SAME_INPUTS = ["model.features=pusht_corners", "model.relative=false", "task.mirror=false"]
+SAME_INPUTS = ["model.features=pusht_corners", "model.relative=false", "task.mirror=false", "n_action_steps=8"]
 # After each of LeRobot's first scores comes one of these: a label, its settings, and each whole run's steps.
 OUR_RUNS = [
-    [("pfp", [], 1500), ("pfp, same inputs", SAME_INPUTS, 2000)],
-    [("pfp", [], 3000), ("pfp, same inputs", SAME_INPUTS, 5000)],
-    [("pfp", [], 5000), ("pfp, same inputs", SAME_INPUTS, 12000)],
+    [("pfp", [], 1000), ("pfp, same inputs", SAME_INPUTS, 2000)],
+    [("pfp", [], 2000), ("pfp, same inputs", SAME_INPUTS, 4000)],
+    [("pfp", [], 4000), ("pfp, same inputs", SAME_INPUTS, 10000)],
 ]
 
 

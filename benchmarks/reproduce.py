@@ -23,7 +23,7 @@ KEPT = ("n_episodes", "success_rate", "success_interval", "score", "score_interv
 CELLS = {
     "Success": lambda own: "{:.0%} ({:.1%} to {:.1%})".format(own["success_rate"], *own["success_interval"]),
     "Score": lambda own: "{:.3f} ({:.3f} to {:.3f})".format(own["score"], *own["score_interval"]),
-    "Final coverage": lambda own: f"{own['metrics']['final_coverage']:.2f}",
+    "Final coverage": lambda own: f"{own['metrics']['final_coverage']:.2f}" if "metrics" in own else "",
     "Entered, of 2": lambda own: f"{own['metrics']['entered']:.2f}",
     "Evenness of orders": lambda own: f"{own['order_evenness']:.2f}",
     "Episodes": lambda own: str(own["n_episodes"]),

@@ -18,6 +18,7 @@ pusht:
     pusht_flow: {train: +experiment=pusht_flow, episodes: 200, about: State}
     pusht_flow_seed_1: {train: +experiment=pusht_flow seed=1, episodes: 200, about: State}
     pusht_flow_seed_2: {train: +experiment=pusht_flow seed=2, episodes: 200, about: State}
+    pusht_flow_corners: {train: +experiment=pusht_flow_corners, episodes: 200, about: State}
     pusht_flow_90: {train: +experiment=pusht_flow_90, episodes: 200, about: State; 90 demonstrations}
     pusht_diffusion: {train: +experiment=pusht_diffusion, episodes: 100, about: State}
     pusht_vqbet: {train: +experiment=pusht_vqbet, episodes: 100, about: State}

@@ -1,7 +1,7 @@
 # @package model
 # What every policy takes, under `model`.
 relative: null  # positions and clouds relative to the agent. null: where the layouts allow it
-features: null  # derived from the state: pusht_corners or blockpush_nearness
+features: null  # derived from the state: pusht_corners, pusht_gaps or blockpush_nearness
 scaling: standard  # of inputs and targets: standard, min_max or centre
 images:
   size: null  # resize the shorter side to this many pixels

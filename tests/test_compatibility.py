@@ -33,6 +33,16 @@ def test_its_run_continues_and_seeds_others(tmp_path):
         assert metrics(other)[-1]["step"] == 5
 
 
+def test_a_run_keeps_the_recipe_that_its_experiment_had(tmp_path, capsys):
+    options = [f"data_path={RELEASE}/demos.zarr", "denoiser.blocks=1", "rollout.episodes=0", f"ckpt_dir={tmp_path}"]
+    for name, first, width in (("old", "pusht_flow_corners", 384), ("new", "pusht_flow", 256)):
+        for experiment, steps in ((first, 1), ("pusht_flow", 2)):
+            own = [f"+experiment={experiment}", f"run_name={name}", f"max_duration={steps}ba"]
+            assert command(capsys, "train", *own, *options, "rollout.final_episodes=0").code == 0
+        assert [row["step"] for row in metrics(tmp_path / name)] == [1, 2]
+        assert pfp.load(tmp_path / name).denoiser.first.out_features == width
+
+
 def test_its_results_are_read():
     assert "success 0/3" in report(results(RELEASE / "run/rollouts/final"), RELEASE)
 

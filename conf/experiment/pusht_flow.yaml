@@ -1,28 +1,12 @@
 # @package _global_
-# Push-T from state, on all of the human demonstrations.
+# Push-T from state, with the last pixels to the goal and to the block magnified.
 defaults:
-  - override /task: pusht
-  - override /model: flow_linear
-  - override /backbone: state
-  - override /denoiser: mlp_wide
+  - pusht_flow_corners
 
-task:
-  mirror: true
 model:
-  relative: true
-  features: pusht_corners
-n_pred_steps: 16
-n_action_steps: 8
-dataset:
-  train_fraction: 1.0
-dataloader:
-  batch_size: 256
-epochs: 105
+  features: pusht_gaps
+denoiser:
+  width: 256
+n_action_steps: 4
 optimizer:
-  lr: 1.5e-3
-  weight_decay: 0.01
-lr_scheduler:
-  num_warmup_steps: 300
-rollout:
-  interval: 1dur
-  episodes: 16
+  lr: 3.0e-3

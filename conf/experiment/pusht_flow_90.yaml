@@ -1,7 +1,7 @@
 # @package _global_
-# pusht_flow on 90 demonstrations, as many as Diffusion Policy's paper uses, for about as many steps.
+# pusht_flow_corners on 90 demonstrations, as many as Diffusion Policy's paper uses, for about as many steps.
 defaults:
-  - pusht_flow
+  - pusht_flow_corners
 
 dataset:
   max_episodes: 90

@@ -1,7 +1,7 @@
 # @package _global_
 # Push-T from its 96-pixel images and the agent's position.
 defaults:
-  - pusht_flow
+  - pusht_flow_corners
   - override /model: flow_target
   - override /backbone: cnn_linear
 

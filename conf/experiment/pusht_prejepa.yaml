@@ -16,10 +16,12 @@ dataloader:
 dataset:
   frameskip: 5
 planner:
-  execute: 2
+  execute: 5  # or it would put off its arrival with every new plan
   smoothing: 5
-  proprio_weight: 1.0
-max_duration: 10000ba
+  proprio_weight: 25.0  # 20 px of the agent's position are 0.004 in its embedding
+  samples: 96
+  iterations: 8
+max_duration: 5000ba  # later, its errors compound faster
 validation:
   interval: 0.2dur
 rollout:

@@ -1,7 +1,7 @@
 # @package _global_
-# pusht_flow with VQ-BeT in place of flow matching.
+# pusht_flow_corners with VQ-BeT in place of flow matching.
 defaults:
-  - pusht_flow
+  - pusht_flow_corners
   - override /model: vqbet
 
 n_pred_steps: 12

@@ -18,6 +18,7 @@ from omegaconf import DictConfig
 
 from pfp.cli.config import as_hydra_reads_it, run_command, typed_settings
 from pfp.cli.console import print_logs, short_errors
+from pfp.cli.former_recipes import as_begun
 from pfp.errors import Interrupted
 from pfp.processes import exit_with_parent
 from pfp.training.drift import HARMLESS, is_under
@@ -53,6 +54,7 @@ def _train(config: DictConfig, command: Sequence[str]) -> float | None:
         swept = _swept_keys(command) | set(hydra.sweeper.get("params") or ())
         if "run_name" not in swept and not config._get_node("run_name")._is_interpolation():  # type: ignore[union-attr]
             settings.run_name = sweep_run_name(settings.run_name or "sweep", hydra.overrides.task, swept)
+    settings = as_begun(settings, hydra.runtime.choices.get("experiment"), hydra.overrides.task)
 
     again = ["repeat the command"]
 

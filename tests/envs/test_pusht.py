@@ -5,7 +5,7 @@ import torch
 import pfp
 from pfp.envs.pusht import PushTEnv
 from pfp.geometry.pusht import mirror_images, mirror_points, mirror_states
-from pfp.nets.pusht import BlockCorners
+from pfp.nets.pusht import BlockCorners, MagnifiedGaps
 from pfp.randomness import position_keys
 from pfp.spec import Observation, Spec
 from pfp.tasks.pusht import PushTTask, mirror_half
@@ -54,6 +54,13 @@ def test_derived_corners_are_the_simulators():
     corners = BlockCorners(spec)(torch.from_numpy(state))[2:18].reshape(8, 2).numpy()
     expected = env._env.get_keypoints(env._env._block_shapes)
     assert np.linalg.norm(corners[:, None] - expected, axis=-1).min(axis=0).max() < 1e-3
+
+
+def test_two_pixels_from_the_goal_are_a_large_input():
+    spec = Spec((Observation("state", "vector", (5,)),), "action", 2, (0,), (0,), state_key="state")
+    states = torch.tensor([[50, 50, 256, 256, np.pi / 4], [50, 50, 258, 256, np.pi / 4]])
+    finest = MagnifiedGaps(spec)(states)[:, 28:34]
+    np.testing.assert_allclose(finest, [[0, 0] * 3, [np.tanh(2 / 6), 0] * 3], atol=1e-4)
 
 
 def test_a_mirrored_episode_is_an_episode_with_the_same_score():
