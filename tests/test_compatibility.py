@@ -43,6 +43,14 @@ def test_a_run_keeps_the_recipe_that_its_experiment_had(tmp_path, capsys):
         assert pfp.load(tmp_path / name).denoiser.first.out_features == width
 
 
+def test_a_run_with_a_swapped_denoiser_keeps_its_recipe_too(tmp_path, capsys):
+    options = [f"data_path={RELEASE}/demos.zarr", "denoiser=mlp", "rollout.episodes=0", "rollout.final_episodes=0"]
+    for experiment, steps in (("pusht_flow_corners", 1), ("pusht_flow", 2)):
+        own = [f"+experiment={experiment}", "run_name=old", f"max_duration={steps}ba", f"ckpt_dir={tmp_path}"]
+        assert command(capsys, "train", *own, *options).code == 0
+    assert [row["step"] for row in metrics(tmp_path / "old")] == [1, 2]
+
+
 def test_its_results_are_read():
     assert "success 0/3" in report(results(RELEASE / "run/rollouts/final"), RELEASE)
 

@@ -19,14 +19,14 @@ def test_an_experiment_is_named_after_its_task_or_labelled_as_a_papers(name):
     task = settings(f"+experiment={name}").task
     task = task.get("env_name", task["name"])
     is_labelled = "Score not reproduced" in (ROOT / f"conf/experiment/{name}.yaml").read_text()
-    assert is_labelled if "_paper" in name else name.startswith(f"{task.lower()}_")
+    assert is_labelled if "_paper" in name else name.startswith(task.lower().removesuffix("_pose") + "_")
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_one_word_swaps_a_part_of_any_experiment(name):
-    swaps = ["model=diffusion", "backbone=pointmlp", "denoiser=transformer"]
+    swaps = ["model=diffusion", "backbone=pointmlp", "denoiser=unet", "planner=random"]
     swapped, plain = settings(f"+experiment={name}", *swaps), settings(*swaps)
-    for group in ("model", "backbone", "denoiser"):
+    for group in ("model", "backbone", "denoiser", "planner"):
         assert set(getattr(swapped, group)) == set(getattr(plain, group))
 
 

@@ -31,6 +31,8 @@ def as_begun(settings: TrainSettings, experiment: str | None, overrides: Sequenc
     if record is None:
         return settings
     stored, typed = flatten(record.config), {override.lstrip("+").partition("=")[0] for override in overrides}
+    if "denoiser" in typed:  # Its option brings its own width.
+        typed.add("denoiser.width")
     former = {key: value for key, value in _FORMER[experiment].items() if key in stored and key not in typed}
     if not former or any(stored[key] != value for key, value in former.items()):
         return settings

@@ -1,0 +1,4 @@
+defaults:
+  - mlp
+
+blocks: 4

@@ -1,0 +1,4 @@
+defaults:
+  - prejepa
+
+repeats: {agent_state: 6}

@@ -1,0 +1,5 @@
+defaults:
+  - cem
+
+samples: 96
+iterations: 8
