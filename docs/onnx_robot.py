@@ -14,6 +14,8 @@ class OnnxRobot:
         options.intra_op_num_threads = threads
         self.session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
         stored = json.loads(self.session.get_modelmeta().custom_metadata_map["pfp"])
+        if stored["format_version"] != 1:
+            raise ValueError(f"{path} has format_version {stored['format_version']}, and this example reads version 1.")
         self.spec, self.period = stored["spec"], stored["n_action_steps"] * stored["spec"]["stride"]
         unusual = [item for item in self.spec["observations"] if item["color_key"] or item["sampler"] == "farthest"]
         if unusual or stored["ensemble"] or self.spec["goal"]:

@@ -123,7 +123,8 @@ def build(group: str, config: Mapping[str, Any], *arguments: Any, allow: Mapping
     known = [parameter.name for parameter in parameters]
     for key, value in options.items():
         if key not in known:
-            raise PfpError(f"The {group} {name!r} has no setting {key!r}. {suggest(key, known)}")
+            removal = f" If the experiment sets it, pass '~task.{key}'." * (group == "task")
+            raise PfpError(f"The {group} {name!r} has no setting {key!r}. {suggest(key, known)}{removal}")
         if (inner := key.rpartition("_")[2]) in BUILT_IN and isinstance(value, Mapping):
             options[key] = partial(build, inner, value, allow=allow)
     for parameter in parameters:

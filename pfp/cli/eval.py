@@ -130,7 +130,7 @@ def _roll_out(model: Any, task: SimulatedTask, rollout: RolloutSettings, out: Pa
 def _warn_if_not_comparable(rollout: RolloutSettings, source: Path) -> None:
     if rollout.first_seed < FIRST_REPORT_SEED:
         log.warning("Seeds below %d are for demonstrations and for choosing best/, so may be seen.", FIRST_REPORT_SEED)
-    record = RunFolder(source).read_record() if (source / "run.json").exists() else None
+    record = RunFolder(source).record_if_run()
     if record is None:
         return
     own = record.config["rollout"]

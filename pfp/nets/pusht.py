@@ -19,7 +19,7 @@ class BlockCorners(nn.Module):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         if [item.shape for item in spec.observations if item.key == spec.state_key] != [(5,)]:
-            raise PfpError("The pusht_corners features need Push-T's state of 5 columns. Set model.features=null.")
+            raise PfpError("The pusht_* features need Push-T's state of 5 columns. Set model.features=null.")
         self.register_buffer("corners", torch.tensor(BLOCK_CORNERS, dtype=torch.float32), persistent=False)
 
     def forward(self, state: Tensor) -> Tensor:

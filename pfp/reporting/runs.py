@@ -11,6 +11,7 @@ from pfp.errors import PfpError, require_format
 from pfp.evaluation.wording import RESULTS_FILE, RESULTS_VERSION
 from pfp.registry import find, names
 from pfp.storage import read_json
+from pfp.training import metrics_file
 from pfp.training.drift import HARMLESS, flatten, is_under
 from pfp.training.run_folder import RunFolder, RunRecord
 
@@ -41,7 +42,7 @@ class Run:
 
     @classmethod
     def open(cls, path: Path) -> "Run | None":
-        record = RunFolder(path).read_record() if (path / "run.json").is_file() else None
+        record = RunFolder(path).record_if_run()
         return cls(path, record) if record else None
 
     @property
@@ -66,13 +67,8 @@ class Run:
         return [(row["step"], row[name]) for row in self._rows if row.get(name) is not None]
 
     @cached_property
-    def _rows(self) -> list[dict[str, Any]]:
-        file = self.path / "metrics.jsonl"
-        try:
-            lines = file.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
-            return [json.loads(line) for line in lines if line.strip()]
-        except (OSError, ValueError) as error:
-            raise PfpError(f"Cannot read {file}: {error}") from error
+    def _rows(self) -> list[metrics_file.Row]:
+        return list(metrics_file.read_rows(self.path / metrics_file.FILE))
 
 
 @dataclass

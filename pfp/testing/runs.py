@@ -1,6 +1,5 @@
 """Tiny training runs in this process, since importing Composer anew takes seconds."""
 
-import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -16,7 +15,7 @@ from pfp.checkpoint import load_plain_data
 from pfp.cli.config import search_path, typed_settings
 from pfp.cli.plugins import import_plugins
 from pfp.policies.model import Tensors
-from pfp.training import run
+from pfp.training import metrics_file, run
 from pfp.training.callbacks import FiniteLoss
 from pfp.training.job import load_job
 from pfp.training.loaders import StepBatches
@@ -69,7 +68,7 @@ def train_until_killed(folder: Path, step: int, *overrides: str) -> None:
 
 def metrics(folder: Path) -> list[dict[str, Any]]:
     """The rows of metrics.jsonl, without their timings."""
-    rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    rows = metrics_file.read_rows(folder / metrics_file.FILE)
     return [{key: value for key, value in row.items() if not key.startswith("time/")} for row in rows]
 
 

@@ -1,12 +1,12 @@
 """A picture of a run's `metrics.jsonl`."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from pfp.storage import staged
+from pfp.training.metrics_file import read_rows
 
 # title: (whether the axis is logarithmic, {metric: label})
 _PANELS = {
@@ -34,11 +34,10 @@ _MAX_POINTS = 300
 
 def draw_curves(metrics: Path, picture: Path) -> None:
     series: dict[str, list[tuple[int, float]]] = {name: [] for _, lines in _PANELS.values() for name in lines}
-    with metrics.open("rb") as file:
-        for row in map(json.loads, file):
-            for name, points in series.items():
-                if row.get(name) is not None:
-                    points.append((row["step"], row[name]))
+    for row in read_rows(metrics):
+        for name, points in series.items():
+            if row.get(name) is not None:
+                points.append((row["step"], row[name]))
     panels = {title: panel for title, panel in _PANELS.items() if any(series[name] for name in panel[1])}
     if not panels:
         return

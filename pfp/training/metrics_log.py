@@ -14,9 +14,8 @@ from composer.utils import dist
 
 from pfp.storage import write_text
 from pfp.training.curves import draw_curves
+from pfp.training.metrics_file import FILE, FORMAT_VERSION, Row, read_rows
 
-FORMAT_VERSION = 1
-Row = dict[str, Any]
 _COMPOSER_BOOKKEEPING = ("time/batch", "time/sample", "time/epoch", "trainer/")
 _EVALUATION = ("metrics/", "rollout/", "final/", "grid/")
 
@@ -29,7 +28,7 @@ class MetricsLog(LoggerDestination):
     """
 
     def __init__(self, folder: Path, interval: int, listener: Callable[[Row], None] | None = None) -> None:
-        self._path, self._interval, self._listener = folder / "metrics.jsonl", interval, listener
+        self._path, self._interval, self._listener = folder / FILE, interval, listener
         self._file: BinaryIO | None = None
         self._row: Row = {}
         self._already_passed_on: Row = {}
@@ -74,7 +73,7 @@ class MetricsLog(LoggerDestination):
             self._row.update(metrics)
             return
         assert self._file is not None
-        rows = {row["step"]: row for row in map(json.loads, self._path.read_bytes().splitlines())}
+        rows = {row["step"]: row for row in read_rows(self._path)}
         merged = {**rows.get(step, {"step": step, "format_version": FORMAT_VERSION}), **metrics}
         if merged != rows.get(step):
             write_text(self._path, "".join(json.dumps(row) + "\n" for _, row in sorted({**rows, step: merged}.items())))

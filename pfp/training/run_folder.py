@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from pfp.errors import PfpError, require_format
 from pfp.storage import read_json, remove, write_json, write_text
+from pfp.training import metrics_file
 from pfp.training.drift import changes
 
 FORMAT_VERSION = 1
@@ -59,6 +60,10 @@ class RunFolder:
         except TypeError as error:
             raise PfpError(f"{self._record_file} is malformed: {error}") from error
 
+    def record_if_run(self) -> RunRecord | None:
+        """For a path that may as well be a bundle or a checkpoint."""
+        return self.read_record() if self._record_file.is_file() else None
+
     def write_record(self, record: RunRecord) -> None:
         write_json(self._record_file, {"format_version": FORMAT_VERSION, **asdict(record)})
 
@@ -75,8 +80,9 @@ class RunFolder:
 
     def require_same_experiment(self, record: RunRecord, config: dict[str, Any], fingerprint: str | None) -> None:
         """Refuse to continue the recorded run with other settings or, where it is known, other data."""
-        metrics = self.path / "metrics.jsonl"
-        if not (record.has_checkpoint or any(self.path.glob("*.pt")) or (metrics.exists() and metrics.stat().st_size)):
+        metrics = self.path / metrics_file.FILE
+        rows = sum(1 for _ in metrics_file.read_rows(metrics, after_a_kill=True)) if metrics.exists() else 0
+        if not (rows or record.has_checkpoint or any(self.path.glob("*.pt"))):
             return  # It never took a step, perhaps because of the very setting that is now mended.
         differences = changes(record.config, config)
         if not differences and fingerprint not in (None, record.data_fingerprint):

@@ -10,7 +10,7 @@ from composer.utils import dist
 from torch import nn
 
 from pfp.errors import PfpError
-from pfp.training.metrics_log import Row
+from pfp.training.metrics_file import Row
 from pfp.training.run_folder import RunRecord
 from pfp.training.settings import WandBSettings
 

@@ -34,7 +34,7 @@ def variant(original, path, successes=0, curve=(0.0,), final=0.0, changes=None, 
     for episode in scored["episodes"]:
         episode["success"] = episode["seed"] < 100_000 + successes
         episode["score"] = float(episode["success"])
-    rows = [{"step": step, "rollout/score": value} for step, value in enumerate(curve, 1)]
+    rows = [{"step": step, "rollout/score": value, "format_version": 1} for step, value in enumerate(curve, 1)]
     rows[-1]["final/score"] = final
     (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (path / "run.json").write_text(json.dumps(record))
