@@ -10,9 +10,11 @@ import pfp
 from pfp.evaluation.wording import report
 from pfp.storage import read_json
 from pfp.training.drift import flatten
+from tests.fixtures.store_release import MODELS, output_of
 from tests.runs import QUICK_ROLLOUTS, ROOT, command, metrics, results, train
 
 RELEASE = ROOT / "tests/fixtures/release_1"
+RELEASE_2 = ROOT / "tests/fixtures/release_2"
 OPTIONS = ["task=pusht", f"data_path={RELEASE}/demos.zarr", "denoiser.width=8", "denoiser.blocks=1", *QUICK_ROLLOUTS]
 OPTIONS += ["rollout.in_process=true", "rollout.videos=0"]
 
@@ -72,7 +74,34 @@ def test_its_action_errors_are_measured_again_under_the_same_keys(tmp_path, caps
 
 
 def test_the_docs_example_drives_a_stored_export():
-    robot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"](ROOT / "tests/fixtures/release_2/policy.onnx")
+    robot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"](RELEASE_2 / "policy.onnx")
     np.testing.assert_allclose(
         robot.act({"state": np.float32([200, 210, 300, 310, 1])}), [212.5225, 195.6488], atol=1e-2
     )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_kind_of_bundle_gives_what_it_gave(name):
+    found = output_of(RELEASE_2 / name, RELEASE_2 / "recording.zarr")
+    np.testing.assert_allclose(found, read_json(RELEASE_2 / "outputs.json")[name], atol=1e-3)
+
+
+def test_a_recording_takes_more_episodes(tmp_path):
+    path = shutil.copytree(RELEASE_2 / "recording.zarr", tmp_path / "recording.zarr")
+    stored = pfp.open_episodes(RELEASE_2 / "recording.zarr")
+    with pfp.Recorder(path, control_hz=10) as recorder:
+        recorder.add({key: stored.read(key, 0)[1] for key in stored.columns})
+    longer = pfp.open_episodes(path)
+    assert list(longer.lengths) == [2, 1]
+    for key in stored.columns:
+        np.testing.assert_array_equal([*longer.read(key, 0), *longer.read(key, 1)], stored.read(key, 0)[[0, 1, 1]])
+
+
+def test_metrics_of_a_later_version_are_refused_and_kept(tmp_path, capsys):
+    run = shutil.copytree(RELEASE / "run", tmp_path / "run")
+    later = (run / "metrics.jsonl").read_text().replace('"format_version": 1', '"format_version": 2')
+    (run / "metrics.jsonl").write_text(later)
+    with pytest.raises(pfp.PfpError, match=r"metrics\.jsonl has format_version 2"):
+        train(run, *OPTIONS, "max_duration=5ba")
+    assert (run / "metrics.jsonl").read_text() == later and (run / "final").exists()
+    assert command(capsys, "report", f"runs={run}").code == 2
