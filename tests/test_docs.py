@@ -132,7 +132,7 @@ def test_models(run, tmp_path, arm_data):
             writer.add(frame)
         writer.finish()
     sizes = ["model.width=32", "model.layers=1", "model.decoder.width=32", "model.images.crop=28", "backbone.layers=1"]
-    run(with_videos, train=["task=real", "~task.env_name", *sizes, *NO_ROLLOUTS])
+    run(with_videos, train=[*sizes, *NO_ROLLOUTS])
     assert len(list(tmp_path.glob("ckpt/*/final"))) == 4
 
 
