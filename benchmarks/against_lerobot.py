@@ -87,6 +87,7 @@ def learning(source, scratch):
     with lerobot("learn", lerobot_dataset(source, scratch, False), MINUTES, FIRST_REPORT_SEED, EPISODES) as ask:
         for ours in [*OUR_RUNS, [], []]:
             point = ask()
+            print(f"LeRobot after {point['steps']} steps: {np.mean(point['scores']):.3f}", flush=True)
             curves.setdefault(f"LeRobot, {point['sampler']}", []).append(point)
             for label, overrides, steps in ours:
                 point = our_point(source, scratch / f"{label}-{steps}", overrides, steps)
@@ -102,7 +103,7 @@ def learning(source, scratch):
             rows.append([label, size, f"{own['steps']:,}", f"{spent:.1f}", f"{mean:.3f} ({low:.3f} to {high:.3f})"])
     axes.set(xscale="log", xlabel="Minutes of training on one core", ylabel=f"Push-T score in {EPISODES} episodes")
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20], map(str, ticks))
-    axes.legend(loc="lower right")
+    axes.legend(loc="best")
     figure.savefig(ROOT / "docs/images/against_lerobot.png", dpi=110)
     publish("learning", ["Trainer", "Parameters", "Steps", "Minutes", f"Score in {EPISODES} episodes"], *rows)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from lerobot.configs.types import FeatureType
+from lerobot.configs.types import FeatureType, NormalizationMode
 from lerobot.datasets.factory import resolve_delta_timestamps
 from lerobot.datasets.lerobot_dataset import LeRobotDataset, LeRobotDatasetMetadata
 from lerobot.datasets.sampler import EpisodeAwareSampler
@@ -76,6 +76,8 @@ class Learner:
             pretrained_backbone_weights=None,
             optimizer_lr=RATE,
         )
+        # Its default leaves the block's corners in pixels, from which it hardly learns.
+        config.normalization_mapping["ENV"] = NormalizationMode.MIN_MAX
         times = resolve_delta_timestamps(config, meta)
         dataset = LeRobotDataset(REPO, root=root, delta_timestamps=times, video_backend="pyav")
         ends = meta.episodes["dataset_from_index"], meta.episodes["dataset_to_index"]
