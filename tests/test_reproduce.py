@@ -1,21 +1,14 @@
 """benchmarks/reproduce.py, and the results page that it writes."""
 
 import json
-from importlib import import_module
 from unittest import mock
 
-import pytest
+import reproduce
 
 from tests.runs import ROOT, command, results, settings
 
 
-@pytest.fixture
-def reproduce(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return import_module("reproduce")
-
-
-def test_the_page_shows_what_was_recorded_for_every_row(reproduce):
+def test_the_page_shows_what_was_recorded_for_every_row():
     tables, page = reproduce.read_tables(ROOT / "benchmarks/rows.yaml"), (ROOT / "docs/results.md").read_text()
     records = json.loads((ROOT / "benchmarks/measured.json").read_text())
     assert reproduce.with_tables(page, tables, records) == page
@@ -25,7 +18,7 @@ def test_the_page_shows_what_was_recorded_for_every_row(reproduce):
         assert settings(*reproduce.command_of(name, rows[name])[0][1:]).run_name == name
 
 
-def test_a_row_follows_the_one_before_it_and_is_run_once(reproduce, pusht_data, tmp_path, capsys, monkeypatch):
+def test_a_row_follows_the_one_before_it_and_is_run_once(pusht_data, tmp_path, capsys, monkeypatch):
     quick = "rollout.max_steps=3 rollout.in_process=true"
     rows = {
         "first": {"train": f"task=pusht data_path={pusht_data} max_duration=2ba {quick}", "episodes": 1, "about": "10"},

@@ -5,9 +5,9 @@ import socket
 import subprocess
 
 import pytest
+from kill_and_resume import compare
 
 import pfp
-from benchmarks.kill_and_resume import compare
 from tests.runs import BIN, ROOT, TINY, execute, metrics, results, train, train_until_killed
 
 
