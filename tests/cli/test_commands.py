@@ -1,6 +1,7 @@
 import shlex
 import shutil
 import signal
+from unittest import mock
 
 import pytest
 
@@ -77,9 +78,7 @@ def test_a_mistake_gets_a_short_error_and_leaves_nothing(
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("name", "text"), [("train", "task=can | gym | lift"), ("eval", "or best"), ("collect", "out: ")]
-)
+@pytest.mark.parametrize(("name", "text"), [("train", "| can | cube |"), ("eval", "or best"), ("collect", "out: ")])
 def test_help_explains_the_keys(capsys, name, text):
     assert text in command(capsys, name, "--help").out
 
@@ -122,12 +121,13 @@ def test_a_fresh_eval_repeats_the_rollouts_of_training(capsys, pusht_data, tmp_p
     assert command(capsys, "train", *TINY, *arguments, *QUICK_ROLLOUTS, *rollouts).code == 0
     execute("python", "eval/eval.py", f"ckpt_dir={tmp_path}/ckpt", "run_name=run", *rollouts, "rollout.episodes=3")
     (fresh,) = tmp_path.glob("ckpt/run/eval/*")
-    assert results(fresh) == results(tmp_path / "ckpt/run/rollouts/final")
+    assert results(fresh) == {**results(tmp_path / "ckpt/run/rollouts/final"), "source": str(tmp_path / "ckpt/run")}
     assert len({episode["score"] for episode in results(fresh)["episodes"]}) > 1
 
     selection = ["rollout.episodes=2", "rollout.first_seed=50000", "rollout.videos=1", "rollout.in_process=true"]
     again = command(capsys, "eval", "checkpoint=ckpt/run/latest-rank0.pt", *rollouts, *selection, "out=again")
-    assert results(tmp_path / "again") == results(tmp_path / "ckpt/run/rollouts/step-10") and "may be seen" in again.err
+    assert results(tmp_path / "again") == {**results(tmp_path / "ckpt/run/rollouts/step-10"), "source": mock.ANY}
+    assert "may be seen" in again.err
 
 
 def test_the_default_job_collects_trains_and_films_without_opengl(capsys, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Ordinary variants of a dataset give the same tensors, and ambiguous ones are refused."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -116,12 +117,12 @@ def test_the_controller_and_the_dataset_give_the_network_the_same_cropped_cloud(
     options = ["dataset.use_pc_color=true", f"dataset.crop_box={box}".replace(" ", ""), "n_obs_steps=1", "epochs=1"]
     model, received = pfp.load(train(tmp_path / "run", "task=real", f"data_path={path}", *options)), []
     model.preprocessor.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0]))
-    pfp.Controller(model, seed=4).act({key: values[1] for key, values in clean()[0].items()})
+    with mock.patch.object(model, "encode_sensor", wraps=model.encode_sensor) as encode:
+        pfp.Controller(model, seed=4).act({key: values[1] for key, values in clean()[0].items()})
+    given = {"state": received[0]["state"], **dict(call.args for call in encode.call_args_list)}
     windows = split(path, n_obs_steps=1, n_points=16, use_pc_color=True, crop_box=box, train_fraction=1).train
     from_dataset = frames_of(windows.gather(np.array([1]), position_keys(4, [0])))
-    torch.testing.assert_close(
-        received[0], {key: torch.from_numpy(v) for key, v in from_dataset.items()}, rtol=0, atol=0
-    )
+    torch.testing.assert_close(given, {key: torch.from_numpy(v) for key, v in from_dataset.items()}, rtol=0, atol=0)
     assert np.abs(from_dataset["pcd_xyz"][..., :2]).max() <= 1 < np.abs(clean()[0]["pcd_xyz"][1, :, :2]).max()
 
 

@@ -10,6 +10,7 @@ from tests import pretrained
 # From normalised pixels to the patch tokens, by each model's own interface.
 PATCHES = {
     "dinov2": lambda model, pixels: model(pixels).last_hidden_state[:, 1:],
+    "vit": lambda model, pixels: model(pixels).last_hidden_state[:, 1:],
     "registers": lambda model, pixels: model(pixels).last_hidden_state[:, 4:],
     "dinov3": lambda model, pixels: model(pixels).last_hidden_state[:, 5:],
     "siglip": lambda model, pixels: model.vision_model(pixels).last_hidden_state,

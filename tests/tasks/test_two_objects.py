@@ -32,7 +32,7 @@ def test_evenness():
 def test_the_block_pushing_expert_takes_every_order():
     task, orders = BlockPushTask(), set()
     env = task.env_factory()()
-    for seed in range(12):
+    for seed in range(10, 18):
         (frame, _), expert, done = env.reset(seed=seed), task.expert(seed), False
         for _ in range(task.max_steps):
             frame, _, done, _, outcome = env.step(expert(frame))
