@@ -78,7 +78,7 @@ def test_a_run_killed_in_its_final_evaluation_is_finished(base, unbroken, run):
     with mock.patch("pfp.training.rollouts.RolloutCallback.finish", side_effect=Killed), pytest.raises(Killed):
         train(run, *base)
     assert_same_run(train(run, *base), unbroken)
-    assert results(run / "rollouts/final") == results(unbroken / "rollouts/final")
+    assert results(run / "rollouts/final") == {**results(unbroken / "rollouts/final"), "run_id": mock.ANY}
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
