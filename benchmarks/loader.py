@@ -43,7 +43,7 @@ def measure(path: Path, timed: bool) -> dict[str, float]:
     import torch
 
     from pfp.processes import keep_freed_memory
-    from pfp.training.loaders import StepBatches
+    from pfp.training.batches import StepBatches
 
     torch.set_num_threads(1)
     keep_freed_memory()

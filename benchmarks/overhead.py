@@ -16,8 +16,8 @@ def bare_loop():
     import torch
 
     from pfp.testing import runs
+    from pfp.training.batches import StepBatches
     from pfp.training.job import load_job
-    from pfp.training.loaders import StepBatches
     from pfp.training.model import build_model
 
     job = load_job(runs.settings("dataset.train_fraction=1"))

@@ -1,13 +1,16 @@
 """What a process needs to know of the machine and of its parent."""
 
 import ctypes
+import gc
 import os
 import platform
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from multiprocessing import resource_tracker
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
@@ -47,6 +50,21 @@ def become_worker(parent_id: int) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+
+
+def import_for_good(name: str) -> None:
+    """Import a large module, and hide all that exists by then from the garbage collector. For pfp's own commands.
+
+    Searching those objects again and again is a quarter of the time that importing Composer and exiting take.
+    """
+    if name in sys.modules or not gc.isenabled():
+        return
+    gc.disable()
+    try:
+        import_module(name)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def keep_freed_memory() -> None:

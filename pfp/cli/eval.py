@@ -20,7 +20,7 @@ from pfp.data.table import load_table
 from pfp.errors import PfpError, require_count
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.wording import ERRORS_FILE, RESULTS_FILE, report
-from pfp.processes import exit_with_parent
+from pfp.processes import exit_with_parent, import_for_good
 from pfp.registry import build
 from pfp.storage import new_dated_folder
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
@@ -58,6 +58,7 @@ def _evaluate(config: DictConfig) -> None:
         )
     if settings.data_path is not None and (settings.task or settings.rollout != RolloutSettings()):
         raise PfpError("With data_path= no simulator runs, so task and rollout.* do not apply. Leave one side out.")
+    import_for_good("pfp.policies")
     model = pfp.load(source, settings.device, which=settings.which, settings=settings.model)
     if settings.planner:
         _change_planner(model, settings.planner)

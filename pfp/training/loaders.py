@@ -1,6 +1,5 @@
 """Batches for Composer, each a function of its step, so that a resumed run reads nothing that it has passed."""
 
-import atexit
 import math
 import os
 import time
@@ -17,34 +16,16 @@ from composer.core import Callback, State
 from composer.loggers import Logger
 from composer.utils import dist
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
-from pfp.data.sampler import ShuffledStream, WeightedStream, batch_positions
-from pfp.data.windows import Batch, Mixture
-from pfp.processes import become_worker, starting_workers
+from pfp.data.sampler import batch_positions
+from pfp.data.windows import Mixture
+from pfp.processes import starting_workers
 from pfp.randomness import position_keys
+from pfp.training.batches import StepBatches, as_tensors, start_worker
 from pfp.training.settings import LoaderSettings, Timetable
 
 _VALIDATION_SEED = -1  # No run's seed, and the same for all runs, so that their validation losses compare.
-
-
-def _tensors(batch: Batch) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(values) for name, values in batch.items()}
-
-
-class StepBatches(Dataset):
-    """This rank's share of the global batch of each step."""
-
-    def __init__(self, windows: Mixture, batch_size: int, seed: int, rank: int, world_size: int) -> None:
-        self._windows, self._seed = windows, seed
-        weights = windows.weights
-        self._stream = WeightedStream(windows.sizes, weights, seed) if weights else ShuffledStream(len(windows), seed)
-        self._share = batch_size, rank, world_size
-
-    def __getitem__(self, step: int) -> dict[str, Tensor]:
-        positions = batch_positions(step, *self._share)
-        batch = self._windows.gather(self._stream[positions], position_keys(self._seed, positions))
-        return _tensors({**batch, "position": positions})
 
 
 class TrainLoader(Callback):
@@ -98,12 +79,6 @@ class TrainLoader(Callback):
         self._stream = None
 
 
-def start_worker(parent_id: int, worker_id: int) -> None:
-    become_worker(parent_id)
-    # A spawned worker that winds down Python while it is still sending a prefetched batch aborts.
-    atexit.register(os._exit, 0)
-
-
 class ValidationLoader:
     """Every window once over all ranks, with fixed noise. A rank with none left gets an uncounted copy."""
 
@@ -120,4 +95,4 @@ class ValidationLoader:
             positions = positions[: max(1, np.count_nonzero(positions < len(self._windows)))]
             indices = positions % len(self._windows)
             batch = self._windows.gather(indices, position_keys(_VALIDATION_SEED, indices))
-            yield _tensors({**batch, "counted": positions == indices})
+            yield as_tensors({**batch, "counted": positions == indices})

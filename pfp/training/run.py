@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from pfp.evaluation.wording import RESULTS_FILE, report
+from pfp.processes import import_for_good
 from pfp.storage import read_json
 from pfp.training.job import load_job
 from pfp.training.run_folder import RunFolder
@@ -29,6 +30,7 @@ def train(settings: TrainSettings, on_named: Callable[[str], None] = lambda name
                 log.warning("Its score stands, on the episodes that it finished with. For others, use `pfp eval`.")
             return _conclude(folder)
 
+    import_for_good("pfp.training.launch")
     from pfp.training.launch import launch, try_one_batch
 
     if settings.prepare_only:

@@ -118,7 +118,7 @@ def test_a_sample_reads_its_two_frames_and_no_more(tmp_path, count):
 @pytest.mark.parametrize("name", ["data.zarr", "data.hdf5"])
 def test_two_gigabytes_of_images_pass_through_two_workers_in_flat_memory(tmp_path, name):
     from pfp.data.writer import write_zarr
-    from pfp.training.loaders import StepBatches, start_worker
+    from pfp.training.batches import StepBatches, start_worker
 
     episodes = image_episodes(20, 520, 256)
     if name.endswith("zarr"):

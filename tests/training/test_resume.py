@@ -14,7 +14,7 @@ from pfp import bundle
 from pfp.envs.pusht import PushTEnv
 from pfp.errors import Interrupted
 from pfp.nets.denoisers.mlp import ResidualMLP
-from pfp.training.loaders import StepBatches
+from pfp.training.batches import StepBatches
 from pfp.training.run_folder import RunFolder
 from tests import datasets
 from tests.runs import Killed, assert_same_run, at_step, metrics, results, train, train_until_killed

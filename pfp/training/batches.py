@@ -1,0 +1,38 @@
+"""What a loader's worker runs. It imports no Composer, so that workers start quickly."""
+
+import atexit
+import os
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from pfp.data.sampler import ShuffledStream, WeightedStream, batch_positions
+from pfp.data.windows import Batch, Mixture
+from pfp.processes import become_worker
+from pfp.randomness import position_keys
+
+
+def as_tensors(batch: Batch) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(values) for name, values in batch.items()}
+
+
+class StepBatches(Dataset):
+    """This rank's share of the global batch of each step."""
+
+    def __init__(self, windows: Mixture, batch_size: int, seed: int, rank: int, world_size: int) -> None:
+        self._windows, self._seed = windows, seed
+        weights = windows.weights
+        self._stream = WeightedStream(windows.sizes, weights, seed) if weights else ShuffledStream(len(windows), seed)
+        self._share = batch_size, rank, world_size
+
+    def __getitem__(self, step: int) -> dict[str, Tensor]:
+        positions = batch_positions(step, *self._share)
+        batch = self._windows.gather(self._stream[positions], position_keys(self._seed, positions))
+        return as_tensors({**batch, "position": positions})
+
+
+def start_worker(parent_id: int, worker_id: int) -> None:
+    become_worker(parent_id)
+    # A spawned worker that winds down Python while it is still sending a prefetched batch aborts.
+    atexit.register(os._exit, 0)
