@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from pfp.storage import staged
 from pfp.training.metrics_file import read_rows
@@ -32,6 +33,11 @@ _PANELS = {
 _MAX_POINTS = 300
 
 
+class _PlainLog(LogFormatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and f"{x:.3g}"
+
+
 def draw_curves(metrics: Path, picture: Path) -> None:
     series: dict[str, list[tuple[int, float]]] = {name: [] for _, lines in _PANELS.values() for name in lines}
     for row in read_rows(metrics):
@@ -41,8 +47,10 @@ def draw_curves(metrics: Path, picture: Path) -> None:
     panels = {title: panel for title, panel in _PANELS.items() if any(series[name] for name in panel[1])}
     if not panels:
         return
-    figure = Figure(figsize=(4.5 * len(panels), 3.5), layout="constrained")
-    all_axes = figure.subplots(1, len(panels), squeeze=False, sharex=True)[0]
+    # Fixed margins and plain numbers, since matplotlib's own layout and powers of ten take most of its time.
+    margins = {"left": 0.14 / len(panels), "right": 0.99, "bottom": 0.14, "top": 0.91, "wspace": 0.18}
+    figure = Figure(figsize=(4.5 * len(panels), 3.5))
+    all_axes = figure.subplots(1, len(panels), squeeze=False, sharex=True, gridspec_kw=margins)[0]
     for axes, (title, (logarithmic, lines)) in zip(all_axes, panels.items(), strict=True):
         for name, label in lines.items():
             if series[name]:
@@ -50,6 +58,8 @@ def draw_curves(metrics: Path, picture: Path) -> None:
                 steps, values = np.array([group.mean(axis=0) for group in groups]).T
                 axes.plot(steps, values, label=label, marker="o" if len(steps) < 30 else None, markersize=4)
         axes.set(title=title, xlabel="step", **({"yscale": "log"} if logarithmic else {"ylim": (-0.03, 1.03)}))
+        if logarithmic:
+            axes.yaxis.set(major_formatter=_PlainLog(), minor_formatter=_PlainLog(labelOnlyBase=False))
         axes.grid(alpha=0.3)
         axes.legend()
     with staged(picture) as partial:
