@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-gpu libero test-libero lint lerobot bench reproduce lock
+.PHONY: install demo test test-cluster test-gpu libero test-libero lint lerobot bench reproduce lock
 
 install: $(INSTALLED)
 
@@ -19,6 +19,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-cluster: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m cluster --numprocesses 2 --dist loadfile
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu -rs

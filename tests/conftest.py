@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -10,6 +11,10 @@ from tests import datasets
 
 hypothesis.settings.register_profile("pfp", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("pfp")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # robosuite collects at every reset, and would search all that the tests imported.
 
 
 @pytest.fixture(scope="session", autouse=True)

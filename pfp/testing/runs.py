@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -9,6 +11,7 @@ from unittest import mock
 import hydra
 import pytest
 import torch
+from omegaconf import DictConfig
 
 import pfp.policies  # noqa: F401  # Imports Composer without its signal handlers, as the commands do.
 from pfp.checkpoint import load_plain_data
@@ -16,18 +19,24 @@ from pfp.cli.config import search_path, typed_settings
 from pfp.cli.plugins import import_plugins
 from pfp.policies.model import Tensors
 from pfp.training import metrics_file, run
+from pfp.training.batches import StepBatches
 from pfp.training.callbacks import FiniteLoss
 from pfp.training.job import load_job
-from pfp.training.loaders import StepBatches
 from pfp.training.model import build_model
 from pfp.training.settings import TrainSettings
 
 TINY = ["dataloader.batch_size=8", "dataset.n_points=16", "lr_scheduler.num_warmup_steps=2", "validation.interval=10ba"]
 
 
-def settings(*overrides: str) -> TrainSettings:
+@cache
+def _composed(*arguments: str) -> DictConfig:
+    """Shared between callers, who must not change it."""
     with hydra.initialize_config_module("pfp.conf", version_base="1.3"):
-        config = hydra.compose("train", [*search_path(overrides), *TINY, "device=cpu", *overrides])
+        return hydra.compose("train", list(arguments))
+
+
+def settings(*overrides: str) -> TrainSettings:
+    config = _composed(*search_path(overrides), *TINY, "device=cpu", *overrides)
     import_plugins(config.plugins)
     return typed_settings(config, TrainSettings)
 
@@ -41,7 +50,7 @@ def prepared(overrides: list[str], batch_size: int = 4) -> tuple[Any, Tensors]:
 
 
 def train(folder: Path, *overrides: str) -> Path:
-    run.train(settings(f"ckpt_dir='{folder.parent}'", f"run_name='{folder.name}'", *overrides))
+    run.train(replace(settings(*overrides), ckpt_dir=str(folder.parent), run_name=folder.name))
     return folder
 
 

@@ -25,6 +25,7 @@ def assert_close_runs(run, reference):
     assert [(item["seed"], item["steps"]) for item in episodes] == [(item["seed"], item["steps"]) for item in expected]
 
 
+@pytest.mark.cluster
 def test_two_nodes_carry_on_the_run_of_one_process(base, unbroken, tmp_path):
     train_until_killed(tmp_path / "run", 6, *base)
     node = ["-n", "1", "--world_size", "2", "--master_addr", "127.0.0.1", "--master_port", str(free_port())]
@@ -51,6 +52,7 @@ def test_a_batch_that_the_ranks_do_not_divide_is_refused(base, tmp_path, monkeyp
         train(tmp_path / "run", *base)
 
 
+@pytest.mark.cluster
 def test_killed_launchers_end_as_an_unbroken_one_and_leave_no_process(base, tmp_path):
     overrides = [*TINY, *base, "device=cpu", "max_duration=240ba", "rollout.in_process=false"]
     result = compare(

@@ -15,6 +15,8 @@ import pytest
 from tests.runs import BIN, ROOT, TINY, execute, metrics
 from tests.training.test_launcher import free_port
 
+pytestmark = pytest.mark.cluster
+
 
 @pytest.fixture
 def slurm(tmp_path, monkeypatch):
