@@ -12,6 +12,7 @@ from pfp.geometry.cameras import Camera
 
 # robosuite keeps its collision shapes in group 0. Rays meet them some twenty times faster than the visual meshes.
 _COLLISION_GROUPS = (0,)
+_UNSHOWN_GROUP = 5
 _RANGE = 5.0  # m
 
 
@@ -64,7 +65,7 @@ class Painter:
     def __init__(
         self, model: Any, backend: str, largest: int, fast: bool, hidden: Sequence[int] = _COLLISION_GROUPS
     ) -> None:
-        self._model = model
+        self._model, self._fast = model, fast
         model.vis.global_.offwidth = model.vis.global_.offheight = largest
         if fast:
             model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
@@ -97,9 +98,16 @@ class Painter:
         self._view.azimuth = np.degrees(np.arctan2(forward[1], forward[0]))
         self._view.elevation = np.degrees(np.arcsin(np.clip(forward[2], -1, 1)))
         self._model.vis.global_.fovy = camera.field_of_view_deg
-        mujoco.mjv_updateScene(
-            self._model, data, self._shown, None, self._view, mujoco.mjtCatBit.mjCAT_ALL, self._scene
-        )
+        groups = self._model.geom_group.copy()
+        if self._fast:  # Without shadows and reflections, geoms out of view change no pixel, but MuJoCo draws them.
+            radii = np.where(self._model.geom_rbound > 0, self._model.geom_rbound, np.inf)  # A plane's is 0.
+            self._model.geom_group[camera.misses(data.geom_xpos, radii)] = _UNSHOWN_GROUP
+        try:
+            mujoco.mjv_updateScene(
+                self._model, data, self._shown, None, self._view, mujoco.mjtCatBit.mjCAT_ALL, self._scene
+            )
+        finally:
+            self._model.geom_group[:] = groups
         for eye in self._scene.camera:
             eye.pos, eye.forward, eye.up = camera.position, forward, -down
         viewport, colors = mujoco.MjrRect(0, 0, *camera.size[::-1]), np.empty((*camera.size, 3), np.uint8)

@@ -39,6 +39,13 @@ class Camera:
         """A (height, width) image of distances along the forward axis to (pixels, 3) points."""
         return self.position + self._at_unit_depth() * depth.reshape(-1, 1)
 
+    def misses(self, centres: NDArray, radii: NDArray) -> NDArray[np.bool_]:
+        """(N,): which spheres, of (N, 3) `centres` and (N,) `radii`, lie wholly beyond an edge of the view."""
+        local, (height, width) = (centres - self.position) @ self.axes.T, self.size
+        tangents = np.tan(np.radians(self.field_of_view_deg) / 2) * np.array([width / height, 1])
+        beyond = (np.abs(local[:, :2]) - tangents * local[:, 2:]) / np.hypot(1, tangents)
+        return beyond.max(axis=1) > radii
+
     def _at_unit_depth(self) -> NDArray[np.float64]:
         (right, down, forward), tangent = self.axes, np.tan(np.radians(self.field_of_view_deg) / 2)
         rows, columns = (
