@@ -1,7 +1,7 @@
 """pfp beside LeRobot's Diffusion Policy on Push-T, each in turn on the same core. `make lerobot` installs it.
 
 python benchmarks/against_lerobot.py learning   # score against training time, from state: 45 minutes
-python benchmarks/against_lerobot.py images     # samples a second of the same image architecture: 3 minutes
+python benchmarks/against_lerobot.py images     # samples a second of the same image architecture: 5 minutes
 """
 
 import argparse
@@ -108,7 +108,7 @@ def learning(source, scratch):
     publish("learning", ["Trainer", "Parameters", "Steps", "Minutes", f"Score in {EPISODES} episodes"], *rows)
 
 
-def images(source, scratch, steps=2, rounds=5):
+def images(source, scratch, steps=2, rounds=11):
     dataset, answers = lerobot_dataset(source, scratch, True), []
     same = ["task=real", f"data_path={dataset}", "obs_keys=[observation.state,observation.image]", "n_pred_steps=16"]
     same += ["model=ddpm_paper", "backbone=resnet18", "denoiser=unet", "model.images.crop=84"]

@@ -1,8 +1,8 @@
-"""Lift rollouts from two 84-pixel cameras at stock rendering: pfp, and a serial loop that renders each step.
+"""Lift rollouts from two 84-pixel cameras at stock rendering: pfp, and serial loops that render each step.
 
 python benchmarks/rollout_speed.py
 
-Both play the same starts with an untrained `lift_diffusion_rgb`, and may use every core. Both times include start-up.
+All play the same starts with an untrained `lift_diffusion_rgb`, and may use every core. All times include start-up.
 """
 
 import tempfile
@@ -10,23 +10,49 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 from timing import publish, ratios, spread
 
 import pfp
+from pfp.envs import opengl
+from pfp.envs.robosuite.env_args import make_arguments
+from pfp.envs.robosuite.startup import global_numpy_seed, import_robosuite
 from pfp.evaluation.settings import RolloutSettings
 from pfp.registry import build
 
 ROUNDS, SETTINGS = 3, RolloutSettings(episodes=6, max_steps=48, videos=0)  # A trained policy needs about as many steps.
 
 
-def serial(model, task):
+def play_serially(model, reset, step):
     robot = pfp.Controller(model, warn=False)
+    for seed in SETTINGS.seeds:
+        frame = reset(seed)
+        robot.reset(seed=seed)
+        for _ in range(SETTINGS.max_steps):
+            frame = step(robot.act(frame))
+
+
+def on_robosuite(model, task):
+    """Its own env and cameras, as robomimic's rollouts use them."""
+    cameras = [item.key for item in model.spec.of_kind("image")]
+    robosuite, names = import_robosuite(), [key.removesuffix("_image") for key in cameras]
+    seeing = {"has_offscreen_renderer": True, "use_camera_obs": True, "camera_heights": 84, "camera_widths": 84}
+    arguments = {**make_arguments(robosuite, task._env_args, None), **seeing, "camera_names": names}
+
+    def upright(frame):
+        return {**frame, **{key: frame[key][::-1] for key in cameras}}
+
+    def reset(seed):
+        with global_numpy_seed(int(np.random.default_rng(seed).integers(2**32))):
+            return upright(env.reset())
+
+    with closing(robosuite.make("Lift", **arguments)) as env:
+        play_serially(model, reset, lambda action: upright(env.step(action)[0]))
+
+
+def on_our_env(model, task):
     with closing(task.env_factory(model.spec.raw_keys)()) as env:
-        for seed in SETTINGS.seeds:
-            frame = env.reset(seed=seed)[0]
-            robot.reset(seed=seed)
-            for _ in range(SETTINGS.max_steps):
-                frame = env.step(robot.act(frame))[0]
+        play_serially(model, lambda seed: env.reset(seed=seed)[0], lambda action: env.step(action)[0])
 
 
 def vectorized(model, task):
@@ -38,20 +64,21 @@ def vectorized(model, task):
 
 
 def main():
+    with opengl.using_opengl(opengl.require_backend("This benchmark")):
+        import robosuite  # noqa: F401  # First, or pfp would load it without its renderer.
     from pfp.testing import runs
 
     model = runs.prepared(["+experiment=lift_diffusion_rgb", "task.demos=2"])[0].eval()
     task = build("task", {**model.description["task"], "render": "stock"})
-    rivals = {("Serial loop", 4): serial, ("pfp", 4): vectorized, ("pfp", 8): vectorized}
+    rivals = {"Serial loop on robosuite's env": on_robosuite, "Serial loop on pfp's env": on_our_env, "pfp": vectorized}
     rates = {name: [] for name in rivals}
     for _ in range(ROUNDS):
         for name, play in rivals.items():
-            model.n_action_steps, started = name[1], time.perf_counter()
+            started = time.perf_counter()
             play(model, task)
             rates[name].append(60 * SETTINGS.episodes / (time.perf_counter() - started))
-    baseline = rates["Serial loop", 4]
-    rows = [[*name, spread(own), "" if own is baseline else ratios(own, baseline)] for name, own in rates.items()]
-    publish("rollouts", ["Evaluator", "`n_action_steps`", "Episodes a minute", "Ratio"], *rows)
+    rows = [[name, spread(own), "" if name == "pfp" else ratios(rates["pfp"], own)] for name, own in rates.items()]
+    publish("rollouts", ["Evaluator", "Episodes a minute", "pfp's ratio to it"], *rows)
 
 
 if __name__ == "__main__":
