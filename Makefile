@@ -25,12 +25,13 @@ test-cluster: $(INSTALLED)
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -m gpu -rs
+	PFP_TEST_DEVICE=auto $(BIN)/pytest -k second_device -rs
 
 # LIBERO pins another robosuite.
 libero: $(INSTALLED)
 	test -x .venv-libero/bin/python || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-libero
 	grep -v '^robosuite=' requirements.txt > .venv-libero/constraints.txt
-	echo robosuite==1.4.0 > .venv-libero/overrides.txt
+	(cat overrides.txt; echo robosuite==1.4.0) > .venv-libero/overrides.txt
 	$(BIN)/uv pip install --quiet --python .venv-libero/bin/python --excludes excludes.txt \
 		--constraints .venv-libero/constraints.txt --overrides .venv-libero/overrides.txt -e '.[libero,headless]' pytest hypothesis
 

@@ -16,14 +16,14 @@ from torch import Tensor
 
 import pfp
 from pfp.checkpoint import read_checkpoint
-from pfp.errors import PfpError, require_choice, require_format
+from pfp.errors import PfpError, require_choice
+from pfp.migrations import FORMAT_VERSION, upgraded
 from pfp.nets.devices import resolve_device
 from pfp.nets.frozen import FrozenNetwork
 from pfp.registry import build
 from pfp.spec import Spec
 from pfp.storage import read_json, staged, write_json
 
-FORMAT_VERSION = 1
 WEIGHTS_FILE, DESCRIPTION_FILE = "model.safetensors", "model.json"
 _FROZEN_PREFIX = "frozen/"
 
@@ -40,6 +40,8 @@ def describe(spec: Spec, model: Mapping[str, Any], task: Mapping[str, Any], **pr
         "spec": spec.to_json(),
         "model": model,
         "task": task,
+        "run_id": None,
+        "unhashed": [],
         **provenance,
         "versions": package_versions(),
     }
@@ -67,7 +69,10 @@ def weights_digest(weights: Mapping[str, Tensor]) -> str:
 
 def model_hash(model: Any) -> str:
     """Identifies what a model does: its spec, settings and weights."""
-    settings = json.dumps([model.description["spec"], model.description["model"]], sort_keys=True)
+    description = model.description
+    # Without the fields that a migration added, so that stored results and exports still name their model.
+    spec = {name: value for name, value in description["spec"].items() if name not in description["unhashed"]}
+    settings = json.dumps([spec, description["model"]], sort_keys=True)
     return hashlib.sha256((settings + weights_digest(model.state_dict())).encode()).hexdigest()[:16]
 
 
@@ -124,8 +129,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         checkpoint = read_checkpoint(path)
         description, weights = checkpoint.description, checkpoint.weights
     else:
-        description = read_json(path / DESCRIPTION_FILE)
-        require_format(description.get("format_version"), FORMAT_VERSION, path / DESCRIPTION_FILE)
+        description = upgraded("bundle", read_json(path / DESCRIPTION_FILE), path / DESCRIPTION_FILE)
         weights, notes = _read_weights(path / WEIGHTS_FILE)
         if "sha256" in notes and notes["sha256"] != weights_digest(weights):
             raise PfpError(f"{path / WEIGHTS_FILE} is damaged: its tensors do not match their checksum.")

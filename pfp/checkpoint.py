@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.torch_version import TorchVersion
 
-from pfp.errors import PfpError, require_format
+from pfp.errors import PfpError
+from pfp.migrations import upgraded
 
-FORMAT_VERSION = 1
 # Composer files each object's state under its class's name, so these names are part of the format.
 RECORD_KEY, EMA_KEY = "RunRecorder", "WarmupEMA"
 _ALGORITHMS = {EMA_KEY, "MixedPrecision", "GradientClipping", "SteadyReduction"}
@@ -48,15 +48,15 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise PfpError(f"{path} is cut off or damaged ({error}).") from error
     try:
         state = stored["state"]
-        record, algorithms = state["callbacks"][RECORD_KEY], dict(state["algorithms"])
-        require_format(record["format_version"], FORMAT_VERSION, path)
+        record = upgraded("checkpoint", state["callbacks"][RECORD_KEY], path)
+        algorithms = dict(state["algorithms"])
         if unknown := set(algorithms) - _ALGORITHMS:  # Composer evaluates the stored text of some of its own.
             raise KeyError(unknown)
         averaged = algorithms[EMA_KEY]["parameters"] if EMA_KEY in algorithms else {}
         return Checkpoint(
             step=int(state["timestamp"]["Timestamp"]["batch"]),
-            description=json.loads(record["description"]),
-            run=json.loads(record["run"]),
+            description=upgraded("bundle", json.loads(record["description"]), path),
+            run=upgraded("run", json.loads(record["run"]), path),
             weights={**state["model"], **averaged},
         )
     except (KeyError, TypeError, IndexError) as error:

@@ -267,10 +267,10 @@ class Spec:
             Observation(**_with_sequences_as(tuple, item)) for item in stored["observations"]
         )
         for name in ("obs_offsets", "action_offsets", "future_offsets"):
-            fields[name] = tuple(stored.get(name, ()))
+            fields[name] = tuple(stored[name])
         for name in ("state_layout", "action_layout"):
             fields[name] = Layout.parse(stored[name]) if stored[name] else None
-        fields["goal"] = Goal(**_with_sequences_as(tuple, stored["goal"])) if stored.get("goal") else None
+        fields["goal"] = Goal(**_with_sequences_as(tuple, stored["goal"])) if stored["goal"] else None
         return cls(**fields)
 
 

@@ -66,8 +66,8 @@ def test_a_flipped_bit_is_noticed(copied):
 
 
 def test_a_newer_format_is_refused(copied):
-    edit_description(copied, lambda description: description.update(format_version=2))
-    with pytest.raises(pfp.PfpError, match="format_version 2"):
+    edit_description(copied, lambda description: description.update(format_version=99))
+    with pytest.raises(pfp.PfpError, match="format_version 99"):
         pfp.load(copied)
 
 

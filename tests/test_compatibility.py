@@ -2,21 +2,28 @@
 
 import runpy
 import shutil
+from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pfp
-from pfp.evaluation.wording import report
+from pfp import bundle
+from pfp.evaluation.wording import read_results, report
+from pfp.reporting.runs import Evaluation
 from pfp.storage import read_json
-from pfp.training.drift import flatten
-from tests.fixtures.store_release import MODELS, output_of
-from tests.runs import QUICK_ROLLOUTS, ROOT, command, metrics, results, train
+from pfp.training.drift import flatten, is_under
+from pfp.training.run_folder import RunFolder
+from tests.fixtures.store_release import data_of, output_of
+from tests.runs import QUICK_ROLLOUTS, ROOT, TINY, command, metrics, settings, train
 
 RELEASE = ROOT / "tests/fixtures/release_1"
 RELEASE_2 = ROOT / "tests/fixtures/release_2"
+RELEASE_3 = ROOT / "tests/fixtures/release_3"
+RUNS = read_json(RELEASE_3 / "runs.json")
 OPTIONS = ["task=pusht", f"data_path={RELEASE}/demos.zarr", "denoiser.width=8", "denoiser.blocks=1", *QUICK_ROLLOUTS]
-OPTIONS += ["rollout.in_process=true", "rollout.videos=0"]
+OPTIONS += [*TINY, "rollout.in_process=true", "rollout.videos=0"]
 
 
 @pytest.mark.parametrize("path", ["run", "run/ep0-ba4-rank0.pt"])
@@ -27,34 +34,88 @@ def test_its_bundle_and_checkpoint_act_as_they_did(path):
     )
 
 
-def test_its_run_continues_and_seeds_others(tmp_path):
-    run = shutil.copytree(RELEASE / "run", tmp_path / "run")
-    assert [row["step"] for row in metrics(train(run, *OPTIONS, "max_duration=5ba"))] == [1, 2, 3, 4, 5]
-    for key, source in {"load_path": "final", "resume_from": "ep0-ba4-rank0.pt"}.items():
-        other = train(tmp_path / key, *OPTIONS, "max_duration=5ba", f"{key}={RELEASE}/run/{source}")
-        assert metrics(other)[-1]["step"] == 5
+def test_its_run_continues_and_seeds_others(tmp_path, capsys):
+    shutil.copytree(RELEASE / "run", tmp_path / "run")
+    starts = {
+        "run": [],
+        "tuned": [f"load_path={RELEASE}/run"],
+        "branch": [f"resume_from={RELEASE}/run/ep0-ba4-rank0.pt"],
+    }
+    for name, start in starts.items():
+        outcome = command(
+            capsys, "train", *OPTIONS, *start, "max_duration=5ba", f"ckpt_dir={tmp_path}", f"run_name={name}"
+        )
+        assert outcome.code == 0, outcome
+        assert metrics(tmp_path / name)[-1]["step"] == 5
+    assert [row["step"] for row in metrics(tmp_path / "run")] == [1, 2, 3, 4, 5]
 
 
-def test_a_run_keeps_the_recipe_that_its_experiment_had(tmp_path, capsys):
-    options = [f"data_path={RELEASE}/demos.zarr", "denoiser.blocks=1", "rollout.episodes=0", f"ckpt_dir={tmp_path}"]
-    for name, first, width in (("old", "pusht_flow_corners", 384), ("new", "pusht_flow", 256)):
-        for experiment, steps in ((first, 1), ("pusht_flow", 2)):
-            own = [f"+experiment={experiment}", f"run_name={name}", f"max_duration={steps}ba"]
-            assert command(capsys, "train", *own, *options, "rollout.final_episodes=0").code == 0
-        assert [row["step"] for row in metrics(tmp_path / name)] == [1, 2]
-        assert pfp.load(tmp_path / name).denoiser.first.out_features == width
+@pytest.fixture
+def release_3(tmp_path, monkeypatch):
+    """A copy, as the working folder: its commands name their data by relative paths."""
+    monkeypatch.chdir(shutil.copytree(RELEASE_3, tmp_path / "release", symlinks=True))
+    return Path()
 
 
-def test_a_run_with_a_swapped_denoiser_keeps_its_recipe_too(tmp_path, capsys):
-    options = [f"data_path={RELEASE}/demos.zarr", "denoiser=mlp", "rollout.episodes=0", "rollout.final_episodes=0"]
-    for experiment, steps in (("pusht_flow_corners", 1), ("pusht_flow", 2)):
-        own = [f"+experiment={experiment}", "run_name=old", f"max_duration={steps}ba", f"ckpt_dir={tmp_path}"]
-        assert command(capsys, "train", *own, *options).code == 0
-    assert [row["step"] for row in metrics(tmp_path / "old")] == [1, 2]
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stopped_run_acts_as_it_did_and_continues_by_the_command_that_began_it(name, release_3, capsys):
+    words, run = RUNS[name]["command"], Path("runs", name)
+    for source, key in {f"bundles/{name}": "bundle_output", run / "latest-rank0.pt": "checkpoint_output"}.items():
+        np.testing.assert_allclose(output_of(source, data_of(words)), RUNS[name][key], rtol=1e-5, atol=1e-4)
+    assert bundle.model_hash(pfp.load(f"bundles/{name}")) == RUNS[name]["bundle_hash"]
+
+    before = metrics(run)
+    outcome = command(capsys, "train", *words)
+    assert outcome.code == 0 and "Resuming from step 2 of 4" in outcome.out, outcome
+    assert metrics(run)[:2] == before and [row["step"] for row in metrics(run)] == [1, 2, 3, 4]
+    continued, unbroken = pfp.load(run), pfp.load(f"bundles/{name}")
+    assert (continued.spec, continued.description["model"]) == (unbroken.spec, unbroken.description["model"])
+    assert continued.description["trained_on"] == unbroken.description["trained_on"]
+
+
+def test_a_migrated_config_has_every_key_of_todays():
+    """Or a stored run would take a new key's default, which is free to change."""
+    today = flatten(asdict(settings()))
+    open_sections = ("model", "backbone", "denoiser", "planner", "task")
+    for run in (RELEASE / "run", RELEASE_3 / "runs/cloud_flow"):
+        stored = flatten(RunFolder(run).read_record().config)
+        assert {key for key in set(today) ^ set(stored) if not is_under(key, open_sections)} == set()
+
+
+def test_stored_weights_keep_their_prediction_target_in_a_branch_and_in_fine_tuning(release_3, capsys):
+    words = RUNS["cloud_flow"]["command"]
+    starts = {
+        "new": [],
+        "branch": ["resume_from=runs/cloud_flow/latest-rank0.pt"],
+        "tuned": ["load_path=bundles/cloud_flow"],
+    }
+    for name, start in starts.items():
+        assert command(capsys, "train", *words, *start, f"run_name={name}").code == 0
+    targets = [pfp.load(f"runs/{name}").description["model"]["prediction"] for name in starts]
+    assert targets == ["target", "velocity", "velocity"]
+
+
+def test_a_stored_run_refuses_another_value_method_or_task(release_3, capsys):
+    words = RUNS["pusht_flow"]["command"]
+    for change, key in {"optimizer.lr=0.5": "optimizer.lr", "model=diffusion": "model.name"}.items():
+        assert f"{key}: was" in command(capsys, "train", *words, change).err
+    assert "model.name: was" in command(capsys, "train", "+experiment=pusht_vqbet", *words[1:]).err
+
+
+def test_a_finished_run_is_still_finished_and_its_results_are_tied_to_it(release_3, capsys):
+    before = {file: file.read_bytes() for file in Path("finished").rglob("*") if file.is_file()}
+    outcome = command(capsys, "train", *RUNS["pusht_flow"]["command"], "ckpt_dir=finished")
+    assert "already finished" in outcome.out and "success 0/2" in outcome.out
+    assert {file: file.read_bytes() for file in before} == before
+    for run in (Path("finished/pusht_flow"), RELEASE / "run"):
+        evaluation = Evaluation.open(run)
+        assert (evaluation.run.path, evaluation.step) == (run.absolute(), 4)
+        assert evaluation.results["bundle_hash"] == bundle.model_hash(pfp.load(run))
+        assert command(capsys, "report", f"runs={run}").code == 0
 
 
 def test_its_results_are_read():
-    assert "success 0/3" in report(results(RELEASE / "run/rollouts/final"), RELEASE)
+    assert "success 0/3" in report(read_results(RELEASE / "run/rollouts/final/results.json"), RELEASE)
 
 
 def test_its_robomimic_file_holds_what_its_zarr_does():
@@ -80,7 +141,7 @@ def test_the_docs_example_drives_a_stored_export():
     )
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", read_json(RELEASE_2 / "outputs.json"))
 def test_each_kind_of_bundle_gives_what_it_gave(name):
     found = output_of(RELEASE_2 / name, RELEASE_2 / "recording.zarr")
     np.testing.assert_allclose(found, read_json(RELEASE_2 / "outputs.json")[name], atol=1e-3)

@@ -27,6 +27,14 @@ def test_it_trains_resumes_and_acts_as_on_the_cpu(arm_data, tmp_path, precision,
     )
 
 
+@pytest.mark.parametrize("precision", ["auto", *(["fp16"] if DEVICE == "cuda" else [])])
+def test_a_run_moves_between_the_cpu_and_half_precision(arm_data, tmp_path, precision):
+    shared = ["task=real", f"data_path={arm_data}", "max_duration=20ba", "save_interval=5ba"]
+    train_until_killed(tmp_path / "run", 7, *shared)
+    train_until_killed(tmp_path / "run", 17, *shared, f"device={DEVICE}", f"precision={precision}")
+    assert [row["step"] for row in metrics(train(tmp_path / "run", *shared))] == list(range(1, 21))
+
+
 def test_rollouts_from_all_the_gpus(pusht_data, tmp_path):
     arguments = ["task=pusht", f"data_path={pusht_data}", "max_duration=10ba", *QUICK_ROLLOUTS, f"device={DEVICE}"]
     execute("composer", "train/train.py", *arguments, f"ckpt_dir={tmp_path}", "run_name=run")

@@ -4,6 +4,7 @@ import configparser
 
 import pytest
 
+from pfp.cli.choices import shipped_files
 from tests.runs import ROOT, settings
 
 
@@ -35,3 +36,8 @@ def test_a_wheel_would_hold_every_package():
     setup.read(ROOT / "setup.cfg")
     found = {".".join(file.parent.relative_to(ROOT).parts) for file in (ROOT / "pfp").rglob("__init__.py")}
     assert set(setup["options"]["packages"].split()) == found | {"pfp.conf"}
+
+
+def test_the_list_of_shipped_configs_is_whole():
+    found = {file.relative_to(ROOT / "conf").with_suffix("").as_posix() for file in (ROOT / "conf").rglob("*.yaml")}
+    assert set(shipped_files()) == found

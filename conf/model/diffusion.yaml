@@ -3,5 +3,5 @@ scheduler: ddim  # or ddpm
 steps: 10  # when sampling. null: train_steps
 train_steps: 100
 betas: squaredcos_cap_v2  # linear or scaled_linear
-prediction: v_prediction  # epsilon or sample
+prediction: null  # v_prediction, sample or epsilon. null: v_prediction if the denoiser is wide enough for the chunk, else sample
 clip: true  # estimates of the clean chunk, to the training data's extent

@@ -2,6 +2,6 @@ name: flow
 steps: 10  # Euler steps when sampling
 schedule: exp  # of their sizes: linear, cosine or exp
 rotations: euclidean  # or so3: they follow geodesics
-prediction: velocity  # or target
+prediction: null  # velocity or target. null: velocity if the denoiser is wide enough for the chunk, else target
 times: uniform  # or logit_normal
 noise: gaussian  # rotations, line or near_current

@@ -2,5 +2,6 @@ defaults:
   - flow
 
 steps: 50
+prediction: velocity
 relative: false
 scaling: centre

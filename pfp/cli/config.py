@@ -4,8 +4,8 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields, is_dataclass
 from importlib.resources import files
 from typing import Any, TypeVar, cast
@@ -67,16 +67,41 @@ def search_path(arguments: Sequence[str]) -> list[str]:
     return [f"hydra.searchpath=[{','.join(folders)}]"] if folders else []
 
 
+def plain_config(config: DictConfig) -> dict[str, Any]:
+    """With its interpolations resolved."""
+    with _naming_the_key():
+        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+
+
+def literal_config(config: dict[str, Any]) -> DictConfig:
+    """One in which no text is an interpolation: a stored run must not read the environment through one."""
+
+    def escaped(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: escaped(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [escaped(item) for item in value]
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+    return DictConfig(escaped(config))
+
+
 def typed_settings(config: DictConfig, schema: type[_Settings]) -> _Settings:
-    try:
-        for key, value in _leaves(OmegaConf.to_container(config, resolve=True)):
-            numbers = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, float)]
-            if not all(map(math.isfinite, numbers)):
-                raise PfpError(f"{key} must be finite, but is {value}.")
+    for key, value in _leaves(plain_config(config)):
+        numbers = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, float)]
+        if not all(map(math.isfinite, numbers)):
+            raise PfpError(f"{key} must be finite, but is {value}.")
+    with _naming_the_key(_keys(schema)):
         return cast(_Settings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), config)))
+
+
+@contextmanager
+def _naming_the_key(known_keys: Iterable[str] = ()) -> Iterator[None]:
+    try:
+        yield
     except ConfigKeyError as error:
         raise PfpError(
-            f"There is no key {error.full_key!r}. {suggest(str(error.full_key), list(_keys(schema)))}"
+            f"There is no key {error.full_key!r}. {suggest(str(error.full_key), list(known_keys))}"
         ) from error
     except MissingMandatoryValue as error:
         raise PfpError(f"Pass {error.full_key}=. `--help` explains it.") from error

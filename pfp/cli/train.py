@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 
 from hydra.core.hydra_config import HydraConfig
@@ -16,16 +16,17 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from pfp.cli.config import as_hydra_reads_it, run_command, typed_settings
+from pfp.cli.choices import choices_of
+from pfp.cli.config import as_hydra_reads_it, literal_config, plain_config, run_command, typed_settings
 from pfp.cli.console import print_logs, short_errors
-from pfp.cli.former_recipes import as_begun
 from pfp.errors import Interrupted
 from pfp.processes import exit_with_parent
+from pfp.training.continuation import continued_config
 from pfp.training.drift import HARMLESS, is_under
 from pfp.training.run import train
-from pfp.training.settings import TrainSettings
+from pfp.training.run_folder import RunFolder
+from pfp.training.settings import TrainSettings, run_path
 from pfp.training.slurm import adopt_submitit_ranks
-from pfp.training.stopping import under_submitit
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +49,16 @@ def _program() -> list[str]:
 def _train(config: DictConfig, command: Sequence[str]) -> float | None:
     adopt_submitit_ranks()
     print_logs()  # Again: submitit calls this in a new process, whose rank is known only now.
-    settings = typed_settings(config, TrainSettings)
+    composed = plain_config(config)
     hydra = HydraConfig.get()
     if hydra.mode == RunMode.MULTIRUN:
         swept = _swept_keys(command) | set(hydra.sweeper.get("params") or ())
         if "run_name" not in swept and not config._get_node("run_name")._is_interpolation():  # type: ignore[union-attr]
-            settings.run_name = sweep_run_name(settings.run_name or "sweep", hydra.overrides.task, swept)
-    settings = as_begun(settings, hydra.runtime.choices.get("experiment"), hydra.overrides.task)
+            composed["run_name"] = sweep_run_name(composed["run_name"] or "sweep", hydra.overrides.task, swept)
+    choices = choices_of(hydra)
+    name = composed["run_name"]
+    folder = None if name is None else RunFolder(run_path(str(composed["ckpt_dir"]), str(name)))
+    settings = typed_settings(literal_config(continued_config(composed, choices, folder)), TrainSettings)
 
     again = ["repeat the command"]
 
@@ -63,10 +67,10 @@ def _train(config: DictConfig, command: Sequence[str]) -> float | None:
         log.info("To resume this run: %s", again[0])
 
     try:
-        return train(settings, on_named)
+        return train(settings, choices, on_named)
     except Interrupted as stop:
         # Exiting here ends a sweep too, which would take an exception for one job's failure and start the next.
-        with nullcontext() if under_submitit() else short_errors():
+        with short_errors():
             raise Interrupted(f"{stop} To continue: {again[0]}") from None
 
 
@@ -83,12 +87,12 @@ def _swept_keys(arguments: Sequence[str]) -> set[str]:
 def sweep_run_name(prefix: str, overrides: Sequence[str], swept: set[str]) -> str:
     """A name from a job's overrides, so that a repeated sweep finds its runs whatever their order.
 
-    Keys that do not alter the experiment count only if they are swept.
+    Keys that do not alter the experiment count only if they are swept. The precision always counts.
     """
     words = []
     for override in overrides:
         key, _, value = override.lstrip("+").partition("=")
-        if key in swept or not is_under(key, HARMLESS):
+        if key in swept or key == "precision" or not is_under(key, HARMLESS):
             words.append(f"{key}={value}")
     name = ",".join(sorted(words))
     readable = re.sub(r"[^\w.=,+-]+", "_", name, flags=re.ASCII)[:100]

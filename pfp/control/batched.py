@@ -14,6 +14,7 @@ from pfp.data.windows import GOAL_PREFIX, OBS_PREFIX
 from pfp.errors import PfpError, require_count
 from pfp.nets.backbones.base import ENCODED
 from pfp.nets.noise import normal
+from pfp.nets.precision import exact_float32
 from pfp.policies.base import Policy
 from pfp.randomness import position_keys
 from pfp.spec import Spec
@@ -137,6 +138,7 @@ class BatchedController:
             raise PfpError("This model works towards goals. Give it one with reset(goal=...).")
         return goals
 
+    @exact_float32()
     def predict(self, histories: Sequence[tuple[int, Sequence[Frame]]], keys: NDArray[np.int64]) -> NDArray:
         """B slots, each with T prepared frames, and (B,) keys, to (B, H, A)."""
         goals = self._goals_of([slot for slot, _ in histories]) if self.spec.goal else []
@@ -163,6 +165,7 @@ class BatchedController:
 
 
 @torch.no_grad()
+@exact_float32()
 def predict_chunks(model: Policy, batch: Frame) -> NDArray:
     """A batch of windows to raw actions (B, H, A), with noise from its keys."""
     device, tensors = next(model.parameters()).device, to_tensor(dict(batch))

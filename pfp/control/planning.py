@@ -12,6 +12,7 @@ from torch import Tensor
 from pfp.control.batched import BatchedController, Frame
 from pfp.control.planners import Problem
 from pfp.errors import PfpError, require_choice, require_count
+from pfp.nets.precision import exact_float32
 from pfp.policies.model import picture_of
 from pfp.registry import build
 from pfp.spec import Goal, Spec
@@ -90,6 +91,7 @@ class PlanningController(BatchedController):
         return self._world.encode(stacked)
 
     @torch.no_grad()
+    @exact_float32()
     def predict(self, histories: Sequence[tuple[int, Sequence[Frame]]], keys: NDArray[np.int64]) -> NDArray:
         slots, scaler = [slot for slot, _ in histories], self._world.preprocessor.actions
         for slot, goal in zip(slots, self._goals_of(slots), strict=True):

@@ -63,12 +63,17 @@ class Windows:
         episodes = np.searchsorted(self._first_windows, indices, side="right") - 1
         return episodes, indices - self._first_windows[episodes] + self._first_step
 
+    def is_recorded(self, episodes: NDArray, steps: NDArray, offsets: Sequence[int]) -> NDArray[np.bool_]:
+        """(B, offsets), for what `locate` gave: false past an episode's end."""
+        return np.array(offsets) < (self._lengths[episodes] - steps)[:, None]
+
     def gather(self, indices: NDArray, keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
         """The windows at (B,) `indices`, with every random choice drawn from their (B,) `keys`.
 
         Returns `obs/<column>` (B, T, ...) for the observed columns, or `only` those; `goal/<column>` likewise;
-        `action` (B, H, A); `key` (B,). Where the spec has future frames: `future/<column>` (B, F, ...),
-        `labelled` (B,), and the table's `pixels/<column>` (B, T + F, ...).
+        `action` (B, H, A); `recorded` (B, H), which is false for the padding past an episode's end; `key` (B,).
+        Where the spec has future frames: `future/<column>` (B, F, ...), `future_recorded` (B, F), `labelled` (B,),
+        and the table's `pixels/<column>` (B, T + F, ...).
         """
         episodes, steps = self.locate(indices)
 
@@ -78,11 +83,13 @@ class Windows:
 
         actions = self.table.columns[self.spec.action_key][rows_at(self.spec.action_offsets)]
         batch = {"key": keys, "action": actions.reshape(len(indices), -1, self.spec.action_size)}
+        batch["recorded"] = self.is_recorded(episodes, steps, self.spec.action_offsets)
         wanted = [item for item in self.spec.observations if only is None or item.key in only]
         rows = rows_at(self.spec.obs_offsets)
         batch.update({OBS_PREFIX + item.key: self._frames(item, rows, keys, item.key) for item in wanted})
         if self.spec.future_offsets:
             batch["labelled"], future = np.full(len(indices), self.table.labelled), rows_at(self.spec.future_offsets)
+            batch["future_recorded"] = self.is_recorded(episodes, steps, self.spec.future_offsets)
             for item in wanted:
                 batch[FUTURE_PREFIX + item.key] = self._frames(item, future, keys, FUTURE_PREFIX + item.key)
                 if item.key in self.table.pixels:
@@ -137,6 +144,12 @@ class Mixture:
     def labelled(self) -> "Mixture":
         """Its datasets with actions, which may be none."""
         return Mixture([part for part in self.parts if part.table.labelled])
+
+    def recorded_steps(self) -> NDArray[np.bool_]:
+        """(windows, H): every window's `recorded`."""
+        return np.concatenate(
+            [part.is_recorded(*part.locate(np.arange(len(part))), part.spec.action_offsets) for part in self.parts]
+        )
 
     def with_spec(self, spec: Spec) -> "Mixture":
         """Other windows on the same episodes, without augmentation."""

@@ -82,6 +82,7 @@ def export(policy: Any, path: Path, tolerance: float) -> str:
                 output_names=["actions"],
                 dynamic_axes={name: {0: "batch"} for name in [*example, "actions"]},
                 opset_version=OPSET,
+                dynamo=False,  # The tracing exporter, for which operators.py is written.
             )
         except torch.onnx.errors.OnnxExporterError as error:
             raise PfpError(f"This policy cannot be written as ONNX: {str(error).splitlines()[0]}") from error

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _BACKENDS = ("egl", "osmesa", "cgl", "glfw")  # MuJoCo has a module for each.
 _BY_PLATFORM = {"linux": ("egl", "osmesa"), "darwin": ("cgl",)}
+_EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
 _TRIAL = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).close()"
 
 
@@ -25,12 +26,11 @@ def find_backend() -> str | None:
 
 
 @cache
-def _renders(backend: str) -> bool:
+def _renders(backend: str, egl_device: str | None = None) -> bool:
     # In a process of its own: MuJoCo fixes its backend on import, and a broken driver can crash or hang.
+    variables = {**os.environ, "MUJOCO_GL": backend, **({_EGL_DEVICE: egl_device} if egl_device else {})}
     try:
-        trial = subprocess.run(
-            [sys.executable, "-c", _TRIAL], env={**os.environ, "MUJOCO_GL": backend}, capture_output=True, timeout=60
-        )
+        trial = subprocess.run([sys.executable, "-c", _TRIAL], env=variables, capture_output=True, timeout=60)
     except subprocess.TimeoutExpired:
         return False
     return trial.returncode == 0
@@ -54,6 +54,26 @@ def backend_for(cameras: Collection[str], videos: bool) -> str | None:
     if videos and find_backend() is None:
         log.warning("OpenGL is not available (see MUJOCO_GL), so videos are drawn from ray-cast depth.")
     return find_backend() if videos else None
+
+
+@contextmanager
+def rendering_on(gpu: int | None) -> Iterator[None]:
+    """Simulators that start in this block render on the CUDA device `gpu`, where MuJoCo would take the first for all.
+
+    The user's own MUJOCO_EGL_DEVICE_ID stands, and so does the first device where EGL has no such one.
+    """
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    number = str(gpu or 0)
+    if gpu is not None and gpu < len(visible) and visible[gpu].strip().isdecimal():
+        number = visible[gpu].strip()  # EGL counts the machine's devices, and CUDA only the visible ones.
+    is_chosen = number != "0" and _EGL_DEVICE not in os.environ and _renders("egl", number)
+    if is_chosen:
+        os.environ[_EGL_DEVICE] = number
+    try:
+        yield
+    finally:
+        if is_chosen:
+            del os.environ[_EGL_DEVICE]
 
 
 @contextmanager

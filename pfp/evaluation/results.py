@@ -10,7 +10,8 @@ import numpy as np
 from pfp.bundle import model_hash, package_versions
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.statistics import evenness, score_interval, wilson_interval
-from pfp.evaluation.wording import RESULTS_FILE, RESULTS_VERSION
+from pfp.evaluation.wording import RESULTS_FILE
+from pfp.migrations import FORMAT_VERSION
 from pfp.storage import write_json
 from pfp.tasks.base import SimulatedTask
 
@@ -82,7 +83,7 @@ def write_results(
 ) -> dict[str, Any]:
     orders = [sum(record.labels.get("order") == order for record in records) for order in task.orders]
     results = {
-        "format_version": RESULTS_VERSION,
+        "format_version": FORMAT_VERSION,
         **summarize(records),
         **({"order_evenness": evenness(orders)} if orders else {}),
         "task": {**task.config(), "max_steps": settings.max_steps or task.max_steps},
@@ -94,7 +95,7 @@ def write_results(
         "bundle_hash": model_hash(model),
         **({"source": str(source.absolute())} if source else {}),
         "step": step,
-        "run_id": model.description.get("run_id"),
+        "run_id": model.description["run_id"],
         "data": model.description["data"],
         "versions": package_versions(task.packages),
         "episodes": [asdict(record) for record in records],

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from pfp.control.planning import controller_for
 from pfp.data.columns import channels_last
+from pfp.envs.opengl import rendering_on
 from pfp.envs.runner import Event, play
 from pfp.envs.workers import WorkerPool
 from pfp.evaluation.frame_checks import camera_faults
@@ -34,7 +35,7 @@ def roll_out(
 ) -> list[EpisodeRecord]:
     """Play the episodes of `settings`, or this rank's `seeds` of them, and write the first ones' videos to `folder`."""
     task, controller = (
-        task.for_model(model.description.get("trained_on", ())),
+        task.for_model(model.description["trained_on"]),
         controller_for(model, ensemble=settings.ensemble),
     )
     task.check_spec(controller.spec)
@@ -45,9 +46,12 @@ def roll_out(
         task.env_factory(model.spec.raw_keys, bool(filmed)), num_envs, settings.timeout, settings.in_process
     )
     bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)
+    device = next(model.parameters()).device
+    gpu = device.index if device.type == "cuda" else None
+    threads = max(1, usable_cores() - (0 if model.spec.action_group else num_envs))
     records, videos = [], {}
     try:
-        with pool, bar, _acting(model, threads=max(1, usable_cores() - (0 if model.spec.action_group else num_envs))):
+        with rendering_on(gpu), pool, bar, _acting(model, threads):
             max_steps = controller.step_budget(settings.max_steps or task.max_steps)
             for event in play(pool, controller, seeds, max_steps, filmed, should_stop):
                 if event.steps == 0 and not event.last:

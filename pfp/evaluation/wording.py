@@ -1,11 +1,18 @@
-"""Results as the lines that commands print."""
+"""Reading results, and wording them as the lines that commands print."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-RESULTS_FILE, RESULTS_VERSION = "results.json", 1
+from pfp.migrations import upgraded
+from pfp.storage import read_json
+
+RESULTS_FILE = "results.json"
 ERRORS_FILE = "action_errors.json"
+
+
+def read_results(file: Path) -> dict[str, Any]:
+    return upgraded("results", read_json(file), file)
 
 
 def headline(results: Mapping[str, Any]) -> str:
@@ -25,7 +32,7 @@ def report(results: Mapping[str, Any], folder: Path) -> str:
     lines = [f"Results: {folder / RESULTS_FILE}", f"{results['task']['name']}, {weights} weights: {headline(results)}"]
     for name, (low, high) in results["metric_ranges"].items():
         lines.append(f"  {name}: mean {results['metrics'][name]:.3f}, from {low:.3f} to {high:.3f}")
-    for name, groups in results.get("by_label", {}).items():
+    for name, groups in results["by_label"].items():
         lines += [
             f"  {name} {value}: {own['n_successes']} of {own['n_episodes']} succeed" for value, own in groups.items()
         ]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pfp.errors import require_choice, require_count
+from pfp.nets.precision import without_autocast
 from pfp.nets.rotations import compose, matrix_from_6d, matrix_to_6d, orthonormalize_6d
 from pfp.spec import Layout
 
@@ -28,6 +29,7 @@ def step_sizes(schedule: str, steps: int) -> list[float]:
     return [size / sum(relative) for size in relative]
 
 
+@without_autocast()
 def shape_noise(draws: Tensor, kind: str, layout: Layout, current: Tensor | None = None) -> Tensor:
     """Standard normal `draws` (B, H, layout.size) to the start of a flow, of one of the `NOISES`.
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from pfp.errors import PfpError, require_choice, require_count
+from pfp.nets.devices import antialiasing_for
+from pfp.nets.precision import exact_float32
 from pfp.nets.pretrained import fetch
 from pfp.storage import read_json
 
@@ -158,7 +160,7 @@ class FrozenNetwork:
         A video network also takes clips (N, frames, 3, height, width), and gives the tokens of their ends.
         """
         net = self._loaded().to(images.device)
-        with torch.autocast(images.device.type, enabled=False):
+        with exact_float32(), antialiasing_for(images.device):
             pixels = interpolate(images.flatten(0, -4).float(), (self._resolution,) * 2, mode="bicubic", antialias=True)
             mean, spread = (pixels.new_tensor(own)[:, None, None] for own in (self.identity.mean, self.identity.spread))
             hidden = self._hidden(net, ((pixels.clamp(0, 1) - mean) / spread).unflatten(0, images.shape[:-3]))

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from pfp.errors import PfpError, require_choice, require_count
+from pfp.nets.devices import antialiasing_for
 from pfp.nets.noise import uniform
 from pfp.spec import Observation
 
@@ -100,11 +101,9 @@ class ImagePipeline:
         )
         if images.shape[2:4] != self._resized:
             flat = rearrange(images, "n t h w c -> (n t) c h w").float()
-            images = rearrange(
-                interpolate(flat, self._resized, mode="bilinear", antialias=True),
-                "(n t) c h w -> n t h w c",
-                t=frames.shape[1],
-            )
+            with antialiasing_for(flat.device):
+                resized = interpolate(flat, self._resized, mode="bilinear", antialias=True)
+            images = rearrange(resized, "(n t) c h w -> n t h w c", t=frames.shape[1])
         draws = None if keys is None else uniform(keys, f"image {self._key}", (cameras, 6)).flatten(0, 1)
         images = self._cropped(images, draws, agent).float().div_(255)
         if draws is not None and any(self._settings.jitters):

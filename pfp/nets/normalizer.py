@@ -31,7 +31,7 @@ class Normalizer(nn.Module):
         count, origin = 0, None
         total, squares, low, high = torch.zeros(4, *self.mean.shape, dtype=torch.float64)
         for batch in batches:
-            values = batch.double().reshape(-1, *self.mean.shape)
+            values = batch.cpu().double().reshape(-1, *self.mean.shape)  # MPS has no float64.
             values = values[~values.flatten(1).isnan().any(dim=1)]  # Padding.
             if len(values) == 0:
                 continue
@@ -48,8 +48,8 @@ class Normalizer(nn.Module):
         else:
             centre, variance = total / count, (squares / count - (total / count).square()).clamp(min=0)
             spread = (variance.mean() if isotropic else variance).sqrt()
-        self.mean.copy_(origin + centre)
-        self.spread.copy_(spread >= self._min_spread if self._scaling == "centre" else spread)
+        self.mean.copy_((origin + centre).float())
+        self.spread.copy_(spread >= self._min_spread if self._scaling == "centre" else spread.float())
 
     def leave_alone(self, columns: slice) -> None:
         """Pass these entries of the last axis through as they are."""

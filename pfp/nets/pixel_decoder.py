@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, mse_loss
 
 from pfp.errors import require_count
+from pfp.nets.tokenizer import nearest_code
 
 _COMMITMENT_WEIGHT = 0.25
 _LEAST_GRID = 4  # One token is spread over a grid of this side.
@@ -60,8 +61,7 @@ class PixelDecoder(nn.Module):
         cells = self.first(tokens).unflatten(2, (self._spread**2, -1)).flatten(1, 2).float()
         loss = cells.new_zeros(cells.shape[0])
         if self.codebook is not None:
-            codes = self.codebook.weight
-            nearest = self.codebook((codes.square().sum(dim=1) - 2 * cells @ codes.T).argmin(dim=-1))
+            nearest = self.codebook(nearest_code(cells, self.codebook.weight))
             pulls = (
                 mse_loss(nearest, cells.detach(), reduction="none"),
                 mse_loss(cells, nearest.detach(), reduction="none"),

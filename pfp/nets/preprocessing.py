@@ -15,6 +15,7 @@ from pfp.errors import PfpError
 from pfp.nets.backbones.base import ENCODED
 from pfp.nets.images import ImagePipeline, ImageSettings
 from pfp.nets.normalizer import Normalizer
+from pfp.nets.precision import without_autocast
 from pfp.nets.ranges import CloudRange, Range
 from pfp.nets.representation import Representation
 from pfp.randomness import position_keys
@@ -194,6 +195,7 @@ class Preprocessor(nn.Module):
     def _moved_cloud(self, cloud: Tensor, anchor: Tensor) -> Tensor:
         return cloud[..., :3] - anchor[:, None, None, 1:4] if self._arms else cloud[..., :3]
 
+    @without_autocast()
     def _joined_vectors(self, frames: Mapping[str, Tensor], anchor: Tensor) -> Tensor:
         pieces = [anchor.new_zeros(anchor.shape[0], next(iter(frames.values())).shape[1], 0)]
         for item in self.spec.of_kind("vector"):

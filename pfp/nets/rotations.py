@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from pfp.nets.precision import without_autocast
 from pfp.spec import Part
 
 
@@ -32,6 +33,7 @@ def compose(first: Tensor, second: Tensor) -> Tensor:
     return (first[..., None] * second[..., None, :, :]).sum(dim=-2)
 
 
+@without_autocast()
 def to_matrix(values: Tensor, part: Part) -> Tensor:
     """(..., part.size) to (..., 3, 3)."""
     if part.kind == "euler":
@@ -43,6 +45,7 @@ def to_matrix(values: Tensor, part: Part) -> Tensor:
     return matrix_from_6d(values).mT if part.order == "rows" else matrix_from_6d(values)
 
 
+@without_autocast()
 def from_matrix(matrix: Tensor, part: Part, low: Tensor, high: Tensor) -> Tensor:
     """(..., 3, 3) to (..., part.size). Of the ways to write a rotation, it is the one nearest to the range from
     (part.size,) `low` to `high`: a robot that keeps its roll near π, or a quaternion's x above 0, gets just that."""

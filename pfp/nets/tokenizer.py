@@ -7,8 +7,15 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from pfp.errors import require_count
+from pfp.nets.precision import without_autocast
 
 _COMMITMENT_WEIGHT = 5.0
+
+
+@without_autocast()  # In half precision the squares overflow, and near codes tie.
+def nearest_code(vectors: Tensor, codebook: Tensor) -> Tensor:
+    """(..., D) vectors to the (...,) indices of the nearest rows of a (codes, D) codebook."""
+    return (codebook.square().sum(dim=1) - 2 * vectors.float() @ codebook.T).argmin(dim=-1)
 
 
 def relu_mlp(*widths: int) -> nn.Sequential:
@@ -33,20 +40,25 @@ class ActionTokenizer(nn.Module):
         self.register_buffer("codebooks", torch.zeros(stages, codes, latent_size))
         self.requires_grad_(False)
 
+    @without_autocast()  # Rounding would change the labels.
     def encode(self, chunks: Tensor) -> Tensor:
         """(N, chunk_size) to (N, stages) codes."""
-        with torch.autocast(chunks.device.type, enabled=False):  # Rounding would change the labels.
-            residual, codes = self.encoder(chunks), []
-            for codebook in self.codebooks:
-                codes.append((codebook.square().sum(dim=1) - 2 * residual @ codebook.T).argmin(dim=1))
-                residual = residual - codebook[codes[-1]]
+        residual = self.encoder(chunks)
+        codes = []
+        for codebook in self.codebooks:
+            codes.append(nearest_code(residual, codebook))
+            residual = residual - codebook[codes[-1]]
         return torch.stack(codes, dim=1)
 
+    @without_autocast()
     def decode(self, codes: Tensor) -> Tensor:
         return self.decoder(self.codebooks[torch.arange(len(self.codebooks), device=codes.device), codes].sum(dim=1))
 
-    def fit(self, chunks: Tensor, steps: int, batch_size: int) -> None:
-        """On (N, chunk_size) chunks. The result follows from them and the first weights alone."""
+    def fit(self, chunks: Tensor, recorded: Tensor, steps: int, batch_size: int) -> None:
+        """On (N, chunk_size) chunks, of which the entries that are not `recorded` (N, chunk_size) are padding.
+
+        The result follows from them and the first weights alone.
+        """
         from vector_quantize_pytorch import ResidualVQ
 
         stages, codes, size = self.codebooks.shape
@@ -66,10 +78,13 @@ class ActionTokenizer(nn.Module):
             )
             optimizer = torch.optim.Adam(self.parameters(), 1e-3, weight_decay=1e-4, fused=True)
             for _ in trange(steps, desc="Fitting the tokenizer", unit="step", delay=2, mininterval=2):
-                batch = chunks[torch.randint(len(chunks), (batch_size,))].cpu()
+                chosen = torch.randint(len(chunks), (batch_size,))
+                batch = chunks[chosen].cpu()
+                counted = recorded[chosen].cpu()
                 quantized, _, commitment = quantizer(self.encoder(batch)[None])
                 optimizer.zero_grad()
-                ((self.decoder(quantized[0]) - batch).abs().mean() + _COMMITMENT_WEIGHT * commitment.sum()).backward()
+                error = ((self.decoder(quantized[0]) - batch).abs() * counted).sum() / counted.sum().clamp(min=1)
+                (error + _COMMITMENT_WEIGHT * commitment.sum()).backward()
                 optimizer.step()
         self.zero_grad()
         self.codebooks.copy_(quantizer.codebooks.detach())

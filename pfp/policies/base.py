@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torchmetrics import Metric
+from torchmetrics import MeanMetric, Metric
 
 from pfp.data.windows import GOAL_PREFIX, Mixture, frames_of
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.nets import noise
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.preprocessing import Preprocessor
-from pfp.policies.metrics import mean_of
+from pfp.policies.metrics import mean_of, mean_over_recorded
 from pfp.policies.model import Model, Tensors
 from pfp.randomness import random_bits
 from pfp.spec import ROLES, Layout, Spec
@@ -156,18 +156,19 @@ class Policy(Model):
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
         """Each validation metric for each sample, as (B,)."""
-        losses = self.sample_losses(self(batch) if outputs is None else outputs)
+        losses = self.sample_losses(self(batch) if outputs is None else outputs, batch)
         features, goal = self.encode_batch(batch)
         predicted = self.predict(features, self.normal(batch["key"], "sampling", self.noise_shape), goal)
         scaled, scaled_truth = (
             self.preprocessor.normalize_actions(actions, features["anchor"]) for actions in (predicted, batch["action"])
         )
         form = self.preprocessor.action_form
-        raw_errors = _by_role((form.encode(predicted) - form.encode(batch["action"])).square(), form.inner)
+        squares = (form.encode(predicted) - form.encode(batch["action"])).square()
+        raw_errors = _by_role(squares, form.inner, batch["recorded"])
         return {
             "loss": losses.pop("total"),
             **{f"loss_{role}": values for role, values in losses.items()},
-            "action_error": (scaled - scaled_truth).square().mean(dim=(1, 2)),
+            "action_error": mean_over_recorded((scaled - scaled_truth).square(), batch["recorded"]),
             **{f"action_mse_{role}": values for role, values in raw_errors.items()},
         }
 
@@ -180,20 +181,33 @@ class Policy(Model):
         ]
         return {name: mean_of(name) for name in ("loss", "action_error", *parts)}
 
+    def update_metric(self, batch: Tensors, outputs: Tensors, metric: Any) -> None:
+        """Each recorded action counts once in a mean, however few a window has."""
+        weights = self.metric_weights(batch, metric.name) * batch["counted"]
+        values = outputs[metric.name][weights > 0]
+        if isinstance(metric, MeanMetric):
+            metric.update(values, weights[weights > 0].float())
+        else:
+            metric.update(values)
+
+    def metric_weights(self, batch: Tensors, name: str) -> Tensor:
+        """(B,): how much each sample counts in the validation metric `name`."""
+        return batch["recorded"].sum(dim=1)
+
     @property
     def loss_names(self) -> list[str]:
         return list(self.error_layout.by_role())
 
-    def sample_losses(self, errors: Tensor) -> Tensors:
-        """What `forward` returned to each of `loss_names` and their weighted `total`, as (N,)."""
-        losses = _by_role(self._penalty(errors.float()), self.error_layout)
+    def sample_losses(self, errors: Tensor, batch: Tensors) -> Tensors:
+        """What `forward` returned to each of `loss_names` and their weighted `total`, as (N,). Padding is left out."""
+        losses = _by_role(self._penalty(errors.float()), self.error_layout, batch["recorded"])
         weighted = [self._loss_weights.get(role, 1.0) * values for role, values in losses.items()]
         return {**losses, "total": torch.stack(weighted).sum(dim=0)}
 
 
-def _by_role(values: Tensor, layout: Layout) -> Tensors:
-    """(B, H, layout.size) to each role's mean, (B,)."""
-    columns = layout.by_role()
-    if len(columns) == 1:
-        return dict.fromkeys(columns, values.mean(dim=(1, 2)))
-    return {role: values[..., own].mean(dim=(1, 2)) for role, own in columns.items()}
+def _by_role(values: Tensor, layout: Layout, recorded: Tensor) -> Tensors:
+    """(N, H, layout.size) to each role's (N,) mean over the `recorded` (B, H) steps."""
+    roles = layout.by_role()
+    if len(roles) == 1:
+        return dict.fromkeys(roles, mean_over_recorded(values, recorded))
+    return {role: mean_over_recorded(values[..., columns], recorded) for role, columns in roles.items()}

@@ -30,17 +30,20 @@ class DiffusionPolicy(Policy):
         steps: int | None = 10,
         train_steps: int = 100,
         betas: str = "squaredcos_cap_v2",
-        prediction: str = "v_prediction",
+        prediction: str | None = None,
         clip: bool = True,
         **shared: Any,
     ) -> None:
         super().__init__(spec, **shared)
         require_choice("model.scheduler", scheduler, ("ddpm", "ddim"))
         require_choice("model.betas", betas, ("squaredcos_cap_v2", "linear", "scaled_linear"))
-        require_choice("model.prediction", prediction, ("epsilon", "sample", "v_prediction"))
+        require_choice("model.prediction", prediction or "sample", ("epsilon", "sample", "v_prediction"))
         require_count("model.train_steps", train_steps)
         self._steps = train_steps if steps is None else steps
         require_count("model.steps", self._steps)
+        self.denoiser = denoiser(self.chunk_shape, self.condition_shape, self.chunk_shape[1])
+        prediction = prediction or ("v_prediction" if getattr(self.denoiser, "carries_noise", False) else "sample")
+        self.settled = {"prediction": prediction}
         self._is_stochastic, self._clip, self._prediction = scheduler == "ddpm", clip, prediction
         self._schedule: dict[str, Any] = {
             "num_train_timesteps": train_steps,
@@ -49,7 +52,6 @@ class DiffusionPolicy(Policy):
         }
         self._noising: Any = DDPMScheduler(**self._schedule)
         self._require_start_in_noise(train_steps)
-        self.denoiser = denoiser(self.chunk_shape, self.condition_shape, self.chunk_shape[1])
 
     def _require_start_in_noise(self, train_steps: int) -> None:
         """diffusers spaces the levels evenly upwards from 0, so some counts never reach the noisy ones."""

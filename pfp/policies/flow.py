@@ -27,26 +27,30 @@ class FlowPolicy(Policy):
         steps: int = 10,
         schedule: str = "exp",
         rotations: str = "euclidean",
-        prediction: str = "velocity",
+        prediction: str | None = None,
         times: str = "uniform",
         noise: str = "gaussian",
         **shared: Any,
     ) -> None:
         require_choice("model.rotations", rotations, ("euclidean", "so3"))
-        require_choice("model.prediction", prediction, ("velocity", "target"))
+        require_choice("model.prediction", prediction or "target", ("velocity", "target"))
         require_choice("model.times", times, ("uniform", "logit_normal"))
         require_choice("model.noise", noise, NOISES)
         _require_rotations(spec, rotations, noise)
         self._noise = "rotations" if (rotations, noise) == ("so3", "gaussian") else noise
         super().__init__(spec, self._noise == "gaussian", **shared)
         self.paths = (Geodesics if rotations == "so3" else Lines)(self.preprocessor.action_form.inner)
-        self._step_sizes, self._times, self._predicts_target = (
-            step_sizes(schedule, steps),
-            times,
-            prediction == "target",
-        )
-        self.error_layout = self.paths.layout if self._predicts_target else self.paths.velocity_layout
-        self.denoiser = denoiser(self.chunk_shape, self.condition_shape, self.error_layout.size)
+        self._step_sizes = step_sizes(schedule, steps)
+        self._times = times
+        layouts = {"velocity": self.paths.velocity_layout, "target": self.paths.layout}
+        output_size = layouts[prediction or "velocity"].size
+        self.denoiser = denoiser(self.chunk_shape, self.condition_shape, output_size)
+        prediction = prediction or ("velocity" if getattr(self.denoiser, "carries_noise", False) else "target")
+        self.settled = {"prediction": prediction}
+        self._predicts_target = prediction == "target"
+        self.error_layout = layouts[prediction]
+        if self.error_layout.size != output_size:
+            self.denoiser = denoiser(self.chunk_shape, self.condition_shape, self.error_layout.size)
 
     def encode(self, frames: Mapping[str, Tensor], keys: Tensor | None = None) -> Tensors:
         features = super().encode(frames, keys)

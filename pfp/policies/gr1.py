@@ -16,7 +16,7 @@ from pfp.nets.images import IMAGENET_MEAN, IMAGENET_SPREAD
 from pfp.nets.patch_decoder import PatchDecoder
 from pfp.nets.resampler import Resampler
 from pfp.policies.base import Policy, Tensors
-from pfp.policies.metrics import mean_of
+from pfp.policies.metrics import mean_of, mean_over_recorded
 from pfp.policies.model import Review, picture_of
 from pfp.spec import Spec
 
@@ -130,8 +130,9 @@ class GR1Policy(Policy):
         return self._losses(batch, *self._outputs(batch))
 
     def _losses(self, batch: Tensors, errors: Tensor, predicted: Tensor, true: Tensor) -> Tensor:
-        actions = super().sample_losses(errors)["total"] * batch["labelled"]
-        return torch.stack([actions, ((predicted - true) / self.spread).square().flatten(1).mean(dim=1)], dim=1)
+        actions = super().sample_losses(errors, batch)["total"] * batch["labelled"]
+        images = mean_over_recorded(((predicted - true) / self.spread).square(), batch["future_recorded"])
+        return torch.stack([actions, images], dim=1)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
         actions = self._transform(self.condition(features, goal))[0]
@@ -141,14 +142,14 @@ class GR1Policy(Policy):
     def loss_names(self) -> list[str]:
         return ["actions", "images"]
 
-    def sample_losses(self, outputs: Tensor) -> Tensors:
+    def sample_losses(self, outputs: Tensor, batch: Tensors) -> Tensors:
         actions, images = outputs.unbind(dim=1)
         return {"actions": actions, "images": images, "total": actions + self._image_weight * images}
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
         errors, predicted, true = self._outputs(batch)
         guesses = predicted.clamp(0, 1), self._images(batch, frames_of(batch))[:, -1:]
-        differences = [(guess - true).square().flatten(1).mean(dim=1) for guess in guesses]
+        differences = [mean_over_recorded((guess - true).square(), batch["future_recorded"]) for guess in guesses]
         shared = super().eval_forward(batch, self._losses(batch, errors, predicted, true))
         return {**shared, **dict(zip(_IMAGE_METRICS, differences, strict=True))}
 
@@ -156,9 +157,10 @@ class GR1Policy(Policy):
         own = {} if is_train else {**super().get_metrics(), **{name: mean_of(name) for name in _IMAGE_METRICS}}
         return {name: metric for name, metric in own.items() if self.spec.has_actions or "action" not in name}
 
-    def update_metric(self, batch: Tensors, outputs: Tensors, metric: Any) -> None:
-        counted = batch["counted"] & batch["labelled"] if "action" in metric.name else batch["counted"]
-        metric.update(outputs[metric.name][counted])
+    def metric_weights(self, batch: Tensors, name: str) -> Tensor:
+        if "action" in name:
+            return super().metric_weights(batch, name) * batch["labelled"]
+        return batch["future_recorded"].sum(dim=1) if "image" in name else torch.ones_like(batch["key"])
 
     def review_validation(self, train: Mixture, valid: Mixture) -> Review:
         """A column for each sample. For each camera, the rows are the last frame, the prediction and the truth."""

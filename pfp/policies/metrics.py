@@ -7,13 +7,23 @@ from torch import Tensor
 from torchmetrics import MeanMetric, Metric
 
 
+def mean_over_recorded(values: Tensor, recorded: Tensor) -> Tensor:
+    """(N, steps, ...) values to each sample's (N,) mean over its `recorded` (B, steps) steps; 0 if it has none.
+
+    N is B, or a multiple where each sample stands several times in a row.
+    """
+    weights = recorded.repeat_interleave(len(values) // len(recorded), dim=0).float()
+    return (values.flatten(2).mean(dim=2) * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1)
+
+
 def named(name: str, metric: Any) -> Metric:
     metric.name = name
     return metric
 
 
 def mean_of(name: str) -> Metric:
-    return named(name, MeanMetric(nan_strategy="disable"))
+    # A NaN stays one. The strategy "disable" would do that too, but drops the weights.
+    return named(name, MeanMetric(nan_strategy=torch.nan))
 
 
 class CodeUsage(Metric):

@@ -38,6 +38,7 @@ class Model(ComposerModel):
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     selection_metric = "action_error"  # Without rollouts, its least value chooses `best/`.
     needs_pixels = False  # Beside cached features.
+    settled: Mapping[str, Any] = {}  # What the constructor chose for keywords that were null. A bundle stores it.
 
     def prepare(self, windows: Mixture) -> None:
         """Fit, to the training windows, the state that gradients do not train."""
@@ -56,10 +57,10 @@ class Model(ComposerModel):
         return Review()
 
     def loss(self, outputs: Tensor, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
-        return {name: values.mean() for name, values in self.sample_losses(outputs).items()}
+        return {name: values.mean() for name, values in self.sample_losses(outputs, batch).items()}
 
-    def sample_losses(self, outputs: Tensor) -> Tensors:
-        """What `forward` returned to each part of the loss and their `total`, as (N,)."""
+    def sample_losses(self, outputs: Tensor, batch: Tensors) -> Tensors:
+        """What `forward` returned for `batch` to each part of the loss and their `total`, as (N,)."""
         raise NotImplementedError
 
     def update_metric(self, batch: Tensors, outputs: Tensors, metric: Any) -> None:

@@ -14,7 +14,7 @@ from pfp.errors import PfpError, require_choice, require_count
 from pfp.nets.gpt import BlockCausalTransformer
 from pfp.nets.tokenizer import ActionTokenizer, relu_mlp
 from pfp.policies.base import Policy, Tensors
-from pfp.policies.metrics import CodeUsage, mean_of, named
+from pfp.policies.metrics import CodeUsage, mean_of, mean_over_recorded, named
 from pfp.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,8 @@ class VQBeTPolicy(Policy):
     def prepare(self, windows: Mixture) -> None:
         super().prepare(windows)
         chunks = torch.cat(list(self.preprocessor.targets(windows))).flatten(1)
-        self.tokenizer.fit(chunks, *self._fitting)
+        recorded = torch.from_numpy(windows.recorded_steps()).repeat_interleave(self.chunk_shape[1], dim=1)
+        self.tokenizer.fit(chunks, recorded, *self._fitting)
         codes = torch.cat([self.tokenizer.encode(block) for block in chunks.split(2**14)])
         used = ", ".join(str(len(stage.unique())) for stage in codes.T)
         log.info("The tokenizer's stages use %s of their %d codes.", used, self.noise_shape[1])
@@ -87,8 +88,10 @@ class VQBeTPolicy(Policy):
         likelihoods = logits.log_softmax(dim=-1).gather(2, codes[..., None])[..., 0]
         if self._offset_codes == "sampled":
             codes = self._sample(logits, self.normal(keys, "codes", self.noise_shape))
-        error = (self._chunk(codes, offsets) - target).abs().mean(dim=(1, 2))
-        return torch.cat([-((1 - likelihoods.exp()) ** _FOCAL_POWER) * likelihoods, error[:, None]], dim=1)
+        error = mean_over_recorded((self._chunk(codes, offsets) - target).abs(), batch["recorded"])
+        has_action = batch["recorded"][:, :1].repeat_interleave(len(target) // len(batch["key"]), dim=0)
+        focal = -((1 - likelihoods.exp()) ** _FOCAL_POWER) * likelihoods * has_action
+        return torch.cat([focal, error[:, None]], dim=1)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
         logits, offsets = self._heads(self.condition(features, goal))
@@ -109,7 +112,7 @@ class VQBeTPolicy(Policy):
         chosen = offsets.gather(2, codes[..., None, None].expand(-1, -1, 1, offsets.shape[-1]))
         return (self.tokenizer.decode(codes).float() + chosen.sum(dim=(1, 2))).unflatten(1, self.chunk_shape)
 
-    def sample_losses(self, outputs: Tensor) -> Tensors:
+    def sample_losses(self, outputs: Tensor, batch: Tensors) -> Tensors:
         codes = _FIRST_STAGE_WEIGHT * outputs[:, 0] + _LATER_STAGE_WEIGHT * outputs[:, 1:-1].sum(dim=1)
         return {"codes": codes, "offsets": outputs[:, -1], "total": codes + self._offset_weight * outputs[:, -1]}
 
@@ -126,7 +129,8 @@ class VQBeTPolicy(Policy):
             - form.encode(batch["action"])
             for own in (torch.zeros_like(offsets), offsets)
         )
-        means = whole[:, 0].square(), whole.square().flatten(1), bare[:, 0].abs(), whole[:, 0].abs()
+        of_chunk = mean_over_recorded(whole.square(), batch["recorded"])[:, None]
+        means = whole[:, 0].square(), of_chunk, bare[:, 0].abs(), whole[:, 0].abs()
         return {
             **super().eval_forward(batch),
             **{name: values.mean(dim=1) for name, values in zip(_DIFFERENCES, means, strict=True)},

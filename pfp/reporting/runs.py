@@ -7,10 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pfp.errors import PfpError, require_format
-from pfp.evaluation.wording import RESULTS_FILE, RESULTS_VERSION
+from pfp.errors import PfpError
+from pfp.evaluation.wording import RESULTS_FILE, read_results
 from pfp.registry import find, names
-from pfp.storage import read_json
 from pfp.training import metrics_file
 from pfp.training.drift import HARMLESS, flatten, is_under
 from pfp.training.run_folder import RunFolder, RunRecord
@@ -49,18 +48,13 @@ class Run:
     def experiment(self) -> dict[str, Any]:
         """What it shares with the runs that differ from it only in their seed."""
         config = flatten(self.record.config)
-        ignored = (
-            *HARMLESS,
-            "seed",
-            *["planner", "dataset.frameskip"] * (config["model.name"] != "latent_world_model"),
-        )
+        ignored = (*HARMLESS, "seed")
         own = {key: value for key, value in config.items() if not is_under(key, ignored) and value is not None}
+        own["precision"] = config["precision"]  # A run may change it, but two that differ in it are two experiments.
         return {**own, "steps": self.record.total_steps, "data": self.record.data_fingerprint}
 
     def made(self, results: dict[str, Any]) -> bool:
-        """The first release's results name no run."""
-        is_named = results.get("run_id") in (None, self.record.wandb_id)
-        return is_named and self.record.data_fingerprint == results["data"]["fingerprint"]
+        return results["run_id"] == self.record.wandb_id
 
     def series(self, name: str) -> list[tuple[int, float]]:
         """A metric's steps and values."""
@@ -87,14 +81,13 @@ class Evaluation:
             raise PfpError(
                 f"{path} has no {RESULTS_FILE}, and is no run with a final evaluation. Run `pfp eval` first."
             )
-        results = read_json(file)
-        require_format(results.get("format_version"), RESULTS_VERSION, file)
+        results = read_results(file)
         try:
             seeds = {own["seed"] for own in results["episodes"] if 0 <= own["score"] <= 1 and own["success"] in (0, 1)}
             is_whole = 0 < len(seeds) == len(results["episodes"]) and results["task"]["name"] and results["obs_keys"]
         except (KeyError, TypeError):
             is_whole = False
-        if not is_whole or not {"data", "model", "bundle_hash"} <= set(results):
+        if not is_whole or not {"data", "model", "bundle_hash", "run_id", "step"} <= set(results):
             raise PfpError(f"{file} is malformed: it needs pfp's keys, and one episode with a score for each seed.")
         source = Path(results.get("source", file)).absolute()
         homes = filter(
@@ -106,18 +99,13 @@ class Evaluation:
     @property
     def step(self) -> int | None:
         """Of the weights that were evaluated."""
-        is_final = (
-            self.run
-            and self.run.record.finished
-            and self.folder.absolute() == self.run.path.absolute() / "rollouts" / "final"
-        )
-        return self.results.get("step", self.run.record.total_steps if self.run and is_final else None)
+        return self.results["step"]
 
     @property
     def training(self) -> str:
         """The same for two evaluations that do not stand for different training seeds."""
         if self.run is None:
-            return self.results.get("run_id") or self.results["bundle_hash"]
+            return self.results["run_id"] or self.results["bundle_hash"]
         return json.dumps([self.run.experiment, self.run.record.config["seed"]], sort_keys=True)
 
     @property

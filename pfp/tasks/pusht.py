@@ -77,7 +77,7 @@ def mirror_half(batch: Batch) -> Batch:
     if others := set(frames_of(batch)) - set(_MIRRORS):
         raise PfpError(f"task.mirror cannot reflect the observed {sorted(others)}. Set task.mirror=false.")
     chosen, mirrored = uniform(batch["key"], "mirror", 1)[:, 0] < 0.5, dict(batch)
-    for name in set(batch) - {"key", "labelled"}:
+    for name in (name for name in batch if name == "action" or "/" in name):
         reflect = _MIRRORS.get(name.rpartition("/")[2], mirror_points)
         mirrored[name] = batch[name].copy()
         mirrored[name][chosen] = reflect(batch[name][chosen])

@@ -12,7 +12,8 @@ from scipy.spatial.transform import Rotation
 
 import pfp
 from pfp.data.writer import write_zarr
-from pfp.testing.runs import assert_same_run, prepared, train, train_until_killed
+from pfp.testing.runs import assert_same_run, metrics, prepared, train, train_until_killed
+from pfp.testing.second_device import second_device
 
 
 def synthetic_episodes() -> list[dict[str, NDArray]]:
@@ -69,6 +70,27 @@ class ModelContract:
     def test_it_resumes_exactly(self, run: Path, options: list[str], tmp_path: Path) -> None:
         train_until_killed(tmp_path / "run", 5, *options)
         assert_same_run(train(tmp_path / "run", *options), run)
+
+    def test_it_moves_between_the_cpu_and_a_second_device(self, run: Path, options: list[str], tmp_path: Path) -> None:
+        """It begins there, continues on the CPU, and ends there."""
+        moving = tmp_path / "run"
+        options = [*options, "save_interval=2ba", "precision=fp32"]
+        with second_device() as device:
+            train_until_killed(moving, 3, *options, f"device={device}")
+        train_until_killed(moving, 5, *options)
+        with second_device() as device:
+            train(moving, *options, f"device={device}")
+            model = pfp.load(moving, device)
+            assert {parameter.device.type for parameter in model.parameters()} == {device}
+            actions = act(model, steps=2)
+            self.evaluate(model, options, tmp_path)
+        # Dropout draws otherwise on a real device.
+        ends = [metrics(folder)[-1]["metrics/valid/loss"] for folder in (moving, run)]
+        assert ends[0] == pytest.approx(ends[1], rel=0.1)
+        np.testing.assert_allclose(actions, act(pfp.load(moving), steps=2), atol=2e-2)
+
+    def evaluate(self, model: Any, options: list[str], folder: Path) -> None:
+        """Put a model through whatever else `pfp eval` asks of its kind."""
 
     def test_a_samples_loss_does_not_depend_on_its_batch(self, options: list[str]) -> None:
         model, batch = prepared(options)

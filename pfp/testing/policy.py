@@ -1,15 +1,18 @@
 """What every policy must do."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 import torch
 
 import pfp
+from pfp.evaluation.offline import POLICY, predict_episode
 from pfp.policies.base import Policy
 from pfp.testing.model import ModelContract, act
-from pfp.testing.runs import metrics, prepared
+from pfp.testing.runs import metrics, prepared, settings
+from pfp.training.job import load_job
 
 
 class PolicyContract(ModelContract):
@@ -17,6 +20,16 @@ class PolicyContract(ModelContract):
 
     The data is synthetic: `robot_state` with `pcd_xyz` or, given `obs_mode=rgb`, with the cameras `front` and `side`.
     """
+
+    def evaluate(self, model: Any, options: list[str], folder: Path) -> None:
+        table = load_job(settings(*options)).data.train.parts[0].table
+        assert np.isfinite(predict_episode(model, table, 0).predicted[POLICY]).all()
+
+    def test_padding_is_no_target(self, options: list[str]) -> None:
+        model, batch = prepared(options)
+        batch["recorded"] = torch.zeros_like(batch["recorded"])
+        losses = model.loss(model(batch), batch)
+        assert [name for name in model.loss_names if losses[name] != 0 and name != "images"] == []
 
     def test_it_trains_validates_loads_and_acts(self, run: Path) -> None:
         assert np.isfinite([metrics(run)[-1][f"metrics/valid/{name}"] for name in ("loss", "action_error")]).all()

@@ -1,12 +1,14 @@
 """What every world model must do."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 import pfp
+from pfp.control.planning import controller_for
 from pfp.data.windows import frames_of
 from pfp.testing.model import ModelContract, act, synthetic_episodes
 from pfp.testing.runs import metrics, prepared
@@ -18,6 +20,13 @@ class WorldModelContract(ModelContract):
     @classmethod
     def episodes(cls) -> list[dict[str, NDArray]]:
         return [{**own, "action": np.gradient(own["robot_state"][:, :3], axis=0)} for own in synthetic_episodes()]
+
+    def evaluate(self, model: Any, options: list[str], folder: Path) -> None:
+        controller = controller_for(model)
+        first, last = ({key: values[step] for key, values in self.episodes()[0].items()} for step in (0, -1))
+        controller.reset(0, seed=0, goal=last)
+        controller.act({0: first})
+        assert {picture.dtype for picture in controller.companions(0)} == {np.dtype(np.uint8)}
 
     def test_it_trains_validates_loads_and_plans_within_bounds(self, run: Path) -> None:
         names = (

@@ -11,6 +11,7 @@ from composer.loggers import Logger
 from torch import Tensor, nn
 
 from pfp.errors import PfpError
+from pfp.nets.precision import exact_float32
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,8 @@ class WarmupEMA(Algorithm):
 
 
 class MixedPrecision(Algorithm):
-    """Runs forward passes in bf16 or fp16, and keeps the weights in fp32.
+    """Runs training's forward passes in bf16 or fp16. The weights stay in fp32, and so does validation, which then
+    measures the model as a Controller will run it.
 
     On CUDA it switches on Composer's own autocast, and with fp16 its loss scaling. Composer has none for other devices,
     so there it enters autocast itself.
@@ -77,22 +79,35 @@ class MixedPrecision(Algorithm):
     def __init__(self, precision: str, device: torch.device) -> None:
         self.precision = _resolve_precision(precision.removeprefix("amp_"), device)
         self._device_type = device.type
-        self._autocast = ExitStack()
+        self._entered = ExitStack()
 
     def match(self, event: Event, state: State) -> bool:
-        if self.precision == "fp32":
-            return False
-        if self._device_type == "cuda":
-            return event == Event.INIT
-        return event in (Event.BEFORE_FORWARD, Event.AFTER_LOSS, Event.EVAL_BEFORE_FORWARD, Event.EVAL_AFTER_FORWARD)
+        if event in (Event.INIT, Event.EVAL_BEFORE_ALL, Event.EVAL_AFTER_ALL):
+            return True
+        return event in (Event.BEFORE_FORWARD, Event.AFTER_LOSS) and self._enters_autocast
+
+    @property
+    def _enters_autocast(self) -> bool:
+        return self.precision != "fp32" and self._device_type != "cuda"
 
     def apply(self, event: Event, state: State, logger: Logger) -> None:
-        if event == Event.INIT:
-            state.precision = f"amp_{self.precision}"
-        elif event in (Event.BEFORE_FORWARD, Event.EVAL_BEFORE_FORWARD):
-            self._autocast.enter_context(torch.autocast(self._device_type, torch.bfloat16))
+        if event == Event.INIT and self.precision != "fp16":
+            # Composer makes a scaler at any precision. On CUDA it would refuse the empty state that a CPU's stores.
+            state.serialized_attributes.remove("scaler")
+        if event in (Event.INIT, Event.EVAL_AFTER_ALL):
+            is_composers = self.precision != "fp32" and not self._enters_autocast
+            state.precision = f"amp_{self.precision}" if is_composers else "fp32"
+        if event == Event.EVAL_BEFORE_ALL:
+            state.precision = "fp32"
+            self._entered.enter_context(exact_float32())
+        elif event == Event.BEFORE_FORWARD:
+            self._entered.enter_context(torch.autocast(self._device_type, torch.bfloat16))
         else:
-            self._autocast.close()
+            self.close()
+
+    def close(self) -> None:
+        """Leave whatever it has entered, also when an error ended the step."""
+        self._entered.close()
 
     def state_dict(self) -> dict[str, Any]:
         return {"precision": self.precision}

@@ -2,9 +2,7 @@
 
 import json
 import logging
-import re
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +12,18 @@ from composer.core import Callback, State
 from composer.loggers import Logger
 from composer.utils import dist, save_checkpoint
 
-from pfp.checkpoint import FORMAT_VERSION, read_checkpoint
+from pfp.checkpoint import read_checkpoint
 from pfp.errors import Interrupted, PfpError
+from pfp.migrations import FORMAT_VERSION
 from pfp.storage import commit, partial_path
 from pfp.training.ranks import any_rank
-from pfp.training.run_folder import RunFolder, RunRecord
+from pfp.training.run_folder import RunFolder, RunRecord, list_checkpoints
 from pfp.training.settings import Timetable
 from pfp.training.stopping import StopRequest
 
 log = logging.getLogger(__name__)
 
 LATEST = "latest-rank0.pt"
-
-
-def list_checkpoints(folder: Path) -> list[Path]:
-    """Oldest first."""
-    matches = (re.fullmatch(r"ep\d+-ba(\d+)-rank0\.pt", path.name) for path in folder.iterdir())
-    return [folder / match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
 
 
 def link_latest(checkpoint: Path) -> None:
@@ -76,7 +69,7 @@ class RunRecorder(Callback):
         self._description, self._record = description, record
 
     def state_dict(self) -> dict[str, Any]:
-        texts = {"description": json.dumps(self._description), "run": json.dumps(asdict(self._record))}
+        texts = {"description": json.dumps(self._description), "run": json.dumps(self._record.to_json())}
         return {"format_version": FORMAT_VERSION, **texts}
 
 

@@ -4,37 +4,27 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-# A key stands for everything under it. The data and the duration are compared on their own terms.
-HARMLESS = (
-    "bundle",
+# A key stands for everything under it. These belong to a machine or a command, so a continued run keeps none of them.
+OF_THE_COMMAND = (
     "ckpt_dir",
     "compile",
-    "data_path",
     "dataloader.num_workers",
     "dataloader.pin_memory",
     "dataloader.prefetch_factor",
-    "dataset.allow_missing_chunks",
     "dataset.cache",
     "device",
-    "epochs",
-    "grid",
+    "grid.jobs",
+    "grid.launcher",
+    "grid.submitit",
     "hydra",
-    "log_interval",
     "log_wandb",
-    "max_duration",
     "plugins",
+    "precision",
     "prepare_only",
-    "rollout.final_episodes",
-    "rollout.first_seed",
     "rollout.in_process",
-    "rollout.interval",
     "rollout.num_envs",
     "rollout.timeout",
-    "rollout.videos",
     "run_name",
-    "save_each_n_epochs",
-    "save_interval",
-    "save_num_checkpoints_to_keep",
     "trainer.console_log_interval",
     "trainer.console_stream",
     "trainer.device_train_microbatch_size",
@@ -43,8 +33,26 @@ HARMLESS = (
     "trainer.log_traces",
     "trainer.progress_bar",
     "trainer.python_log_level",
-    "validation",
     "wandb",
+)
+# These may change when a run continues. The data and the duration are compared on their own terms.
+HARMLESS = (
+    *OF_THE_COMMAND,
+    "bundle",
+    "data_path",
+    "dataset.allow_missing_chunks",
+    "epochs",
+    "grid",
+    "log_interval",
+    "max_duration",
+    "rollout.final_episodes",
+    "rollout.first_seed",
+    "rollout.interval",
+    "rollout.videos",
+    "save_each_n_epochs",
+    "save_interval",
+    "save_num_checkpoints_to_keep",
+    "validation",
 )
 # What a new run may change as well, when it branches from another's checkpoint.
 FREE_IN_A_BRANCH = (
@@ -58,8 +66,6 @@ FREE_IN_A_BRANCH = (
     "rollout",
     "seed",
 )
-# Keys of world models, which the settings of a policy from before there were any lack.
-_ADDED = ("dataset.frameskip", "planner")
 
 
 def is_under(key: str, prefixes: Collection[str]) -> bool:
@@ -72,9 +78,7 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any], free: Collection[str
     return [
         f"  {key}: was {_shown(before.get(key))}, is now {_shown(after.get(key))}"
         for key in sorted({*before, *after})
-        if before.get(key) != after.get(key)
-        and not is_under(key, free)
-        and (key in before or not is_under(key, _ADDED))
+        if before.get(key) != after.get(key) and not is_under(key, free)
     ]
 
 

@@ -16,8 +16,8 @@ from composer.loggers import Logger
 from composer.utils import dist
 
 from pfp.errors import Interrupted
-from pfp.evaluation.wording import RESULTS_FILE, headline
-from pfp.storage import new_dated_folder, read_json
+from pfp.evaluation.wording import RESULTS_FILE, headline, read_results
+from pfp.storage import new_dated_folder
 from pfp.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class _Evaluation:
     @property
     def results(self) -> Path | None:
         files = sorted(self.folder.glob(f"*/{RESULTS_FILE}"))
-        return next((file for file in files if read_json(file)["n_episodes"] == self.episodes), None)
+        return next((file for file in files if read_results(file)["n_episodes"] == self.episodes), None)
 
     @property
     def has_ended(self) -> bool:
@@ -116,7 +116,7 @@ class EvaluationGrid(Callback):
             )
             self._merge(own.step, {f"grid/{own.folder.name}/failed": 1.0})
             return
-        results = read_json(own.results)
+        results = read_results(own.results)
         log.info("Step %d, %s: %s", own.step, own.folder.name, headline(results))
         values = {key: results[key] for key in ("success_rate", "score")} | {
             "errors": len(results["errors"]),

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pfp.data.split import Split
 from pfp.errors import PfpError, require_choice, require_count
@@ -16,11 +17,15 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Job:
+    """`begun` is the stored description of the model that it continues or branches from. `choices` go to its record."""
+
     settings: TrainSettings
     task: Task
     spec: Spec
     data: Split
     timetable: Timetable
+    begun: dict[str, Any] | None = None
+    choices: dict[str, Any] | None = None
 
     @property
     def simulated_task(self) -> SimulatedTask | None:
@@ -30,16 +35,16 @@ class Job:
         return self.task if plays and isinstance(self.task, SimulatedTask) else None
 
 
-def load_job(settings: TrainSettings) -> Job:
+def load_job(settings: TrainSettings, begun: dict[str, Any] | None = None) -> Job:
     loaded = TaskData.open(settings, allow_videos=settings.model.get("name") == "gr1")
     if settings.rollout.metric is not None:
         known = ("success_rate", "score", *getattr(loaded.task, "other_metrics", ()))
         require_choice("rollout.metric", settings.rollout.metric, known)
-    spec = _with_models_window(loaded.infer_spec(), settings)
+    spec = Spec.from_json(begun["spec"]) if begun else _with_models_window(loaded.infer_spec(), settings)
     data = loaded.split(spec)
     if settings.grid.episodes and not isinstance(loaded.task, ReachingTask):
         raise PfpError(f"grid.episodes needs a task with goals to reach, such as point_maze, not {loaded.task.name}.")
-    job = Job(settings, loaded.task, spec, data, settings.timetable(len(data.train)))
+    job = Job(settings, loaded.task, spec, data, settings.timetable(len(data.train)), begun)
     if job.simulated_task:
         job.simulated_task.check_spec(spec)
         for rollout in (settings.rollout.selection, settings.rollout.final):

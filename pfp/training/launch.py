@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 from composer.devices import Device, DeviceCPU, DeviceGPU, DeviceMPS
-from composer.utils import dist
+from composer.utils import dist, reproducibility
 
 from pfp.control.planning import controller_for
 from pfp.errors import Interrupted, PfpError, require_choice
@@ -46,6 +46,9 @@ _EXPECTED_WARNINGS = (
 
 def build_parts(job: Job) -> Parts:
     settings = job.settings
+    if settings.trainer.get("deterministic_mode"):
+        # Before the GPU's first use, when cuBLAS reads CUBLAS_WORKSPACE_CONFIG. The Trainer would set it too late.
+        reproducibility.configure_deterministic_mode()
     device = resolve_device(settings.device)
     if settings.dataloader.batch_size % dist.get_world_size():
         raise PfpError(
@@ -65,9 +68,7 @@ def build_parts(job: Job) -> Parts:
     require_choice("lr_scheduler.name", settings.lr_scheduler.name, SCHEDULES)
     options = trainer_options(settings.trainer, device)
     options.setdefault("dist_timeout", _rank_timeout(job))
-    composer_device: Device = (
-        DeviceGPU(device.index) if device.type == "cuda" else DeviceMPS() if device.type == "mps" else DeviceCPU()
-    )
+    composer_device = _composer_device(device)
     model = build_model(job).to(device)
     if job.simulated_task:  # Now, and not at the first rollout.
         acting = controller_for(model, ensemble=settings.rollout.ensemble).spec
@@ -75,6 +76,13 @@ def build_parts(job: Job) -> Parts:
     use_cached_features(job, model)
     optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
     return Parts(model, optimizer, MixedPrecision(settings.precision, device), device, composer_device, options)
+
+
+def _composer_device(device: torch.device) -> Device:
+    if device.type == "cuda":
+        # Left to itself it switches TF32 on for the whole process. Torch's own choice is off, unless the user asks.
+        return DeviceGPU(device.index, allow_tf32=torch.backends.cuda.matmul.allow_tf32)
+    return DeviceMPS() if device.type == "mps" else DeviceCPU()
 
 
 def _rank_timeout(job: Job) -> float:

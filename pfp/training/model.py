@@ -1,7 +1,9 @@
 """A job's model: built from the settings, then given its first weights and statistics."""
 
 import logging
+from copy import deepcopy
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -48,7 +50,10 @@ def _drop_policy_keys(config: dict[str, Any], takes: list[str]) -> None:
             raise PfpError(f"model.{key} is for policies, and this is a world model.")
 
 
-def build_model(job: Job) -> Model:
+def _model_config(job: Job) -> dict[str, Any]:
+    """The model's keywords, with what the settings leave open filled in."""
+    if job.begun:
+        return _with_current_identity(deepcopy(job.begun["model"]))
     settings, spec = job.settings, job.spec
     config = {**settings.model, "backbone": _fitting_backbone(dict(settings.backbone), spec)}
     takes = [parameter.name for parameter in parameters_of(find("model", str(config.get("name"))))]
@@ -66,6 +71,24 @@ def build_model(job: Job) -> Model:
         reason = why_not_relative(spec)
         config["relative"] = reason is None
         log.info("Positions are %s.", f"absolute: {reason}" if reason else "relative to the agent")
+    if settings.load_path and config.get("prediction", False) is None:
+        source = bundle.read(bundle.locate(Path(settings.load_path).expanduser()))[0]["model"]
+        if source["name"] == config["name"]:  # The weights know no other.
+            config["prediction"] = source["prediction"]
+    return config
+
+
+def _with_current_identity(config: dict[str, Any]) -> dict[str, Any]:
+    """With the digest that any frozen backbone's source has now, so that a change to its weights is noticed."""
+    frozen = config["backbone"]
+    if "identity" in frozen:
+        frozen["identity"]["sha256"] = identify(frozen["source"], frozen["identity"]["revision"])["sha256"]
+    return config
+
+
+def build_model(job: Job) -> Model:
+    settings, spec = job.settings, job.spec
+    config = _model_config(job)
     data: dict[str, Any] = {
         "fingerprint": job.data.fingerprint,
         "training_episodes": job.data.train.n_episodes,
@@ -95,6 +118,7 @@ def build_model(job: Job) -> Model:
             f"A setting of the model may have the wrong type ({error}). The model is {config}. "
             "PFP_TRACEBACK=1 shows where it failed."
         ) from error
+    config.update(model.settled)
     parts = {name: sum(parameter.numel() for parameter in part.parameters()) for name, part in model.named_children()}
     counts = ", ".join(f"{name} {count:,}" for name, count in parts.items() if count)
     log.info("Model: %s with %s parameters (%s)", config["name"], f"{sum(parts.values()):,}", counts)

@@ -1,5 +1,6 @@
 """A run's folder: its lock, and `run.json`, the record that decides whether a command continues it."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,12 +11,12 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from pfp.errors import PfpError, require_format
+from pfp.errors import PfpError
+from pfp.migrations import FORMAT_VERSION, upgraded
 from pfp.storage import read_json, remove, write_json, write_text
 from pfp.training import metrics_file
 from pfp.training.drift import changes
 
-FORMAT_VERSION = 1
 _LOCK_PATIENCE = 3.0  # s: enough for the ranks of a launcher that was just killed to follow it.
 
 
@@ -24,7 +25,7 @@ class RunRecord:
     """`durations` holds (the step at which it was set, total steps) for the first duration and each extension.
 
     `inherited` are the digests of the episodes that the weights from `load_path` were trained on, and `frozen_sha256`
-    that of a frozen backbone's weights.
+    that of a frozen backbone's weights. `choices` holds the `Choices` of the command that began the run, if known.
     """
 
     config: dict[str, Any]
@@ -33,6 +34,7 @@ class RunRecord:
     wandb_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     inherited: list[str] = field(default_factory=list)
     frozen_sha256: str | None = None
+    choices: dict[str, Any] | None = None
     has_checkpoint: bool = False
     finished: bool = False
     selection_metric: float | None = None  # What a sweeper is told.
@@ -40,6 +42,15 @@ class RunRecord:
     @property
     def total_steps(self) -> int:
         return self.durations[-1][1]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+
+def list_checkpoints(folder: Path) -> list[Path]:
+    """Oldest first."""
+    matches = (re.fullmatch(r"ep\d+-ba(\d+)-rank0\.pt", path.name) for path in folder.iterdir())
+    return [folder / match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
 
 
 class RunFolder:
@@ -53,8 +64,8 @@ class RunFolder:
             if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
                 raise PfpError(f"{self.path} exists, but has no run.json, so it is no pfp run. Use another run_name.")
             return None
-        stored = read_json(self._record_file)
-        require_format(stored.pop("format_version", None), FORMAT_VERSION, self._record_file)
+        stored = upgraded("run", read_json(self._record_file), self._record_file)
+        del stored["format_version"]
         try:
             return RunRecord(**stored)
         except TypeError as error:
@@ -65,7 +76,7 @@ class RunFolder:
         return self.read_record() if self._record_file.is_file() else None
 
     def write_record(self, record: RunRecord) -> None:
-        write_json(self._record_file, {"format_version": FORMAT_VERSION, **asdict(record)})
+        write_json(self._record_file, record.to_json())
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
@@ -78,12 +89,15 @@ class RunFolder:
                 remove(self.path / new)  # At most a bundle of the same step.
                 (self.path / old).rename(self.path / new)
 
-    def require_same_experiment(self, record: RunRecord, config: dict[str, Any], fingerprint: str | None) -> None:
-        """Refuse to continue the recorded run with other settings or, where it is known, other data."""
+    def has_taken_a_step(self, record: RunRecord) -> bool:
         metrics = self.path / metrics_file.FILE
         rows = sum(1 for _ in metrics_file.read_rows(metrics, after_a_kill=True)) if metrics.exists() else 0
-        if not (rows or record.has_checkpoint or any(self.path.glob("*.pt"))):
-            return  # It never took a step, perhaps because of the very setting that is now mended.
+        return bool(rows or record.has_checkpoint or any(self.path.glob("*.pt")))
+
+    def require_same_experiment(self, record: RunRecord, config: dict[str, Any], fingerprint: str | None) -> None:
+        """Refuse to continue the recorded run with other settings or, where it is known, other data."""
+        if not self.has_taken_a_step(record):
+            return  # Perhaps because of the very setting that is now mended.
         differences = changes(record.config, config)
         if not differences and fingerprint not in (None, record.data_fingerprint):
             old, new = (item["data_path"] or "the task's own data" for item in (record.config, config))

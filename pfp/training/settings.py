@@ -200,9 +200,7 @@ class TrainSettings(DataSettings):
         return self.model.get("name") == "latent_world_model"
 
     def run_path(self, run_name: str) -> Path:
-        path = Path(self.ckpt_dir).expanduser().absolute() / run_name
-        check_composer_path(path)
-        return path
+        return run_path(self.ckpt_dir, run_name)
 
     def timetable(self, windows: int) -> "Timetable":
         """Every duration in batches, for a training set of this size."""
@@ -242,6 +240,13 @@ def _batches(setting: str, time: str, units: dict[str, float]) -> int:
     if not match or match[2] not in units or float(match[1]) == 0:
         raise PfpError(f"{setting}={time} must be a number above 0 and a unit ({', '.join(units)}), such as 500ba.")
     return max(1, math.ceil(round(float(match[1]) * units[match[2]], 6)))
+
+
+def run_path(ckpt_dir: str, run_name: str) -> Path:
+    check_run_name(run_name)
+    path = Path(ckpt_dir).expanduser().absolute() / run_name
+    check_composer_path(path)
+    return path
 
 
 def check_run_name(name: str) -> None:

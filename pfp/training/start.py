@@ -10,10 +10,8 @@ from pfp.checkpoint import read_checkpoint
 from pfp.errors import PfpError
 from pfp.policies.model import Model
 from pfp.training.checkpoints import LATEST, repair_latest
-from pfp.training.drift import FREE_IN_A_BRANCH, HARMLESS, changes
 from pfp.training.job import Job
 from pfp.training.run_folder import RunFolder, RunRecord
-from pfp.training.settings import check_composer_path
 from pfp.training.weights import initialize
 
 log = logging.getLogger(__name__)
@@ -32,20 +30,14 @@ def fresh_start(job: Job, config: dict[str, Any], model: Model) -> Start:
     """The start of a run that has no checkpoint. It writes nothing."""
     total = job.timetable.total
     if job.settings.resume_from is None:
-        return Start(RunRecord(config, job.data.fingerprint, [[0, total]], inherited=initialize(model, job)))
-
+        inherited = initialize(model, job)
+        return Start(RunRecord(config, job.data.fingerprint, [[0, total]], inherited=inherited, choices=job.choices))
     path = Path(job.settings.resume_from).expanduser().absolute()
-    check_composer_path(path)
-    if not path.is_file():
-        raise PfpError(f"resume_from={path} must be a checkpoint file, such as ep1-ba100-rank0.pt in a run folder.")
     checkpoint = read_checkpoint(path)
-    differences = changes(checkpoint.run["config"], config, (*HARMLESS, *FREE_IN_A_BRANCH))
-    if not differences and checkpoint.run["data_fingerprint"] != job.data.fingerprint:
-        differences = [f"  data: had contents {checkpoint.run['data_fingerprint']}, has {job.data.fingerprint}"]
-    if differences:
+    if checkpoint.run["data_fingerprint"] != job.data.fingerprint:
         raise PfpError(
-            "\n".join([f"resume_from={path} was trained with other settings:", *differences])
-            + "\nRestore them, or take only its weights with load_path=."
+            f"resume_from={path} was trained on other data: its contents were {checkpoint.run['data_fingerprint']}, "
+            f"and are {job.data.fingerprint}. Restore them, or take only its weights with load_path=."
         )
     if total <= checkpoint.step:
         raise PfpError(
@@ -57,6 +49,7 @@ def fresh_start(job: Job, config: dict[str, Any], model: Model) -> Start:
         checkpoint.run["durations"],
         inherited=checkpoint.run["inherited"],
         frozen_sha256=checkpoint.run["frozen_sha256"],
+        choices=checkpoint.run["choices"],
     )
     if total != record.total_steps:
         record.durations.append([checkpoint.step, total])
@@ -75,7 +68,7 @@ def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Model, 
     if earlier and earlier.frozen_sha256 not in (None, frozen):
         raise PfpError(f"The run in {folder.path} began with other weights in backbone.source. Restore those.")
     if record is not None:
-        folder.require_same_experiment(record, config, job.data.fingerprint)
+        folder.require_same_experiment(record, config, job.data.fingerprint if job.begun else None)
         step = repair_latest(folder.path, expected=record.has_checkpoint)
     if record is None or step is None:
         start = fresh or fresh_start(job, config, model)

@@ -2,9 +2,12 @@
 
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+_WAIT_FOR_WARNING = 3.0  # s. In a preemption, it may follow the SIGTERM that `scancel` sends alone.
 
 
 class StopRequest:
@@ -16,9 +19,9 @@ class StopRequest:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """SIGTERM and SIGINT ask for a stop, and a second SIGINT stops at once. Under submitit, SIGUSR2 takes
-        SIGTERM's place: submitit ignores that one, so that a preempted job lives to be requeued."""
-        numbers = (signal.SIGINT, signal.SIGUSR2 if under_submitit() else signal.SIGTERM)
+        """SIGTERM and SIGINT ask for a stop, and a second SIGINT stops at once. Under submitit, so does its
+        warning of a preemption or a time limit, SIGUSR2."""
+        numbers = [signal.SIGINT, signal.SIGTERM, *([signal.SIGUSR2] if under_submitit() else [])]
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield
@@ -30,6 +33,8 @@ class StopRequest:
         """After the save, give submitit the warning that was held back: its handler requeues the job."""
         if signal.SIGUSR2 in self._received:
             signal.raise_signal(signal.SIGUSR2)
+        elif signal.SIGTERM in self._received and under_submitit():
+            time.sleep(_WAIT_FOR_WARNING)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in self._received:

@@ -89,6 +89,7 @@ class Session:
     def __init__(self, job: Job, parts: Parts, folder: RunFolder, start: Start, stop: StopRequest) -> None:
         settings, timetable, model = job.settings, job.timetable, parts.model
         self._job, self._folder, self._record = job, folder, start.record
+        self._precision = parts.precision
         model.description["trained_on"] = sorted({*model.description["trained_on"], *start.record.inherited})
         model.description["run_id"] = start.record.wandb_id
 
@@ -174,6 +175,7 @@ class Session:
                 self._record.finished, self._record.selection_metric = True, self._bundles.best_value()
                 self._folder.write_record(self._record)
         finally:
+            self._precision.close()
             self.trainer.engine.close()  # Trainer.close also waits for the other ranks, which may be gone.
 
 

@@ -8,6 +8,7 @@ from torchmetrics.functional import mean_absolute_error, mean_squared_error
 from torchmetrics.functional.image import peak_signal_noise_ratio, structural_similarity_index_measure
 
 from pfp.errors import PfpError, require_choice
+from pfp.nets.precision import exact_float32
 
 
 class ImageMetrics:
@@ -31,6 +32,7 @@ class ImageMetrics:
                 "$TORCH_HOME/hub/checkpoints, or set model.lpips=null."
             ) from error
 
+    @exact_float32()  # SSIM takes small differences of convolved squares.
     def __call__(self, decoded: Tensor, true: Tensor) -> dict[str, Tensor]:
         """(B, ..., 3, height, width) from 0 to 1, to each metric's (B,) mean over the images of a sample."""
         first, second = (own.float().clamp(0, 1).flatten(0, -4).contiguous() for own in (decoded, true))

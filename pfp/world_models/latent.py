@@ -16,6 +16,7 @@ from pfp.data.windows import FUTURE_PREFIX, PIXELS_PREFIX, Mixture, frames_of
 from pfp.errors import PfpError, require_choice, require_count
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.pixel_decoder import PixelDecoder
+from pfp.nets.precision import without_autocast
 from pfp.nets.predictor import Predictor
 from pfp.nets.preprocessing import Preprocessor
 from pfp.policies.metrics import mean_of
@@ -219,7 +220,7 @@ class LatentWorldModel(Model):
     def window(self, batch: Tensors) -> Tensors:
         """A batch's observed and future frames in one."""
         future = frames_of(batch, FUTURE_PREFIX)
-        with torch.autocast(batch["key"].device.type, enabled=False):  # It cannot join the cache's half precision.
+        with without_autocast():  # It cannot join the cache's half precision.
             return {key: torch.cat([own, future[key]], dim=1) for key, own in frames_of(batch).items()}
 
     def pixels(self, batch: Tensors, frames: slice = slice(None)) -> Tensor:
@@ -256,7 +257,7 @@ class LatentWorldModel(Model):
             losses.append((images - self.pixels(batch, newest)).square().flatten(1).mean(dim=1) + quantising)
         return torch.stack(losses, dim=1)
 
-    def sample_losses(self, outputs: Tensor) -> Tensors:
+    def sample_losses(self, outputs: Tensor, batch: Tensors) -> Tensors:
         weights = outputs.new_tensor([self.embedders.shares.get(name, 1.0) for name in self.loss_names])
         return {
             **dict(zip(self.loss_names, outputs.unbind(dim=1), strict=True)),

@@ -35,7 +35,7 @@ def metric_names(model: "LatentWorldModel") -> list[str]:
 def measure(model: "LatentWorldModel", batch: Tensors) -> Tensors:
     """Each of `metric_names`, as (B,)."""
     latents, predicted, errors = model.errors(batch)
-    losses = model.sample_losses(model.losses(batch, latents, errors))
+    losses = model.sample_losses(model.losses(batch, latents, errors), batch)
     values = {"loss": losses.pop("total"), **{f"loss_{name}": own for name, own in losses.items()}}
     for span, frames in _spans(model).items():
         values.update({f"{name}_error_{span}": own[:, frames].mean(dim=1) for name, own in errors.items()})

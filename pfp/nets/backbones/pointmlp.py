@@ -71,10 +71,10 @@ class _Stage(nn.Module):
         """Points (B, P, 3) and features (B, P, before) to (B, kept, 3) and (B, kept, after)."""
         centres, own = points[:, : self._kept], features[:, : self._kept, None]
         nearest = _squared_distances(centres, points).topk(self._neighbours, largest=False).indices
-        offsets = _take(features, nearest) - own
+        offsets = (_take(features, nearest) - own).float()  # Their squares would overflow or vanish in fp16.
         # The paper's geometric affine module: one scale for all of a cloud's neighbourhoods.
         offsets = offsets * (offsets.square().mean(dim=(1, 2, 3), keepdim=True) + 1e-10).rsqrt()
-        grouped = torch.cat([offsets * self.gain + self.shift, own.expand_as(offsets)], dim=-1)
+        grouped = torch.cat([offsets * self.gain + self.shift, own.float().expand_as(offsets)], dim=-1)
         return centres, _on_rows(self.after_pooling, _on_rows(self.before_pooling, grouped).max(dim=2).values)
 
 

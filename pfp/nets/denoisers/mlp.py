@@ -23,6 +23,7 @@ class ResidualMLP(nn.Module):
         require_count("denoiser.width", width)
         require_count("denoiser.blocks", blocks)
         chunk_size = chunk_shape[0] * chunk_shape[1]
+        self.carries_noise = 3 * chunk_size <= width
         self.time = SinusoidalEmbedding(time_size)
         self.first = nn.Linear(chunk_size + math.prod(condition_shape) + time_size, width)
         self.blocks = nn.ModuleList(

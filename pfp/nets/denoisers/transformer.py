@@ -35,6 +35,7 @@ class TransformerDenoiser(nn.Module):
                 f"and denoiser.dropout ({dropout}) from 0 to below 1."
             )
         (horizon, action_size), (*frames, feature_size) = chunk_shape, condition_shape
+        self.carries_noise = 3 * action_size <= width
         self.time, self.frames = SinusoidalEmbedding(width), nn.Linear(feature_size, width)
         self.memory_positions = nn.Parameter(0.02 * torch.randn(1 + math.prod(frames), width))
         self.memory = nn.Sequential(nn.Linear(width, 4 * width), nn.Mish(), nn.Linear(4 * width, width))

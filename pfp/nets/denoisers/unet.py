@@ -59,6 +59,7 @@ class ConditionalUNet(nn.Module):
                 f"denoiser.widths {list(widths)} must be multiples of denoiser.groups ({groups}), "
                 f"and denoiser.kernel ({kernel}) must be odd."
             )
+        self.carries_noise = 3 * chunk_shape[1] <= widths[0]
         self.time = nn.Sequential(
             SinusoidalEmbedding(time_size),
             nn.Linear(time_size, 4 * time_size),

@@ -1,0 +1,132 @@
+"""A second device for machines that have none, so that a tensor in the wrong place fails a test anywhere.
+
+It passes for Apple's MPS, the strictest of the real ones. Its tensors live on the CPU, and it keeps a list of their
+storages. It says nothing of kernels, rounding, memory or speed.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import pytest
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from pfp.nets.devices import resolve_device
+
+_DEVICE = torch.device("mps")
+# A real device lets these take a tensor from each side too.
+_ACROSS_DEVICES = ("copy_", "__set__", "_has_compatible_shallow_copy_type", "expand_as", "view_as", "_parse_to")
+_INDEXING = ("__getitem__", "__setitem__")
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [] if value.is_meta else [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    return [tensor for item in value for tensor in _tensors_in(item)] if isinstance(value, list | tuple) else []
+
+
+class _PretendDevice(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._storages = WeakIdKeyDictionary()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
+        if name == "__get__":
+            return self._attribute(func, args[0])
+        if name in _ACROSS_DEVICES:
+            return func(*args, **kwargs)
+        if name in ("to", "cpu", "type_as"):
+            return self._moved(name, args, kwargs)
+        if kwargs.get("device") is not None and torch.device(kwargs["device"]).type != "meta":
+            return self._created(func, args, kwargs)
+        if not any(map(self._holds, _tensors_in([args, kwargs]))):
+            return func(*args, **kwargs)
+        self._refuse_what_a_device_would(name, args, kwargs)
+        return self._place(func(*args, **kwargs))
+
+    def _holds(self, tensor: Tensor) -> bool:
+        return not tensor.is_meta and tensor.untyped_storage() in self._storages
+
+    def _place(self, result: Any) -> Any:
+        for tensor in _tensors_in(result):
+            if tensor.dtype == torch.float64:
+                raise TypeError("The second device has no float64.")
+            self._storages[tensor.untyped_storage()] = None
+        return result
+
+    def _attribute(self, getter: Any, tensor: Tensor) -> Any:
+        if not self._holds(tensor):
+            return getter(tensor)
+        answers = {"device": _DEVICE, "is_mps": True, "is_cpu": False}
+        name = getattr(getter.__self__, "__name__", "")
+        return answers[name] if name in answers else self._place(getter(tensor))  # Autograd's gradients come this way.
+
+    def _moved(self, name: str, args: Any, kwargs: Any) -> Tensor:
+        tensor, *rest = args
+        options = [*rest, *kwargs.values()]
+        goes_there = name != "cpu" and self._holds(tensor)
+        dtype = tensor.dtype
+        for option in options:
+            if isinstance(option, Tensor):
+                goes_there, dtype = self._holds(option), option.dtype
+            elif isinstance(option, torch.dtype):
+                dtype = option
+            elif isinstance(option, str | torch.device):
+                if torch.device(option).type == "meta":
+                    return tensor.to(*rest, **kwargs)
+                goes_there = torch.device(option).type == "mps"
+        result = tensor.to(
+            dtype=dtype,
+            copy=kwargs.get("copy", False) or goes_there != self._holds(tensor),
+            memory_format=kwargs.get("memory_format", torch.preserve_format),
+        )
+        return self._place(result) if goes_there else result
+
+    def _created(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        goes_there = torch.device(kwargs["device"]).type == "mps"
+        result = func(*args, **{**kwargs, "device": "cpu"})
+        if func in (torch.as_tensor, torch.asarray) and self._holds(result) != goes_there:
+            result = result.clone()  # It may be the argument itself.
+        return self._place(result) if goes_there else result
+
+    def _refuse_what_a_device_would(self, name: str, args: Any, kwargs: Any) -> None:
+        if name in ("numpy", "__array__"):
+            raise TypeError("A tensor on the second device cannot become a NumPy array. Call .cpu() first.")
+        if name == "interpolate" and kwargs.get("antialias"):
+            raise NotImplementedError("The second device has no antialiased resizing.")
+        operands = [args[0], *args[2:]] if name in _INDEXING and self._holds(args[0]) else [args, kwargs]
+        if any(tensor.ndim > 0 and not self._holds(tensor) for tensor in _tensors_in(operands)):
+            raise RuntimeError(f"{name} was given tensors on the CPU and on the second device.")
+
+
+@contextmanager
+def pretend_device() -> Iterator[str]:
+    """A block in which `device=mps` exists. Yields that name."""
+    with ExitStack() as stack:
+        for question in ("is_available", "is_built"):
+            stack.enter_context(mock.patch.object(torch.backends.mps, question, lambda: True))
+        stack.enter_context(mock.patch.object(torch.mps, "manual_seed", lambda seed: None))
+        stack.enter_context(_PretendDevice())
+        yield "mps"
+
+
+@contextmanager
+def second_device() -> Iterator[str]:
+    """Yields the name of the real device that PFP_TEST_DEVICE chooses (auto, cuda or mps), or else a pretend one's."""
+    if name := os.environ.get("PFP_TEST_DEVICE"):
+        device = resolve_device(name)
+        if device.type == "cpu":
+            pytest.skip("no CUDA or MPS device")
+        yield device.type
+    else:
+        with pretend_device() as name:
+            yield name

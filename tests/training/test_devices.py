@@ -1,0 +1,187 @@
+"""What differs off the CPU, as far as a CPU can show it. The contract suites run each model on a second device."""
+
+import os
+import signal
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from composer.trainer._scaler import ClosureGradScaler
+from torch.nn.functional import interpolate
+
+import pfp
+from pfp.envs import opengl
+from pfp.errors import Interrupted
+from pfp.nets.backbones.pointmlp import PointMLP
+from pfp.nets.flow import shape_noise
+from pfp.nets.frozen import FrozenNetwork, identify
+from pfp.nets.representation import Representation
+from pfp.nets.tokenizer import nearest_code
+from pfp.policies.flow import FlowPolicy
+from pfp.spec import Layout, Observation
+from pfp.testing.second_device import pretend_device, second_device
+from pfp.training import launch
+from pfp.world_models.image_metrics import ImageMetrics
+from tests import datasets, pretrained
+from tests.runs import at_step, last_state, metrics, results, train, train_until_killed
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda there: there + torch.ones(3),
+        lambda there: torch.cat([there[1:].exp(), torch.ones(3)]),
+        lambda there: torch.ones(3)[there.long()],
+        lambda there: torch.nn.Linear(3, 1)(there),
+        lambda there: there.double(),
+        lambda there: torch.from_numpy(np.ones(3)).to(there.device),
+        lambda there: there.numpy(),
+        lambda there: interpolate(there.expand(1, 1, 3, 3), 2, mode="bicubic", antialias=True),
+    ],
+)
+def test_the_pretend_device_refuses_what_a_real_one_does(mistake):
+    with pretend_device() as device:
+        there = torch.ones(3, device=device)
+        assert (there[torch.arange(2)] * torch.tensor(2.0)).cpu().numpy().tolist() == [2, 2]
+        with pytest.raises((TypeError, RuntimeError), match="second device"):
+            mistake(there)
+
+
+def test_rollouts_on_a_second_device_score_as_on_the_cpu(base, unbroken, tmp_path):
+    with second_device() as device:
+        run = train(tmp_path / "run", *base, f"device={device}", "precision=fp32")
+    scores = [results(folder / "rollouts/final")["metrics"] for folder in (run, unbroken)]
+    assert scores[0] == pytest.approx(scores[1], abs=0.02)
+
+
+def test_a_network_that_antialiases_its_own_positions_runs_on_a_second_device(tmp_path):
+    pretrained.save("registers", tmp_path)
+    network = FrozenNetwork(str(tmp_path), identify(str(tmp_path), None), "patch", 16)
+    images = torch.rand(2, 3, 40, 40)
+    expected = network(images)
+    with second_device() as device:
+        torch.testing.assert_close(network(images.to(device)).cpu(), expected, atol=1e-2, rtol=1e-2)
+
+
+def test_a_run_continues_at_another_precision_and_with_an_enabled_scaler(base, tmp_path):
+    def scaler_as_on_cuda():
+        scaler = ClosureGradScaler()
+        scaler._enabled = True
+        return scaler
+
+    with pytest.raises(RuntimeError, match="empty"):
+        scaler_as_on_cuda().load_state_dict({})
+    run = tmp_path / "run"
+    train_until_killed(run, 27, *base)
+    # As release 0.1.0 stored it.
+    stored = torch.load(run / "latest-rank0.pt", weights_only=False)
+    stored["state"]["scaler"] = {"ClosureGradScaler": {}}
+    torch.save(stored, (run / "latest-rank0.pt").resolve())
+    with mock.patch("composer.trainer.trainer.ClosureGradScaler", scaler_as_on_cuda):
+        train(run, *base, "precision=bf16")
+    assert metrics(run)[-1]["step"] == 30
+    assert dict(last_state(run)["algorithms"])["MixedPrecision"] == {"precision": "bf16"}
+
+
+def test_only_training_steps_run_in_half_precision(base, tmp_path):
+    seen = set()
+    denoise = FlowPolicy._denoise
+
+    def spy(model, *inputs):
+        seen.add((model.training, torch.is_autocast_enabled("cpu"), torch.backends.cudnn.allow_tf32))
+        return denoise(model, *inputs)
+
+    with mock.patch.object(FlowPolicy, "_denoise", spy):
+        run = train(tmp_path / "run", *base, "precision=bf16", "max_duration=2ba")
+        with torch.autocast("cpu"):
+            pfp.Controller(pfp.load(run)).act({"state": datasets.pusht_episodes()[0]["state"][0]})
+    assert seen == {(True, True, True), (False, False, False)}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_metrics_geometry_and_distances_are_the_same_under_autocast(dtype):
+    torch.manual_seed(0)
+    true = 0.8 + 0.05 * torch.rand(2, 1, 3, 16, 16)
+    decoded = true + 0.02 * torch.randn_like(true)
+    angles, codebook = torch.randn(5, 4, 6), 300 + torch.randn(64, 8)
+    computations = [
+        lambda: ImageMetrics(None)(decoded, true),
+        lambda: Representation(Layout.parse(["euler"])).encode(angles[..., :3]),
+        lambda: shape_noise(angles, "near_current", Layout.parse(["rot6d"]), angles[:, :1]),
+        lambda: nearest_code(codebook, codebook),
+    ]
+    for compute in computations:
+        expected = compute()
+        with torch.autocast("cpu", dtype):
+            torch.testing.assert_close(compute(), expected, rtol=0, atol=0)
+
+
+def test_pointmlp_scales_large_neighbourhoods_in_fp16():
+    torch.manual_seed(0)
+    net = PointMLP(Observation("cloud", "cloud", (16, 3)), [8, 8], 4, 1, 1, 4, "none")
+    clouds = 1000 * torch.randn(2, 16, 3)
+    stage = net.stages[0]
+    features = net.embedding(clouds).detach()
+    grouped = []
+    stage.before_pooling.register_forward_pre_hook(lambda _, inputs: grouped.append(inputs[0][:, :8].float()))
+    stage(clouds, features)
+    with torch.autocast("cpu", torch.float16):
+        stage(clouds, features.half())
+    torch.testing.assert_close(*grouped, atol=0.02, rtol=0.02)
+
+
+def test_deterministic_mode_is_set_before_the_device_is_used(base, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", "unset")
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+
+    def resolve(name):
+        raise LookupError(os.environ["CUBLAS_WORKSPACE_CONFIG"])
+
+    try:
+        with mock.patch.object(launch, "resolve_device", resolve), pytest.raises(LookupError, match=":4096:8"):
+            train(tmp_path / "run", *base, "+trainer.deterministic_mode=true")
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_composers_gpu_leaves_tf32_off():
+    with mock.patch.multiple(torch.cuda, is_available=lambda: True, set_device=mock.Mock(), current_device=lambda: 1):
+        was_allowed = torch.backends.cudnn.allow_tf32
+        launch._composer_device(torch.device("cuda:1"))
+        torch.backends.cudnn.allow_tf32 = was_allowed
+    assert not torch.backends.cuda.matmul.allow_tf32
+
+
+@pytest.mark.parametrize(
+    ("gpu", "variables", "expected"),
+    [
+        (1, {}, "1"),
+        (1, {"CUDA_VISIBLE_DEVICES": "2,3"}, "3"),
+        (0, {"CUDA_VISIBLE_DEVICES": "2,3"}, "2"),
+        (1, {"MUJOCO_EGL_DEVICE_ID": "2"}, "2"),
+        (7, {}, None),
+        (None, {"CUDA_VISIBLE_DEVICES": "2"}, None),
+    ],
+)
+def test_each_rank_renders_on_its_own_gpu_of_four(gpu, variables, expected):
+    with (
+        mock.patch.dict(os.environ, variables, clear=True),
+        mock.patch.object(opengl, "_renders", lambda backend, device: int(device) < 4),
+    ):
+        with opengl.rendering_on(gpu):
+            assert os.environ.get("MUJOCO_EGL_DEVICE_ID") == expected
+        assert dict(os.environ) == variables
+
+
+def test_sigterm_saves_and_stops_under_submitit(base, tmp_path, monkeypatch):
+    monkeypatch.setenv("SUBMITIT_FOLDER", str(tmp_path))
+    monkeypatch.setattr(sys.modules["pfp.training.stopping"], "_WAIT_FOR_WARNING", 0)
+    before = signal.signal(signal.SIGTERM, signal.SIG_IGN)  # As submitit leaves it.
+    try:
+        with at_step(3, lambda _: signal.raise_signal(signal.SIGTERM)), pytest.raises(Interrupted, match="step 3"):
+            train(tmp_path / "run", *base)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert (tmp_path / "run/ep0-ba3-rank0.pt").exists()
