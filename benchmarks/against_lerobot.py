@@ -20,7 +20,7 @@ from timing import ROOT, publish, ratios, spread, time_training, use_one_core
 
 import pfp
 from pfp.data.columns import image_reader
-from pfp.evaluation.statistics import score_interval
+from pfp.scores import score_interval
 from pfp.storage import read_json
 from pfp.tasks.base import FIRST_REPORT_SEED
 from pfp.tasks.pusht import PushTTask

@@ -10,8 +10,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from pfp.evaluation.statistics import score_interval, wilson_interval
 from pfp.registry import build
+from pfp.scores import score_interval, wilson_interval
 from pfp.spec import Spec
 from pfp.tasks.base import FIRST_REPORT_SEED
 

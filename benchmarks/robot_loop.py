@@ -15,8 +15,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 import pfp
-from pfp.evaluation.statistics import wilson_interval
 from pfp.geometry.poses import pack_pose, unpack_pose
+from pfp.scores import wilson_interval
 from pfp.tasks.base import FIRST_REPORT_SEED
 from pfp.tasks.tabletop import LiftTask
 

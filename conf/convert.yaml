@@ -1,4 +1,4 @@
-# Copies a dataset to another format. Values stay as they are, except that robomimic gets images as uint8.
+# Copies a dataset to another format. Every value and attribute is kept; robomimic gets images as uint8.
 # With obs_mode, a robomimic file's observations are made anew from its recorded states.
 
 defaults:
@@ -7,7 +7,7 @@ defaults:
 
 data_path: ???
 out: ???  # a new NAME.zarr (a replay buffer) or NAME.hdf5 (robomimic)
-keep: null  # the columns to copy. null: all that hold numbers
+keep: null  # the columns to copy. null: all
 obs_mode: null  # rgb, pcd or state
 task:  # for obs_mode. null: as in the file, or else the usual value in brackets
   cameras: null  # for rgb (robomimic's for the task)

@@ -15,11 +15,13 @@ dataset:
   filter_key: null  # robomimic: use only the demos in mask/KEY
   valid_filter_key: null  # robomimic: validate on the demos in mask/KEY
   flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as the file says
+  libero_upside_down: true  # for a LIBERO file that does not say
   allow_missing_chunks: false  # zarr: read an absent chunk as the fill value
   cache: true  # false: decode clouds and images again for every batch
   weights: null  # each dataset's share of the samples. null: by its size
   subs_factor: 1  # dataset steps between a window's frames, and between its actions
-  action_offset: 0  # dataset steps by which the targets start later
+  action_offset: null  # dataset steps by which the targets start later. null: as many as the actions were stored late
+  future_states: false  # the targets are the state's later values, though another column may be the actions
   frameskip: 1  # for a world model: dataset steps between frames, whose actions are taken as one
   n_points: 128  # drawn from each cloud
   point_sampler: random  # or voxel: at random, of one point a voxel; or farthest
@@ -33,7 +35,11 @@ dataset:
   train_fraction: 0.9  # of the episodes; the rest validate
   split_seed: 0
   group_by: null  # a column or an episode's attribute. Episodes that agree in it stay on one side of the split
+  validate_on_seen: false  # also on copies of training episodes, and on those that load_path's model was trained on
   max_episodes: null  # to train on, from each dataset
   action_layout: null  # such as [position,rot6d,gripper]. null: the task's
   state_layout: null
-  control_hz: null  # stored with the model. null: the task's or the dataset's
+  trust_layouts: false  # take them as declared, also where the values speak against them
+  find_angles: true  # add to the layouts the angles that wrap, and the rotations that flip their sign
+  spikes: null  # lone values far outside a column's range: interpolate or keep. null: they are refused
+  control_hz: null  # stored with the model. null: the dataset's and the task's, which must agree

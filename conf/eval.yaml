@@ -22,6 +22,7 @@ rollout:
   ensemble: null  # predict at every step, and average the chunks. null: as in training
   videos: 2  # how many episodes are filmed
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
+  allow_errors: false  # exit with 0, on the other episodes, though the simulator crashed in some
   in_process: false  # run the simulators without subprocesses, for debugging
 
 data_path: null
@@ -29,7 +30,9 @@ dataset:
   max_episodes: 20  # of those held out, and of those trained on
   columns: {}  # in addition to the model's own renamed and joined columns
   filter_key: null  # robomimic: only the demos in mask/KEY
-  flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as the file says
+  flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as in training
+  spikes: null  # interpolate or keep. null: as in training
+  control_hz: null  # take the data for this rate, whatever it states
   allow_missing_chunks: false  # zarr: read an absent chunk as the fill value
   cache: true
 

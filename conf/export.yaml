@@ -11,3 +11,5 @@ checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Com
 model: {}  # changes that need no retraining, such as model.steps=4
 out: ???  # a new NAME.onnx
 tolerance: 1.0e-4  # in normalised action units
+clamp: null  # actions stay near their recorded range. true: inside it. false: free
+guard: true  # the graph fails on inputs far outside the training range

@@ -16,6 +16,7 @@ port: 8000  # 0: a free one
 token: null  # the clients' api_key. null: $PFP_TOKEN, which other users cannot see in the list of processes
 reply: step  # a message a step, answered by one action. chunk: answered by a whole chunk, which the client executes
 max_message_mb: 16
-seed: 0  # these three are the Controller's
+seed: 0  # these four are the Controller's
 latency_steps: 0
-clamp: false
+clamp: null  # actions stay near their recorded range. true: inside it. false: free
+guard: true  # refuse inputs far outside the training range, and a dead camera's

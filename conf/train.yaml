@@ -51,7 +51,7 @@ trainer:  # passed on to Composer's Trainer
 
 run_name: null  # null: one is made up
 ckpt_dir: ckpt
-save_each_n_epochs: 10
+save_each_n_epochs: null  # null, with no save_interval: after each tenth of the run, and at least every 3 minutes
 save_interval: null  # a time; overrides save_each_n_epochs
 save_num_checkpoints_to_keep: 3  # -1: all
 bundle:  # beside final/ and best/, write bundles/step-N/
@@ -65,6 +65,7 @@ prepare_only: false  # fetch and cache the data, check the settings, try one bat
 
 validation:
   interval: 0.1dur
+  max_windows: 1024  # evenly spaced, and always the same. null: all
 rollout:
   interval: 0.5dur
   episodes: 10  # on each interval, to choose best/. 0: no rollouts
@@ -77,6 +78,7 @@ rollout:
   ensemble: false  # predict at every step, and average what the latest n_action_steps chunks say. Stored with the model
   videos: 2  # how many episodes are filmed; on an interval, at most 1
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
+  allow_errors: false  # finish, on the other episodes, though the simulator crashed in some
   in_process: false  # run the simulators without subprocesses, for debugging
 grid:  # evaluate a world model's every bundles/step-N/ in jobs of their own, one for each combination of the lists
   episodes: 0  # of each job, from rollout.selection_seed. 0: no grid

@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 import pfp
+from pfp import limits, local_paths
 from pfp.checkpoint import read_checkpoint
 from pfp.errors import PfpError, require_choice
 from pfp.migrations import FORMAT_VERSION, upgraded
@@ -47,11 +49,47 @@ def describe(spec: Spec, model: Mapping[str, Any], task: Mapping[str, Any], **pr
     }
 
 
-def build_model(description: dict[str, Any], allow: Mapping[str, type] | None = None) -> Any:
-    """The untrained model that `description` describes, which keeps it as `model.description`."""
-    model = build("model", description["model"], Spec.from_json(description["spec"]), allow=allow)
+def build_model(description: dict[str, Any], paths: Mapping[str, str], allow: Mapping[str, type] | None = None) -> Any:
+    """The untrained model that `description` describes. It keeps that, and the `paths` that its stand-ins mean."""
+    config = local_paths.restore(description["model"], paths)
+    limits.check_settings(config, "model")
+    with _limited_parameters():
+        model = build("model", config, Spec.from_json(description["spec"]), allow=allow)
     model.description = description
+    model.local_paths = dict(paths)
     return model
+
+
+@contextmanager
+def _limited_parameters() -> Iterator[None]:
+    """Refuses each as it is registered, which is before its memory is written to."""
+    sizes = []
+
+    def count(module: Any, name: str, parameter: Tensor) -> None:
+        sizes.append(parameter.numel())
+        if sizes[-1] > limits.PARAMETERS_A_TENSOR or sum(sizes) > limits.PARAMETERS:
+            raise PfpError(
+                f"The model would have over {sum(sizes):,} parameters, {sizes[-1]:,} of them in one tensor. pfp's "
+                f"limits are {limits.PARAMETERS:,} and {limits.PARAMETERS_A_TENSOR:,}. Lower its widths or layers."
+            )
+
+    with torch.nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
+
+
+def task_config(model: Any) -> dict[str, Any]:
+    """What builds the model's task again."""
+    return local_paths.restore(model.description["task"], model.local_paths)
+
+
+def _paths_of_its_run(source: Path, description: Mapping[str, Any]) -> dict[str, str]:
+    """Empty for a bundle that has left its run's folder."""
+    for folder in source.absolute().parents[:2]:
+        with suppress(PfpError):
+            record = upgraded("run", read_json(folder / "run.json"), folder / "run.json")
+            if record["wandb_id"] == description["run_id"]:
+                return record["local_paths"]
+    return read_checkpoint(source).run["local_paths"] if source.is_file() else {}
 
 
 def _frozen_network(model: Any) -> FrozenNetwork | None:
@@ -81,7 +119,9 @@ def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) ->
 
     Whatever changes during a run, `notes` included, is in the weights file, so one rename replaces the bundle.
     """
-    network = _frozen_network(model) if embed_backbone else None
+    # No other machine could fetch a local folder again.
+    is_local = model.description["model"].get("backbone", {}).get("source") in model.local_paths
+    network = _frozen_network(model) if embed_backbone or is_local else None
     frozen = {_FROZEN_PREFIX + name: tensor for name, tensor in network.weights().items()} if network else {}
     weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**model.state_dict(), **frozen}.items()}
     header = {"pfp": json.dumps({**notes, "sha256": weights_digest(weights)})}
@@ -194,7 +234,7 @@ def load(
     try:
         description["model"].update(settings or {})
         with torch.random.fork_rng(devices=[]):  # Initial weights would use up the caller's random numbers.
-            model = build_model(description, allow)
+            model = build_model(description, _paths_of_its_run(source, description), allow)
     except (KeyError, TypeError, AttributeError) as error:
         raise PfpError(
             f"The model's description in {source} is malformed ({type(error).__name__}: {error})."

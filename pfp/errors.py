@@ -10,7 +10,7 @@ class PfpError(ValueError):
 
 
 class RangeWarning(UserWarning):
-    """An input is unlike those that the model was trained on."""
+    """An input is a little outside the range that the model was trained on."""
 
 
 class Interrupted(Exception):

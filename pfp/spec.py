@@ -3,6 +3,7 @@
 Axis letters throughout pfp: B batch, T observed frames, H predicted steps, A action size, P points, D features.
 """
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ _PART_KINDS = {
     "quaternion": ("rotation", 4, False),
     "gripper": ("gripper", 1, True),
     "joints": ("other", 1, True),
+    "angle": ("other", 1, False),
     "other": ("other", 1, True),
 }
 NO_ACTIONS = "no actions"  # The action key of a model that was trained on videos alone.
@@ -63,13 +65,23 @@ class Part:
         if order not in (None, *orders):
             known = f"one of {', '.join(dict.fromkeys(orders))}" if kind in _ORDERS else "left out"
             raise PfpError(f"The layout part {word!r} is wrong: the order of {kind} must be {known}.")
-        if degrees and kind != "euler":
-            raise PfpError(f"The layout part {word!r} is wrong: only euler may be in degrees.")
+        if degrees and kind not in ("euler", "angle"):
+            raise PfpError(f"The layout part {word!r} is wrong: only euler and angle may be in degrees.")
         return cls(kind, start, size, bool(delta), order or orders[0], bool(degrees))
 
     @property
     def role(self) -> str:
         return _PART_KINDS[self.kind][0]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it leaves open what kind of number its columns hold."""
+        return self.kind in ("other", "joints")
+
+    @property
+    def turn(self) -> float:
+        """A whole one, in its unit."""
+        return 360.0 if self.degrees else 2 * math.pi
 
     @property
     def columns(self) -> range:
@@ -123,6 +135,17 @@ class Layout:
         """The columns of each role that it has."""
         roles = dict.fromkeys(part.role for part in self)
         return {role: [index for part in self if part.role == role for index in part.columns] for role in roles}
+
+    def refines(self, other: "Layout") -> bool:
+        """Whether it is `other`, but for angles and rotations that were found among that one's plain columns."""
+        if self.size != other.size:
+            return False
+        found = ("angle", "axis_angle", "quaternion")
+        pairs = zip(*([part for part in layout for _ in part.columns] for layout in (self, other)), strict=True)
+        return all(
+            mine == theirs or (theirs.is_plain and (mine.name == theirs.name or mine.kind in found))
+            for mine, theirs in pairs
+        )
 
     def words(self) -> list[str]:
         return [str(part) for part in self]

@@ -140,7 +140,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())  # From bytes, json detects a byte-order mark and UTF-16.
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise PfpError(f"Cannot read {path}: {error}") from error
     if not isinstance(content, dict):
         raise PfpError(f"Cannot read {path}: expected a JSON object, found a {type(content).__name__}.")

@@ -4,3 +4,4 @@ layers: 3
 heads: 4
 dropout: 0.0
 causal: false  # an action attends to no later one
+outline_past: 16  # in a longer chunk, each step is also told the condition by an MLP. null: never

@@ -5,3 +5,4 @@ width: 256
 layers: 8
 dropout: 0.01
 causal: true
+outline_past: null

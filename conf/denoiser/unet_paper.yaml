@@ -3,3 +3,4 @@ defaults:
 
 widths: [256, 512, 1024]
 time_size: 256
+outline_past: null

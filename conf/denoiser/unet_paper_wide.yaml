@@ -3,3 +3,4 @@ defaults:
 
 widths: [512, 1024, 2048]
 time_size: 128
+outline_past: null

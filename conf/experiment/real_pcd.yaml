@@ -10,4 +10,3 @@ dataset:
   point_sampler: voxel  # so that the camera's resolution and distance do not matter
   n_points: 256
 max_duration: 5000ba
-save_interval: 500ba

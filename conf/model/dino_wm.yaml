@@ -27,3 +27,4 @@ rates:  # null: optimizer.lr. 0: frozen
   decoder: null
 open_loop_steps: 5  # of validation's rollouts
 lpips: null  # vgg, alex or squeeze, whose weights torchvision downloads
+random_encoder: false  # allow an encoder that is frozen at random weights, as a baseline

@@ -3,9 +3,9 @@
 import logging
 import sys
 
+from pfp.cache_entries import list_entries
 from pfp.cli.console import format_table, print_logs, short_errors
-from pfp.data.cache import list_entries
-from pfp.errors import PfpError
+from pfp.errors import PfpError, printable
 from pfp.storage import cache_root, remove_unless_building
 
 log = logging.getLogger(__name__)
@@ -16,6 +16,7 @@ USAGE = """usage: pfp cache list | clear | clear all
   clear      remove the decoded columns, which the next run makes again from its dataset
   clear all  also remove collected demonstrations and downloads
 
+Only what pfp made, and nobody changed, is removed.
 The cache is $PFP_CACHE, or else the user's cache folder."""
 _KINDS = ("columns", "demos", "downloads")
 
@@ -37,7 +38,8 @@ def main() -> None:
 def _list() -> None:
     entries = list_entries(_KINDS)
     rows = [
-        [e.path.parent.name, f"{e.size / 1e6:,.1f}", e.label + ("" if e.finished else " (unfinished)")] for e in entries
+        [entry.path.parent.name, f"{entry.size / 1e6:,.1f}", entry.label + ("" if entry.is_ours else " (not pfp's)")]
+        for entry in entries
     ]
     if rows:
         log.info("%s", format_table(["kind", "MB", "what"], rows))
@@ -49,7 +51,9 @@ def _list() -> None:
 def _clear(kinds: tuple[str, ...]) -> None:
     removed = []
     for entry in list_entries(kinds):
-        if remove_unless_building(entry.path):
+        if not entry.is_ours:
+            log.info("Kept %s: pfp cannot tell that it made all that is in it.", printable(str(entry.path)))
+        elif remove_unless_building(entry.path):
             removed.append(entry.size)
         else:
             log.warning("Kept %s, which another process is building.", entry.label)

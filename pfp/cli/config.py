@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields, is_dataclass
 from importlib.resources import files
+from itertools import accumulate
 from typing import Any, TypeVar, cast
 
 import hydra
@@ -16,6 +17,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
+from pfp import limits
 from pfp.cli.console import print_logs, short_errors
 from pfp.cli.plugins import config_folders, import_plugins
 from pfp.errors import PfpError, suggest
@@ -48,6 +50,7 @@ def run_command(name: str, action: Callable[[DictConfig], Any], open_sections: C
 
     try:
         with short_errors():
+            _refuse_deep_nesting(typed[1:])
             # Beside the other overrides: Hydra's parser refuses them on both sides of a flag.
             first = next(
                 (index for index, word in enumerate(typed) if "=" in word and not word.startswith("-")), len(typed)
@@ -59,6 +62,15 @@ def run_command(name: str, action: Callable[[DictConfig], Any], open_sections: C
                 raise PfpError(_explain(error, name, typed[1:])) from error
     finally:
         sys.argv = typed
+
+
+def _refuse_deep_nesting(arguments: Sequence[str]) -> None:
+    """Before Hydra's parser, which recurses."""
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        depths = accumulate((symbol in "[{(") - (symbol in "]})") for symbol in value)
+        if max(key.count("."), *depths, 0) > limits.NESTING:
+            raise PfpError(f"{key[:80]} is nested more than {limits.NESTING} levels deep.")
 
 
 def search_path(arguments: Sequence[str]) -> list[str]:
@@ -87,7 +99,9 @@ def literal_config(config: dict[str, Any]) -> DictConfig:
 
 
 def typed_settings(config: DictConfig, schema: type[_Settings]) -> _Settings:
-    for key, value in _leaves(plain_config(config)):
+    plain = plain_config(config)
+    limits.check_settings(plain)
+    for key, value in _leaves(plain):
         numbers = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, float)]
         if not all(map(math.isfinite, numbers)):
             raise PfpError(f"{key} must be finite, but is {value}.")

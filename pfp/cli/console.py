@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from tabulate import tabulate
 from tqdm import tqdm
 
+from pfp import limits
 from pfp.errors import Interrupted, PfpError, printable
 
 EXIT_MISMATCH = 1
@@ -35,15 +37,27 @@ def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return tabulate([list(map(printable, row)) for row in rows], header, disable_numparse=True)
 
 
+def _short_message(error: Exception) -> str | None:
+    """None for what is pfp's own failure."""
+    if isinstance(error, RecursionError):
+        return f"A config file or another input is nested far more than {limits.NESTING} levels deep."
+    # torch has no one class for this.
+    if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+        first_line = str(error).partition("\n")[0][:300]
+        return f"Out of memory ({first_line}). Lower dataloader.batch_size, or the size of the model or its inputs."
+    return None if isinstance(error, RuntimeError) else str(error)
+
+
 @contextmanager
 def short_errors() -> Iterator[None]:
     """End on a user's mistake or a stop with a few lines. PFP_TRACEBACK=1 keeps the traceback."""
     try:
         yield
-    except (PfpError, OSError) as error:
-        if os.environ.get("PFP_TRACEBACK") == "1":
+    except (PfpError, OSError, MemoryError, RuntimeError) as error:
+        message = _short_message(error)
+        if message is None or os.environ.get("PFP_TRACEBACK") == "1":
             raise
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {message}", file=sys.stderr)
         sys.exit(EXIT_MISTAKE)
     except (Interrupted, KeyboardInterrupt) as stop:
         print(" ".join(filter(None, ["Stopped before the end.", str(stop)])), file=sys.stderr)

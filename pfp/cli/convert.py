@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 
 from pfp.cli.config import run_command, typed_settings
 from pfp.data.convert import to_robomimic, to_zarr
-from pfp.data.episodes import Episodes
+from pfp.data.episodes import NEXT_PREFIX, Episodes
 from pfp.data.settings import DatasetSettings
 from pfp.data.split import open_source
 from pfp.errors import PfpError
@@ -42,7 +42,8 @@ def _convert(config: DictConfig) -> None:
     path, out = Path(settings.data_path).expanduser(), Path(settings.out).expanduser()
     if out.suffix not in _WRITERS:
         raise PfpError(f"out={out} must end in .zarr (a replay buffer) or .hdf5 (robomimic).")
-    source = open_source(path, settings.dataset, allow_raw=settings.obs_mode is not None)
+    remakes = settings.obs_mode is not None
+    source = open_source(path, settings.dataset, allow_raw=remakes, with_next=not remakes)
     if source.valid is not None:
         raise PfpError(f"{path} holds training and validation episodes apart. Convert each folder by itself.")
     if settings.obs_mode is None:
@@ -54,14 +55,27 @@ def _convert(config: DictConfig) -> None:
 
 
 def _write(episodes: Episodes, settings: ConvertSettings, out: Path) -> None:
-    numeric = [name for name, item in episodes.columns.items() if item.dtype.kind in "fiub" and 0 not in item.shape]
     for name in settings.keep or []:
         episodes.require(name)
-        if name not in numeric:
-            raise PfpError(f"keep names {name!r}, which holds no numbers.")
-    if not settings.keep:
-        for name in sorted({*episodes.columns, *episodes.unreadable} - set(numeric)):
-            log.warning("Leaving out %r: %s.", name, episodes.unreadable.get(name, "it holds no numbers"))
-    columns = list(dict.fromkeys(settings.keep or numeric))
-    create_new(out, lambda new: _WRITERS[out.suffix](episodes, columns, new))
+    for name in [] if settings.keep else episodes.unreadable:
+        if settings.obs_mode is None and any(file.exists() for file in _files_of(episodes, name)):
+            raise PfpError(
+                f"{episodes.path}: column {name!r} cannot be read ({episodes.unreadable[name]}), so a copy would "
+                "lack it. To copy the others, name them with keep=[...]."
+            )
+        log.info("Leaving out %r: %s.", name, episodes.unreadable[name])
+    kept = settings.keep or [name for name in episodes.columns if not name.startswith(NEXT_PREFIX)]
+    columns = [name for name in dict.fromkeys(kept) if 0 not in episodes.columns[name].shape]
+    following = [NEXT_PREFIX + name for name in columns if NEXT_PREFIX + name in episodes.columns]
+    create_new(out, lambda new: _WRITERS[out.suffix](episodes, list(dict.fromkeys([*columns, *following])), new))
     log.info("Wrote %d episodes with %s to %s", len(episodes), ", ".join(columns), out)
+
+
+def _files_of(episodes: Episodes, column: str) -> list[Path]:
+    """Those that may hold an unreadable column's values. There are none if it is only declared, or empty."""
+    if episodes.unreadable[column].startswith(("it is empty", "meta/info.json declares")):
+        return []
+    try:
+        return [file for episode in range(len(episodes)) for file in episodes.files(column, episode)]
+    except KeyError:  # Its very description is damaged.
+        return [episodes.path]

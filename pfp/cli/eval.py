@@ -3,11 +3,10 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from omegaconf import DictConfig
 
 import pfp
@@ -15,11 +14,9 @@ from pfp.cli.config import run_command, typed_settings
 from pfp.cli.console import format_table
 from pfp.cli.model_choice import ModelChoice
 from pfp.data.settings import DatasetSettings
-from pfp.data.split import open_source
-from pfp.data.table import load_table
 from pfp.errors import PfpError, require_count
 from pfp.evaluation.settings import RolloutSettings
-from pfp.evaluation.wording import ERRORS_FILE, RESULTS_FILE, report
+from pfp.evaluation.wording import ERRORS_FILE, RESULTS_FILE, report, require_whole_score
 from pfp.processes import exit_with_parent, import_for_good
 from pfp.registry import build
 from pfp.storage import new_dated_folder
@@ -73,9 +70,10 @@ def _evaluate(config: DictConfig) -> None:
     if settings.data_path is not None:
         _compare_with_recorded(model, Path(settings.data_path).expanduser(), settings.dataset, make_folder)
         return
+    from pfp.bundle import task_config
     from pfp.control.planning import controller_for
 
-    task = _task(model.description["task"], settings.task)
+    task = _task(task_config(model), settings.task)
     task.for_model(model.description["trained_on"]).check_spec(
         controller_for(model, ensemble=settings.rollout.ensemble).spec
     )
@@ -96,14 +94,12 @@ def _change_planner(model: Any, changes: dict[str, Any]) -> None:
 
 
 def _compare_with_recorded(model: Any, path: Path, dataset: DatasetSettings, make_folder: Callable[[], Path]) -> None:
+    from pfp.evaluation.offline_data import read_as_trained
     from pfp.evaluation.offline_report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
 
     if model.spec.action_group or not model.spec.has_actions:
         raise PfpError("data_path= compares a policy's actions with recorded ones, and this model predicts none.")
-    source = open_source(path, replace(dataset, columns={**model.description["columns"], **dataset.columns}))
-    episodes = build("task", model.description["task"]).adapt(source.valid or source.train)
-    table = load_table(episodes, model.spec, dataset.cache)
-    table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's own end stands in for its task's goal.
+    episodes, table = read_as_trained(model, path, dataset)
     groups, out = choose_episodes(model, table, dataset.max_episodes or len(episodes)), make_folder()
     summaries = evaluate_offline(model, table, groups, out)
     log.info("RMS errors of the %d executed actions of each chunk, on %s.", model.n_action_steps, episodes.path)
@@ -124,8 +120,7 @@ def _roll_out(model: Any, task: SimulatedTask, rollout: RolloutSettings, out: Pa
     records = roll_out(model, task, rollout, out, progress=True)
     results = write_results(out, records, model, task, rollout, step, source)
     log.info("%s", report(results, out))
-    if len(results["errors"]) == len(records):
-        raise PfpError(f"Every episode ended in an error, so nothing was measured. The first: {records[0].cause}")
+    require_whole_score(results, rollout.allow_errors)
 
 
 def _warn_if_not_comparable(rollout: RolloutSettings, source: Path) -> None:

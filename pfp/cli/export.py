@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 class ExportSettings(ModelChoice):
     out: str
     tolerance: float
+    clamp: bool | None
+    guard: bool
 
 
 def main() -> None:
@@ -35,8 +37,8 @@ def _export(config: DictConfig) -> None:
     def write(path: Path) -> None:
         from pfp.deploy.export import export
 
-        report = export(pfp.load(source, which=settings.which, settings=settings.model), path, settings.tolerance)
-        log.info("%s", report)
+        policy = pfp.load(source, which=settings.which, settings=settings.model)
+        log.info("%s", export(policy, path, settings.tolerance, settings.clamp, settings.guard))
 
     create_new(out, write)
     log.info("Wrote %s", out)

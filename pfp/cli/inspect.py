@@ -50,7 +50,8 @@ def _inspect(config: DictConfig) -> None:
         for line in pictures:
             log.info("  %s", line)
         warnings += pictures.warnings
-    warnings += loaded.warnings(data, spec)
+    warnings += [f"Training would refuse this: {fault}" for fault in loaded.faults(data, spec)]
+    warnings += loaded.notes(data, spec)
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)
     if not warnings:

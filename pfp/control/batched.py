@@ -12,6 +12,7 @@ from robomimic.utils.tensor_utils import to_device, to_tensor
 from pfp.control.frames import prepare_frame, prepare_goal
 from pfp.data.windows import GOAL_PREFIX, OBS_PREFIX
 from pfp.errors import PfpError, require_count
+from pfp.nets.action_limits import NEAR, ActionLimits
 from pfp.nets.backbones.base import ENCODED
 from pfp.nets.noise import normal
 from pfp.nets.precision import exact_float32
@@ -39,24 +40,26 @@ class _Episode:
 class BatchedController:
     """Runs one episode in each of any number of slots, and predicts for all that are due in one batch.
 
-    A chunk is executed from `latency_steps` dataset steps in. `inspect` is shown each frame that will be read.
-    With `ensemble` (None: as in training) it predicts for every action, which is the mean of the latest chunks' word.
+    A chunk is executed from `latency_steps` dataset steps in. Its actions stay within `margin` of their recorded range.
+    With `ensemble` (None: as in training) it predicts for every action, and executes the mean of the latest chunks.
     """
 
     def __init__(
         self,
         model: Any,
         latency_steps: int = 0,
-        inspect: Callable[[Frame], None] | None = None,
         ensemble: bool | None = None,
+        margin: float | None = NEAR,
     ) -> None:
-        self._model, self._inspect, (self.spec, n_action_steps) = model, inspect, self._window(model)
+        self._model, (self.spec, n_action_steps) = model, self._window(model)
+        # It is shown each frame that will be read, as it came and prepared.
+        self.inspect: Callable[[Mapping[str, ArrayLike], Frame], None] | None = None
         if not self.spec.has_actions:
             raise PfpError("This model was trained on videos alone, so it cannot act. Fine-tune it with load_path=.")
         is_ensemble = model.description["ensemble"] if ensemble is None else ensemble
         executed = n_action_steps * self.spec.stride
         # Dataset steps between predictions, and the chunks that are in use at once.
-        self._period, self._overlap = (self.spec.stride, n_action_steps) if is_ensemble else (executed, 1)
+        self.period, self._overlap = (self.spec.stride, n_action_steps) if is_ensemble else (executed, 1)
         self._latency, spare = latency_steps, len(self.spec.action_offsets) * self.spec.stride - executed
         require_count("latency_steps", latency_steps, minimum=0)
         if latency_steps > spare:
@@ -65,6 +68,8 @@ class BatchedController:
                 "Load the model with fewer n_action_steps, or train it with more n_pred_steps."
             )
         self._episodes: dict[int, _Episode] = {}
+        is_whole = model.description["recorded"]["whole_actions"]
+        self._limits = ActionLimits(self.spec.action_parts, model.preprocessor.action_range, margin, is_whole)
 
     def _window(self, model: Any) -> tuple[Spec, int]:
         """What it observes and predicts, and how many of those actions it executes."""
@@ -82,6 +87,14 @@ class BatchedController:
         if goal is not None:
             self.set_goal(slot, goal)
 
+    def progress(self, slot: int) -> Any:
+        """What `go_back` needs to undo the slot's later steps."""
+        episode = self._episodes[slot]
+        return _Episode(episode.seed, episode.step, episode.frames, episode.chunks, episode.goal)
+
+    def go_back(self, slot: int, progress: Any) -> None:
+        self._episodes[slot] = progress
+
     def set_goal(self, slot: int, goal: Any) -> None:
         """`goal` is one raw frame, or a list of `goal.frames` of them."""
         self._episodes[slot].goal = prepare_goal(self.spec, goal, self._episodes[slot].key)
@@ -89,7 +102,7 @@ class BatchedController:
     def wanted_keys(self, slot: int) -> Collection[str]:
         """The keys that the slot's next frame must hold: none, if no prediction will look at it."""
         step = self._episodes[slot].step
-        is_read = any((step - offset) % self._period == 0 for offset in self.spec.obs_offsets)
+        is_read = any((step - offset) % self.period == 0 for offset in self.spec.obs_offsets)
         return self.spec.raw_keys if is_read else ()
 
     def chunk(self, slot: int) -> NDArray | None:
@@ -104,17 +117,19 @@ class BatchedController:
                 oldest = episode.step + self.spec.obs_offsets[0]
                 episode.frames = {step: kept for step, kept in episode.frames.items() if step >= oldest}
                 episode.frames[episode.step] = self.prepare(frames[slot], episode.key)
-        if due_slots := [slot for slot, episode in episodes.items() if episode.step % self._period == 0]:
+        if due_slots := [slot for slot, episode in episodes.items() if episode.step % self.period == 0]:
             due = [episodes[slot] for slot in due_slots]
             # Before an episode's first frame, that frame repeats, as it does in training.
             pasts = [[own.frames[max(0, own.step + offset)] for offset in self.spec.obs_offsets] for own in due]
-            chunks = self.predict(list(zip(due_slots, pasts, strict=True)), np.concatenate([own.key for own in due]))
+            chunks = self.predict_within_limits(
+                list(zip(due_slots, pasts, strict=True)), np.concatenate([own.key for own in due])
+            )
             for episode, chunk in zip(due, chunks, strict=True):
                 episode.chunks = [chunk, *episode.chunks][: self._overlap]
         actions = {}
         for slot, episode in episodes.items():
             # A strided target is held until the next is due.
-            place = (episode.step % self._period + self._latency) // self.spec.stride
+            place = (episode.step % self.period + self._latency) // self.spec.stride
             actions[slot] = self._mean([chunk[place + age] for age, chunk in enumerate(episode.chunks)])
             episode.step += 1
         return actions
@@ -124,12 +139,13 @@ class BatchedController:
         if len(actions) == 1:
             return actions[0].copy()
         form, recorded = self._model.preprocessor.action_form, self._model.preprocessor.action_range
-        return form.decode(form.encode(recorded.low.new_tensor(np.array(actions))).mean(dim=0), recorded).cpu().numpy()
+        mean = form.decode(form.encode(recorded.low.new_tensor(np.array(actions))).mean(dim=0), recorded)
+        return self._limits(mean.cpu()).numpy()
 
     def prepare(self, frame: Mapping[str, ArrayLike], key: NDArray[np.int64]) -> Frame:
         prepared = prepare_frame(self.spec, frame, key)
-        if self._inspect is not None:
-            self._inspect(prepared)
+        if self.inspect is not None:
+            self.inspect(frame, prepared)
         return prepared
 
     def _goals_of(self, slots: Sequence[int]) -> list[Frame]:
@@ -137,6 +153,9 @@ class BatchedController:
         if len(goals) < len(slots):
             raise PfpError("This model works towards goals. Give it one with reset(goal=...).")
         return goals
+
+    def predict_within_limits(self, histories: Sequence[tuple[int, Sequence[Frame]]], keys: NDArray) -> NDArray:
+        return self._limits(torch.from_numpy(self.predict(histories, keys))).numpy()
 
     @exact_float32()
     def predict(self, histories: Sequence[tuple[int, Sequence[Frame]]], keys: NDArray[np.int64]) -> NDArray:

@@ -13,6 +13,8 @@ from pfp.geometry.clouds import clean_clouds, sample_points
 from pfp.randomness import random_bits
 from pfp.spec import Observation, Spec
 
+_LARGEST = 1e12  # Past it a network's squares overflow, in every prediction that has the frame in its history.
+
 
 def prepare_frame(spec: Spec, frame: Mapping[str, ArrayLike], key: NDArray[np.int64]) -> dict[str, NDArray]:
     """Checked copies of the observed values. Points are drawn from the (1,) `key`."""
@@ -75,8 +77,10 @@ def _numbers(key: str, values: ArrayLike) -> NDArray:
 
 def finite_vector(key: str, values: ArrayLike) -> NDArray:
     vector = _numbers(key, values).astype(np.float32)
-    if not np.isfinite(vector).all():
-        raise PfpError(f"The observation's {key!r} has NaN or infinite values: {vector}.")
+    if not np.abs(vector).max(initial=0) < _LARGEST:
+        raise PfpError(
+            f"The observation's {key!r} has NaN, infinite or absurdly large values, out of any range: {vector}."
+        )
     return vector
 
 

@@ -1,6 +1,6 @@
 """A world model and a planner as a controller."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from pfp.control.batched import BatchedController, Frame
 from pfp.control.planners import Problem
 from pfp.errors import PfpError, require_choice, require_count
+from pfp.nets.action_limits import NEAR
 from pfp.nets.precision import exact_float32
 from pfp.policies.model import picture_of
 from pfp.registry import build
@@ -48,9 +49,7 @@ SHARED_KEYS = tuple(field.name for field in fields(PlanSettings))
 class PlanningController(BatchedController):
     """Plans from the newest frame alone. It is given frames and a goal, and never learns whether that is reached."""
 
-    def __init__(
-        self, model: LatentWorldModel, latency_steps: int = 0, inspect: Callable[[Frame], None] | None = None
-    ) -> None:
+    def __init__(self, model: LatentWorldModel, latency_steps: int = 0) -> None:
         if model.predictor is None:
             raise PfpError("This world model has no predictor, so it cannot plan. Train it with rollout.episodes=0.")
         options = dict(model.planning)
@@ -59,7 +58,7 @@ class PlanningController(BatchedController):
         self._goals: dict[int, Latents] = {}
         self._plans: dict[int, tuple[Latents, Tensor]] = {}  # The start, and the normalised actions.
         self._pictures: dict[int, Tensor] = {}
-        super().__init__(model, latency_steps, inspect, ensemble=False)
+        super().__init__(model, latency_steps, ensemble=False)
 
     def _window(self, model: Any) -> tuple[Spec, int]:
         horizon, executed = (model.step_size * steps for steps in (self.settings.horizon, self._executed))
@@ -77,6 +76,13 @@ class PlanningController(BatchedController):
     def reset(self, slot: int, seed: int, goal: Any = None) -> None:
         self._plans.pop(slot, None)
         super().reset(slot, seed, goal)
+
+    def progress(self, slot: int) -> Any:
+        return super().progress(slot), dict(self._plans)
+
+    def go_back(self, slot: int, progress: Any) -> None:
+        episode, self._plans = progress
+        super().go_back(slot, episode)
 
     def set_goal(self, slot: int, goal: Any) -> None:
         self._goals.pop(slot, None)
@@ -145,15 +151,15 @@ class PlanningController(BatchedController):
             start, plan = self._plans[slot]
             imagined = self._world.imagine(start, self._world.preprocessor.actions.restore(plan[None]))
             self._pictures[slot] = self._world.decode(torch.cat([start[VISUAL], imagined[VISUAL]], dim=1))[0][0, :, 0]
-        place = round(((self._episodes[slot].step - 1) % self._period + 1) / self._world.step_size)
+        place = round(((self._episodes[slot].step - 1) % self.period + 1) / self._world.step_size)
         return [picture_of(self._pictures[slot][place][None, None]), goal]
 
 
 def controller_for(
-    model: Any, latency_steps: int = 0, inspect: Callable[[Mapping], None] | None = None, ensemble: bool | None = None
+    model: Any, latency_steps: int = 0, ensemble: bool | None = None, margin: float | None = NEAR
 ) -> BatchedController:
     if not isinstance(model, LatentWorldModel):
-        return BatchedController(model, latency_steps, inspect, ensemble)
+        return BatchedController(model, latency_steps, ensemble, margin)
     if ensemble:
         raise PfpError("A world model's plans are not ensembled. To plan more often, lower planner.execute.")
-    return PlanningController(model, latency_steps, inspect)
+    return PlanningController(model, latency_steps)  # Its plans never leave the recorded range.

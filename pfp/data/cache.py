@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from pfp.cache_entries import COLUMN_FILES, DIGEST_LINE
 from pfp.errors import PfpError
-from pfp.storage import building, cache_root, read_json, remove, write_json
+from pfp.storage import building, cache_root, read_json, write_json
 
 FORMAT_VERSION = 1
-_DIGEST_LINE = 65  # bytes
 Blocks = Callable[[int], Iterable[NDArray]]
 
 
@@ -76,7 +76,7 @@ def _progress(folder: Path, lengths: Sequence[int]) -> tuple[CachedColumn | None
     except (PfpError, OSError):
         return None, 0
     ends = np.cumsum([0, *lengths]) * math.prod(entry["shape"][1:]) * np.dtype(entry["dtype"]).itemsize
-    done = min(len(lines) // _DIGEST_LINE, int(np.searchsorted(ends[1:], size, side="right")))
+    done = min(len(lines) // DIGEST_LINE, int(np.searchsorted(ends[1:], size, side="right")))
     return CachedColumn(folder / "rows.bin", tuple(entry["shape"]), entry["dtype"], lines.split()[:done]), int(
         ends[done]
     )
@@ -99,13 +99,14 @@ def _build(folder: Path, compute: Blocks, lengths: Sequence[int], label: str) ->
             "PFP_CACHE to a larger disk, run `pfp cache clear`, or read without the cache: dataset.cache=false."
         )
     if not column.digests:
-        remove(folder)
+        for name in COLUMN_FILES:
+            (folder / name).unlink(missing_ok=True)
         entry = {"label": label, "shape": list(column.shape), "dtype": column.dtype, "episodes": len(lengths)}
         write_json(folder / "entry.json", {"format_version": FORMAT_VERSION, **entry})
     done = len(column.digests)
     with column.file.open("ab") as rows, (folder / "digests.txt").open("a") as digests:
         rows.truncate(written)
-        digests.truncate(done * _DIGEST_LINE)
+        digests.truncate(done * DIGEST_LINE)
         bar = tqdm(range(done, len(lengths)), f"Caching {label}", len(lengths), initial=done, unit="episode", delay=1)
         for episode in bar:
             digest = digest_of(compute(episode), rows.write)
@@ -113,28 +114,3 @@ def _build(folder: Path, compute: Blocks, lengths: Sequence[int], label: str) ->
             if episode == len(lengths) - 1:
                 os.fsync(rows.fileno())
             print(digest, file=digests, flush=True)
-
-
-@dataclass(frozen=True)
-class Entry:
-    path: Path
-    label: str
-    size: int  # bytes
-    finished: bool
-
-
-def list_entries(kinds: Iterable[str]) -> list[Entry]:
-    """What lies in the cache's folders `columns`, `demos` or `downloads`."""
-    entries = []
-    for path in sorted(path for kind in kinds for path in (cache_root() / kind).glob("[!.]*") if path.is_dir()):
-        size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
-        label, finished = path.name, True
-        if path.parent.name == "columns":
-            try:
-                stored = read_json(path / "entry.json")
-                label = stored["label"]
-                finished = (path / "digests.txt").stat().st_size == stored["episodes"] * _DIGEST_LINE
-            except (PfpError, OSError):
-                finished = False
-        entries.append(Entry(path, label, size, finished))
-    return entries

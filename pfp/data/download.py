@@ -10,8 +10,9 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
+from pfp.cache_entries import build_entry
 from pfp.errors import PfpError
-from pfp.storage import build_once, staged
+from pfp.storage import staged
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def fetch_zip(url: str, folder: Path, member: str, max_bytes: int) -> Path:
             if downloaded:
                 archive.unlink()
 
-    return build_once(folder, build) / member
+    return build_entry(folder, build) / member
 
 
 def _by_hand(url: str, archive: Path) -> str:

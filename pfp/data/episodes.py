@@ -3,7 +3,7 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from pfp.errors import PfpError, suggest
 
+NEXT_PREFIX = "next_obs/"
 _BLOCK_BYTES = 2**24
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -28,12 +29,20 @@ class Column:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The `dataset.*` keys of the same names. `allow_raw` admits a robomimic file with no observations."""
+    """The `dataset.*` keys of the same names. `allow_raw` admits a robomimic file with no observations.
+
+    `with_next` also lists robomimic's `next_obs/` columns, which only a copy may read: they show the future.
+    """
 
     filter_key: str | None = None
     flip_images: bool | None = None
     allow_missing_chunks: bool = False
     allow_raw: bool = False
+    libero_upside_down: bool = True
+    with_next: bool = False
+
+    def lists(self, column: str) -> bool:
+        return self.with_next or not column.startswith(NEXT_PREFIX)
 
 
 class Episodes(ABC):
@@ -41,7 +50,8 @@ class Episodes(ABC):
 
     `unreadable` says, of each column that the dataset declares but cannot supply, why not. `metadata` may hold
     `control_hz`, `task`, `task_settings`, `env_args`, `masks` (episodes by filter key), `state_keys` (the columns to
-    observe), `not_observed` (robomimic's outside `obs/`), `last_action_is_padding` and `observed_after_action`.
+    observe), `not_observed` (robomimic's outside `obs/`), `last_action_is_padding`, `observed_after_action`,
+    `images_upright`, and `rates` (each file's, where they differ).
     """
 
     format_name: str
@@ -99,6 +109,20 @@ class Episodes(ABC):
     def fault(self, column: str, episode: int, problem: str) -> PfpError:
         return PfpError(f"{self.path}: column {column!r} of episode {episode}{self._known_as(episode)} {problem}.")
 
+    def note_rates(self, rates: Iterable[float | None]) -> None:
+        """Take the rates that its files state, in Hz."""
+        stated = sorted(set(filter(None, rates)))
+        if stated and not are_one_rate(stated):
+            self.metadata["rates"] = stated
+            self.metadata.pop("control_hz", None)
+        elif stated:
+            self.metadata["control_hz"] = stated[-1]
+
+    @property
+    def rates(self) -> list[float]:
+        """None, one or, where its files differ, several."""
+        return self.metadata.get("rates") or list(filter(None, [self.metadata.get("control_hz")]))
+
     def episode_metadata(self, episode: int) -> Mapping[str, Any]:
         return {}
 
@@ -121,6 +145,11 @@ class Episodes(ABC):
 
     @abstractmethod
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray: ...
+
+
+def are_one_rate(rates: Collection[float]) -> bool:
+    """29.97 Hz is 30."""
+    return not rates or max(rates) <= 1.02 * min(rates)
 
 
 def explain_failure(error: Exception, files: Iterable[Path]) -> str:

@@ -21,6 +21,13 @@ OBS_MODES = ("pcd", "rgb", "state")
 _STATE_NAMES = ("robot_state", "state", "agent_pos", "observation.state", "proprio", "robot_eef_pose", "obs")
 _OBJECT_NAMES = ("observation.environment_state", "cube_pose")  # Known only to a simulator, so not used with a camera.
 _GEOMETRIC = re.compile("depth|cloud|pcd|xyz|(?<!key)points?(?![a-z])", re.IGNORECASE)
+_CAMERA = re.compile("image|img|rgb|cam|video|pixels", re.IGNORECASE)
+_COMMAND = re.compile("cmd|command|ctrl|control|target|setpoint|desired|teleop|leader|master|delta", re.IGNORECASE)
+_NO_COMMAND = re.compile(
+    "obs|state|pos|vel|joint|grip|eef|quat|rot|force|torque|wrench|effort|current|tactile|contact|keypoint|object|goal"
+    "|extrinsic|intrinsic|time|stamp|index|idx|step|frame|episode|task|seed|reward|done|terminal|success|stage|mask",
+    re.IGNORECASE,
+)
 _UMI_PARTS = {"eef_pos": "position", "eef_rot_axis_angle": "axis_angle", "gripper_width": "gripper"}
 
 
@@ -51,7 +58,7 @@ def _color_column(cloud: str) -> str:
 def infer_obs_keys(episodes: Episodes, obs_mode: str | None) -> list[str]:
     """The columns to observe, where the dataset leaves no doubt."""
     clouds = names_of_kind(episodes, "cloud")
-    mode = obs_mode or ("pcd" if clouds else "state")
+    mode = obs_mode or ("pcd" if clouds else "rgb" if names_of_kind(episodes, "image") else "state")
     require_choice("obs_mode", mode, OBS_MODES)
     named = [name for name in _STATE_NAMES if episodes.has(name)]
     states = named or [key for key in episodes.metadata.get("state_keys", []) if episodes.has(key)]
@@ -64,16 +71,33 @@ def infer_obs_keys(episodes: Episodes, obs_mode: str | None) -> list[str]:
         if not seen or (mode == "pcd" and len(seen) > 1):
             raise _ask_for_keys(episodes, "one cloud of shape (points, 3 or 6)" if mode == "pcd" else "images", seen)
         keys = [name for name in states if not name.startswith("object") and name not in seen] + seen
-    log.info("Inferred obs_mode=%s and obs_keys=[%s] from the dataset's columns.", mode, ",".join(keys))
-    cameras = names_of_kind(episodes, "image")
-    unseen = [name for name in episodes.columns if name in cameras or _GEOMETRIC.search(name)]
-    if obs_mode is None and mode == "state" and unseen:
-        log.warning(
-            "The policy will not see %s. Unless the state shows where the objects are, it will act blind. "
-            "A cloud must have the shape (points, 3, 4 or 6). Set obs_mode=state if this is what you want.",
-            ", ".join(unseen),
+    sensors = [name for name in (*episodes.columns, *episodes.unreadable) if _looks_like_a_sensor(episodes, name)]
+    if obs_mode is None and mode == "state" and (unseen := [name for name in sensors if name not in keys]):
+        raise PfpError(
+            f"A policy cannot see {', '.join(unseen)}, and would act blind: a camera must be readable and in colour, "
+            f"and a cloud have the shape (points, 3, 4 or 6). {episodes.path} has {describe_columns(episodes)}. "
+            "If the state shows all that matters, set obs_mode=state."
         )
+    log.info("Inferred obs_mode=%s and obs_keys=[%s] from the dataset's columns.", mode, ",".join(keys))
     return keys
+
+
+def _looks_like_a_sensor(episodes: Episodes, name: str) -> bool:
+    if name in episodes.unreadable:
+        return bool(_GEOMETRIC.search(name) or _CAMERA.search(name))
+    column = episodes.columns[name]
+    return kind_of(column) != "vector" and column.dtype.kind in "fiub"
+
+
+def possible_actions(episodes: Episodes, obs_keys: Sequence[str] = ()) -> list[str]:
+    """Of a dataset without `action`: the unused vectors whose names do not show that they are something else."""
+    names = []
+    for name, column in episodes.columns.items():
+        is_used = name in (*obs_keys, *_STATE_NAMES, *episodes.metadata.get("joined", ()))
+        is_unknown = kind_of(column) == "vector" and not is_used and not _NO_COMMAND.search(name)
+        if is_unknown or (kind_of(column) == "vector" and not is_used and _COMMAND.search(name)):
+            names.append(name)
+    return [name for name in (*episodes.columns, *episodes.unreadable) if "action" in name.lower() or name in names]
 
 
 def _ask_for_keys(episodes: Episodes, expected: str, found: Sequence[str]) -> PfpError:
@@ -91,7 +115,7 @@ def describe_columns(episodes: Episodes) -> str:
 def infer_spec(
     episodes: Episodes, obs_keys: Sequence[str], settings: DatasetSettings, n_obs_steps: int, n_pred_steps: int
 ) -> Spec:
-    """Targets come from `action`; a dataset without one is taken to command its future states."""
+    """Targets come from `action`. A dataset with nothing like one is taken to command its future states."""
     if not obs_keys or len(set(obs_keys)) < len(obs_keys):
         raise PfpError(f"obs_keys must name at least one column, and none twice, but is {list(obs_keys)}.")
     observations = tuple(observation_of(episodes, key, settings) for key in obs_keys)
@@ -101,17 +125,18 @@ def infer_spec(
     state_key = choose_state_key(vectors)
     state_words = settings.state_layout or _known_state_layout(episodes, state_key)
 
-    stride, first, action_words = settings.subs_factor, settings.action_offset, settings.action_layout
-    if episodes.has("action"):
+    stride, first, action_words = settings.subs_factor, settings.action_offset or 0, settings.action_layout
+    if episodes.has("action") and not settings.future_states:
         action_key = "action"
-    elif similar := [name for name in episodes.columns if "action" in name.lower()]:
+    elif not settings.future_states and (similar := possible_actions(episodes, obs_keys)):
         raise PfpError(
             f"{episodes.path} has no column 'action', but has {', '.join(similar)}. "
-            f"Say which holds the actions, as in dataset.columns.action={similar[0]}."
+            f"Say which holds the actions, as in dataset.columns.action={similar[0]}. If none does, and the robot is "
+            "to be sent its future states, set dataset.future_states=true."
         )
     elif state_key is not None:
         action_key, first, action_words = state_key, first + stride, action_words or state_words
-        log.info("The dataset has no action column, so the targets are future values of %r.", state_key)
+        log.info("Without an action column, the targets are future values of %r.", state_key)
     else:
         raise PfpError(f"{episodes.path} has no action column, and no state is observed whose future could stand in.")
     if action_key in obs_keys and first == 0:
@@ -148,7 +173,7 @@ def infer_video_spec(
         action_key=NO_ACTIONS,
         action_size=1,
         obs_offsets=tuple(range(-(n_obs_steps - 1) * stride, 1, stride)),
-        action_offsets=tuple(settings.action_offset + step * stride for step in range(n_pred_steps)),
+        action_offsets=tuple((settings.action_offset or 0) + step * stride for step in range(n_pred_steps)),
         stride=stride,
         action_layout=Layout.parse(["other"]),
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.data.episodes import Column, Episodes
+from pfp.data.episodes import NEXT_PREFIX, Column, Episodes
 from pfp.errors import PfpError
 
 _SLICE = re.compile(r"(.+)\[(\d*):(\d*)\]")
@@ -29,7 +29,11 @@ class MappedEpisodes(Episodes):
         self.metadata = dict(source.metadata)
         if "state_keys" in self.metadata:
             self.metadata["state_keys"] = [renamed.get(key, key) for key in self.metadata["state_keys"]]
+        following = {NEXT_PREFIX + new: NEXT_PREFIX + old for old, new in renamed.items()}
+        mapping = self._mapping = {**mapping, **{new: old for new, old in following.items() if old in source.columns}}
         self.columns = {name: column for name, column in source.columns.items() if name not in renamed}
+        used = {part for name in mapping if isinstance(mapping[name], Sequence) for part, _ in self._parts(name)}
+        self.metadata["joined"] = sorted({*self.metadata.get("joined", ()), *used})
         for name, stored in mapping.items():
             if not stored or not isinstance(stored, Sequence):
                 raise PfpError(f"dataset.columns.{name} must be a column's name or a list of names, but is {stored!r}.")

@@ -38,7 +38,11 @@ class Recorder:
             self._lock.acquire(timeout=0)
         except Timeout:
             raise PfpError(f"Another Recorder is writing to {self._path}.") from None
-        self._writer = ZarrWriter(self._path)
+        try:
+            self._writer = ZarrWriter(self._path)
+        except BaseException:
+            self._lock.release()
+            raise
         self._steps: list[dict[str, NDArray]] = []
 
     def __len__(self) -> int:
@@ -84,7 +88,7 @@ class Recorder:
         try:
             self._writer.add_episode({name: np.stack([step[name] for step in self._steps]) for name in self._steps[0]})
         except BaseException:
-            self._writer = ZarrWriter(self._path)  # Drops the rows of the columns that were written.
+            self._writer.drop_open_episode()
             raise
         self._steps = []
 

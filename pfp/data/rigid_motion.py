@@ -28,7 +28,7 @@ def _why_impossible(spec: Spec, settings: MotionSettings) -> str | None:
     if others := [item.key for item in spec.observations if item.kind != "cloud" and item.key != spec.state_key]:
         return f"{others[0]!r} is neither a cloud nor the state, so it would stay behind"
     parts = [*spec.state_layout, *spec.action_layout]
-    if any(part.kind == "joints" for part in parts):
+    if any(part.kind in ("joints", "angle") for part in parts):
         return "joint angles cannot follow the scene"
     if not spec.state_layout.positions or any(part.kind == "position" and part.size != 3 for part in parts):
         return "the state needs a position, and every position 3 axes"

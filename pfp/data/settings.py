@@ -25,11 +25,13 @@ class DatasetSettings:
     filter_key: str | None = None
     valid_filter_key: str | None = None
     flip_images: bool | None = None
+    libero_upside_down: bool = True
     allow_missing_chunks: bool = False
     cache: bool = True
     weights: list[float] | None = None
     subs_factor: int = 1
-    action_offset: int = 0
+    action_offset: int | None = None
+    future_states: bool = False
     frameskip: int = 1
     n_points: int = 128
     point_sampler: str = "random"
@@ -44,10 +46,15 @@ class DatasetSettings:
     action_layout: list[str] | None = None
     state_layout: list[str] | None = None
     control_hz: float | None = None
+    find_angles: bool = True
+    trust_layouts: bool = False
+    spikes: str | None = None
+    validate_on_seen: bool = False
 
     def __post_init__(self) -> None:
         require_count("dataset.subs_factor", self.subs_factor)
-        require_count("dataset.action_offset", self.action_offset, minimum=0)
+        require_count("dataset.action_offset", self.action_offset or 0, minimum=0)
+        require_choice("dataset.spikes", self.spikes or "keep", ("interpolate", "keep"))
         require_count("dataset.frameskip", self.frameskip)
         require_count("dataset.n_points", self.n_points)
         require_choice("dataset.point_sampler", self.point_sampler, ("random", "voxel", "farthest"))
@@ -69,7 +76,14 @@ class DatasetSettings:
 
     def reading(self) -> dict[str, Any]:
         """Those of its settings that are given and that say how a dataset is read."""
-        names = ("columns", "filter_key", "valid_filter_key", "flip_images", "allow_missing_chunks")
+        names = (
+            "columns",
+            "filter_key",
+            "valid_filter_key",
+            "flip_images",
+            "libero_upside_down",
+            "allow_missing_chunks",
+        )
         return {name: value for name in names if (value := getattr(self, name)) != getattr(DatasetSettings(), name)}
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from pfp.data.formats import open_with
 from pfp.data.goals import episode_labels, task_goal_rows
 from pfp.data.inference import join_known_states
 from pfp.data.settings import DatasetSettings
-from pfp.data.table import Table, load_table
+from pfp.data.spikes import without_spikes
+from pfp.data.table import SHORT_DIGEST, Table, load_table
 from pfp.data.windows import Augmentation, Mixture, Windows
 from pfp.errors import PfpError
 from pfp.randomness import permutations, position_keys
@@ -36,6 +37,10 @@ class Split:
     train: Mixture
     valid: Mixture | None
 
+    def labelled(self) -> "Split":
+        """Without the videos."""
+        return Split(self.train.labelled(), (self.valid.labelled() or None) if self.valid else None)
+
     @property
     def fingerprint(self) -> str:
         """Identifies the values that are trained and validated on, wherever and however they are stored."""
@@ -52,11 +57,18 @@ class Split:
         )
 
 
-def open_source(path: Path, settings: DatasetSettings, allow_raw: bool = False) -> Source:
+def open_source(path: Path, settings: DatasetSettings, allow_raw: bool = False, with_next: bool = False) -> Source:
     """The datasets in `train/` and `valid/` (or `val/`) under `path`, or the one at `path`."""
 
     def read(path: Path, filter_key: str | None = settings.filter_key) -> Episodes:
-        options = ReadOptions(filter_key, settings.flip_images, settings.allow_missing_chunks, allow_raw)
+        options = ReadOptions(
+            filter_key,
+            settings.flip_images,
+            settings.allow_missing_chunks,
+            allow_raw,
+            settings.libero_upside_down,
+            with_next,
+        )
         return join_known_states(open_with(path, options, settings.columns))
 
     if not (path / "train").exists():
@@ -71,8 +83,13 @@ def split_sources(
     settings: DatasetSettings,
     augmentations: Sequence[Augmentation] = (),
     task_by: str | None = None,
+    seen: Collection[str] = (),
 ) -> Split:
-    """Each source without validation episodes of its own has some held out. `task_by` tells its tasks apart."""
+    """Each source without validation episodes of its own has some held out. `task_by` tells its tasks apart.
+
+    `seen` are the short digests of the episodes that the first weights were trained on, which cannot validate.
+    """
+    seen = set() if settings.validate_on_seen else set(seen)
     train, valid = [], []
     is_held_out: dict[str, bool] = {}  # By the digest of an episode's targets, and by its label in `group_by`.
 
@@ -82,13 +99,14 @@ def split_sources(
             table.goal_rows = task_goal_rows(labels, episodes.lengths, training)
 
     for source in sources:
-        table = load_table(source.train, spec, settings.cache)
+        table = prepared_table(source.train, spec, settings)
         order = permutations(position_keys(settings.split_seed, [0]), "split", len(source.train))[0].tolist()
         if source.valid is not None:
-            valid.append(Windows(load_table(source.valid, spec, settings.cache), range(len(source.valid)), spec))
+            valid.append(Windows(prepared_table(source.valid, spec, settings), range(len(source.valid)), spec))
             find_goals(valid[-1].table, source.valid, [])
         elif settings.train_fraction < 1:
-            marks = [table.digests[spec.action_key if table.labelled else spec.of_kind("image")[0].key]]
+            marks = [_digests(table, spec)]
+            is_held_out.update({digest: False for digest in marks[0] if digest[:SHORT_DIGEST] in seen})
             marks += [episode_labels(source.train, settings.group_by, "dataset.group_by")] if settings.group_by else []
             held_out = _hold_out(marks, order, settings.train_fraction, is_held_out)
             valid += [Windows(table, sorted(held_out), spec)] if held_out else []
@@ -97,10 +115,12 @@ def split_sources(
             log.warning("dataset.max_episodes=%d, but only %d are left to train on.", settings.max_episodes, len(order))
         train.append(Windows(table, sorted(order[: settings.max_episodes]), spec, augmentations))
         find_goals(table, source.train, train[-1].episodes)
+    if not settings.validate_on_seen:
+        valid = _without_seen(valid, train, seen)
     if not valid and settings.train_fraction == 1:
         log.info("No validation: dataset.train_fraction=1.")
     elif not valid:
-        log.warning("No validation: the data has only one episode, or only duplicates of one.")
+        log.warning("No validation: the data has no episode to spare that is not trained on, or a copy of one.")
     for part, source in zip(train, sources, strict=True):
         if len(part) == 0:
             span = spec.future_offsets[-1] - spec.obs_offsets[0] + 1
@@ -111,6 +131,32 @@ def split_sources(
     if valid and not any(map(len, valid)):
         log.warning("No validation: the held-out episodes are shorter than a window. Lower dataset.frameskip.")
     return Split(Mixture(train, settings.weights), Mixture(valid) if any(map(len, valid)) else None)
+
+
+def prepared_table(episodes: Episodes, spec: Spec, settings: DatasetSettings) -> Table:
+    table = load_table(episodes, spec, settings.cache)
+    return without_spikes(table, spec) if settings.spikes == "interpolate" else table
+
+
+def _digests(table: Table, spec: Spec) -> list[str]:
+    """By which an episode's copies are known."""
+    return table.digests[spec.action_key if table.labelled else spec.of_kind("image")[0].key]
+
+
+def _without_seen(valid: list[Windows], train: list[Windows], seen: Collection[str]) -> list[Windows]:
+    def short_digests(windows: Windows) -> list[str]:
+        digests = _digests(windows.table, windows.spec)
+        return [digests[episode][:SHORT_DIGEST] for episode in windows.episodes]
+
+    trained = {*seen, *(digest for part in train for digest in short_digests(part))}
+    kept = []
+    for part in valid:
+        pairs = zip(part.episodes, short_digests(part), strict=True)
+        unseen = [episode for episode, digest in pairs if digest not in trained]
+        if len(unseen) < len(part.episodes):
+            log.info("Validation leaves out %d episodes that are trained on.", len(part.episodes) - len(unseen))
+        kept += [Windows(part.table, unseen, part.spec)] if unseen else []
+    return kept
 
 
 def _hold_out(marks: list[list[str]], order: list[int], fraction: float, is_held_out: dict[str, bool]) -> set[int]:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -38,8 +38,12 @@ class Table:
     labelled: bool = True
     pixels: Mapping[str, Rows] = field(default_factory=dict)
 
+    @cached_property
+    def first_rows(self) -> NDArray[np.int64]:
+        return np.cumsum(self.lengths) - self.lengths
+
     def episode(self, key: str, episode: int) -> NDArray:
-        return self.columns[key][self.lengths[:episode].sum() + np.arange(self.lengths[episode])]
+        return self.columns[key][self.first_rows[episode] + np.arange(self.lengths[episode])]
 
     def short_digest(self, key: str, episode: int) -> str:
         """The same for every episode, of any dataset, with these values in the column."""

@@ -19,6 +19,9 @@ _Array = TypeVar("_Array")
 OBS_PREFIX, GOAL_PREFIX, FUTURE_PREFIX, PIXELS_PREFIX = "obs/", "goal/", "future/", "pixels/"
 
 
+CLOUDS_FOR_STATISTICS = 512
+
+
 def frames_of(batch: Mapping[str, _Array], prefix: str = OBS_PREFIX) -> dict[str, _Array]:
     """A batch's observations or goals, by column name. Batches are flat, because Composer splits only those."""
     return {name.removeprefix(prefix): value for name, value in batch.items() if name.startswith(prefix)}
@@ -35,7 +38,7 @@ class Windows:
     ) -> None:
         self.table, self.episodes, self.spec, self._augmentations = table, list(episodes), spec, augmentations
         self._lengths = table.lengths[self.episodes]
-        self._first_rows = (np.cumsum(table.lengths) - table.lengths)[self.episodes]
+        self._first_rows = table.first_rows[self.episodes]
         self._first_step, after = (-spec.obs_offsets[0], spec.future_offsets[-1]) if spec.action_group else (0, 0)
         self._counts = np.maximum(self._lengths - self._first_step - after, 0)
         self._first_windows = np.cumsum(self._counts) - self._counts
@@ -145,11 +148,10 @@ class Mixture:
         """Its datasets with actions, which may be none."""
         return Mixture([part for part in self.parts if part.table.labelled])
 
-    def recorded_steps(self) -> NDArray[np.bool_]:
-        """(windows, H): every window's `recorded`."""
-        return np.concatenate(
-            [part.is_recorded(*part.locate(np.arange(len(part))), part.spec.action_offsets) for part in self.parts]
-        )
+    def evenly_spaced(self, most: int | None) -> NDArray[np.int64]:
+        """The indices of all windows, or of up to `most`."""
+        count = min(len(self), most or len(self))
+        return np.arange(count) * len(self) // max(count, 1)
 
     def with_spec(self, spec: Spec) -> "Mixture":
         """Other windows on the same episodes, without augmentation."""

@@ -16,7 +16,8 @@ class ServerSettings:
     max_message_mb: int
     seed: int
     latency_steps: int
-    clamp: bool
+    clamp: bool | None
+    guard: bool
 
     def __post_init__(self) -> None:
         require_choice("reply", self.reply, ("step", "chunk"))

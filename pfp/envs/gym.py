@@ -49,9 +49,9 @@ class GymEnv(Simulator):
 
     def step(self, action: NDArray) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
         limits = self.action_space
-        observed, reward, terminated, truncated, info = self._env.step(
-            np.clip(action, limits.low, limits.high).astype(limits.dtype)
-        )
+        action = action if np.issubdtype(limits.dtype, np.floating) else np.rint(action)
+        action = np.clip(action, limits.low, limits.high).astype(limits.dtype)
+        observed, reward, terminated, truncated, info = self._env.step(action)
         flags = [info[key] for key in _SUCCESS_KEYS if key in info]
         if not flags:
             raise PfpError(

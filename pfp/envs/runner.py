@@ -58,7 +58,7 @@ def play(
             if np.isfinite(action).all():
                 requests[slot] = Request(agent.wanted_keys(slot), seed in filmed, action=action)
             else:
-                replies[slot] = Reply(error="the policy's action was not finite")
+                replies[slot] = Reply(error="the policy's action was not finite", at_fault=True)
         for slot in range(pool.size):
             if slot not in running and (next_seed := next(waiting, None)) is not None:
                 running[slot] = next_seed, 0

@@ -33,13 +33,17 @@ class Request:
 
 @dataclass
 class Reply:
-    """`outcome` is the info of the step or reset. `error` says why there is nothing else."""
+    """`outcome` is the info of the step or reset. `error` says why there is nothing else.
+
+    It is the simulator's, unless the agent is `at_fault`.
+    """
 
     frame: Frame = field(default_factory=dict)
     done: bool = False
     outcome: dict[str, Any] = field(default_factory=dict)
     picture: NDArray[np.uint8] | None = None
     error: str | None = None
+    at_fault: bool = False
 
 
 class _Relay(gymnasium.Wrapper):

@@ -1,5 +1,6 @@
 """A dataset's columns in figures and pictures."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from pfp.randomness import position_keys
 
 SAMPLED_EPISODES = 20  # For the range of a cloud or an image, one frame of each.
 _PICTURED = 4
+_TRACED_STEPS, _TRACED_COLUMNS = 2000, 64
 
 
 @dataclass
@@ -42,10 +44,11 @@ def column_range(episodes: Episodes, name: str) -> Range | None:
     kind, lows, highs = kind_of(column), [], []
     for episode in range(len(episodes)) if kind == "vector" else _spread(SAMPLED_EPISODES, len(episodes)):
         last = int(episodes.lengths[episode]) - 1  # The last frame, since that is what a cut-off file lacks.
-        values = episodes.read(name, episode, 0 if kind == "vector" else last).astype(np.float64)
-        values = values.reshape({"vector": (len(values), -1), "cloud": (-1, values.shape[-1])}.get(kind, (-1, 1)))
-        lows.append(np.fmin.reduce(values))
-        highs.append(np.fmax.reduce(values))
+        for start, stop in episodes.blocks(name, episode) if kind == "vector" else [(last, last + 1)]:
+            values = episodes.read(name, episode, start, stop)
+            values = values.reshape({"vector": (len(values), -1), "cloud": (-1, values.shape[-1])}.get(kind, (-1, 1)))
+            lows.append(np.fmin.reduce(values).astype(np.float64))
+            highs.append(np.fmax.reduce(values).astype(np.float64))
     return Range(np.fmin.reduce(lows), np.fmax.reduce(highs))
 
 
@@ -74,8 +77,9 @@ class Pictures:
         windows, traces = self._windows, {}
         for number in _spread(_PICTURED, len(windows.episodes)):
             one = Windows(windows.table, [windows.episodes[number]], windows.spec)
-            steps = np.arange(len(one))
-            traces[one.episodes[0]] = one.gather(steps, position_keys(0, steps), only=())["action"][:, 0]
+            steps = np.arange(0, len(one), math.ceil(len(one) / _TRACED_STEPS))
+            targets = one.gather(steps, position_keys(0, steps), only=())["action"][:, 0, :_TRACED_COLUMNS]
+            traces[one.episodes[0]] = steps, targets
         path = self._path("targets", windows.spec.action_key)
         draw_traces(traces, f"The first target of each window, from {windows.spec.action_key}", path)
         return str(path)
@@ -84,7 +88,7 @@ class Pictures:
         table, stored, kept = self._windows.table, [], []
         for episode, step in self._places:
             stored.append(clean_clouds(self._episodes.read(key, episode, step, step + 1))[0])
-            kept.append(table.columns[key][np.array([table.lengths[:episode].sum() + step])][0])
+            kept.append(table.columns[key][np.array([table.first_rows[episode] + step])][0])
         real, inside = (np.mean([np.isfinite(cloud[:, 0]).sum() for cloud in clouds]) for clouds in (stored, kept))
         title = f"{key}: the crop keeps {inside / real:.0%} of {real:.0f} points, and {count} are drawn"
         path = self._path("cloud", key)

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
+from scipy.stats import circmean
 
 from pfp.control.batched import predict_chunks
+from pfp.data.angles import wrapped
 from pfp.data.table import Table
 from pfp.data.windows import OBS_PREFIX, Windows
 from pfp.geometry.rotations import to_rotation
@@ -76,7 +79,8 @@ def _nearest_steps(model: Policy, table: Table, episode: int, donor: int) -> NDA
     spread = torch.cat([own, lent]).std(dim=0)
     for part in form.inner if form else []:  # One scale for a part, or its stillest column would decide.
         spread[part.span] = spread[part.span].max()
-    return torch.cdist(own / spread.clamp(min=1e-6), lent / spread.clamp(min=1e-6)).argmin(dim=1).numpy()
+    spread = spread.clamp(min=1e-6)
+    return KDTree((lent / spread).numpy()).query((own / spread).numpy())[1]
 
 
 def mean_action(parts: Sequence[Part], actions: NDArray) -> NDArray:
@@ -86,6 +90,8 @@ def mean_action(parts: Sequence[Part], actions: NDArray) -> NDArray:
         if _is_compared_as_rotation(part):
             rotations = to_rotation(actions[:, part.span], part)
             mean[part.span] = actions[(rotations * rotations.mean().inv()).magnitude().argmin(), part.span]
+        elif part.kind == "angle":
+            mean[part.span] = circmean(actions[:, part.span], high=part.turn)
     return mean
 
 
@@ -96,7 +102,8 @@ def _is_compared_as_rotation(part: Part) -> bool:
 def squared_errors(part: Part, predicted: NDArray, recorded: NDArray) -> NDArray:
     """(..., A) actions to (...,): the part's squared distance, which for a rotation is an angle in radians."""
     if not _is_compared_as_rotation(part):
-        return np.square(predicted[..., part.span] - recorded[..., part.span].astype(np.float64)).sum(axis=-1)
+        errors = predicted[..., part.span] - recorded[..., part.span].astype(np.float64)
+        return np.square(wrapped(errors, part.turn) if part.kind == "angle" else errors).sum(axis=-1)
     first, second = (to_rotation(own[..., part.span].reshape(-1, part.size), part) for own in (predicted, recorded))
     return np.square((first * second.inv()).magnitude()).reshape(recorded.shape[:-1])
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from pfp import local_paths
 from pfp.bundle import model_hash, package_versions
 from pfp.data.table import Table
 from pfp.errors import PfpError
@@ -57,7 +58,11 @@ def evaluate_offline(model: Policy, table: Table, groups: Mapping[str, Sequence[
         _draw_errors(summaries[group], model, GROUPS[group], folder / f"{group}-errors.png")
         for own in episodes[:_PLOTTED_EPISODES]:
             _draw_episode(own, model, GROUPS[group], folder / f"{group}-episode-{own.episode}.png")
-    provenance = {"model": model.description["model"], "bundle_hash": model_hash(model), "versions": package_versions()}
+    provenance = {
+        "model": local_paths.hide(model.description["model"], "model"),
+        "bundle_hash": model_hash(model),
+        "versions": package_versions(),
+    }
     write_json(folder / ERRORS_FILE, {**results, **summaries, **provenance})
     return summaries
 

@@ -1,10 +1,9 @@
 """Pictures of what a network receives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from einops import rearrange
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -49,15 +48,15 @@ def draw_clouds(
 
 
 @rc_context(PLAIN_TEXT)
-def draw_traces(episodes: dict[int, NDArray], title: str, path: Path) -> None:
-    """A panel for each column of some episodes' (steps, A) values."""
-    size = next(iter(episodes.values())).shape[1]
+def draw_traces(episodes: Mapping[int, tuple[NDArray, NDArray]], title: str, path: Path) -> None:
+    """A panel for each column of some episodes' (N,) steps and (N, A) values."""
+    size = next(iter(episodes.values()))[1].shape[1]
     across = min(size, 4)
     down = -(-size // across)
     figure = Figure(figsize=(max(7, 3.2 * across), 2 * down + 0.8), layout="constrained")
     for index in range(size):
         axes = figure.add_subplot(down, across, index + 1, title=f"column {index}", xlabel="step")
-        for episode, values in episodes.items():
-            axes.plot(np.arange(len(values)), values[:, index], linewidth=1, label=f"episode {episode}")
+        for episode, (steps, values) in episodes.items():
+            axes.plot(steps, values[:, index], linewidth=1, label=f"episode {episode}")
     figure.axes[0].legend(fontsize="small")
     save_figure(figure, title, path)

@@ -1,8 +1,8 @@
 """Rolling a model out in a task's simulator: the one path for training and for the eval command."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,16 +12,15 @@ from pfp.control.planning import controller_for
 from pfp.data.columns import channels_last
 from pfp.envs.opengl import rendering_on
 from pfp.envs.runner import Event, play
-from pfp.envs.workers import WorkerPool
+from pfp.envs.workers import Reply, WorkerPool
 from pfp.evaluation.frame_checks import camera_faults
 from pfp.evaluation.results import EpisodeRecord
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.video import VideoWriter, side_by_side
+from pfp.local_paths import without_folders
 from pfp.policies.model import Model
 from pfp.processes import usable_cores
 from pfp.tasks.base import SimulatedTask
-
-log = logging.getLogger(__name__)
 
 
 def roll_out(
@@ -50,6 +49,7 @@ def roll_out(
     gpu = device.index if device.type == "cuda" else None
     threads = max(1, usable_cores() - (0 if model.spec.action_group else num_envs))
     records, videos = [], {}
+    broken: dict[int, str | None] = {}
     try:
         with rendering_on(gpu), pool, bar, _acting(model, threads):
             max_steps = controller.step_budget(settings.max_steps or task.max_steps)
@@ -57,12 +57,14 @@ def roll_out(
                 if event.steps == 0 and not event.last:
                     if controller.spec.goal:
                         controller.set_goal(event.slot, event.reply.outcome.get("goal"))
-                    _warn_of_bad_frames(event, [item.key for item in model.spec.of_kind("image")])
+                    broken[event.seed] = _broken_camera(event, model)
                 if event.reply.picture is not None:
                     if event.seed not in videos:
                         videos[event.seed] = VideoWriter(folder / f"seed-{event.seed}.mp4", task.control_hz or 20)
                     videos[event.seed].add(side_by_side([event.reply.picture, *controller.companions(event.slot)]))
                 if event.last:
+                    if fault := broken.pop(event.seed, None):
+                        event = replace(event, reply=Reply(error=fault))
                     if video := videos.pop(event.seed, None):
                         video.finish()
                     records.append(_record(event, video.path.name if video else None, task.labels_of(event.seed)))
@@ -73,10 +75,12 @@ def roll_out(
     return sorted(records, key=lambda record: record.seed)
 
 
-def _warn_of_bad_frames(start: Event, cameras: Sequence[str]) -> None:
-    frames = {key: channels_last(start.reply.frame[key]) for key in cameras if key in start.reply.frame}
-    for fault in camera_faults(frames, start.seed, "the simulator"):
-        log.warning("%s", fault)
+def _broken_camera(start: Event, model: Model) -> str | None:
+    """What is wrong with an episode's first frames. A camera that was blank in training too may be so here."""
+    habits = model.description["recorded"]["sensors"]
+    keys = [item.key for item in model.spec.of_kind("image") if habits.get(item.key, {}).get("least_contrast") != 0]
+    frames = {key: channels_last(start.reply.frame[key]) for key in keys if key in start.reply.frame}
+    return next(camera_faults(frames, start.seed, "the simulator"), None)
 
 
 @contextmanager
@@ -97,7 +101,10 @@ def _acting(model: Model, threads: int) -> Iterator[None]:
 
 def _record(end: Event, video: str | None, labels: dict[str, str]) -> EpisodeRecord:
     if end.reply.error is not None:
-        return EpisodeRecord(end.seed, "error", False, 0.0, end.steps, {}, end.reply.error, video, labels)
+        status = "failure" if end.reply.at_fault else "error"
+        return EpisodeRecord(
+            end.seed, status, False, 0.0, end.steps, {}, without_folders(end.reply.error), video, labels
+        )
     labels = {**labels, **{name: value for name, value in end.reply.outcome.items() if isinstance(value, str)}}
     metrics = {name: float(value) for name, value in end.reply.outcome.items() if name not in labels}
     success, score = bool(metrics.pop("success")), metrics.pop("score")

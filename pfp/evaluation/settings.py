@@ -16,6 +16,7 @@ class RolloutSettings:
     max_steps: int | None = None
     videos: int = 2
     timeout: float = 120.0
+    allow_errors: bool = False
     in_process: bool = False
     ensemble: bool | None = None
 

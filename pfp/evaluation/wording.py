@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pfp.errors import PfpError
 from pfp.migrations import upgraded
 from pfp.storage import read_json
 
@@ -17,13 +18,26 @@ def read_results(file: Path) -> dict[str, Any]:
 
 def headline(results: Mapping[str, Any]) -> str:
     """The success rate and the score with their intervals, then a line for each episode that had an error."""
-    (low, high), (score_low, score_high) = results["success_interval"], results["score_interval"]
-    first = (
-        f"success {results['n_successes']}/{results['n_episodes']} = {results['success_rate']:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%}), score {results['score']:.3f} ({score_low:.3f} to {score_high:.3f})"
-    )
-    errors = [f"  error on seed {error['seed']}, counted as a failure: {error['cause']}" for error in results["errors"]]
+    first = "no episode could be scored"
+    if results["n_episodes"]:
+        (low, high), (score_low, score_high) = results["success_interval"], results["score_interval"]
+        first = (
+            f"success {results['n_successes']}/{results['n_episodes']} = {results['success_rate']:.1%} (95% interval "
+            f"{low:.1%} to {high:.1%}), score {results['score']:.3f} ({score_low:.3f} to {score_high:.3f})"
+        )
+    errors = [f"  error on seed {error['seed']}, left out: {error['cause']}" for error in results["errors"]]
     return "\n".join([first, *errors[:10], *([f"  and {len(errors) - 10} more errors"] if errors[10:] else [])])
+
+
+def require_whole_score(results: Mapping[str, Any], allow_errors: bool) -> None:
+    """The episodes that are left may be the easy ones, so their score is not the one that was asked for."""
+    errors = results["errors"]
+    if errors and not (allow_errors and results["n_episodes"]):
+        others = " To accept a score on the others, set rollout.allow_errors=true." if results["n_episodes"] else ""
+        raise PfpError(
+            f"The simulator failed in {len(errors)} of {len(results['episodes'])} episodes, first on seed "
+            f"{errors[0]['seed']}: {errors[0]['cause']}\nMend that, and repeat the command.{others}"
+        )
 
 
 def report(results: Mapping[str, Any], folder: Path) -> str:

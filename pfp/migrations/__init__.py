@@ -17,7 +17,7 @@ FORMAT_VERSION = 1 + len(_STEPS)
 
 def upgraded(kind: Literal["run", "bundle", "checkpoint", "results"], stored: dict[str, Any], file: Path) -> Any:
     """`stored`, which was read from `file`, in today's format. The file is left as it is."""
-    version = stored.get("format_version")
+    version: Any = stored.get("format_version")
     if version not in range(1, FORMAT_VERSION + 1):
         raise PfpError(
             f"{file} has format_version {version!r}, and this pfp reads versions 1 to {FORMAT_VERSION}. "

@@ -4,10 +4,12 @@ A value here is what version 1 did without being told. It never follows today's 
 """
 
 import json
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from pfp.errors import PfpError
 from pfp.storage import read_json
 
 # Version 1 gained these keys over time, so its earliest files lack them.
@@ -39,12 +41,26 @@ _LATE_CONFIG = {
         "submitit": {},
     },
 }
+_DATASET = {
+    "libero_upside_down": False,
+    "future_states": False,
+    "find_angles": False,
+    "trust_layouts": True,
+    "spikes": "keep",
+    "validate_on_seen": True,
+}
 _LATE_SPEC: dict[str, Any] = {"goal": None, "future_offsets": [], "action_group": None}
 
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config = record["config"] = {**deepcopy(_LATE_CONFIG), **record["config"]}
     config["dataset"].setdefault("frameskip", 1)
+    config["dataset"].update(_DATASET)
+    config["validation"]["max_windows"] = None
+    config["rollout"]["allow_errors"] = False
+    if config["save_each_n_epochs"] == 10:  # The default, under which a kill could cost the whole run.
+        config["save_each_n_epochs"] = None
+    record["local_paths"] = {}  # Its descriptions hold the paths themselves.
     record["choices"] = None  # What was typed was not kept.
 
 
@@ -52,8 +68,11 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
     added = [name for name in _LATE_SPEC if name not in description["spec"]]
     description["spec"].update({name: _LATE_SPEC[name] for name in added})
     description["unhashed"] = added
-    if "run_id" not in description:
-        description["run_id"] = _enclosing_run([file], description).get("wandb_id")
+    run = _enclosing_run([file], description)
+    description.setdefault("run_id", run.get("wandb_id"))
+    flip_images = run["config"]["dataset"]["flip_images"] if run else None
+    description["reading"] = {"flip_images": flip_images, "libero_upside_down": False, "spikes": "keep"}
+    description["recorded"] = {"whole_actions": False, "largest_steps": {}, "sensors": {}}
 
 
 def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
@@ -65,8 +84,15 @@ def upgrade_results(results: dict[str, Any], file: Path) -> None:
     results.setdefault("by_label", {})
     for episode in results["episodes"]:
         episode.setdefault("labels", {})
+        if episode["cause"] == "the policy's action was not finite":
+            episode["status"] = "failure"
+    if results["errors"]:  # They counted as failures.
+        from pfp.scores import summarize  # It loads slowly.
+
+        results.update(summarize(results["episodes"]))
+    results.setdefault("source", None)
     if "run_id" not in results or "step" not in results:
-        run = _enclosing_run([file, Path(results.get("source", file)) / "final"], results)
+        run = _enclosing_run([file, Path(results["source"] or file) / "final"], results)
         is_final = run.get("finished") and file.parent.parts[-2:] == ("rollouts", "final")
         results.setdefault("run_id", run.get("wandb_id"))
         results.setdefault("step", run["durations"][-1][1] if is_final else None)
@@ -76,7 +102,9 @@ def _enclosing_run(paths: list[Path], stored: dict[str, Any]) -> dict[str, Any]:
     """The record of a run on the same data whose folder holds one of `paths`. Empty if there is none."""
     for path in paths:
         for folder in path.absolute().parents[:4]:
-            record = read_json(folder / "run.json") if (folder / "run.json").is_file() else {}
-            if record.get("data_fingerprint") == stored["data"]["fingerprint"]:
-                return record
+            with suppress(PfpError):
+                record = read_json(folder / "run.json")
+                is_named = stored.get("run_id") in (None, record.get("wandb_id"))
+                if is_named and record.get("data_fingerprint") == stored["data"]["fingerprint"]:
+                    return record
     return {}

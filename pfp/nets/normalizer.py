@@ -1,11 +1,14 @@
 """Scaling tensors with statistics that are saved with the model."""
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 
 from pfp.errors import require_choice
+
+_OUT_OF_SCALE = 5  # spreads
 
 
 class Normalizer(nn.Module):
@@ -55,17 +58,28 @@ class Normalizer(nn.Module):
         """Pass these entries of the last axis through as they are."""
         self.mean[..., columns], self.spread[..., columns] = 0.0, 1.0
 
-    def free_constants(self, extents: Tensor) -> Tensor:
-        """Scale the constant entries that new data moves, which `restore` could never give back.
+    def adapt(self, batches: Iterable[Tensor], isotropic: bool = False) -> int:
+        """Fit anew the entries that these values would take far out of scale, and return how many there are.
 
-        `extents` (*shape) are that data's largest normalised magnitudes, and the result is what they become.
+        A joint that rested in the first data has a tiny spread, by which its motion could never be learnt.
         """
-        moved = (self.spread < self._min_spread) & (extents > 100 * self._min_spread)
-        self.spread.copy_(torch.where(moved, extents, self.spread))
-        return torch.where(moved, 1.0, extents)
+        fresh = deepcopy(self)
+        fresh.fit(batches, isotropic)
+        reach = torch.maximum(fresh.spread, (fresh.mean - self.mean).abs())
+        is_far = reach > _OUT_OF_SCALE * self.spread.clamp(min=self._min_spread)
+        if isotropic:
+            is_far = is_far.any().expand_as(is_far)
+        self.mean.copy_(torch.where(is_far, fresh.mean, self.mean))
+        self.spread.copy_(torch.where(is_far, fresh.spread, self.spread))
+        return int(is_far.sum())
+
+    @property
+    def scale(self) -> Tensor:
+        """What each entry is divided by."""
+        return torch.where(self.spread < self._min_spread, 1.0, self.spread)
 
     def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean) / torch.where(self.spread < self._min_spread, 1.0, self.spread)
+        return (values - self.mean) / self.scale
 
     def restore(self, normalized: Tensor) -> Tensor:
         return normalized * self.spread + self.mean

@@ -1,5 +1,6 @@
 """Between the robot's units and the network's: rotations, derived features, the agent's frame, and normalisation."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ import torch
 from robomimic.utils.tensor_utils import to_tensor
 from torch import Tensor, nn
 
-from pfp.data.windows import Mixture, frames_of
+from pfp.data.windows import CLOUDS_FOR_STATISTICS, Mixture, frames_of
 from pfp.errors import PfpError
 from pfp.nets.backbones.base import ENCODED
 from pfp.nets.images import ImagePipeline, ImageSettings
@@ -21,9 +22,12 @@ from pfp.nets.representation import Representation
 from pfp.randomness import position_keys
 from pfp.spec import Layout, Part, Spec
 
+log = logging.getLogger(__name__)
+
 _MIN_INPUT_SPREAD = 1e-4
 _MIN_ACTION_SPREAD = 1e-6
-_SAMPLES_FOR_CLOUD_STATISTICS = 512
+_WINDOWS_FOR_STATISTICS = 2**16
+_VALUES_AT_ONCE = 2**21
 
 
 def why_not_relative(spec: Spec) -> str | None:
@@ -144,50 +148,62 @@ class Preprocessor(nn.Module):
         return self.action_form.decode(inner, self.action_range)
 
     def fit(self, windows: Mixture) -> None:
-        """Take the statistics of all of `windows`; for clouds, of an evenly spaced selection."""
-        self.actions.fit(self._moved_actions(actions, at) for _, actions, at in self._batches(windows))
+        """Take the statistics of `windows`; of very many, or for clouds, of an evenly spaced selection."""
+        for normalizer, batches, isotropic in self._normalized_values(windows):
+            normalizer.fit(batches, isotropic)
+        self._finish_fitting(windows)
+
+    def adapt_to(self, windows: Mixture) -> None:
+        """Count these windows as training data too. Only what they would take far out of scale is scaled anew."""
+        count = sum(normalizer.adapt(*values) for normalizer, *values in self._normalized_values(windows))
+        if count:
+            log.info("%d inputs and targets lie far outside the loaded model's scale, and are normalised anew.", count)
+        self._finish_fitting(windows)
+
+    def _normalized_values(self, windows: Mixture) -> Iterator[tuple[Any, Any, Any]]:
+        """Each normaliser, the batches that it is applied to, and whether they share one scale."""
+        yield self.actions, (self._moved_actions(batch["action"], at) for batch, at in self._batches(windows)), False
+        if self.vector_size:
+            vectors = (self._joined_vectors(frames_of(batch), at) for batch, at in self._batches(windows))
+            yield self.vectors, vectors, False
+        for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True):
+            selected = self._batches(windows, [item.key])
+            yield normalizer, (self._moved_cloud(frames_of(batch)[item.key], at) for batch, at in selected), True
+
+    def _finish_fitting(self, windows: Mixture) -> None:
         for part in [] if self._scale_rotations else self.action_form.inner.rotations:
             self.actions.leave_alone(part.span)
-        if self.vector_size:
-            self.vectors.fit(self._joined_vectors(frames, at) for frames, _, at in self._batches(windows))
-        for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True):
-            assert isinstance(normalizer, Normalizer)
-            selected = self._batches(windows, [item.key])
-            normalizer.fit((self._moved_cloud(frames[item.key], at) for frames, _, at in selected), isotropic=True)
-        self.widen_ranges(windows)
-
-    def widen_ranges(self, windows: Mixture) -> None:
-        """Count these windows as training data too. Only an action entry that was constant gets a new scale."""
         for block in windows.recorded(self.spec.action_key):
             self.action_range.widen(
                 self.action_form.with_deltas_wrapped(torch.from_numpy(block).reshape(len(block), -1))
             )
         for item in self.spec.of_kind("cloud"):
-            for block in windows.recorded(item.key, _SAMPLES_FOR_CLOUD_STATISTICS):
+            for block in windows.recorded(item.key, CLOUDS_FOR_STATISTICS):
                 self.range_of[item.key].widen(torch.from_numpy(block))
         for item in self.spec.of_kind("vector"):
             form = self.state_form if item.key == self.spec.state_key else None
             for values in map(torch.from_numpy, windows.recorded(item.key)):
                 self.range_of[item.key].widen(form.encode(values) if form else values)
-        extents = [targets.nan_to_num().abs().amax(dim=0) for targets in self.targets(windows)]
-        self.action_extent = self.action_extent.maximum(
-            self.actions.free_constants(torch.stack(extents).amax(dim=0)).max()
-        )
+        for targets, _ in self.targets(windows):
+            self.action_extent = self.action_extent.maximum(targets.nan_to_num().abs().max())
 
-    def targets(self, windows: Mixture) -> Iterator[Tensor]:
-        """Every window's normalised actions, in blocks."""
-        return (self.normalize_actions(actions, at) for _, actions, at in self._batches(windows))
+    def targets(self, windows: Mixture) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks of the fitted windows' normalised actions (N, H, A), and of which steps are recorded (N, H)."""
+        for batch, anchor in self._batches(windows):
+            yield self.normalize_actions(batch["action"], anchor), batch["recorded"]
 
-    def _batches(self, windows: Mixture, clouds: Sequence[str] = ()) -> Iterator[tuple[dict, Tensor, Tensor]]:
-        """The vectors and `clouds`, the actions and the anchor."""
-        every, size = (math.ceil(len(windows) / _SAMPLES_FOR_CLOUD_STATISTICS), 64) if clouds else (1, 4096)
-        indices, keys = np.arange(0, len(windows), every), [item.key for item in self.spec.of_kind("vector")]
+    def _batches(self, windows: Mixture, clouds: Sequence[str] = ()) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
+        """Batches with the vectors and `clouds`, and their anchors."""
+        keys = [item.key for item in self.spec.of_kind("vector")]
+        indices = windows.evenly_spaced(_WINDOWS_FOR_STATISTICS)
+        size = max(1, min(4096, _VALUES_AT_ONCE // (self.actions.mean.numel() + self.vectors.mean.numel())))
+        if clouds:
+            indices, size = np.arange(0, len(windows), math.ceil(len(windows) / CLOUDS_FOR_STATISTICS)), 64
         for start in range(0, len(indices), size):
             chosen = indices[start : start + size]
             gathered = to_tensor(windows.gather(chosen, position_keys(0, chosen), only=[*keys, *clouds]))
             batch = {name: values.to(self.action_extent.device) for name, values in gathered.items()}
-            frames = frames_of(batch)
-            yield frames, batch["action"], self.anchor(frames or {"action": batch["action"]})
+            yield batch, self.anchor(frames_of(batch) or {"action": batch["action"]})
 
     def _moved_actions(self, actions: Tensor, anchor: Tensor) -> Tensor:
         return self.action_form.encode(actions) - anchor[:, None, self.action_anchor_axes]

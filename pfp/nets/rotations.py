@@ -74,5 +74,4 @@ def from_matrix(matrix: Tensor, part: Part, low: Tensor, high: Tensor) -> Tensor
 
 def wrap_angles(angles: Tensor, part: Part) -> Tensor:
     """To within half a turn of zero. Angles that are there already keep every bit."""
-    turn = 360.0 if part.degrees else 2 * math.pi
-    return angles - turn * torch.round(angles / turn)
+    return angles - part.turn * torch.round(angles / part.turn)

@@ -87,9 +87,9 @@ class GR1Policy(Policy):
         if labelled := windows.labelled():
             self.preprocessor.fit(labelled)
 
-    def widen_ranges(self, windows: Mixture) -> None:
+    def adapt_to(self, windows: Mixture) -> None:
         if labelled := windows.labelled():
-            super().widen_ranges(labelled)
+            super().adapt_to(labelled)
 
     def _transform(self, condition: Tensor, labelled: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """(B, T, tokens, D) to normalised actions (B, H, A) and the future images' tokens (B, F, cameras, N, width).

@@ -33,10 +33,12 @@ class Model(ComposerModel):
     preprocessor: Preprocessor
     backbone: Backbone
     description: dict[str, Any]  # What `pfp.bundle` built it from.
+    local_paths: Mapping[str, str] = {}  # What the stand-ins in that mean on this machine.
     adjustable_settings: ClassVar[tuple[str, ...]] = ()
     # What `reinitialize` may name, and how the names of its tensors begin.
     replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     selection_metric = "action_error"  # Without rollouts, its least value chooses `best/`.
+    lacks_weights: str | None = None  # Why it cannot start without `load_path`.
     needs_pixels = False  # Beside cached features.
     settled: Mapping[str, Any] = {}  # What the constructor chose for keywords that were null. A bundle stores it.
 
@@ -44,9 +46,9 @@ class Model(ComposerModel):
         """Fit, to the training windows, the state that gradients do not train."""
         raise NotImplementedError
 
-    def widen_ranges(self, windows: Mixture) -> None:
+    def adapt_to(self, windows: Mixture) -> None:
         """Count these windows as training data too, after `load_path`."""
-        self.preprocessor.widen_ranges(windows)
+        self.preprocessor.adapt_to(windows)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """For the optimizer. Biases and norms' gains are not decayed."""

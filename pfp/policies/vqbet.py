@@ -74,9 +74,9 @@ class VQBeTPolicy(Policy):
 
     def prepare(self, windows: Mixture) -> None:
         super().prepare(windows)
-        chunks = torch.cat(list(self.preprocessor.targets(windows))).flatten(1)
-        recorded = torch.from_numpy(windows.recorded_steps()).repeat_interleave(self.chunk_shape[1], dim=1)
-        self.tokenizer.fit(chunks, recorded, *self._fitting)
+        targets, recorded = (torch.cat(blocks) for blocks in zip(*self.preprocessor.targets(windows), strict=True))
+        chunks = targets.flatten(1)
+        self.tokenizer.fit(chunks, recorded.repeat_interleave(self.chunk_shape[1], dim=1), *self._fitting)
         codes = torch.cat([self.tokenizer.encode(block) for block in chunks.split(2**14)])
         used = ", ".join(str(len(stage.unique())) for stage in codes.T)
         log.info("The tokenizer's stages use %s of their %d codes.", used, self.noise_shape[1])

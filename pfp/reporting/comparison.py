@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.errors import PfpError
+from pfp.local_paths import hide, without_folders
 from pfp.reporting.differences import LEVEL, Difference, between_runs, paired
 from pfp.reporting.runs import Evaluation, usual_metric
 from pfp.training.drift import changes, flatten
@@ -56,13 +57,17 @@ class Comparison:
                 raise PfpError(f"{label} holds two evaluations of one run or seed, which would pass for two seeds.")
         if self._by_runs and {own.training for own in first} & {own.training for own in second}:
             raise PfpError("A and B share a run, but groups are compared as independent. Compare single evaluations.")
+        crashed = {error["seed"] for own in (*first, *second) for error in own.results["errors"]}
+        self._left_out = len(crashed)
+        self.seeds = [seed for seed in self.seeds if seed not in crashed]
+        if not self.seeds:
+            raise PfpError("In every episode the simulator failed on one side or the other, so nothing is compared.")
         self.differences = {name: self._difference(name) for name in _FIELDS}
 
     def outcomes(self, label: str, metric: str) -> NDArray:
         """(runs, episodes)."""
-        return np.array(
-            [[float(episode[_FIELDS[metric]]) for episode in own.episodes.values()] for own in self.sides[label]]
-        )
+        runs = [own.episodes for own in self.sides[label]]
+        return np.array([[float(episodes[seed][_FIELDS[metric]]) for seed in self.seeds] for episodes in runs])
 
     def _difference(self, metric: str) -> Difference:
         first, second = (self.outcomes(label, metric) for label in "AB")
@@ -97,6 +102,8 @@ class Comparison:
         else:
             span = f"from {found.interval[0]:+.3f} to {found.interval[1]:+.3f}"
             lines = [f"{evidence} are too few to tell which is better in {metric}: B - A may be {span}."]
+        if self._left_out:
+            lines.append(f"{self._left_out} episodes in which a simulator failed are left out on both sides.")
         if self._by_runs:
             return [
                 *lines,
@@ -119,8 +126,6 @@ class Comparison:
             elif len({*first, *second}) > 1:
                 yield f"Unequal {what}: A has {' or '.join(first)}; B has {' or '.join(second)}."
         for label, side in self.sides.items():
-            if errors := sum(episode.get("status") == "error" for own in side for episode in own.results["episodes"]):
-                yield f"{errors} of {label}'s episodes ended in an error, and count as failures."
             if len({json.dumps([own.run and own.run.experiment, _evaluated(own)], sort_keys=True) for own in side}) > 1:
                 yield f"{label}'s evaluations differ in more than their training seed."
 
@@ -141,7 +146,7 @@ class Comparison:
 
 
 def _require_same_episodes(first: Evaluation, other: Evaluation) -> None:
-    tasks = first.results["task"], other.results["task"]
+    tasks = hide(first.results["task"], "task"), hide(other.results["task"], "task")
     if differences := changes(*tasks, free=_BESIDE_THE_EPISODES):
         raise PfpError("\n".join([f"{first.name} and {other.name} were scored on different tasks:", *differences]))
     if list(first.episodes) != list(other.episodes):
@@ -185,4 +190,4 @@ def _settings(own: Evaluation, with_run: bool) -> dict[str, Any]:
 
 
 def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return without_folders(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))

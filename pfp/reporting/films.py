@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from pfp import local_paths
 from pfp.errors import PfpError
 from pfp.evaluation.settings import RolloutSettings
 from pfp.registry import build
@@ -34,14 +35,14 @@ def film(evaluation: Evaluation, seeds: Sequence[int]) -> dict[int, Film]:
         except PfpError as error:
             log.warning("No videos of %r: %s", evaluation.name, error)
             for own in missing.values():
-                own.caption += f". No video: {error}"
+                own.caption += f". No video: {local_paths.without_folders(str(error))}"
     return films
 
 
 def _model(evaluation: Evaluation) -> Any:
     from pfp import bundle
 
-    homes = [Path(evaluation.results["source"])] if "source" in evaluation.results else []
+    homes = [evaluation.folder / evaluation.results["source"]] if evaluation.results["source"] else []
     homes += [evaluation.run.path] if evaluation.run else []
     for path in (own for home in homes for own in (home / "final", home / "best", home, *home.glob("bundles/*"))):
         if path.is_file() or (path / bundle.DESCRIPTION_FILE).is_file():
@@ -55,7 +56,8 @@ def _model(evaluation: Evaluation) -> Any:
 def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
     from pfp.evaluation.rollouts import roll_out
 
-    model, options = _model(evaluation), dict(evaluation.results["task"])
+    model = _model(evaluation)
+    options = local_paths.restore(evaluation.results["task"], model.local_paths)
     shared = {"max_steps": options.pop("max_steps"), "ensemble": evaluation.results["ensemble"], "in_process": True}
     log.info("Playing %d episodes of %r again, to film them.", len(films), evaluation.name)
     for seed, own in films.items():

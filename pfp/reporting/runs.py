@@ -9,6 +9,7 @@ from typing import Any
 
 from pfp.errors import PfpError
 from pfp.evaluation.wording import RESULTS_FILE, read_results
+from pfp.local_paths import without_folders
 from pfp.registry import find, names
 from pfp.training import metrics_file
 from pfp.training.drift import HARMLESS, flatten, is_under
@@ -87,14 +88,14 @@ class Evaluation:
             is_whole = 0 < len(seeds) == len(results["episodes"]) and results["task"]["name"] and results["obs_keys"]
         except (KeyError, TypeError):
             is_whole = False
-        if not is_whole or not {"data", "model", "bundle_hash", "run_id", "step"} <= set(results):
+        if not is_whole or not {"data", "model", "bundle_hash", "run_id", "step", "source", "errors"} <= set(results):
             raise PfpError(f"{file} is malformed: it needs pfp's keys, and one episode with a score for each seed.")
-        source = Path(results.get("source", file)).absolute()
+        source = (file.parent / (results["source"] or file.name)).resolve()
         homes = filter(
             None, (Run.open(folder) for folder in (*file.absolute().parents[:4], source, *source.parents[:3]))
         )
         run = next((own for own in homes if own.made(results)), None)
-        return cls(str(path), file.parent, results, run)
+        return cls(without_folders(str(path)), file.parent, results, run)
 
     @property
     def step(self) -> int | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from pfp.errors import PfpError
 from pfp.evaluation.wording import RESULTS_FILE
+from pfp.local_paths import without_folders
 from pfp.reporting.runs import Evaluation, Run, usual_metric
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,9 @@ class Row:
     episodes: int
     evaluations: int
     values: list[list[float]]
+    unfinished: int = 0  # Runs of its experiment that are in no figure.
+    crashed: int = 0  # Of all its runs' final episodes.
+    most_evaluations: int = 0  # Of a run, where `evaluations` is the fewest.
 
     def moments(self) -> list[tuple[float | None, float | None]]:
         return [(fmean(own) if own else None, stdev(own) if len(own) > 1 else None) for own in self.values]
@@ -44,14 +48,23 @@ class Row:
         shown = [" ± ".join(format(value, form) for value in own if value is not None) or "-" for own in self.moments()]
         more = [f"{len(self.differences) - _MOST_DIFFERENCES} more"] * (len(self.differences) > _MOST_DIFFERENCES)
         names = [self.name, ", ".join(self.differences[:_MOST_DIFFERENCES] + more), self.metric]
-        return [*names, *(str(count or "-") for count in (self.seeds, self.episodes, self.evaluations)), *shown]
+        counts = [
+            f"{self.seeds}" + (f" of {self.seeds + self.unfinished} finished" if self.unfinished else ""),
+            f"{self.episodes or '-'}" + (f" ({self.crashed} crashed, left out)" if self.crashed else ""),
+            f"{self.evaluations or '-'}"
+            + (f" to {self.most_evaluations}" if self.most_evaluations > self.evaluations else ""),
+        ]
+        return [*names, *counts, *shown]
 
 
 def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
     groups: dict[str, list[Run]] = {}
+    unfinished: list[Run] = []
     for path in paths:
-        if (run := Run.open(path)) is None or not run.record.finished:
-            log.warning("Leaving out %r, which is %s.", str(path), "not finished" if run else "no run")
+        if (run := Run.open(path)) is None:
+            log.info("Leaving out %r, which is no run.", str(path))
+        elif not run.record.finished:
+            unfinished.append(run)
         else:
             groups.setdefault(json.dumps([run.experiment, _scored_on(run)], sort_keys=True), []).append(run)
     if not groups:
@@ -61,6 +74,12 @@ def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
         _row(runs, _differences(own, experiments), metric)
         for runs, own in zip(groups.values(), experiments, strict=True)
     ]
+    for run in unfinished:
+        alike = [row for row, runs in zip(rows, groups.values(), strict=False) if runs[0].experiment == run.experiment]
+        if not alike:
+            rows.append(Row(run.path.absolute().name, [], "-", 0, 0, 0, [[], [], []]))
+        for row in alike or rows[-1:]:
+            row.unfinished += 1
     if metric and not any(any(row.values) for row in rows):
         raise PfpError(f"No run logged the metric {metric!r}. Try success_rate or score.")
     return rows
@@ -70,7 +89,7 @@ def _differences(own: dict[str, Any], experiments: list[dict[str, Any]]) -> list
     """The settings in which some other experiment differs, beginning with those of the most alike."""
     apart = [sorted(key for key in {*own, *other} if own.get(key) != other.get(key)) for other in experiments]
     keys = (key for keys in sorted(apart, key=len) for key in sorted(keys, key=lambda key: not key.endswith(".name")))
-    return [f"{key}={own[key]}" for key in dict.fromkeys(keys) if key in own]
+    return [without_folders(f"{key}={own[key]}") for key in dict.fromkeys(keys) if key in own]
 
 
 def _scored_on(run: Run) -> list[int]:
@@ -100,10 +119,12 @@ def _row(runs: list[Run], differences: list[str], metric: str | None) -> Row:
 
     names = [run.path.absolute().name for run in runs]
     counts = [len(run.series(during)) for run in runs]
-    if min(counts) < max(counts):
-        log.warning(
-            "The runs %s were evaluated from %d to %d times, which favours some.", names, min(counts), max(counts)
-        )
+    finals = over_runs(final, lambda own: own[-1])
+    results = [Evaluation.open(run.path).results for run in runs if _scored_on(run)[-1]]
+    crashed = sum(len(own["errors"]) for own in results)
+    if crashed and is_played:  # The first release logged these with the crashes counted as failures.
+        summaries = [{**own["metrics"], **own} for own in results]
+        finals = [summary[metric] for summary in summaries] if all(metric in own for own in summaries) else []
     return Row(
         names[0] if len(runs) == 1 else f"{commonprefix(names)}*",  # noqa: RUF071  # They are names.
         differences,
@@ -112,8 +133,10 @@ def _row(runs: list[Run], differences: list[str], metric: str | None) -> Row:
         _scored_on(runs[0])[-1],
         min(counts),
         [
-            over_runs(final, lambda own: own[-1]),
+            finals,
             over_runs(during, pick),
             over_runs(during, lambda own: fmean(own[-10:])),
         ],
+        crashed=crashed,
+        most_evaluations=max(counts),
     )

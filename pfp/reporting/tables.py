@@ -32,11 +32,31 @@ def as_csv(rows: Sequence[Row]) -> str:
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     numbers = [f"{column}_{moment}" for column in ("final", "best", "last_ten") for moment in ("mean", "std")]
-    writer.writerow(["runs", "differs_in", "metric", "seeds", "episodes", "evaluations", *numbers])
+    writer.writerow(
+        [
+            "runs",
+            "differs_in",
+            "metric",
+            "seeds",
+            "episodes",
+            "evaluations",
+            *numbers,
+            "unfinished_seeds",
+            "crashed_episodes",
+        ]
+    )
     for row in rows:
         names = [text(printable(cell)) for cell in (row.name, ", ".join(row.differences), row.metric)]
         writer.writerow(
-            [*names, row.seeds, row.episodes, row.evaluations, *(value for own in row.moments() for value in own)]
+            [
+                *names,
+                row.seeds,
+                row.episodes,
+                row.evaluations,
+                *(value for own in row.moments() for value in own),
+                row.unfinished,
+                row.crashed,
+            ]
         )
     return buffer.getvalue()
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.data.columns import model_shape
-from pfp.data.episodes import Column, Episodes
+from pfp.data.episodes import Column, Episodes, are_one_rate
 from pfp.data.inference import describe_columns, infer_obs_keys
 from pfp.data.settings import DatasetSettings
 from pfp.data.windows import Augmentation
@@ -81,6 +81,10 @@ class Task:
 
     def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
         """Refuse a dataset that was not recorded in this task."""
+
+    def data_faults(self, episodes: Episodes, spec: Spec) -> Iterator[str]:
+        """Why a model that is trained on this dataset would be scored wrongly in this task."""
+        return iter(())
 
     def augmentation(self) -> Augmentation | None:
         return None
@@ -223,9 +227,16 @@ class SimulatedTask(Task):
             )
         if spec.action_size != np.prod(env.action_space.shape):
             raise PfpError(f"{source} takes actions of shape {env.action_space.shape}, not ({spec.action_size},).")
-        if self.action_layout and spec.action_layout not in (None, Layout.parse(self.action_layout)):
+        if (
+            self.action_layout
+            and spec.action_layout
+            and not spec.action_layout.refines(Layout.parse(self.action_layout))
+        ):
             raise PfpError(
                 f"{source} takes actions laid out as {list(self.action_layout)}, not {spec.action_parts.words()}."
             )
-        if self.control_hz and spec.control_hz not in (None, self.control_hz):
-            raise PfpError(f"{source} runs at {self.control_hz} Hz, but the model's data at {spec.control_hz} Hz.")
+        if self.control_hz and spec.control_hz and not are_one_rate([spec.control_hz, self.control_hz]):
+            raise PfpError(
+                f"{source} runs at {self.control_hz:g} Hz, but the model's data at {spec.control_hz:g} Hz. Train "
+                f"without it (task=real) or, if a rate is stated wrongly, set dataset.control_hz={self.control_hz:g}."
+            )

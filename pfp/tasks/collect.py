@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from pfp.cache_entries import build_entry
 from pfp.data.convert import to_robomimic
 from pfp.data.formats import HDF5_SUFFIXES, open_episodes
 from pfp.data.writer import write_zarr
@@ -20,7 +21,7 @@ from pfp.envs.base import Frame
 from pfp.envs.runner import Event, play
 from pfp.envs.workers import WorkerPool
 from pfp.errors import PfpError
-from pfp.storage import build_once, cache_root
+from pfp.storage import cache_root
 from pfp.tasks.base import FIRST_SELECTION_SEED, Expert, SimulatedTask
 
 log = logging.getLogger(__name__)
@@ -101,7 +102,7 @@ def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix
         partial.mkdir()
         collect(task, episodes, partial / f"demos{suffix}", keys)
 
-    return build_once(folder, build) / f"demos{suffix}"
+    return build_entry(folder, build) / f"demos{suffix}"
 
 
 def _successes(

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pfp.data.columns import kind_of
-from pfp.data.diagnosis import diagnose
-from pfp.data.episodes import Episodes
-from pfp.data.inference import infer_spec, infer_video_spec
+from pfp.data.diagnosis import find_faults, find_notes
+from pfp.data.episodes import Episodes, are_one_rate
+from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
 from pfp.data.rigid_motion import rigid_motion
 from pfp.data.settings import DataSettings
+from pfp.data.settling import settled
 from pfp.data.split import Source, Split, open_source, split_sources
 from pfp.data.unlabelled import UnlabelledEpisodes
 from pfp.errors import PfpError
@@ -19,6 +20,8 @@ from pfp.spec import Goal, Spec
 from pfp.tasks.base import SimulatedTask, Task
 
 log = logging.getLogger(__name__)
+
+_VIDEO_RATES_APART = 1.5
 
 
 @dataclass
@@ -39,7 +42,11 @@ class TaskData:
             keys += task.preset(settings.obs_mode)  # Refuses a wrong mode before any data is fetched.
         keys += ["pcd_color"] * settings.dataset.use_pc_color
         sources = [open_source(path, settings.dataset) for path in settings.paths or task.data_paths(keys)]
-        videos = [index for index, own in enumerate(sources) if allow_videos and _is_video(own.train)]
+        videos = [
+            index
+            for index, own in enumerate(sources)
+            if allow_videos and _is_video(own.train, settings.dataset.future_states)
+        ]
         if len(videos) == len(sources) and settings.dataset.action_layout:
             videos = []  # The future states are the targets, as for any other policy.
         for index in videos:
@@ -53,8 +60,9 @@ class TaskData:
         adapted = [own if index in videos else own.map(task.adapt) for index, own in enumerate(sources)]
         return cls(settings, task, adapted, videos)
 
-    def infer_spec(self) -> Spec:
-        """From the first dataset with actions. The others must fit it."""
+    def infer_spec(self, for_policy: bool = True, loaded: Spec | None = None) -> Spec:
+        """From the first dataset with actions, which the others must fit. `settled` explains the arguments."""
+        rate = self._one_rate()
         settings, labelled = self.settings, [own for index, own in enumerate(self.sources) if index not in self.videos]
         if not labelled:
             if settings.goal.source:
@@ -69,37 +77,50 @@ class TaskData:
                 raise PfpError("proprioception=false leaves nothing to observe. Set obs_mode=rgb or obs_mode=pcd.")
         for source in labelled:
             self.task.check_data(source.train, obs_keys)
-        rates = {rate for source in labelled if (rate := source.train.metadata.get("control_hz"))}
-        if len(rates) > 1 and settings.dataset.control_hz is None:
-            raise PfpError(
-                f"The datasets were recorded at {sorted(rates)} Hz. To mix them anyway, set dataset.control_hz."
-            )
-        dataset = self.task.complete(settings.dataset, obs_keys)
+        dataset = self.task.complete(replace(settings.dataset, control_hz=rate), obs_keys)
         spec, goal = infer_spec(first, obs_keys, dataset, settings.n_obs_steps, settings.n_pred_steps), settings.goal
+        rigid_motion(spec, dataset.rigid_motion)  # Refused now, while an undeclared layout is still None.
+        spec = settled(spec, [source.train for source in labelled], dataset, for_policy, loaded)
         shown = tuple(item.key for item in spec.observations if item.kind != "vector") or spec.keys
         return replace(spec, goal=Goal(goal.source, shown, goal.frames, goal.min_gap)) if goal.source else spec
 
-    def split(self, spec: Spec) -> Split:
+    def _one_rate(self) -> float | None:
+        """In Hz, where the settings or the datasets state one."""
+        if self.settings.dataset.control_hz:
+            return self.settings.dataset.control_hz
+        datasets = [(index, side) for index, own in enumerate(self.sources) for side in (own.train, own.valid) if side]
+        rates = [rate for _, episodes in datasets for rate in episodes.rates]
+        of_actions = [rate for index, episodes in datasets if index not in self.videos for rate in episodes.rates]
+        # Videos teach only what moves how, so they need be only about as fast.
+        if not are_one_rate(of_actions) or (rates and max(rates) > _VIDEO_RATES_APART * min(rates)):
+            each = "; ".join(f"{episodes.rates} in {episodes.path}" for _, episodes in datasets if episodes.rates)
+            raise PfpError(
+                f"The data was recorded at different rates, in Hz: {each}. Train on them apart or, to take all of it "
+                "for one rate anyway, set dataset.control_hz."
+            )
+        return of_actions[0] if of_actions else None
+
+    def split(self, spec: Spec, seen: Collection[str] = ()) -> Split:
         dataset = self.settings.dataset
-        augmentations = [self.task.augmentation(), rigid_motion(spec, dataset.rigid_motion)]
+        augmentations = list(filter(None, [self.task.augmentation(), rigid_motion(spec, dataset.rigid_motion)]))
         as_unlabelled = partial(UnlabelledEpisodes, spec=spec)
         sources = [own.map(as_unlabelled) if index in self.videos else own for index, own in enumerate(self.sources)]
-        return split_sources(sources, spec, dataset, list(filter(None, augmentations)), self.settings.goal.task_by)
+        return split_sources(sources, spec, dataset, augmentations, self.settings.goal.task_by, seen)
 
-    def warnings(self, data: Split, spec: Spec, angles_handled: Collection[str] = ()) -> list[str]:
-        """Those of `diagnose`, and what is known of the datasets' formats."""
-        late = [source.train.path for source in self.sources if source.train.metadata.get("observed_after_action")]
-        known = [
-            f"{path} is LIBERO data, whose builder stores each observation after the action of the same step. "
-            "If that holds for this copy, dataset.action_offset=1 pairs it with the action that follows."
-            for path in late
-            if spec.action_offsets[0] == 0
-        ]
-        train, valid = data.train.labelled(), data.valid.labelled() if data.valid else None
-        return known + (
-            diagnose(Split(train, valid or None), spec, angles_handled) if train and not spec.action_group else []
-        )
+    def has_whole_actions(self, spec: Spec) -> bool:
+        """Whether they are stored as integers, and so are to be sent as whole numbers."""
+        labelled = [source.train for index, source in enumerate(self.sources) if index not in self.videos]
+        return bool(labelled) and all(episodes.require(spec.action_key).dtype.kind in "iub" for episodes in labelled)
+
+    def faults(self, data: Split, spec: Spec) -> list[str]:
+        """What a new run refuses."""
+        labelled = [source.train for index, source in enumerate(self.sources) if index not in self.videos]
+        of_task = [fault for episodes in labelled for fault in self.task.data_faults(episodes, spec)]
+        return of_task + find_faults(data.labelled(), spec, self.settings.dataset)
+
+    def notes(self, data: Split, spec: Spec) -> list[str]:
+        return [] if spec.action_group else find_notes(data.labelled(), spec)
 
 
-def _is_video(episodes: Episodes) -> bool:
-    return not any("action" in name.lower() for name in (*episodes.columns, *episodes.unreadable))
+def _is_video(episodes: Episodes, future_states: bool) -> bool:
+    return not (future_states or possible_actions(episodes))

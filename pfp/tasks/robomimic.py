@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -35,6 +35,7 @@ _CAMERAS: dict[str, dict[str, Any]] = {
     "TwoArmTransport": {"cameras": ["robot0_eye_in_hand", "robot1_eye_in_hand", "shouldercamera0", "shouldercamera1"]},
     "ToolHang": {"cameras": ["robot0_eye_in_hand", "sideview"], "image_size": 240},
 }
+_OBJECT_TOLERANCE = 0.005  # m, or a quaternion's units
 _ROBOT_KEYS = ("eef_pos", "eef_quat", "gripper_qpos")
 
 
@@ -177,13 +178,25 @@ class RobomimicTask(CameraTask):
         made.metadata["task_settings"] = task.recording_metadata()["task_settings"]
         return made
 
-    def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
-        super().check_data(episodes, obs_keys)
-        if arguments.is_old(self._env_args) and "object" in obs_keys and "task_settings" not in episodes.metadata:
-            log.warning(
-                "%s is from robosuite %s, and %s may order or sign the columns of 'object' differently. `pfp check` "
-                "tells, and `pfp convert obs_mode=state` makes them anew.",
-                *(episodes.path, self._env_args.get("env_version", "1.4 or earlier"), version("robosuite")),
+    def data_faults(self, episodes: Episodes, spec: Spec) -> Iterator[str]:
+        """Before 1.5, robosuite ordered or signed some of the columns of `object` otherwise."""
+        if not arguments.is_old(self._env_args) or "object" not in spec.keys or "task_settings" in episodes.metadata:
+            return
+        source = f"{episodes.path} is from robosuite {self._env_args.get('env_version', '1.4 or earlier')}"
+        if not episodes.has("states"):
+            yield (
+                f"{source}, and has no `states` to show that its 'object' is what {version('robosuite')} gives. "
+                "Observe other columns with obs_keys, or train without the simulator: task=real."
+            )
+            return
+        with closing(Regenerated(episodes, self.env_factory(), ["object"], self.recorded_start)) as today:
+            recorded, simulated = (own.read("object", 0) for own in (episodes, today))
+        # Of most steps: robosuite's first has no relative poses yet.
+        errors = np.median(np.abs(recorded - simulated), axis=0)
+        if wrong := np.flatnonzero(errors > _OBJECT_TOLERANCE).tolist():
+            yield (
+                f"{source}, and columns {wrong} of its 'object' differ from what {version('robosuite')} gives in the "
+                f"same state. Make them anew with `pfp convert data_path={episodes.path} obs_mode=state out=NEW.hdf5`."
             )
 
     def check_spec(self, spec: Spec) -> None:

@@ -57,7 +57,7 @@ class BundleWriter(Callback):
         try:
             return bundle.read_notes(self.folder / "best").get("value")
         except PfpError as error:
-            log.warning("%s It will be replaced.", error)
+            log.warning("%s best/ will be the best of the evaluations from here on.", error)
             return None
 
     def offer_best(self, step: int, metric: str, value: float) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import time
 from pathlib import Path
 from typing import Any
 
@@ -82,12 +83,16 @@ class AtomicSaver(CheckpointSaver):
         # Composer's own saving is switched off; autoresume still takes the folder and the link's name from here.
         super().__init__(str(folder.path), latest_filename=LATEST, save_interval=lambda *_: False, overwrite=True)
         self._run, self._record, self._timetable, self._keep, self._stop = folder, record, timetable, keep, stop
+        self._saved_at = time.monotonic()
 
     def batch_checkpoint(self, state: State, logger: Logger) -> None:
         step = int(state.timestamp.batch)
-        stopping = any_rank(self._stop.is_set(), state.device)
-        if stopping or self._timetable.due(step, self._timetable.save):
+        is_overdue = time.monotonic() - self._saved_at > self._timetable.save_seconds
+        is_asked = any_rank(self._stop.is_set() or is_overdue, state.device)
+        stopping = is_asked and any_rank(self._stop.is_set(), state.device)
+        if is_asked or self._timetable.due(step, self._timetable.save):
             self._save(state)
+            self._saved_at = time.monotonic()
         if stopping:
             raise Interrupted(f"Saved at step {step} of {self._timetable.total}.")
 

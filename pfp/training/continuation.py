@@ -14,7 +14,7 @@ from typing import Any
 
 from pfp.errors import PfpError
 from pfp.training.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes, flatten
-from pfp.training.run_folder import RunFolder, list_checkpoints
+from pfp.training.run_folder import RunFolder, RunRecord, list_checkpoints
 from pfp.training.settings import check_composer_path
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 Config = dict[str, Any]
 
 _EVERYTHING = ""
-_DURATION = ("epochs", "max_duration")
+# Of each pair the second overrides the first, so choosing either decides both.
+_PAIRS = (("epochs", "max_duration"), ("save_each_n_epochs", "save_interval"))
 _ORIGIN = ("load_path", "reinitialize", "resume_from")
 # No release changes these under the name of one experiment.
 _IDENTITY = ("task.name", "model.name", "obs_mode")
@@ -76,7 +77,7 @@ def _keys_of_the_user(composed: Config, now: Choices, stored: Config, then: dict
             is_other = any(before.get(key) != after.get(key) for key in telling)
         if is_other:
             keys.add(name if is_section else _EVERYTHING)
-    return keys | set(_DURATION) if keys & set(_DURATION) else keys
+    return keys.union(*(pair for pair in _PAIRS if not keys.isdisjoint(pair)))
 
 
 def _overlaid(stored: Config, composed: Config, keys: Iterable[str]) -> Config:
@@ -118,7 +119,7 @@ def read_branch_point(resume_from: str) -> Any:
     return read_checkpoint(path)
 
 
-def require_same_branch(resume_from: str, config: Config) -> Any:
+def _require_same_branch(resume_from: str, config: Config) -> Any:
     """The `Checkpoint` that `resume_from` names, if a run with this `config` may branch from it."""
     checkpoint = read_branch_point(resume_from)
     if differences := changes(checkpoint.run["config"], config, (*HARMLESS, *FREE_IN_A_BRANCH)):
@@ -129,14 +130,27 @@ def require_same_branch(resume_from: str, config: Config) -> Any:
     return checkpoint
 
 
-def stored_description(folder: RunFolder) -> dict[str, Any] | None:
-    """The description of the run's model. It holds all that was inferred when the run began, such as what to observe.
+@dataclass
+class Begun:
+    """What a run settled when it began. The model's `description` holds all that was inferred, such as what to observe.
 
-    None if the run has stored no model that can be read.
+    `inherited` and `local_paths` are as in its record.
     """
-    from pfp import bundle  # It needs torch.
 
-    for source in [folder.path / "final", *reversed(list_checkpoints(folder.path)), folder.path / "best"]:
-        with suppress(PfpError):
-            return bundle.read(source)[0]
-    return None
+    description: dict[str, Any]
+    inherited: list[str]
+    local_paths: dict[str, str]
+
+
+def find_beginning(folder: RunFolder, record: RunRecord | None, config: Config) -> Begun | None:
+    """Of the run in `folder`, or of the one that it branches from. None if neither has stored a model."""
+    if record is not None:
+        from pfp import bundle  # It needs torch.
+
+        for source in [folder.path / "final", *reversed(list_checkpoints(folder.path)), folder.path / "best"]:
+            with suppress(PfpError):
+                return Begun(bundle.read(source)[0], record.inherited, record.local_paths)
+    if config["resume_from"] is None:
+        return None
+    checkpoint = _require_same_branch(config["resume_from"], config)
+    return Begun(checkpoint.description, checkpoint.run["inherited"], checkpoint.run["local_paths"])

@@ -45,6 +45,7 @@ HARMLESS = (
     "grid",
     "log_interval",
     "max_duration",
+    "rollout.allow_errors",
     "rollout.final_episodes",
     "rollout.first_seed",
     "rollout.interval",
@@ -52,7 +53,7 @@ HARMLESS = (
     "save_each_n_epochs",
     "save_interval",
     "save_num_checkpoints_to_keep",
-    "validation",
+    "validation.interval",
 )
 # What a new run may change as well, when it branches from another's checkpoint.
 FREE_IN_A_BRANCH = (

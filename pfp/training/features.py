@@ -44,7 +44,7 @@ def use_cached_features(job: Job, model: Model) -> None:
 
 
 def _tokens(model: Model, backbone: FrozenEncoder, table: Table, key: str, episode: int) -> Iterator[NDArray]:
-    rows, device = table.lengths[:episode].sum() + np.arange(table.lengths[episode]), next(model.parameters()).device
+    rows, device = table.first_rows[episode] + np.arange(table.lengths[episode]), next(model.parameters()).device
     for start in range(0, len(rows), _FRAMES_AT_ONCE):
         block = rows[start : start + _FRAMES_AT_ONCE]
         frames = {

@@ -44,7 +44,10 @@ class _Evaluation:
     @property
     def results(self) -> Path | None:
         files = sorted(self.folder.glob(f"*/{RESULTS_FILE}"))
-        return next((file for file in files if read_results(file)["n_episodes"] == self.episodes), None)
+        return next((file for file in files if self._is_whole(read_results(file))), None)
+
+    def _is_whole(self, results: dict[str, Any]) -> bool:
+        return len(results["episodes"]) == self.episodes and results["n_episodes"] > 0
 
     @property
     def has_ended(self) -> bool:
@@ -130,7 +133,7 @@ class EvaluationGrid(Callback):
             *(sys.executable, "-m", "pfp", "eval", f"checkpoint={self._folder}/bundles/step-{own.step}", f"out={out}"),
             *(f"rollout.episodes={grid.episodes}", f"rollout.first_seed={rollout.selection_seed}"),
             *(f"rollout.{key}={getattr(rollout, key) or 'null'}" for key in ("max_steps", "num_envs", "timeout")),
-            f"device={self._settings.device}",
+            *(f"device={self._settings.device}", "rollout.allow_errors=true"),  # Its row counts them.
             f"plugins=[{','.join(self._settings.plugins)}]",
             *(f"{_AXES[name]}={value}" for name, value in own.choices.items()),
         ]

@@ -80,19 +80,21 @@ class TrainLoader(Callback):
 
 
 class ValidationLoader:
-    """Every window once over all ranks, with fixed noise. A rank with none left gets an uncounted copy."""
+    """Up to `most` windows, each once over all ranks, with fixed noise. A rank with none gets an uncounted copy."""
 
-    def __init__(self, windows: Mixture, global_batch_size: int) -> None:
+    def __init__(self, windows: Mixture, global_batch_size: int, most: int | None = None) -> None:
         self.batch_size = global_batch_size // dist.get_world_size()
         self._windows, self._global_batch_size = windows, global_batch_size
+        self._chosen = windows.evenly_spaced(most)
 
     def __len__(self) -> int:
-        return math.ceil(len(self._windows) / self._global_batch_size)
+        return math.ceil(len(self._chosen) / self._global_batch_size)
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
+        count = len(self._chosen)
         for step in range(len(self)):
             positions = batch_positions(step, self._global_batch_size, dist.get_global_rank(), dist.get_world_size())
-            positions = positions[: max(1, np.count_nonzero(positions < len(self._windows)))]
-            indices = positions % len(self._windows)
+            positions = positions[: max(1, np.count_nonzero(positions < count))]
+            indices = self._chosen[positions % count]
             batch = self._windows.gather(indices, position_keys(_VALIDATION_SEED, indices))
-            yield as_tensors({**batch, "counted": positions == indices})
+            yield as_tensors({**batch, "counted": positions < count})

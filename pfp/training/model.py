@@ -1,15 +1,14 @@
 """A job's model: built from the settings, then given its first weights and statistics."""
 
 import logging
-from copy import deepcopy
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
 
-from pfp import bundle
+from pfp import bundle, local_paths
+from pfp.data.habits import recorded_habits
 from pfp.errors import PfpError
 from pfp.nets.frozen import identify
 from pfp.nets.preprocessing import why_not_relative
@@ -53,7 +52,7 @@ def _drop_policy_keys(config: dict[str, Any], takes: list[str]) -> None:
 def _model_config(job: Job) -> dict[str, Any]:
     """The model's keywords, with what the settings leave open filled in."""
     if job.begun:
-        return _with_current_identity(deepcopy(job.begun["model"]))
+        return _with_current_identity(local_paths.restore(job.begun.description["model"], job.begun.local_paths))
     settings, spec = job.settings, job.spec
     config = {**settings.model, "backbone": _fitting_backbone(dict(settings.backbone), spec)}
     takes = [parameter.name for parameter in parameters_of(find("model", str(config.get("name"))))]
@@ -71,11 +70,17 @@ def _model_config(job: Job) -> dict[str, Any]:
         reason = why_not_relative(spec)
         config["relative"] = reason is None
         log.info("Positions are %s.", f"absolute: {reason}" if reason else "relative to the agent")
-    if settings.load_path and config.get("prediction", False) is None:
-        source = bundle.read(bundle.locate(Path(settings.load_path).expanduser()))[0]["model"]
-        if source["name"] == config["name"]:  # The weights know no other.
-            config["prediction"] = source["prediction"]
+    if job.loaded and job.loaded["model"]["name"] == config["name"]:
+        _follow_loaded_weights(config, job.loaded["model"])
     return config
+
+
+def _follow_loaded_weights(config: dict[str, Any], source: dict[str, Any]) -> None:
+    """What pfp would choose by itself is already decided for the weights of `load_path`."""
+    if config.get("prediction", False) is None:
+        config["prediction"] = source["prediction"]
+    if "outline_past" in config.get("denoiser", {}):
+        config["denoiser"] = {**config["denoiser"], "outline_past": source["denoiser"].get("outline_past")}
 
 
 def _with_current_identity(config: dict[str, Any]) -> dict[str, Any]:
@@ -94,10 +99,13 @@ def build_model(job: Job) -> Model:
         "training_episodes": job.data.train.n_episodes,
         "training_steps": len(job.data.train),
     }
+    paths: dict[str, str] = {}
     description = bundle.describe(
         spec,
-        config,
-        job.task.config(),
+        local_paths.hide(config, "model", paths),
+        local_paths.hide(job.task.config(), "task", paths),
+        recorded=recorded_habits(job.data.train.labelled(), spec, job.whole_actions),
+        reading={key: getattr(settings.dataset, key) for key in ("flip_images", "libero_upside_down", "spikes")},
         data=data,
         ensemble=bool(settings.rollout.ensemble),
         columns=settings.dataset.columns,
@@ -112,13 +120,13 @@ def build_model(job: Job) -> Model:
     )
     torch.manual_seed(settings.seed)  # The Trainer seeds only after the model exists.
     try:
-        model = bundle.build_model(description)
+        model = bundle.build_model(description, paths)
     except TypeError as error:
         raise PfpError(
             f"A setting of the model may have the wrong type ({error}). The model is {config}. "
             "PFP_TRACEBACK=1 shows where it failed."
         ) from error
-    config.update(model.settled)
+    description["model"].update(model.settled)
     parts = {name: sum(parameter.numel() for parameter in part.parameters()) for name, part in model.named_children()}
     counts = ", ".join(f"{name} {count:,}" for name, count in parts.items() if count)
     log.info("Model: %s with %s parameters (%s)", config["name"], f"{sum(parts.values()):,}", counts)

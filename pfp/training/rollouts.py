@@ -11,11 +11,11 @@ from composer.utils import dist
 from matplotlib.image import imsave
 
 from pfp.errors import Interrupted
-from pfp.evaluation.results import mean_of_all, write_results
+from pfp.evaluation.results import mean_of_scored, write_results
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.video import filmstrip
-from pfp.evaluation.wording import headline
+from pfp.evaluation.wording import headline, require_whole_score
 from pfp.storage import staged
 from pfp.tasks.base import SimulatedTask
 from pfp.training.bundles import BundleWriter
@@ -35,6 +35,7 @@ class RolloutCallback(Callback):
         self._task, self._bundles, self._stop = task, bundles, stop
         self._settings, self._timetable = job.settings.rollout, job.timetable
         self._owed = False
+        self._final: dict[str, Any] | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return {"owed": self._owed}
@@ -56,7 +57,12 @@ class RolloutCallback(Callback):
         """The final evaluation. It is no Composer event, since a run resumed from its last batch has none."""
         self._select(state, logger)
         if self._settings.final.episodes:
-            self._evaluate(self._settings.final, self._timetable.total, "final", "final", logger, progress=True)
+            total = self._timetable.total
+            self._final = self._evaluate(self._settings.final, total, "final", "final", logger, progress=True)
+
+    def require_whole_score(self) -> None:
+        if self._final is not None:
+            require_whole_score(self._final, self._settings.allow_errors)
 
     def _select(self, state: State, logger: Logger) -> None:
         if not self._owed:
@@ -66,8 +72,9 @@ class RolloutCallback(Callback):
         self._owed = False
         if results is not None:
             log.info("Step %d: %s", step, headline(results))
+        if results is not None and results["n_episodes"]:
             metric = self._settings.metric or self._task.metric
-            self._bundles.offer_best(step, metric, mean_of_all(results, metric))
+            self._bundles.offer_best(step, metric, mean_of_scored(results, metric))
 
     def _evaluate(
         self, settings: RolloutSettings, step: int, name: str, prefix: str, logger: Logger, progress: bool = False
@@ -87,7 +94,7 @@ class RolloutCallback(Callback):
             records = sorted((record for share in shares for record in share or []), key=lambda record: record.seed)
             results = write_results(folder, records, model, self._task, settings, step)
         scalars: dict[str, Any] = {
-            key: results[key] for key in ("success_rate", "score", "order_evenness") if key in results
+            key: results[key] for key in ("success_rate", "score", "order_evenness") if results.get(key) is not None
         }
         scalars.update(results["metrics"], errors=len(results["errors"]))
         logger.log_metrics({f"{prefix}/{key}": value for key, value in scalars.items()})

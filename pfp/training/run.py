@@ -6,9 +6,9 @@ from dataclasses import asdict
 
 from pfp.evaluation.wording import RESULTS_FILE, read_results, report
 from pfp.processes import import_for_good
-from pfp.training.continuation import Choices, require_same_branch, stored_description
+from pfp.training.continuation import Choices, find_beginning
 from pfp.training.job import load_job
-from pfp.training.run_folder import RunFolder
+from pfp.training.run_folder import RunFolder, RunRecord
 from pfp.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -21,17 +21,14 @@ def train(
     config = asdict(settings)
     folder = RunFolder(settings.run_path(settings.run_name or "unnamed"))
     record = folder.read_record() if settings.run_name else None
-    begun = None
     if record is not None:
         folder.require_same_experiment(record, config, fingerprint=None)
-        begun = stored_description(folder)
-    if begun is None and settings.resume_from is not None:
-        begun = require_same_branch(settings.resume_from, config).description
+    begun = find_beginning(folder, record, config)
     job = load_job(settings, begun)
-    job.choices = choices and asdict(choices)
+    job.choices = asdict(choices) if choices else None
     if record is not None:
         folder.require_same_experiment(record, config, job.data.fingerprint if begun else None)
-        if record.finished and record.total_steps == job.timetable.total and (folder.path / "final").exists():
+        if record.finished and record.total_steps == job.timetable.total and _has_its_bundles(folder, record, settings):
             log.info("This run has already finished its %d steps.", record.total_steps)
             if any(record.config["rollout"][key] != config["rollout"][key] for key in ("final_episodes", "first_seed")):
                 log.warning("Its score stands, on the episodes that it finished with. For others, use `pfp eval`.")
@@ -44,6 +41,12 @@ def train(
         try_one_batch(job, config)
         return None
     return _conclude(launch(job, config, on_named))
+
+
+def _has_its_bundles(folder: RunFolder, record: RunRecord, settings: TrainSettings) -> bool:
+    from pfp.training.repair import repair_bundles  # It needs torch.
+
+    return repair_bundles(folder, record, settings.bundle.embed_backbone)
 
 
 def _conclude(folder: RunFolder) -> float | None:

@@ -35,6 +35,7 @@ class RunRecord:
     inherited: list[str] = field(default_factory=list)
     frozen_sha256: str | None = None
     choices: dict[str, Any] | None = None
+    local_paths: dict[str, str] = field(default_factory=dict)  # By the stand-ins that its bundles hold.
     has_checkpoint: bool = False
     finished: bool = False
     selection_metric: float | None = None  # What a sweeper is told.
@@ -98,14 +99,19 @@ class RunFolder:
         """Refuse to continue the recorded run with other settings or, where it is known, other data."""
         if not self.has_taken_a_step(record):
             return  # Perhaps because of the very setting that is now mended.
-        differences = changes(record.config, config)
-        if not differences and fingerprint not in (None, record.data_fingerprint):
-            old, new = (item["data_path"] or "the task's own data" for item in (record.config, config))
-            differences = [f"  data_path: was {old} (contents {record.data_fingerprint}), is now {new} ({fingerprint})"]
-        if differences:
+        if differences := changes(record.config, config):
             raise PfpError(
                 "\n".join([f"The run in {self.path} was started with other settings:", *differences])
                 + "\nRestore them to continue it, or choose a new run_name."
+            )
+        if fingerprint not in (None, record.data_fingerprint):
+            old, new = (item["data_path"] or "the task's own data" for item in (record.config, config))
+            weights = self.path / ("final" if record.finished else "latest-rank0.pt")
+            raise PfpError(
+                f"The data of the run in {self.path} was changed, replaced or added to:\n"
+                f"  data_path: was {old} (contents {record.data_fingerprint}), is now {new} ({fingerprint})\n"
+                "Restore it to continue the run. To go on from its weights with the new data, choose a new run_name "
+                f"and pass load_path={weights}."
             )
 
     @contextmanager

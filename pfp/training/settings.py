@@ -14,6 +14,8 @@ from pfp.evaluation.settings import RolloutSettings
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "amp_bf16", "amp_fp16")
 
+_USUAL_SAVE_INTERVAL, _LONGEST_UNSAVED = "0.1dur", 180.0  # s
+
 
 @dataclass
 class LoaderSettings:
@@ -57,6 +59,11 @@ class BundleSettings:
 @dataclass
 class ValidationSettings:
     interval: str
+    max_windows: int | None
+
+    def __post_init__(self) -> None:
+        if self.max_windows is not None:
+            require_count("validation.max_windows", self.max_windows)
 
 
 @dataclass
@@ -156,7 +163,7 @@ class TrainSettings(DataSettings):
 
     run_name: str | None
     ckpt_dir: str
-    save_each_n_epochs: int
+    save_each_n_epochs: int | None
     save_interval: str | None
     save_num_checkpoints_to_keep: int
     bundle: BundleSettings
@@ -174,8 +181,10 @@ class TrainSettings(DataSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("n_action_steps", "epochs", "save_each_n_epochs", "log_interval"):
+        for name in ("n_action_steps", "epochs", "log_interval"):
             require_count(name, getattr(self, name))
+        if self.save_each_n_epochs is not None:
+            require_count("save_each_n_epochs", self.save_each_n_epochs)
         if self.n_action_steps > self.n_pred_steps:
             raise PfpError(f"n_action_steps={self.n_action_steps} is more than n_pred_steps={self.n_pred_steps}.")
         if not 0 <= self.seed < 2**31:
@@ -209,10 +218,12 @@ class TrainSettings(DataSettings):
         units = {"ba": 1.0, "ep": float(epoch), "sp": 1 / batch_size}
         total = _batches("max_duration", self.max_duration or f"{self.epochs}ep", units)
         units["dur"] = total
+        save = self.save_interval or (f"{self.save_each_n_epochs}ep" if self.save_each_n_epochs else None)
         return Timetable(
             epoch=epoch,
             total=total,
-            save=_batches("save_interval", self.save_interval or f"{self.save_each_n_epochs}ep", units),
+            save=_batches("save_interval", save or _USUAL_SAVE_INTERVAL, units),
+            save_seconds=math.inf if save else _LONGEST_UNSAVED,
             validation=_batches("validation.interval", self.validation.interval, units),
             rollout=_batches("rollout.interval", self.rollout.interval, units),
             bundle=_batches("bundle.interval", self.bundle.interval, units) if self.bundle.interval else None,
@@ -226,6 +237,7 @@ class Timetable:
     epoch: int
     total: int
     save: int
+    save_seconds: float  # After which it saves, whatever the step.
     validation: int
     rollout: int
     bundle: int | None

@@ -90,6 +90,7 @@ def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Model, 
         record.config, record.finished = config, False
         start = Start(record, step, folder.path / LATEST)
     start.record.frozen_sha256 = frozen
+    start.record.local_paths = dict(model.local_paths)
     folder.write_record(start.record)
     folder.write_config(config)
     return start

@@ -29,6 +29,7 @@ from pfp.training.job import Job
 from pfp.training.loaders import TrainLoader, ValidationLoader
 from pfp.training.metrics_log import MetricsLog
 from pfp.training.optimization import build_schedule
+from pfp.training.ranks import on_rank_zero
 from pfp.training.reviews import ReviewCallback
 from pfp.training.rollouts import RolloutCallback
 from pfp.training.run_folder import RunFolder
@@ -165,6 +166,8 @@ class Session:
             self._bundles.write("final", total)
             if self._grid:
                 self._grid.finish(total)
+            if self._rollouts:  # Last, so that the model is there. Repeating the command plays the episodes again.
+                on_rank_zero(self._rollouts.require_whole_score)
         except (Interrupted, PfpError):
             with suppress(OSError):  # A full disk may be what stopped the run.
                 self._metrics.finish(logger)
@@ -189,7 +192,9 @@ def _evaluator(job: Job, options: Mapping[str, Any]) -> Evaluator | None:
     timetable = job.timetable
     return Evaluator(
         label="valid",
-        dataloader=_data_spec(ValidationLoader(job.data.valid, job.settings.dataloader.batch_size)),
+        dataloader=_data_spec(
+            ValidationLoader(job.data.valid, job.settings.dataloader.batch_size, job.settings.validation.max_windows)
+        ),
         eval_interval=lambda state, event: (
             event == Event.BATCH_END and timetable.due(int(state.timestamp.batch), timetable.validation)
         ),

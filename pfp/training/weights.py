@@ -26,6 +26,7 @@ _FREED = {
         "spec.action_layout",
         "spec.action_offsets",
         "spec.future_offsets",
+        "spec.predicted_steps",
     ),
     "cameras": ("spec.cameras",),
     "state": ("spec.vectors", "spec.state_key", "spec.state_layout", "model.relative", "model.features"),
@@ -41,6 +42,7 @@ def _meaning(description: dict[str, Any]) -> dict[str, Any]:
     for name, kind in {"vectors": "vector", "clouds": "cloud", "cameras": "image"}.items():
         own = [item for item in observations if item["kind"] == kind]
         spec[name] = own if kind == "cloud" else [f"{item['key']} {tuple(item['shape'])}" for item in own]
+    spec["predicted_steps"] = len(spec["action_offsets"]), len(spec["future_offsets"])
     return {
         "spec": spec,
         "model": {key: description["model"].get(key) for key in _MEANING_OF_WEIGHTS},
@@ -54,11 +56,15 @@ def initialize(model: Model, job: Job) -> list[str]:
     for name in anew:
         require_choice("With this model, a part to reinitialize", name, model.replaceable)
     if job.settings.load_path is None:
+        if model.lacks_weights:
+            raise PfpError(model.lacks_weights)
         model.prepare(job.data.train)
         return []
     source = bundle.locate(Path(job.settings.load_path).expanduser())
     description, weights = bundle.read(source)
     free = ["spec.control_hz", *(key for name in anew for key in _FREED[name])]
+    if job.settings.dataset.action_offset is None:  # It follows from how each dataset was stored.
+        free += ["spec.action_offsets", "spec.future_offsets"]
     if model.spec.action_parts.positions and "actions" not in anew:  # It sets what the targets are measured from.
         free = [key for key in free if key != "model.relative"]
     if model.spec.action_group and job.settings.model["decoder"].get("source") and "decoder" not in anew:
@@ -69,6 +75,12 @@ def initialize(model: Model, job: Job) -> list[str]:
             name for name in model.replaceable if name in anew or any(is_under(key, _FREED[name]) for key in keys)
         ]
         hint = [f"To train those parts anew, pass reinitialize=[{','.join(needed)}]."] * (set(needed) != set(anew))
+        if "spec.action_layout" in keys and job.settings.dataset.find_angles:
+            hint.append("If angles wrap only in this data, dataset.find_angles=false learns them as plain numbers.")
+        if "spec.cameras" in keys:
+            hint.append(
+                f"To observe what it did, pass obs_keys=[{','.join(Spec.from_json(description['spec']).keys)}]."
+            )
         raise PfpError(
             "\n".join([f"load_path={source} holds a model with other inputs or outputs:", *differences, *hint])
         )
@@ -78,12 +90,12 @@ def initialize(model: Model, job: Job) -> list[str]:
         model.prepare(job.data.train)
     new = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(prefixes)}
     bundle.assign_weights(model, {**kept, **new}, source)
-    model.widen_ranges(job.data.train)
+    model.adapt_to(job.data.train)
     if anew:
         log.info("Loaded %d tensors from %s. New are the %d of: %s.", len(kept), source, len(new), ", ".join(anew))
     else:
         log.info(
-            "Loaded all %d tensors (%s weights) from %s. The run uses that model's normalisation, not this data's.",
+            "Loaded all %d tensors (%s weights) from %s. The run uses that model's normalisation where it fits.",
             *(len(weights), description["weights"], source),
         )
     return description["trained_on"]

@@ -1,6 +1,5 @@
 """A world model in a backbone's latent space, after DINO-WM (Zhou et al., 2024) and PreJEPA."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -25,8 +24,6 @@ from pfp.spec import Spec
 from pfp.world_models import validation
 from pfp.world_models.image_metrics import ImageMetrics
 from pfp.world_models.tokens import ACTION, VISUAL, Embedders, Latents
-
-log = logging.getLogger(__name__)
 
 _PARTS = {"encoder": "backbone", "embedders": "embedders", "predictor": "predictor", "decoder": "decoder"}
 _SAMPLES_FOR_STATISTICS = 256
@@ -64,6 +61,7 @@ class LatentWorldModel(Model):
         planning: Mapping[str, Any],
         scaling: str = "standard",
         images: Mapping[str, Any] | None = None,
+        random_encoder: bool = False,
     ) -> None:
         super().__init__()
         require_count("model.open_loop_steps", open_loop_steps)
@@ -109,6 +107,12 @@ class LatentWorldModel(Model):
             self.decoder = PixelDecoder((own_tokens, shape[1]), sizes.pop(), **options)
         self.image_metrics = ImageMetrics(lpips)
         self._rates = self._freeze(rates)
+        is_untrained = any(True for _ in self.backbone.parameters()) and not getattr(self.backbone, "_pretrained", None)
+        if is_untrained and "backbone" not in self._rates and not random_encoder:
+            self.lacks_weights = (
+                "The encoder would stay frozen at random weights. Train it (model.rates.encoder=null), bring weights "
+                "(load_path=, or backbone=dinov2), or keep it so as a baseline (model.random_encoder=true)."
+            )
 
     def _freeze(self, rates: Mapping[str, float | None]) -> dict[str, float | None]:
         """Returns the rates of the parts that are trained. Without a predictor, nothing trains what feeds it."""
@@ -123,11 +127,6 @@ class LatentWorldModel(Model):
                 part.requires_grad_(False)
             if part is not None and any(parameter.requires_grad for parameter in part.parameters()):
                 trained[attribute] = rates.get(name)
-        is_untrained = any(True for _ in self.backbone.parameters()) and not getattr(self.backbone, "_pretrained", None)
-        if is_untrained and "backbone" not in trained:
-            log.warning(
-                "The encoder is frozen, and is random unless load_path brings it. Set model.rates.encoder=null."
-            )
         if rates.get("encoder") and "backbone" not in trained:
             raise PfpError("model.rates.encoder needs a predictor and a trainable backbone, such as dinov2_trainable.")
         if not trained:
@@ -170,8 +169,8 @@ class LatentWorldModel(Model):
             own = {name.removeprefix("decoder."): item for name, item in weights.items() if name.startswith("decoder.")}
             bundle.assign_weights(self.decoder, own, source)
 
-    def widen_ranges(self, windows: Mixture) -> None:
-        super().widen_ranges(windows.with_spec(self.preprocessor.spec))
+    def adapt_to(self, windows: Mixture) -> None:
+        super().adapt_to(windows.with_spec(self.preprocessor.spec))
 
     def encode(self, frames: Mapping[str, Tensor], keys: Tensor | None = None) -> Latents:
         """Raw frames, (B, T, ...) by key, to latents. No frame's depend on a later one. (B,) `keys` augment."""

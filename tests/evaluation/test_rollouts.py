@@ -11,8 +11,8 @@ import torch
 from pfp.evaluation.results import summarize
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
-from pfp.evaluation.statistics import score_interval
 from pfp.evaluation.wording import headline
+from pfp.scores import score_interval
 from pfp.spec import Observation, Spec
 from tests.toy import ReachTask, start_of
 

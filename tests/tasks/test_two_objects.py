@@ -6,7 +6,7 @@ import pytest
 import pfp
 from pfp.bundle import read_notes
 from pfp.envs.completions import Completions
-from pfp.evaluation.statistics import evenness
+from pfp.scores import evenness
 from pfp.tasks.two_objects import BlockPushTask, CubeTask
 from tests import pretrained
 from tests.runs import command, needs_opengl, needs_pybullet, results, train

@@ -7,6 +7,7 @@ from pathlib import Path
 from pfp.data.episodes import Episodes, ReadOptions
 from pfp.data.mapping import MappedEpisodes
 from pfp.errors import PfpError
+from pfp.limits import check_dataset_size, why_too_large
 
 HDF5_SUFFIXES = (".hdf5", ".h5")
 _FORMATS = (
@@ -36,15 +37,17 @@ def open_with(path: Path, options: ReadOptions, columns: Mapping[str, str | Sequ
         hint = f" It holds {', '.join(inside)}: name one of those." if inside else ""
         raise PfpError(f"{path} is not a dataset that pfp reads: {_FORMATS}.{hint}")
     episodes = reader(path, options)
-    if (options.filter_key, options.flip_images) != (None, None) and episodes.format_name not in (
-        "robomimic",
-        "LIBERO",
-    ):
+    if (options.filter_key is not None or options.flip_images) and episodes.format_name not in ("robomimic", "LIBERO"):
         raise PfpError(
             f"dataset.filter_key and dataset.flip_images are for robomimic and LIBERO files, not for {path}."
         )
     if len(episodes) == 0 or episodes.lengths.min() < 1:
         raise PfpError(f"{path} has {'an episode with no steps' if len(episodes) else 'no episodes'}.")
+    check_dataset_size(len(episodes), episodes.lengths.sum(dtype=float), path)
+    for name, column in list(episodes.columns.items()):
+        if reason := why_too_large(column.shape):
+            episodes.unreadable[name] = reason
+            del episodes.columns[name]
     return MappedEpisodes(episodes, columns) if columns else episodes
 
 

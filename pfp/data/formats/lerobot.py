@@ -22,6 +22,8 @@ from pfp.errors import PfpError
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 
+_LOCATING = ("episode_index", "length", "dataset_from_index", "dataset_to_index")
+
 
 class LeRobotEpisodes(Episodes):
     def __init__(self, path: Path, options: ReadOptions) -> None:
@@ -38,6 +40,9 @@ class LeRobotEpisodes(Episodes):
         self._episodes = sorted(self._episode_rows(), key=lambda row: row["episode_index"])
         self.lengths = np.array([row["length"] for row in self._episodes], dtype=np.int64)
         self._last_table: tuple[Any, ...] = (None, None)
+        self.metadata["names"] = {name: feature["names"] for name, feature in features.items() if feature.get("names")}
+        self.metadata["robot_type"] = self._info.get("robot_type")
+        self.metadata["tasks"] = self._tasks()
         if self._episodes:
             self._find_columns()
         for name in features:
@@ -55,11 +60,21 @@ class LeRobotEpisodes(Episodes):
                     names = [name for name in pq.ParquetFile(file).schema_arrow.names if not name.startswith("stats/")]
                     read = pq.ParquetFile(file).read(names).to_pylist()
                 else:
-                    read = [json.loads(line) for line in file.read_text("utf-8-sig").splitlines() if line.strip()]
+                    read = _json_lines(file)
                 rows += [
                     {**row, "episode_index": int(row["episode_index"]), "length": int(row["length"])} for row in read
                 ]
         return rows
+
+    def _tasks(self) -> dict[str, Any]:
+        """The instruction that each `task_index` stands for."""
+        file = self.path / "meta" / ("tasks.parquet" if self._is_v3 else "tasks.jsonl")
+        if not file.exists():
+            return {}
+        with opening(file):
+            rows = pq.ParquetFile(file).read().to_pylist() if self._is_v3 else _json_lines(file)
+            # In v3 the text is pandas' index, which may have no name.
+            return {str(row["task_index"]): row.get("task", row.get("__index_level_0__")) for row in rows}
 
     def _find_columns(self) -> None:
         with opening(self._file("data", 0)):
@@ -126,7 +141,14 @@ class LeRobotEpisodes(Episodes):
         return begin + min(spare, round(float(self.read("timestamp", episode, 0, 1).item()) * rate)) / rate
 
     def episode_metadata(self, episode: int) -> dict[str, Any]:
-        return {"tasks": self._episodes[episode].get("tasks") or []}
+        """Without the entries that only locate it in these files."""
+        row = self._episodes[episode]
+        own = {name: value for name, value in row.items() if "/" not in name and name not in _LOCATING}
+        return {**own, "tasks": row.get("tasks") or []}
+
+
+def _json_lines(file: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in file.read_text("utf-8-sig").split("\n") if line.strip()]
 
 
 def _to_numpy(values: pa.Array, root: Path) -> NDArray:

@@ -1,7 +1,6 @@
 """robomimic and LIBERO HDF5: a group `data/demo_N` an episode, in one file or in a folder of task files."""
 
 import json
-import logging
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,13 +10,13 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.data.episodes import Column, Episodes, ReadOptions, opening
+from pfp.data.episodes import NEXT_PREFIX, Column, Episodes, ReadOptions, opening
 from pfp.data.formats import hdf5_files
 from pfp.errors import PfpError, require_format, suggest
 
-log = logging.getLogger(__name__)
-
 FORMAT_VERSION = 1  # Of the attributes that pfp's writer adds.
+BLANK_LAST_ACTION = "pfp_blank_last_action"  # A demo's attribute: its source had NaN where the last action repeats.
+_READ_APART = ("total", "pfp_metadata", "macros_image_convention")  # Of the attributes of `data`.
 _STATE_KEYS = re.compile(r"(robot\d+_((left|right)_)?)?(eef_pos|eef_quat|gripper_q?pos)|(ee|gripper|joint)_states")
 
 
@@ -44,11 +43,21 @@ class RobomimicEpisodes(Episodes):
                 lengths += [_length(stored["data"][name]) for name in names]
                 self._demos += [(file, name) for name in names]
                 self._add_columns(file, stored["data"][names[0]])
-                is_opengl = _plain(stored["data"].attrs.get("macros_image_convention")) == "opengl"
-                self._upside_down[file] = is_opengl if options.flip_images is None else options.flip_images
+                self._upside_down[file] = self._is_upside_down(stored["data"].attrs)
         self.lengths = np.array(lengths, dtype=np.int64)
         with opening(self._demos[0][0]):
             self._read_metadata(self._files[self._demos[0][0]]["data"].attrs)
+
+    def _is_libero(self, attributes: Mapping[str, Any]) -> bool:
+        is_like_it = _is_liberos_own(attributes) or "eye_in_hand_rgb" in self.columns
+        return is_like_it and "pfp_metadata" not in attributes
+
+    def _is_upside_down(self, attributes: Mapping[str, Any]) -> bool:
+        if self.options.flip_images is not None:
+            return self.options.flip_images
+        if "macros_image_convention" in attributes:
+            return _plain(attributes["macros_image_convention"]) == "opengl"
+        return self.options.libero_upside_down and self._is_libero(attributes)
 
     def _add_columns(self, file: Path, demo: h5py.Group) -> None:
         if not demo.get("obs") and "env_args" not in demo.parent.attrs:
@@ -68,7 +77,8 @@ class RobomimicEpisodes(Episodes):
             name = "action" if location == "actions" else location.removeprefix("obs/")
             if location.startswith("obs/") and (name in found or (name == "action" and "actions" in found)):
                 name = location  # Such as the previous action, which must not pass for the next.
-            if location.startswith("next_obs/") or name in self.unreadable:
+            is_our_view = location.startswith(NEXT_PREFIX) and item.is_virtual  # It holds no values of its own.
+            if not self.options.lists(location) or is_our_view or name in self.unreadable:
                 continue
             self._locations[name], column = location, Column(item.shape[1:], item.dtype)
             if len(item) == 0:
@@ -82,32 +92,47 @@ class RobomimicEpisodes(Episodes):
 
     def _read_metadata(self, attributes: Mapping[str, Any]) -> None:
         self.metadata = json.loads(attributes.get("pfp_metadata", "{}"))
-        is_libero = "bddl_file_name" in attributes or "problem_info" in attributes or "eye_in_hand_rgb" in self.columns
-        self.format_name = "LIBERO" if is_libero and not self.metadata else "robomimic"
+        self.format_name = "LIBERO" if self._is_libero(attributes) else "robomimic"
         require_format(self.metadata.get("pfp_format_version", FORMAT_VERSION), FORMAT_VERSION, self.path)
         if "env_args" in attributes:
             self.metadata["env_args"] = json.loads(attributes["env_args"])
-            if rate := self.metadata["env_args"].get("env_kwargs", {}).get("control_freq"):
-                self.metadata["control_hz"] = rate
-        if len(self._files) == 1 and (masks := next(iter(self._files.values())).get("mask")):
-            members = {key: set(map(_plain, names[:])) for key, names in masks.items()}
-            numbered = list(enumerate(name for _, name in self._demos))
-            self.metadata["masks"] = {
-                key: [number for number, name in numbered if name in own] for key, own in members.items()
-            }
+        self._read_each_files_attributes()
         self.metadata["not_observed"] = [
             name for name, location in self._locations.items() if location == name and "obs/" not in name
         ]
         if robot_keys := sorted(filter(_STATE_KEYS.fullmatch, self.columns)):
             self.metadata["state_keys"] = robot_keys + (["object"] if "object" in self.columns else [])
-        if self.format_name == "LIBERO":
+        if self.format_name == "LIBERO" and _is_liberos_own(attributes):  # Regenerated copies have it the usual way.
             self.metadata["observed_after_action"] = True
-            if "macros_image_convention" not in attributes and self.options.flip_images is None:
-                log.warning(
-                    "%s does not say which way up its images are, so they are read as stored. Look at them with "
-                    "`pfp inspect`, and set dataset.flip_images to true or false.",
-                    self.path,
-                )
+        if any(self._upside_down.values()):
+            self.metadata["images_upright"] = True
+
+    def _read_each_files_attributes(self) -> None:
+        """Those that all files share are the dataset's, and the others their episodes'."""
+        self._file_attributes: dict[Path, dict[str, Any]] = {}
+        rates: set[float | None] = set()
+        members: dict[str, set[tuple[Path, str]]] = {}
+        for file, stored in self._files.items():
+            attributes = {name: _plain(value) for name, value in stored["data"].attrs.items()}
+            self._file_attributes[file] = {name: value for name, value in attributes.items() if name not in _READ_APART}
+            rate = json.loads(attributes.get("env_args", "{}")).get("env_kwargs", {}).get("control_freq")
+            rates.add(rate or json.loads(attributes.get("pfp_metadata", "{}")).get("control_hz"))
+            for key, names in stored.get("mask", {}).items():
+                members.setdefault(key, set()).update((file, _plain(name)) for name in names[:])
+        first, *others = self._file_attributes.values()
+        shared = {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
+        for attributes in self._file_attributes.values():
+            for name in shared:
+                del attributes[name]
+        shared.pop("env_args", None)
+        if shared:
+            self.metadata["file_attributes"] = shared
+        if members:
+            numbered = list(enumerate(self._demos))
+            self.metadata["masks"] = {
+                key: [number for number, demo in numbered if demo in demos] for key, demos in members.items()
+            }
+        self.note_rates(rates)
 
     def _demo(self, episode: int) -> h5py.Group:
         file, name = self._demos[episode]
@@ -120,6 +145,8 @@ class RobomimicEpisodes(Episodes):
         if len(stored) != self.lengths[episode]:
             raise self.fault(column, episode, f"has {len(stored)} steps, but the episode has {self.lengths[episode]}")
         values = stored[start:stop]
+        if column == "action" and stop == len(stored) and self._demo(episode).attrs.get(BLANK_LAST_ACTION):
+            values[-1] = np.nan
         if values.ndim == 4 and self._upside_down[self._demos[episode][0]]:
             return np.flip(values, axis=1 if values.shape[-1] <= 4 else 2).copy()
         return values
@@ -129,7 +156,8 @@ class RobomimicEpisodes(Episodes):
 
     def episode_metadata(self, episode: int) -> Mapping[str, Any]:
         task = {"task": self._demos[episode][0].stem.removesuffix("_demo")} if self.format_name == "LIBERO" else {}
-        return {**task, **{name: _plain(value) for name, value in self._demo(episode).attrs.items()}}
+        stored = {name: _plain(value) for name, value in self._demo(episode).attrs.items() if name != BLANK_LAST_ACTION}
+        return {**task, **self._file_attributes[self._demos[episode][0]], **stored}
 
     def _known_as(self, episode: int) -> str:
         file, name = self._demos[episode]
@@ -137,7 +165,15 @@ class RobomimicEpisodes(Episodes):
 
 
 def _plain(value: Any) -> Any:
-    return value.decode() if isinstance(value, bytes) else value
+    """An attribute as JSON could hold it."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.decode() if isinstance(value, bytes) else None if isinstance(value, h5py.Empty) else value
+
+
+def _is_liberos_own(attributes: Mapping[str, Any]) -> bool:
+    return "bddl_file_name" in attributes or "problem_info" in attributes
 
 
 def _length(demo: h5py.Group) -> int:

@@ -11,6 +11,7 @@ from pfp.data.episodes import Column, Episodes, ReadOptions, opening
 from pfp.data.formats import hdf5_files
 from pfp.data.formats.robomimic import open_hdf5
 from pfp.errors import PfpError
+from pfp.limits import check_dataset_size
 
 
 def is_flat(file: Path) -> bool:
@@ -28,6 +29,7 @@ class StableWorldModelEpisodes(Episodes):
             raise PfpError(f"{path} holds several stable-worldmodel files. Name one, or mix them with data_path=[a,b].")
         self._stored = open_hdf5(self._file)
         with opening(self._file):
+            check_dataset_size(max(self._stored[name].size for name in ("ep_len", "ep_offset")), 0, self._file)
             self.lengths = self._stored["ep_len"][:].astype(np.int64)
             self._offsets = self._stored["ep_offset"][:].astype(np.int64)
             for name, item in self._stored.items():

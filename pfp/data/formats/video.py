@@ -56,6 +56,13 @@ def duration_of(file: Path) -> float | None:
         return float(stream.frames / stream.guessed_rate) if stream.frames and stream.guessed_rate else None
 
 
+def rate_of(file: Path) -> float | None:
+    """In frames a second."""
+    with file.open("rb") as handle, av.open(handle, "r") as container:
+        stream = container.streams.video[0]
+        return float(stream.guessed_rate or stream.average_rate or 0) or None
+
+
 def count_frames(file: Path) -> int:
     """As `read_frames` numbers them, which is by their times."""
     with file.open("rb") as handle, av.open(handle, "r") as container:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.data.episodes import Column, Episodes, ReadOptions, opening
-from pfp.data.formats.video import count_frames, read_frames, resize_frames
+from pfp.data.formats.video import count_frames, rate_of, read_frames, resize_frames
 from pfp.errors import PfpError
 
 
@@ -34,11 +34,12 @@ class VideoEpisodes(Episodes):
         for camera, own in names.items():
             if missing := sorted(set.union(*names.values()) - own):
                 raise PfpError(f"{path / camera} has no video {missing[0]}, which another camera's folder has.")
-        counts = []
+        counts, rates = [], []
         for camera, files in self._files.items():
             for file in files:
                 with opening(file):
                     counts.append(count_frames(file))
+                    rates.append(rate_of(file))
             with opening(files[0]):
                 self.columns[camera] = Column(read_frames(files[0], 0, 1).shape[1:], np.dtype(np.uint8))
         by_camera = np.array(counts, dtype=np.int64).reshape(len(self._files), -1)
@@ -47,6 +48,7 @@ class VideoEpisodes(Episodes):
                 f"The videos {files[uneven[0]].name} in {path} have {by_camera[:, uneven[0]].tolist()} frames."
             )
         self.lengths = by_camera[0]
+        self.note_rates(rates)
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
         return [self._files[column][episode]]

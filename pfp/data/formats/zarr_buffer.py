@@ -3,10 +3,11 @@
 import json
 import math
 import zipfile
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property
 from itertools import product
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import zarr
@@ -15,10 +16,23 @@ from zarr.storage import LocalStore, ZipStore
 
 from pfp.data.episodes import Column, Episodes, ReadOptions, explain_failure, opening
 from pfp.errors import PfpError, require_format
+from pfp.limits import check_dataset_size
 
 FORMAT_VERSION = 1  # Of the attributes that pfp's writers add.
 RECORDED = "pfp_recorder"  # The attribute of a store that may hold a part of an episode past its last end.
+EPISODE_ATTRIBUTES = "pfp_episodes"  # The attribute of the group `meta` that lists each episode's own.
 _METADATA_FILES = (".zarray", "zarr.json")
+
+
+def finished_ends(ends: NDArray, path: Path) -> NDArray:
+    """Of a recording. A process that died as it wrote an end leaves one zero. More stand for a lost chunk."""
+    finished = np.trim_zeros(ends, "b")
+    if len(ends) - len(finished) > 1:
+        raise PfpError(
+            f"{path} is incomplete: meta/episode_ends lacks the ends of {len(ends) - len(finished)} of its {len(ends)} "
+            "episodes, so a chunk of it is missing. Nothing was changed. Copy it again with all its files."
+        )
+    return finished
 
 
 class ZarrEpisodes(Episodes):
@@ -45,7 +59,7 @@ class ZarrEpisodes(Episodes):
             self.metadata = {"attributes": self.metadata}
         self._read_ends()
         self._arrays: dict[str, zarr.Array] = {}
-        for name in self._array_names():
+        for name in filter(options.lists, self._array_names()):
             try:
                 self._arrays[name] = array = self._open_array(f"data/{name}")
                 self.columns[name] = Column(array.shape[1:], array.dtype)
@@ -55,13 +69,24 @@ class ZarrEpisodes(Episodes):
 
     def _read_ends(self) -> None:
         with opening(*([self.path] if self._zipped else sorted((self.path / "meta/episode_ends").iterdir()))):
-            ends = np.asarray(self._open_array("meta/episode_ends")[:], dtype=np.int64)
-        if ends.ndim != 1:
-            raise PfpError(f"{self.path}: meta/episode_ends must be a list, but has shape {ends.shape}.")
-        self._ends = np.trim_zeros(ends, "b") if self.metadata.get(RECORDED) else ends
+            stored = self._open_array("meta/episode_ends")
+            if stored.ndim != 1:
+                raise PfpError(f"{self.path}: meta/episode_ends must be a list, but has shape {stored.shape}.")
+            check_dataset_size(stored.shape[0], 0, self.path)
+            ends = np.asarray(stored[:], dtype=np.int64)
+        self._ends = finished_ends(ends, self.path) if self.metadata.get(RECORDED) else ends
         self.lengths = np.diff(self._ends, prepend=0)
         if (empty := np.flatnonzero(self.lengths < 1)).size:
             raise PfpError(f"{self.path}: meta/episode_ends must rise, but does not at episode {empty[0]}.")
+
+    @cached_property
+    def _episode_attributes(self) -> list[dict[str, Any]]:
+        with opening(self.path):
+            has_any = "pfp_format_version" in self.metadata and self._exists("meta/.zattrs")
+            return json.loads(self._text("meta/.zattrs")).get(EPISODE_ATTRIBUTES, []) if has_any else []
+
+    def episode_metadata(self, episode: int) -> Mapping[str, Any]:
+        return self._episode_attributes[episode] if self._episode_attributes else {}
 
     def _exists(self, key: str) -> bool:
         return (self.path / key).exists() if self._zipped is None else self._prefix + key in self._zipped

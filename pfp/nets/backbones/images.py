@@ -109,7 +109,7 @@ class ConvEncoder(ImageEncoder):
             for (before, after), stride in zip(pairwise(widths), strides, strict=True):
                 convolution = nn.Conv2d(before, after, 3, stride, padding=1)
                 layers.extend(nn.Sequential(convolution, nn.GroupNorm(1, after), nn.ReLU(inplace=True)))
-            layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layers.to(memory_format=torch.channels_last)
             maps = [widths[-1], *(math.ceil(side // 4 / math.prod(strides)) for side in shape[1:])]
             if pooling == "keypoints":
                 return nn.Sequential(layers, SpatialSoftmax(maps, size // 2), nn.Flatten())

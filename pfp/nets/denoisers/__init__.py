@@ -3,5 +3,5 @@
 Each maps a noisy chunk (B, H, A), a time (B,) and a condition to (B, H, output_size).
 
 To output a velocity or the noise, a denoiser must carry each number of its noisy input to its output. It sets
-`carries_noise` if it is wide enough for that. Any other is asked for the clean chunk, which is smooth and so needs less.
+`carries_noise` if it is wide enough for that. Any other is asked for the clean chunk, which is smooth.
 """

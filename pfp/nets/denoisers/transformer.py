@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pfp.errors import PfpError, require_count
+from pfp.nets.denoisers.outline import outline_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 
 
@@ -24,6 +25,7 @@ class TransformerDenoiser(nn.Module):
         heads: int,
         dropout: float,
         causal: bool,
+        outline_past: int | None = None,
     ) -> None:
         super().__init__()
         require_count("denoiser.width", width, minimum=4)
@@ -52,12 +54,15 @@ class TransformerDenoiser(nn.Module):
         for layer in (self.frames, self.actions):
             nn.init.normal_(layer.weight, std=0.02)
             nn.init.zeros_(layer.bias)
+        self.outline = outline_for(condition_shape, horizon, width, outline_past)
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
         memory = self.memory(
             torch.cat([self.time(time)[:, None], self.frames(condition.flatten(1, -2))], dim=1) + self.memory_positions
         )
         hidden = self.actions(chunk) + self.action_positions
+        if self.outline is not None:
+            hidden = hidden + self.outline(condition)
         for layer in self.layers:
             hidden = layer(hidden, memory, self.hidden_actions)
         return self.last(hidden)

@@ -9,6 +9,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.errors import PfpError, require_count
+from pfp.nets.denoisers.outline import outline_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 
 
@@ -51,6 +52,7 @@ class ConditionalUNet(nn.Module):
         kernel: int,
         groups: int,
         time_size: int,
+        outline_past: int | None = None,
     ) -> None:
         super().__init__()
         require_count("denoiser.groups", groups)
@@ -76,10 +78,14 @@ class ConditionalUNet(nn.Module):
         self.exit = nn.Sequential(
             _convolution(widths[0], widths[0], kernel, groups), nn.Conv1d(widths[0], output_size, 1)
         )
+        self.outline = outline_for(condition_shape, chunk_shape[0], widths[0], outline_past)
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
         context = torch.cat([self.time(time), condition.flatten(1)], dim=-1)
         hidden = self.entry(rearrange(chunk, "b h a -> b a h"), context)
+        outline = None if self.outline is None else rearrange(self.outline(condition), "b h d -> b d h")
+        if outline is not None:
+            hidden = hidden + outline
         skips = []
         for shorten, stage in zip(self.shorten, self.down, strict=True):
             length = hidden.shape[-1]
@@ -89,4 +95,6 @@ class ConditionalUNet(nn.Module):
         for stage, lengthen, (skip, length) in zip(self.up, self.lengthen, reversed(skips), strict=True):
             # Halving rounded an odd length up, so doubling gives one step too many.
             hidden = lengthen(stage(torch.cat([hidden, skip], dim=1), context))[..., :length]
+        if outline is not None:
+            hidden = hidden + outline
         return rearrange(self.exit(hidden), "b a h -> b h a")
