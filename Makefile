@@ -57,6 +57,7 @@ bench: lerobot
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/rollout_speed.py
 	$(BIN)/python benchmarks/scaling.py $(if $(PUSHT),"$(PUSHT)")
+	$(BIN)/python benchmarks/ten_times.py
 	$(BIN)/python benchmarks/loader.py $(if $(PUSHT),"$(PUSHT)")
 
 # ROWS names rows of docs/results.md; without it, all are run.

@@ -11,3 +11,4 @@ tokenizer_batch_size: 1024
 offset_codes: sampled
 relative: false
 scaling: min_max
+shared_offsets_past: null

@@ -26,7 +26,11 @@ _DIFFERENCES = ("action_diff", "action_diff_tot", "action_diff_mean_res1", "acti
 
 
 class VQBeTPolicy(Policy):
-    """The offsets are trained for the `recorded` chunk's codes or, as in the paper, for `sampled` ones."""
+    """The offsets are trained for the `recorded` chunk's codes or, as in the paper, for `sampled` ones.
+
+    Each code has offsets of its own, which see only its share of the samples. For a chunk of more than
+    `shared_offsets_past` numbers that is too little, so one head serves all codes, and is told which were chosen.
+    """
 
     adjustable_settings = (*Policy.adjustable_settings, "temperature")
 
@@ -45,6 +49,7 @@ class VQBeTPolicy(Policy):
         offset_weight: float,
         offset_codes: str,
         temperature: float,
+        shared_offsets_past: int | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(spec, **shared)
@@ -65,7 +70,11 @@ class VQBeTPolicy(Policy):
             (frames, math.prod(tokens), size), width, layers, heads, _READ_OUT_SIZE
         )
         self.code_head = relu_mlp(_READ_OUT_SIZE, head_width, head_width, stages * codes)
-        self.offset_head = relu_mlp(_READ_OUT_SIZE, head_width, head_width, stages * codes * chunk_size)
+        self._shares_offsets = shared_offsets_past is not None and chunk_size > shared_offsets_past
+        if self._shares_offsets:
+            self.offset_head = relu_mlp(_READ_OUT_SIZE + stages * codes, head_width, head_width, chunk_size)
+        else:
+            self.offset_head = relu_mlp(_READ_OUT_SIZE, head_width, head_width, stages * codes * chunk_size)
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
@@ -84,33 +93,43 @@ class VQBeTPolicy(Policy):
     def forward(self, batch: Tensors) -> Tensor:
         """(N, stages + 1): each stage's focal loss, and the mean absolute error of the normalised chunk."""
         features, target, keys = self.training_inputs(batch)
-        (logits, offsets), codes = self._heads(features["condition"]), self.tokenizer.encode(target.flatten(1))
+        logits, read_out = self._read(features["condition"])
+        codes = self.tokenizer.encode(target.flatten(1))
         likelihoods = logits.log_softmax(dim=-1).gather(2, codes[..., None])[..., 0]
         if self._offset_codes == "sampled":
             codes = self._sample(logits, self.normal(keys, "codes", self.noise_shape))
-        error = mean_over_recorded((self._chunk(codes, offsets) - target).abs(), batch["recorded"])
+        error = mean_over_recorded((self._chunk(codes, read_out) - target).abs(), batch["recorded"])
         has_action = batch["recorded"][:, :1].repeat_interleave(len(target) // len(batch["key"]), dim=0)
         focal = -((1 - likelihoods.exp()) ** _FOCAL_POWER) * likelihoods * has_action
         return torch.cat([focal, error[:, None]], dim=1)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        logits, offsets = self._heads(self.condition(features, goal))
-        return self.preprocessor.restore_actions(self._chunk(self._sample(logits, noise), offsets), features["anchor"])
+        logits, read_out = self._read(self.condition(features, goal))
+        return self.preprocessor.restore_actions(self._chunk(self._sample(logits, noise), read_out), features["anchor"])
 
-    def _heads(self, condition: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits (N, stages, codes) and offsets (N, stages, codes, H * A)."""
+    def _read(self, condition: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits (N, stages, codes), and the transformer's (N, features) for the newest frame."""
         read_out = self.transformer(condition if condition.ndim == 4 else condition[:, :, None])[:, -1]
-        logits, offsets = self.code_head(read_out).float(), self.offset_head(read_out).float()
-        return logits.unflatten(1, self.noise_shape), offsets.unflatten(1, (*self.noise_shape, -1))
+        return self.code_head(read_out).float().unflatten(1, self.noise_shape), read_out
 
     def _sample(self, logits: Tensor, noise: Tensor) -> Tensor:
         """The Gumbel-max trick, on normal draws."""
         uniform = (0.5 + 0.5 * torch.erf(noise / math.sqrt(2))).clamp(1e-7, 1 - 1e-7)
         return (logits / self._temperature - (-uniform.log()).log()).argmax(dim=-1)
 
-    def _chunk(self, codes: Tensor, offsets: Tensor) -> Tensor:
-        chosen = offsets.gather(2, codes[..., None, None].expand(-1, -1, 1, offsets.shape[-1]))
-        return (self.tokenizer.decode(codes).float() + chosen.sum(dim=(1, 2))).unflatten(1, self.chunk_shape)
+    def _decoded(self, codes: Tensor) -> Tensor:
+        """(N, stages) codes to the normalised chunks (N, H, A) that they stand for."""
+        return self.tokenizer.decode(codes).float().unflatten(1, self.chunk_shape)
+
+    def _chunk(self, codes: Tensor, read_out: Tensor) -> Tensor:
+        """That, with its offsets."""
+        if self._shares_offsets:
+            is_chosen = codes[..., None] == torch.arange(self.noise_shape[1], device=codes.device)
+            offsets = self.offset_head(torch.cat([read_out, is_chosen.flatten(1).to(read_out.dtype)], dim=1)).float()
+        else:
+            of_all = self.offset_head(read_out).float().unflatten(1, (*self.noise_shape, -1))
+            offsets = of_all.gather(2, codes[..., None, None].expand(-1, -1, 1, of_all.shape[-1])).sum(dim=(1, 2))
+        return self._decoded(codes) + offsets.unflatten(1, self.chunk_shape)
 
     def sample_losses(self, outputs: Tensor, batch: Tensors) -> Tensors:
         codes = _FIRST_STAGE_WEIGHT * outputs[:, 0] + _LATER_STAGE_WEIGHT * outputs[:, 1:-1].sum(dim=1)
@@ -122,12 +141,11 @@ class VQBeTPolicy(Policy):
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
         features, form = self.training_inputs(batch)[0], self.preprocessor.action_form
-        logits, offsets = self._heads(features["condition"])
+        logits, read_out = self._read(features["condition"])
         codes = self._sample(logits, self.normal(batch["key"], "sampling", self.noise_shape))
         bare, whole = (
-            form.encode(self.preprocessor.restore_actions(self._chunk(codes, own), features["anchor"]))
-            - form.encode(batch["action"])
-            for own in (torch.zeros_like(offsets), offsets)
+            form.encode(self.preprocessor.restore_actions(chunk, features["anchor"])) - form.encode(batch["action"])
+            for chunk in (self._decoded(codes), self._chunk(codes, read_out))
         )
         of_chunk = mean_over_recorded(whole.square(), batch["recorded"])[:, None]
         means = whole[:, 0].square(), of_chunk, bare[:, 0].abs(), whole[:, 0].abs()

@@ -79,6 +79,8 @@ def _follow_loaded_weights(config: dict[str, Any], source: dict[str, Any]) -> No
     """What pfp would choose by itself is already decided for the weights of `load_path`."""
     if config.get("prediction", False) is None:
         config["prediction"] = source["prediction"]
+    if "shared_offsets_past" in config:
+        config["shared_offsets_past"] = source.get("shared_offsets_past")
     if "outline_past" in config.get("denoiser", {}):
         config["denoiser"] = {**config["denoiser"], "outline_past": source["denoiser"].get("outline_past")}
 

@@ -1,0 +1,55 @@
+"""Whether a Controller's defaults stop a healthy robot or cost score: each episode with them, and with them off.
+
+python benchmarks/false_alarms.py RUN EPISODES
+"""
+
+import sys
+import warnings
+
+import numpy as np
+import torch
+
+import pfp
+from pfp.bundle import task_config
+from pfp.registry import build
+from pfp.tasks.base import FIRST_REPORT_SEED
+
+
+def play(env, robot, seed, max_steps):
+    """The episode's last outcome, and why the robot was stopped, if it was."""
+    robot.reset(seed=seed)
+    frame, outcome = env.reset(seed=seed)[0], {"success": False, "score": 0.0}
+    for _ in range(max_steps):
+        try:
+            action = robot.act(frame)
+        except pfp.PfpError as error:
+            return outcome, str(error)
+        env.wanted_keys = {*robot.wanted_keys, *(key for key, values in frame.items() if values.ndim == 1)}
+        frame, _, terminated, truncated, outcome = env.step(action)
+        if terminated or truncated:
+            break
+    env.wanted_keys = None
+    return outcome, None
+
+
+def main(run, episodes):
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore", pfp.RangeWarning)
+    model = pfp.load(run)
+    task = build("task", task_config(model))
+    env = task.env_factory(model.spec.raw_keys)()
+    seeds = range(FIRST_REPORT_SEED, FIRST_REPORT_SEED + int(episodes))
+    for name, options in {"defaults": {}, "guard=False, clamp=False": {"guard": False, "clamp": False}}.items():
+        robot = pfp.Controller(model, **options)
+        played = []
+        for seed in seeds:
+            env.wanted_keys = None
+            played.append(play(env, robot, seed, task.max_steps))
+        stops = [f"\n  seed {seed}: {stop}" for seed, (_, stop) in zip(seeds, played, strict=True) if stop]
+        successes = sum(outcome["success"] for outcome, _ in played)
+        score = np.mean([outcome["score"] for outcome, _ in played])
+        print(f"{name}: {successes} of {episodes} succeed, score {score:.3f}, {len(stops)} stopped{''.join(stops)}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
