@@ -119,9 +119,7 @@ def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) ->
 
     Whatever changes during a run, `notes` included, is in the weights file, so one rename replaces the bundle.
     """
-    # No other machine could fetch a local folder again.
-    is_local = model.description["model"].get("backbone", {}).get("source") in model.local_paths
-    network = _frozen_network(model) if embed_backbone or is_local else None
+    network = _frozen_network(model) if embed_backbone else None
     frozen = {_FROZEN_PREFIX + name: tensor for name, tensor in network.weights().items()} if network else {}
     weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**model.state_dict(), **frozen}.items()}
     header = {"pfp": json.dumps({**notes, "sha256": weights_digest(weights)})}
@@ -243,5 +241,12 @@ def load(
         require_choice("A setting that can change after training", name, model.adjustable_settings)
     assign_weights(model, weights, source)
     if network := _frozen_network(model):
+        is_embedded = any(name.startswith(_FROZEN_PREFIX) for name in weights)
+        if local_paths.is_stand_in(network.source) and not is_embedded:
+            raise PfpError(
+                f"{source} lacks its frozen backbone, which came from a local folder that only its run's folder names. "
+                "Load it from there. To share it, delete final/ and repeat the training command with "
+                "bundle.embed_backbone=true."
+            )
         network.weights()  # Any download is now, not at a robot's first step.
     return model.to(target).eval()

@@ -31,6 +31,10 @@ def hide(config: Any, key: str, paths: dict[str, str] | None = None) -> Any:
     return stand_in
 
 
+def is_stand_in(text: str) -> bool:
+    return text.startswith("<local ")
+
+
 def _is_local(text: str, key: str) -> bool:
     if "/" not in text.strip("/"):
         return False

@@ -28,7 +28,7 @@ OPTIONS += [*TINY, "rollout.in_process=true", "rollout.videos=0"]
 
 @pytest.mark.parametrize("path", ["run", "run/ep0-ba4-rank0.pt"])
 def test_its_bundle_and_checkpoint_act_as_they_did(path):
-    robot = pfp.Controller(pfp.load(RELEASE / path), warn=False)
+    robot = pfp.Controller(pfp.load(RELEASE / path), clamp=False, warn=False)
     np.testing.assert_allclose(
         robot.act({"state": np.float32([200, 210, 300, 310, 1])}), [191.1138, 201.8231], atol=1e-3
     )

@@ -2,8 +2,8 @@
 
 import csv
 import json
-import os
 import shutil
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -46,7 +46,6 @@ def test_bundles_exports_results_and_pages_hold_no_local_path(tmp_path, monkeypa
         "task=real",
         f"data_path={images}",
         *frozen,
-        "bundle.embed_backbone=false",
         "max_duration=1ba",
     )
     shared = tmp_path / "shared"
@@ -91,7 +90,7 @@ def crashing():
 
     def flaky(env, *, seed=None, options=None):
         if seed % 2:
-            raise RuntimeError(f"the renderer crashed in {os.getcwd()}/scene.xml")
+            raise RuntimeError(f"the renderer crashed in {Path.cwd()}/scene.xml")
         return reset(env, seed=seed)
 
     return mock.patch.object(ReachEnv, "reset", flaky)

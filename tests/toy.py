@@ -12,6 +12,8 @@ from gymnasium import spaces
 from pfp.envs.base import Simulator
 from pfp.tasks.base import SimulatedTask
 
+NOTHING_RECORDED = {"whole_actions": False, "largest_steps": {}, "sensors": {}}  # For a hand-made model's description.
+
 
 def start_of(seed):
     return np.random.default_rng(seed).uniform(-0.05, 0.05)

@@ -13,6 +13,7 @@ from pfp.spec import Spec
 
 _TAIL = 0.025  # The share at each end that a column's usual range leaves out.
 _FAR = 8  # Usual ranges beyond it.
+_TREMOR = 0.02  # Of the widest usual range: what a joint at rest may shake by, however still it mostly is.
 _LONGEST = 3  # steps. Anything longer is a motion.
 _LARGEST_COMMAND = 255  # A column that is all but constant may hold rare commands, such as a button's.
 
@@ -24,7 +25,7 @@ def _limits(column: Vectors) -> tuple[NDArray, NDArray]:
     low = np.quantile(sample, _TAIL, axis=0, method="higher")
     high = np.quantile(sample, 1 - _TAIL, axis=0, method="lower")
     spans = np.maximum(high - low, 0)
-    margins = _FAR * np.maximum(spans, np.median(spans))
+    margins = np.maximum(_FAR * np.maximum(spans, np.median(spans)), _TREMOR * spans.max())
     margins = np.where(spans > 0, margins, np.maximum(_FAR * spans.max(), _LARGEST_COMMAND))
     return low - margins, high + margins
 

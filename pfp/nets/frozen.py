@@ -80,7 +80,7 @@ class FrozenNetwork:
     """
 
     def __init__(self, source: str, identity: Mapping[str, Any], tokens: str, resolution: int) -> None:
-        self._source, self.identity, self._tokens, self._resolution = source, Identity(**identity), tokens, resolution
+        self.source, self.identity, self._tokens, self._resolution = source, Identity(**identity), tokens, resolution
         settings = self.identity.architecture
         self._kind = settings["model_type"]
         require_choice("The backbone's model_type", self._kind, _FAMILIES)
@@ -132,10 +132,10 @@ class FrozenNetwork:
         if self._net is None:
             import transformers
 
-            file = fetch(self._source, "model.safetensors", self.identity.revision)
+            file = fetch(self.source, "model.safetensors", self.identity.revision)
             with file.open("rb") as handle:
                 if hashlib.file_digest(handle, "sha256").hexdigest() != self.identity.sha256:
-                    raise PfpError(f"{self._source} no longer holds the weights that this model was trained on.")
+                    raise PfpError(f"{self.source} no longer holds the weights that this model was trained on.")
             kind, config = self._classes()
             transformers.logging.set_verbosity_error()  # It lists the heads and text towers that it leaves out.
             transformers.logging.disable_progress_bar()
@@ -149,7 +149,7 @@ class FrozenNetwork:
                     **_FAMILIES[self._kind].options,
                 )
             if missing := sorted(report["missing_keys"]):
-                raise PfpError(f"{self._source} lacks {len(missing)} of its model's tensors, such as {missing[0]}.")
+                raise PfpError(f"{self.source} lacks {len(missing)} of its model's tensors, such as {missing[0]}.")
             self._net = net.eval().requires_grad_(False)
         return self._net
 

@@ -43,7 +43,7 @@ def _in_empty_folder(tmp_path, monkeypatch):
         ("train rollout.first_seed=50005", "overlap"),
         ("train data_path={pusht}", "does not fit task=lift"),
         ("train task=pusht data_path={arm}", "does not fit task=pusht"),
-        ("train task=real data_path={arm} backbone=state", "cannot read the cloud"),
+        ("train task=real data_path={arm} backbone=state obs_mode=pcd", "cannot read the cloud"),
         ("train task=real data_path={arm} device=cuda:99", "not available"),
         ("train task=real data_path={arm} device=cpu precision=fp16", "only on CUDA"),
         ("train task=real data_path={arm} +model.step=3", "Did you mean 'steps'"),
@@ -121,7 +121,7 @@ def test_a_fresh_eval_repeats_the_rollouts_of_training(capsys, pusht_data, tmp_p
     assert command(capsys, "train", *TINY, *arguments, *QUICK_ROLLOUTS, *rollouts).code == 0
     execute("python", "eval/eval.py", f"ckpt_dir={tmp_path}/ckpt", "run_name=run", *rollouts, "rollout.episodes=3")
     (fresh,) = tmp_path.glob("ckpt/run/eval/*")
-    assert results(fresh) == {**results(tmp_path / "ckpt/run/rollouts/final"), "source": str(tmp_path / "ckpt/run")}
+    assert results(fresh) == {**results(tmp_path / "ckpt/run/rollouts/final"), "source": "../.."}
     assert len({episode["score"] for episode in results(fresh)["episodes"]}) > 1
 
     selection = ["rollout.episodes=2", "rollout.first_seed=50000", "rollout.videos=1", "rollout.in_process=true"]

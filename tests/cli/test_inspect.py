@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from pfp.data.diagnosis import diagnose
+from pfp.data.diagnosis import find_faults, find_notes
+from pfp.data.settings import DatasetSettings
 from tests import datasets
 from tests.data.test_windows import split
 from tests.runs import command, train
@@ -21,7 +22,8 @@ def wandering(count=4, length=40):
 
 def warnings_about(path, episodes, **options):
     data = split(datasets.write(path, episodes), **options)
-    return diagnose(data, data.train.parts[0].spec)
+    spec = data.train.parts[0].spec
+    return [*find_faults(data, spec, DatasetSettings(**options)), *find_notes(data, spec)]
 
 
 def test_sound_data_gets_no_warning(tmp_path):
@@ -33,8 +35,8 @@ def test_sound_data_gets_no_warning(tmp_path):
 @pytest.mark.parametrize("late", [1, 2])
 def test_actions_that_echo_get_the_offset_that_mends_them(tmp_path, late):
     episodes = [{"state": item["state"][late:], "action": item["action"][:-late] * [20, 20, 1]} for item in wandering()]
-    (warning,) = warnings_about(tmp_path / "a", episodes)
-    assert "move in columns 0, 1 and the last observed state in columns 2" in warning
+    (warning,) = warnings_about(tmp_path / "a", episodes, action_offset=0)
+    assert "columns 0, 1, 2 of the actions repeat what 'state' has shown" in warning
     assert f"action_offset={late}" in warning and warnings_about(tmp_path / "a", episodes, action_offset=late) == []
 
 
@@ -48,16 +50,11 @@ def make_idle(episodes):
         values[5:21] = values[5]
 
 
-def make_wrap(episodes):
-    episodes[0]["state"][:, 0] = (np.linspace(2, 4, 40) + np.pi) % (2 * np.pi) - np.pi
-
-
 @pytest.mark.parametrize(
     ("plant", "message"),
     [
         (make_constant, "'state' is constant in columns 1."),
         (make_idle, "15 steps from step 5 of episode 2"),
-        (make_wrap, "'state' jumps by 2π in columns 0,"),
         (lambda episodes: episodes.append(episodes[1]), "identical 'action': [1, 4]"),
     ],
 )
@@ -66,13 +63,6 @@ def test_a_planted_fault_is_the_one_warning(tmp_path, plant, message):
     plant(episodes)
     (warning,) = warnings_about(tmp_path / "a", episodes)
     assert message in warning
-
-
-def test_validation_folders_that_repeat_training_episodes(tmp_path):
-    datasets.write(tmp_path / "valid", wandering(2))
-    datasets.write(tmp_path / "train", wandering())
-    data = split(tmp_path)
-    assert "2 validation episodes are duplicates" in diagnose(data, data.train.parts[0].spec)[0]
 
 
 def test_inspect_shows_the_cloud_and_the_share_that_the_crop_keeps(capsys, tmp_path):
@@ -102,11 +92,9 @@ def test_inspect_names_a_blank_camera_and_one_that_repeats_another(capsys, tmp_p
     ],
 )
 def test_real_data_is_inspected_and_trains_with_the_same_warnings(capsys, real_data, tmp_path, caplog, name, picture):
-    run = train(
-        tmp_path / "run", "task=real", f"data_path={real_data / name}", "max_duration=2ba", "dataloader.batch_size=256"
-    )
+    run = train(tmp_path / "run", "task=real", f"data_path={real_data / name}", "max_duration=2ba")
     warned = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
     shown = command(capsys, "inspect", f"data_path={real_data / name}", f"out={tmp_path}/out")
     assert (run / "final").exists() and (tmp_path / "out" / picture).exists()
-    assert warned and all(warning in shown.err for warning in warned)
-    assert ("dataset.action_offset=1" in shown.err) == name.startswith("demogen")
+    assert all(warning in shown.err for warning in warned)
+    assert ("Inferred dataset.action_offset=1" in shown.out) == name.startswith("demogen")

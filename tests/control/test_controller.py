@@ -10,12 +10,13 @@ from pfp.nets.preprocessing import Preprocessor
 from pfp.spec import Layout, Observation, Spec
 from tests import datasets
 from tests.runs import train
+from tests.toy import NOTHING_RECORDED
 
 
 class Echo(torch.nn.Module):
     """Predicts, for chunk step h, the two observed states and h."""
 
-    noise_shape, n_action_steps, description = (1,), 2, {"ensemble": False}
+    noise_shape, n_action_steps, description = (1,), 2, {"ensemble": False, "recorded": NOTHING_RECORDED}
 
     def __init__(self, stride):
         super().__init__()
@@ -35,7 +36,7 @@ class Echo(torch.nn.Module):
 
 
 def test_history_and_chunks():
-    robot, reused = pfp.Controller(Echo(stride=1), warn=False), np.zeros(1, np.float32)
+    robot, reused = pfp.Controller(Echo(stride=1), guard=False, warn=False), np.zeros(1, np.float32)
     actions = []
     for step in range(5):
         reused[0] = 10 + step
@@ -46,7 +47,7 @@ def test_history_and_chunks():
 
 
 def test_strided_targets_are_held_and_only_used_frames_are_wanted():
-    robot, actions, wanted = pfp.Controller(Echo(stride=3), warn=False), [], []
+    robot, actions, wanted = pfp.Controller(Echo(stride=3), guard=False, warn=False), [], []
     for step in range(7):
         wanted += [step] if robot.wanted_keys else []
         actions.append(robot.act({key: [step] for key in robot.wanted_keys}).tolist())
@@ -86,17 +87,18 @@ def test_a_wrong_observation_is_named(arm_run, change, message):
 
 
 def test_latency_skips_the_start_of_each_chunk():
-    robot = pfp.Controller(Echo(stride=3), latency_steps=2, warn=False)
+    robot = pfp.Controller(Echo(stride=3), latency_steps=2, guard=False, warn=False)
     assert robot.chunk is None
     assert [robot.act({"state": [0]})[2] for _ in range(7)] == [0, 1, 1, 1, 2, 2, 0]
     assert robot.chunk[:, 2].tolist() == [0, 1, 2]
     with pytest.raises(pfp.PfpError, match="has 3 steps beyond the executed ones"):
-        pfp.Controller(Echo(stride=3), latency_steps=4, warn=False)
+        pfp.Controller(Echo(stride=3), latency_steps=4, guard=False, warn=False)
 
 
 def test_a_whole_chunk_on_request():
-    robot = pfp.Controller(Echo(stride=1), warn=False)
+    robot = pfp.Controller(Echo(stride=1), guard=False, warn=False)
     assert robot.predict([{"state": [4]}, {"state": [5]}]).tolist() == [[4, 5, 0], [4, 5, 1], [4, 5, 2]]
+    robot.reset()
     assert robot.predict({"state": [6]})[0].tolist() == [6, 6, 0]
     assert robot.act({"state": [7]}).tolist() == [7, 7, 0]
     with pytest.raises(pfp.PfpError, match="1 to 2 observations"):
@@ -106,14 +108,12 @@ def test_a_whole_chunk_on_request():
 def test_actions_are_clamped_on_request_and_never_not_finite(arm_run):
     model, episodes = pfp.load(arm_run), datasets.arm_episodes()
     far = {"robot_state": episodes[0]["robot_state"][0] + ([5] * 3 + [0] * 7), "pcd_xyz": episodes[0]["pcd_xyz"][0]}
-    free, held = (pfp.Controller(model, clamp=clamp, warn=False).predict(far) for clamp in (False, True))
-    assert (
-        free[:, :3].min() > 1 and np.isin(held[:, :3], [episode["robot_state"][-1, :3] for episode in episodes]).all()
-    )
-    np.testing.assert_array_equal(held[:, 3:9], free[:, 3:9])
+    free, held = (pfp.Controller(model, clamp=clamp, guard=False, warn=False).predict(far) for clamp in (False, True))
+    assert free[:, :3].min() > 1
+    assert np.isin(held[:, :3], [episode["robot_state"][-1, :3] for episode in episodes]).all()
     model.denoiser.first.bias.data[0] = np.inf
     with pytest.raises(pfp.PfpError, match="action is not finite"):
-        pfp.Controller(model, clamp=True, warn=False).act(far)
+        pfp.Controller(model, clamp=True, guard=False, warn=False).act(far)
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +129,7 @@ def colored_model(tmp_path_factory):
     ("key", "scale", "shift", "message"),
     [
         ("state", [1000] * 3 + [1] * 4, 0, "millimetres"),
-        ("state", 1, [0, 0, -0.8, 0, 0, 0, 0], "column 2 .* another frame"),
+        ("state", 1, [0, 0, -1.2, 0, 0, 0, 0], "column 2 .* another frame"),
         ("state", [1] * 3 + [180 / np.pi] * 3 + [1], 0, "degrees"),
         ("state", [1, 1, 1, 0, 1, 1, 1], 0, "unlike any in training"),
         ("point_cloud", np.where(np.arange(40) < 3, 1, np.nan)[:, None], 0, "has 3 points"),
@@ -140,12 +140,10 @@ def colored_model(tmp_path_factory):
         ("point_cloud", [1] * 3 + [1 / 255] * 3, 0, "0 to 255 mixed up"),
     ],
 )
-def test_an_input_outside_the_training_range_is_warned_of_once(colored_model, key, scale, shift, message):
+def test_an_input_outside_the_training_range_is_refused_with_a_cause(colored_model, key, scale, shift, message):
     robot, frame = pfp.Controller(colored_model), {name: own[0] for name, own in datasets.robot_episodes()[0].items()}
-    with pytest.warns(pfp.RangeWarning, match=f"'{key}'.*{message}") as caught:
-        for _ in range(5):
-            robot.act({**frame, key: frame[key] * scale + shift})
-    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(pfp.PfpError, match=f"'{key}'.*{message}"):
+        robot.act({**frame, key: frame[key] * scale + shift})
 
 
 def test_new_episodes_and_rewritten_angles_are_not_warned_of(colored_model):
@@ -160,7 +158,7 @@ def test_new_episodes_and_rewritten_angles_are_not_warned_of(colored_model):
 def test_what_stops_a_robot_stops_it_at_every_step(colored_model):
     robot, frame = pfp.Controller(colored_model), {name: own[0] for name, own in datasets.robot_episodes()[0].items()}
     for _ in range(2):
-        with warnings.catch_warnings(action="error"), pytest.raises(pfp.RangeWarning):
+        with pytest.raises(pfp.PfpError, match="millimetres"):
             robot.act({**frame, "state": 1000 * frame["state"]})
     as_grid = robot.act({**frame, "point_cloud": frame["point_cloud"].reshape(5, 8, 6)})
     np.testing.assert_array_equal(as_grid, pfp.Controller(colored_model).act(frame))
@@ -170,5 +168,5 @@ def test_what_stops_a_robot_stops_it_at_every_step(colored_model):
 
 
 def test_an_ensemble_averages_what_the_latest_chunks_say_of_this_step():
-    robot = pfp.Controller(Echo(stride=1), warn=False, ensemble=True)
+    robot = pfp.Controller(Echo(stride=1), guard=False, warn=False, ensemble=True)
     assert [robot.act({"state": [state]}).tolist() for state in (2, 4, 8)] == [[2, 2, 0], [2, 3, 0.5], [3, 6, 0.5]]

@@ -88,10 +88,10 @@ def test_a_wrong_input_is_named_and_leaves_no_trace(new_robot, name):
     key, spoil = WRONG[name]
     healthy, act = new_robot(), new_robot()
     for step, frame in enumerate(FRAMES[:9]):
-        if key == "state" or step % 4 in (0, 3):  # A Controller reads its sensors only then.
-            if name != "kilometres" or step % 4 in (0, 3):
-                with pytest.raises(ValueError, match=key):
-                    act({**frame, key: spoil(frame[key])})
+        # Between the frames that it reads, a Controller only tests that the vectors are not far out.
+        if step % 4 in (0, 3) or (key == "state" and name != "kilometres"):
+            with pytest.raises(ValueError, match=key):
+                act({**frame, key: spoil(frame[key])})
         np.testing.assert_array_equal(act(frame), healthy(frame))
 
 
@@ -117,7 +117,7 @@ def test_a_depth_cameras_grid_is_its_points(new_robot):
 
 def test_commands_stay_near_the_recorded_range(run, tmp_path):
     model = pfp.load(run)
-    model.denoiser.last[1].bias.data += 1000
+    model.denoiser.last[1].bias.data += 10_000
     export(model, tmp_path / "wild.onnx", 1e-3)
     low, high = model.preprocessor.action_range.low.numpy(), model.preprocessor.action_range.high.numpy()
     for act in (pfp.Controller(model).act, served(model), OnnxRobot(tmp_path / "wild.onnx").act):
@@ -152,9 +152,9 @@ def test_a_step_whose_action_is_not_finite_is_taken_back(run):
     robot, healthy = pfp.Controller(model), pfp.Controller(pfp.load(run))
     for frame in FRAMES[:9]:
         if robot.chunk is None or robot._steps % 4 == 0:
-            with mock.patch.object(model.denoiser, "forward", lambda chunk, *_: chunk * np.inf):
-                with pytest.raises(pfp.PfpError, match="not finite"):
-                    robot.act({**frame, "state": FRAMES[20]["state"]})
+            overflow = mock.patch.object(model.denoiser, "forward", lambda chunk, *_: chunk * np.inf)
+            with overflow, pytest.raises(pfp.PfpError, match="not finite"):
+                robot.act({**frame, "state": FRAMES[20]["state"]})
         np.testing.assert_array_equal(robot.act(frame), healthy.act(frame))
 
 

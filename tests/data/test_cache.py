@@ -14,6 +14,7 @@ from timing import peak_memory, private_megabytes
 from torch.utils.data import DataLoader
 
 import pfp
+from pfp.cache_entries import build_entry
 from pfp.data.cache import CachedColumn, cached_column
 from pfp.data.formats.zarr_buffer import ZarrEpisodes
 from pfp.randomness import position_keys
@@ -87,7 +88,7 @@ def test_a_hit_decodes_nothing_and_a_change_rebuilds(tmp_path):
 
 def test_list_and_clear(capsys, cache):
     built = column([])
-    (cache / "downloads/pusht").mkdir(parents=True)
+    build_entry(cache / "downloads/pusht", lambda folder: folder.mkdir())
     assert "the rows" in command(capsys, "cache", "list").out
     with building(built.file.parent):
         assert "Kept the rows" in command(capsys, "cache", "clear").err

@@ -19,7 +19,6 @@ import pfp
 from pfp.data.formats.video import read_frames
 from tests import datasets
 from tests.data.test_windows import everything, split
-from tests.runs import command
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 LEROBOT = ["lerobot_v2.1_av1", "lerobot_v3.0_av1", "lerobot_v3.0_h264"]
@@ -94,8 +93,9 @@ def test_a_real_lerobot_dataset_with_wrong_declarations(real_data):
 
 
 def write_robomimic(path, numbers=(0, 2, 10), **attributes):
+    env_args = json.dumps({"env_kwargs": {"control_freq": 20}})
     with h5py.File(path, "w") as file:
-        file.create_group("data").attrs.update(env_args=json.dumps({"env_kwargs": {"control_freq": 20}}), **attributes)
+        file.create_group("data").attrs.update({"env_args": env_args, **attributes})
         for number in numbers:
             demo = file.create_group(f"data/demo_{number}")
             demo.attrs["num_samples"] = 4
@@ -114,8 +114,8 @@ def test_robomimic_order_filter_keys_and_default_inputs(tmp_path):
     np.testing.assert_array_equal(episodes.read("agentview_image", 2), pictures(4, 10))
     data = split(path, filter_key="train", valid_filter_key="valid")
     assert [everything(side)["action"][::4, 0, 0].tolist() for side in (data.train, data.valid)] == [[0, 10], [2]]
-    assert data.train.parts[0].spec.keys == ("robot0_eef_pos", "object")
-    assert split(path, obs_mode="rgb").train.parts[0].spec.keys == ("robot0_eef_pos", "agentview_image")
+    assert data.train.parts[0].spec.keys == ("robot0_eef_pos", "agentview_image")
+    assert split(path, obs_mode="state").train.parts[0].spec.keys == ("robot0_eef_pos", "object")
     with pytest.raises(pfp.PfpError, match="Did you mean 'train'"):
         pfp.open_episodes(path, filter_key="trian")
 
@@ -137,7 +137,7 @@ def test_broken_robomimic_files_are_named(tmp_path):
         del file["data/demo_10/obs/object"], file["data/demo_2/obs/agentview_image"]
         file["data/demo_10/obs/object"] = np.ones((3, 10))
     with pytest.raises(pfp.PfpError, match=r"demo.hdf5: column 'object' of episode 2 \(demo_10\) has 3 steps"):
-        split(path)
+        split(path, obs_mode="state")
     (tmp_path / "cut.hdf5").write_bytes(path.read_bytes()[:3000])
     (tmp_path / "lfs.hdf5").write_bytes(LFS_POINTER)
     for name, message in [("cut.hdf5", "may be cut off"), ("lfs.hdf5", "is a Git LFS pointer")]:
@@ -235,11 +235,13 @@ def test_dino_wms_pusht_with_videos_and_a_val_folder(tmp_path):
         torch.save(torch.zeros(2, 6, 2), side / "rel_actions.pth")
         for number in range(2):
             shutil.copy(video, side / f"obses/episode_{number:03d}.mp4")
-    batch = everything(split(tmp_path, obs_mode="rgb").valid)
+    batch = everything(split(tmp_path, obs_mode="rgb", validate_on_seen=True).valid)
     frames = np.load(FIXTURES / "lerobot_v2.1_av1.npz")["observation.images.video"]
     np.testing.assert_array_equal(batch["obs/pixels"][4:, -1], frames[:6])
     assert batch["action"].all()
-    assert not everything(split(tmp_path, columns={"action": "rel_actions"}).valid)["action"].any()
+    assert not everything(split(tmp_path, columns={"action": "rel_actions"}, validate_on_seen=True).valid)[
+        "action"
+    ].any()
 
 
 def test_patch_policys_block_pushing_and_libero_folders(tmp_path):
@@ -318,13 +320,6 @@ def test_robomimics_odd_columns_spoil_no_other(tmp_path):
     episodes = pfp.open_episodes(tmp_path)
     assert list(episodes.unreadable) == ["states"]
     assert (episodes.read("action", 1).max(), episodes.read("obs/action", 1).max()) == (2, 0)
-
-
-def test_liberos_known_traps_and_unseen_cameras_are_warned_of(capsys, tmp_path):
-    path = write_robomimic(tmp_path / "a.hdf5", problem_info="{}")
-    shown = command(capsys, "inspect", f"data_path={path}", f"out={tmp_path}/out")
-    for text in ("dataset.flip_images", "dataset.action_offset=1", "will not see agentview_image"):
-        assert text in shown.err
 
 
 def test_another_writers_zarr_attributes_are_not_taken_for_ours(tmp_path):

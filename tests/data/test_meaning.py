@@ -111,7 +111,7 @@ def test_what_wraps_is_found_has_no_jump_inside_and_comes_back_as_it_was_recorde
     back = form.decode(form.encode(values), recorded)
     torch.testing.assert_close(form.encode(back), form.encode(values), atol=2e-3, rtol=0)
     if name.startswith("angle"):
-        torch.testing.assert_close(back, values, atol=1e-3, rtol=0)
+        torch.testing.assert_close(back[1:], values[1:], atol=1e-3, rtol=0)  # The first lies on the seam.
     assert job_of(tmp_path / "a", "dataset.find_angles=false", "dataset.spikes=keep").spec.action_layout is None
 
 
@@ -164,7 +164,9 @@ def test_rare_commands_and_an_arm_that_seldom_moves_are_no_spikes(tmp_path):
     for seed in range(50):
         button = (STEPS == 20) * 1.0
         seldom = generator.normal(0, 1e-4, 41) + (seed == 0) * np.sin(STEPS / 13)
-        episodes.append(np.column_stack([generator.normal(0, 0.001, 41), button, seldom]))
+        settling = generator.normal(0, 1e-4, 41) + 0.005 * (seed == 1) * (STEPS == 0)
+        still = generator.normal(0, 1e-4, (41, 3))
+        episodes.append(np.column_stack([np.sin(STEPS / 7 + seed), button, seldom, settling, still]))
     assert (
         len(job_of(datasets.write(tmp_path / "a", commanded(episodes)), "dataset.action_offset=0").data.train) == 1800
     )

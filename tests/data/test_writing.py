@@ -45,9 +45,7 @@ def test_a_dataset_keeps_its_values_through_both_formats(capsys, tmp_path, name)
     command(capsys, "convert", f"data_path={tmp_path}/a.hdf5", f"out={tmp_path}/b.zarr")
     original, copy = pfp.open_episodes(FIXTURES / name), pfp.open_episodes(tmp_path / "b.zarr")
     for column in original.columns:
-        known = np.isfinite(whole(original, column))  # robomimic gets no blank last action.
-        np.testing.assert_array_equal(whole(copy, column)[known], whole(original, column)[known], strict=True)
-        assert np.isfinite(whole(copy, column)).all()
+        np.testing.assert_array_equal(whole(copy, column), whole(original, column), strict=True)
     assert copy.metadata.get("control_hz") == original.metadata.get("control_hz")
     assert split(copy.path, obs_mode="rgb").fingerprint == split(original.path, obs_mode="rgb").fingerprint
 

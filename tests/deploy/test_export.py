@@ -30,7 +30,7 @@ def test_the_docs_example_acts_as_a_controller_given_the_same_noise(pusht_data, 
 
 def test_the_docs_example_keeps_one_point_of_each_voxel_in_the_box():
     robot = OnnxRobot(ROOT / "tests/fixtures/release_2/policy.onnx")
-    item = {"kind": "cloud", "shape": [4, 3], "crop_box": [-1, -1, -1, 1, 1, 1], "voxel_size": 0.5}
+    item = {"key": "cloud", "kind": "cloud", "shape": [4, 3], "crop_box": [-1, -1, -1, 1, 1, 1], "voxel_size": 0.5}
     cloud = [[0, 0, 0], [0.125] * 3, [0.25] * 3, [-0.125] * 3, [2, 0, 0], [np.nan] * 3]
     assert sorted(robot.prepare(item, cloud).tolist()) == [[-0.125] * 3] * 2 + [[0.125] * 3] * 2
 

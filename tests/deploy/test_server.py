@@ -31,7 +31,9 @@ def model(arm_run):
 @contextmanager
 def serving(model, **changes):
     defaults = {"host": "127.0.0.1", "port": 0, "token": None, "reply": "step", "max_message_mb": 1}
-    with listen(model, ServerSettings(**{**defaults, **changes}, seed=0, latency_steps=0, clamp=False)) as server:
+    with listen(
+        model, ServerSettings(**{**defaults, **changes}, seed=0, latency_steps=0, clamp=None, guard=True)
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server.socket.getsockname()[1]
 

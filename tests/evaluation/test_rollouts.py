@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import signal
+from dataclasses import asdict
 from multiprocessing.context import SpawnProcess
 
 import av
@@ -8,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 
-from pfp.evaluation.results import summarize
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.wording import headline
-from pfp.scores import score_interval
+from pfp.nets.preprocessing import Preprocessor
+from pfp.scores import score_interval, summarize
 from pfp.spec import Observation, Spec
-from tests.toy import ReachTask, start_of
+from tests.toy import NOTHING_RECORDED, ReachTask, start_of
 
 
 class Walker(torch.nn.Module):
@@ -25,7 +26,8 @@ class Walker(torch.nn.Module):
 
     def __init__(self, speed):
         super().__init__()
-        self.description = {"ensemble": False}
+        self.description = {"ensemble": False, "trained_on": [], "recorded": NOTHING_RECORDED}
+        self.preprocessor = Preprocessor(self.spec, relative=False)
         self.speed = torch.nn.Parameter(torch.tensor(speed))
 
     def reusable_keys(self):
@@ -43,12 +45,16 @@ def play(folder, speed=0.35, task=None, **settings):
     return roll_out(Walker(speed), task or ReachTask(), settings, folder)
 
 
+def summary_of(records):
+    return summarize([asdict(record) for record in records])
+
+
 def test_the_rate_is_over_exactly_the_episodes_asked_for(tmp_path):
     records = play(tmp_path, task=ReachTask(unfair=True), episodes=7, num_envs=3)
     assert [(record.seed, record.status, record.steps) for record in records] == [
         (seed, "failure", 12) if seed in (0, 3, 6) else (seed, "success", 3) for seed in range(7)
     ]
-    assert summarize(records)["success_rate"] == 4 / 7
+    assert summary_of(records)["success_rate"] == 4 / 7
 
 
 @pytest.mark.parametrize("in_process", [True, False])
@@ -67,20 +73,21 @@ def test_early_success_changes_no_start_and_nothing_counts_after_it(tmp_path):
 
 def test_a_worker_that_fails_costs_only_its_episode(tmp_path):
     task = ReachTask(faults=((1, "raise"), (3, "reset"), (4, "exit"), (7, "hang")))
-    summary = summarize(play(tmp_path, task=task, episodes=10, num_envs=2, in_process=False, timeout=8))
+    summary = summary_of(play(tmp_path, task=task, episodes=10, num_envs=2, in_process=False, timeout=8))
     assert summary["errors"] == [
         {"seed": 1, "cause": "ZeroDivisionError: unstable physics"},
         {"seed": 3, "cause": "RuntimeError: no path to the start pose"},
         {"seed": 4, "cause": "the simulator's process died in step, exit code -9"},
         {"seed": 7, "cause": "the simulator hung in step for longer than rollout.timeout"},
     ]
-    assert (summary["success_rate"], summary["score"]) == (0.6, 0.6)
-    assert "error on seed 3, counted as a failure: RuntimeError" in headline(summary)
+    assert (summary["n_episodes"], summary["success_rate"], summary["score"]) == (6, 1, 1)
+    assert "error on seed 3, left out: RuntimeError" in headline(summary)
     assert multiprocessing.active_children() == []
 
 
-def test_a_non_finite_action_is_an_error_and_not_a_step(tmp_path):
-    assert [record.cause for record in play(tmp_path, np.nan, episodes=3)] == ["the policy's action was not finite"] * 3
+def test_a_non_finite_action_is_the_policys_failure(tmp_path):
+    outcomes = [(record.status, record.cause) for record in play(tmp_path, np.nan, episodes=3)]
+    assert outcomes == [("failure", "the policy's action was not finite")] * 3
 
 
 def test_a_video_has_a_frame_for_each_step(tmp_path):
@@ -92,7 +99,7 @@ def test_a_video_has_a_frame_for_each_step(tmp_path):
 
 
 def test_nine_of_ten_prints_its_wilson_interval(tmp_path):
-    summary = summarize(play(tmp_path, task=ReachTask(faults=((2, "reset"),)), episodes=10))
+    summary = summary_of([*play(tmp_path, episodes=9), *play(tmp_path, speed=0.0, episodes=1)])
     assert "9/10 = 90.0% (95% interval 59.6% to 98.2%)" in headline(summary)
 
 

@@ -97,7 +97,7 @@ def test_a_backbone_is_found_for_each_sensor_and_any_form_of_frame_acts_alike(tm
     np.testing.assert_array_equal(actions[1:], actions[:1] * 4)
     with pytest.raises(pfp.PfpError, match=r"shape \(20, 40, 3\), but the model needs \(40, 40, 3\)"):
         pfp.Controller(model).act({**frame, "front": image[:20]})
-    with pytest.warns(pfp.RangeWarning, match="'front'.*blank"):
+    with pytest.raises(pfp.PfpError, match=r"'front'.*blank"):
         pfp.Controller(model).act({**frame, "front": 0 * image})
 
 

@@ -133,7 +133,7 @@ class TestDinoWMWithATrainedEncoder(WorldModelContract):
 class TestPreJEPAWithExtraTokensOnACNN(WorldModelContract):
     overrides = (
         *("model=prejepa", *SMALL_WORLD, "model.join=tokens", "model.prediction_offset=2", "backbone=cnn"),
-        *("model.predictor.width=null", "planner=gradient"),
+        *("model.predictor.width=null", "planner=gradient", "model.random_encoder=true"),
     )
 
 

@@ -37,7 +37,12 @@ def videos(tmp_path_factory):
 
 
 def test_a_window_reads_only_its_frames_and_the_future_follows_the_chunk(demos):
-    windows, asked = load_job(settings(*SMALL, f"data_path={demos}", "dataset.train_fraction=1")).data.train, []
+    windows, asked = (
+        load_job(
+            settings(*SMALL, f"data_path={demos}", "dataset.train_fraction=1", "dataset.action_offset=0")
+        ).data.train,
+        [],
+    )
     read = CachedColumn.__getitem__
     with mock.patch.object(CachedColumn, "__getitem__", lambda own, rows: asked.append(rows.size) or read(own, rows)):
         batch = windows.gather(np.array([3]), np.array([0]), only=["front"])

@@ -131,12 +131,11 @@ def test_a_raw_cloud_gives_the_tensor_that_training_saw(tmp_path, sampler):
         (False, "state_layout=[position,euler_deg,gripper]", "Are they radians?"),
     ],
 )
-def test_an_unlikely_layout_is_warned_of(tmp_path, caplog, delta, declared, message):
+def test_an_unlikely_layout_is_refused(tmp_path, delta, declared, message):
     overrides = rewritten(tmp_path / "data", "euler", delta)
     load_job(settings(*overrides))
-    assert "Are they" not in caplog.text
-    load_job(settings(*overrides, f"dataset.{declared}"))
-    assert message in caplog.text
+    with pytest.raises(pfp.PfpError, match=message):
+        load_job(settings(*overrides, f"dataset.{declared}"))
 
 
 def test_differences_of_wrapped_angles_are_clamped_as_the_small_turns_they_are(tmp_path):

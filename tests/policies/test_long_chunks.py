@@ -14,10 +14,10 @@ from tests import datasets
 from tests.runs import metrics, prepared, settings, train
 
 
-@pytest.mark.parametrize(("model", "chunk", "length"), [("flow", 50, 150), ("diffusion", 100, 30)])
+@pytest.mark.parametrize(("model", "chunk", "length"), [("flow", 50, 100), ("diffusion", 50, 40)])
 def test_the_defaults_learn_14_joints(tmp_path, model, chunk, length):
-    quick = [f"model={model}", "max_duration=350ba", "lr_scheduler.num_warmup_steps=30", "dataset.train_fraction=1"]
-    assert measure(tmp_path, chunk, length, quick, rows=4500) < 0.2
+    quick = [f"model={model}", "max_duration=700ba", "lr_scheduler.num_warmup_steps=30", "dataset.train_fraction=1"]
+    assert measure(tmp_path, chunk, length, quick) < 0.2
 
 
 @pytest.mark.parametrize(

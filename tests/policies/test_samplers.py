@@ -105,7 +105,7 @@ def test_noising_and_sampling_match_diffusers(build, kind, steps):
             ],
             "a rotation in dataset.state_layout",
         ),
-        (["backbone=state"], "cannot read the cloud 'pcd_xyz'"),
+        (["backbone=state", "obs_mode=pcd"], "cannot read the cloud 'pcd_xyz'"),
     ],
 )
 def test_what_cannot_work_is_refused(build, overrides, message):

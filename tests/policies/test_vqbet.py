@@ -46,7 +46,8 @@ def test_it_keeps_both_modes_and_logs_its_metrics(tmp_path, toy):
     "method", [SMALL_VQBET, ("model=flow_target", "denoiser.width=64", "denoiser.blocks=1")], ids=["vqbet", "flow"]
 )
 def test_the_goal_decides_the_action(tmp_path, toy, method):
-    robot = pfp.Controller(pfp.load(train(tmp_path / "run", *toy, *method, "goal.source=future", "goal.min_gap=2")))
+    goals = ["goal.source=future", "goal.min_gap=2", "max_duration=400ba"]
+    robot = pfp.Controller(pfp.load(train(tmp_path / "run", *toy, *method, *goals)))
     with pytest.raises(pfp.PfpError, match=r"reset\(goal=\.\.\.\)"):
         robot.act({"state": [0.0]})
     for seed in range(10):
@@ -80,7 +81,7 @@ def test_each_stage_brings_the_decoding_closer():
     for stages in (1, 3):
         torch.manual_seed(0)
         tokenizer = ActionTokenizer(2, stages, codes=4, latent_size=8)
-        tokenizer.fit(chunks, steps=150, batch_size=64)
+        tokenizer.fit(chunks, torch.ones_like(chunks, dtype=torch.bool), steps=150, batch_size=64)
         errors.append((tokenizer.decode(tokenizer.encode(chunks)) - chunks).abs().mean())
     assert errors[1] < 0.7 * errors[0] < 0.7 * chunks.abs().mean()
 

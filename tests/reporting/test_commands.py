@@ -61,7 +61,7 @@ def test_report_groups_seeds_and_keeps_names_as_text(original, tmp_path, capsys)
     variant(original, tmp_path / NASTY, final=0.2, n_action_steps=2)
     (tmp_path / "notes").mkdir()
     outcome = command(capsys, "report", f"runs={tmp_path}/*", f"out={tmp_path}/.tables/all")
-    assert outcome.code == 0 and "0.500 ± 0.141" in outcome.out and "notes" in outcome.err
+    assert outcome.code == 0 and "0.500 ± 0.141" in outcome.out and "notes', which is no run" in outcome.out
     odd, group = csv.DictReader((tmp_path / ".tables/all/report.csv").open())
     assert [float(group[f"{name}_mean"]) for name in ("final", "best", "last_ten")] == pytest.approx([0.5, 0.8, 0.6])
     assert (group["runs"], group["seeds"], group["differs_in"]) == ("a-*", "2", "n_action_steps=4")

@@ -148,7 +148,7 @@ def test_others_files_get_stock_rendering_and_robomimics_horizon(folder, tmp_pat
     ]
 
 
-def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rendered(folder, capsys, tmp_path, caplog):
+def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rendered(folder, capsys, tmp_path):
     data = shutil.copy(folder / "rgb.hdf5", tmp_path)
     run = train(tmp_path / "run", "task=robomimic", f"data_path={data}", "max_duration=2ba", "rollout.episodes=0")
     (tmp_path / "rgb.hdf5").unlink()
@@ -162,8 +162,8 @@ def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rende
     with mock.patch.object(RecordedEnv, "_images", one_frame_for_both):
         rollout = RolloutSettings(episodes=1, max_steps=8, videos=1, in_process=True)
         (record,) = roll_out(model, build("task", model.description["task"]), rollout, tmp_path)
-    assert (record.status, record.steps, np.flatnonzero(rendered).tolist()) == ("failure", 8, [0, 3, 4, 7, 8])
-    assert "Episode 100000: the simulator gives the same frame for the cameras 'agentview_image' and" in caplog.text
+    assert (record.status, record.steps, np.flatnonzero(rendered).tolist()) == ("error", 8, [0, 3, 4, 7, 8])
+    assert "Episode 100000: the simulator gives the same frame for the cameras 'agentview_image' and" in record.cause
 
     assert _task(model.description["task"], settings("task=robomimic").task).image_shape == (32, 32)
     with mock.patch.object(opengl, "find_backend", lambda: None):

@@ -4,6 +4,7 @@ import json
 import math
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -65,12 +66,13 @@ def test_without_ema_the_raw_weights_are_published(base, tmp_path):
     assert results(run / "rollouts/final")["weights"] == "raw"
 
 
-def test_validation_is_the_mean_over_all_windows_with_ema_weights_and_fixed_noise(base, unbroken):
+def test_validation_is_the_mean_over_all_recorded_actions_with_ema_weights_and_fixed_noise(base, unbroken):
     windows = load_job(settings(*base)).data.valid
     assert len(windows) % 8  # So that batches differ in size.
     (batch,) = ValidationLoader(windows, 1000)
     for name, values in pfp.load(unbroken).eval_forward(batch).items():
-        assert metrics(unbroken)[-1][f"metrics/valid/{name}"] == pytest.approx(values.mean().item(), rel=1e-4)
+        mean = np.average(values.detach(), weights=batch["recorded"].sum(dim=1))
+        assert metrics(unbroken)[-1][f"metrics/valid/{name}"] == pytest.approx(mean, rel=1e-4)
 
 
 def test_best_follows_success_when_validation_disagrees(base, tmp_path):
@@ -120,12 +122,12 @@ def test_precision_on_a_cpu(base, tmp_path, precision, dtype):
     seen, original = set(), FlowPolicy.forward
 
     def forward(model, batch):
-        with model.denoiser.first.register_forward_hook(lambda _, __, output: seen.add(output.dtype)):
+        with model.denoiser.first.register_forward_hook(lambda own, _, out: seen.add((own.training, out.dtype))):
             return original(model, batch)
 
     with mock.patch.object(FlowPolicy, "forward", forward):
         run = train(tmp_path / "run", *base, f"precision={precision}", "max_duration=2ba")
-    assert seen == {dtype} and not torch.is_autocast_enabled("cpu")
+    assert seen == {(True, dtype), (False, torch.float32)} and not torch.is_autocast_enabled("cpu")
     assert {tensor.dtype for tensor in last_state(run)["model"].values()} == {torch.float32}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pfp
+from pfp import bundle
 from pfp.envs.pusht_pose import PushTPoseEnv
 from pfp.envs.reaching import Goals
 from pfp.evaluation.rollouts import roll_out
@@ -68,7 +69,7 @@ def test_the_simulators_state_and_success_flag_do_not_steer_the_planner(run, tmp
 
         with mock.patch.object(PushTPoseEnv, "step", spy):
             roll_out(
-                model, build("task", model.description["task"]), RolloutSettings(2, videos=0, in_process=True), tmp_path
+                model, build("task", bundle.task_config(model)), RolloutSettings(2, videos=0, in_process=True), tmp_path
             )
         return sent
 
@@ -78,8 +79,8 @@ def test_the_simulators_state_and_success_flag_do_not_steer_the_planner(run, tmp
 
 
 def test_dataset_goals_are_held_out_reachable_and_not_met_at_the_start(run, explored):
-    description = pfp.load(run).description
-    task = build("task", description["task"]).for_model(description["trained_on"])
+    model = pfp.load(run)
+    task = build("task", bundle.task_config(model)).for_model(model.description["trained_on"])
     ((states, actions),) = task.goals().recorded
     env = task.env_factory()()
     for seed in range(3):
@@ -137,6 +138,7 @@ def test_a_grid_job_is_merged_into_the_row_of_its_step_and_not_run_twice(options
     # As if the run had been killed after its last checkpoint, while the job went on to another result.
     found.write_text(json.dumps({**results(found.parent), "success_rate": 0.25}))
     shutil.rmtree(run / "final")
+    (run / "run.json").write_text(json.dumps({**json.loads((run / "run.json").read_text()), "finished": False}))
     rows = metrics(train(run, *options, *grid))
     assert [row.get("grid/planner=random,goal_source=state/success_rate") for row in rows] == [None, 0.25]
     assert len(list(run.glob("grid/*/*/*"))) == 1
