@@ -12,6 +12,7 @@ from composer.callbacks import CheckpointSaver
 from composer.core import Callback, State
 from composer.loggers import Logger
 from composer.utils import dist, save_checkpoint
+from torch.utils._pytree import tree_map_only
 
 from pfp.checkpoint import read_checkpoint
 from pfp.errors import Interrupted, PfpError
@@ -103,8 +104,7 @@ class AtomicSaver(CheckpointSaver):
         path = self._run.path / f"ep{step // self._timetable.epoch}-ba{step}-rank0.pt"
         partial = self._run.path / ".checkpoint.partial"
         try:
-            # Every random draw follows from the step, so no generator state is stored.
-            save_checkpoint(state, str(partial), ignore_keys=["rng"])
+            save_checkpoint(state, str(partial), ignore_keys=_make_portable)
             if dist.get_global_rank() == 0:
                 commit(partial, path)
         except (OSError, RuntimeError) as error:
@@ -123,6 +123,13 @@ class AtomicSaver(CheckpointSaver):
                 self._run.write_record(self._record)
             for old in list_checkpoints(self._run.path)[: -self._keep] if self._keep > 0 else []:
                 old.unlink()
+
+
+def _make_portable(checkpoint: dict[str, Any]) -> None:
+    """Nothing in it belongs to a device, so a plain `torch.load` opens it on any machine."""
+    del checkpoint["rng"]  # Every random draw follows from the step.
+    if dist.get_global_rank() == 0:
+        checkpoint["state"] = tree_map_only(torch.Tensor, lambda tensor: tensor.cpu(), checkpoint["state"])
 
 
 def diverged(what: str, step: int) -> PfpError:
