@@ -18,7 +18,8 @@ def read_frames(file: Path, start: int, stop: int, rate: float | None = None, of
     """
     with file.open("rb") as handle, av.open(handle, "r") as container:
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
+        # Frame threads outlive a read, and PyAV 15 can deadlock in ending them once torchvision has set its log level.
+        stream.thread_type = "SLICE"
         assert stream.time_base is not None
         video_rate = float(stream.guessed_rate or stream.average_rate or rate or 1)
         times = offset + np.arange(start, stop) / (rate or video_rate)
