@@ -11,4 +11,4 @@ tokenizer_batch_size: 256
 offset_weight: 10.0
 offset_codes: recorded  # whose offsets are trained: the recorded chunk's codes, or sampled ones
 temperature: 1.0  # of the sampled codes
-shared_offsets_past: 96  # in a chunk of more numbers, all codes share one offset head. null: never
+shared_offsets_past: 256  # in a chunk of more numbers, all codes share one offset head. null: never

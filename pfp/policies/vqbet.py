@@ -29,7 +29,8 @@ class VQBeTPolicy(Policy):
     """The offsets are trained for the `recorded` chunk's codes or, as in the paper, for `sampled` ones.
 
     Each code has offsets of its own, which see only its share of the samples. For a chunk of more than
-    `shared_offsets_past` numbers that is too little, so one head serves all codes, and is told which were chosen.
+    `shared_offsets_past` numbers that is too little. So one head serves all codes, and is told which were chosen.
+    It also reads the newest frame's own features, which the transformer is slow to pass on in such detail.
     """
 
     adjustable_settings = (*Policy.adjustable_settings, "temperature")
@@ -72,7 +73,7 @@ class VQBeTPolicy(Policy):
         self.code_head = relu_mlp(_READ_OUT_SIZE, head_width, head_width, stages * codes)
         self._shares_offsets = shared_offsets_past is not None and chunk_size > shared_offsets_past
         if self._shares_offsets:
-            self.offset_head = relu_mlp(_READ_OUT_SIZE + stages * codes, head_width, head_width, chunk_size)
+            self.offset_head = relu_mlp(_READ_OUT_SIZE + size + stages * codes, head_width, head_width, chunk_size)
         else:
             self.offset_head = relu_mlp(_READ_OUT_SIZE, head_width, head_width, stages * codes * chunk_size)
 
@@ -108,9 +109,13 @@ class VQBeTPolicy(Policy):
         return self.preprocessor.restore_actions(self._chunk(self._sample(logits, noise), read_out), features["anchor"])
 
     def _read(self, condition: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits (N, stages, codes), and the transformer's (N, features) for the newest frame."""
-        read_out = self.transformer(condition if condition.ndim == 4 else condition[:, :, None])[:, -1]
-        return self.code_head(read_out).float().unflatten(1, self.noise_shape), read_out
+        """Logits (N, stages, codes), and the (N, features) of the newest frame that `_chunk` reads."""
+        tokens = condition if condition.ndim == 4 else condition[:, :, None]
+        read_out = self.transformer(tokens)[:, -1]
+        logits = self.code_head(read_out).float().unflatten(1, self.noise_shape)
+        if self._shares_offsets:
+            read_out = torch.cat([read_out, tokens[:, -1].mean(dim=1)], dim=1)
+        return logits, read_out
 
     def _sample(self, logits: Tensor, noise: Tensor) -> Tensor:
         """The Gumbel-max trick, on normal draws."""

@@ -103,6 +103,10 @@ class TestVQBeTOnPatchesWithGoals(PolicyContract):
         cls.overrides = (*cls.overrides, f"backbone.source={folder}")
 
 
+class TestVQBeTWithSharedOffsets(PolicyContract):
+    overrides = (*SMALL_VQBET, "model.shared_offsets_past=1", "backbone=state", "obs_mode=state")
+
+
 class TestGR1(PolicyContract):
     overrides = (
         *("model=gr1", "model.width=32", "model.layers=1", "model.decoder.patch=16", "model.decoder.width=32"),

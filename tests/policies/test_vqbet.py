@@ -23,12 +23,14 @@ def toy(tmp_path_factory):
     return [*TOY, f"data_path={path}", "max_duration=250ba"]
 
 
-def test_it_keeps_both_modes_and_logs_its_metrics(tmp_path, toy):
+@pytest.mark.parametrize("shared_offsets_past", ["null", 1])
+def test_it_keeps_both_modes_and_logs_its_metrics(tmp_path, toy, shared_offsets_past):
     rollouts = ["rollout.episodes=0", "rollout.final_episodes=40", "rollout.in_process=true", "rollout.max_steps=7"]
     run = train(
         tmp_path / "run",
         *toy,
         *SMALL_VQBET,
+        f"model.shared_offsets_past={shared_offsets_past}",
         "model.tokenizer_steps=200",
         "max_duration=500ba",
         "task.name=reach",
