@@ -12,6 +12,13 @@ from tests import datasets
 hypothesis.settings.register_profile("pfp", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("pfp")
 
+SLOW_FILES = {"cache", "commands", "contract", "goals", "gr1", "launcher", "plugins", "resume", "robomimic", "slurm"}
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
+
 
 def pytest_collection_finish():
     gc.freeze()  # robosuite collects at every reset, and would search all that the tests imported.

@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+from importlib.resources import files
 from unittest import mock
 
 import h5py
 import numpy as np
 import pytest
+import yaml
 import zarr
 
 import pfp
@@ -18,6 +20,8 @@ from tests.data.test_formats import FIXTURES, whole, write_robomimic
 from tests.data.test_windows import split
 from tests.data.test_writing import record
 from tests.runs import command, train, train_until_killed
+
+TRAIN_CONFIG = files("pfp.conf") / "train.yaml"
 
 
 def contents(folder):
@@ -133,6 +137,7 @@ def saved_steps(run):
 
 def test_a_kill_costs_a_tenth_of_a_run_or_three_minutes_at_most(pusht_data, tmp_path):
     options = ["task=real", f"data_path={pusht_data}", "denoiser.width=8", "validation.interval=1dur"]
+    options.append(f"save_each_n_epochs={yaml.safe_load(TRAIN_CONFIG.read_text())['save_each_n_epochs'] or 'null'}")
     train_until_killed(tmp_path / "short", 33, *options, "max_duration=40ba")
     assert saved_steps(tmp_path / "short") == [24, 28, 32]
     a_minute_a_look = mock.Mock(monotonic=mock.Mock(side_effect=range(0, 10**6, 60)))

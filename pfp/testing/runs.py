@@ -25,7 +25,10 @@ from pfp.training.job import load_job
 from pfp.training.model import build_model
 from pfp.training.settings import TrainSettings
 
-TINY = ["dataloader.batch_size=8", "dataset.n_points=16", "lr_scheduler.num_warmup_steps=2", "validation.interval=10ba"]
+TINY = [
+    *("dataloader.batch_size=8", "dataset.n_points=16", "lr_scheduler.num_warmup_steps=2"),
+    *("validation.interval=10ba", "save_each_n_epochs=10"),
+]
 
 
 @cache
