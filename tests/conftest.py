@@ -64,4 +64,5 @@ def arm_run(arm_data, tmp_path_factory):
     """A finished run on point clouds. Tests must not change it."""
     from tests.runs import train
 
-    return train(tmp_path_factory.mktemp("runs") / "arm", "task=real", f"data_path={arm_data}", "max_duration=20ba")
+    options = ["task=real", f"data_path={arm_data}", "max_duration=20ba", "save_each_n_epochs=null"]
+    return train(tmp_path_factory.mktemp("runs") / "arm", *options)

@@ -169,7 +169,12 @@ def test_a_finished_runs_damaged_bundle_is_made_again(arm_run, arm_data, tmp_pat
 @pytest.mark.parametrize("change", ["replaced", "added to"])
 def test_changed_data_is_noticed_and_the_way_on_works(tmp_path, cache, change):
     episodes = datasets.pusht_episodes(7)
-    options = ["task=real", f"data_path={datasets.write(tmp_path / 'data', episodes[:6])}", "max_duration=4ba"]
+    options = [
+        "task=real",
+        "save_each_n_epochs=null",
+        f"data_path={datasets.write(tmp_path / 'data', episodes[:6])}",
+        "max_duration=4ba",
+    ]
     train_until_killed(tmp_path / "run", 3, *options, f"dataset.cache={cache}")
     if change == "replaced":
         episodes[2]["state"][3, 0] += 1
