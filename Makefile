@@ -36,7 +36,7 @@ libero: $(INSTALLED)
 		--constraints .venv-libero/constraints.txt --overrides .venv-libero/overrides.txt -e '.[libero,headless]' pytest hypothesis
 
 test-libero: libero
-	.venv-libero/bin/pytest -m libero tests/tasks/test_libero.py
+	.venv-libero/bin/pytest -m libero tests/tasks/libero
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

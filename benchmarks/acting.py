@@ -14,7 +14,7 @@ import torch
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 
 import pfp
-from pfp.registry import build
+from pfp.core.registry import build
 
 CHUNKS = 1000
 OnnxRobot = runpy.run_path(str(Path(__file__).parents[1] / "docs/onnx_robot.py"))["OnnxRobot"]

@@ -19,11 +19,11 @@ from matplotlib.figure import Figure
 from timing import ROOT, publish, ratios, spread, time_training, use_one_core
 
 import pfp
+from pfp.core.scores import score_interval
+from pfp.core.storage import read_json
 from pfp.data.columns import image_reader
-from pfp.scores import score_interval
-from pfp.storage import read_json
 from pfp.tasks.base import FIRST_REPORT_SEED
-from pfp.tasks.pusht import PushTTask
+from pfp.tasks.pusht.task import PushTTask
 
 PYTHON = ROOT / ".venv-lerobot/bin/python"
 MINUTES, EPISODES, IMAGE_EPISODES, BATCH_SIZE = 20, 100, 16, 64

@@ -10,9 +10,9 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from pfp.registry import build
-from pfp.scores import score_interval, wilson_interval
-from pfp.spec import Spec
+from pfp.core.registry import build
+from pfp.core.scores import score_interval, wilson_interval
+from pfp.core.spec import Spec
 from pfp.tasks.base import FIRST_REPORT_SEED
 
 OnnxRobot = runpy.run_path(str(Path(__file__).parents[1] / "docs/onnx_robot.py"))["OnnxRobot"]

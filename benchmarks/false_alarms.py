@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 import pfp
-from pfp.bundle import task_config
-from pfp.registry import build
+from pfp.core.registry import build
+from pfp.runs.bundle import task_config
 from pfp.tasks.base import FIRST_REPORT_SEED
 
 

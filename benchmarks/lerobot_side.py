@@ -20,8 +20,8 @@ from lerobot.policies.diffusion.configuration_diffusion import DiffusionConfig
 from lerobot.policies.diffusion.modeling_diffusion import DiffusionPolicy
 from lerobot.policies.diffusion.processor_diffusion import make_diffusion_pre_post_processors
 
-from pfp.envs.pusht import PushTEnv
-from pfp.geometry.pusht import BLOCK_CORNERS
+from pfp.tasks.pusht.env import PushTEnv
+from pfp.tasks.pusht.geometry import BLOCK_CORNERS
 
 AGENT, BLOCK, IMAGE, REPO = "observation.state", "observation.environment_state", "observation.image", "local/pusht"
 WIDTHS, BATCH_SIZE, RATE, WARMUP_STEPS = (32, 64, 128), 64, 1e-3, 200

@@ -20,11 +20,11 @@ from timing import peak_memory, private_megabytes, use_one_core
 import pfp
 from pfp.data.columns import image_reader
 from pfp.data.inference import infer_spec
+from pfp.data.sampling.split import open_source, split_sources
+from pfp.data.sampling.windows import Mixture
 from pfp.data.settings import DatasetSettings
-from pfp.data.split import open_source, split_sources
-from pfp.data.windows import Mixture
-from pfp.data.writer import write_zarr
-from pfp.tasks.pusht import PushTTask
+from pfp.data.writing.writer import write_zarr
+from pfp.tasks.pusht.task import PushTTask
 
 BATCH_SIZE, REPEATS, STEPS = 64, 5, 400
 
@@ -42,7 +42,7 @@ def measure(path: Path, timed: bool) -> dict[str, float]:
     use_one_core()
     import torch
 
-    from pfp.processes import keep_freed_memory
+    from pfp.core.processes import keep_freed_memory
     from pfp.training.batches import StepBatches
 
     torch.set_num_threads(1)

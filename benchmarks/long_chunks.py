@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import pfp
-from pfp.data.writer import write_zarr
+from pfp.data.writing.writer import write_zarr
 from pfp.testing.runs import train
 
 JOINTS = 14

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from pfp.data.windows import frames_of
+from pfp.data.sampling.windows import frames_of
 from pfp.testing import runs
 
 NAMES = sorted(file.stem for file in Path(files("pfp.conf") / "experiment").glob("*_paper*.yaml"))

@@ -17,7 +17,7 @@ from resource import RUSAGE_CHILDREN, getrusage
 from omegaconf import OmegaConf
 from timing import PAGE, ROOT, markdown, with_table
 
-from pfp.storage import building, read_json, write_json, write_text
+from pfp.core.storage import building, read_json, write_json, write_text
 
 KEPT = ("n_episodes", "success_rate", "success_interval", "score", "score_interval", "metrics", "order_evenness")
 CELLS = {

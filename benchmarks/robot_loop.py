@@ -15,10 +15,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 import pfp
+from pfp.core.scores import wilson_interval
 from pfp.geometry.poses import pack_pose, unpack_pose
-from pfp.scores import wilson_interval
 from pfp.tasks.base import FIRST_REPORT_SEED
-from pfp.tasks.tabletop import LiftTask
+from pfp.tasks.robosuite.task import LiftTask
 
 TASK = LiftTask()
 SETTINGS = [

@@ -14,11 +14,11 @@ import numpy as np
 from timing import publish, ratios, spread
 
 import pfp
-from pfp.envs import opengl
-from pfp.envs.robosuite.env_args import make_arguments
-from pfp.envs.robosuite.startup import global_numpy_seed, import_robosuite
+from pfp.core.registry import build
 from pfp.evaluation.settings import RolloutSettings
-from pfp.registry import build
+from pfp.sim import opengl
+from pfp.sim.robosuite.startup import global_numpy_seed, import_robosuite
+from pfp.tasks.robosuite.env_args import make_arguments
 
 ROUNDS, SETTINGS = 3, RolloutSettings(episodes=6, max_steps=48, videos=0)  # A trained policy needs about as many steps.
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from timing import peak_memory, publish, spread, time_training, use_one_core
 
 import pfp
-from pfp.data.writer import write_zarr
+from pfp.core.registry import build
+from pfp.data.writing.writer import write_zarr
 from pfp.evaluation.settings import RolloutSettings
-from pfp.registry import build
 
 STEPS, ROUNDS, EPISODES = 100, 7, 32
 

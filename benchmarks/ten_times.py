@@ -13,7 +13,7 @@ from pathlib import Path
 from long_chunks import smooth_episodes
 from timing import peak_memory, publish, use_one_core
 
-from pfp.data.writer import write_zarr
+from pfp.data.writing.writer import write_zarr
 
 TRAIN = "train task=real max_duration=20ba"
 PLAY = "rollout.max_steps=20 rollout.videos=0 rollout.num_envs=2"

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
-from pfp.storage import write_text
+from pfp.core.storage import write_text
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs/results.md"
@@ -28,7 +28,7 @@ def time_training(overrides, steps, rounds, between=lambda: None):
     One more round comes first, and is not counted.
     """
     from pfp.testing import runs
-    from pfp.training.callbacks import FiniteLoss
+    from pfp.training.callbacks.step import FiniteLoss
 
     check, seconds, started, sizes = FiniteLoss.batch_end, [], [time.perf_counter()], []
 

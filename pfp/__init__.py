@@ -9,14 +9,14 @@ __version__ = "0.1.0"
 _HOMES = {
     "Backbone": "pfp.nets.backbones.base",
     "Controller": "pfp.control.controller",
-    "GymTask": "pfp.tasks.gym",
-    "PfpError": "pfp.errors",
-    "Policy": "pfp.policies.base",
-    "RangeWarning": "pfp.errors",
-    "Recorder": "pfp.data.recorder",
-    "load": "pfp.bundle",
+    "GymTask": "pfp.tasks.gym.task",
+    "PfpError": "pfp.core.errors",
+    "Policy": "pfp.models.policy",
+    "RangeWarning": "pfp.core.errors",
+    "Recorder": "pfp.data.writing.recorder",
+    "load": "pfp.runs.bundle",
     "open_episodes": "pfp.data.formats",
-    "register": "pfp.registry",
+    "register": "pfp.core.registry",
 }
 __all__ = list(_HOMES)
 

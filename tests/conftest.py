@@ -6,7 +6,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from pfp.registry import BUILT_IN
+from pfp.core.registry import BUILT_IN
 from tests import datasets
 
 hypothesis.settings.register_profile("pfp", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -62,7 +62,7 @@ def pusht_data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def arm_run(arm_data, tmp_path_factory):
     """A finished run on point clouds. Tests must not change it."""
-    from tests.runs import train
+    from tests.commands import train
 
     options = ["task=real", f"data_path={arm_data}", "max_duration=20ba", "save_each_n_epochs=null"]
     return train(tmp_path_factory.mktemp("runs") / "arm", *options)

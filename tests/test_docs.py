@@ -11,7 +11,7 @@ import pfp
 from pfp.evaluation.video import VideoWriter
 from pfp.testing.model import synthetic_episodes
 from tests import datasets, pretrained
-from tests.runs import QUICK_ROLLOUTS, ROOT, TINY, command, execute, needs_opengl, results
+from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, execute, needs_opengl, results
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCRIPTS = {"composer train/train.py": "pfp train", "python eval/eval.py": "pfp eval"}

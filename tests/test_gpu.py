@@ -6,7 +6,7 @@ import torch
 
 import pfp
 from tests import datasets
-from tests.runs import QUICK_ROLLOUTS, execute, last_state, metrics, results, train, train_until_killed
+from tests.commands import QUICK_ROLLOUTS, execute, last_state, metrics, results, train, train_until_killed
 
 DEVICE = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(DEVICE is None, reason="no CUDA or MPS device")]

@@ -4,8 +4,8 @@ import configparser
 
 import pytest
 
-from pfp.cli.choices import shipped_files
-from tests.runs import ROOT, settings
+from pfp.cli.config.choices import shipped_files
+from tests.commands import ROOT, settings
 
 
 def test_the_defaults_are_lift_flow():

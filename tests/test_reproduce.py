@@ -5,7 +5,7 @@ from unittest import mock
 
 import reproduce
 
-from tests.runs import ROOT, command, results, settings
+from tests.commands import ROOT, command, results, settings
 
 
 def test_the_page_shows_what_was_recorded_for_every_row():

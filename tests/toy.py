@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from gymnasium import spaces
 
-from pfp.envs.base import Simulator
+from pfp.sim.base import Simulator
 from pfp.tasks.base import SimulatedTask
 
 NOTHING_RECORDED = {"whole_actions": False, "largest_steps": {}, "sensors": {}}  # For a hand-made model's description.

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from omegaconf import DictConfig
 
-from pfp.cli.config import run_command, typed_settings
+from pfp.cli.config.compose import run_command, typed_settings
 from pfp.cli.console import EXIT_MISMATCH
+from pfp.core.errors import PfpError, require_count
 from pfp.data.settings import DataSettings
-from pfp.errors import PfpError, require_count
-from pfp.evaluation.replay import check_against_simulator
+from pfp.diagnostics.replay import check_against_simulator
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.loading import TaskData
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from pfp.cli.config import run_command, typed_settings
-from pfp.errors import PfpError, require_count
-from pfp.registry import build
-from pfp.storage import create_new
+from pfp.cli.config.compose import run_command, typed_settings
+from pfp.core.errors import PfpError, require_count
+from pfp.core.registry import build
+from pfp.core.storage import create_new
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.collect import collect
 

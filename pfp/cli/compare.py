@@ -7,12 +7,12 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from pfp.cli.config import run_command, typed_settings
+from pfp.cli.config.compose import run_command, typed_settings
 from pfp.cli.console import format_table
-from pfp.errors import PfpError, printable, require_choice, require_count
+from pfp.core.errors import PfpError, printable, require_choice, require_count
+from pfp.core.storage import create_new, new_dated_folder
 from pfp.reporting.comparison import HEADER, Comparison
 from pfp.reporting.runs import Evaluation, expand
-from pfp.storage import create_new, new_dated_folder
 
 log = logging.getLogger(__name__)
 

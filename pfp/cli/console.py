@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from tabulate import tabulate
 from tqdm import tqdm
 
-from pfp import limits
-from pfp.errors import Interrupted, PfpError, printable
+from pfp.core import limits
+from pfp.core.errors import Interrupted, PfpError, printable
 
 EXIT_MISMATCH = 1
 EXIT_MISTAKE = 2

@@ -8,14 +8,14 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from pfp.cli.config import run_command, typed_settings
-from pfp.data.convert import to_robomimic, to_zarr
+from pfp.cli.config.compose import run_command, typed_settings
+from pfp.core.errors import PfpError
+from pfp.core.registry import build
+from pfp.core.storage import create_new
 from pfp.data.episodes import NEXT_PREFIX, Episodes
+from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
-from pfp.data.split import open_source
-from pfp.errors import PfpError
-from pfp.registry import build
-from pfp.storage import create_new
+from pfp.data.writing.convert import to_robomimic, to_zarr
 
 log = logging.getLogger(__name__)
 

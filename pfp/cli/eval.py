@@ -10,18 +10,18 @@ from typing import Any
 from omegaconf import DictConfig
 
 import pfp
-from pfp.cli.config import run_command, typed_settings
+from pfp.cli.config.compose import run_command, typed_settings
 from pfp.cli.console import format_table
 from pfp.cli.model_choice import ModelChoice
+from pfp.core.errors import PfpError, require_count
+from pfp.core.processes import exit_with_parent, import_for_good
+from pfp.core.registry import build
+from pfp.core.storage import new_dated_folder
 from pfp.data.settings import DatasetSettings
-from pfp.errors import PfpError, require_count
 from pfp.evaluation.settings import RolloutSettings
-from pfp.evaluation.wording import ERRORS_FILE, RESULTS_FILE, report, require_whole_score
-from pfp.processes import exit_with_parent, import_for_good
-from pfp.registry import build
-from pfp.storage import new_dated_folder
+from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, report, require_whole_score
+from pfp.runs.folder import RunFolder
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
-from pfp.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def _evaluate(config: DictConfig) -> None:
         )
     if settings.data_path is not None and (settings.task or settings.rollout != RolloutSettings()):
         raise PfpError("With data_path= no simulator runs, so task and rollout.* do not apply. Leave one side out.")
-    import_for_good("pfp.policies")
+    import_for_good("pfp.models.model")
     model = pfp.load(source, settings.device, which=settings.which, settings=settings.model)
     if settings.planner:
         _change_planner(model, settings.planner)
@@ -70,8 +70,8 @@ def _evaluate(config: DictConfig) -> None:
     if settings.data_path is not None:
         _compare_with_recorded(model, Path(settings.data_path).expanduser(), settings.dataset, make_folder)
         return
-    from pfp.bundle import task_config
     from pfp.control.planning import controller_for
+    from pfp.runs.bundle import task_config
 
     task = _task(task_config(model), settings.task)
     task.for_model(model.description["trained_on"]).check_spec(
@@ -94,8 +94,8 @@ def _change_planner(model: Any, changes: dict[str, Any]) -> None:
 
 
 def _compare_with_recorded(model: Any, path: Path, dataset: DatasetSettings, make_folder: Callable[[], Path]) -> None:
-    from pfp.evaluation.offline_data import read_as_trained
-    from pfp.evaluation.offline_report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
+    from pfp.evaluation.offline.data import read_as_trained
+    from pfp.evaluation.offline.report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
 
     if model.spec.action_group or not model.spec.has_actions:
         raise PfpError("data_path= compares a policy's actions with recorded ones, and this model predicts none.")
@@ -112,9 +112,9 @@ def _compare_with_recorded(model: Any, path: Path, dataset: DatasetSettings, mak
 
 
 def _roll_out(model: Any, task: SimulatedTask, rollout: RolloutSettings, out: Path, source: Path, which: str) -> None:
-    from pfp import bundle
     from pfp.evaluation.results import write_results
     from pfp.evaluation.rollouts import roll_out
+    from pfp.runs import bundle
 
     step = bundle.step_of(bundle.locate(source, which))
     records = roll_out(model, task, rollout, out, progress=True)

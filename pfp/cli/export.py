@@ -7,10 +7,10 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 import pfp
-from pfp.cli.config import run_command, typed_settings
+from pfp.cli.config.compose import run_command, typed_settings
 from pfp.cli.model_choice import ModelChoice
-from pfp.errors import PfpError, require_extra
-from pfp.storage import create_new
+from pfp.core.errors import PfpError, require_extra
+from pfp.core.storage import create_new
 
 log = logging.getLogger(__name__)
 

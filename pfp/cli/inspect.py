@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 from omegaconf import DictConfig
 
-from pfp.cli.config import run_command, typed_settings
+from pfp.cli.config.compose import run_command, typed_settings
 from pfp.cli.console import format_table
+from pfp.core.errors import PfpError
+from pfp.core.storage import new_dated_folder
+from pfp.data.checks.faults import listed
 from pfp.data.columns import kind_of
-from pfp.data.diagnosis import listed
 from pfp.data.episodes import Episodes
 from pfp.data.settings import DataSettings
-from pfp.errors import PfpError
-from pfp.evaluation.inspection import SAMPLED_EPISODES, Pictures, column_range
-from pfp.storage import new_dated_folder
+from pfp.diagnostics.inspection import SAMPLED_EPISODES, Pictures, column_range
 from pfp.tasks.loading import TaskData
 
 log = logging.getLogger(__name__)

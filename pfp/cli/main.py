@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 import pfp
-from pfp.errors import suggest
+from pfp.core.errors import suggest
 
 COMMANDS = {
     "train": "train a policy, or continue a run",

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pfp.errors import PfpError, suggest
-from pfp.training.settings import check_run_name
+from pfp.core.errors import PfpError, suggest
+from pfp.runs.naming import check_run_name
 
 
 @dataclass

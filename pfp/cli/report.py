@@ -7,13 +7,13 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from pfp.cli.config import run_command, typed_settings
+from pfp.cli.config.compose import run_command, typed_settings
 from pfp.cli.console import format_table
-from pfp.errors import PfpError
+from pfp.core.errors import PfpError
+from pfp.core.storage import create_new
 from pfp.reporting.runs import expand
 from pfp.reporting.seeds import CAPTION, HEADER, summarize_runs
 from pfp.reporting.tables import WRITERS
-from pfp.storage import create_new
 
 log = logging.getLogger(__name__)
 

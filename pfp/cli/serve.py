@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from omegaconf import DictConfig
 
 import pfp
-from pfp.cli.config import run_command, typed_settings
+from pfp.cli.config.compose import run_command, typed_settings
 from pfp.cli.model_choice import ModelChoice
+from pfp.core.errors import require_extra
 from pfp.deploy.settings import ServerSettings
-from pfp.errors import require_extra
 
 log = logging.getLogger(__name__)
 

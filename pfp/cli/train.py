@@ -16,16 +16,17 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from pfp.cli.choices import choices_of
-from pfp.cli.config import as_hydra_reads_it, literal_config, plain_config, run_command, typed_settings
+from pfp.cli.config.choices import choices_of
+from pfp.cli.config.compose import as_hydra_reads_it, literal_config, plain_config, run_command, typed_settings
 from pfp.cli.console import print_logs, short_errors
-from pfp.errors import Interrupted
-from pfp.processes import exit_with_parent
+from pfp.core.errors import Interrupted
+from pfp.core.processes import exit_with_parent
+from pfp.runs.drift import HARMLESS, is_under
+from pfp.runs.folder import RunFolder
+from pfp.runs.naming import run_path
 from pfp.training.continuation import continued_config
-from pfp.training.drift import HARMLESS, is_under
 from pfp.training.run import train
-from pfp.training.run_folder import RunFolder
-from pfp.training.settings import TrainSettings, run_path
+from pfp.training.settings import TrainSettings
 from pfp.training.slurm import adopt_submitit_ranks
 
 log = logging.getLogger(__name__)

@@ -10,15 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from robomimic.utils.tensor_utils import to_device, to_tensor
 
 from pfp.control.frames import prepare_frame, prepare_goal
-from pfp.data.windows import GOAL_PREFIX, OBS_PREFIX
-from pfp.errors import PfpError, require_count
-from pfp.nets.action_limits import NEAR, ActionLimits
-from pfp.nets.backbones.base import ENCODED
-from pfp.nets.noise import normal
-from pfp.nets.precision import exact_float32
-from pfp.policies.base import Policy
-from pfp.randomness import position_keys
-from pfp.spec import Spec
+from pfp.core.errors import PfpError, require_count
+from pfp.core.randomness import position_keys
+from pfp.core.spec import Spec
+from pfp.data.sampling.windows import ENCODED_PREFIX, GOAL_PREFIX, OBS_PREFIX
+from pfp.models.policy import Policy
+from pfp.processing.action_limits import NEAR, ActionLimits
+from pfp.tensors.noise import normal
+from pfp.tensors.precision import exact_float32
 
 Frame = dict[str, NDArray]
 
@@ -180,7 +179,7 @@ class BatchedController:
                     )
                     features = self._model.encode_sensor(key, raw[:, None] if group is frames else raw).cpu().numpy()
                     for own, values in zip(new, features, strict=True):
-                        own[ENCODED + key] = values[index]
+                        own[ENCODED_PREFIX + key] = values[index]
 
 
 @torch.no_grad()

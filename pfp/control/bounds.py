@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.spec import Layout, Observation, Part
+from pfp.core.layouts import Layout, Part
+from pfp.core.spec import Observation
 
 _NEAR = 0.25  # Of a column's range. Past it an input is unusual, and past `_FAR` it is wrong.
 _FAR = 2.0

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 from pfp.control.frames import finite_vector, prepare_goal
 from pfp.control.guard import Guard, Memory
 from pfp.control.planning import controller_for
-from pfp.errors import PfpError, RangeWarning
-from pfp.nets.action_limits import margin_of
-from pfp.policies.model import Model
-from pfp.randomness import position_keys
+from pfp.core.errors import PfpError, RangeWarning
+from pfp.core.randomness import position_keys
+from pfp.models.model import Model
+from pfp.processing.action_limits import margin_of
 
 Observation = Mapping[str, ArrayLike]
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pfp.core.errors import PfpError
+from pfp.core.randomness import random_bits
+from pfp.core.spec import Observation, Spec
 from pfp.data.columns import channels_last, thin_clouds, why_empty
-from pfp.errors import PfpError
 from pfp.geometry.clouds import clean_clouds, sample_points
-from pfp.randomness import random_bits
-from pfp.spec import Observation, Spec
 
 _LARGEST = 1e12  # Past it a network's squares overflow, in every prediction that has the frame in its history.
 

@@ -8,12 +8,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from pfp.control.bounds import SHRUNK, STRAY_POINTS, Bounds, Interval, is_circular, near_to
-from pfp.data.habits import contrast, views_of
-from pfp.errors import PfpError
+from pfp.core.errors import PfpError
+from pfp.core.spec import Observation
+from pfp.data.checks.habits import contrast, views_of
 from pfp.geometry.rotations import why_no_rotation
-from pfp.nets.ranges import count_distinct
-from pfp.policies.model import Model
-from pfp.spec import Observation
+from pfp.models.model import Model
+from pfp.processing.ranges import count_distinct
 
 _NEAR_ROTATION, _FAR_ROTATION = 0.25, 1.0  # In a matrix's entries, and so about as many radians.
 _UNUSUAL_POINTS = 0.2  # The share of a cloud that may lie outside.

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from pfp.errors import PfpError, require_count
-from pfp.nets.noise import normal
+from pfp.core.errors import PfpError, require_count
+from pfp.tensors.noise import normal
 
 
 @dataclass

@@ -11,14 +11,14 @@ from torch import Tensor
 
 from pfp.control.batched import BatchedController, Frame
 from pfp.control.planners import Problem
-from pfp.errors import PfpError, require_choice, require_count
-from pfp.nets.action_limits import NEAR
-from pfp.nets.precision import exact_float32
-from pfp.policies.model import picture_of
-from pfp.registry import build
-from pfp.spec import Goal, Spec
-from pfp.world_models.latent import LatentWorldModel
-from pfp.world_models.tokens import VISUAL, Latents
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.registry import build
+from pfp.core.spec import Goal, Spec
+from pfp.models.latent_world.model import LatentWorldModel
+from pfp.models.latent_world.tokens import VISUAL, Latents
+from pfp.models.model import picture_of
+from pfp.processing.action_limits import NEAR
+from pfp.tensors.precision import exact_float32
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from pfp.cache_entries import COLUMN_FILES, DIGEST_LINE
-from pfp.errors import PfpError
-from pfp.storage import building, cache_root, read_json, write_json
+from pfp.core.errors import PfpError
+from pfp.core.storage import building, cache_root, read_json, write_json
+from pfp.data.cache_entries import COLUMN_FILES, DIGEST_LINE
 
 FORMAT_VERSION = 1
 Blocks = Callable[[int], Iterable[NDArray]]

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.spec import Observation
 from pfp.data.episodes import Column, Episodes
 from pfp.geometry.clouds import clean_clouds, thin_by_distance, thin_by_voxels
-from pfp.spec import Observation
 
 Reader = Callable[[int, int, int], NDArray]  # (episode, start, stop) to (steps, ...)
 

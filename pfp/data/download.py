@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
-from pfp.cache_entries import build_entry
-from pfp.errors import PfpError
-from pfp.storage import staged
+from pfp.core.errors import PfpError
+from pfp.core.storage import staged
+from pfp.data.cache_entries import build_entry
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.errors import PfpError, suggest
+from pfp.core.errors import PfpError, suggest
 
 NEXT_PREFIX = "next_obs/"
 _BLOCK_BYTES = 2**24

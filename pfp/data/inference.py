@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from pfp.core.errors import PfpError, require_choice
+from pfp.core.layouts import Layout
+from pfp.core.spec import NO_ACTIONS, Observation, Spec
 from pfp.data.columns import cloud_color_scale, image_shape, kind_of
 from pfp.data.episodes import Episodes
 from pfp.data.mapping import MappedEpisodes
 from pfp.data.settings import DatasetSettings
-from pfp.errors import PfpError, require_choice
 from pfp.geometry.poses import POSE_LAYOUT
-from pfp.spec import NO_ACTIONS, Layout, Observation, Spec
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError
 from pfp.data.episodes import NEXT_PREFIX, Column, Episodes
-from pfp.errors import PfpError
 
 _SLICE = re.compile(r"(.+)\[(\d*):(\d*)\]")
 

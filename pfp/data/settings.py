@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pfp.errors import PfpError, require_choice, require_count
+from pfp.core.errors import PfpError, require_choice, require_count
 
 
 @dataclass

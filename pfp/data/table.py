@@ -9,12 +9,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError
+from pfp.core.layouts import Layout
+from pfp.core.spec import Observation, Spec
 from pfp.data.cache import cached_column, digest_of
 from pfp.data.columns import Reader, model_shape, reader_for
 from pfp.data.episodes import Episodes
-from pfp.errors import PfpError
 from pfp.geometry.rotations import why_no_rotation
-from pfp.spec import Layout, Observation, Spec
 
 SHORT_DIGEST = 12  # characters
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError
+from pfp.core.spec import Spec
 from pfp.data.columns import image_reader, image_shape
 from pfp.data.episodes import Column, Episodes
 from pfp.data.formats.video import resize_frames
 from pfp.data.inference import describe_columns, names_of_kind
-from pfp.errors import PfpError
-from pfp.spec import Spec
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.spec import Spec
 from pfp.data.table import Table
-from pfp.spec import Spec
 
 _VALUES_AT_ONCE = 2**20
 

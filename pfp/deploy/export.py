@@ -12,16 +12,16 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from pfp.bundle import model_hash
 from pfp.control.bounds import Bounds
-from pfp.data.windows import GOAL_PREFIX, OBS_PREFIX, frames_of
+from pfp.core.errors import PfpError
+from pfp.core.spec import Observation
+from pfp.data.sampling.windows import GOAL_PREFIX, OBS_PREFIX, frames_of
 from pfp.deploy.operators import OPSET, Rewriting, exportable
 from pfp.deploy.stops import add_stops, stops_as_json
-from pfp.errors import PfpError
-from pfp.nets.action_limits import ActionLimits, margin_of
-from pfp.nets.ranges import Range
-from pfp.policies.base import Policy, Tensors
-from pfp.spec import Observation
+from pfp.models.policy import Policy, Tensors
+from pfp.processing.action_limits import ActionLimits, margin_of
+from pfp.processing.ranges import Range
+from pfp.runs.bundle import model_hash
 
 FORMAT_VERSION = 1
 _TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 5)

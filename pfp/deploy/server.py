@@ -12,10 +12,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.sync.server import Server, ServerConnection, serve
 
+from pfp.core.errors import PfpError
 from pfp.deploy.session import Session
 from pfp.deploy.settings import ServerSettings
 from pfp.deploy.wire import pack, unpack
-from pfp.errors import PfpError
 
 log = logging.getLogger(__name__)
 

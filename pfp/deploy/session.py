@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from pfp.control.bounds import Bounds
 from pfp.control.controller import Controller
 from pfp.control.frames import prepare_frame
+from pfp.core.errors import PfpError, RangeWarning, require_count
+from pfp.core.randomness import position_keys
 from pfp.deploy.settings import ServerSettings
-from pfp.errors import PfpError, RangeWarning, require_count
-from pfp.randomness import position_keys
 
 log = logging.getLogger(__name__)
 

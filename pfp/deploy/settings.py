@@ -4,7 +4,7 @@ import ipaddress
 import re
 from dataclasses import dataclass
 
-from pfp.errors import PfpError, require_choice, require_count
+from pfp.core.errors import PfpError, require_choice, require_count
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from pfp.errors import PfpError
+from pfp.core.errors import PfpError
 
 _MOST_ITEMS = 2**16  # In one list or map. Anything larger comes as an array.
 

@@ -9,7 +9,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from pfp.storage import staged
+from pfp.core.storage import staged
 
 PLAIN_TEXT: Any = {"text.parse_math": False}  # Column names may hold dollar signs.
 

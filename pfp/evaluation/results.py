@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pfp import local_paths
-from pfp.bundle import model_hash, package_versions
+from pfp.core import local_paths
+from pfp.core.scores import evenness, summarize
+from pfp.core.storage import write_json
 from pfp.evaluation.settings import RolloutSettings
-from pfp.evaluation.wording import RESULTS_FILE
-from pfp.migrations import FORMAT_VERSION
-from pfp.scores import evenness, summarize
-from pfp.storage import write_json
+from pfp.evaluation.summary import RESULTS_FILE
+from pfp.runs.bundle import model_hash, package_versions
+from pfp.runs.migrations import FORMAT_VERSION
 from pfp.tasks.base import SimulatedTask
 
 

@@ -9,17 +9,17 @@ import torch
 from tqdm import tqdm
 
 from pfp.control.planning import controller_for
+from pfp.core.local_paths import without_folders
+from pfp.core.processes import usable_cores
 from pfp.data.columns import channels_last
-from pfp.envs.opengl import rendering_on
-from pfp.envs.runner import Event, play
-from pfp.envs.workers import Reply, WorkerPool
 from pfp.evaluation.frame_checks import camera_faults
 from pfp.evaluation.results import EpisodeRecord
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.video import VideoWriter, side_by_side
-from pfp.local_paths import without_folders
-from pfp.policies.model import Model
-from pfp.processes import usable_cores
+from pfp.models.model import Model
+from pfp.sim.opengl import rendering_on
+from pfp.sim.runner import Event, play
+from pfp.sim.workers import Reply, WorkerPool
 from pfp.tasks.base import SimulatedTask
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pfp.errors import PfpError, require_count
+from pfp.core.errors import PfpError, require_count
 from pfp.tasks.base import FIRST_REPORT_SEED
 
 

@@ -7,8 +7,8 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.storage import commit, partial_path
 from pfp.data.formats.video import resize_frames
-from pfp.storage import commit, partial_path
 
 
 class VideoWriter:

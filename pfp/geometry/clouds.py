@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.randomness import random_bits
+from pfp.core.randomness import random_bits
 
 _CANDIDATES = 16
 

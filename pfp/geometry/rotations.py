@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.layouts import Part
 from pfp.geometry.poses import matrix_from_6d
-from pfp.spec import Part
 
 _TOLERANCE = 0.1  # On a length that should be 1, or a cosine that should be 0.
 

@@ -5,7 +5,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import dropout, scaled_dot_product_attention
 
-from pfp.errors import PfpError, require_count
+from pfp.core.errors import PfpError, require_count
 
 
 def require_sizes(section: str, width: int, layers: int, heads: int) -> None:

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from pfp.errors import PfpError, require_choice, require_count
-from pfp.nets.devices import antialiasing_for
-from pfp.nets.precision import exact_float32
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.storage import read_json
 from pfp.nets.pretrained import fetch
-from pfp.storage import read_json
+from pfp.tensors.devices import antialiasing_for
+from pfp.tensors.precision import exact_float32
 
 _PREPROCESSING_FILES = ("preprocessor_config.json", "video_preprocessor_config.json")
 _RESNET_STRIDE = 32

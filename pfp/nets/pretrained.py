@@ -6,7 +6,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from pfp.errors import PfpError
+from pfp.core.errors import PfpError
 
 
 def fetch(source: str, name: str, revision: str | None = None) -> Path:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.errors import PfpError
-from pfp.local_paths import hide, without_folders
+from pfp.core.errors import PfpError
+from pfp.core.local_paths import hide, without_folders
 from pfp.reporting.differences import LEVEL, Difference, between_runs, paired
 from pfp.reporting.runs import Evaluation, usual_metric
-from pfp.training.drift import changes, flatten
+from pfp.runs.drift import changes, flatten
 
 HEADER = ("", "A", "B", "B - A", "95% interval", "p")
 _FIELDS = {"success_rate": "success", "score": "score"}

@@ -7,10 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pfp import local_paths
-from pfp.errors import PfpError
+from pfp.core import local_paths
+from pfp.core.errors import PfpError
+from pfp.core.registry import build
 from pfp.evaluation.settings import RolloutSettings
-from pfp.registry import build
 from pfp.reporting.runs import Evaluation
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def film(evaluation: Evaluation, seeds: Sequence[int]) -> dict[int, Film]:
 
 
 def _model(evaluation: Evaluation) -> Any:
-    from pfp import bundle
+    from pfp.runs import bundle
 
     homes = [evaluation.folder / evaluation.results["source"]] if evaluation.results["source"] else []
     homes += [evaluation.run.path] if evaluation.run else []

@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pfp.errors import PfpError
-from pfp.evaluation.wording import RESULTS_FILE, read_results
-from pfp.local_paths import without_folders
-from pfp.registry import find, names
-from pfp.training import metrics_file
-from pfp.training.drift import HARMLESS, flatten, is_under
-from pfp.training.run_folder import RunFolder, RunRecord
+from pfp.core.errors import PfpError
+from pfp.core.local_paths import without_folders
+from pfp.core.registry import find, names
+from pfp.evaluation.summary import RESULTS_FILE, read_results
+from pfp.runs import metrics_file
+from pfp.runs.drift import HARMLESS, flatten, is_under
+from pfp.runs.folder import RunFolder, RunRecord
 
 
 def expand(setting: str, given: Any) -> list[Path]:

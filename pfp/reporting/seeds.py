@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from pfp.errors import PfpError
-from pfp.evaluation.wording import RESULTS_FILE
-from pfp.local_paths import without_folders
+from pfp.core.errors import PfpError
+from pfp.core.local_paths import without_folders
+from pfp.evaluation.summary import RESULTS_FILE
 from pfp.reporting.runs import Evaluation, Run, usual_metric
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Sequence
 
-from pfp.errors import printable
+from pfp.core.errors import printable
 from pfp.reporting.seeds import CAPTION, HEADER, Row
 
 _LATEX = {

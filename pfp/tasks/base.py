@@ -11,16 +11,17 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError, require_choice, require_extra
+from pfp.core.layouts import Layout
+from pfp.core.processes import usable_cores
+from pfp.core.spec import Spec
 from pfp.data.columns import model_shape
 from pfp.data.episodes import Column, Episodes, are_one_rate
 from pfp.data.inference import describe_columns, infer_obs_keys
+from pfp.data.sampling.windows import Augmentation
 from pfp.data.settings import DatasetSettings
-from pfp.data.windows import Augmentation
-from pfp.envs.base import Frame
-from pfp.envs.workers import EnvFactory
-from pfp.errors import PfpError, require_choice, require_extra
-from pfp.processes import usable_cores
-from pfp.spec import Layout, Spec
+from pfp.sim.base import Frame
+from pfp.sim.workers import EnvFactory
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,14 @@ class Task:
     def data_faults(self, episodes: Episodes, spec: Spec) -> Iterator[str]:
         """Why a model that is trained on this dataset would be scored wrongly in this task."""
         return iter(())
+
+    def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+        """Name the `task.*` settings that cannot take effect, each with the reason. pfp refuses one that was typed.
+
+        `obs_keys` are the columns that are observed. `has_data_path` says that the task's own data is not used.
+        A reason completes the sentence "task.KEY has no effect, because ...".
+        """
+        return {}
 
     def augmentation(self) -> Augmentation | None:
         return None

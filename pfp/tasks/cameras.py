@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.data.columns import image_shape
 from pfp.data.episodes import Episodes
 from pfp.data.inference import names_of_kind
-from pfp.envs.opengl import backend_for
-from pfp.envs.robosuite.base import IMAGE_SUFFIX, Rendering
-from pfp.errors import PfpError, require_choice, require_count
+from pfp.sim.opengl import backend_for
+from pfp.sim.robosuite.base import IMAGE_SUFFIX, Rendering
 from pfp.tasks.base import SimulatedTask
 
 USUAL_CAMERAS = ("agentview", "robot0_eye_in_hand")

@@ -13,15 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from pfp.cache_entries import build_entry
-from pfp.data.convert import to_robomimic
+from pfp.core.errors import PfpError
+from pfp.core.storage import cache_root
+from pfp.data.cache_entries import build_entry
 from pfp.data.formats import HDF5_SUFFIXES, open_episodes
-from pfp.data.writer import write_zarr
-from pfp.envs.base import Frame
-from pfp.envs.runner import Event, play
-from pfp.envs.workers import WorkerPool
-from pfp.errors import PfpError
-from pfp.storage import cache_root
+from pfp.data.writing.convert import to_robomimic
+from pfp.data.writing.writer import write_zarr
+from pfp.sim.base import Frame
+from pfp.sim.runner import Event, play
+from pfp.sim.workers import WorkerPool
 from pfp.tasks.base import FIRST_SELECTION_SEED, Expert, SimulatedTask
 
 log = logging.getLogger(__name__)

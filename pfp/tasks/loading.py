@@ -5,18 +5,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pfp.core.errors import PfpError
+from pfp.core.registry import build, names
+from pfp.core.spec import Goal, Spec
+from pfp.data.checks.faults import find_faults, find_notes
+from pfp.data.checks.settling import settled
 from pfp.data.columns import kind_of
-from pfp.data.diagnosis import find_faults, find_notes
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
-from pfp.data.rigid_motion import rigid_motion
+from pfp.data.sampling.rigid_motion import rigid_motion
+from pfp.data.sampling.split import Source, Split, open_source, split_sources
 from pfp.data.settings import DataSettings
-from pfp.data.settling import settled
-from pfp.data.split import Source, Split, open_source, split_sources
 from pfp.data.unlabelled import UnlabelledEpisodes
-from pfp.errors import PfpError
-from pfp.registry import build, names
-from pfp.spec import Goal, Spec
 from pfp.tasks.base import SimulatedTask, Task
 
 log = logging.getLogger(__name__)

@@ -9,15 +9,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.spec import Spec
 from pfp.data.cache import digest_of
 from pfp.data.columns import read_vectors
 from pfp.data.episodes import Episodes
+from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
-from pfp.data.split import open_source
 from pfp.data.table import SHORT_DIGEST
-from pfp.envs.reaching import GOAL_SOURCES, Goals
-from pfp.errors import PfpError, require_choice, require_count
-from pfp.spec import Spec
+from pfp.sim.reaching import GOAL_SOURCES, Goals
 from pfp.tasks.scripted import ScriptedTask
 
 

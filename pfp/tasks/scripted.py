@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from pfp.core.errors import PfpError, require_count
 from pfp.data.columns import image_shape
 from pfp.data.episodes import Episodes
 from pfp.data.settings import DatasetSettings
-from pfp.errors import PfpError, require_count
 from pfp.tasks.base import SimulatedTask, with_recorded_settings
 from pfp.tasks.collect import collect_once
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 import pfp
-from pfp.data.writer import write_zarr
+from pfp.data.writing.writer import write_zarr
 from pfp.testing.runs import assert_same_run, metrics, prepared, train, train_until_killed
 from pfp.testing.second_device import second_device
 

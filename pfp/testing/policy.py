@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import pfp
-from pfp.evaluation.offline import POLICY, predict_episode
-from pfp.policies.base import Policy
+from pfp.evaluation.offline.errors import POLICY, predict_episode
+from pfp.models.policy import Policy
 from pfp.testing.model import ModelContract, act
 from pfp.testing.runs import metrics, prepared, settings
 from pfp.training.job import load_job

@@ -13,14 +13,15 @@ import pytest
 import torch
 from omegaconf import DictConfig
 
-import pfp.policies  # noqa: F401  # Imports Composer without its signal handlers, as the commands do.
-from pfp.checkpoint import load_plain_data
-from pfp.cli.config import search_path, typed_settings
-from pfp.cli.plugins import import_plugins
-from pfp.policies.model import Tensors
-from pfp.training import metrics_file, run
+import pfp.models.composer_import  # noqa: F401  # Imports Composer without its signal handlers, as the commands do.
+from pfp.cli.config.compose import search_path, typed_settings
+from pfp.cli.config.plugins import import_plugins
+from pfp.models.model import Tensors
+from pfp.runs import metrics_file
+from pfp.runs.checkpoint import load_plain_data
+from pfp.training import run
 from pfp.training.batches import StepBatches
-from pfp.training.callbacks import FiniteLoss
+from pfp.training.callbacks.step import FiniteLoss
 from pfp.training.job import load_job
 from pfp.training.model import build_model
 from pfp.training.settings import TrainSettings

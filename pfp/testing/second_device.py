@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from pfp.nets.devices import resolve_device
+from pfp.tensors.devices import resolve_device
 
 _DEVICE = torch.device("mps")
 # A real device lets these take a tensor from each side too.

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pytest
 
-from pfp.envs.base import Frame, Simulator
-from pfp.envs.workers import Request, WorkerPool
-from pfp.errors import PfpError
-from pfp.registry import build
+from pfp.core.errors import PfpError
+from pfp.core.registry import build
+from pfp.sim.base import Frame, Simulator
+from pfp.sim.workers import Request, WorkerPool
 from pfp.tasks.base import SimulatedTask
 from pfp.testing.runs import settings
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import pfp
 from pfp.control.planning import controller_for
-from pfp.data.windows import frames_of
+from pfp.data.sampling.windows import frames_of
 from pfp.testing.model import ModelContract, act, synthetic_episodes
 from pfp.testing.runs import metrics, prepared
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from pfp.data.sampler import ShuffledStream, WeightedStream, batch_positions
-from pfp.data.windows import Batch, Mixture
-from pfp.processes import become_worker
-from pfp.randomness import position_keys
+from pfp.core.processes import become_worker
+from pfp.core.randomness import position_keys
+from pfp.data.sampling.sampler import ShuffledStream, WeightedStream, batch_positions
+from pfp.data.sampling.windows import Batch, Mixture
 
 
 def as_tensors(batch: Batch) -> dict[str, Tensor]:

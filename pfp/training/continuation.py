@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pfp.errors import PfpError
-from pfp.training.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes, flatten
-from pfp.training.run_folder import RunFolder, RunRecord, list_checkpoints
-from pfp.training.settings import check_composer_path
+from pfp.core.errors import PfpError
+from pfp.runs.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes, flatten
+from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
+from pfp.runs.naming import check_composer_path
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def _refuse_stored_import(config: Config, composed: Config) -> None:
 
 def read_branch_point(resume_from: str) -> Any:
     """The `Checkpoint` that `resume_from` names."""
-    from pfp.checkpoint import read_checkpoint  # It needs torch.
+    from pfp.runs.checkpoint import read_checkpoint  # It needs torch.
 
     path = Path(resume_from).expanduser().absolute()
     check_composer_path(path)
@@ -145,7 +145,7 @@ class Begun:
 def find_beginning(folder: RunFolder, record: RunRecord | None, config: Config) -> Begun | None:
     """Of the run in `folder`, or of the one that it branches from. None if neither has stored a model."""
     if record is not None:
-        from pfp import bundle  # It needs torch.
+        from pfp.runs import bundle  # It needs torch.
 
         for source in [folder.path / "final", *reversed(list_checkpoints(folder.path)), folder.path / "best"]:
             with suppress(PfpError):

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError
 from pfp.data.cache import cached_column
 from pfp.data.table import Table
-from pfp.errors import PfpError
+from pfp.models.model import Model
 from pfp.nets.backbones.frozen import FrozenEncoder
-from pfp.policies.model import Model
 from pfp.training.job import Job
 
 _FRAMES_AT_ONCE = 32

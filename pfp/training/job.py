@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pfp import limits
-from pfp.data.split import Split
-from pfp.errors import PfpError, require_choice, require_count
-from pfp.spec import Spec
+from pfp.core import limits
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.spec import Spec
+from pfp.data.sampling.split import Split
 from pfp.tasks.base import SimulatedTask, Task
 from pfp.tasks.loading import TaskData
 from pfp.tasks.reaching import ReachingTask
@@ -69,7 +69,7 @@ def load_job(settings: TrainSettings, begun: Begun | None = None) -> Job:
 
 
 def _description_at(load_path: str) -> dict[str, Any]:
-    from pfp import bundle  # It needs torch.
+    from pfp.runs import bundle  # It needs torch.
 
     return bundle.read(bundle.locate(Path(load_path).expanduser()))[0]
 

@@ -1,6 +1,6 @@
 """Running a loaded job in this process, beside any other ranks."""
 
-import pfp.policies  # noqa: F401  # isort: skip  # First, so that Composer leaves the signal handlers alone.
+import pfp.models.composer_import  # noqa: F401  # isort: skip  # First, so that Composer leaves the signal handlers alone.
 
 import logging
 import math
@@ -19,17 +19,17 @@ from composer.devices import Device, DeviceCPU, DeviceGPU, DeviceMPS
 from composer.utils import dist, reproducibility
 
 from pfp.control.planning import controller_for
-from pfp.errors import Interrupted, PfpError, require_choice
-from pfp.nets.devices import resolve_device
-from pfp.processes import keep_freed_memory, usable_cores
-from pfp.training.algorithms import MixedPrecision
+from pfp.core.errors import Interrupted, PfpError, require_choice
+from pfp.core.processes import keep_freed_memory, usable_cores
+from pfp.runs.folder import RunFolder
+from pfp.tensors.devices import resolve_device
+from pfp.training.algorithms.precision import MixedPrecision
 from pfp.training.features import use_cached_features
 from pfp.training.job import Job
 from pfp.training.loaders import ValidationLoader
 from pfp.training.model import build_model
 from pfp.training.optimization import SCHEDULES, build_optimizer
 from pfp.training.ranks import on_rank_zero
-from pfp.training.run_folder import RunFolder
 from pfp.training.start import fresh_start, open_run
 from pfp.training.stopping import StopRequest
 from pfp.training.trainer import Parts, Session, trainer_options

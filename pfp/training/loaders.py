@@ -18,10 +18,10 @@ from composer.utils import dist
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from pfp.data.sampler import batch_positions
-from pfp.data.windows import Mixture
-from pfp.processes import starting_workers
-from pfp.randomness import position_keys
+from pfp.core.processes import starting_workers
+from pfp.core.randomness import position_keys
+from pfp.data.sampling.sampler import batch_positions
+from pfp.data.sampling.windows import Mixture
 from pfp.training.batches import StepBatches, as_tensors, start_worker
 from pfp.training.settings import LoaderSettings, Timetable
 

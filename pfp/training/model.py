@@ -7,14 +7,15 @@ from typing import Any
 import torch
 import yaml
 
-from pfp import bundle, local_paths
-from pfp.data.habits import recorded_habits
-from pfp.errors import PfpError
+from pfp.core import local_paths
+from pfp.core.errors import PfpError
+from pfp.core.registry import find, parameters_of
+from pfp.core.spec import Spec
+from pfp.data.checks.habits import recorded_habits
+from pfp.models.model import Model
 from pfp.nets.frozen import identify
-from pfp.nets.preprocessing import why_not_relative
-from pfp.policies.model import Model
-from pfp.registry import find, parameters_of
-from pfp.spec import Spec
+from pfp.processing.preprocessing import why_not_relative
+from pfp.runs import bundle
 from pfp.training.job import Job
 
 log = logging.getLogger(__name__)

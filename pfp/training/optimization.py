@@ -10,7 +10,7 @@ from diffusers.optimization import SchedulerType, get_scheduler
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from pfp.errors import PfpError, require_choice, suggest
+from pfp.core.errors import PfpError, require_choice, suggest
 from pfp.training.settings import ScheduleSettings
 
 SCHEDULES = [kind.value for kind in SchedulerType if kind != SchedulerType.PIECEWISE_CONSTANT]

@@ -7,7 +7,7 @@ import torch
 from composer.devices import Device
 from composer.utils import dist
 
-from pfp.errors import PfpError
+from pfp.core.errors import PfpError
 
 _Result = TypeVar("_Result")
 

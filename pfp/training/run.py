@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict
 
-from pfp.evaluation.wording import RESULTS_FILE, read_results, report
-from pfp.processes import import_for_good
+from pfp.core.processes import import_for_good
+from pfp.evaluation.summary import RESULTS_FILE, read_results, report
+from pfp.runs.folder import RunFolder, RunRecord
 from pfp.training.continuation import Choices, find_beginning
 from pfp.training.job import load_job
-from pfp.training.run_folder import RunFolder, RunRecord
 from pfp.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def train(
 
 
 def _has_its_bundles(folder: RunFolder, record: RunRecord, settings: TrainSettings) -> bool:
-    from pfp.training.repair import repair_bundles  # It needs torch.
+    from pfp.runs.repair import repair_bundles  # It needs torch.
 
     return repair_bundles(folder, record, settings.bundle.embed_backbone)
 

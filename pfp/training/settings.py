@@ -7,10 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from pfp.core.errors import PfpError, require_choice, require_count, require_extra
 from pfp.data.settings import DataSettings
-from pfp.envs.reaching import GOAL_SOURCES
-from pfp.errors import PfpError, require_choice, require_count, require_extra
 from pfp.evaluation.settings import RolloutSettings
+from pfp.runs.naming import check_run_name, run_path
+from pfp.sim.reaching import GOAL_SOURCES
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "amp_bf16", "amp_fp16")
 
@@ -252,23 +253,3 @@ def _batches(setting: str, time: str, units: dict[str, float]) -> int:
     if not match or match[2] not in units or float(match[1]) == 0:
         raise PfpError(f"{setting}={time} must be a number above 0 and a unit ({', '.join(units)}), such as 500ba.")
     return max(1, math.ceil(round(float(match[1]) * units[match[2]], 6)))
-
-
-def run_path(ckpt_dir: str, run_name: str) -> Path:
-    check_run_name(run_name)
-    path = Path(ckpt_dir).expanduser().absolute() / run_name
-    check_composer_path(path)
-    return path
-
-
-def check_run_name(name: str) -> None:
-    if not name.strip() or name.startswith(".") or re.search(r"[/\\\x00-\x1f]", name) or len(name.encode()) > 200:
-        raise PfpError(
-            f"run_name={name!r} must be one folder's name: no slash, no leading dot, and at most 200 bytes. "
-            "To put runs elsewhere, set ckpt_dir."
-        )
-
-
-def check_composer_path(path: Path) -> None:
-    if found := re.search(r"[{}#?]", str(path)):
-        raise PfpError(f"Composer cannot read checkpoints under {path}, because of the {found[0]!r}. Use another path.")

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pfp.checkpoint import read_checkpoint
-from pfp.errors import PfpError
-from pfp.policies.model import Model
-from pfp.training.checkpoints import LATEST, repair_latest
+from pfp.core.errors import PfpError
+from pfp.models.model import Model
+from pfp.runs.checkpoint import read_checkpoint
+from pfp.runs.folder import RunFolder, RunRecord
+from pfp.training.callbacks.checkpoints import LATEST, repair_latest
 from pfp.training.job import Job
-from pfp.training.run_folder import RunFolder, RunRecord
 from pfp.training.weights import initialize
 
 log = logging.getLogger(__name__)

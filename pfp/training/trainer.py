@@ -18,24 +18,26 @@ from composer.loggers import LoggerDestination
 from composer.utils import dist
 from torch.optim import Optimizer
 
-from pfp.errors import Interrupted, PfpError, require_choice, require_count, suggest
-from pfp.policies.model import Model
-from pfp.training.algorithms import MixedPrecision, SteadyReduction, WarmupEMA
-from pfp.training.bundles import BundleWriter
-from pfp.training.callbacks import Compile, FiniteLoss, KeepConfiguredRates, Progress, Reseed
-from pfp.training.checkpoints import AtomicSaver, RunRecorder
-from pfp.training.grid import EvaluationGrid
+from pfp.core.errors import Interrupted, PfpError, require_choice, require_count, suggest
+from pfp.models.model import Model
+from pfp.runs.folder import RunFolder
+from pfp.training.algorithms.ema import WarmupEMA
+from pfp.training.algorithms.precision import MixedPrecision
+from pfp.training.algorithms.reduction import SteadyReduction
+from pfp.training.callbacks.bundles import BundleWriter
+from pfp.training.callbacks.checkpoints import AtomicSaver, RunRecorder
+from pfp.training.callbacks.grid import EvaluationGrid
+from pfp.training.callbacks.reviews import ReviewCallback
+from pfp.training.callbacks.rollouts import RolloutCallback
+from pfp.training.callbacks.step import Compile, FiniteLoss, KeepConfiguredRates, Progress, Reseed
 from pfp.training.job import Job
 from pfp.training.loaders import TrainLoader, ValidationLoader
-from pfp.training.metrics_log import MetricsLog
+from pfp.training.loggers.metrics_log import MetricsLog
+from pfp.training.loggers.wandb import WandBLogger
 from pfp.training.optimization import build_schedule
 from pfp.training.ranks import on_rank_zero
-from pfp.training.reviews import ReviewCallback
-from pfp.training.rollouts import RolloutCallback
-from pfp.training.run_folder import RunFolder
 from pfp.training.start import Start
 from pfp.training.stopping import StopRequest
-from pfp.training.wandb_logger import WandBLogger
 
 # Of the Trainer's arguments, those that `trainer.*` may set. pfp has its own keys for the rest, or relies on them.
 _OPEN_ARGUMENTS = (

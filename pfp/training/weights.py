@@ -4,11 +4,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from pfp import bundle
-from pfp.errors import PfpError, require_choice
-from pfp.policies.model import Model
-from pfp.spec import Spec
-from pfp.training.drift import changes, is_under
+from pfp.core.errors import PfpError, require_choice
+from pfp.core.spec import Spec
+from pfp.models.model import Model
+from pfp.runs import bundle
+from pfp.runs.drift import changes, is_under
 from pfp.training.job import Job
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import pytest
 import pfp
 from pfp.cli.train import sweep_run_name
 from pfp.evaluation.video import filmstrip
-from tests.runs import QUICK_ROLLOUTS, TINY, at_step, command, execute, results
+from tests.commands import QUICK_ROLLOUTS, TINY, at_step, command, execute, results
 
 
 @pytest.fixture(autouse=True)

@@ -6,10 +6,11 @@ import torch
 
 import pfp
 from pfp.control.batched import BatchedController
-from pfp.nets.preprocessing import Preprocessor
-from pfp.spec import Layout, Observation, Spec
+from pfp.core.layouts import Layout
+from pfp.core.spec import Observation, Spec
+from pfp.processing.preprocessing import Preprocessor
 from tests import datasets
-from tests.runs import train
+from tests.commands import train
 from tests.toy import NOTHING_RECORDED
 
 

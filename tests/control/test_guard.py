@@ -13,7 +13,7 @@ from pfp.deploy.export import export
 from pfp.deploy.session import Session
 from pfp.deploy.settings import ServerSettings
 from tests import datasets
-from tests.runs import ROOT, train
+from tests.commands import ROOT, train
 
 OnnxRobot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"]
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning")

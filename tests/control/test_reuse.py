@@ -5,7 +5,7 @@ import pytest
 
 from pfp.testing.model import act, synthetic_episodes
 from tests import datasets
-from tests.runs import prepared
+from tests.commands import prepared
 
 
 @pytest.mark.parametrize(

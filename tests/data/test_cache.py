@@ -14,14 +14,14 @@ from timing import peak_memory, private_megabytes
 from torch.utils.data import DataLoader
 
 import pfp
-from pfp.cache_entries import build_entry
+from pfp.core.randomness import position_keys
+from pfp.core.storage import building, remove
 from pfp.data.cache import CachedColumn, cached_column
+from pfp.data.cache_entries import build_entry
 from pfp.data.formats.zarr_buffer import ZarrEpisodes
-from pfp.randomness import position_keys
-from pfp.storage import building, remove
 from tests import datasets
-from tests.data.test_windows import everything, split
-from tests.runs import command
+from tests.commands import command
+from tests.data.sampling.test_windows import everything, split
 
 ROWS = np.arange(30, dtype=np.float32).reshape(15, 2)
 
@@ -118,7 +118,7 @@ def test_a_sample_reads_its_two_frames_and_no_more(tmp_path, count):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("name", ["data.zarr", "data.hdf5"])
 def test_two_gigabytes_of_images_pass_through_two_workers_in_flat_memory(tmp_path, name):
-    from pfp.data.writer import write_zarr
+    from pfp.data.writing.writer import write_zarr
     from pfp.training.batches import StepBatches, start_worker
 
     episodes = image_episodes(20, 520, 256)

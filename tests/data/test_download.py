@@ -8,7 +8,7 @@ import pytest
 
 import pfp
 from pfp.data.download import fetch_zip
-from pfp.tasks import pusht
+from pfp.tasks.pusht import task as pusht
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import pfp
-from pfp.policies.flow import FlowPolicy
+from pfp.models.flow.policy import FlowPolicy
 from tests import datasets
-from tests.runs import ROOT, command, train
+from tests.commands import ROOT, command, train
 
 OnnxRobot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"]
 

@@ -14,7 +14,7 @@ import pfp
 from pfp.deploy.server import listen
 from pfp.deploy.settings import ServerSettings
 from tests import datasets
-from tests.runs import command
+from tests.commands import command
 
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning", "ignore::DeprecationWarning")
 TOKEN = "sixteen-or-more-characters"

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 
+from pfp.core.scores import score_interval, summarize
+from pfp.core.spec import Observation, Spec
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
-from pfp.evaluation.wording import headline
-from pfp.nets.preprocessing import Preprocessor
-from pfp.scores import score_interval, summarize
-from pfp.spec import Observation, Spec
+from pfp.evaluation.summary import headline
+from pfp.processing.preprocessing import Preprocessor
 from tests.toy import NOTHING_RECORDED, ReachTask, start_of
 
 

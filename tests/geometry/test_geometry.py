@@ -8,11 +8,11 @@ from scipy import stats
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from pfp.core.randomness import position_keys, random_bits
 from pfp.geometry.cameras import Camera
 from pfp.geometry.clouds import clean_clouds, resize_evenly, sample_points, thin_by_distance, thin_by_voxels
 from pfp.geometry.poses import matrix_from_6d, pack_pose, unpack_pose
-from pfp.nets.rotations import orthonormalize_6d
-from pfp.randomness import position_keys, random_bits
+from pfp.tensors.rotations import orthonormalize_6d
 
 
 def test_a_pose_round_trips():

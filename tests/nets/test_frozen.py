@@ -3,8 +3,8 @@ import torch
 import transformers
 
 import pfp
+from pfp.models.vqbet.transformer import BlockCausalTransformer
 from pfp.nets.frozen import FrozenNetwork, identify
-from pfp.nets.gpt import BlockCausalTransformer
 from tests import pretrained
 
 # From normalised pixels to the patch tokens, by each model's own interface.

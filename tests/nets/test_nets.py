@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from pfp.core.spec import Observation
 from pfp.geometry.clouds import thin_by_distance
+from pfp.models.flow.paths import step_sizes
 from pfp.nets.backbones.pointmlp import PointMLP, farthest_order
 from pfp.nets.backbones.pointnet import PointNet
 from pfp.nets.denoisers.transformer import TransformerDenoiser
 from pfp.nets.denoisers.unet import ConditionalUNet
-from pfp.nets.flow import step_sizes
-from pfp.nets.normalizer import Normalizer
-from pfp.spec import Observation
+from pfp.processing.normalizer import Normalizer
 
 
 @pytest.mark.parametrize(

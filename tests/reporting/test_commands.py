@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 import av
 import pytest
 
-from tests.runs import command, results, train
+from tests.commands import command, results, train
 
 NASTY = "=<b>x|_%&[1]$"
 

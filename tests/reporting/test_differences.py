@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pfp.core.scores import wilson_interval
 from pfp.reporting.differences import between_runs, paired
-from pfp.scores import wilson_interval
 
 
 def test_nine_of_ten():

@@ -1,7 +1,7 @@
 """The contract suite, on each kind of simulator."""
 
 from pfp.testing import TaskContract
-from tests.runs import needs_opengl, needs_pybullet
+from tests.commands import needs_opengl, needs_pybullet
 
 
 class TestPushT(TaskContract):

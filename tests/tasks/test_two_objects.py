@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import pfp
-from pfp.bundle import read_notes
-from pfp.envs.completions import Completions
-from pfp.scores import evenness
-from pfp.tasks.two_objects import BlockPushTask, CubeTask
+from pfp.core.scores import evenness
+from pfp.runs.bundle import read_notes
+from pfp.sim.completions import Completions
+from pfp.tasks.blockpush.task import BlockPushTask
+from pfp.tasks.cube.task import CubeTask
 from tests import pretrained
-from tests.runs import command, needs_opengl, needs_pybullet, results, train
+from tests.commands import command, needs_opengl, needs_pybullet, results, train
 
 
 def test_an_object_or_target_counts_once_and_success_needs_both_at_once():
@@ -65,6 +66,6 @@ def test_collected_images_pass_the_check_and_train_a_patch_policy(name, tmp_path
 
 @pytest.mark.parametrize("task", [CubeTask(), BlockPushTask()])
 def test_a_missing_simulator_is_named(task, monkeypatch):
-    monkeypatch.setattr("pfp.errors.find_spec", lambda name: None if name == task.extra[0] else find_spec(name))
+    monkeypatch.setattr("pfp.core.errors.find_spec", lambda name: None if name == task.extra[0] else find_spec(name))
     with pytest.raises(pfp.PfpError, match=rf"{task.extra[0]}.*pfp-robotics\[{task.name}\]"):
         task.data_path()

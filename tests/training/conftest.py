@@ -1,6 +1,6 @@
 import pytest
 
-from tests.runs import QUICK_ROLLOUTS, train
+from tests.commands import QUICK_ROLLOUTS, train
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from hydra._internal.config_repository import ConfigRepository
 from omegaconf import OmegaConf
 
 import pfp
-from tests.runs import command, metrics
+from tests.commands import command, metrics
 
 MINE = "# @package _global_\ndefaults:\n  - override /denoiser: mlp\noptimizer:\n  lr: 0.001\nseed: 3\n"
 

@@ -12,20 +12,21 @@ from composer.trainer._scaler import ClosureGradScaler
 from torch.nn.functional import interpolate
 
 import pfp
-from pfp.envs import opengl
-from pfp.errors import Interrupted
+from pfp.core.errors import Interrupted
+from pfp.core.layouts import Layout
+from pfp.core.spec import Observation
+from pfp.models.flow.paths import shape_noise
+from pfp.models.flow.policy import FlowPolicy
+from pfp.models.latent_world.image_metrics import ImageMetrics
 from pfp.nets.backbones.pointmlp import PointMLP
-from pfp.nets.flow import shape_noise
 from pfp.nets.frozen import FrozenNetwork, identify
-from pfp.nets.representation import Representation
-from pfp.nets.tokenizer import nearest_code
-from pfp.policies.flow import FlowPolicy
-from pfp.spec import Layout, Observation
+from pfp.nets.quantization import nearest_code
+from pfp.processing.representation import Representation
+from pfp.sim import opengl
 from pfp.testing.second_device import pretend_device, second_device
 from pfp.training import launch
-from pfp.world_models.image_metrics import ImageMetrics
 from tests import datasets, pretrained
-from tests.runs import at_step, last_state, metrics, results, train, train_until_killed
+from tests.commands import at_step, last_state, metrics, results, train, train_until_killed
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pfp.data.episodes import Episodes
 from pfp.nets.frozen import FrozenNetwork
 from pfp.testing.model import synthetic_episodes
 from tests import datasets, pretrained
-from tests.runs import last_state, metrics, train
+from tests.commands import last_state, metrics, train
 
 FRAME = {key: values[0] for key, values in synthetic_episodes()[0].items()}
 

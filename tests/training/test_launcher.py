@@ -8,7 +8,7 @@ import pytest
 from kill_and_resume import compare
 
 import pfp
-from tests.runs import BIN, ROOT, TINY, execute, metrics, results, train, train_until_killed
+from tests.commands import BIN, ROOT, TINY, execute, metrics, results, train, train_until_killed
 
 
 def free_port():

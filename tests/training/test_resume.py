@@ -10,14 +10,14 @@ import pytest
 import torch
 
 import pfp
-from pfp import bundle
-from pfp.envs.pusht import PushTEnv
-from pfp.errors import Interrupted
+from pfp.core.errors import Interrupted
 from pfp.nets.denoisers.mlp import ResidualMLP
+from pfp.runs import bundle
+from pfp.runs.folder import RunFolder
+from pfp.tasks.pusht.env import PushTEnv
 from pfp.training.batches import StepBatches
-from pfp.training.run_folder import RunFolder
 from tests import datasets
-from tests.runs import Killed, assert_same_run, at_step, metrics, results, train, train_until_killed
+from tests.commands import Killed, assert_same_run, at_step, metrics, results, train, train_until_killed
 
 
 @pytest.fixture
@@ -75,7 +75,10 @@ def test_dropout_resumes_exactly(base, tmp_path):
 
 
 def test_a_run_killed_in_its_final_evaluation_is_finished(base, unbroken, run):
-    with mock.patch("pfp.training.rollouts.RolloutCallback.finish", side_effect=Killed), pytest.raises(Killed):
+    with (
+        mock.patch("pfp.training.callbacks.rollouts.RolloutCallback.finish", side_effect=Killed),
+        pytest.raises(Killed),
+    ):
         train(run, *base)
     assert_same_run(train(run, *base), unbroken)
     assert results(run / "rollouts/final") == {**results(unbroken / "rollouts/final"), "run_id": mock.ANY}
@@ -197,7 +200,7 @@ def test_a_finished_run_is_left_as_it_is_or_extended(base, unbroken, run):
 
 
 def test_a_folder_has_one_live_run_and_other_folders_are_not_taken(base, killed, tmp_path, monkeypatch):
-    monkeypatch.setattr("pfp.training.run_folder._LOCK_PATIENCE", 0)
+    monkeypatch.setattr("pfp.runs.folder._LOCK_PATIENCE", 0)
     with RunFolder(killed).locked(), pytest.raises(pfp.PfpError, match="Another process"):
         train(killed, *base)
     (tmp_path / "thesis/final").mkdir(parents=True)

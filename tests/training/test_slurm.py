@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runs import BIN, ROOT, TINY, execute, metrics
+from tests.commands import BIN, ROOT, TINY, execute, metrics
 from tests.training.test_launcher import free_port
 
 pytestmark = pytest.mark.cluster

@@ -11,13 +11,13 @@ import yaml
 from safetensors.torch import load_file
 
 import pfp
-from pfp import bundle
 from pfp.evaluation.results import EpisodeRecord
-from pfp.policies.flow import FlowPolicy
+from pfp.models.flow.policy import FlowPolicy
+from pfp.runs import bundle
 from pfp.training import run as training
 from pfp.training.job import load_job
 from pfp.training.loaders import ValidationLoader
-from tests.runs import last_state, metrics, results, settings, train, train_until_killed
+from tests.commands import last_state, metrics, results, settings, train, train_until_killed
 
 
 def test_the_run_folder(unbroken):
@@ -83,7 +83,7 @@ def test_best_follows_success_when_validation_disagrees(base, tmp_path):
         return [EpisodeRecord(seed, "failure", success, float(success), 1, {}, None, None) for seed in seeds]
 
     overrides = [*base, "rollout.interval=10ba", "rollout.metric=success_rate", "bundle.interval=10ba"]
-    with mock.patch("pfp.training.rollouts.roll_out", roll_out):
+    with mock.patch("pfp.training.callbacks.rollouts.roll_out", roll_out):
         assert training.train(settings(*overrides, f"ckpt_dir={tmp_path}", "run_name=run")) == 1.0
     losses = {row["step"]: row["metrics/valid/loss"] for row in metrics(tmp_path / "run") if "rollout/score" in row}
     assert min(losses, key=losses.get) != 10

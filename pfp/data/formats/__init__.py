@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from pfp.core.errors import PfpError
+from pfp.core.limits import check_dataset_size, why_too_large
 from pfp.data.episodes import Episodes, ReadOptions
 from pfp.data.mapping import MappedEpisodes
-from pfp.errors import PfpError
-from pfp.limits import check_dataset_size, why_too_large
 
 HDF5_SUFFIXES = (".hdf5", ".h5")
 _FORMATS = (

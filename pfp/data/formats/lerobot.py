@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from PIL import Image
 
+from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes, ReadOptions, explain_failure, opening
 from pfp.data.formats.video import duration_of, read_frames
-from pfp.errors import PfpError
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 

@@ -10,9 +10,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError, require_format, suggest
 from pfp.data.episodes import NEXT_PREFIX, Column, Episodes, ReadOptions, opening
 from pfp.data.formats import hdf5_files
-from pfp.errors import PfpError, require_format, suggest
 
 FORMAT_VERSION = 1  # Of the attributes that pfp's writer adds.
 BLANK_LAST_ACTION = "pfp_blank_last_action"  # A demo's attribute: its source had NaN where the last action repeats.

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.errors import PfpError
+from pfp.core.errors import PfpError
 
 _STORAGES = {
     "Double": "f8",

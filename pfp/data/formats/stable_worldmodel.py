@@ -7,11 +7,11 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError
+from pfp.core.limits import check_dataset_size
 from pfp.data.episodes import Column, Episodes, ReadOptions, opening
 from pfp.data.formats import hdf5_files
 from pfp.data.formats.robomimic import open_hdf5
-from pfp.errors import PfpError
-from pfp.limits import check_dataset_size
 
 
 def is_flat(file: Path) -> bool:

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes, ReadOptions, explain_failure, opening
 from pfp.data.formats.safe_pickle import load_array
 from pfp.data.formats.video import read_frames
-from pfp.errors import PfpError
 
 # Of the files that may stand for a column, the first that exists does. The others keep their own names.
 _ALIASES = {

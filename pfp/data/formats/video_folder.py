@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes, ReadOptions, opening
 from pfp.data.formats.video import count_frames, rate_of, read_frames, resize_frames
-from pfp.errors import PfpError
 
 
 def _videos_in(folder: Path) -> list[Path]:

@@ -14,9 +14,9 @@ import zarr
 from numpy.typing import NDArray
 from zarr.storage import LocalStore, ZipStore
 
+from pfp.core.errors import PfpError, require_format
+from pfp.core.limits import check_dataset_size
 from pfp.data.episodes import Column, Episodes, ReadOptions, explain_failure, opening
-from pfp.errors import PfpError, require_format
-from pfp.limits import check_dataset_size
 
 FORMAT_VERSION = 1  # Of the attributes that pfp's writers add.
 RECORDED = "pfp_recorder"  # The attribute of a store that may hold a part of an episode past its last end.

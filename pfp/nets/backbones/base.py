@@ -7,10 +7,10 @@ import torch
 from robomimic.utils.tensor_utils import time_distributed
 from torch import Tensor, nn
 
-from pfp.errors import PfpError, require_choice, require_count
-from pfp.spec import Observation, Spec
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.spec import Observation, Spec
+from pfp.data.sampling.windows import ENCODED_PREFIX
 
-ENCODED = "encoded/"  # Before the key of a sensor whose frames `encode_sensor` has been through already.
 _NORMS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
 
 
@@ -40,7 +40,9 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     def sensor_features(self, sensors: Mapping[str, Tensor], key: str) -> Tensor:
-        return sensors[ENCODED + key] if ENCODED + key in sensors else self.encode_sensor(key, sensors[key])
+        return (
+            sensors[ENCODED_PREFIX + key] if ENCODED_PREFIX + key in sensors else self.encode_sensor(key, sensors[key])
+        )
 
     def prepare(self) -> None:
         """Take any pretrained weights. It is called for a new run only, so a bundle loads without them."""

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pfp.errors import PfpError, require_count
+from pfp.core.errors import PfpError, require_count
+from pfp.core.spec import Spec
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.frozen import FrozenNetwork
-from pfp.spec import Spec
 
 
 class FrozenEncoder(Backbone):

@@ -12,11 +12,11 @@ from einops import repeat
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
-from pfp.errors import PfpError, require_choice, require_count
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.spec import Spec
 from pfp.nets.backbones.base import Backbone, require_widths
-from pfp.nets.images import IMAGENET_MEAN, IMAGENET_SPREAD
 from pfp.nets.pretrained import read_weights
-from pfp.spec import Spec
+from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
 
 with contextlib.redirect_stdout(io.StringIO()):  # It asks for a file of macros that these classes do not read.
     from robomimic.models.base_nets import SpatialSoftmax

@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pfp.errors import PfpError
+from pfp.core.errors import PfpError
+from pfp.core.spec import Spec
 from pfp.nets.backbones.base import Backbone
-from pfp.spec import Spec
 
 
 class MixedEncoder(Backbone):

@@ -6,9 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from pfp.errors import PfpError, require_count
+from pfp.core.errors import PfpError, require_count
+from pfp.core.spec import Observation, Spec
 from pfp.nets.backbones.base import CloudEncoder, norm_layer, require_widths
-from pfp.spec import Observation, Spec
 
 
 def _take(values: Tensor, indices: Tensor) -> Tensor:

@@ -7,9 +7,9 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from pfp.errors import require_count
+from pfp.core.errors import require_count
+from pfp.core.spec import Observation, Spec
 from pfp.nets.backbones.base import CloudEncoder, norm_layer, require_widths
-from pfp.spec import Observation, Spec
 
 
 class PointNet(nn.Module):

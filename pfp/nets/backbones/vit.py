@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from pfp.errors import PfpError, require_choice, require_count
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.spec import Spec
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.blocks import grid_positions, require_sizes
 from pfp.nets.frozen import FrozenNetwork, identify
-from pfp.nets.images import IMAGENET_MEAN, IMAGENET_SPREAD
-from pfp.spec import Spec
+from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
 
 _CLASSES = {"vit": "ViTModel", "dinov2": "Dinov2Model"}
 _POSITIONS = "embeddings.position_embeddings"

@@ -5,7 +5,7 @@ import math
 from einops import rearrange
 from torch import Tensor, nn
 
-from pfp.errors import require_count
+from pfp.core.errors import require_count
 
 _HIDDEN_SIZE = 256
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pfp.errors import PfpError
+from pfp.core.errors import PfpError
 
 
 class SinusoidalEmbedding(nn.Module):

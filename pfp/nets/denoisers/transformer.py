@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pfp.errors import PfpError, require_count
+from pfp.core.errors import PfpError, require_count
 from pfp.nets.denoisers.outline import outline_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 

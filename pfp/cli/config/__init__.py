@@ -1,0 +1,1 @@
+"""From overrides, through Hydra, to typed settings."""

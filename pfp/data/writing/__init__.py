@@ -1,0 +1,1 @@
+"""Writing datasets: the zarr writer, the Recorder and conversion."""

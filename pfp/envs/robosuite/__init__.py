@@ -1,1 +1,0 @@
-"""Simulators built on robosuite. Only `views` imports MuJoCo at once."""

@@ -1,0 +1,1 @@
+"""Scoring a policy against recorded actions, with no simulator."""

@@ -1,0 +1,68 @@
+"""Reading a dataset for evaluation the way that the model's training data was read."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pfp.core.errors import PfpError
+from pfp.core.registry import build
+from pfp.data.checks.late_actions import find_lateness
+from pfp.data.checks.spikes import spike_faults
+from pfp.data.episodes import Episodes, are_one_rate
+from pfp.data.sampling.split import open_source, prepared_table
+from pfp.data.settings import DatasetSettings
+from pfp.data.table import Table
+from pfp.models.policy import Policy
+from pfp.runs.bundle import task_config
+
+log = logging.getLogger(__name__)
+
+
+def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[Episodes, Table]:
+    """Of a folder with validation episodes, those. What is `typed` comes before what the model says."""
+    trained = model.description["reading"]
+    settings = replace(
+        typed,
+        columns={**model.description["columns"], **typed.columns},
+        libero_upside_down=trained["libero_upside_down"],
+        spikes=typed.spikes or trained["spikes"],
+    )
+    episodes = _open(path, settings)
+    if typed.flip_images is None and trained["flip_images"] is not None and model.spec.of_kind("image"):
+        episodes = _turned_as_trained(episodes, path, replace(settings, flip_images=trained["flip_images"]))
+    rates = [typed.control_hz] if typed.control_hz else episodes.rates
+    if model.spec.control_hz and not are_one_rate([model.spec.control_hz, *rates]):
+        raise PfpError(
+            f"{path} was recorded at {rates} Hz, and the model's data at {model.spec.control_hz:g} Hz. To compare "
+            f"them step by step anyway, set dataset.control_hz={model.spec.control_hz:g}."
+        )
+    episodes = build("task", task_config(model)).adapt(episodes)
+    table = prepared_table(episodes, model.spec, settings)
+    if settings.spikes is None and (fault := next(spike_faults(table, model.spec), None)):
+        raise PfpError(f"In {path}: {fault}")
+    if late := find_lateness(table, model.spec):
+        log.warning(
+            "Columns %s of these actions merely repeat what %r has shown, so a small error there proves nothing.",
+            *(late.columns, late.against),
+        )
+    table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's own end stands in for its task's goal.
+    return episodes, table
+
+
+def _open(path: Path, settings: DatasetSettings) -> Episodes:
+    source = open_source(path, settings)
+    return source.valid or source.train
+
+
+def _turned_as_trained(episodes: Episodes, path: Path, settings: DatasetSettings) -> Episodes:
+    is_turned_copy = "pfp_format_version" in episodes.metadata and episodes.metadata.get("images_upright")
+    if is_turned_copy and settings.flip_images:
+        return episodes
+    if episodes.format_name in ("robomimic", "LIBERO") or not settings.flip_images:
+        return _open(path, settings)
+    raise PfpError(
+        f"The model was trained with dataset.flip_images=true, which does not apply to {path}. If its images are "
+        "the way up that the model saw them, pass dataset.flip_images=false."
+    )

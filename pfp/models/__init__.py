@@ -1,0 +1,1 @@
+"""The contracts of a model, and one folder for each method."""

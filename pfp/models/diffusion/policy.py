@@ -1,0 +1,104 @@
+"""Denoising diffusion over action chunks, after Diffusion Policy (Chi et al., 2023)."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from diffusers.schedulers.scheduling_ddim import DDIMScheduler
+from diffusers.schedulers.scheduling_ddpm import DDPMScheduler
+from torch import Tensor, nn
+
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.spec import Spec
+from pfp.models.policy import Policy, Tensors
+from pfp.tensors.noise import normal, uniform
+
+
+class DiffusionPolicy(Policy):
+    """Learns to undo `train_steps` levels of noise, and visits `steps` of them (None: all) when it samples.
+
+    With `clip`, each estimate of the clean chunk is held to the largest normalised target of the training data.
+    """
+
+    adjustable_settings = (*Policy.adjustable_settings, "steps", "scheduler", "clip")
+
+    def __init__(
+        self,
+        spec: Spec,
+        denoiser: Callable[..., nn.Module],
+        scheduler: str = "ddim",
+        steps: int | None = 10,
+        train_steps: int = 100,
+        betas: str = "squaredcos_cap_v2",
+        prediction: str | None = None,
+        clip: bool = True,
+        **shared: Any,
+    ) -> None:
+        super().__init__(spec, **shared)
+        require_choice("model.scheduler", scheduler, ("ddpm", "ddim"))
+        require_choice("model.betas", betas, ("squaredcos_cap_v2", "linear", "scaled_linear"))
+        require_choice("model.prediction", prediction or "sample", ("epsilon", "sample", "v_prediction"))
+        require_count("model.train_steps", train_steps)
+        self._steps = train_steps if steps is None else steps
+        require_count("model.steps", self._steps)
+        self.denoiser = denoiser(self.chunk_shape, self.condition_shape, self.chunk_shape[1])
+        prediction = prediction or ("v_prediction" if getattr(self.denoiser, "carries_noise", False) else "sample")
+        self.settled = {"prediction": prediction}
+        self._is_stochastic, self._clip, self._prediction = scheduler == "ddpm", clip, prediction
+        self._schedule: dict[str, Any] = {
+            "num_train_timesteps": train_steps,
+            "beta_schedule": betas,
+            "prediction_type": prediction,
+        }
+        self._noising: Any = DDPMScheduler(**self._schedule)
+        self._require_start_in_noise(train_steps)
+
+    def _require_start_in_noise(self, train_steps: int) -> None:
+        """diffusers spaces the levels evenly upwards from 0, so some counts never reach the noisy ones."""
+
+        def starts_in_noise(steps: int) -> bool:
+            return steps <= train_steps and self._noising.alphas_cumprod[(steps - 1) * (train_steps // steps)] < 0.15
+
+        if not starts_in_noise(self._steps):
+            good = [steps for steps in range(1, train_steps + 1) if train_steps % steps == 0 and starts_in_noise(steps)]
+            raise PfpError(
+                f"With model.steps={self._steps} of model.train_steps={train_steps}, sampling would start from pure "
+                "noise at a level that holds little. "
+                + (f"These would do: {good}." if good else "Raise model.train_steps, or change model.betas.")
+            )
+
+    @cached_property
+    def noise_shape(self) -> tuple[int, ...]:
+        """The start and, for DDPM, what each step but the last adds."""
+        return (self._steps if self._is_stochastic else 1, *self.chunk_shape)
+
+    def forward(self, batch: Tensors) -> Tensor:
+        features, target, keys = self.training_inputs(batch)
+        noise = normal(keys, "noise", self.chunk_shape)
+        level = (uniform(keys, "time") * len(self._noising)).long()
+        output = self._denoise(self._noising.add_noise(target, noise, level), level, features)
+        if self._prediction == "v_prediction":
+            return output - self._noising.get_velocity(target, noise, level)
+        return output - (noise if self._prediction == "epsilon" else target)
+
+    def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
+        features, extent = (
+            {**features, "condition": self.condition(features, goal)},
+            float(self.preprocessor.action_extent),
+        )
+        sampler: Any = DDIMScheduler(**self._schedule, clip_sample=self._clip, clip_sample_range=extent)
+        sampler.set_timesteps(self._steps)
+        chunk = noise[:, 0]
+        for index, level in enumerate(sampler.timesteps.tolist()):
+            output = self._denoise(chunk, chunk.new_full(chunk.shape[:1], level), features)
+            # DDPMScheduler.step insists on drawing its own noise. With these arguments DDIM's step is the same.
+            as_ddpm = {
+                "eta": 1.0,
+                "use_clipped_model_output": True,
+                "variance_noise": noise[:, (index + 1) % noise.shape[1]],
+            }
+            chunk = sampler.step(output, level, chunk, **(as_ddpm if self._is_stochastic else {})).prev_sample
+        return self.preprocessor.restore_actions(chunk, features["anchor"])
+
+    def _denoise(self, chunk: Tensor, level: Tensor, features: Tensors) -> Tensor:
+        return self.denoiser(chunk, level.float(), features["condition"]).float()

@@ -1,0 +1,1 @@
+"""World models in a latent space: DINO-WM and PreJEPA."""

@@ -1,0 +1,1 @@
+"""Between raw values and what a network reads or writes."""

@@ -1,0 +1,63 @@
+"""Reading the Composer checkpoints of pfp runs without running anything that is in them."""
+
+import datetime
+import json
+import pickle
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.torch_version import TorchVersion
+
+from pfp.core.errors import PfpError
+from pfp.runs.migrations import upgraded
+
+# Composer files each object's state under its class's name, so these names are part of the format.
+RECORD_KEY, EMA_KEY = "RunRecorder", "WarmupEMA"
+_ALGORITHMS = {EMA_KEY, "MixedPrecision", "GradientClipping", "SteadyReduction"}
+
+
+@dataclass
+class Checkpoint:
+    """`weights` are the averaged ones where the run has EMA. `run` is the run's `run.json` at the time."""
+
+    step: int
+    description: dict[str, Any]
+    run: dict[str, Any]
+    weights: dict[str, Tensor]
+
+
+def load_plain_data(path: Path) -> Any:
+    with torch.serialization.safe_globals([datetime.timedelta, TorchVersion]):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """A file that this accepts holds plain data only, so Composer may then load it too."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if (entry := archive.testzip()) is not None:
+                raise zipfile.BadZipFile(f"bad checksum in {entry}")
+        stored = load_plain_data(path)
+    except pickle.UnpicklingError as error:
+        raise PfpError(f"{path} holds pickled objects that a pfp checkpoint does not, so it was not loaded.") from error
+    except Exception as error:  # zipfile and torch raise many kinds for a damaged file.
+        raise PfpError(f"{path} is cut off or damaged ({error}).") from error
+    try:
+        state = stored["state"]
+        record = upgraded("checkpoint", state["callbacks"][RECORD_KEY], path)
+        algorithms = dict(state["algorithms"])
+        if unknown := set(algorithms) - _ALGORITHMS:  # Composer evaluates the stored text of some of its own.
+            raise KeyError(unknown)
+        averaged = algorithms[EMA_KEY]["parameters"] if EMA_KEY in algorithms else {}
+        return Checkpoint(
+            step=int(state["timestamp"]["Timestamp"]["batch"]),
+            description=upgraded("bundle", json.loads(record["description"]), path),
+            run=upgraded("run", json.loads(record["run"]), path),
+            weights={**state["model"], **averaged},
+        )
+    except (KeyError, TypeError, IndexError) as error:
+        raise PfpError(f"{path} is not a checkpoint of a pfp run ({type(error).__name__}: {error}).") from error

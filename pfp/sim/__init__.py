@@ -1,0 +1,1 @@
+"""What simulators share: the env contract, workers, the episode loop and rendering."""

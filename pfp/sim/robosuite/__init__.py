@@ -1,0 +1,1 @@
+"""What the simulators that are built on robosuite share."""

@@ -1,0 +1,1 @@
+"""Push-T, as a benchmark for policies and with goal poses for world models."""

@@ -1,0 +1,1 @@
+"""Demonstrations with no simulator."""

@@ -1,0 +1,1 @@
+"""robosuite's Lift, Can and Square, and the simulator of any robomimic file."""

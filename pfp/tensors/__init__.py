@@ -1,0 +1,1 @@
+"""Small torch functions: devices, precision, keyed noise and rotations."""

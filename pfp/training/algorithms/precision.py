@@ -1,0 +1,74 @@
+"""Mixed precision on any device."""
+
+import logging
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from composer.core import Algorithm, Event, State
+from composer.loggers import Logger
+
+from pfp.core.errors import PfpError
+from pfp.tensors.precision import exact_float32
+
+log = logging.getLogger(__name__)
+
+
+class MixedPrecision(Algorithm):
+    """Runs training's forward passes in bf16 or fp16. The weights stay in fp32, and so does validation, which then
+    measures the model as a Controller will run it.
+
+    On CUDA it switches on Composer's own autocast, and with fp16 its loss scaling. Composer has none for other devices,
+    so there it enters autocast itself.
+    """
+
+    def __init__(self, precision: str, device: torch.device) -> None:
+        self.precision = _resolve_precision(precision.removeprefix("amp_"), device)
+        self._device_type = device.type
+        self._entered = ExitStack()
+
+    def match(self, event: Event, state: State) -> bool:
+        if event in (Event.INIT, Event.EVAL_BEFORE_ALL, Event.EVAL_AFTER_ALL):
+            return True
+        return event in (Event.BEFORE_FORWARD, Event.AFTER_LOSS) and self._enters_autocast
+
+    @property
+    def _enters_autocast(self) -> bool:
+        return self.precision != "fp32" and self._device_type != "cuda"
+
+    def apply(self, event: Event, state: State, logger: Logger) -> None:
+        if event == Event.INIT and self.precision != "fp16":
+            # Composer makes a scaler at any precision. On CUDA it would refuse the empty state that a CPU's stores.
+            state.serialized_attributes.remove("scaler")
+        if event in (Event.INIT, Event.EVAL_AFTER_ALL):
+            is_composers = self.precision != "fp32" and not self._enters_autocast
+            state.precision = f"amp_{self.precision}" if is_composers else "fp32"
+        if event == Event.EVAL_BEFORE_ALL:
+            state.precision = "fp32"
+            self._entered.enter_context(exact_float32())
+        elif event == Event.BEFORE_FORWARD:
+            self._entered.enter_context(torch.autocast(self._device_type, torch.bfloat16))
+        else:
+            self.close()
+
+    def close(self) -> None:
+        """Leave whatever it has entered, also when an error ended the step."""
+        self._entered.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"precision": self.precision}
+
+
+def _resolve_precision(precision: str, device: torch.device) -> str:
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        if precision == "bf16" and not has_bf16:
+            raise PfpError("precision=bf16 needs a newer GPU than this one. Use fp16 or auto.")
+        return precision if precision != "auto" else "bf16" if has_bf16 else "fp16"
+    if precision == "fp16":
+        raise PfpError(
+            f"precision=fp16 needs loss scaling, which runs only on CUDA, not on {device}. Use fp32 or bf16."
+        )
+    if precision == "bf16" and device.type == "cpu" and not torch.cpu._is_avx512_bf16_supported():
+        log.warning("This CPU has no AVX-512 bf16 instructions, so precision=bf16 may be far slower than fp32.")
+    return "fp32" if precision == "auto" else precision

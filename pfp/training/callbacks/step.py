@@ -1,0 +1,110 @@
+"""Small Composer callbacks around the training step."""
+
+import math
+import sys
+from typing import Any
+
+import torch
+from composer.core import Callback, State
+from composer.loggers import Logger
+from composer.utils import dist
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+from tqdm import tqdm
+
+from pfp.core.randomness import position_keys
+from pfp.nets.backbones.frozen import FrozenEncoder
+from pfp.training.callbacks.checkpoints import diverged
+
+
+class Reseed(Callback):
+    """Makes dropout, and whatever else draws from torch's global generator, follow from (seed, step, rank)."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._seed, self._device_type = seed, device.type
+
+    def batch_start(self, state: State, logger: Logger) -> None:
+        # Negative, so as to be no sample's position.
+        position = -1 - (int(state.timestamp.batch) * dist.get_world_size() + dist.get_global_rank())
+        seed = int(position_keys(self._seed, [position])[0]) % 2**63
+        torch.default_generator.manual_seed(seed)
+        if self._device_type != "cpu":
+            getattr(torch, self._device_type).manual_seed(seed)
+
+
+class Compile(Callback):
+    """Compiles each trained network in place, so that no tensor's name changes. Only training steps use the result:
+    validation and rollouts come in other sizes, each of which would be compiled again."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        for part in model.children():
+            if not isinstance(part, FrozenEncoder) and any(own.requires_grad for own in part.parameters()):
+                part.compile()
+
+    def init(self, state: State, logger: Logger) -> None:
+        torch.compiler.set_stance("force_eager")
+
+    def batch_start(self, state: State, logger: Logger) -> None:
+        torch.compiler.set_stance("default")
+
+    def batch_end(self, state: State, logger: Logger) -> None:
+        torch.compiler.set_stance("force_eager")
+
+    def close(self, state: State, logger: Logger) -> None:
+        torch.compiler.set_stance("default")
+
+
+class FiniteLoss(Callback):
+    """Stops the run before a diverged step can be saved. Composer would train on."""
+
+    def batch_end(self, state: State, logger: Logger) -> None:
+        if not math.isfinite(state.total_loss_dict["loss/train/total"]):
+            raise diverged("the loss", int(state.timestamp.batch))
+
+
+class KeepConfiguredRates(Callback):
+    """Loading a checkpoint brings back its rates, which would override those of a branch from it."""
+
+    def __init__(self, optimizer: Optimizer, schedule: LambdaLR) -> None:
+        self._optimizer, self._schedule = optimizer, schedule
+        self._configured: list[dict[str, Any]] = [
+            {key: group[key] for key in ("initial_lr", "weight_decay") if key in group}
+            for group in optimizer.param_groups
+        ]
+
+    def after_load(self, state: State, logger: Logger) -> None:
+        self._schedule.base_lrs = [group["initial_lr"] for group in self._configured]
+        factor = self._schedule.lr_lambdas[0](int(state.timestamp.batch))
+        for group, configured in zip(self._optimizer.param_groups, self._configured, strict=True):
+            group.update(configured, lr=configured["initial_lr"] * factor)
+
+
+class Progress(Callback):
+    """One bar for the whole run, with the time left. Composer's own starts afresh at each epoch."""
+
+    def __init__(self, total_steps: int) -> None:
+        self._total_steps = total_steps
+        self._bar: Any = None
+
+    def fit_start(self, state: State, logger: Logger) -> None:
+        self._bar = tqdm(
+            desc="Training",
+            total=self._total_steps,
+            initial=int(state.timestamp.batch),
+            unit="step",
+            smoothing=0.02,
+            mininterval=0.5 if sys.stderr.isatty() else 15,
+            maxinterval=60,
+            disable=dist.get_global_rank() != 0,
+        )
+
+    def batch_end(self, state: State, logger: Logger) -> None:
+        self._bar.set_postfix_str(f"loss {state.total_loss_dict['loss/train/total']:.4f}", refresh=False)
+        self._bar.update()
+
+    def fit_end(self, state: State, logger: Logger) -> None:
+        self._bar.close()
+
+    def close(self, state: State, logger: Logger) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,125 @@
+"""`pfp convert` and `pfp.Recorder`."""
+
+import signal
+import subprocess
+import sys
+from unittest import mock
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+
+import pfp
+from pfp.data.writing.writer import ZarrWriter
+from tests import datasets
+from tests.commands import command
+from tests.data.formats.test_formats import FIXTURES, whole, write_robomimic
+from tests.data.formats.test_variants import changed, clean
+from tests.data.sampling.test_windows import split
+
+
+def test_robomimics_own_dataset_reads_what_we_write(capsys, tmp_path):
+    from robomimic.utils import obs_utils
+    from robomimic.utils.dataset import SequenceDataset
+    from robomimic.utils.file_utils import get_env_metadata_from_dataset
+
+    source = datasets.write(tmp_path / "in.zarr", changed(img=lambda values: values.transpose(0, 3, 1, 2) / 255) * 4)
+    assert command(capsys, "convert", f"data_path={source}", f"out={tmp_path}/out.hdf5").code == 0
+    obs_utils.initialize_obs_utils_with_obs_specs({"obs": {"low_dim": ["state"], "rgb": ["img"]}})
+    theirs = SequenceDataset(str(tmp_path / "out.hdf5"), ["state", "img"], ["actions", "rewards", "dones"])
+    steps = [(episode, step) for episode in clean() * 4 for step in range(len(episode["action"]))]
+    assert len(theirs) == len(steps) and "env_name" in get_env_metadata_from_dataset(str(tmp_path / "out.hdf5"))
+    for index, (episode, step) in enumerate(steps):
+        sample, following = theirs[index], min(step + 1, len(episode["action"]) - 1)
+        np.testing.assert_array_equal(sample["actions"][0], episode["action"][step])
+        assert sample["dones"][0] == (following == step)
+        for key in ("state", "img"):
+            np.testing.assert_array_equal(sample["obs"][key][0], episode[key][step])
+            np.testing.assert_array_equal(sample["next_obs"][key][0], episode[key][following])
+
+
+@pytest.mark.parametrize("name", ["lerobot_v3.0_av1", "stable_worldmodel.h5"])
+def test_a_dataset_keeps_its_values_through_both_formats(capsys, tmp_path, name):
+    command(capsys, "convert", f"data_path={FIXTURES / name}", f"out={tmp_path}/a.hdf5")
+    command(capsys, "convert", f"data_path={tmp_path}/a.hdf5", f"out={tmp_path}/b.zarr")
+    original, copy = pfp.open_episodes(FIXTURES / name), pfp.open_episodes(tmp_path / "b.zarr")
+    for column in original.columns:
+        np.testing.assert_array_equal(whole(copy, column), whole(original, column), strict=True)
+    assert copy.metadata.get("control_hz") == original.metadata.get("control_hz")
+    assert split(copy.path, obs_mode="rgb").fingerprint == split(original.path, obs_mode="rgb").fingerprint
+
+
+def test_a_failed_conversion_leaves_nothing_and_keep_gets_round_a_broken_column(capsys, tmp_path):
+    source = write_robomimic(tmp_path / "in.hdf5")
+    with h5py.File(source, "a") as file:
+        del file["data/demo_10/obs/object"]
+    arguments = ["convert", f"data_path={source}", f"out={tmp_path}/out.zarr"]
+    assert "'object' of episode 2 (demo_10) is missing" in command(capsys, *arguments).err
+    assert list(tmp_path.iterdir()) == [source]
+    assert command(capsys, *arguments, "keep=[action,state]", "dataset.columns.state=robot0_eef_pos").code == 0
+    assert list(pfp.open_episodes(tmp_path / "out.zarr").columns) == ["action", "state"]
+
+
+def record(recorder, value, steps=3):
+    for _ in range(steps):
+        recorder.add({"state": [value, 0]}, np.float32([value]))
+
+
+def test_a_recorder_keeps_finished_episodes_when_its_process_is_killed(tmp_path):
+    program = """
+import os, sys, pfp
+recorder = pfp.Recorder(sys.argv[1], control_hz=15)
+for value in (0, 0.5, 9):
+    recorder.add({"state": [value, 0]}, [value])
+    if value == 9:
+        os.kill(os.getpid(), 9)
+    recorder.end_episode()
+"""
+    assert subprocess.run([sys.executable, "-c", program, tmp_path / "a.zarr"]).returncode == -signal.SIGKILL
+    with pfp.Recorder(tmp_path / "a.zarr") as recorder:
+        record(recorder, 7)
+        recorder.discard_episode()
+        record(recorder, 2, steps=2)
+    episodes = pfp.open_episodes(tmp_path / "a.zarr")
+    assert (episodes.lengths.tolist(), whole(episodes, "state")[:, 0].tolist()) == ([1, 1, 2], [0, 0.5, 2, 2])
+    assert episodes.metadata["control_hz"] == 15
+
+
+def test_a_recorder_that_died_in_mid_write_loses_only_that_episode(tmp_path):
+    with pfp.Recorder(tmp_path / "a.zarr") as recorder:
+        record(recorder, 1)
+    ZarrWriter(tmp_path / "a.zarr").append("state", np.full((5, 2), 9.0))
+    zarr.open_array(tmp_path / "a.zarr/meta/episode_ends").resize((2,))
+    assert whole(pfp.open_episodes(tmp_path / "a.zarr"), "state")[:, 0].tolist() == [1, 1, 1]
+    with pfp.Recorder(tmp_path / "a.zarr") as recorder:
+        record(recorder, 2, steps=1)
+        with mock.patch.object(ZarrWriter, "end_episode", side_effect=OSError("full")), pytest.raises(OSError):
+            recorder.end_episode()
+    assert zarr.open_array(tmp_path / "a.zarr/data/state")[:, 0].tolist() == [1, 1, 1, 2]
+
+
+def test_a_recorder_refuses_what_would_spoil_a_dataset(tmp_path, arm_data):
+    with pytest.raises(pfp.PfpError, match="not written by a Recorder"):
+        pfp.Recorder(arm_data)
+    with pfp.Recorder(tmp_path / "a.zarr") as recorder:
+        with pytest.raises(pfp.PfpError, match="Another Recorder"):
+            pfp.Recorder(tmp_path / "a.zarr")
+        record(recorder, 1)
+        for observation, message in [
+            ({"state": [1]}, "of shape"),
+            ({"state": [1, np.nan]}, "NaN"),
+            ({"joints": [1]}, "columns"),
+            ({"../x": 1}, "plain name"),
+        ]:
+            with pytest.raises(pfp.PfpError, match=message):
+                recorder.add(observation, [0.0])
+    assert pfp.open_episodes(tmp_path / "a.zarr").lengths.tolist() == [3]
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.hdf5"])
+def test_what_only_looks_like_an_image_is_copied_as_it_is(capsys, tmp_path, name):
+    shapes = {"action": (2,), "poses": (2, 4, 4), "intrinsics": (2, 3, 3), "depths": (3, 16, 16), "views": (2, 64, 3)}
+    episode = {key: np.random.default_rng(0).random((4, *shape)) for key, shape in shapes.items()}
+    command(capsys, "convert", f"data_path={datasets.write(tmp_path / 'in', [episode])}", f"out={tmp_path / name}")
+    np.testing.assert_equal({key: pfp.open_episodes(tmp_path / name).read(key, 0) for key in episode}, episode)

@@ -1,0 +1,144 @@
+import json
+import shutil
+from dataclasses import replace
+from unittest import mock
+
+import av
+import numpy as np
+import pytest
+
+import pfp
+from pfp.core.registry import build
+from pfp.evaluation.rollouts import roll_out
+from pfp.evaluation.settings import RolloutSettings
+from pfp.runs import bundle
+from pfp.sim.reaching import Goals
+from pfp.tasks.collect import collect
+from pfp.tasks.point_maze.task import PointMazeTask
+from pfp.tasks.pusht.pose_env import PushTPoseEnv
+from pfp.tasks.pusht.pose_task import PushTPoseTask
+from tests.commands import command, metrics, needs_opengl, results, train
+
+
+@pytest.fixture(scope="module")
+def explored(tmp_path_factory):
+    path = tmp_path_factory.mktemp("explored") / "data.zarr"
+    collect(PushTPoseTask(demo_steps=12), 4, path, ["img"], num_envs=1)
+    return path
+
+
+@pytest.fixture(scope="module")
+def options(small, explored):
+    task = ["task=pusht_pose", f"data_path={explored}", "task.goal_steps=6", "task.horizon=6", "dataset.frameskip=2"]
+    return [*small, *task, "max_duration=2ba", "rollout.episodes=0", "rollout.in_process=true"]
+
+
+@pytest.fixture(scope="module")
+def run(options, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("runs") / "run", *options, "rollout.episodes=1", "rollout.final_episodes=2")
+
+
+def test_training_plans_and_films_the_executed_beside_the_imagined_and_the_goal(run):
+    assert results(run / "rollouts/final")["errors"] == [] and "rollout/success_rate" in metrics(run)[-1]
+    with av.open(str(run / "rollouts/final/seed-100000.mp4")) as video:
+        assert (video.streams.video[0].frames, video.streams.video[0].width) == (7, 3 * 384)
+
+
+def test_eval_swaps_the_planner_and_an_open_loop_plan_is_the_whole_episode(run, capsys, tmp_path):
+    quick = [f"checkpoint={run}", "rollout.episodes=1", "rollout.in_process=true", "rollout.videos=0"]
+    swap = ["planner=gradient", "planner.iterations=2", "planner.execute=null", "task.goal_source=random_actions"]
+    assert command(capsys, "eval", *quick, *swap, f"out={tmp_path}").code == 0
+    planning = results(tmp_path)["model"]["planning"]
+    assert (planning["name"], planning["horizon"], "elites" in planning) == ("gradient", 2, False)
+    assert results(tmp_path)["episodes"][0]["steps"] == 4
+    assert "Did you mean 'samples'" in command(capsys, "eval", *quick, "planner.sample=2").err
+
+
+def test_the_simulators_state_and_success_flag_do_not_steer_the_planner(run, tmp_path):
+    model, step = pfp.load(run), PushTPoseEnv.step
+
+    def actions(scrambled):
+        sent = []
+
+        def spy(env, action):
+            sent.append(action)
+            frame, reward, done, cut, outcome = step(env, action)
+            if scrambled:
+                return {**frame, "state": -frame["state"]}, 9.0, done, cut, {**outcome, "success": True, "score": 1.0}
+            return frame, reward, done, cut, outcome
+
+        with mock.patch.object(PushTPoseEnv, "step", spy):
+            roll_out(
+                model, build("task", bundle.task_config(model)), RolloutSettings(2, videos=0, in_process=True), tmp_path
+            )
+        return sent
+
+    honest = actions(False)
+    assert len(honest) == 12
+    np.testing.assert_array_equal(actions(True), honest)
+
+
+def test_dataset_goals_are_held_out_reachable_and_not_met_at_the_start(run, explored):
+    model = pfp.load(run)
+    task = build("task", bundle.task_config(model)).for_model(model.description["trained_on"])
+    ((states, actions),) = task.goals().recorded
+    env = task.env_factory()()
+    for seed in range(3):
+        frame, info = env.reset(seed=seed)
+        first = np.abs(states - frame["state"]).max(axis=1).argmin()
+        assert env.distance(frame["state"], info["goal"]["state"]) >= 1
+        assert [env.step(action)[-1] for action in actions[first : first + 6]][-1]["final_distance"] == 0
+    with pytest.raises(pfp.PfpError, match="no held-out episode longer"):
+        replace(task, goal_steps=12).goals()
+
+
+def test_a_pose_is_reached_within_20_pixels_and_20_degrees_across_the_wrap():
+    env, goal = PushTPoseEnv(Goals(), camera=False), np.array([100, 100, 200, 200, 0.1])
+    offsets = [[12, 0, 0, 15, 0], [13, 0, 0, 16, 0], [0, 0, 0, 0, 6.0], [0, 0, 0, 0, 0.36], [0, 0, 0, 0, 7.0]]
+    assert [env.distance(goal + offset, goal) < 1 for offset in offsets] == [True, False, True, False, False]
+
+
+def test_goals_from_a_file(tmp_path):
+    starts = np.array([[-1, -1, 0, 0], [1, 0, 0, 0]])
+    np.savez(tmp_path / "goals.npz", start=starts, goal=starts + np.array([0.4, 0, 0, 0]))
+    task = PointMazeTask(goal_source="file", goal_file=str(tmp_path / "goals.npz"), stop_at_goal=True)
+    env = task.env_factory()()
+    assert env.reset(seed=100_001)[0]["state"].tolist() == [1, 0, 0, 0] and env.step(np.zeros(2))[2]
+    with pytest.raises(pfp.PfpError, match="would repeat"):
+        task.check_seeds(range(3))
+    np.savez(tmp_path / "goals.npz", start=starts.astype(object), goal=starts)
+    with pytest.raises(pfp.PfpError, match="must be a NumPy"):
+        task.goals()
+
+
+@needs_opengl
+def test_explored_data_agrees_with_its_simulator(explored, tmp_path, capsys):
+    maze = ["task=point_maze", "task.image_size=32", "task.demo_steps=15", "obs_mode=rgb", "episodes=2", "num_envs=1"]
+    assert command(capsys, "collect", *maze, f"out={tmp_path}/maze.zarr").code == 0
+    for path in (tmp_path / "maze.zarr", explored):
+        assert (checked := command(capsys, "check", f"data_path={path}", "episodes=2")).code == 0, checked
+
+
+def test_the_human_demonstrations_replay_as_relative_moves(real_data, capsys):
+    data = f"data_path={real_data}/pusht_cchi_v7_replay.zarr"
+    assert (checked := command(capsys, "check", "task=pusht_pose", data, "episodes=2")).code == 0, checked
+
+
+@pytest.mark.parametrize(
+    "launcher", [[], ["grid.launcher=submitit", "+grid.submitit.cluster=local"]], ids=["local", "submitit"]
+)
+def test_a_grid_job_is_merged_into_the_row_of_its_step_and_not_run_twice(options, tmp_path, launcher):
+    grid = ["grid.episodes=1", "grid.planner=[random]", "grid.goal_source=[state]", "bundle.interval=2ba", *launcher]
+    run = train(tmp_path / "run", *options, *grid)
+    (found,) = run.glob("grid/step-2/planner=random,goal_source=state/*/results.json")
+    assert (results(found.parent)["task"]["goal_source"], results(found.parent)["episodes"][0]["seed"]) == (
+        "state",
+        50_000,
+    )
+    # As if the run had been killed after its last checkpoint, while the job went on to another result.
+    found.write_text(json.dumps({**results(found.parent), "success_rate": 0.25}))
+    shutil.rmtree(run / "final")
+    (run / "run.json").write_text(json.dumps({**json.loads((run / "run.json").read_text()), "finished": False}))
+    rows = metrics(train(run, *options, *grid))
+    assert [row.get("grid/planner=random,goal_source=state/success_rate") for row in rows] == [None, 0.25]
+    assert len(list(run.glob("grid/*/*/*"))) == 1

@@ -1,0 +1,163 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+
+import pfp
+from pfp.data.sampling.windows import frames_of
+from pfp.models.latent_world.image_metrics import ImageMetrics
+from pfp.nets.frozen import FrozenNetwork
+from pfp.training.job import load_job
+from tests import datasets, pretrained
+from tests.commands import last_state, metrics, prepared, settings, train
+from tests.models.latent_world.conftest import sliding_episodes
+
+
+def test_windows_group_their_actions_and_stay_inside_their_episodes(sliding):
+    options = [
+        *sliding,
+        "n_obs_steps=3",
+        "dataset.frameskip=2",
+        "model.prediction_offset=2",
+        "dataset.train_fraction=1",
+    ]
+    windows, episode = load_job(settings(*options)).data.train, sliding_episodes()[0]
+    assert len(windows) == 12 * (14 - 8)
+    batch = windows.gather(np.array([5]), np.array([0]))
+    np.testing.assert_array_equal(np.hstack([batch["obs/place"], batch["future/place"]])[0], episode["place"][5::2])
+    np.testing.assert_array_equal(batch["action"][0], episode["action"][5:13])
+    with pytest.raises(pfp.PfpError, match="spans 15 steps"):
+        load_job(settings(*sliding, "dataset.frameskip=7"))
+
+
+@pytest.mark.parametrize("variant", ["features", "tokens", "offset", "video"])
+def test_no_frame_sees_a_later_frame_or_action(sliding, tmp_path, variant):
+    extra = {
+        "features": ["+model.repeats.place=3"],
+        "tokens": ["model.join=tokens", "backbone.tokens=cls"],
+        "offset": ["model.prediction_offset=2"],
+        "video": [f"backbone.source={tmp_path}", "backbone.cache=false", "+backbone.clip=4"],
+    }[variant]
+    pretrained.save("vjepa2", tmp_path)
+    model, batch = prepared([*sliding, "n_obs_steps=3", "dataset.frameskip=2", *extra])
+    frames, actions = frames_of(batch), batch["action"].clone()
+    changed = {key: torch.cat([own[:, :2], 1 - own[:, 2:]], dim=1) for key, own in frames.items()}
+    actions[:, -2:] += 1
+    before, after = (
+        model.eval().predict(model.encode(own), moves) for own, moves in [(frames, batch["action"]), (changed, actions)]
+    )
+    for name in ("visual", "place"):
+        assert torch.equal(before[name][:, :2], after[name][:, :2]) and not torch.equal(before[name], after[name])
+    earlier = {key: torch.cat([1 - own[:, :1], own[:, 1:]], dim=1) for key, own in frames.items()}
+    reads_clips = not torch.equal(model.encode(earlier)["visual"][:, 1], model.encode(frames)["visual"][:, 1])
+    assert reads_clips == (variant == "video")
+
+
+def test_the_loss_is_the_mean_over_all_but_the_action_channels(sliding):
+    model, batch = prepared([*sliding, "+model.repeats.place=2", "model.use_decoder=false"])
+    latents, actions = model.encode(model.window(batch)), torch.zeros(4, 3, 10)
+    outputs = []
+    model.predictor.register_forward_hook(lambda module, inputs, output: outputs.append(output))
+    total = model.loss(model(batch), batch)["total"]
+    torch.testing.assert_close(
+        total, (outputs[0] - model.embedders.join(latents, actions)[:, 1:])[..., :-10].square().mean()
+    )
+
+
+def test_rows_of_nan_are_padding_and_stray_nans_are_refused(small, tmp_path):
+    episodes = sliding_episodes()
+    for episode in episodes:
+        episode["action"][-1] = episode["place"][5] = np.nan
+    options = [*small, "task=real", "obs_keys=[camera,place]", "dataset.train_fraction=1"]
+    model, batch = prepared([*options, f"data_path={datasets.write(tmp_path / 'padded', episodes)}"], batch_size=32)
+    assert len(load_job(settings(*options, f"data_path={tmp_path}/padded")).data.train) == 12 * (12 - 3)
+    model.loss(model(batch), batch)["total"].backward()
+    assert all(own.grad.isfinite().all() for own in model.parameters())
+    assert model.preprocessor.vectors.mean.item() == pytest.approx(np.nanmean([own["place"] for own in episodes]))
+    episodes[0]["place"][2] = np.inf
+    with pytest.raises(pfp.PfpError, match="infinite"):
+        prepared([*options, f"data_path={datasets.write(tmp_path / 'broken', episodes)}"])
+
+
+def test_cached_features_train_in_bf16(sliding, tmp_path):
+    assert np.isfinite(
+        metrics(train(tmp_path / "run", *sliding, "precision=bf16", "model.use_decoder=false"))[-1][
+            "metrics/valid/loss"
+        ]
+    )
+
+
+def test_it_learns_the_dynamics_and_shuffled_actions_raise_its_error(trained):
+    errors = {key.rpartition("/")[2]: value for key, value in metrics(trained)[-1].items() if "open_loop/valid" in key}
+    assert max(errors["from_history"], errors["from_one_frame"]) < 0.4 * errors["last_frame_repeated"]
+    assert errors["shuffled_actions"] > 2 * errors["from_history"]
+
+
+@pytest.mark.parametrize("goal", [0, 3])
+def test_a_controller_plans_to_its_goal_and_encodes_each_frame_once(trained, goal):
+    episode = sliding_episodes()[0]
+    start, end = (
+        {key: episode[key][np.argmax(episode["place"] == place)] for key in ("camera", "place")} for place in (1, goal)
+    )
+    search = {"name": "cem", "samples": 32, "elites": 4, "iterations": 4, "horizon": 1}
+    robot = pfp.Controller(pfp.load(trained, settings={"planning": {**pfp.load(trained).planning, **search}}))
+    robot.reset(goal=end)
+    with mock.patch.object(FrozenNetwork, "__call__", autospec=True, side_effect=FrozenNetwork.__call__) as embed:
+        moves = [robot.act(start).item() for _ in range(2)]
+    assert moves == pytest.approx([goal - 1] * 2, abs=0.5) and embed.call_count == 3
+
+
+def test_each_part_has_its_own_rate_and_the_decoder_trains_nothing_else(sliding):
+    backbone = ["backbone=vit", "backbone.patch=8", "backbone.width=16", "backbone.layers=1", "model.images.crop=1"]
+    rates = ["model.rates.encoder=1e-6", "model.rates.embedders=0", "model.rates.decoder=3e-4"]
+    model, batch = prepared([*(own for own in sliding if not own.startswith("backbone")), *backbone, *rates])
+    rate_of = {id(own): group.get("lr") for group in model.parameter_groups() for own in group["params"]}
+    found = {
+        name: {rate_of.get(id(own), "frozen") for own in part.parameters()} for name, part in model.named_children()
+    }
+    assert [found[name] for name in ("backbone", "embedders", "predictor", "decoder")] == [
+        {1e-6},
+        {"frozen"},
+        {None},
+        {3e-4},
+    ]
+    model.loss(model(batch), batch)["decoder"].backward()
+    assert {
+        name.split(".")[0] for name, own in model.named_parameters() if own.grad is not None and own.grad.any()
+    } == {"decoder"}
+
+
+def test_a_decoder_is_trained_apart_or_afterwards_and_taken_by_another_run(sliding, trained, tmp_path):
+    alone = train(tmp_path / "alone", *sliding, "model.use_predictor=false", "model.decoder.codes=8")
+    assert (alone / "predictions/step-2.png").exists() and "metrics/valid/reconstructed_ssim" in metrics(alone)[-1]
+    later = [f"load_path={trained}", "model.rates.predictor=0", "model.rates.embedders=0", "model.decoder.codes=8"]
+    with pytest.raises(pfp.PfpError, match=r"reinitialize=\[decoder\]"):
+        train(tmp_path / "both", *sliding, *later)
+    taken = ["reinitialize=[decoder]", f"model.decoder.source={alone}", "optimizer.lr=0"]
+    both = pfp.load(train(tmp_path / "both", *sliding, *later, *taken))
+    torch.testing.assert_close(both.predictor.state_dict(), pfp.load(trained).predictor.state_dict())
+    torch.testing.assert_close(both.decoder.state_dict(), pfp.load(alone).decoder.state_dict())
+
+
+def test_compiling_changes_no_name_in_a_checkpoint(sliding, tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "true")
+    graphs, real = [], torch.compile  # Dynamo is real. Inductor would take a minute, and a C++ compiler.
+    with mock.patch("torch.compile", lambda call: real(call, backend=lambda graph, _: graphs.append(graph) or graph)):
+        compiled = train(tmp_path / "run", *sliding, "compile=true", "dataset.train_fraction=1")
+    assert graphs and set(last_state(compiled)["model"]) == set(pfp.load(compiled).state_dict())
+
+
+def test_image_metrics_have_their_known_values(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    (tmp_path / "hub/checkpoints").mkdir(parents=True)
+    name = torchvision.models.SqueezeNet1_1_Weights.DEFAULT.url.rpartition("/")[2]
+    torch.save(torchvision.models.squeezenet1_1().state_dict(), tmp_path / "hub/checkpoints" / name)
+    true = 0.8 * torch.rand(2, 3, 3, 32, 32)
+    values = ImageMetrics("squeeze")(true + torch.tensor([0.0, 0.1]).view(2, 1, 1, 1, 1), true)
+    for name, expected in {"l1": [0, 0.1], "mse": [0, 0.01], "psnr": [100, 20]}.items():
+        assert values[name].tolist() == pytest.approx(expected, abs=1e-4)
+    assert (
+        values["ssim"][0] == pytest.approx(1) and values["ssim"][1] < 1 and values["lpips"][0] == 0 < values["lpips"][1]
+    )

@@ -1,0 +1,168 @@
+"""What earlier releases stored. `fixtures/release_N` was written by that release, and is never written again."""
+
+import runpy
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pfp
+from pfp.core.storage import read_json
+from pfp.evaluation.summary import read_results, report
+from pfp.reporting.runs import Evaluation
+from pfp.runs import bundle
+from pfp.runs.drift import flatten, is_under
+from pfp.runs.folder import RunFolder
+from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, metrics, settings, train
+from tests.fixtures.store_release import data_of, output_of
+
+RELEASE = ROOT / "tests/fixtures/release_1"
+RELEASE_2 = ROOT / "tests/fixtures/release_2"
+RELEASE_3 = ROOT / "tests/fixtures/release_3"
+RUNS = read_json(RELEASE_3 / "runs.json")
+OPTIONS = ["task=pusht", f"data_path={RELEASE}/demos.zarr", "denoiser.width=8", "denoiser.blocks=1", *QUICK_ROLLOUTS]
+OPTIONS += [*TINY, "rollout.in_process=true", "rollout.videos=0"]
+
+
+@pytest.mark.parametrize("path", ["run", "run/ep0-ba4-rank0.pt"])
+def test_its_bundle_and_checkpoint_act_as_they_did(path):
+    robot = pfp.Controller(pfp.load(RELEASE / path), clamp=False, warn=False)
+    np.testing.assert_allclose(
+        robot.act({"state": np.float32([200, 210, 300, 310, 1])}), [191.1138, 201.8231], atol=1e-3
+    )
+
+
+def test_its_run_continues_and_seeds_others(tmp_path, capsys):
+    shutil.copytree(RELEASE / "run", tmp_path / "run")
+    starts = {
+        "run": [],
+        "tuned": [f"load_path={RELEASE}/run"],
+        "branch": [f"resume_from={RELEASE}/run/ep0-ba4-rank0.pt"],
+    }
+    for name, start in starts.items():
+        outcome = command(
+            capsys, "train", *OPTIONS, *start, "max_duration=5ba", f"ckpt_dir={tmp_path}", f"run_name={name}"
+        )
+        assert outcome.code == 0, outcome
+        assert metrics(tmp_path / name)[-1]["step"] == 5
+    assert [row["step"] for row in metrics(tmp_path / "run")] == [1, 2, 3, 4, 5]
+
+
+@pytest.fixture
+def release_3(tmp_path, monkeypatch):
+    """A copy, as the working folder: its commands name their data by relative paths."""
+    monkeypatch.chdir(shutil.copytree(RELEASE_3, tmp_path / "release", symlinks=True))
+    return Path()
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stopped_run_acts_as_it_did_and_continues_by_the_command_that_began_it(name, release_3, capsys):
+    words, run = RUNS[name]["command"], Path("runs", name)
+    for source, key in {f"bundles/{name}": "bundle_output", run / "latest-rank0.pt": "checkpoint_output"}.items():
+        np.testing.assert_allclose(output_of(source, data_of(words)), RUNS[name][key], rtol=1e-5, atol=1e-4)
+    assert bundle.model_hash(pfp.load(f"bundles/{name}")) == RUNS[name]["bundle_hash"]
+
+    before = metrics(run)
+    outcome = command(capsys, "train", *words)
+    assert outcome.code == 0 and "Resuming from step 2 of 4" in outcome.out, outcome
+    assert metrics(run)[:2] == before and [row["step"] for row in metrics(run)] == [1, 2, 3, 4]
+    continued, unbroken = pfp.load(run), pfp.load(f"bundles/{name}")
+    assert (continued.spec, continued.description["model"]) == (unbroken.spec, unbroken.description["model"])
+    assert continued.description["trained_on"] == unbroken.description["trained_on"]
+
+
+def test_a_migrated_config_has_every_key_of_todays():
+    """Or a stored run would take a new key's default, which is free to change."""
+    today = flatten(asdict(settings()))
+    open_sections = ("model", "backbone", "denoiser", "planner", "task")
+    for run in (RELEASE / "run", RELEASE_3 / "runs/cloud_flow"):
+        stored = flatten(RunFolder(run).read_record().config)
+        assert {key for key in set(today) ^ set(stored) if not is_under(key, open_sections)} == set()
+
+
+def test_stored_weights_keep_their_prediction_target_in_a_branch_and_in_fine_tuning(release_3, capsys):
+    words = RUNS["cloud_flow"]["command"]
+    starts = {
+        "new": [],
+        "branch": ["resume_from=runs/cloud_flow/latest-rank0.pt"],
+        "tuned": ["load_path=bundles/cloud_flow"],
+    }
+    for name, start in starts.items():
+        assert command(capsys, "train", *words, *start, f"run_name={name}").code == 0
+    targets = [pfp.load(f"runs/{name}").description["model"]["prediction"] for name in starts]
+    assert targets == ["target", "velocity", "velocity"]
+
+
+def test_a_stored_run_refuses_another_value_method_or_task(release_3, capsys):
+    words = RUNS["pusht_flow"]["command"]
+    for change, key in {"optimizer.lr=0.5": "optimizer.lr", "model=diffusion": "model.name"}.items():
+        assert f"{key}: was" in command(capsys, "train", *words, change).err
+    assert "model.name: was" in command(capsys, "train", "+experiment=pusht_vqbet", *words[1:]).err
+
+
+def test_a_finished_run_is_still_finished_and_its_results_are_tied_to_it(release_3, capsys):
+    before = {file: file.read_bytes() for file in Path("finished").rglob("*") if file.is_file()}
+    outcome = command(capsys, "train", *RUNS["pusht_flow"]["command"], "ckpt_dir=finished")
+    assert "already finished" in outcome.out and "success 0/2" in outcome.out
+    assert {file: file.read_bytes() for file in before} == before
+    for run in (Path("finished/pusht_flow"), RELEASE / "run"):
+        evaluation = Evaluation.open(run)
+        assert (evaluation.run.path, evaluation.step) == (run.absolute(), 4)
+        assert evaluation.results["bundle_hash"] == bundle.model_hash(pfp.load(run))
+        assert command(capsys, "report", f"runs={run}").code == 0
+
+
+def test_its_results_are_read():
+    assert "success 0/3" in report(read_results(RELEASE / "run/rollouts/final/results.json"), RELEASE)
+
+
+def test_its_robomimic_file_holds_what_its_zarr_does():
+    stored, source = (pfp.open_episodes(RELEASE / name) for name in ("demos.hdf5", "demos.zarr"))
+    assert list(stored.lengths) == list(source.lengths)
+    for key in source.columns:
+        np.testing.assert_array_equal(stored.read(key, 1), source.read(key, 1))
+
+
+def test_its_action_errors_are_measured_again_under_the_same_keys(tmp_path, capsys):
+    arguments = [f"checkpoint={RELEASE}/run", f"data_path={RELEASE}/demos.zarr", f"out={tmp_path}"]
+    assert command(capsys, "eval", *arguments).code == 0
+    stored, new = (flatten(read_json(folder / "action_errors.json")) for folder in (RELEASE, tmp_path))
+    assert set(stored) <= set(new)
+    errors = {key: value for key, value in stored.items() if ".errors." in key}
+    assert errors and {key: new[key] for key in errors} == pytest.approx(errors, rel=1e-3)
+
+
+def test_the_docs_example_drives_a_stored_export():
+    robot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"](RELEASE_2 / "policy.onnx")
+    np.testing.assert_allclose(
+        robot.act({"state": np.float32([200, 210, 300, 310, 1])}), [212.5225, 195.6488], atol=1e-2
+    )
+
+
+@pytest.mark.parametrize("name", read_json(RELEASE_2 / "outputs.json"))
+def test_each_kind_of_bundle_gives_what_it_gave(name):
+    found = output_of(RELEASE_2 / name, RELEASE_2 / "recording.zarr")
+    np.testing.assert_allclose(found, read_json(RELEASE_2 / "outputs.json")[name], atol=1e-3)
+
+
+def test_a_recording_takes_more_episodes(tmp_path):
+    path = shutil.copytree(RELEASE_2 / "recording.zarr", tmp_path / "recording.zarr")
+    stored = pfp.open_episodes(RELEASE_2 / "recording.zarr")
+    with pfp.Recorder(path, control_hz=10) as recorder:
+        recorder.add({key: stored.read(key, 0)[1] for key in stored.columns})
+    longer = pfp.open_episodes(path)
+    assert list(longer.lengths) == [2, 1]
+    for key in stored.columns:
+        np.testing.assert_array_equal([*longer.read(key, 0), *longer.read(key, 1)], stored.read(key, 0)[[0, 1, 1]])
+
+
+def test_metrics_of_a_later_version_are_refused_and_kept(tmp_path, capsys):
+    run = shutil.copytree(RELEASE / "run", tmp_path / "run")
+    later = (run / "metrics.jsonl").read_text().replace('"format_version": 1', '"format_version": 2')
+    (run / "metrics.jsonl").write_text(later)
+    with pytest.raises(pfp.PfpError, match=r"metrics\.jsonl has format_version 2"):
+        train(run, *OPTIONS, "max_duration=5ba")
+    assert (run / "metrics.jsonl").read_text() == later and (run / "final").exists()
+    assert command(capsys, "report", f"runs={run}").code == 2

@@ -1,0 +1,155 @@
+"""LIBERO's meshes are a separate download, so its simulator is stood in for. The tests marked `libero` hold the
+stand-in and the adapter against the real package."""
+
+import inspect
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import pfp
+from pfp.data.formats.safe_pickle import load_array
+from pfp.tasks.libero.env import SUITES, start_files
+from pfp.tasks.libero.task import LiberoTask
+from tests.commands import command, needs_opengl, results, train
+
+TASKS = ["open_the_drawer", "turn_on_the_stove"]
+STAND_IN = '''
+import numpy as np
+
+class OffScreenRenderEnv:
+    """The gripper's x is the start state's first number, and its y counts the steps. Only the stove succeeds."""
+    built = []
+
+    def __init__(self, bddl_file_name, camera_heights, camera_widths, ignore_done):
+        self.task, self.size, self.closed = open(bddl_file_name).read(), camera_heights, False
+        self.built.append(self)
+        np.random.rand()
+
+    def reset(self):
+        return self.set_init_state([np.random.rand()])
+
+    def set_init_state(self, init_state):
+        self.x, self.steps = init_state[0], -1
+        return self.step(None)[0]
+
+    def step(self, action):
+        self.steps += 1
+        image = np.zeros((self.size, self.size, 3), np.uint8)
+        image[-1] = 255
+        return {
+            "robot0_eef_pos": np.array([self.x, self.steps, 0]), "robot0_eef_quat": np.array([0.8, 0, 0, -0.6]),
+            "robot0_gripper_qpos": np.zeros(2), "robot0_joint_pos": np.zeros(7),
+            "agentview_image": image, "robot0_eye_in_hand_image": image // 2,
+        }, 0, False, {}
+
+    def check_success(self):
+        return "stove" in self.task and self.steps > 21
+
+    def close(self):
+        self.closed = True
+'''
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    root = tmp_path / "site/libero/libero"
+    for number, name in enumerate(TASKS):
+        for folder in ("init_files", "bddl_files"):
+            (root / folder / "libero_goal").mkdir(parents=True, exist_ok=True)
+        torch.save(10 * number + np.arange(3.0)[:, None], root / f"init_files/libero_goal/{name}.pruned_init")
+        (root / f"bddl_files/libero_goal/{name}.bddl").write_text(name)
+    (root / "envs.py").write_text(STAND_IN)
+    (root.parent / "__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setattr(LiberoTask, "packages", ())
+    yield
+    for name in [name for name in sys.modules if name.partition(".")[0] == "libero"]:
+        del sys.modules[name]
+
+
+@pytest.fixture
+def demos(tmp_path):
+    """Upside down, as LIBERO stores them. An image's top row tells its task, demo and step."""
+    (tmp_path / "demos").mkdir()
+    generator = np.random.default_rng(0)
+    for number, name in enumerate(TASKS):
+        with h5py.File(tmp_path / f"demos/{name}_demo.hdf5", "w") as file:
+            file.create_group("data").attrs.update(bddl_file_name=name, macros_image_convention="opengl")
+            for demo in range(2):
+                images = np.zeros((6, 16, 16, 3), np.uint8)
+                images[:, -1] = (100 * number + 10 * demo + np.arange(6))[:, None, None]
+                columns = {"agentview_rgb": images, "eye_in_hand_rgb": images // 2}
+                columns.update(ee_states=generator.normal(size=(6, 6)), gripper_states=generator.normal(size=(6, 2)))
+                for key, values in columns.items():
+                    file[f"data/demo_{demo}/obs/{key}"] = values
+                file[f"data/demo_{demo}/actions"] = generator.uniform(-1, 1, (6, 7))
+    return tmp_path / "demos"
+
+
+@needs_opengl
+def test_reported_seeds_take_the_fixed_starts_and_others_never_do(stand_in, demos):
+    env = LiberoTask().fitted_to(pfp.open_episodes(demos)).env_factory(["agentview_rgb"])()
+    frames, infos = zip(*(env.reset(seed=100_000 + number) for number in range(6)), strict=True)
+    assert [frame["ee_pos"][:2].tolist() for frame in frames] == [[x, 20] for x in (0, 10, 1, 11, 2, 12)]
+    assert frames[0]["agentview_rgb"][0].min() == 255, "upright"
+    np.testing.assert_allclose(frames[0]["ee_ori"], [2 * np.arccos(-0.6), 0, 0], rtol=1e-6)
+    assert [info["goal"]["agentview_rgb"][0, 0, 0] for info in infos[:2]] == [5, 105]
+    assert [own.closed for own in type(env._env).built] == [True] * 5 + [False]
+    rebuilt, kept, other = (env.reset(seed=seed)[0]["ee_pos"][0] for seed in (50_000, 50_000, 50_002))
+    assert 0 < rebuilt == kept != other < 1
+
+
+@needs_opengl
+def test_a_goal_policy_is_scored_by_task_and_no_start_is_repeated(stand_in, demos, tmp_path, capsys):
+    options = ["task=libero", f"data_path={demos}", "goal.source=task", "goal.task_by=task", "max_duration=2ba"]
+    rollouts = ["rollout.episodes=0", "rollout.max_steps=3", "rollout.in_process=true"]
+    run = train(tmp_path / "run", *options, *rollouts, "rollout.final_episodes=6")
+    by_task = results(run / "rollouts/final")["by_label"]["task"]
+    assert {name: (own["n_successes"], own["n_episodes"]) for name, own in by_task.items()} == {
+        "open_the_drawer": (0, 3),
+        "turn_on_the_stove": (3, 3),
+    }
+    assert "would repeat one" in command(capsys, "eval", f"checkpoint={run}", "rollout.episodes=7").err
+    demos.rename(tmp_path / "moved")
+    assert "task.goals_from" in command(capsys, "eval", f"checkpoint={run}", "rollout.episodes=2").err
+
+
+def test_without_the_package_training_works_and_rollouts_name_the_extra(demos, tmp_path):
+    options = ["task=libero", f"data_path={demos}", "max_duration=1ba"]
+    with pytest.raises(pfp.PfpError, match=r"pfp-robotics\[libero\]"):
+        train(tmp_path / "run", *options)
+    assert pfp.load(train(tmp_path / "run", *options, "rollout.episodes=0")).description["task"]["tasks"] == TASKS
+
+
+@pytest.fixture
+def real(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("LIBERO_CONFIG_PATH", str(tmp_path_factory.getbasetemp() / "libero"))
+
+
+@pytest.mark.libero
+@pytest.mark.parametrize("name", SUITES)
+def test_tasks_and_start_states_are_the_packages(real, name):
+    from libero.libero.benchmark import get_benchmark
+
+    suite, files = get_benchmark(name)(), start_files()
+    assert sorted(LiberoTask(suite=name).schedule.tasks) == sorted(suite.get_task_names())
+    for number, task in enumerate(suite.get_task_names()):
+        np.testing.assert_array_equal(load_array(files[task]), suite.get_task_init_states(number))
+        ours = files[task].parents[2] / "bddl_files" / name / f"{task}.bddl"
+        assert Path(suite.get_task_bddl_file_path(number)).samefile(ours)
+
+
+@pytest.mark.libero
+def test_the_stand_in_has_the_real_envs_interface(real):
+    from libero.libero.envs.env_wrapper import ControlEnv
+    from robosuite.utils.transform_utils import quat2axisangle
+
+    names = {}
+    exec(STAND_IN, names)
+    for name, method in inspect.getmembers(names["OffScreenRenderEnv"], inspect.isfunction):
+        assert set(inspect.signature(method).parameters) <= set(inspect.signature(getattr(ControlEnv, name)).parameters)
+    np.testing.assert_allclose(quat2axisangle(np.array([0.8, 0, 0, -0.6])), [2 * np.arccos(-0.6), 0, 0])
