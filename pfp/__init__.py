@@ -8,15 +8,22 @@ __version__ = "0.1.0"
 # Imported on first use, so that a spawned simulator worker starts without torch.
 _HOMES = {
     "Backbone": "pfp.nets.backbones.base",
+    "ChunkWindow": "pfp.models.declaration",
     "Controller": "pfp.control.controller",
+    "Declaration": "pfp.models.declaration",
+    "DynamicsWindow": "pfp.models.declaration",
     "GymTask": "pfp.tasks.gym.task",
     "PfpError": "pfp.core.errors",
     "Policy": "pfp.models.policy",
     "RangeWarning": "pfp.core.errors",
     "Recorder": "pfp.data.writing.recorder",
-    "load": "pfp.runs.bundle",
+    "ReplaceablePart": "pfp.models.declaration",
+    "WorldModel": "pfp.models.world_model",
+    "evaluate": "pfp.api",
+    "load": "pfp.runs.loading",
     "open_episodes": "pfp.data.formats",
     "register": "pfp.core.registry",
+    "train": "pfp.api",
 }
 __all__ = list(_HOMES)
 

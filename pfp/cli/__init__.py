@@ -1,1 +1,1 @@
-"""The commands: the only place that composes Hydra configs."""
+"""The commands, one thin module each. With `pfp.api`, the only code that knows Hydra or reads YAML."""

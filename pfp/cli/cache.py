@@ -43,9 +43,8 @@ def _list() -> None:
     ]
     if rows:
         log.info("%s", format_table(["kind", "MB", "what"], rows))
-    log.info(
-        "%d entries, %s MB in %s", len(entries), f"{sum(entry.size for entry in entries) / 1e6:,.1f}", cache_root()
-    )
+    megabytes = sum(entry.size for entry in entries) / 1e6
+    log.info("%d entries, %s MB in %s", len(entries), f"{megabytes:,.1f}", cache_root())
 
 
 def _clear(kinds: tuple[str, ...]) -> None:

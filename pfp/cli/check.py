@@ -4,15 +4,16 @@ import logging
 import sys
 from dataclasses import dataclass
 
-from omegaconf import DictConfig
 
-from pfp.cli.config.compose import run_command, typed_settings
+from pfp.cli.command import run_command
+from pfp.cli.config.compose import Composed
 from pfp.cli.console import EXIT_MISMATCH
 from pfp.core.errors import PfpError, require_count
 from pfp.data.settings import DataSettings
 from pfp.diagnostics.replay import check_against_simulator
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.loading import TaskData
+from pfp.tasks.unused_settings import unused_in_settings, unused_with_data
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +24,25 @@ class CheckSettings(DataSettings):
 
 
 def main() -> None:
-    run_command("check", _check, open_sections=("dataset.columns",))
+    run_command("check", _check)
 
 
-def _check(config: DictConfig) -> None:
-    settings = typed_settings(config, CheckSettings)
+def _check(composed: Composed) -> None:
+    settings = composed.settings(CheckSettings)
     require_count("episodes", settings.episodes)
-    loaded = TaskData.open(settings)
-    if not isinstance(loaded.task, SimulatedTask):
+    composed.typed.refuse_unused(unused_in_settings(settings))
+    task_data = TaskData.open(settings)
+    if not isinstance(task_data.task, SimulatedTask):
         raise PfpError("Name the simulator to check against, as in task=pusht. `pfp inspect` needs none.")
-    spec, agrees = loaded.infer_spec(), True
-    for source in loaded.sources:
-        report = check_against_simulator(source.train, loaded.task, spec, settings.episodes)
+    spec = task_data.infer_spec()
+    composed.typed.refuse_unused(unused_with_data(task_data, spec))
+
+    agrees = True
+    for source in task_data.sources:
+        report = check_against_simulator(source.train, task_data.task, spec, settings.episodes)
         verdict = "does not agree" if report.mismatches else "agrees"
         lines = [*report.measurements, *(f"MISMATCH: {line}" for line in report.mismatches)]
-        log.info("%s\n%s %s with the %s simulator.", "\n".join(lines), source.train.path, verdict, loaded.task.name)
+        log.info("%s\n%s %s with the %s simulator.", "\n".join(lines), source.train.path, verdict, task_data.task.name)
         agrees = agrees and not report.mismatches
     if not agrees:
         sys.exit(EXIT_MISMATCH)

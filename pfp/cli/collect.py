@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
 
-from pfp.cli.config.compose import run_command, typed_settings
+from pfp.cli.command import run_command
+from pfp.cli.config.compose import Composed
 from pfp.core.errors import PfpError, require_count
 from pfp.core.registry import build
 from pfp.core.storage import create_new
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.collect import collect
+from pfp.tasks.unused_settings import unused_by_task
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +33,8 @@ def main() -> None:
     run_command("collect", _collect)
 
 
-def _collect(config: DictConfig) -> None:
-    settings = typed_settings(config, CollectSettings)
+def _collect(composed: Composed) -> None:
+    settings = composed.settings(CollectSettings)
     require_count("episodes", settings.episodes)
     require_count("first_seed", settings.first_seed, minimum=0)
     require_count("num_envs", 1 if settings.num_envs is None else settings.num_envs)
@@ -41,6 +42,7 @@ def _collect(config: DictConfig) -> None:
     if not isinstance(task, SimulatedTask):
         raise PfpError(f"task={task.name} has no simulator to collect in.")
     keys = task.preset(settings.obs_mode) if settings.obs_mode else None
+    composed.typed.refuse_unused(unused_by_task(task, keys or task.recorded_keys(None), has_data_path=True))
     out = Path(settings.out).expanduser()
     create_new(out, lambda path: collect(task, settings.episodes, path, keys, settings.first_seed, settings.num_envs))
     log.info("Wrote %d scripted episodes to %s", settings.episodes, out)

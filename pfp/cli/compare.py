@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
 
-from pfp.cli.config.compose import run_command, typed_settings
+from pfp.cli.command import run_command
+from pfp.cli.config.compose import Composed
 from pfp.cli.console import format_table
 from pfp.core.errors import PfpError, printable, require_choice, require_count
 from pfp.core.storage import create_new, new_dated_folder
@@ -31,14 +31,15 @@ def main() -> None:
     run_command("compare", _compare)
 
 
-def _compare(config: DictConfig) -> None:
-    settings = typed_settings(config, CompareSettings)
+def _compare(composed: Composed) -> None:
+    settings = composed.settings(CompareSettings)
     require_count("videos", settings.videos, minimum=0)
     require_choice("metric", settings.metric or "score", ("success_rate", "score"))
     out = Path(settings.out).expanduser() if settings.out else None
     if out and (out.suffix != ".html" or out.exists()):
         raise PfpError(f"out={out} must be a new file whose name ends in .html. Nothing is overwritten.")
-    first, second = ([Evaluation.open(path) for path in expand(key, getattr(settings, key))] for key in "ab")
+    first = [Evaluation.open(path) for path in expand("a", settings.a)]
+    second = [Evaluation.open(path) for path in expand("b", settings.b)]
     comparison = Comparison(first, second, settings.metric)
     for label, name in comparison.names.items():
         log.info("%s: %s", label, printable(name))
@@ -47,6 +48,7 @@ def _compare(config: DictConfig) -> None:
         log.warning("%s", printable(flag))
     from pfp.reporting.page import render_page
 
-    page, out = render_page(comparison, settings.videos), out or new_dated_folder(Path("ckpt/compare")) / "compare.html"
+    page = render_page(comparison, settings.videos)
+    out = out or new_dated_folder(Path("ckpt/compare")) / "compare.html"
     create_new(out, lambda path: path.write_text(page, encoding="utf-8"))
     log.info("Page: %s", out)

@@ -29,16 +29,13 @@ class _Console(logging.Handler):
 def print_logs() -> None:
     """Show pfp's messages, without breaking a progress bar. Ranks other than 0 show only warnings."""
     logger = logging.getLogger("pfp")
-    logger.handlers, logger.propagate = [_Console()], False
+    logger.handlers = [_Console()]
+    logger.propagate = False
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
 
 
-def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return tabulate([list(map(printable, row)) for row in rows], header, disable_numparse=True)
-
-
 def _short_message(error: Exception) -> str | None:
-    """None for what is pfp's own failure."""
+    """Word an error that the user can mend. Return None for a failure of pfp's own."""
     if isinstance(error, RecursionError):
         return f"A config file or another input is nested far more than {limits.NESTING} levels deep."
     # torch has no one class for this.

@@ -4,10 +4,10 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from omegaconf import DictConfig
 
 import pfp
-from pfp.cli.config.compose import run_command, typed_settings
+from pfp.cli.command import run_command
+from pfp.cli.config.compose import Composed
 from pfp.cli.model_choice import ModelChoice
 from pfp.core.errors import PfpError, require_extra
 from pfp.core.storage import create_new
@@ -24,12 +24,13 @@ class ExportSettings(ModelChoice):
 
 
 def main() -> None:
-    run_command("export", _export, open_sections=("model",))
+    run_command("export", _export)
 
 
-def _export(config: DictConfig) -> None:
-    settings = typed_settings(config, ExportSettings)
-    source, out = settings.source(), Path(settings.out).expanduser()
+def _export(composed: Composed) -> None:
+    settings = composed.settings(ExportSettings)
+    source = settings.source()
+    out = Path(settings.out).expanduser()
     require_extra("pfp export", "export", "onnx", "onnxruntime")
     if out.suffix != ".onnx" or not settings.tolerance > 0:
         raise PfpError(f"out={out} must end in .onnx, and tolerance={settings.tolerance} be above 0.")

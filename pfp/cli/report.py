@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
 
-from pfp.cli.config.compose import run_command, typed_settings
+from pfp.cli.command import run_command
+from pfp.cli.config.compose import Composed
 from pfp.cli.console import format_table
 from pfp.core.errors import PfpError
 from pfp.core.storage import create_new
@@ -30,8 +30,8 @@ def main() -> None:
     run_command("report", _report)
 
 
-def _report(config: DictConfig) -> None:
-    settings = typed_settings(config, ReportSettings)
+def _report(composed: Composed) -> None:
+    settings = composed.settings(ReportSettings)
     out = Path(settings.out).expanduser() if settings.out else None
     if out and out.suffix not in ("", *WRITERS):
         raise PfpError(f"out={out} must end in {', '.join(WRITERS)}, or be a folder's name without a dot.")
@@ -44,6 +44,6 @@ def _report(config: DictConfig) -> None:
 
     if out:
         create_new(out, write)
-    log.info(
-        "%s\n\n%s%s", format_table(HEADER, [row.cells() for row in rows]), CAPTION, f"\nWrote {out}" if out else ""
-    )
+    log.info("%s\n\n%s", format_table(HEADER, [row.cells() for row in rows]), CAPTION)
+    if out:
+        log.info("Wrote %s", out)

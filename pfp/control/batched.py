@@ -1,11 +1,12 @@
-"""The one place that keeps a policy's history and executes its chunks."""
+"""The one place that keeps a model's history of frames and executes its chunks."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from einops import einsum
 from numpy.typing import ArrayLike, NDArray
 from robomimic.utils.tensor_utils import to_device, to_tensor
 
@@ -23,170 +24,214 @@ Frame = dict[str, NDArray]
 
 
 @dataclass
-class _Episode:
+class EpisodeState:
+    """What a controller remembers of one episode. Its dict and list are replaced and never changed, so a copy is cheap."""
+
     seed: int
     step: int = 0
     frames: dict[int, Frame] = field(default_factory=dict)  # By step.
-    chunks: list[NDArray] = field(default_factory=list)  # The ones in use, newest first.
+    chunks: list[NDArray] = field(default_factory=list)  # Those in use, newest first.
     goal: Frame | None = None
+    plan: Any = None  # For a controller that plans.
 
     @property
-    def key(self) -> NDArray[np.int64]:
+    def rng_key(self) -> NDArray[np.int64]:
         """(1,): the source of this step's random draws."""
         return position_keys(self.seed, [self.step])
+
+
+@dataclass(frozen=True)
+class History:
+    """The T prepared frames, oldest first, from which a slot's next chunk is predicted."""
+
+    slot: int
+    frames: Sequence[Frame]
 
 
 class BatchedController:
     """Runs one episode in each of any number of slots, and predicts for all that are due in one batch.
 
-    A chunk is executed from `latency_steps` dataset steps in. Its actions stay within `margin` of their recorded range.
-    With `ensemble` (None: as in training) it predicts for every action, and executes the mean of the latest chunks.
+    Args:
+        latency_steps: A chunk is executed from this many dataset steps in.
+        ensemble: Predict for every action, and execute the mean of the latest chunks. None is as in training.
+        margin: Actions stay within this share of their recorded range of it. None frees them.
+
+    Attributes:
+        spec: What it observes and predicts.
+        period: The dataset steps between two predictions.
+        inspect: If set, it is shown each frame that will be read, as it came and as it was prepared.
     """
 
     def __init__(
-        self,
-        model: Any,
-        latency_steps: int = 0,
-        ensemble: bool | None = None,
-        margin: float | None = NEAR,
+        self, model: Any, latency_steps: int = 0, ensemble: bool | None = None, margin: float | None = NEAR
     ) -> None:
-        self._model, (self.spec, n_action_steps) = model, self._window(model)
-        # It is shown each frame that will be read, as it came and prepared.
+        self._model = model
+        self.spec = self._acting_spec()
         self.inspect: Callable[[Mapping[str, ArrayLike], Frame], None] | None = None
         if not self.spec.has_actions:
             raise PfpError("This model was trained on videos alone, so it cannot act. Fine-tune it with load_path=.")
-        is_ensemble = model.description["ensemble"] if ensemble is None else ensemble
-        executed = n_action_steps * self.spec.stride
-        # Dataset steps between predictions, and the chunks that are in use at once.
-        self.period, self._overlap = (self.spec.stride, n_action_steps) if is_ensemble else (executed, 1)
-        self._latency, spare = latency_steps, len(self.spec.action_offsets) * self.spec.stride - executed
+
+        executed_steps = self._executed_actions() * self.spec.stride
+        spare_steps = len(self.spec.action_offsets) * self.spec.stride - executed_steps
         require_count("latency_steps", latency_steps, minimum=0)
-        if latency_steps > spare:
+        if latency_steps > spare_steps:
             raise PfpError(
-                f"latency_steps={latency_steps} is too many: a chunk has {spare} steps beyond the executed ones. "
+                f"latency_steps={latency_steps} is too many: a chunk has {spare_steps} steps beyond the executed ones. "
                 "Load the model with fewer n_action_steps, or train it with more n_pred_steps."
             )
-        self._episodes: dict[int, _Episode] = {}
-        is_whole = model.description["recorded"]["whole_actions"]
-        self._limits = ActionLimits(self.spec.action_parts, model.preprocessor.action_range, margin, is_whole)
+        self._latency_steps = latency_steps
 
-    def _window(self, model: Any) -> tuple[Spec, int]:
-        """What it observes and predicts, and how many of those actions it executes."""
-        return model.spec, model.n_action_steps
+        is_ensemble = model.description["ensemble"] if ensemble is None else ensemble
+        self.period = self.spec.stride if is_ensemble else executed_steps
+        self._chunks_in_use = self._executed_actions() if is_ensemble else 1
+
+        are_whole_numbers = model.description["recorded"]["whole_actions"]
+        self._limits = ActionLimits(self.spec.action_parts, model.preprocessor.action_range, margin, are_whole_numbers)
+        self._episodes: dict[int, EpisodeState] = {}
+
+    def _acting_spec(self) -> Spec:
+        return self._model.spec
+
+    def _executed_actions(self) -> int:
+        """How many actions of each chunk are executed."""
+        return self._model.n_action_steps
 
     def step_budget(self, most: int) -> int:
+        """Return how many steps an episode may take, if the task allows `most`."""
         return most
 
     def companions(self, slot: int) -> list[NDArray[np.uint8]]:
-        """Pictures to show beside the slot's in a video."""
+        """Return pictures to show beside the slot's in a video."""
         return []
 
     def reset(self, slot: int, seed: int, goal: Any = None) -> None:
-        self._episodes[slot] = _Episode(seed)
+        self._episodes[slot] = EpisodeState(seed)
         if goal is not None:
             self.set_goal(slot, goal)
 
-    def progress(self, slot: int) -> Any:
-        """What `go_back` needs to undo the slot's later steps."""
-        episode = self._episodes[slot]
-        return _Episode(episode.seed, episode.step, episode.frames, episode.chunks, episode.goal)
-
-    def go_back(self, slot: int, progress: Any) -> None:
-        self._episodes[slot] = progress
-
     def set_goal(self, slot: int, goal: Any) -> None:
-        """`goal` is one raw frame, or a list of `goal.frames` of them."""
-        self._episodes[slot].goal = prepare_goal(self.spec, goal, self._episodes[slot].key)
+        """Give a slot its goal: one raw frame, or a list of `goal.frames` of them."""
+        episode = self._episodes[slot]
+        episode.goal = prepare_goal(self.spec, goal, episode.rng_key)
+
+    def snapshot(self, slot: int) -> EpisodeState:
+        """Return what `restore` needs to undo the slot's later steps."""
+        return replace(self._episodes[slot])
+
+    def restore(self, slot: int, snapshot: EpisodeState) -> None:
+        self._episodes[slot] = snapshot
 
     def wanted_keys(self, slot: int) -> Collection[str]:
-        """The keys that the slot's next frame must hold: none, if no prediction will look at it."""
+        """Name the columns that the slot's next frame must hold: none, if no prediction will look at it."""
         step = self._episodes[slot].step
         is_read = any((step - offset) % self.period == 0 for offset in self.spec.obs_offsets)
         return self.spec.raw_keys if is_read else ()
 
     def chunk(self, slot: int) -> NDArray | None:
-        """(H, A): the slot's latest prediction."""
+        """Return the slot's latest prediction, (H, A)."""
         return next(iter(self._episodes[slot].chunks), None)
 
     def act(self, frames: Mapping[int, Mapping[str, ArrayLike]]) -> dict[int, NDArray]:
-        """One step's raw frame for each of some slots, to an action (A,) for each."""
-        episodes = {slot: self._episodes[slot] for slot in frames}
-        for slot, episode in episodes.items():
+        """Take one step's raw frame for each of some slots, and return an action (A,) for each."""
+        for slot, frame in frames.items():
             if self.wanted_keys(slot):
-                oldest = episode.step + self.spec.obs_offsets[0]
-                episode.frames = {step: kept for step, kept in episode.frames.items() if step >= oldest}
-                episode.frames[episode.step] = self.prepare(frames[slot], episode.key)
-        if due_slots := [slot for slot, episode in episodes.items() if episode.step % self.period == 0]:
-            due = [episodes[slot] for slot in due_slots]
-            # Before an episode's first frame, that frame repeats, as it does in training.
-            pasts = [[own.frames[max(0, own.step + offset)] for offset in self.spec.obs_offsets] for own in due]
-            chunks = self.predict_within_limits(
-                list(zip(due_slots, pasts, strict=True)), np.concatenate([own.key for own in due])
-            )
-            for episode, chunk in zip(due, chunks, strict=True):
-                episode.chunks = [chunk, *episode.chunks][: self._overlap]
+                self._remember(self._episodes[slot], frame)
+
+        due_slots = [slot for slot in frames if self._episodes[slot].step % self.period == 0]
+        if due_slots:
+            self._renew_chunks(due_slots)
+
         actions = {}
-        for slot, episode in episodes.items():
-            # A strided target is held until the next is due.
-            place = (episode.step % self.period + self._latency) // self.spec.stride
-            actions[slot] = self._mean([chunk[place + age] for age, chunk in enumerate(episode.chunks)])
+        for slot in frames:
+            episode = self._episodes[slot]
+            # With a stride, each target is held until the next is due.
+            place = (episode.step % self.period + self._latency_steps) // self.spec.stride
+            actions[slot] = self._average([chunk[place + age] for age, chunk in enumerate(episode.chunks)])
             episode.step += 1
         return actions
 
-    def _mean(self, actions: list[NDArray]) -> NDArray:
-        """Rotations are averaged in the form that has no jumps."""
+    def _remember(self, episode: EpisodeState, frame: Mapping[str, ArrayLike]) -> None:
+        oldest_needed = episode.step + self.spec.obs_offsets[0]
+        kept = {step: earlier for step, earlier in episode.frames.items() if step >= oldest_needed}
+        episode.frames = {**kept, episode.step: self.prepare(frame, episode.rng_key)}
+
+    def _renew_chunks(self, slots: Sequence[int]) -> None:
+        histories = []
+        for slot in slots:
+            episode = self._episodes[slot]
+            # Before an episode's first frame, that frame repeats, as it does in training.
+            steps = [max(0, episode.step + offset) for offset in self.spec.obs_offsets]
+            histories.append(History(slot, [episode.frames[step] for step in steps]))
+
+        rng_keys = np.concatenate([self._episodes[slot].rng_key for slot in slots])
+        for slot, chunk in zip(slots, self.predict_within_limits(histories, rng_keys), strict=True):
+            episode = self._episodes[slot]
+            episode.chunks = [chunk, *episode.chunks][: self._chunks_in_use]
+
+    def _average(self, actions: list[NDArray]) -> NDArray:
+        """Average what the chunks in use, newest first, say of this step. Rotations take the form that has no jumps."""
         if len(actions) == 1:
             return actions[0].copy()
-        form, recorded = self._model.preprocessor.action_form, self._model.preprocessor.action_range
-        mean = form.decode(form.encode(recorded.low.new_tensor(np.array(actions))).mean(dim=0), recorded)
-        return self._limits(mean.cpu()).numpy()
+        form = self._model.preprocessor.action_form
+        recorded_range = self._model.preprocessor.action_range
+        encoded = form.encode(recorded_range.low.new_tensor(np.array(actions)))
+        weights = self._model.ensemble_weights(len(actions))
+        if weights is None:
+            mean = encoded.mean(dim=0)
+        else:
+            mean = einsum((weights / weights.sum()).to(encoded), encoded, "chunk, chunk action -> action")
+        return self._limits(form.decode(mean, recorded_range).cpu()).numpy()
 
-    def prepare(self, frame: Mapping[str, ArrayLike], key: NDArray[np.int64]) -> Frame:
-        prepared = prepare_frame(self.spec, frame, key)
+    def prepare(self, frame: Mapping[str, ArrayLike], rng_key: NDArray[np.int64]) -> Frame:
+        """Check a raw frame, and bring it into the form that training showed."""
+        prepared = prepare_frame(self.spec, frame, rng_key)
         if self.inspect is not None:
             self.inspect(frame, prepared)
         return prepared
 
-    def _goals_of(self, slots: Sequence[int]) -> list[Frame]:
-        goals = [goal for slot in slots if (goal := self._episodes[slot].goal)]
-        if len(goals) < len(slots):
+    def _goal_of(self, slot: int) -> Frame:
+        goal = self._episodes[slot].goal
+        if goal is None:
             raise PfpError("This model works towards goals. Give it one with reset(goal=...).")
-        return goals
+        return goal
 
-    def predict_within_limits(self, histories: Sequence[tuple[int, Sequence[Frame]]], keys: NDArray) -> NDArray:
-        return self._limits(torch.from_numpy(self.predict(histories, keys))).numpy()
+    def predict_within_limits(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
+        return self._limits(torch.from_numpy(self.predict(histories, rng_keys))).numpy()
 
     @exact_float32()
-    def predict(self, histories: Sequence[tuple[int, Sequence[Frame]]], keys: NDArray[np.int64]) -> NDArray:
-        """B slots, each with T prepared frames, and (B,) keys, to (B, H, A)."""
-        goals = self._goals_of([slot for slot, _ in histories]) if self.spec.goal else []
-        self._embed_new([frame for _, past in histories for frame in past], goals)
-        batch = {
-            OBS_PREFIX + key: np.array([[frame[key] for frame in past] for _, past in histories])
-            for key in histories[0][1][0]
-        }
-        batch.update({GOAL_PREFIX + key: np.array([goal[key] for goal in goals]) for key in (goals or [{}])[0]})
-        return predict_chunks(self._model, {**batch, "key": keys})
+    def predict(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
+        """Return raw chunks (B, H, A) for B histories and their (B,) `rng_keys`."""
+        goals = [self._goal_of(history.slot) for history in histories] if self.spec.goal else []
+        for key in self._model.reusable_keys():
+            self._encode_once(key, [frame for history in histories for frame in history.frames], are_goals=False)
+            self._encode_once(key, goals, are_goals=True)
+
+        batch = {"key": rng_keys}
+        for key in histories[0].frames[0]:
+            batch[OBS_PREFIX + key] = np.array([[frame[key] for frame in history.frames] for history in histories])
+        for key in goals[0] if goals else ():
+            batch[GOAL_PREFIX + key] = np.array([goal[key] for goal in goals])
+        return predict_chunks(self._model, batch)
 
     @torch.no_grad()
-    def _embed_new(self, frames: Sequence[Frame], goals: Sequence[Frame]) -> None:
-        """Put features in the place of the sensors that allow it, so that a frame or goal is encoded only once."""
-        for key in self._model.reusable_keys():
-            for group, index in ((frames, 0), (goals, slice(None))):  # A goal is several frames already.
-                if new := list({id(own): own for own in group if key in own}.values()):
-                    raw = torch.from_numpy(np.array([own.pop(key) for own in new])).to(
-                        next(self._model.parameters()).device
-                    )
-                    features = self._model.encode_sensor(key, raw[:, None] if group is frames else raw).cpu().numpy()
-                    for own, values in zip(new, features, strict=True):
-                        own[ENCODED_PREFIX + key] = values[index]
+    def _encode_once(self, key: str, frames: Sequence[Frame], are_goals: bool) -> None:
+        """Put a sensor's features in its place, in each frame that still holds it raw. A goal has an axis of frames."""
+        raw_frames = list({id(frame): frame for frame in frames if key in frame}.values())
+        if not raw_frames:
+            return
+        device = next(self._model.parameters()).device
+        raw = torch.from_numpy(np.array([frame.pop(key) for frame in raw_frames])).to(device)
+        features = self._model.encode_sensor(key, raw if are_goals else raw[:, None]).cpu().numpy()
+        for frame, encoded in zip(raw_frames, features, strict=True):
+            frame[ENCODED_PREFIX + key] = encoded if are_goals else encoded[0]
 
 
 @torch.no_grad()
 @exact_float32()
 def predict_chunks(model: Policy, batch: Frame) -> NDArray:
-    """A batch of windows to raw actions (B, H, A), with noise from its keys."""
-    device, tensors = next(model.parameters()).device, to_tensor(dict(batch))
+    """Return raw actions (B, H, A) for a batch of windows, with noise from its rng keys."""
+    device = next(model.parameters()).device
+    tensors = to_tensor(dict(batch))
     noise = normal(tensors["key"], "sampling", model.noise_shape).to(device)
     features, goal = model.encode_batch(to_device(tensors, device))
     return model.predict(features, noise, goal).cpu().numpy()

@@ -1,12 +1,13 @@
 """The classes that a config or a bundle may build, by name.
 
-Stored files hold these names and never an import path, so they cannot run code of their choosing, and classes can move.
+Stored files hold these names and never an import path. So they cannot run code of their choosing, and classes can move.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
-from functools import partial
-from importlib.metadata import entry_points
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache, partial
+from importlib.metadata import EntryPoints, entry_points
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -63,21 +64,22 @@ BUILT_IN = {
     },
 }
 
-
 _registered: dict[str, dict[str, type]] = {group: {} for group in BUILT_IN}
 _Class = TypeVar("_Class", bound=type)
 
 
 def register(group: str, name: str) -> Callable[[_Class], _Class]:
-    """A class decorator, after which configs and bundles may build the class as the `group` called `name`."""
+    """Return a class decorator, after which configs and bundles may build the class as the `group` called `name`.
+
+    The name may be one of pfp's own, so that a plug-in keeps working when a later release takes its name.
+    """
     require_choice("pfp.register's group", group, BUILT_IN)
 
     def add(component: _Class) -> _Class:
         earlier = _registered[group].get(name, component)
         # A module that is run again, as in a notebook, defines a new class of the same name.
-        is_same = (earlier.__module__, earlier.__qualname__) == (component.__module__, component.__qualname__)
-        if name in BUILT_IN[group] or not is_same:
-            raise PfpError(f"There already is a {group} called {name!r}. Register yours under another name.")
+        if (earlier.__module__, earlier.__qualname__) != (component.__module__, component.__qualname__):
+            raise PfpError(f"A plug-in has already registered a {group} called {name!r}. Choose another name.")
         _registered[group][name] = component
         return _named(group, name, component)
 
@@ -90,58 +92,112 @@ def _named(group: str, name: str, component: Any) -> Any:
     return component
 
 
+def installed(group: str) -> EntryPoints:
+    """Return the entry points in `pfp.<group>`."""
+    return _entry_points_on(tuple(sys.path)).select(group=f"pfp.{group}")
+
+
+@cache
+def _entry_points_on(path: tuple[str, ...]) -> Any:
+    """Read every installed package's entry points, which is slow, once for each `sys.path`."""
+    return entry_points()
+
+
 def names(group: str) -> list[str]:
-    return [*BUILT_IN[group], *_registered[group], *entry_points(group=f"pfp.{group}").names]
+    return list(dict.fromkeys([*BUILT_IN[group], *_registered[group], *installed(group).names]))
 
 
-def find(group: str, name: str, allow: Mapping[str, type] | None = None) -> type:
-    """The class called `name`: one that the caller allows or registered, pfp's, or an entry point in `pfp.<group>`."""
+def is_plugin(group: str, name: str, plugins: Collection[str] | None = None) -> bool:
+    """Tell whether `name` means a plug-in's class. In a new config, a plug-in goes before a built-in of its name.
+
+    A stored config means what it meant when it was stored. Pass the `plugins` that `plugins_in` listed then.
+    """
+    if name not in BUILT_IN[group]:
+        return True
+    if plugins is not None:
+        return f"{group}/{name}" in plugins
+    return name in _registered[group] or name in installed(group).names
+
+
+def plugins_in(group: str, config: Mapping[str, Any], plugins: Collection[str] | None = None) -> list[str]:
+    """List, as `group/name`, the components of a config that are plug-ins. Nested configs are included."""
+    name = str(config.get("name"))
+    listed = [f"{group}/{name}"] if is_plugin(group, name, plugins) else []
+    for key, inner_group in _nested_components(config):
+        listed += plugins_in(inner_group, config[key], plugins)
+    return listed
+
+
+def _nested_components(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the key and group of each nested config. Its key ends in its group, as `image_backbone` does."""
+    for key, value in config.items():
+        group = key.rpartition("_")[2]
+        if group in BUILT_IN and isinstance(value, Mapping):
+            yield key, group
+
+
+def find(group: str, name: str, allow: Mapping[str, type] | None = None, plugins: Collection[str] | None = None) -> Any:
+    """Return the class called `name`: one that the caller allows, a plug-in's, or pfp's own."""
     if allow and name in allow:
         return allow[name]
-    if name in BUILT_IN[group]:
+    if not is_plugin(group, name, plugins):
         return resolve_name(BUILT_IN[group][name])
     if name in _registered[group]:
         return _registered[group][name]
-    installed = entry_points(group=f"pfp.{group}")
-    if name in installed.names:
-        return _named(group, name, installed[name].load())
-    raise PfpError(
-        f"No {group} is called {name!r}. {suggest(name, names(group))} "
-        "If it is a plug-in's, pass plugins=[module], or in Python import that module first."
-    )
+    if name in installed(group).names:
+        return _named(group, name, installed(group)[name].load())
+
+    advice = "pass plugins=[module], or in Python import that module first."
+    if name in BUILT_IN[group]:
+        raise PfpError(f"This was made with a plug-in's {group} {name!r}, not with pfp's of that name. So {advice}")
+    raise PfpError(f"No {group} is called {name!r}. {suggest(name, names(group))} If it is a plug-in's, {advice}")
 
 
-def build(group: str, config: Mapping[str, Any], *arguments: Any, allow: Mapping[str, type] | None = None) -> Any:
+def build(
+    group: str,
+    config: Mapping[str, Any],
+    *arguments: Any,
+    allow: Mapping[str, type] | None = None,
+    plugins: Collection[str] | None = None,
+) -> Any:
     """Build the class that `config["name"]` names from `arguments`, with the config's other keys as keywords.
 
-    A nested config whose key ends in a group, such as a model's `backbone`, is passed as a function that builds it.
+    A nested config, such as a model's `backbone`, is passed as a function that builds it.
     """
-    options = dict(config)
-    name = str(options.pop("name", None))
-    component = find(group, name, allow)
-    parameters = parameters_of(component)[len(arguments) :]
+    keywords = dict(config)
+    name = str(keywords.pop("name", None))
+    component = find(group, name, allow, plugins)
+    _check_keywords(group, name, keywords, parameters_of(component)[len(arguments) :])
+    for key, inner_group in _nested_components(config):
+        keywords[key] = partial(build, inner_group, config[key], allow=allow, plugins=plugins)
+    return component(*arguments, **keywords)
+
+
+def _check_keywords(group: str, name: str, keywords: Mapping[str, Any], parameters: list[inspect.Parameter]) -> None:
     known = [parameter.name for parameter in parameters]
-    for key, value in options.items():
+    for key in keywords:
         if key not in known:
-            removal = f" If the experiment sets it, pass '~task.{key}'." * (group == "task")
+            removal = f" If the experiment sets it, pass '~task.{key}'." if group == "task" else ""
             raise PfpError(f"The {group} {name!r} has no setting {key!r}. {suggest(key, known)}{removal}")
-        if (inner := key.rpartition("_")[2]) in BUILT_IN and isinstance(value, Mapping):
-            options[key] = partial(build, inner, value, allow=allow)
+
     for parameter in parameters:
-        if parameter.default is parameter.empty and parameter.name not in options:
+        if parameter.default is parameter.empty and parameter.name not in keywords:
             raise PfpError(f"The {group} {name!r} needs the setting {parameter.name!r}.")
-        if parameter.annotation is bool and not isinstance(options.get(parameter.name, False), bool):
-            raise PfpError(f"{group}.{parameter.name} must be true or false, but is {options[parameter.name]!r}.")
-    return component(*arguments, **options)
+        if parameter.annotation is bool and not isinstance(keywords.get(parameter.name, False), bool):
+            raise PfpError(f"{group}.{parameter.name} must be true or false, but is {keywords[parameter.name]!r}.")
 
 
 def parameters_of(component: type) -> list[inspect.Parameter]:
-    """The constructor's and, where it passes on `**keywords`, its base classes' keyword-only ones."""
-    found: dict[str, inspect.Parameter] = {}
-    for kind in (kind for kind in component.__mro__ if "__init__" in vars(kind)):
-        own = list(inspect.signature(vars(kind)["__init__"]).parameters.values())[1:]
-        kinds = [inspect.Parameter.KEYWORD_ONLY, *([] if found else [inspect.Parameter.POSITIONAL_OR_KEYWORD])]
-        found.update({item.name: item for item in own if item.kind in kinds and item.name not in found})
-        if not any(item.kind == item.VAR_KEYWORD for item in own):
+    """List a constructor's parameters and, where it passes on `**keywords`, its base classes' keyword-only ones."""
+    parameters: dict[str, inspect.Parameter] = {}
+    constructors = [vars(base)["__init__"] for base in component.__mro__ if "__init__" in vars(base)]
+    for constructor in constructors:
+        _self, *declared = inspect.signature(constructor).parameters.values()
+        takes_positional = not parameters
+        for parameter in declared:
+            is_positional = parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+            if parameter.kind == parameter.KEYWORD_ONLY or (is_positional and takes_positional):
+                parameters.setdefault(parameter.name, parameter)
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in declared):
             break
-    return list(found.values())
+    return list(parameters.values())

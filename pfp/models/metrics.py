@@ -1,19 +1,26 @@
-"""Validation metrics. Each is fed the output of `eval_forward` that has its name."""
+"""Means that leave out padding, and validation metrics. Each metric is fed the output of `eval_forward` with its name."""
 
 from typing import Any
 
 import torch
+from einops import rearrange, repeat
 from torch import Tensor
 from torchmetrics import MeanMetric, Metric
 
 
 def mean_over_recorded(values: Tensor, recorded: Tensor) -> Tensor:
-    """(N, steps, ...) values to each sample's (N,) mean over its `recorded` (B, steps) steps; 0 if it has none.
+    """Average each sample's values over the steps that were recorded, and so not over the padding past an episode's end.
 
-    N is B, or a multiple where each sample stands several times in a row.
+    Args:
+        values: (N, steps, ...). N is B, or a multiple of it where each sample is drawn several times in a row.
+        recorded: (B, steps) flags.
+
+    Returns:
+        (N,), which is 0 for a sample with no recorded step.
     """
-    weights = recorded.repeat_interleave(len(values) // len(recorded), dim=0).float()
-    return (values.flatten(2).mean(dim=2) * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1)
+    weights = repeat(recorded, "b step -> (b draw) step", draw=len(values) // len(recorded)).float()
+    step_means = rearrange(values, "n step ... -> n step (...)").mean(dim=2)
+    return (step_means * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1)
 
 
 def named(name: str, metric: Any) -> Metric:
@@ -24,20 +31,3 @@ def named(name: str, metric: Any) -> Metric:
 def mean_of(name: str) -> Metric:
     # A NaN stays one. The strategy "disable" would do that too, but drops the weights.
     return named(name, MeanMetric(nan_strategy=torch.nan))
-
-
-class CodeUsage(Metric):
-    """The share of all stages' codes that were chosen at least once."""
-
-    counts: Tensor
-
-    def __init__(self, stages: int, codes: int) -> None:
-        super().__init__()
-        self.add_state("counts", torch.zeros(stages, codes), dist_reduce_fx="sum")
-
-    def update(self, codes: Tensor) -> None:
-        """(B, stages)."""
-        self.counts += (codes[..., None] == torch.arange(self.counts.shape[1], device=codes.device)).sum(dim=0)
-
-    def compute(self) -> Tensor:
-        return (self.counts > 0).float().mean()

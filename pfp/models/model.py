@@ -1,9 +1,10 @@
-"""What the trainer asks of every model, policy or world model."""
+"""What the trainer asks of every model, be it a policy or a world model."""
 
 import pfp.models.composer_import  # noqa: F401  # isort: skip  # It must come before Composer.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,80 +13,171 @@ from composer.models import ComposerModel
 from einops import rearrange
 from numpy.typing import NDArray
 from torch import Tensor
+from torchmetrics import Metric
 
+from pfp.core.errors import PfpError
 from pfp.core.randomness import position_keys
 from pfp.core.spec import Spec
-from pfp.data.sampling.windows import Mixture
+from pfp.data.sampling.windows import FUTURE_PREFIX, PIXELS_PREFIX, Mixture, frames_of
+from pfp.models.declaration import Declaration, ask
+from pfp.models.metrics import mean_of, mean_over_recorded
 from pfp.nets.backbones.base import Backbone
 from pfp.processing.preprocessing import Preprocessor
+from pfp.tensors import noise
+from pfp.tensors.precision import without_autocast
 
 Tensors = dict[str, Tensor]
 
+_OFF_THE_EDGE = 0.37  # Keeps evenly spaced windows from all falling on the first steps of equally long episodes.
+
 
 @dataclass
-class Review:
-    """What a validation shows beyond its batches' metrics. `picture` is (height, width, 3)."""
+class ValidationReport:
+    """What a validation shows beyond the metrics of its batches. `picture` is (height, width, 3)."""
 
     metrics: dict[str, float] = field(default_factory=dict)
     picture: NDArray[np.uint8] | None = None
 
 
 class Model(ComposerModel):
+    """The base of `Policy` and `WorldModel`. A method subclasses one of those.
+
+    Attributes:
+        description: What it was built from, which a bundle stores as `model.json`.
+        local_paths: What the stand-ins for paths in the description mean on this machine.
+        adjustable_settings: The constructor's keywords that may change after training.
+        settled: What the constructor chose for keywords that were null. A bundle stores it.
+        selection_metric: The validation metric whose least value chooses `best/` when there are no rollouts.
+        lacks_weights: Why it cannot start without `load_path`, if so.
+    """
+
     spec: Spec
     preprocessor: Preprocessor
     backbone: Backbone
-    description: dict[str, Any]  # What `pfp.runs.bundle` built it from.
-    local_paths: Mapping[str, str] = {}  # What the stand-ins in that mean on this machine.
+    description: dict[str, Any]
+    local_paths: Mapping[str, str] = {}
     adjustable_settings: ClassVar[tuple[str, ...]] = ()
-    # What `reinitialize` may name, and how the names of its tensors begin.
-    replaceable: ClassVar[Mapping[str, tuple[str, ...]]] = {}
-    selection_metric = "action_error"  # Without rollouts, its least value chooses `best/`.
-    lacks_weights: str | None = None  # Why it cannot start without `load_path`.
-    needs_pixels = False  # Beside cached features.
-    settled: Mapping[str, Any] = {}  # What the constructor chose for keywords that were null. A bundle stores it.
+    settled: Mapping[str, Any] = {}
+    selection_metric = "loss"
+    lacks_weights: str | None = None
+
+    # (N,) rng keys, a purpose and a shape to (N, *shape) draws, which a resumed run repeats.
+    normal = staticmethod(noise.normal)
+    uniform = staticmethod(noise.uniform)
+    mean_over_recorded = staticmethod(mean_over_recorded)
+
+    @staticmethod
+    def declare(settings: Mapping[str, Any]) -> Declaration:
+        """Say what a model with these `model.*` settings needs, and what it can do."""
+        return Declaration()
+
+    @cached_property
+    def declaration(self) -> Declaration:
+        return ask(self.declare, self.description["model"])
 
     def prepare(self, windows: Mixture) -> None:
-        """Fit, to the training windows, the state that gradients do not train."""
+        """Fit, to the training windows, the state that gradients do not train. It is called for a new run only."""
         raise NotImplementedError
 
     def adapt_to(self, windows: Mixture) -> None:
         """Count these windows as training data too, after `load_path`."""
-        self.preprocessor.adapt_to(windows)
+        raise NotImplementedError
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """For the optimizer. Biases and norms' gains are not decayed."""
+        """Return the optimizer's groups."""
         return decay_groups(self)
 
-    def review_validation(self, train: Mixture, valid: Mixture) -> Review:
-        """Called after each validation, on one rank."""
-        return Review()
+    @property
+    def loss_names(self) -> list[str]:
+        return list(self.declaration.losses)
 
-    def loss(self, outputs: Tensor, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
+    def sample_losses(self, outputs: Any, batch: Tensors) -> Tensors:
+        """Turn what `forward` returned into each of `loss_names` and their weighted `total`, as (N,)."""
+        weights = self.declaration.losses
+        if not isinstance(outputs, Mapping) or set(outputs) != set(weights):
+            returned = list(outputs) if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
+            raise PfpError(
+                f"{type(self).__name__} declares the losses {list(weights)}, but its forward returns {returned}."
+            )
+        for name, values in outputs.items():
+            if values.ndim != 1:
+                raise PfpError(f"The loss {name!r} must have one value a sample, but has shape {tuple(values.shape)}.")
+        weighted = [weight * outputs[name] for name, weight in weights.items()]
+        return {**outputs, "total": torch.stack(weighted).sum(dim=0)}
+
+    def loss(self, outputs: Any, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
         return {name: values.mean() for name, values in self.sample_losses(outputs, batch).items()}
 
-    def sample_losses(self, outputs: Tensor, batch: Tensors) -> Tensors:
-        """What `forward` returned for `batch` to each part of the loss and their `total`, as (N,)."""
-        raise NotImplementedError
+    def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
+        """Return each validation metric of each sample, as (B,)."""
+        losses = self.sample_losses(self(batch) if outputs is None else outputs, batch)
+        total = losses.pop("total")
+        return {"loss": total, **{f"loss_{name}": values for name, values in losses.items()}}
+
+    def metric_names(self) -> list[str]:
+        """Name the outputs of `eval_forward` whose means are logged."""
+        return ["loss", *(f"loss_{name}" for name in self.loss_names)]
+
+    def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
+        if is_train:  # With any metric, Composer would call `eval_forward` at every training step.
+            return {}
+        return {name: mean_of(name) for name in self.metric_names()}
 
     def update_metric(self, batch: Tensors, outputs: Tensors, metric: Any) -> None:
         metric.update(outputs[metric.name][batch["counted"]])
 
-    def spread_batch(self, windows: Mixture, size: int) -> Tensors:
-        """Up to `size` evenly spaced windows, on the model's device."""
-        indices = np.unique(((np.arange(size) + 0.37) / size * len(windows)).astype(int))
-        batch, device = windows.gather(indices, position_keys(0, indices)), self.preprocessor.action_extent.device
+    def validation_report(self, train: Mixture, valid: Mixture) -> ValidationReport:
+        """Measure or draw more after each validation. It runs on one rank."""
+        return ValidationReport()
+
+    def augmentation_keys(self, batch: Tensors) -> Tensor | None:
+        """Return the (B,) rng keys that crop and jitter a batch's images in training, and None outside it."""
+        return batch["key"] if self.training else None
+
+    def window(self, batch: Tensors) -> Tensors:
+        """Join a batch's observed and future raw frames, to (B, T + F, ...) by column."""
+        future = frames_of(batch, FUTURE_PREFIX)
+        with without_autocast():  # Autocast cannot join the half precision of cached features.
+            return {key: torch.cat([observed, future[key]], dim=1) for key, observed in frames_of(batch).items()}
+
+    def pixels(self, batch: Tensors, frames: slice = slice(None)) -> Tensor:
+        """Return some `frames` of the window as images, (B, frames, cameras, 3, height, width) from 0 to 1.
+
+        They are cropped and jittered like the observed ones. With cached features, declare `needs_pixels`.
+        """
+        raw = frames_of(batch, PIXELS_PREFIX) or self.window(batch)
+        agent_position = self.preprocessor.anchor(frames_of(batch))[:, 1:]
+        images = [
+            pipeline(raw[key][:, frames], self.augmentation_keys(batch), agent_position)
+            for key, pipeline in self.preprocessor.images.items()
+        ]
+        return torch.cat(images, dim=2)
+
+    def evenly_spaced_batch(self, windows: Mixture, size: int) -> Tensors:
+        """Gather up to `size` evenly spaced windows, on the model's device."""
+        places = (np.arange(size) + _OFF_THE_EDGE) / size * len(windows)
+        indices = np.unique(places.astype(int))
+        batch = windows.gather(indices, position_keys(0, indices))
+        device = self.preprocessor.action_extent.device
         return {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
 
 
 def decay_groups(module: torch.nn.Module, **settings: Any) -> list[dict[str, Any]]:
+    """Return two optimizer groups with these `settings`: the weights, and the biases and gains, which do not decay."""
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    return [
-        {"params": [parameter for parameter in trained if parameter.ndim > 1], **settings},
-        {"params": [parameter for parameter in trained if parameter.ndim <= 1], **settings, "weight_decay": 0.0},
-    ]
+    weights = [parameter for parameter in trained if parameter.ndim > 1]
+    biases_and_gains = [parameter for parameter in trained if parameter.ndim <= 1]
+    return [{"params": weights, **settings}, {"params": biases_and_gains, **settings, "weight_decay": 0.0}]
+
+
+def split_batch(batch: Mapping[str, Tensor], size: int) -> list[Tensors]:
+    """Cut a batch into batches of at most `size` samples."""
+    count = len(next(iter(batch.values())))
+    return [{name: values[start : start + size] for name, values in batch.items()} for start in range(0, count, size)]
 
 
 def picture_of(images: Tensor) -> NDArray[np.uint8]:
-    """(rows, columns, 3, height, width) from 0 to 1, laid out with a white line between them."""
+    """Lay out (rows, columns, 3, height, width) images from 0 to 1, with a white line between them."""
     framed = torch.nn.functional.pad(images.float().clamp(0, 1), (0, 1, 0, 1), value=1.0)
-    return rearrange(framed * 255, "r k c h w -> (r h) (k w) c").round().byte().cpu().numpy()
+    sheet = rearrange(framed * 255, "row column c h w -> (row h) (column w) c")
+    return sheet.round().byte().cpu().numpy()

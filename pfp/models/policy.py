@@ -1,4 +1,4 @@
-"""The contract that every policy keeps, and what they share."""
+"""The contract that every policy keeps, and what policies share."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -6,34 +6,32 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
+from einops import rearrange, repeat
 from torch import Tensor, nn
-from torchmetrics import MeanMetric, Metric
+from torchmetrics import MeanMetric
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.layouts import ROLES, Layout
 from pfp.core.randomness import random_bits
 from pfp.core.spec import Spec
-from pfp.data.sampling.windows import GOAL_PREFIX, Mixture, frames_of
-from pfp.models.metrics import mean_of, mean_over_recorded
+from pfp.data.sampling.windows import FUTURE_PREFIX, GOAL_PREFIX, Mixture, frames_of
+from pfp.models.declaration import require_weight
+from pfp.models.metrics import mean_over_recorded
 from pfp.models.model import Model, Tensors
 from pfp.nets.backbones.base import Backbone
 from pfp.processing.preprocessing import Preprocessor
-from pfp.tensors import noise
 
 _PENALTIES = {"l2": torch.square, "l1": torch.abs}
 
 
 class Policy(Model):
-    """Raw observations in, raw actions out.
+    """Raw observations in, a chunk of raw actions out.
 
-    A method supplies `forward` and `predict`, and passes on the keyword-only settings. Of each predicted chunk, a
-    controller executes `n_action_steps`. `loss_weights` weigh the roles in the action's layout. `Preprocessor`
-    explains the rest.
+    A method supplies `forward` and `predict`, and passes the keyword-only settings on to this class. conf/policy.yaml
+    explains them. A controller executes the first `n_action_steps` of each chunk.
     """
 
     adjustable_settings: ClassVar[tuple[str, ...]] = ("n_action_steps",)
-    # (N,) keys, a purpose and a shape to (N, *shape) draws, which a resumed run repeats.
-    normal, uniform = staticmethod(noise.normal), staticmethod(noise.uniform)
 
     def __init__(
         self,
@@ -54,136 +52,189 @@ class Policy(Model):
         require_count("n_action_steps", n_action_steps)
         if n_action_steps > len(spec.action_offsets):
             raise PfpError(f"n_action_steps={n_action_steps} is more than n_pred_steps={len(spec.action_offsets)}.")
-        require_choice("model.loss", loss, _PENALTIES)
-        self._penalty, self._loss_weights = _PENALTIES[loss], dict(loss_weights or {})
-        for role, weight in self._loss_weights.items():
-            require_choice("A key of model.loss_weights", role, ROLES)
-            if not isinstance(weight, int | float) or weight < 0:
-                raise PfpError(f"model.loss_weights.{role} must be a number of at least 0, but is {weight!r}.")
         require_count("model.draws", draws)
-        self.spec, self.n_action_steps, self._draws = spec, n_action_steps, draws
-        self.preprocessor = Preprocessor(
-            spec, relative, features(spec) if features else None, scaling, scale_rotations, images
-        )
+        require_choice("model.loss", loss, _PENALTIES)
+        for role, weight in (loss_weights or {}).items():
+            require_choice("A key of model.loss_weights", role, ROLES)
+            require_weight(f"model.loss_weights.{role}", weight)
+
+        self.spec = spec
+        self.n_action_steps = n_action_steps
+        self.selection_metric = "action_error" if spec.has_actions else "loss"
+        self._draws = draws
+        self._penalty = _PENALTIES[loss]
+        self._role_weights = dict(loss_weights or {})
+
+        derived_features = features(spec) if features else None
+        self.preprocessor = Preprocessor(spec, relative, derived_features, scaling, scale_rotations, images)
         self.backbone = backbone(self.preprocessor.output_spec, self.preprocessor.vector_size)
         self.backbone.require_readable(spec)
-        self.error_layout = self.preprocessor.action_form.inner  # Of what `forward` returns.
+        self.error_layout = self.preprocessor.action_form.inner  # Of the errors that `forward` returns.
+
+    @abstractmethod
+    def forward(self, batch: Tensors) -> Tensor | Tensors:
+        """Return the output minus the target, (N, H, error_layout.size), or each declared loss by name, as (N,).
+
+        Every random draw must come from the samples' rng keys.
+        """
+
+    @abstractmethod
+    def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
+        """Return raw actions (B, H, A), as a pure function of `encode`'s features and of `noise` (B, *noise_shape)."""
 
     @property
     def chunk_shape(self) -> tuple[int, int]:
-        """Of a normalised chunk: H, and A with each absolute rotation as 6 numbers."""
+        """The shape of a normalised chunk: H, and A with each absolute rotation as 6 numbers."""
         return len(self.spec.action_offsets), self.preprocessor.action_form.inner.size
 
     @property
     def condition_shape(self) -> tuple[int, ...]:
         """(T, D), or (T, tokens, D). Each frame of a goal adds as many features again."""
-        tokens, copies = self.backbone.tokens, 1 + (self.spec.goal.frames if self.spec.goal else 0)
-        return len(self.spec.obs_offsets), *([tokens] if tokens else []), copies * self.backbone.feature_size
+        frames = len(self.spec.obs_offsets)
+        goal_frames = self.spec.goal.frames if self.spec.goal else 0
+        size = (1 + goal_frames) * self.backbone.feature_size
+        return (frames, self.backbone.tokens, size) if self.backbone.tokens else (frames, size)
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
-        """Of the standard normal draws that one prediction needs."""
+        """The shape of the standard normal draws that one prediction needs."""
         return self.chunk_shape
+
+    def ensemble_weights(self, count: int) -> Tensor | None:
+        """Weigh `count` overlapping chunks, newest first, when a controller averages them. None weighs them equally."""
+        return None
 
     def prepare(self, windows: Mixture) -> None:
         self.backbone.prepare()
-        self.preprocessor.fit(windows)
+        with_actions = windows.labelled()
+        if with_actions:
+            self.preprocessor.fit(with_actions)
 
-    def encode(self, frames: Mapping[str, Tensor], keys: Tensor | None = None) -> Tensors:
-        """Raw frames, (B, T, ...) by key, to the features that `predict` takes. In training, (B,) `keys` augment."""
+    def adapt_to(self, windows: Mixture) -> None:
+        with_actions = windows.labelled()
+        if with_actions:
+            self.preprocessor.adapt_to(with_actions)
+
+    def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Tensors:
+        """Turn raw frames, (B, T, ...) by column, into the features that `predict` takes. (B,) `rng_keys` augment.
+
+        The anchor is where the agent is in the newest frame. Relative positions are measured from it.
+        """
         anchor = self.preprocessor.anchor(frames)
-        return {"condition": self.backbone(*self.preprocessor(frames, anchor, keys)), "anchor": anchor}
+        vectors, sensors = self.preprocessor(frames, anchor, rng_keys)
+        return {"condition": self.backbone(vectors, sensors), "anchor": anchor}
+
+    def encode_goal(
+        self, goal: Mapping[str, Tensor], frames: Mapping[str, Tensor], rng_keys: Tensor | None = None
+    ) -> Tensors:
+        """Turn raw goal frames, (B, frames, ...) by column, into the goal that `predict` takes."""
+        return {"condition": torch.cat(self._encode_stills(goal, frames, rng_keys), dim=-1)}
+
+    def encode_future(self, batch: Tensors) -> Tensor:
+        """Return the backbone's features of each future frame: (B, F, D), or (B, F, tokens, D)."""
+        stills = self._encode_stills(frames_of(batch, FUTURE_PREFIX), frames_of(batch), self.augmentation_keys(batch))
+        return torch.stack([still[:, -1] for still in stills], dim=1)
+
+    def _encode_stills(
+        self, stills: Mapping[str, Tensor], frames: Mapping[str, Tensor], rng_keys: Tensor | None
+    ) -> list[Tensor]:
+        """Encode each frame of `stills` as a history in which nothing moves, from the anchor of the present `frames`."""
+        anchor = self.preprocessor.anchor(frames)
+        count = next(iter(stills.values())).shape[1]
+        encoded = []
+        for index in range(count):
+            history = {key: values[:, [index] * len(self.spec.obs_offsets)] for key, values in stills.items()}
+            vectors, sensors = self.preprocessor({**frames, **history}, anchor, rng_keys)
+            encoded.append(self.backbone(vectors, sensors))
+        return encoded
+
+    def encode_batch(self, batch: Tensors) -> tuple[Tensors, Tensors | None]:
+        """Return a batch's features, and its goal if the policy has one."""
+        frames = frames_of(batch)
+        rng_keys = self.augmentation_keys(batch)
+        goal = self.encode_goal(frames_of(batch, GOAL_PREFIX), frames, rng_keys) if self.spec.goal else None
+        return self.encode(frames, rng_keys), goal
+
+    def condition(self, features: Tensors, goal: Tensors | None) -> Tensor:
+        """Return the network's input, (B, *condition_shape)."""
+        return torch.cat([goal["condition"], features["condition"]], dim=-1) if goal else features["condition"]
 
     def reusable_keys(self) -> list[str]:
-        """The sensors whose frames have the same features in every window."""
-        # A plug-in's own code may read the raw frames.
-        readers = [
-            type(self).encode,
-            type(self).encode_batch,
-            *(type(own).forward for own in self.backbone.modules() if isinstance(own, Backbone)),
-        ]
+        """Name the sensors whose frames have the same features in every window, so that a controller may keep them."""
+        backbones = [module for module in self.backbone.modules() if isinstance(module, Backbone)]
+        readers = [type(self).encode, type(self).encode_batch, *(type(backbone).forward for backbone in backbones)]
         if not all(reader.__module__.startswith("pfp.") for reader in readers):
-            return []
+            return []  # A plug-in's own code may read the raw frames.
         return [key for key in self.backbone.frame_wise_keys() if not self.preprocessor.is_anchored(key)]
 
     def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
-        """Raw (B, T, ...) frames of one of those, to what `encode` takes in their place as `encoded/<key>`."""
-        return self.backbone.encode_sensor(key, self.preprocessor.sensor(key, frames, frames.new_zeros(len(frames), 1)))
-
-    def encode_goal(
-        self, goal: Mapping[str, Tensor], frames: Mapping[str, Tensor], keys: Tensor | None = None
-    ) -> Tensors:
-        """Raw goal frames, (B, frames, ...) by key, to the goal that `predict` takes.
-
-        Each is encoded as if it stood still in place of those of the present `frames`, and from the present anchor.
-        """
-        anchor, encoded = self.preprocessor.anchor(frames), []
-        for index in range(self.spec.goal.frames if self.spec.goal else 0):
-            still = {key: own[:, [index] * len(self.spec.obs_offsets)] for key, own in goal.items()}
-            encoded.append(self.backbone(*self.preprocessor({**frames, **still}, anchor, keys)))
-        return {"condition": torch.cat(encoded, dim=-1)}
-
-    def encode_batch(self, batch: Tensors) -> tuple[Tensors, Tensors | None]:
-        """A batch's features and goal."""
-        frames, keys = frames_of(batch), batch["key"] if self.training else None
-        goal = self.encode_goal(frames_of(batch, GOAL_PREFIX), frames, keys) if self.spec.goal else None
-        return self.encode(frames, keys), goal
-
-    def condition(self, features: Tensors, goal: Tensors | None) -> Tensor:
-        """(B, *condition_shape)."""
-        return torch.cat([goal["condition"], features["condition"]], dim=-1) if goal else features["condition"]
+        """Turn raw (B, T, ...) frames of a reusable sensor into what `encode` takes in their place as `encoded/<key>`."""
+        no_anchor = frames.new_zeros(len(frames), 1)
+        return self.backbone.encode_sensor(key, self.preprocessor.sensor(key, frames, no_anchor))
 
     def training_inputs(self, batch: Tensors) -> tuple[Tensors, Tensor, Tensor]:
-        """A batch's features with any goal joined in, its normalised actions (N, *chunk_shape), and (N,) keys.
+        """Return a batch's features with any goal joined in, its normalised actions (N, *chunk_shape), and (N,) rng keys.
 
-        In training, each of the B samples is there `draws` times, with another key.
+        In training, each of the B samples is there `draws` times in a row, each time with another key.
         """
-        keys, (features, goal) = batch["key"], self.encode_batch(batch)
+        features, goal = self.encode_batch(batch)
         features["condition"] = self.condition(features, goal)
         target = self.preprocessor.normalize_actions(batch["action"], features["anchor"])
         if self._draws == 1 or not self.training:
-            return features, target, keys
-        copies = {name: values.repeat_interleave(self._draws, dim=0) for name, values in features.items()}
-        keys = random_bits(keys, "draws", torch.arange(self._draws, device=keys.device)).flatten()
-        return copies, target.repeat_interleave(self._draws, dim=0), keys
+            return features, target, batch["key"]
 
-    @abstractmethod
-    def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        """Raw actions (B, H, A), as a pure function of the features and of `noise` (B, *noise_shape)."""
+        def for_each_draw(values: Tensor) -> Tensor:
+            return repeat(values, "b ... -> (b draw) ...", draw=self._draws)
 
-    @abstractmethod
-    def forward(self, batch: Tensors) -> Tensor:
-        """Output minus target, (N, H, error_layout.size). Every random draw comes from the samples' keys."""
+        draw_numbers = torch.arange(self._draws, device=target.device)
+        rng_keys = rearrange(random_bits(batch["key"], "draws", draw_numbers), "b draw -> (b draw)")
+        return {name: for_each_draw(values) for name, values in features.items()}, for_each_draw(target), rng_keys
+
+    @property
+    def loss_names(self) -> list[str]:
+        return list(self.declaration.losses or self.error_layout.by_role())
+
+    def sample_losses(self, outputs: Any, batch: Tensors) -> Tensors:
+        if self.declaration.losses or isinstance(outputs, Mapping):
+            return super().sample_losses(outputs, batch)
+        return self._losses_by_role(outputs, batch)
+
+    def action_loss(self, errors: Tensor, batch: Tensors) -> Tensor:
+        """Turn output minus target, (N, H, error_layout.size), into an (N,) loss. It is 0 for a video's samples."""
+        loss = self._losses_by_role(errors, batch)["total"]
+        if "labelled" not in batch:
+            return loss
+        return loss * repeat(batch["labelled"], "b -> (b draw)", draw=len(loss) // len(batch["labelled"]))
+
+    def _losses_by_role(self, errors: Tensor, batch: Tensors) -> Tensors:
+        losses = _mean_by_role(self._penalty(errors.float()), self.error_layout, batch["recorded"])
+        weighted = [self._role_weights.get(role, 1.0) * values for role, values in losses.items()]
+        return {**losses, "total": torch.stack(weighted).sum(dim=0)}
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
-        """Each validation metric for each sample, as (B,)."""
-        losses = self.sample_losses(self(batch) if outputs is None else outputs, batch)
+        losses = super().eval_forward(batch, outputs)
         features, goal = self.encode_batch(batch)
         predicted = self.predict(features, self.normal(batch["key"], "sampling", self.noise_shape), goal)
-        scaled, scaled_truth = (
-            self.preprocessor.normalize_actions(actions, features["anchor"]) for actions in (predicted, batch["action"])
-        )
+
+        normalized = self.preprocessor.normalize_actions(predicted, features["anchor"])
+        normalized_truth = self.preprocessor.normalize_actions(batch["action"], features["anchor"])
+        action_error = mean_over_recorded((normalized - normalized_truth).square(), batch["recorded"])
+
         form = self.preprocessor.action_form
         squares = (form.encode(predicted) - form.encode(batch["action"])).square()
-        raw_errors = _by_role(squares, form.inner, batch["recorded"])
+        raw_errors = _mean_by_role(squares, form.inner, batch["recorded"])
         return {
-            "loss": losses.pop("total"),
-            **{f"loss_{role}": values for role, values in losses.items()},
-            "action_error": mean_over_recorded((scaled - scaled_truth).square(), batch["recorded"]),
-            **{f"action_mse_{role}": values for role, values in raw_errors.items()},
+            **losses,
+            "action_error": action_error,
+            **{f"action_mse_{role}": errors for role, errors in raw_errors.items()},
         }
 
-    def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
-        if is_train:  # With any, Composer would sample actions at every training step.
-            return {}
-        parts = [
-            *(f"loss_{name}" for name in self.loss_names),
-            *(f"action_mse_{role}" for role in self.spec.action_parts.by_role()),
-        ]
-        return {name: mean_of(name) for name in ("loss", "action_error", *parts)}
+    def metric_names(self) -> list[str]:
+        raw_errors = [f"action_mse_{role}" for role in self.spec.action_parts.by_role()]
+        names = [*super().metric_names(), "action_error", *raw_errors]
+        return [name for name in names if self.spec.has_actions or "action" not in name]
 
     def update_metric(self, batch: Tensors, outputs: Tensors, metric: Any) -> None:
-        """Each recorded action counts once in a mean, however few a window has."""
         weights = self.metric_weights(batch, metric.name) * batch["counted"]
         values = outputs[metric.name][weights > 0]
         if isinstance(metric, MeanMetric):
@@ -192,23 +243,18 @@ class Policy(Model):
             metric.update(values)
 
     def metric_weights(self, batch: Tensors, name: str) -> Tensor:
-        """(B,): how much each sample counts in the validation metric `name`."""
-        return batch["recorded"].sum(dim=1)
-
-    @property
-    def loss_names(self) -> list[str]:
-        return list(self.error_layout.by_role())
-
-    def sample_losses(self, errors: Tensor, batch: Tensors) -> Tensors:
-        """What `forward` returned to each of `loss_names` and their weighted `total`, as (N,). Padding is left out."""
-        losses = _by_role(self._penalty(errors.float()), self.error_layout, batch["recorded"])
-        weighted = [self._loss_weights.get(role, 1.0) * values for role, values in losses.items()]
-        return {**losses, "total": torch.stack(weighted).sum(dim=0)}
+        """Say how much each of the B samples counts in the metric `name`. Each recorded action counts once."""
+        recorded_actions = batch["recorded"].sum(dim=1)
+        if "labelled" not in batch:
+            return recorded_actions
+        return recorded_actions * batch["labelled"] if "action" in name else torch.ones_like(recorded_actions)
 
 
-def _by_role(values: Tensor, layout: Layout, recorded: Tensor) -> Tensors:
-    """(N, H, layout.size) to each role's (N,) mean over the `recorded` (B, H) steps."""
-    roles = layout.by_role()
-    if len(roles) == 1:
-        return dict.fromkeys(roles, mean_over_recorded(values, recorded))
-    return {role: mean_over_recorded(values[..., columns], recorded) for role, columns in roles.items()}
+
+
+def _mean_by_role(values: Tensor, layout: Layout, recorded: Tensor) -> Tensors:
+    """Turn (N, H, layout.size) values into each role's (N,) mean over the `recorded` (B, H) steps."""
+    columns_of = layout.by_role()
+    if len(columns_of) == 1:
+        return dict.fromkeys(columns_of, mean_over_recorded(values, recorded))
+    return {role: mean_over_recorded(values[..., columns], recorded) for role, columns in columns_of.items()}

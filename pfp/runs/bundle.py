@@ -2,11 +2,7 @@
 
 import hashlib
 import json
-import os
-import platform
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from importlib.metadata import version
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,84 +11,20 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-import pfp
-from pfp.core import limits, local_paths
 from pfp.core.errors import PfpError, require_choice
-from pfp.core.registry import build
-from pfp.core.spec import Spec
 from pfp.core.storage import read_json, staged, write_json
 from pfp.nets.frozen import FrozenNetwork
 from pfp.runs.checkpoint import read_checkpoint
-from pfp.runs.migrations import FORMAT_VERSION, upgraded
-from pfp.tensors.devices import resolve_device
+from pfp.runs.migrations import upgraded
 
-WEIGHTS_FILE, DESCRIPTION_FILE = "model.safetensors", "model.json"
-_FROZEN_PREFIX = "frozen/"
-
-
-def package_versions(packages: Iterable[str] = ()) -> dict[str, str]:
-    others = {name: version(name) for name in ("torch", "mosaicml", "numpy", *packages)}
-    return {"pfp": pfp.__version__, "python": platform.python_version(), **others}
+WEIGHTS_FILE = "model.safetensors"
+DESCRIPTION_FILE = "model.json"
+FROZEN_PREFIX = "frozen/"  # Before the name of each tensor of an embedded frozen backbone.
+_LISTED_PROBLEMS = 3
 
 
-def describe(spec: Spec, model: Mapping[str, Any], task: Mapping[str, Any], **provenance: Any) -> dict[str, Any]:
-    """The contents of `model.json`."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "spec": spec.to_json(),
-        "model": model,
-        "task": task,
-        "run_id": None,
-        "unhashed": [],
-        **provenance,
-        "versions": package_versions(),
-    }
-
-
-def build_model(description: dict[str, Any], paths: Mapping[str, str], allow: Mapping[str, type] | None = None) -> Any:
-    """The untrained model that `description` describes. It keeps that, and the `paths` that its stand-ins mean."""
-    config = local_paths.restore(description["model"], paths)
-    limits.check_settings(config, "model")
-    with _limited_parameters():
-        model = build("model", config, Spec.from_json(description["spec"]), allow=allow)
-    model.description = description
-    model.local_paths = dict(paths)
-    return model
-
-
-@contextmanager
-def _limited_parameters() -> Iterator[None]:
-    """Refuses each as it is registered, which is before its memory is written to."""
-    sizes = []
-
-    def count(module: Any, name: str, parameter: Tensor) -> None:
-        sizes.append(parameter.numel())
-        if sizes[-1] > limits.PARAMETERS_A_TENSOR or sum(sizes) > limits.PARAMETERS:
-            raise PfpError(
-                f"The model would have over {sum(sizes):,} parameters, {sizes[-1]:,} of them in one tensor. pfp's "
-                f"limits are {limits.PARAMETERS:,} and {limits.PARAMETERS_A_TENSOR:,}. Lower its widths or layers."
-            )
-
-    with torch.nn.modules.module.register_module_parameter_registration_hook(count):
-        yield
-
-
-def task_config(model: Any) -> dict[str, Any]:
-    """What builds the model's task again."""
-    return local_paths.restore(model.description["task"], model.local_paths)
-
-
-def _paths_of_its_run(source: Path, description: Mapping[str, Any]) -> dict[str, str]:
-    """Empty for a bundle that has left its run's folder."""
-    for folder in source.absolute().parents[:2]:
-        with suppress(PfpError):
-            record = upgraded("run", read_json(folder / "run.json"), folder / "run.json")
-            if record["wandb_id"] == description["run_id"]:
-                return record["local_paths"]
-    return read_checkpoint(source).run["local_paths"] if source.is_file() else {}
-
-
-def _frozen_network(model: Any) -> FrozenNetwork | None:
+def frozen_network(model: Any) -> FrozenNetwork | None:
+    """Return the model's frozen backbone, whose weights are no part of its `state_dict`."""
     network = getattr(getattr(model, "backbone", None), "network", None)
     return network if isinstance(network, FrozenNetwork) else None
 
@@ -106,7 +38,7 @@ def weights_digest(weights: Mapping[str, Tensor]) -> str:
 
 
 def model_hash(model: Any) -> str:
-    """Identifies what a model does: its spec, settings and weights."""
+    """Identify what a model does: its spec, settings and weights."""
     description = model.description
     # Without the fields that a migration added, so that stored results and exports still name their model.
     spec = {name: value for name, value in description["spec"].items() if name not in description["unhashed"]}
@@ -119,9 +51,11 @@ def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) ->
 
     Whatever changes during a run, `notes` included, is in the weights file, so one rename replaces the bundle.
     """
-    network = _frozen_network(model) if embed_backbone else None
-    frozen = {_FROZEN_PREFIX + name: tensor for name, tensor in network.weights().items()} if network else {}
-    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in {**model.state_dict(), **frozen}.items()}
+    tensors = dict(model.state_dict())
+    network = frozen_network(model)
+    if network and embed_backbone:
+        tensors.update({FROZEN_PREFIX + name: tensor for name, tensor in network.weights().items()})
+    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     header = {"pfp": json.dumps({**notes, "sha256": weights_digest(weights)})}
 
     def write_into(target: Path) -> None:
@@ -140,13 +74,8 @@ def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) ->
             write_into(partial_folder)
 
 
-def read_notes(folder: Path) -> dict[str, Any]:
-    """The `notes` that a bundle was saved with."""
-    return _read_weights(folder / WEIGHTS_FILE, tensors=False)[1]
-
-
 def locate(path: Path, which: str = "final") -> Path:
-    """The bundle or Composer checkpoint that `path` means; in a run folder, the bundle called `which`."""
+    """Return the bundle or Composer checkpoint that `path` means. In a run folder, that is the bundle called `which`."""
     require_choice("which", which, ("final", "best"))
     if path.name in (WEIGHTS_FILE, DESCRIPTION_FILE):
         return path.parent
@@ -156,97 +85,64 @@ def locate(path: Path, which: str = "final") -> Path:
         return path / which
     if not path.exists():
         raise PfpError(f"There is no run, bundle or checkpoint at {path.absolute()}.")
-    others = [item.name for item in (path / "final", path / "best", *sorted(path.glob("*.pt"))) if item.exists()]
+
+    candidates = [path / "final", path / "best", *sorted(path.glob("*.pt"))]
+    others = [candidate.name for candidate in candidates if candidate.exists()]
     hint = f"It has {', '.join(others)}: name one of those, or finish the run." if others else "Is it a run folder?"
     raise PfpError(f"{path} holds no {which}/ bundle. {hint}")
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The description and weights in a bundle or a Composer checkpoint."""
+    """Return the description and the weights in a bundle or a Composer checkpoint."""
     if path.is_file():
         checkpoint = read_checkpoint(path)
-        description, weights = checkpoint.description, checkpoint.weights
-    else:
-        description = upgraded("bundle", read_json(path / DESCRIPTION_FILE), path / DESCRIPTION_FILE)
-        weights, notes = _read_weights(path / WEIGHTS_FILE)
-        if "sha256" in notes and notes["sha256"] != weights_digest(weights):
-            raise PfpError(f"{path / WEIGHTS_FILE} is damaged: its tensors do not match their checksum.")
+        return checkpoint.description, checkpoint.weights
+
+    description = upgraded("bundle", read_json(path / DESCRIPTION_FILE), path / DESCRIPTION_FILE)
+    weights, notes = _read_weights_file(path / WEIGHTS_FILE)
+    if "sha256" in notes and notes["sha256"] != weights_digest(weights):
+        raise PfpError(f"{path / WEIGHTS_FILE} is damaged: its tensors do not match their checksum.")
     return description, weights
 
 
-def _read_weights(file: Path, tensors: bool = True) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_notes(folder: Path) -> dict[str, Any]:
+    """Return the `notes` that a bundle was saved with."""
+    _, notes = _read_weights_file(folder / WEIGHTS_FILE, with_tensors=False)
+    return notes
+
+
+def _read_weights_file(file: Path, with_tensors: bool = True) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(file, framework="pt") as stored:
-            names = stored.keys() if tensors else []
-            return {name: stored.get_tensor(name) for name in names}, json.loads(
-                (stored.metadata() or {}).get("pfp", "{}")
-            )
+            notes = json.loads((stored.metadata() or {}).get("pfp", "{}"))
+            names = stored.keys() if with_tensors else []
+            return {name: stored.get_tensor(name) for name in names}, notes
     except (OSError, SafetensorError, ValueError) as error:
         raise PfpError(f"{file} is missing, cut off or damaged: {error}") from error
 
 
 def step_of(source: Path) -> int | None:
-    """At which the weights in a bundle or checkpoint were saved."""
+    """Return the step at which the weights in a bundle or checkpoint were saved."""
     return read_checkpoint(source).step if source.is_file() else read_notes(source).get("step")
 
 
 def assign_weights(model: Any, weights: Mapping[str, Tensor], source: Path) -> None:
-    """Load every tensor of `model`, or refuse."""
-    frozen = {
-        name.removeprefix(_FROZEN_PREFIX): own for name, own in weights.items() if name.startswith(_FROZEN_PREFIX)
-    }
-    if frozen and (network := _frozen_network(model)):
-        network.assign(frozen)
-        weights = {name: own for name, own in weights.items() if not name.startswith(_FROZEN_PREFIX)}
+    """Load every tensor of `model` from the `weights` that were read from `source`, or refuse."""
+    frozen_names = [name for name in weights if name.startswith(FROZEN_PREFIX)]
+    network = frozen_network(model)
+    if frozen_names and network:
+        network.assign({name.removeprefix(FROZEN_PREFIX): weights[name] for name in frozen_names})
+        weights = {name: tensor for name, tensor in weights.items() if not name.startswith(FROZEN_PREFIX)}
+
     expected = model.state_dict()
     problems = [f"{name} is missing" for name in expected if name not in weights]
     problems += [f"{name} is not part of the model" for name in weights if name not in expected]
-    problems += [
-        f"{name} has shape {tuple(weights[name].shape)}, expected {tuple(tensor.shape)}"
-        for name, tensor in expected.items()
-        if name in weights and weights[name].shape != tensor.shape
-    ]
+    for name, tensor in expected.items():
+        if name in weights and weights[name].shape != tensor.shape:
+            problems.append(f"{name} has shape {tuple(weights[name].shape)}, expected {tuple(tensor.shape)}")
     if problems:
-        more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
+        unlisted = len(problems) - _LISTED_PROBLEMS
+        more = f"; and {unlisted} more" if unlisted > 0 else ""
         file = source if source.is_file() else source / WEIGHTS_FILE
-        raise PfpError(f"{file} does not fit the model: {'; '.join(problems[:3])}{more}.")
+        raise PfpError(f"{file} does not fit the model: {'; '.join(problems[:_LISTED_PROBLEMS])}{more}.")
     model.load_state_dict(weights)
-
-
-def load(
-    path: str | os.PathLike[str],
-    device: str = "cpu",
-    *,
-    which: str = "final",
-    settings: Mapping[str, Any] | None = None,
-    allow: Mapping[str, type] | None = None,
-) -> Any:
-    """Load a model, ready to act, from a run folder, a bundle or one of a run's Composer checkpoints.
-
-    `which` is `final` or `best`, for a run folder. `settings` changes those of the model's settings that need no
-    retraining, such as `steps`. `allow` maps names to the caller's own classes, which the bundle may then build.
-    """
-    target = resolve_device(device)
-    source = locate(Path(path).expanduser(), which)
-    description, weights = read(source)
-    try:
-        description["model"].update(settings or {})
-        with torch.random.fork_rng(devices=[]):  # Initial weights would use up the caller's random numbers.
-            model = build_model(description, _paths_of_its_run(source, description), allow)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise PfpError(
-            f"The model's description in {source} is malformed ({type(error).__name__}: {error})."
-        ) from error
-    for name in settings or {}:
-        require_choice("A setting that can change after training", name, model.adjustable_settings)
-    assign_weights(model, weights, source)
-    if network := _frozen_network(model):
-        is_embedded = any(name.startswith(_FROZEN_PREFIX) for name in weights)
-        if local_paths.is_stand_in(network.source) and not is_embedded:
-            raise PfpError(
-                f"{source} lacks its frozen backbone, which came from a local folder that only its run's folder names. "
-                "Load it from there. To share it, delete final/ and repeat the training command with "
-                "bundle.embed_backbone=true."
-            )
-        network.weights()  # Any download is now, not at a robot's first step.
-    return model.to(target).eval()

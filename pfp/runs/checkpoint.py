@@ -16,7 +16,8 @@ from pfp.core.errors import PfpError
 from pfp.runs.migrations import upgraded
 
 # Composer files each object's state under its class's name, so these names are part of the format.
-RECORD_KEY, EMA_KEY = "RunRecorder", "WarmupEMA"
+RECORD_KEY = "RunRecorder"
+EMA_KEY = "WarmupEMA"
 _ALGORITHMS = {EMA_KEY, "MixedPrecision", "GradientClipping", "SteadyReduction"}
 
 
@@ -36,11 +37,12 @@ def load_plain_data(path: Path) -> Any:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """A file that this accepts holds plain data only, so Composer may then load it too."""
+    """Read a checkpoint, or refuse it. One that is accepted holds plain data only, so Composer may then load it too."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if (entry := archive.testzip()) is not None:
-                raise zipfile.BadZipFile(f"bad checksum in {entry}")
+            damaged_entry = archive.testzip()
+        if damaged_entry is not None:
+            raise zipfile.BadZipFile(f"bad checksum in {damaged_entry}")
         stored = load_plain_data(path)
     except pickle.UnpicklingError as error:
         raise PfpError(f"{path} holds pickled objects that a pfp checkpoint does not, so it was not loaded.") from error

@@ -4,6 +4,8 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from pfp.core.config_keys import flatten, is_under
+
 # A key stands for everything under it. These belong to a machine or a command, so a continued run keeps none of them.
 OF_THE_COMMAND = (
     "ckpt_dir",
@@ -69,26 +71,20 @@ FREE_IN_A_BRANCH = (
 )
 
 
-def is_under(key: str, prefixes: Collection[str]) -> bool:
-    return any(key == prefix or key.startswith((f"{prefix}.", f"{prefix}/")) for prefix in prefixes)
+def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any], free: Collection[str] = HARMLESS) -> list[str]:
+    """List the keys outside `free` whose values differ between two nested configs."""
+    before = flatten(old)
+    after = flatten(new)
+    return [key for key in sorted({*before, *after}) if before.get(key) != after.get(key) and not is_under(key, free)]
 
 
 def changes(old: Mapping[str, Any], new: Mapping[str, Any], free: Collection[str] = HARMLESS) -> list[str]:
-    """A line for each key outside `free` whose value differs between two nested configs."""
-    before, after = flatten(old), flatten(new)
-    return [
-        f"  {key}: was {_shown(before.get(key))}, is now {_shown(after.get(key))}"
-        for key in sorted({*before, *after})
-        if before.get(key) != after.get(key) and not is_under(key, free)
-    ]
+    """Word each of `changed_keys` as a line of a message."""
+    before = flatten(old)
+    after = flatten(new)
+    keys = changed_keys(old, new, free)
+    return [f"  {key}: was {_shown(before.get(key))}, is now {_shown(after.get(key))}" for key in keys]
 
 
 def _shown(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in config.items():
-        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value})
-    return flat

@@ -22,10 +22,14 @@ _LOCK_PATIENCE = 3.0  # s: enough for the ranks of a launcher that was just kill
 
 @dataclass
 class RunRecord:
-    """`durations` holds (the step at which it was set, total steps) for the first duration and each extension.
+    """The contents of `run.json`.
 
-    `inherited` are the digests of the episodes that the weights from `load_path` were trained on, and `frozen_sha256`
-    that of a frozen backbone's weights. `choices` holds the `Choices` of the command that began the run, if known.
+    Attributes:
+        durations: [the step at which it was set, total steps] for the first duration and for each extension.
+        wandb_id: Identifies the run, in Weights & Biases too.
+        inherited: The digests of the episodes that the weights from `load_path` were trained on.
+        frozen_sha256: The digest of a frozen backbone's weights.
+        choices: The `Choices` of the command that began the run, if they are known.
     """
 
     config: dict[str, Any]
@@ -49,18 +53,26 @@ class RunRecord:
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
-    """Oldest first."""
-    matches = (re.fullmatch(r"ep\d+-ba(\d+)-rank0\.pt", path.name) for path in folder.iterdir())
-    return [folder / match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
+    """List a run's checkpoints, oldest first."""
+    steps = {path: checkpoint_step(path.name) for path in folder.iterdir()}
+    return [path for _, path in sorted((step, path) for path, step in steps.items() if step is not None)]
+
+
+def checkpoint_step(name: str) -> int | None:
+    """Return the step in a checkpoint's file name, or None for any other name."""
+    match = re.fullmatch(r"ep\d+-ba(\d+)-rank0\.pt", name)
+    return int(match[1]) if match else None
 
 
 class RunFolder:
+    """`<ckpt_dir>/<run_name>/`, which need not exist yet."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._record_file = path / "run.json"
 
     def read_record(self) -> RunRecord | None:
-        """None if no run has started here."""
+        """Return the record, or None if no run has started here."""
         if not self._record_file.exists():
             if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
                 raise PfpError(f"{self.path} exists, but has no run.json, so it is no pfp run. Use another run_name.")
@@ -73,7 +85,7 @@ class RunFolder:
             raise PfpError(f"{self._record_file} is malformed: {error}") from error
 
     def record_if_run(self) -> RunRecord | None:
-        """For a path that may as well be a bundle or a checkpoint."""
+        """Return the record, or None for a path that is a bundle or a checkpoint."""
         return self.read_record() if self._record_file.is_file() else None
 
     def write_record(self, record: RunRecord) -> None:
@@ -83,7 +95,7 @@ class RunFolder:
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def retire_final(self, step: int) -> None:
-        """When a run is extended, its final model and score stop being final."""
+        """Move the final model and score aside, as they stop being final when a run is extended."""
         for old, new in (("final", f"bundles/step-{step}"), ("rollouts/final", f"rollouts/final-step-{step}")):
             if (self.path / old).exists():
                 (self.path / new).parent.mkdir(exist_ok=True)
@@ -105,7 +117,8 @@ class RunFolder:
                 + "\nRestore them to continue it, or choose a new run_name."
             )
         if fingerprint not in (None, record.data_fingerprint):
-            old, new = (item["data_path"] or "the task's own data" for item in (record.config, config))
+            old = record.config["data_path"] or "the task's own data"
+            new = config["data_path"] or "the task's own data"
             weights = self.path / ("final" if record.finished else "latest-rank0.pt")
             raise PfpError(
                 f"The data of the run in {self.path} was changed, replaced or added to:\n"
@@ -116,7 +129,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system holds the lock, so it ends with the process however that ends."""
+        """Be the only process that writes here. The operating system holds the lock, so a kill releases it."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:

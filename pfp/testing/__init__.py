@@ -1,4 +1,4 @@
-"""The contract suites, for pfp's own policies and tasks and for users'. They need pytest."""
+"""The contract suites, for pfp's own models and tasks and for users'. They need pytest."""
 
 import pytest
 
@@ -6,5 +6,6 @@ pytest.register_assert_rewrite(*(f"pfp.testing.{name}" for name in ("model", "po
 
 from pfp.testing.policy import PolicyContract  # noqa: E402
 from pfp.testing.task import TaskContract  # noqa: E402
+from pfp.testing.world_model import WorldModelContract  # noqa: E402
 
-__all__ = ["PolicyContract", "TaskContract"]
+__all__ = ["PolicyContract", "TaskContract", "WorldModelContract"]

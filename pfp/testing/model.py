@@ -1,6 +1,6 @@
 """What every model must do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,17 +12,20 @@ from scipy.spatial.transform import Rotation
 
 import pfp
 from pfp.data.writing.writer import write_zarr
-from pfp.testing.runs import assert_same_run, metrics, prepared, train, train_until_killed
+from pfp.models.declaration import declaration_of
+from pfp.testing.runs import assert_same_run, metrics, prepared, settings, train, train_until_killed
 from pfp.testing.second_device import second_device
 
 
 def synthetic_episodes() -> list[dict[str, NDArray]]:
-    """10-D poses that approach a blob, which shows in a cloud and in two cameras. The targets are the later poses."""
-    generator, episodes = np.random.default_rng(0), []
+    """Make 10-D poses that approach a blob, which shows in a cloud and in two cameras. The targets are later poses."""
+    generator = np.random.default_rng(0)
+    episodes = []
     for length in range(12, 18):
-        target, share = generator.uniform(0.2, 0.6, 3), np.linspace(0, 1, length)[:, None]
-        rotations = Rotation.from_rotvec(share * generator.normal(0, 0.5, 3)).as_matrix()
-        poses = np.hstack([share * target + 0.1, rotations[:, :, 0], rotations[:, :, 1], share < 0.7])
+        target = generator.uniform(0.2, 0.6, 3)
+        progress = np.linspace(0, 1, length)[:, None]
+        rotations = Rotation.from_rotvec(progress * generator.normal(0, 0.5, 3)).as_matrix()
+        poses = np.hstack([progress * target + 0.1, rotations[:, :, 0], rotations[:, :, 1], progress < 0.7])
         episode = {"robot_state": poses, "pcd_xyz": target + generator.normal(0, 0.02, (length, 40, 3))}
         for camera, (row, column) in {"front": target[:2] * 40, "side": target[1:] * 40}.items():
             episode[camera] = generator.integers(0, 60, (length, 40, 40, 3), dtype=np.uint8)
@@ -31,11 +34,17 @@ def synthetic_episodes() -> list[dict[str, NDArray]]:
     return episodes
 
 
+def frame_at(episode: Mapping[str, NDArray], step: int) -> dict[str, NDArray]:
+    return {key: values[step] for key, values in episode.items()}
+
+
 def act(model: Any, steps: int) -> list[NDArray]:
-    robot, episode = pfp.Controller(model), synthetic_episodes()[0]
-    frames = [{key: values[step] for key, values in episode.items()} for step in (*range(steps), -1)]
-    robot.reset(frames[-1] if model.spec.goal or model.spec.action_group else None)
-    return [robot.act(frame) for frame in frames[:-1]]
+    """Return a Controller's actions for the first steps of a synthetic episode, whose last frame is any goal."""
+    episode = synthetic_episodes()[0]
+    robot = pfp.Controller(model)
+    needs_goal = model.spec.goal or model.declaration.plans
+    robot.reset(frame_at(episode, -1) if needs_goal else None)
+    return [robot.act(frame_at(episode, step)) for step in range(steps)]
 
 
 class ModelContract:
@@ -94,13 +103,26 @@ class ModelContract:
 
     def test_a_samples_loss_does_not_depend_on_its_batch(self, options: list[str]) -> None:
         model, batch = prepared(options)
-        alone = model.eval()({name: values[2:3] for name, values in batch.items()})
-        torch.testing.assert_close(alone, model(batch)[2:3], rtol=1e-4, atol=1e-4)
+        if model.declaration.couples_samples:
+            pytest.skip("it declares that its loss couples the samples")
+        lone_sample = {name: values[2:3] for name, values in batch.items()}
+        alone = model.sample_losses(model.eval()(lone_sample), lone_sample)
+        together = {name: losses[2:3] for name, losses in model.sample_losses(model(batch), batch).items()}
+        torch.testing.assert_close(alone, together, rtol=1e-4, atol=1e-4)
+
+    def test_it_is_what_it_declares_and_logs_each_loss_by_name(self, run: Path, options: list[str]) -> None:
+        model = pfp.load(run)
+        assert model.declaration == declaration_of(settings(*options).model)
+        assert len(model.spec.future_offsets) == model.declaration.window.future_frames
+        assert set(model.declaration.losses) <= set(model.loss_names)
+        logged = {name.removeprefix("loss/train/") for name in metrics(run)[-1] if name.startswith("loss/train/")}
+        assert logged == {"total", *model.loss_names}
 
     def test_it_overfits_one_batch_with_every_parameter(self, options: list[str]) -> None:
         model, batch = prepared(options)
         grouped = [parameter for group in model.parameter_groups() for parameter in group["params"]]
-        assert sorted(map(id, grouped)) == sorted(id(own) for own in model.parameters() if own.requires_grad)
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        assert sorted(map(id, grouped)) == sorted(map(id, trained))
         optimizer = torch.optim.Adam(grouped, 3e-3, fused=True)
         losses: list[torch.Tensor] = []
         while len(losses) < 100 and not (losses and losses[-1] < 0.25 * losses[0]):

@@ -28,8 +28,10 @@ class PolicyContract(ModelContract):
     def test_padding_is_no_target(self, options: list[str]) -> None:
         model, batch = prepared(options)
         batch["recorded"] = torch.zeros_like(batch["recorded"])
+        if "future_recorded" in batch:
+            batch["future_recorded"] = torch.zeros_like(batch["future_recorded"])
         losses = model.loss(model(batch), batch)
-        assert [name for name in model.loss_names if losses[name] != 0 and name != "images"] == []
+        assert [name for name in model.loss_names if losses[name] != 0] == []
 
     def test_it_trains_validates_loads_and_acts(self, run: Path) -> None:
         assert np.isfinite([metrics(run)[-1][f"metrics/valid/{name}"] for name in ("loss", "action_error")]).all()
@@ -41,15 +43,17 @@ class PolicyContract(ModelContract):
 
     @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
     def test_predict_is_pure_and_traceable(self, run: Path, options: list[str]) -> None:
-        model, frames = pfp.load(run).requires_grad_(False), prepared(options)[1]
-        frames = {name: values for name, values in frames.items() if name.startswith(("obs/", "goal/"))}
+        model = pfp.load(run).requires_grad_(False)
+        _, batch = prepared(options)
+        frames = {name: values for name, values in batch.items() if name.startswith(("obs/", "goal/"))}
         noise = torch.randn(4, *model.noise_shape)
 
         def predict(frames: dict[str, torch.Tensor], noise: torch.Tensor) -> torch.Tensor:
             features, goal = model.encode_batch(frames)
             return model.predict(features, noise, goal)
 
-        generator_state, untouched = torch.get_rng_state(), {key: value.clone() for key, value in frames.items()}
+        generator_state = torch.get_rng_state()
+        untouched = {key: value.clone() for key, value in frames.items()}
         actions = predict(frames, noise)
         assert torch.equal(torch.get_rng_state(), generator_state)
         torch.testing.assert_close(frames, untouched, rtol=0, atol=0)

@@ -1,5 +1,7 @@
 """Tiny training runs in this process, since importing Composer anew takes seconds."""
 
+import pfp.models.composer_import  # noqa: F401  # isort: skip  # It must come before Composer.
+
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -8,13 +10,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import hydra
 import pytest
 import torch
 from omegaconf import DictConfig
 
-import pfp.models.composer_import  # noqa: F401  # Imports Composer without its signal handlers, as the commands do.
-from pfp.cli.config.compose import search_path, typed_settings
+from pfp.cli.config.compose import Composed, compose
 from pfp.cli.config.plugins import import_plugins
 from pfp.models.model import Tensors
 from pfp.runs import metrics_file
@@ -27,35 +27,34 @@ from pfp.training.model import build_model
 from pfp.training.settings import TrainSettings
 
 TINY = [
-    *("dataloader.batch_size=8", "dataset.n_points=16", "lr_scheduler.num_warmup_steps=2"),
-    *("validation.interval=10ba", "save_each_n_epochs=10"),
+    "dataloader.batch_size=8",
+    "dataset.n_points=16",
+    "lr_scheduler.num_warmup_steps=2",
+    "validation.interval=10ba",
+    "save_each_n_epochs=10",
 ]
 
 
 @cache
-def _composed(*arguments: str) -> DictConfig:
-    """Shared between callers, who must not change it."""
-    with hydra.initialize_config_module("pfp.conf", version_base="1.3"):
-        return hydra.compose("train", list(arguments))
+def _composed(*overrides: str) -> Composed:
+    """It is shared between callers, who must not change it."""
+    return compose("train", overrides)
 
 
 def settings(*overrides: str) -> TrainSettings:
-    config = _composed(*search_path(overrides), *TINY, "device=cpu", *overrides)
-    import_plugins(config.plugins)
-    return typed_settings(config, TrainSettings)
+    return _composed(*TINY, "device=cpu", *overrides).settings(TrainSettings)
 
 
 def prepared(overrides: list[str], batch_size: int = 4) -> tuple[Any, Tensors]:
-    """An untrained model, and the first training batch."""
+    """Return an untrained model, and the first training batch."""
     job = load_job(settings(*overrides))
     model = build_model(job)
     model.prepare(job.data.train)
-    return model, StepBatches(job.data.train, batch_size, 0, 0, 1)[0]
+    return model, StepBatches(job.data.train, batch_size, seed=0, rank=0, world_size=1)[0]
 
 
 def train(folder: Path, *overrides: str) -> Path:
-    run.train(replace(settings(*overrides), ckpt_dir=str(folder.parent), run_name=folder.name))
-    return folder
+    return run.train(replace(settings(*overrides), ckpt_dir=str(folder.parent), run_name=folder.name)).path
 
 
 class Killed(BaseException):
@@ -63,7 +62,7 @@ class Killed(BaseException):
 
 
 def at_step(step: int, action: Callable[[Any], object]) -> AbstractContextManager:
-    """A context in which `action(state)` runs right after that training step."""
+    """Return a context in which `action(state)` runs right after that training step."""
     original = FiniteLoss.batch_end
 
     def batch_end(self: FiniteLoss, state: Any, logger: Any) -> None:
@@ -80,7 +79,7 @@ def train_until_killed(folder: Path, step: int, *overrides: str) -> None:
 
 
 def metrics(folder: Path) -> list[dict[str, Any]]:
-    """The rows of metrics.jsonl, without their timings."""
+    """Return the rows of metrics.jsonl, without their timings."""
     rows = metrics_file.read_rows(folder / metrics_file.FILE)
     return [{key: value for key, value in row.items() if not key.startswith("time/")} for row in rows]
 
@@ -90,7 +89,7 @@ def last_state(folder: Path) -> dict[str, Any]:
 
 
 def assert_same_run(folder: Path, reference: Path) -> None:
-    """Raw weights, averages, optimizer moments and the metrics, learning rates among them, bit for bit."""
+    """Compare raw weights, averages, optimizer moments and the metrics, learning rates among them, bit for bit."""
 
     def tensors(state: dict[str, Any]) -> tuple:
         moments = next(iter(state["optimizers"].values()))["state"]

@@ -77,7 +77,8 @@ class _PretendDevice(TorchFunctionMode):
         dtype = tensor.dtype
         for option in options:
             if isinstance(option, Tensor):
-                goes_there, dtype = self._holds(option), option.dtype
+                goes_there = self._holds(option)
+                dtype = option.dtype
             elif isinstance(option, torch.dtype):
                 dtype = option
             elif isinstance(option, str | torch.device):

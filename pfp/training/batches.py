@@ -21,13 +21,16 @@ class StepBatches(Dataset):
     """This rank's share of the global batch of each step."""
 
     def __init__(self, windows: Mixture, batch_size: int, seed: int, rank: int, world_size: int) -> None:
-        self._windows, self._seed = windows, seed
+        self._windows = windows
+        self._batch_size = batch_size
+        self._seed = seed
+        self._rank = rank
+        self._world_size = world_size
         weights = windows.weights
         self._stream = WeightedStream(windows.sizes, weights, seed) if weights else ShuffledStream(len(windows), seed)
-        self._share = batch_size, rank, world_size
 
     def __getitem__(self, step: int) -> dict[str, Tensor]:
-        positions = batch_positions(step, *self._share)
+        positions = batch_positions(step, self._batch_size, self._rank, self._world_size)
         batch = self._windows.gather(self._stream[positions], position_keys(self._seed, positions))
         return as_tensors({**batch, "position": positions})
 

@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 Config = dict[str, Any]
 
-_EVERYTHING = ""
+_EVERYTHING = ""  # In place of a key, when another experiment is chosen.
+_LISTED_CHANGES = 10
 # Of each pair the second overrides the first, so choosing either decides both.
 _PAIRS = (("epochs", "max_duration"), ("save_each_n_epochs", "save_interval"))
 _ORIGIN = ("load_path", "reinitialize", "resume_from")
@@ -41,62 +42,75 @@ class Choices:
 
 
 def continued_config(composed: Config, choices: Choices, folder: RunFolder | None) -> Config:
-    """`composed` itself for a new run. For the run in `folder`, or a branch, the stored config under the `choices`."""
+    """Return `composed` for a new run. For the run in `folder`, or a branch, lay the `choices` over its stored config."""
     record = folder.read_record() if folder else None
-    from_the_command = list(OF_THE_COMMAND)
+    keys_of_the_command = list(OF_THE_COMMAND)
     if folder and record and folder.has_taken_a_step(record):
         stored = record.to_json()
     elif composed["resume_from"] is not None:
         stored = read_branch_point(str(composed["resume_from"])).run
-        from_the_command += _ORIGIN
+        keys_of_the_command += _ORIGIN
     else:
         return composed
-    keys = _keys_of_the_user(composed, choices, stored["config"], stored["choices"])
-    if _EVERYTHING in keys:
+
+    chosen_keys = _keys_of_the_user(composed, choices, stored["config"], stored["choices"])
+    if _EVERYTHING in chosen_keys:
         return composed
-    config = _overlaid(stored["config"], composed, [*keys, *from_the_command])
+    config = deepcopy(stored["config"])
+    for key in [*chosen_keys, *keys_of_the_command]:
+        _copy_key(key, composed, config)
     _refuse_stored_import(config, composed)
-    if kept := changes(config, composed, (*HARMLESS, *_ORIGIN)):
-        more = [f"  and {len(kept) - 10} more"] if kept[10:] else []
-        log.info("%s", "\n".join(["The run keeps its stored values, where a new one would differ:", *kept[:10], *more]))
+
+    kept = changes(config, composed, (*HARMLESS, *_ORIGIN))
+    if len(kept) > _LISTED_CHANGES:
+        kept = [*kept[:_LISTED_CHANGES], f"  and {len(kept) - _LISTED_CHANGES} more"]
+    if kept:
+        log.info("%s", "\n".join(["The run keeps its stored values, where a new one would differ:", *kept]))
     return config
 
 
-def _keys_of_the_user(composed: Config, now: Choices, stored: Config, then: dict[str, Any] | None) -> set[str]:
-    keys = set(now.typed_keys)
-    for name, file_keys in now.file_keys.items():
+def _keys_of_the_user(composed: Config, choices: Choices, stored: Config, stored_choices: Config | None) -> set[str]:
+    """Return the keys and sections that the user's command and files decide."""
+    keys = set(choices.typed_keys)
+    for name, file_keys in choices.file_keys.items():
         keys.update(file_keys)
-        keys.update(then["file_keys"].get(name, ()) if then else ())  # Taking a key out of a file is an edit too.
-    before, after = flatten(stored), flatten(composed)
-    for name in now.chosen_options:
-        is_section = name in composed
-        if then is not None:
-            is_other = then["options"].get(name) != now.options[name]
+        if stored_choices:
+            keys.update(stored_choices["file_keys"].get(name, ()))  # Taking a key out of a file is an edit too.
+
+    for name in choices.chosen_options:
+        if stored_choices is not None:
+            is_another_option = stored_choices["options"].get(name) != choices.options[name]
         else:
-            telling = [f"{name}.name"] if is_section else [] if name in now.file_keys else _IDENTITY
-            is_other = any(before.get(key) != after.get(key) for key in telling)
-        if is_other:
-            keys.add(name if is_section else _EVERYTHING)
-    return keys.union(*(pair for pair in _PAIRS if not keys.isdisjoint(pair)))
+            is_another_option = _looks_like_another_option(name, choices, flatten(stored), flatten(composed))
+        if is_another_option:
+            keys.add(name if name in composed else _EVERYTHING)
+
+    for pair in _PAIRS:
+        if not keys.isdisjoint(pair):
+            keys.update(pair)
+    return keys
 
 
-def _overlaid(stored: Config, composed: Config, keys: Iterable[str]) -> Config:
-    """`stored`, with each of the dotted `keys` as `composed` has it, or lacks it."""
-    config = deepcopy(stored)
-    for key in keys:
-        target, source, rest = config, composed, key
-        # A column's name may hold dots itself, so a key is split only where both sides have a section.
-        while rest not in source and rest not in target and "." in rest:
-            section, _, inner = rest.partition(".")
-            if not (isinstance(target.get(section), dict) and isinstance(source.get(section), dict)):
-                rest = section
-                break
-            target, source, rest = target[section], source[section], inner
-        if rest in source:
-            target[rest] = deepcopy(source[rest])
-        else:
-            target.pop(rest, None)
-    return config
+def _looks_like_another_option(name: str, choices: Choices, stored: Config, composed: Config) -> bool:
+    """Judge by the flat configs, for a run that did not store its choices."""
+    if name in choices.file_keys:
+        return False
+    telling_keys = [f"{name}.name"] if f"{name}.name" in composed else _IDENTITY
+    return any(stored.get(key) != composed.get(key) for key in telling_keys)
+
+
+def _copy_key(key: str, source: Config, target: Config) -> None:
+    """Give `target` the value that `source` has for a dotted key, or remove the key if `source` lacks it."""
+    # A column's name may hold dots itself, so a key is split only where both sides have a section.
+    if key not in source and key not in target and "." in key:
+        key, _, inner_key = key.partition(".")
+        if isinstance(source.get(key), dict) and isinstance(target.get(key), dict):
+            _copy_key(inner_key, source[key], target[key])
+            return
+    if key in source:
+        target[key] = deepcopy(source[key])
+    else:
+        target.pop(key, None)
 
 
 def _refuse_stored_import(config: Config, composed: Config) -> None:
@@ -109,7 +123,7 @@ def _refuse_stored_import(config: Config, composed: Config) -> None:
 
 
 def read_branch_point(resume_from: str) -> Any:
-    """The `Checkpoint` that `resume_from` names."""
+    """Return the `Checkpoint` that `resume_from` names."""
     from pfp.runs.checkpoint import read_checkpoint  # It needs torch.
 
     path = Path(resume_from).expanduser().absolute()
@@ -119,38 +133,36 @@ def read_branch_point(resume_from: str) -> Any:
     return read_checkpoint(path)
 
 
-def _require_same_branch(resume_from: str, config: Config) -> Any:
-    """The `Checkpoint` that `resume_from` names, if a run with this `config` may branch from it."""
-    checkpoint = read_branch_point(resume_from)
-    if differences := changes(checkpoint.run["config"], config, (*HARMLESS, *FREE_IN_A_BRANCH)):
-        raise PfpError(
-            "\n".join([f"resume_from={resume_from} was trained with other settings:", *differences])
-            + "\nRestore them, or take only its weights with load_path=."
-        )
-    return checkpoint
-
-
 @dataclass
-class Begun:
-    """What a run settled when it began. The model's `description` holds all that was inferred, such as what to observe.
+class StoredModel:
+    """What a run settled when it began. The `description` holds all that was inferred, such as what to observe.
 
-    `inherited` and `local_paths` are as in its record.
+    The other fields are as in the run's record.
     """
 
     description: dict[str, Any]
+    config: Config
     inherited: list[str]
     local_paths: dict[str, str]
 
 
-def find_beginning(folder: RunFolder, record: RunRecord | None, config: Config) -> Begun | None:
-    """Of the run in `folder`, or of the one that it branches from. None if neither has stored a model."""
+def find_stored_model(folder: RunFolder, record: RunRecord | None, config: Config) -> StoredModel | None:
+    """Return that of the run in `folder`, or of the one that it branches from. None if neither has stored a model."""
     if record is not None:
         from pfp.runs import bundle  # It needs torch.
 
         for source in [folder.path / "final", *reversed(list_checkpoints(folder.path)), folder.path / "best"]:
             with suppress(PfpError):
-                return Begun(bundle.read(source)[0], record.inherited, record.local_paths)
+                description, _ = bundle.read(source)
+                return StoredModel(description, record.config, record.inherited, record.local_paths)
     if config["resume_from"] is None:
         return None
-    checkpoint = _require_same_branch(config["resume_from"], config)
-    return Begun(checkpoint.description, checkpoint.run["inherited"], checkpoint.run["local_paths"])
+
+    checkpoint = read_branch_point(config["resume_from"])
+    parent = checkpoint.run
+    differences = changes(parent["config"], config, (*HARMLESS, *FREE_IN_A_BRANCH))
+    if differences:
+        heading = f"resume_from={config['resume_from']} was trained with other settings:"
+        advice = "Restore them, or take only its weights with load_path=."
+        raise PfpError("\n".join([heading, *differences, advice]))
+    return StoredModel(checkpoint.description, parent["config"], parent["inherited"], parent["local_paths"])

@@ -6,115 +6,149 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pfp.core import limits
-from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core import limits, registry
+from pfp.core.config_keys import TypedKeys
+from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.data.sampling.split import Split
+from pfp.models.declaration import Declaration, declaration_of
 from pfp.tasks.base import SimulatedTask, Task
 from pfp.tasks.loading import TaskData
 from pfp.tasks.reaching import ReachingTask
-from pfp.training.continuation import Begun
-from pfp.training.settings import Timetable, TrainSettings
+from pfp.tasks.unused_settings import unused_with_data
+from pfp.training import unused_settings
+from pfp.training.continuation import StoredModel
+from pfp.training.settings import TrainRolloutSettings, TrainSettings
+from pfp.training.timetable import Timetable
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Job:
-    """`loaded` is the description of the model at `load_path`, for a new run. `choices` go to its record."""
+class TrainingJob:
+    """What the parts of a run are built from.
+
+    Attributes:
+        stored_model: Of the run that this one continues or branches from.
+        source_description: Of the model at `load_path`, for a new run.
+        whole_actions: Whether the actions are stored as integers.
+        choices: The user's part of the config, for the run's record.
+    """
 
     settings: TrainSettings
+    typed: TypedKeys
+    declaration: Declaration
     task: Task
     spec: Spec
     data: Split
     timetable: Timetable
-    begun: Begun | None = None
-    loaded: dict[str, Any] | None = None
-    whole_actions: bool = False
+    stored_model: StoredModel | None
+    source_description: dict[str, Any] | None
+    whole_actions: bool
     choices: dict[str, Any] | None = None
 
     @property
     def simulated_task(self) -> SimulatedTask | None:
         """The task, if the run will play any episode in it."""
-        rollout = self.settings.rollout
-        plays = rollout.selection.episodes or rollout.final.episodes
-        return self.task if plays and isinstance(self.task, SimulatedTask) else None
+        if self.settings.rollout.plays_episodes and isinstance(self.task, SimulatedTask):
+            return self.task
+        return None
 
 
-def load_job(settings: TrainSettings, begun: Begun | None = None) -> Job:
-    """A run that has `begun` keeps what was inferred then, and is refused nothing that it has already trained on."""
-    loaded = TaskData.open(settings, allow_videos=settings.model.get("name") == "gr1")
-    if settings.rollout.metric is not None:
-        known = ("success_rate", "score", *getattr(loaded.task, "other_metrics", ()))
-        require_choice("rollout.metric", settings.rollout.metric, known)
-    source = None if begun or settings.load_path is None else _description_at(settings.load_path)
-    spec = Spec.from_json(begun.description["spec"]) if begun else _infer_spec(loaded, settings, source)
+def load_job(
+    settings: TrainSettings, stored_model: StoredModel | None = None, typed: TypedKeys | None = None
+) -> TrainingJob:
+    """A run with a `stored_model` keeps what was inferred then, and is refused nothing that it has trained on."""
+    typed = typed or TypedKeys()
+    plugins = stored_model.description["plugins"] if stored_model else None
+    declaration = declaration_of(settings.model, plugins)
+    _require_same_task(str(settings.task.get("name")), plugins)
+    typed.refuse_unused(unused_settings.before_the_data(settings, declaration))
+    if settings.grid.episodes and not (settings.bundle.interval and declaration.plans):
+        raise PfpError("grid.episodes evaluates a world model's bundles, and so needs one, and bundle.interval.")
+
+    task_data = TaskData.open(settings, allow_videos=declaration.accepts_videos)
+    task = task_data.task
+    if settings.grid.episodes and not isinstance(task, ReachingTask):
+        raise PfpError(f"grid.episodes needs a task with goals to reach, such as point_maze, not {task.name}.")
+
+    source_description = None
+    if stored_model:
+        spec = Spec.from_json(stored_model.description["spec"])
+        seen_episodes = stored_model.inherited
+    else:
+        source_description = _description_at(settings.load_path) if settings.load_path else None
+        spec = _infer_spec(task_data, settings, declaration, source_description)
+        seen_episodes = source_description["trained_on"] if source_description else []
+    typed.refuse_unused({**unused_with_data(task_data, spec), **unused_settings.with_the_data(task, spec)})
     _require_batch_within_limit(spec, settings.dataloader.batch_size)
-    data = loaded.split(spec, seen=begun.inherited if begun else source["trained_on"] if source else ())
-    if settings.grid.episodes and not isinstance(loaded.task, ReachingTask):
-        raise PfpError(f"grid.episodes needs a task with goals to reach, such as point_maze, not {loaded.task.name}.")
-    job = Job(settings, loaded.task, spec, data, settings.timetable(len(data.train)), begun, source)
-    job.whole_actions = loaded.has_whole_actions(spec)
+
+    data = task_data.split(spec, seen=seen_episodes)
+    job = TrainingJob(
+        settings=settings,
+        typed=typed,
+        declaration=declaration,
+        task=task,
+        spec=spec,
+        data=data,
+        timetable=settings.timetable(len(data.train)),
+        stored_model=stored_model,
+        source_description=source_description,
+        whole_actions=task_data.has_whole_actions(spec),
+    )
     if job.simulated_task:
-        job.simulated_task.check_spec(spec)
-        for rollout in (settings.rollout.selection, settings.rollout.final):
-            job.simulated_task.check_seeds(rollout.seeds)
-        job.simulated_task.check_apart(settings.rollout.selection.seeds, settings.rollout.final.seeds)
-    log.info("Data: %s\n  %s", ", ".join(str(source.train.path) for source in loaded.sources), data.summary)
-    if not begun and (faults := loaded.faults(data, spec)):
+        _check_rollouts(job.simulated_task, spec, settings.rollout)
+
+    log.info("Data: %s\n  %s", ", ".join(str(source.train.path) for source in task_data.sources), data.summary)
+    faults = [] if stored_model else task_data.faults(data, spec)
+    if faults:
         raise PfpError("\n".join(faults))
-    for note in loaded.notes(data, spec):
+    for note in task_data.notes(data, spec):
         log.warning("%s", note)
     return job
+
+
+def _require_same_task(name: str, stored_plugins: list[str] | None) -> None:
+    if registry.is_plugin("task", name, stored_plugins) == registry.is_plugin("task", name):
+        return
+    registry.find("task", name, plugins=stored_plugins)  # It refuses a plug-in that is missing.
+    raise PfpError(f"The run began with pfp's task {name!r}, whose name a plug-in now has. Continue it without that.")
 
 
 def _description_at(load_path: str) -> dict[str, Any]:
     from pfp.runs import bundle  # It needs torch.
 
-    return bundle.read(bundle.locate(Path(load_path).expanduser()))[0]
+    description, _ = bundle.read(bundle.locate(Path(load_path).expanduser()))
+    return description
 
 
-def _infer_spec(loaded: TaskData, settings: TrainSettings, source: dict[str, Any] | None) -> Spec:
-    reads_only_vectors = settings.backbone.get("name") == "state" and not isinstance(loaded.task, SimulatedTask)
+def _infer_spec(
+    task_data: TaskData, settings: TrainSettings, declaration: Declaration, source_description: dict[str, Any] | None
+) -> Spec:
+    reads_only_vectors = settings.backbone.get("name") == "state" and not isinstance(task_data.task, SimulatedTask)
     if reads_only_vectors and settings.obs_mode is None:
-        loaded = replace(loaded, settings=replace(settings, obs_mode="state"))
-    spec = loaded.infer_spec(not settings.is_world_model, Spec.from_json(source["spec"]) if source else None)
-    return _with_models_window(spec, settings)
+        task_data = replace(task_data, settings=replace(settings, obs_mode="state"))
+    source_spec = Spec.from_json(source_description["spec"]) if source_description else None
+    spec = task_data.infer_spec(declaration.learns_chunks, source_spec)
+    return declaration.window.applied_to(spec, settings.dataset.frameskip)
+
+
+def _check_rollouts(task: SimulatedTask, spec: Spec, rollout: TrainRolloutSettings) -> None:
+    if rollout.metric is not None:
+        require_choice("rollout.metric", rollout.metric, ("success_rate", "score", *task.other_metrics))
+    task.check_spec(spec)
+    task.check_seeds(rollout.selection.seeds)
+    task.check_seeds(rollout.final.seeds)
+    task.check_apart(rollout.selection.seeds, rollout.final.seeds)
 
 
 def _require_batch_within_limit(spec: Spec, batch_size: int) -> None:
     frames = len(spec.obs_offsets) + len(spec.future_offsets) + (spec.goal.frames if spec.goal else 0)
-    frame_bytes = sum(math.prod(item.shape) * (1 if item.kind == "image" else 4) for item in spec.observations)
-    size = batch_size * (frames * frame_bytes + 4 * len(spec.action_offsets) * spec.action_size)
-    if size > limits.BATCH_BYTES:
+    frame_bytes = sum(math.prod(column.shape) * (1 if column.kind == "image" else 4) for column in spec.observations)
+    action_bytes = 4 * len(spec.action_offsets) * spec.action_size
+    batch_bytes = batch_size * (frames * frame_bytes + action_bytes)
+    if batch_bytes > limits.BATCH_BYTES:
         raise PfpError(
-            f"A batch of dataloader.batch_size={batch_size} would take {size / 2**30:,.0f} GiB, past pfp's limit of "
-            f"{limits.BATCH_BYTES // 2**30}. Lower that, n_obs_steps, n_pred_steps or dataset.n_points."
+            f"A batch of dataloader.batch_size={batch_size} would take {batch_bytes / 2**30:,.0f} GiB, past pfp's "
+            f"limit of {limits.BATCH_BYTES // 2**30}. Lower that, n_obs_steps, n_pred_steps or dataset.n_points."
         )
-
-
-def _with_models_window(spec: Spec, settings: TrainSettings) -> Spec:
-    """`spec` with the future frames that the model predicts. Its keys tell which, so that torch is not needed yet."""
-    skip, model = settings.dataset.frameskip, settings.model
-    if settings.is_world_model:
-        require_count("model.prediction_offset", offset := model["prediction_offset"])
-        if spec.stride > 1 or spec.action_key != "action" or spec.goal:
-            raise PfpError(
-                "A world model needs an action column, takes dataset.frameskip in place of dataset.subs_factor, and "
-                "is trained without goal.source."
-            )
-        first, lag = -(settings.n_obs_steps - 1) * skip, spec.action_offsets[0]
-        return replace(
-            spec,
-            obs_offsets=tuple(range(first, 1, skip)),
-            action_offsets=tuple(range(first + lag, offset * skip + lag)),
-            future_offsets=tuple(range(skip, offset * skip + 1, skip)),
-            action_group=skip,
-        )
-    if skip != 1:
-        raise PfpError(f"dataset.frameskip={skip} is for world models. A policy takes dataset.subs_factor.")
-    if model.get("name") != "gr1":
-        return spec
-    require_count("model.future_frames", count := model["future_frames"])
-    after = [spec.action_offsets[-1] + spec.stride * (1 + index) for index in range(count)]
-    return replace(spec, future_offsets=tuple(after))

@@ -23,7 +23,8 @@ from pfp.core.randomness import position_keys
 from pfp.data.sampling.sampler import batch_positions
 from pfp.data.sampling.windows import Mixture
 from pfp.training.batches import StepBatches, as_tensors, start_worker
-from pfp.training.settings import LoaderSettings, Timetable
+from pfp.training.settings import LoaderSettings
+from pfp.training.timetable import Timetable
 
 _VALIDATION_SEED = -1  # No run's seed, and the same for all runs, so that their validation losses compare.
 
@@ -31,10 +32,12 @@ _VALIDATION_SEED = -1  # No run's seed, and the same for all runs, so that their
 class TrainLoader(Callback):
     """The training dataloader. As a callback too, it learns the step to start from, and logs the time spent waiting."""
 
-    def __init__(self, windows: Mixture, settings: LoaderSettings, timetable: Timetable, seed: int, pin: bool) -> None:
+    def __init__(self, windows: Mixture, settings: LoaderSettings, timetable: Timetable, seed: int, pin_memory: bool) -> None:
         self.batch_size = settings.batch_size // dist.get_world_size()
         self._batches = StepBatches(windows, settings.batch_size, seed, dist.get_global_rank(), dist.get_world_size())
-        self._settings, self._timetable, self._pin = settings, timetable, pin
+        self._settings = settings
+        self._timetable = timetable
+        self._pin_memory = pin_memory
         self._stream: Any = None
 
     def __len__(self) -> int:
@@ -53,13 +56,14 @@ class TrainLoader(Callback):
             self._batches,
             batch_size=None,
             sampler=range(int(state.timestamp.batch), self._timetable.total),
-            pin_memory=self._pin,
+            pin_memory=self._pin_memory,
             generator=torch.Generator(),
             **(workers if self._settings.num_workers else {}),
         )
         with starting_workers() if self._settings.num_workers else nullcontext():
             self._stream = iter(loader)
-        self._started, self._waited = time.perf_counter(), 0.0
+        self._started = time.perf_counter()
+        self._waited = 0.0
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         asked = time.perf_counter()
@@ -72,7 +76,8 @@ class TrainLoader(Callback):
         logger.log_metrics({"time/data_wait_share": self._waited / (time.perf_counter() - self._started)})
 
     def close(self, state: State, logger: Logger) -> None:
-        if workers := getattr(self._stream, "_workers", None):
+        workers = getattr(self._stream, "_workers", None)
+        if workers:
             self._stream._shutdown_workers()
             for worker in workers:  # They ignore the SIGTERM that torch sends to a stuck one.
                 worker.kill()
@@ -80,11 +85,15 @@ class TrainLoader(Callback):
 
 
 class ValidationLoader:
-    """Up to `most` windows, each once over all ranks, with fixed noise. A rank with none gets an uncounted copy."""
+    """Up to `most` windows, each once over all ranks, with fixed noise.
+
+    Every rank must take every step, so one whose share of the last batch is empty gets a window that is not `counted`.
+    """
 
     def __init__(self, windows: Mixture, global_batch_size: int, most: int | None = None) -> None:
         self.batch_size = global_batch_size // dist.get_world_size()
-        self._windows, self._global_batch_size = windows, global_batch_size
+        self._windows = windows
+        self._global_batch_size = global_batch_size
         self._chosen = windows.evenly_spaced(most)
 
     def __len__(self) -> int:

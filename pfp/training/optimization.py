@@ -21,27 +21,27 @@ def build_optimizer(config: Mapping[str, Any], groups: list[dict[str, Any]]) -> 
     options = {key: value for key, value in config.items() if value is not None}
     target = options.pop("_target_", None)
     try:
-        kind = resolve_name(str(target))
+        optimizer_class = resolve_name(str(target))
     except (ImportError, AttributeError, ValueError) as error:
         raise PfpError(f"optimizer._target_={target} cannot be imported: {error}") from error
-    if not (isinstance(kind, type) and issubclass(kind, Optimizer)):
+    if not (isinstance(optimizer_class, type) and issubclass(optimizer_class, Optimizer)):
         raise PfpError(f"optimizer._target_={target} is not a torch Optimizer.")
-    if kind is torch.optim.SparseAdam:
+    if optimizer_class is torch.optim.SparseAdam:
         raise PfpError(f"optimizer._target_={target} needs sparse gradients, and pfp's models have dense ones.")
-    known = list(inspect.signature(kind).parameters)[1:]
+    known = list(inspect.signature(optimizer_class).parameters)[1:]
     for key in options:
         if key not in known and "kwargs" not in known:
             raise PfpError(f"{target} has no setting {key!r}. {suggest(key, known)} Set it to null to leave it out.")
-    if kind in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in options:
+    if optimizer_class in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in options:
         options.setdefault("fused", True)  # Several times faster, on a CPU too.
     try:
-        return kind(groups, **options)
+        return optimizer_class(groups, **options)
     except (TypeError, ValueError) as error:
         raise PfpError(f"{target} refused the settings {options}: {error}") from error
 
 
 def build_schedule(optimizer: Optimizer, settings: ScheduleSettings, durations: Sequence[Sequence[int]]) -> LambdaLR:
-    """One of diffusers' schedules, for a run whose total was set to `total` at each (step, total) of `durations`.
+    """Build one of diffusers' schedules, for a run whose total was set to `total` at each (step, total) of `durations`.
 
     From an extension on, the rate is that of a run that had the new total all along. It gets there in a straight line
     over `num_warmup_steps`, from where it was.
@@ -49,20 +49,20 @@ def build_schedule(optimizer: Optimizer, settings: ScheduleSettings, durations: 
     require_choice("lr_scheduler.name", settings.name, SCHEDULES)
     warmup = settings.num_warmup_steps
 
-    def curve(total: int) -> Callable[[int], float]:
+    def curve_for(total: int) -> Callable[[int], float]:
         # On a stand-in, since making a schedule changes its optimizer's rate.
         stand_in = torch.optim.SGD([torch.zeros(1)], lr=optimizer.defaults["lr"])
         return get_scheduler(settings.name, stand_in, None, warmup, max(total, warmup + 1)).lr_lambdas[0]
 
-    curves = [(start, curve(total)) for start, total in durations]
+    phases = [(start, curve_for(total)) for start, total in durations]
 
-    def factor(step: int, phase: int = len(curves) - 1) -> float:
-        start, own = curves[phase]
+    def factor(step: int, phase: int = len(phases) - 1) -> float:
+        start, curve = phases[phase]
         if phase == 0 or step > start + warmup:
-            return own(step)
+            return curve(step)
         if step <= start:
             return factor(step, phase - 1)
-        before = factor(start, phase - 1)
-        return before + (own(step) - before) * (step - start) / warmup
+        factor_at_start = factor(start, phase - 1)
+        return factor_at_start + (curve(step) - factor_at_start) * (step - start) / warmup
 
     return LambdaLR(optimizer, factor)

@@ -1,13 +1,16 @@
 """A training command from start to finish. A new run imports torch only once its settings and data have passed."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from typing import Any
 
+from pfp.core.config_keys import TypedKeys, is_under
 from pfp.core.processes import import_for_good
 from pfp.evaluation.summary import RESULTS_FILE, read_results, report
+from pfp.runs.drift import changed_keys
 from pfp.runs.folder import RunFolder, RunRecord
-from pfp.training.continuation import Choices, find_beginning
+from pfp.training.continuation import Choices, find_stored_model
 from pfp.training.job import load_job
 from pfp.training.settings import TrainSettings
 
@@ -15,44 +18,60 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    settings: TrainSettings, choices: Choices | None = None, on_named: Callable[[str], None] = lambda name: None
-) -> float | None:
-    """Begin, continue or extend the run, and return the value of the metric that chose `best/`, if any."""
+    settings: TrainSettings,
+    choices: Choices | None = None,
+    typed: TypedKeys | None = None,
+    on_named: Callable[[str], None] = lambda name: None,
+) -> RunFolder:
+    """Begin, continue or extend the run, and return its folder. If its name has to be made up, `on_named` is told it."""
     config = asdict(settings)
     folder = RunFolder(settings.run_path(settings.run_name or "unnamed"))
     record = folder.read_record() if settings.run_name else None
     if record is not None:
         folder.require_same_experiment(record, config, fingerprint=None)
-    begun = find_beginning(folder, record, config)
-    job = load_job(settings, begun)
+
+    stored_model = find_stored_model(folder, record, config)
+    if typed and stored_model:
+        typed = _without_stored_values(typed, stored_model.config, config)
+    job = load_job(settings, stored_model, typed)
     job.choices = asdict(choices) if choices else None
+
     if record is not None:
-        folder.require_same_experiment(record, config, job.data.fingerprint if begun else None)
-        if record.finished and record.total_steps == job.timetable.total and _has_its_bundles(folder, record, settings):
+        folder.require_same_experiment(record, config, job.data.fingerprint if stored_model else None)
+        if _is_finished(folder, record, job.timetable.total, settings.bundle.embed_backbone):
             log.info("This run has already finished its %d steps.", record.total_steps)
             if any(record.config["rollout"][key] != config["rollout"][key] for key in ("final_episodes", "first_seed")):
                 log.warning("Its score stands, on the episodes that it finished with. For others, use `pfp eval`.")
-            return _conclude(folder)
+            _report(folder)
+            return folder
 
     import_for_good("pfp.training.launch")
     from pfp.training.launch import launch, try_one_batch
 
     if settings.prepare_only:
         try_one_batch(job, config)
-        return None
-    return _conclude(launch(job, config, on_named))
+        return folder
+    folder = launch(job, config, on_named)
+    _report(folder)
+    return folder
 
 
-def _has_its_bundles(folder: RunFolder, record: RunRecord, settings: TrainSettings) -> bool:
+def _without_stored_values(typed: TypedKeys, stored: Mapping[str, Any], config: Mapping[str, Any]) -> TypedKeys:
+    """Keep the typed keys that change something. The command that began a run must always continue it."""
+    changed = changed_keys(stored, config, free=())
+    return TypedKeys({key: value for key, value in typed.values.items() if any(is_under(name, [key]) for name in changed)})
+
+
+def _is_finished(folder: RunFolder, record: RunRecord, total_steps: int, embed_backbone: bool) -> bool:
+    if not record.finished or record.total_steps != total_steps:
+        return False
     from pfp.runs.repair import repair_bundles  # It needs torch.
 
-    return repair_bundles(folder, record, settings.bundle.embed_backbone)
+    return repair_bundles(folder, record, embed_backbone)
 
 
-def _conclude(folder: RunFolder) -> float | None:
-    record = folder.read_record()
+def _report(folder: RunFolder) -> None:
     log.info("Model: %s", folder.path / "final")
-    results = folder.path / "rollouts" / "final" / RESULTS_FILE
-    if results.exists():
-        log.info("%s", report(read_results(results), results.parent))
-    return record.selection_metric if record else None
+    results_file = folder.path / "rollouts" / "final" / RESULTS_FILE
+    if results_file.exists():
+        log.info("%s", report(read_results(results_file), results_file.parent))

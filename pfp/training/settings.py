@@ -12,10 +12,12 @@ from pfp.data.settings import DataSettings
 from pfp.evaluation.settings import RolloutSettings
 from pfp.runs.naming import check_run_name, run_path
 from pfp.sim.reaching import GOAL_SOURCES
+from pfp.training.timetable import Timetable, in_batches
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "amp_bf16", "amp_fp16")
 
-_USUAL_SAVE_INTERVAL, _LONGEST_UNSAVED = "0.1dur", 180.0  # s
+_USUAL_SAVE_INTERVAL = "0.1dur"
+_LONGEST_UNSAVED = 180.0  # s
 
 
 @dataclass
@@ -80,12 +82,17 @@ class TrainRolloutSettings(RolloutSettings):
         super().__post_init__()
         require_count("rollout.selection_seed", self.selection_seed, minimum=0)
         require_count("rollout.final_episodes", self.final_episodes or 0, minimum=0)
-        selection, final = self.selection.seeds, self.final.seeds
+        selection = self.selection.seeds
+        final = self.final.seeds
         if max(selection.start, final.start) < min(selection.stop, final.stop):
             raise PfpError(
                 f"The seeds that choose best/ ({selection.start} to {selection.stop - 1}) overlap the reported "
                 f"ones ({final.start} to {final.stop - 1}). Change rollout.selection_seed or rollout.first_seed."
             )
+
+    @property
+    def plays_episodes(self) -> bool:
+        return bool(self.selection.episodes or self.final.episodes)
 
     @property
     def selection(self) -> RolloutSettings:
@@ -115,9 +122,6 @@ class GridSettings:
         require_count("grid.episodes", self.episodes, minimum=0)
         require_count("grid.jobs", self.jobs)
         require_choice("grid.launcher", self.launcher, ("local", "submitit"))
-        planners = [file.name.removesuffix(".yaml") for file in files("pfp.conf").joinpath("planner").iterdir()]
-        for name in self.planner:
-            require_choice("One of grid.planner", name, planners)
         for name in self.goal_source:
             require_choice("One of grid.goal_source", name, GOAL_SOURCES)
         if min([1, *self.goal_steps]) < 1 or min([0, *self.proprio_weight]) < 0:
@@ -197,59 +201,33 @@ class TrainSettings(DataSettings):
             require_count("save_num_checkpoints_to_keep, unless it is -1 for all,", self.save_num_checkpoints_to_keep)
         if self.load_path and self.resume_from:
             raise PfpError("Give load_path (weights only) or resume_from (the whole state), not both.")
-        if self.grid.episodes and not (self.bundle.interval and self.is_world_model):
-            raise PfpError("grid.episodes evaluates a world model's bundles, and so needs one, and bundle.interval.")
         if self.reinitialize and not self.load_path:
             raise PfpError("reinitialize names the parts that are not taken from load_path, which is not set.")
         if self.run_name is not None:
             check_run_name(self.run_name)
-        self.timetable(1)
+        self.timetable(1)  # Refuses a time that is written wrongly.
 
-    @property
-    def is_world_model(self) -> bool:
-        return self.model.get("name") == "latent_world_model"
 
     def run_path(self, run_name: str) -> Path:
         return run_path(self.ckpt_dir, run_name)
 
-    def timetable(self, windows: int) -> "Timetable":
-        """Every duration in batches, for a training set of this size."""
+    def timetable(self, windows: int) -> Timetable:
+        """Turn every duration into batches, for a training set of this many windows."""
         batch_size = self.dataloader.batch_size
         epoch = math.ceil(windows / batch_size)
         units = {"ba": 1.0, "ep": float(epoch), "sp": 1 / batch_size}
-        total = _batches("max_duration", self.max_duration or f"{self.epochs}ep", units)
+        total = in_batches("max_duration", self.max_duration or f"{self.epochs}ep", units)
         units["dur"] = total
-        save = self.save_interval or (f"{self.save_each_n_epochs}ep" if self.save_each_n_epochs else None)
+
+        save_interval = self.save_interval
+        if not save_interval and self.save_each_n_epochs:
+            save_interval = f"{self.save_each_n_epochs}ep"
         return Timetable(
             epoch=epoch,
             total=total,
-            save=_batches("save_interval", save or _USUAL_SAVE_INTERVAL, units),
-            save_seconds=math.inf if save else _LONGEST_UNSAVED,
-            validation=_batches("validation.interval", self.validation.interval, units),
-            rollout=_batches("rollout.interval", self.rollout.interval, units),
-            bundle=_batches("bundle.interval", self.bundle.interval, units) if self.bundle.interval else None,
+            save=in_batches("save_interval", save_interval or _USUAL_SAVE_INTERVAL, units),
+            save_seconds=math.inf if save_interval else _LONGEST_UNSAVED,
+            validation=in_batches("validation.interval", self.validation.interval, units),
+            rollout=in_batches("rollout.interval", self.rollout.interval, units),
+            bundle=in_batches("bundle.interval", self.bundle.interval, units) if self.bundle.interval else None,
         )
-
-
-@dataclass(frozen=True)
-class Timetable:
-    """In batches: an epoch, the whole run, and the intervals."""
-
-    epoch: int
-    total: int
-    save: int
-    save_seconds: float  # After which it saves, whatever the step.
-    validation: int
-    rollout: int
-    bundle: int | None
-
-    def due(self, step: int, interval: int) -> bool:
-        """Whatever has an interval also happens after the last batch."""
-        return step > 0 and (step % interval == 0 or step == self.total)
-
-
-def _batches(setting: str, time: str, units: dict[str, float]) -> int:
-    match = re.fullmatch(r"(\d*\.?\d+(?:e\d)?) ?([a-z]+)", time.strip())
-    if not match or match[2] not in units or float(match[1]) == 0:
-        raise PfpError(f"{setting}={time} must be a number above 0 and a unit ({', '.join(units)}), such as 500ba.")
-    return max(1, math.ceil(round(float(match[1]) * units[match[2]], 6)))

@@ -10,15 +10,15 @@ from pfp.core.errors import PfpError
 from pfp.models.model import Model
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.folder import RunFolder, RunRecord
-from pfp.training.callbacks.checkpoints import LATEST, repair_latest
-from pfp.training.job import Job
-from pfp.training.weights import initialize
+from pfp.runs.latest import LATEST, repair_latest
+from pfp.training.job import TrainingJob
+from pfp.training.weights import frozen_digest, initialize
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Start:
+class StartingPoint:
     """`checkpoint` is the run's newest or, until a branch has one of its own, the one that it branches from."""
 
     record: RunRecord
@@ -26,71 +26,96 @@ class Start:
     checkpoint: Path | None = None
 
 
-def fresh_start(job: Job, config: dict[str, Any], model: Model) -> Start:
-    """The start of a run that has no checkpoint. It writes nothing."""
-    total = job.timetable.total
-    if job.settings.resume_from is None:
-        inherited = initialize(model, job)
-        return Start(RunRecord(config, job.data.fingerprint, [[0, total]], inherited=inherited, choices=job.choices))
-    path = Path(job.settings.resume_from).expanduser().absolute()
+def fresh_start(job: TrainingJob, config: dict[str, Any], model: Model) -> StartingPoint:
+    """Return the start of a run that has no checkpoint. It writes nothing."""
+    settings = job.settings
+    if settings.resume_from is not None:
+        path = Path(settings.resume_from).expanduser().absolute()
+        return _branch(path, config, job.data.fingerprint, job.timetable.total)
+
+    inherited = initialize(model, job.data.train, settings.load_path, settings.reinitialize or [], settings.dataset)
+    durations = [[0, job.timetable.total]]
+    return StartingPoint(RunRecord(config, job.data.fingerprint, durations, inherited=inherited, choices=job.choices))
+
+
+def _branch(path: Path, config: dict[str, Any], fingerprint: str, total_steps: int) -> StartingPoint:
     checkpoint = read_checkpoint(path)
-    if checkpoint.run["data_fingerprint"] != job.data.fingerprint:
+    parent = checkpoint.run
+    if parent["data_fingerprint"] != fingerprint:
         raise PfpError(
-            f"resume_from={path} was trained on other data: its contents were {checkpoint.run['data_fingerprint']}, "
-            f"and are {job.data.fingerprint}. Restore them, or take only its weights with load_path=."
+            f"resume_from={path} was trained on other data: its contents were {parent['data_fingerprint']}, "
+            f"and are {fingerprint}. Restore them, or take only its weights with load_path=."
         )
-    if total <= checkpoint.step:
+    if total_steps <= checkpoint.step:
         raise PfpError(
-            f"resume_from={path} is at step {checkpoint.step}, and this run ends at {total}. Make it longer."
+            f"resume_from={path} is at step {checkpoint.step}, and this run ends at {total_steps}. Make it longer."
         )
+
     record = RunRecord(
         config,
-        job.data.fingerprint,
-        checkpoint.run["durations"],
-        inherited=checkpoint.run["inherited"],
-        frozen_sha256=checkpoint.run["frozen_sha256"],
-        choices=checkpoint.run["choices"],
+        fingerprint,
+        parent["durations"],
+        inherited=parent["inherited"],
+        frozen_sha256=parent["frozen_sha256"],
+        choices=parent["choices"],
     )
-    if total != record.total_steps:
-        record.durations.append([checkpoint.step, total])
+    if total_steps != record.total_steps:
+        record.durations.append([checkpoint.step, total_steps])
     log.info("Branching from %s at step %d.", path, checkpoint.step)
-    return Start(record, checkpoint.step, path)
+    return StartingPoint(record, checkpoint.step, path)
 
 
-def open_run(folder: RunFolder, job: Job, config: dict[str, Any], model: Model, held: ExitStack) -> Start:
+def open_run(folder: RunFolder, job: TrainingJob, config: dict[str, Any], model: Model, held: ExitStack) -> StartingPoint:
     """Lock `folder` for as long as `held` is open, and begin or continue its run."""
     # First, so that a wrong load_path or resume_from leaves no folder behind.
     fresh = fresh_start(job, config, model) if folder.read_record() is None else None
     held.enter_context(folder.locked())
-    record, total = folder.read_record(), job.timetable.total
-    step, frozen = None, model.description["model"]["backbone"].get("identity", {}).get("sha256")
-    earlier = record if record and record.has_checkpoint else fresh.record if fresh else None
-    if earlier and earlier.frozen_sha256 not in (None, frozen):
-        raise PfpError(f"The run in {folder.path} began with other weights in backbone.source. Restore those.")
+    record = folder.read_record()
+
+    backbone_digest = frozen_digest(model.description)
+    if record and record.has_checkpoint:
+        _require_same_backbone(record, backbone_digest, folder)
+    elif fresh:
+        _require_same_backbone(fresh.record, backbone_digest, folder)
+
+    step = None
     if record is not None:
-        folder.require_same_experiment(record, config, job.data.fingerprint if job.begun else None)
+        folder.require_same_experiment(record, config, job.data.fingerprint if job.stored_model else None)
         step = repair_latest(folder.path, expected=record.has_checkpoint)
-    if record is None or step is None:
+
+    if record is not None and step is not None:
+        start = _resume(folder, record, config, step, job.timetable.total)
+    else:
         start = fresh or fresh_start(job, config, model)
         if record is not None:
             log.warning("This run stopped before its first checkpoint, so it begins again at step %d.", start.step)
             start.record.wandb_id = record.wandb_id
-    else:
-        if total < record.total_steps:
-            raise PfpError(
-                f"The run in {folder.path} was started with other settings:\n"
-                f"  max_duration (or epochs): was {record.total_steps}ba, is now {total}ba\n"
-                "A run cannot be made shorter. Restore it, or branch with resume_from= under a new run_name."
-            )
-        if total > record.total_steps:
-            log.info("Extending the run from %d to %d steps.", record.total_steps, total)
-            folder.retire_final(record.total_steps)
-            record.durations.append([step, total])
-        log.info("Resuming from step %d of %d.", step, total)
-        record.config, record.finished = config, False
-        start = Start(record, step, folder.path / LATEST)
-    start.record.frozen_sha256 = frozen
+
+    start.record.frozen_sha256 = backbone_digest
     start.record.local_paths = dict(model.local_paths)
     folder.write_record(start.record)
     folder.write_config(config)
     return start
+
+
+def _require_same_backbone(record: RunRecord, digest: str | None, folder: RunFolder) -> None:
+    if record.frozen_sha256 not in (None, digest):
+        raise PfpError(f"The run in {folder.path} began with other weights in backbone.source. Restore those.")
+
+
+def _resume(folder: RunFolder, record: RunRecord, config: dict[str, Any], step: int, total_steps: int) -> StartingPoint:
+    if total_steps < record.total_steps:
+        raise PfpError(
+            f"The run in {folder.path} was started with other settings:\n"
+            f"  max_duration (or epochs): was {record.total_steps}ba, is now {total_steps}ba\n"
+            "A run cannot be made shorter. Restore it, or branch with resume_from= under a new run_name."
+        )
+    if total_steps > record.total_steps:
+        log.info("Extending the run from %d to %d steps.", record.total_steps, total_steps)
+        folder.retire_final(record.total_steps)
+        record.durations.append([step, total_steps])
+
+    log.info("Resuming from step %d of %d.", step, total_steps)
+    record.config = config
+    record.finished = False
+    return StartingPoint(record, step, folder.path / LATEST)

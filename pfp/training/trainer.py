@@ -1,148 +1,76 @@
-"""Putting a job's parts together in a Composer Trainer."""
+"""Putting a job's parts together in a Composer Trainer, and running it."""
 
-import inspect
 import os
-from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from typing import Any
 
-import torch
 from composer import Trainer
 from composer.algorithms import GradientClipping
 from composer.callbacks import LRMonitor
-from composer.core import Algorithm, Callback, DataSpec, Evaluator, Event
-from composer.devices import Device
-from composer.distributed import DDPSyncStrategy
+from composer.core import Algorithm, Callback, DataSpec, Evaluator, Event, State
 from composer.loggers import LoggerDestination
 from composer.utils import dist
-from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
-from pfp.core.errors import Interrupted, PfpError, require_choice, require_count, suggest
-from pfp.models.model import Model
+from pfp.core.errors import Interrupted, PfpError
 from pfp.runs.folder import RunFolder
 from pfp.training.algorithms.ema import WarmupEMA
-from pfp.training.algorithms.precision import MixedPrecision
 from pfp.training.algorithms.reduction import SteadyReduction
 from pfp.training.callbacks.bundles import BundleWriter
 from pfp.training.callbacks.checkpoints import AtomicSaver, RunRecorder
 from pfp.training.callbacks.grid import EvaluationGrid
-from pfp.training.callbacks.reviews import ReviewCallback
+from pfp.training.callbacks.progress import Progress
+from pfp.training.callbacks.reports import ValidationReporter
 from pfp.training.callbacks.rollouts import RolloutCallback
-from pfp.training.callbacks.step import Compile, FiniteLoss, KeepConfiguredRates, Progress, Reseed
-from pfp.training.job import Job
+from pfp.training.callbacks.step import Compile, FiniteLoss, KeepConfiguredRates, Reseed
+from pfp.training.grid_jobs import GridLauncher
+from pfp.training.job import TrainingJob
 from pfp.training.loaders import TrainLoader, ValidationLoader
 from pfp.training.loggers.metrics_log import MetricsLog
 from pfp.training.loggers.wandb import WandBLogger
 from pfp.training.optimization import build_schedule
+from pfp.training.parts import TrainerParts
 from pfp.training.ranks import on_rank_zero
-from pfp.training.start import Start
+from pfp.training.start import StartingPoint
 from pfp.training.stopping import StopRequest
 
-# Of the Trainer's arguments, those that `trainer.*` may set. pfp has its own keys for the rest, or relies on them.
-_OPEN_ARGUMENTS = (
-    "compile_config",
-    "console_log_interval",
-    "console_stream",
-    "ddp_sync_strategy",
-    "deterministic_mode",
-    "device_train_microbatch_size",
-    "dist_timeout",
-    "eval_subset_num_batches",
-    "log_to_console",
-    "log_traces",
-    "progress_bar",
-    "python_log_level",
-)
 
+class RunTrainer:
+    """One process's share of a run, from its starting point to its end or its interruption."""
 
-def trainer_options(config: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
-    """The `trainer.*` keys that are set."""
-    for key in config:
-        if key in inspect.signature(Trainer).parameters and key not in _OPEN_ARGUMENTS:
-            raise PfpError(f"trainer.{key} is set by pfp. Under trainer you may set: {', '.join(_OPEN_ARGUMENTS)}.")
-        if key not in _OPEN_ARGUMENTS:
-            raise PfpError(f"trainer.{key} is not an argument of Composer's Trainer. {suggest(key, _OPEN_ARGUMENTS)}")
-    options = {key: value for key, value in config.items() if value is not None}
-    if "ddp_sync_strategy" in options:
-        require_choice(
-            "trainer.ddp_sync_strategy", options["ddp_sync_strategy"], [item.value for item in DDPSyncStrategy]
-        )
-    microbatch = options.get("device_train_microbatch_size", 1)
-    if not (microbatch == "auto" and device.type == "cuda"):
-        require_count("trainer.device_train_microbatch_size (`auto` needs CUDA)", microbatch)
-    return options
-
-
-@dataclass
-class Parts:
-    """What is built, and so checked, before the run folder is touched."""
-
-    model: Model
-    optimizer: Optimizer
-    precision: MixedPrecision
-    device: torch.device
-    composer_device: Device
-    options: dict[str, Any]
-
-
-class Session:
-    """One process's part in a run, from its start to its end or its interruption."""
-
-    def __init__(self, job: Job, parts: Parts, folder: RunFolder, start: Start, stop: StopRequest) -> None:
-        settings, timetable, model = job.settings, job.timetable, parts.model
-        self._job, self._folder, self._record = job, folder, start.record
-        self._precision = parts.precision
+    def __init__(
+        self, job: TrainingJob, parts: TrainerParts, folder: RunFolder, start: StartingPoint, stop: StopRequest
+    ) -> None:
+        self._job = job
+        self._parts = parts
+        self._folder = folder
+        self._record = start.record
+        self._stop = stop
+        settings = job.settings
+        model = parts.model
         model.description["trained_on"] = sorted({*model.description["trained_on"], *start.record.inherited})
         model.description["run_id"] = start.record.wandb_id
 
-        algorithms: list[Algorithm] = [parts.precision]
-        ema = WarmupEMA(model, settings.ema.power, settings.ema.max_decay) if settings.use_ema else None
-        if ema:
-            algorithms.append(ema)
-        if settings.grad_clip_norm is not None:
-            algorithms.append(GradientClipping("norm", settings.grad_clip_norm))
-        if dist.get_world_size() > 2:
-            algorithms.append(SteadyReduction())
-
-        wandb = WandBLogger(settings.wandb, start.record, folder.path, model) if settings.log_wandb else None
-        self._metrics = MetricsLog(folder.path, settings.log_interval, wandb.log_row if wandb else None)
-        loggers: list[LoggerDestination] = [self._metrics, *([wandb] if wandb else [])]
-
-        pin = parts.device.type == "cuda" if settings.dataloader.pin_memory is None else settings.dataloader.pin_memory
-        loader = TrainLoader(job.data.train, settings.dataloader, timetable, settings.seed, pin)
+        self._ema = WarmupEMA(model, settings.ema.power, settings.ema.max_decay) if settings.use_ema else None
+        self._wandb = WandBLogger(settings.wandb, start.record, folder.path, model) if settings.log_wandb else None
+        self._metrics = MetricsLog(folder.path, settings.log_interval, self._wandb.log_row if self._wandb else None)
+        self._bundles = self._bundle_writer()
+        self._rollouts = self._rollout_callback()
+        self._grid = self._evaluation_grid()
+        loader = self._train_loader()
         schedule = build_schedule(parts.optimizer, settings.lr_scheduler, start.record.durations)
-        self._bundles = BundleWriter(job, model, folder.path, ema.applied if ema else nullcontext)
-        task = job.simulated_task
-        self._rollouts = RolloutCallback(job, task, self._bundles, stop) if task else None
-        self._grid = (
-            EvaluationGrid(settings, folder.path, self._metrics.merge, stop.is_set) if settings.grid.episodes else None
-        )
-        callbacks: list[Callback] = [
-            FiniteLoss(),
-            *([Compile(model)] if settings.compile else []),
-            loader,
-            Reseed(settings.seed, parts.device),
-            KeepConfiguredRates(parts.optimizer, schedule),
-            LRMonitor(),
-            Progress(timetable.total),
-            RunRecorder(model.description, start.record),
-            ReviewCallback(model, job.data, folder.path),
-            self._bundles,
-            *filter(None, [self._rollouts, self._grid]),
-            AtomicSaver(folder, start.record, timetable, settings.save_num_checkpoints_to_keep, stop),
-        ]
+
         self.trainer = Trainer(
             model=model,
             train_dataloader=_data_spec(loader),
-            eval_dataloader=_evaluator(job, parts.options),
-            max_duration=f"{timetable.total}ba",
+            eval_dataloader=self._evaluator(),
+            max_duration=f"{job.timetable.total}ba",
             optimizers=parts.optimizer,
             schedulers=schedule,
             step_schedulers_every_batch=True,
-            algorithms=algorithms,
-            callbacks=callbacks,
-            loggers=loggers,
+            algorithms=self._algorithms(),
+            callbacks=self._callbacks(loader, schedule),
+            loggers=self._loggers(),
             run_name=folder.path.name,
             # With several nodes, autoresume has each delete one and the same signal file, which fails on a shared disk.
             autoresume=dist.get_world_size() == dist.get_local_world_size(),
@@ -155,50 +83,120 @@ class Session:
         )
         if not os.environ.get("ENGINE_DEBUG"):  # Composer formats 150 messages a step, and only then looks at this.
             self.trainer.engine._debug_log = lambda event, msg: None  # type: ignore[method-assign]
-        self.trainer.logger.log_hyperparameters({"parameters": sum(item.numel() for item in model.parameters())})
+        parameter_count = sum(parameter.numel() for parameter in model.parameters())
+        self.trainer.logger.log_hyperparameters({"parameters": parameter_count})
+
+    def _train_loader(self) -> TrainLoader:
+        settings = self._job.settings
+        pin_memory = settings.dataloader.pin_memory
+        if pin_memory is None:
+            pin_memory = self._parts.device.type == "cuda"
+        return TrainLoader(self._job.data.train, settings.dataloader, self._job.timetable, settings.seed, pin_memory)
+
+    def _evaluator(self) -> Evaluator | None:
+        job = self._job
+        if job.data.valid is None:
+            return None
+
+        def is_due(state: State, event: Event) -> bool:
+            return event == Event.BATCH_END and job.timetable.due(int(state.timestamp.batch), job.timetable.validation)
+
+        loader = ValidationLoader(job.data.valid, job.settings.dataloader.batch_size, job.settings.validation.max_windows)
+        return Evaluator(
+            label="valid",
+            dataloader=_data_spec(loader),
+            eval_interval=is_due,
+            device_eval_microbatch_size=self._parts.options.get("device_train_microbatch_size"),
+        )
+
+    def _bundle_writer(self) -> BundleWriter:
+        return BundleWriter(
+            self._parts.model,
+            self._folder.path,
+            self._job.settings.bundle,
+            self._job.timetable,
+            averaged=self._ema.applied if self._ema else nullcontext,
+            chosen_by_rollouts=bool(self._job.simulated_task and self._job.settings.rollout.episodes),
+        )
+
+    def _rollout_callback(self) -> RolloutCallback | None:
+        task = self._job.simulated_task
+        if task is None:
+            return None
+        return RolloutCallback(task, self._job.settings.rollout, self._job.timetable, self._bundles, self._stop)
+
+    def _evaluation_grid(self) -> EvaluationGrid | None:
+        settings = self._job.settings
+        if not settings.grid.episodes:
+            return None
+        launcher = GridLauncher(settings.grid, settings.rollout, settings.device, settings.plugins)
+        return EvaluationGrid(settings.grid, launcher, self._folder.path, self._metrics.merge, self._stop.is_set)
+
+    def _algorithms(self) -> list[Algorithm]:
+        algorithms: list[Algorithm] = [self._parts.precision]
+        if self._ema:
+            algorithms.append(self._ema)
+        if self._job.settings.grad_clip_norm is not None:
+            algorithms.append(GradientClipping("norm", self._job.settings.grad_clip_norm))
+        if dist.get_world_size() > 2:
+            algorithms.append(SteadyReduction())
+        return algorithms
+
+    def _callbacks(self, loader: TrainLoader, schedule: LambdaLR) -> list[Callback]:
+        """List them in the order in which they run. The saver is last, so that it stores the others' state."""
+        settings = self._job.settings
+        timetable = self._job.timetable
+        model = self._parts.model
+        callbacks = [
+            FiniteLoss(),
+            Compile(model) if settings.compile else None,
+            loader,
+            Reseed(settings.seed, self._parts.device),
+            KeepConfiguredRates(self._parts.optimizer, schedule),
+            LRMonitor(),
+            Progress(timetable.total),
+            RunRecorder(model.description, self._record),
+            ValidationReporter(model, self._job.data, self._folder.path),
+            self._bundles,
+            self._rollouts,
+            self._grid,
+            AtomicSaver(self._folder, self._record, timetable, settings.save_num_checkpoints_to_keep, self._stop),
+        ]
+        return [callback for callback in callbacks if callback is not None]
+
+    def _loggers(self) -> list[LoggerDestination]:
+        return [self._metrics, self._wandb] if self._wandb else [self._metrics]
 
     def run(self) -> None:
-        """Train to the end, evaluate, and write `final/`. Raises `Interrupted` if it was stopped first."""
-        state, logger, total = self.trainer.state, self.trainer.logger, self._job.timetable.total
+        """Train to the end, evaluate, and write `final/`. Raises `Interrupted` if it is stopped first."""
         try:
-            if state.timestamp.batch < total:
-                self.trainer.fit()
-            if self._rollouts:
-                self._rollouts.finish(state, logger)
-            self._bundles.write("final", total)
-            if self._grid:
-                self._grid.finish(total)
-            if self._rollouts:  # Last, so that the model is there. Repeating the command plays the episodes again.
-                on_rank_zero(self._rollouts.require_whole_score)
+            self._train_and_evaluate()
         except (Interrupted, PfpError):
             with suppress(OSError):  # A full disk may be what stopped the run.
-                self._metrics.finish(logger)
+                self._metrics.finish(self.trainer.logger)
             raise
         else:
-            self._metrics.finish(logger)
+            self._metrics.finish(self.trainer.logger)
             if dist.get_global_rank() == 0:
-                self._record.finished, self._record.selection_metric = True, self._bundles.best_value()
+                self._record.finished = True
+                self._record.selection_metric = self._bundles.best_value()
                 self._folder.write_record(self._record)
         finally:
-            self._precision.close()
+            self._parts.precision.close()
             self.trainer.engine.close()  # Trainer.close also waits for the other ranks, which may be gone.
+
+    def _train_and_evaluate(self) -> None:
+        total_steps = self._job.timetable.total
+        if self.trainer.state.timestamp.batch < total_steps:
+            self.trainer.fit()
+        if self._rollouts:
+            self._rollouts.finish(self.trainer.state, self.trainer.logger)
+        self._bundles.write("final", total_steps)
+        if self._grid:
+            self._grid.finish(total_steps)
+        if self._rollouts:  # Last, so that the model is there. Repeating the command plays the episodes again.
+            on_rank_zero(self._rollouts.require_whole_score)
 
 
 def _data_spec(loader: Any) -> DataSpec:
     return DataSpec(loader, get_num_samples_in_batch=lambda batch: len(batch["key"]))
-
-
-def _evaluator(job: Job, options: Mapping[str, Any]) -> Evaluator | None:
-    if job.data.valid is None:
-        return None
-    timetable = job.timetable
-    return Evaluator(
-        label="valid",
-        dataloader=_data_spec(
-            ValidationLoader(job.data.valid, job.settings.dataloader.batch_size, job.settings.validation.max_windows)
-        ),
-        eval_interval=lambda state, event: (
-            event == Event.BATCH_END and timetable.due(int(state.timestamp.batch), timetable.validation)
-        ),
-        device_eval_microbatch_size=options.get("device_train_microbatch_size"),
-    )

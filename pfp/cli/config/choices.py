@@ -1,57 +1,68 @@
 """Telling the user's part of a composed config from what pfp ships."""
 
-from importlib.resources import files
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.defaults_list import create_defaults_list
 from hydra.conf import HydraConf
 from hydra.core.default_element import GroupDefault, InputDefault
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from pfp.runs.drift import flatten
+from pfp.cli.config.overrides import parsed
+from pfp.cli.config.sources import CONF, SHIPPED_PROVIDER
+from pfp.core.config_keys import flatten
 from pfp.training.continuation import Choices
 
 
+@dataclass(frozen=True)
+class UserFile:
+    """One of the user's own YAML files that went into a config."""
+
+    name: str  # Such as experiment/mine.
+    values: dict[str, Any]  # By dotted key.
+    defaults: str  # Its list of defaults, in words.
+
+
 def shipped_files() -> list[str]:
-    """By name, since a user of a checkout may keep files of their own in conf/ too."""
-    lines = files("pfp.conf").joinpath("shipped.txt").read_text(encoding="utf-8").splitlines()
+    """Name the files that pfp ships. A user of a checkout may keep files of their own in conf/ too."""
+    lines = (CONF / "shipped.txt").read_text(encoding="utf-8").splitlines()
     return [line for line in lines if not line.startswith("#")]
 
 
-def choices_of(hydra: HydraConf) -> Choices:
-    """Of the running job. Hydra's public API does not say which files it composed, so its list is made again."""
+def user_files(hydra: HydraConf) -> Iterator[UserFile]:
+    """Hydra's public API does not say which files it composed, so its list of them is made again."""
     search_path = ConfigSearchPathImpl()
     for source in hydra.runtime.config_sources:
         search_path.append(source.provider, f"{source.schema}://{source.path}")
     repository = CachingConfigRepository(ConfigRepository(search_path))
-    overrides = OverridesParser.create().parse_overrides(list(hydra.overrides.task))
+    overrides = parsed(hydra.overrides.task)
     composed = create_defaults_list(repository, hydra.job.config_name, overrides, prepend_hydra=True, skip_missing=True)
 
-    options = {group: str(option) for group, option in hydra.runtime.choices.items() if not group.startswith("hydra/")}
-    typed = [override.key_or_group for override in overrides]
-    choices = Choices(
-        overrides=list(hydra.overrides.task),
-        typed_keys=[key for key in typed if key not in options],
-        file_keys={},
-        options=options,
-        chosen_options=[key for key in typed if key in options],
-    )
     shipped = shipped_files()
     for default in composed.defaults:
         name = str(default.config_path).removesuffix(".yaml")
         loaded = repository.load_config(str(default.config_path))
-        if loaded is None or name.startswith("hydra/") or (name in shipped and loaded.path == "pkg://pfp.conf"):
+        if loaded is None or name.startswith("hydra/") or (name in shipped and loaded.provider == SHIPPED_PROVIDER):
             continue
-        content = OmegaConf.to_container(loaded.config)
-        assert isinstance(content, dict)
-        prefix = f"{default.package}." if default.package else ""
-        choices.file_keys[name] = list(flatten({str(key): value for key, value in content.items()}, prefix))
-        choices.options[name] = " ".join(_wording(entry) for entry in loaded.defaults_list or ())
-        choices.chosen_options.append(name)
-    return choices
+        content: Any = OmegaConf.to_container(loaded.config)
+        values = flatten(content, f"{default.package}." if default.package else "")
+        yield UserFile(name, values, " ".join(map(_in_words, loaded.defaults_list or ())))
 
 
-def _wording(entry: InputDefault) -> str:
+def _in_words(entry: InputDefault) -> str:
     return f"{entry.group}={entry.value}" if isinstance(entry, GroupDefault) else str(entry.get_name())
+
+
+def choices_of(hydra: HydraConf, files: list[UserFile]) -> Choices:
+    options = {group: str(option) for group, option in hydra.runtime.choices.items() if not group.startswith("hydra/")}
+    typed = [override.key_or_group for override in parsed(hydra.overrides.task)]
+    return Choices(
+        overrides=list(hydra.overrides.task),
+        typed_keys=[key for key in typed if key not in options],
+        file_keys={file.name: list(file.values) for file in files},
+        options={**options, **{file.name: file.defaults for file in files}},
+        chosen_options=[*(key for key in typed if key in options), *(file.name for file in files)],
+    )

@@ -1,198 +1,150 @@
-"""From a command line, through Hydra, to a command's typed settings."""
+"""Composing a command's config from its YAML files and the user's overrides."""
 
-import math
-import os
 import re
-import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import fields, is_dataclass
-from importlib.resources import files
-from itertools import accumulate
-from typing import Any, TypeVar, cast
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
 
-import hydra
-from hydra.core.override_parser.types import Quote, QuotedString
+import yaml
+from hydra import version as hydra_version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.conf import HydraConf
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
 
+from pfp.cli.config.choices import UserFile, choices_of, user_files
+from pfp.cli.config.overrides import for_hydra, parsed
 from pfp.cli.config.plugins import config_folders, import_plugins
-from pfp.cli.console import print_logs, short_errors
-from pfp.core import limits
+from pfp.cli.config.sources import YamlFolder, searching
+from pfp.cli.config.typed import typed_settings
+from pfp.core.config_keys import TypedKeys, flatten
 from pfp.core.errors import PfpError, suggest
+from pfp.training.continuation import Choices
+
+HYDRA_VERSION = "1.3"
+CONFIG_PATH = "pkg://pfp.conf"
 
 _Settings = TypeVar("_Settings")
 
-# Their values are users' text, which Hydra's grammar would split at a comma or refuse for an accent.
-_TEXT_KEYS = (
-    *("a", "b", "checkpoint", "ckpt_dir", "data_path", "host", "load_path", "out", "resume_from", "run_name", "runs"),
-    *("model.decoder.source", "task.goal_file", "task.goals_from", "token"),
-)
+
+@dataclass
+class Composed:
+    """A command's config, and Hydra's record of how it came about."""
+
+    command: str
+    config: DictConfig
+    hydra: HydraConf
+
+    def settings(self, schema: type[_Settings]) -> _Settings:
+        return typed_settings(self.config, schema)
+
+    @cached_property
+    def _user_files(self) -> list[UserFile]:
+        return list(user_files(self.hydra))
+
+    @property
+    def folders(self) -> list[Path]:
+        """The folders that were searched for options."""
+        return [Path(source.path) for source in self.hydra.runtime.config_sources if source.schema == YamlFolder.scheme()]
+
+    @property
+    def choices(self) -> Choices:
+        return choices_of(self.hydra, self._user_files)
+
+    @property
+    def typed(self) -> TypedKeys:
+        """The overrides, and what the user's own experiment files change from the command's defaults."""
+        values: dict[str, Any] = {}
+        for file in self._user_files:
+            if file.name.startswith("experiment/") or "/" not in file.name:
+                values.update(file.values)
+        if values:
+            defaults = _flat_config(self.command, [], [])
+            values = {key: value for key, value in values.items() if value != defaults.get(key)}
+
+        for override in parsed(self.hydra.overrides.task):
+            if override.is_delete():
+                values.pop(override.key_or_group, None)
+            else:
+                values.update(flatten({override.key_or_group: override.value()}))
+        return TypedKeys(values)
 
 
-def run_command(name: str, action: Callable[[DictConfig], Any], open_sections: Collection[str] = ()) -> None:
-    """Call `action` with conf/<name>.yaml under `sys.argv`'s overrides. New keys in `open_sections` need no `+`."""
-    print_logs()
-    if {"-h", "--help"} & set(sys.argv):
-        print(_help(name))
-        return
-    typed = sys.argv
-    sweeping = bool({"-m", "--multirun"} & set(typed))
-    sys.argv = [typed[0], *(as_hydra_reads_it(argument, open_sections, sweeping) for argument in typed[1:])]
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # So that errors reach us, and are not printed by Hydra.
+def compose(command: str, overrides: Sequence[str]) -> Composed:
+    """Compose conf/<command>.yaml, and import the plug-ins. A Hydra that the caller runs is left as it is."""
+    if isinstance(overrides, str) or not all(isinstance(override, str) for override in overrides):
+        raise PfpError(f'The overrides must be a list of texts, such as ["seed=1"], but are {overrides!r}.')
+    arguments = for_hydra(command, overrides)
+    folders = config_folders(arguments)
+    with explaining_errors(command, arguments, folders):
+        config = _load(command, arguments, folders)
+    with open_dict(config):
+        hydra = config.pop("hydra")
+    import_plugins(config.plugins)
+    return Composed(command, config, hydra)
 
-    def job(config: DictConfig) -> Any:
-        # Inside Hydra, which adds a line to every error that passes through it. A sweep's launcher needs to see them.
-        with nullcontext() if sweeping else short_errors():
-            import_plugins(config.plugins)
-            return action(config)
 
+def _load(command: str, overrides: Sequence[str], folders: Sequence[Path]) -> DictConfig:
+    """As `hydra.compose`, which would need the process's one global Hydra."""
+    setup_globals()
+    callers_version = hydra_version.VersionBase.instance().getbase()
+    hydra_version.setbase(HYDRA_VERSION)
     try:
-        with short_errors():
-            _refuse_deep_nesting(typed[1:])
-            # Beside the other overrides: Hydra's parser refuses them on both sides of a flag.
-            first = next(
-                (index for index, word in enumerate(typed) if "=" in word and not word.startswith("-")), len(typed)
-            )
-            sys.argv[first:first] = search_path(typed[1:])
-            try:
-                hydra.main("pkg://pfp.conf", name, version_base="1.3")(job)()
-            except (HydraException, OmegaConfBaseException) as error:
-                raise PfpError(_explain(error, name, typed[1:])) from error
+        with searching(folders):
+            loader = ConfigLoaderImpl(create_config_search_path(CONFIG_PATH))
+            return loader.load_configuration(command, list(overrides), RunMode.RUN, from_shell=False)
     finally:
-        sys.argv = typed
+        hydra_version.VersionBase.instance().version_base = callers_version
 
 
-def _refuse_deep_nesting(arguments: Sequence[str]) -> None:
-    """Before Hydra's parser, which recurses."""
-    for argument in arguments:
-        key, _, value = argument.partition("=")
-        depths = accumulate((symbol in "[{(") - (symbol in "]})") for symbol in value)
-        if max(key.count("."), *depths, 0) > limits.NESTING:
-            raise PfpError(f"{key[:80]} is nested more than {limits.NESTING} levels deep.")
-
-
-def search_path(arguments: Sequence[str]) -> list[str]:
-    """The override that lets Hydra find the plug-ins' configs, if they have any."""
-    folders = [QuotedString(f"file://{folder}", Quote.single).with_quotes() for folder in config_folders(arguments)]
-    return [f"hydra.searchpath=[{','.join(folders)}]"] if folders else []
-
-
-def plain_config(config: DictConfig) -> dict[str, Any]:
-    """With its interpolations resolved."""
-    with _naming_the_key():
-        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
-
-
-def literal_config(config: dict[str, Any]) -> DictConfig:
-    """One in which no text is an interpolation: a stored run must not read the environment through one."""
-
-    def escaped(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: escaped(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [escaped(item) for item in value]
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
-
-    return DictConfig(escaped(config))
-
-
-def typed_settings(config: DictConfig, schema: type[_Settings]) -> _Settings:
-    plain = plain_config(config)
-    limits.check_settings(plain)
-    for key, value in _leaves(plain):
-        numbers = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, float)]
-        if not all(map(math.isfinite, numbers)):
-            raise PfpError(f"{key} must be finite, but is {value}.")
-    with _naming_the_key(_keys(schema)):
-        return cast(_Settings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), config)))
+def _flat_config(command: str, overrides: Sequence[str], folders: Sequence[Path]) -> dict[str, Any]:
+    content: Any = OmegaConf.to_container(_load(command, overrides, folders))
+    del content["hydra"]
+    return flatten(content)
 
 
 @contextmanager
-def _naming_the_key(known_keys: Iterable[str] = ()) -> Iterator[None]:
+def explaining_errors(command: str, arguments: Sequence[str], folders: Sequence[Path]) -> Iterator[None]:
+    """Turn Hydra's errors into pfp's, in the terms of the command line."""
     try:
         yield
-    except ConfigKeyError as error:
-        raise PfpError(
-            f"There is no key {error.full_key!r}. {suggest(str(error.full_key), list(known_keys))}"
-        ) from error
-    except MissingMandatoryValue as error:
-        raise PfpError(f"Pass {error.full_key}=. `--help` explains it.") from error
-    except OmegaConfBaseException as error:
-        raise PfpError(f"{error.full_key or 'A setting'} has a wrong value: {str(error).splitlines()[0]}") from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise PfpError(_explain(error, command, arguments, folders)) from error
 
 
-def _keys(schema: Any, prefix: str = "") -> Iterator[str]:
-    for field in fields(schema):
-        yield from _keys(field.type, f"{prefix}{field.name}.") if is_dataclass(field.type) else [prefix + field.name]
-
-
-def as_hydra_reads_it(argument: str, open_sections: Collection[str], sweeping: bool) -> str:
-    key, equals, value = argument.partition("=")
-    if equals and key.lstrip("+").startswith(tuple(f"{section}." for section in open_sections)):
-        key = f"++{key.lstrip('+')}"
-    is_plain_text = (
-        equals and key.lstrip("+") in _TEXT_KEYS and value != "null" and not value.startswith(("'", '"', "["))
-    )
-    if not is_plain_text:
-        return key + equals + value
-    choices = value.split(",") if sweeping else [value]
-    return f"{key}={','.join(QuotedString(choice, Quote.single).with_quotes() for choice in choices)}"
-
-
-def _help(name: str) -> str:
-    """The config file, whose comments are its documentation, and the options of each group that it uses."""
-    root = files("pfp.conf")
-    text = root.joinpath(f"{name}.yaml").read_text(encoding="utf-8")
-    for shared in ("data", "policy"):
-        if f"\n  - {shared}\n" in text:
-            text += "\n" + root.joinpath(f"{shared}.yaml").read_text(encoding="utf-8").removeprefix(
-                "# @package model\n"
-            )
-    text += "\nplugins: []  # modules of yours that register classes or envs, and whose conf/ folders are searched\n"
-    groups = re.findall(r"^  - (\w+): ", text, re.MULTILINE)
-    options = {
-        group: sorted(item.name.removesuffix(".yaml") for item in root.joinpath(group).iterdir())
-        for group in [*groups, *(["experiment"] if name == "train" else [])]
-    }
-    listing = [f"{'+' * (group == 'experiment')}{group}={' | '.join(names)}" for group, names in options.items()]
-    keys = re.sub(r"^defaults:\n(  .*\n)+", "\n".join([*listing, ""]), text, flags=re.MULTILINE)
-    return f"usage: pfp {name} [key=value ...]\n\n{keys}\n`--cfg job` prints the config with your overrides."
-
-
-def _explain(error: Exception, name: str, arguments: list[str]) -> str:
+def _explain(error: Exception, command: str, arguments: Sequence[str], folders: Sequence[Path]) -> str:
     first_line = str(error).strip().splitlines()[0]
+    if isinstance(error, yaml.YAMLError):
+        return f"A config file is not valid YAML: {error}"
     if isinstance(error, OverrideParseException):
         return f"Cannot read the argument {error.override!r}. Write key=value; put symbols in \"'quotes'\"."
     if isinstance(error, MissingConfigException) and error.options:
-        hint = suggest(str(error.missing_cfg_file).rpartition("/")[2], error.options)
-        return (
-            f"{first_line}. {hint} One of your own needs conf/{error.missing_cfg_file}.yaml in its plug-in's package."
-        )
-    if match := re.match(r"Could not override '([^']+)'", first_line):
-        if match[1] == "experiment":
-            return "An experiment is added with a plus: +experiment=NAME."
-        return f"There is no key {match[1]!r}. {suggest(match[1], _composed_keys(name, arguments, match[1]))}"
+        missing = str(error.missing_cfg_file)
+        hint = suggest(missing.rpartition("/")[2], error.options)
+        return f"{first_line}. {hint} One of your own needs conf/{missing}.yaml (not .yml) in its plug-in's package."
+
+    unknown = re.match(r"Could not override '(?P<key>[^']+)'", first_line)
+    if unknown and unknown["key"] == "experiment":
+        return "An experiment is added with a plus: +experiment=NAME."
+    if unknown:
+        key = unknown["key"]
+        return f"There is no key {key!r}. {suggest(key, _keys_near(key, command, arguments, folders))}"
     return first_line + (f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else "")
 
 
-def _composed_keys(name: str, arguments: list[str], near: str) -> list[str]:
-    """The keys that exist with the groups that `arguments` choose: those beside `near`, if its section exists."""
-    groups = [
-        item for item in arguments if re.fullmatch(r"(\+experiment|task|model|backbone|denoiser|planner)=\w+", item)
-    ]
-    with hydra.initialize_config_module("pfp.conf", version_base="1.3"):
-        try:
-            config = hydra.compose(name, groups)
-        except HydraException:
-            config = hydra.compose(name)
-    keys = [key for key, _ in _leaves(OmegaConf.to_container(config))]
-    section = near.rpartition(".")[0]
-    return [key for key in keys if section and key.startswith(f"{section}.")] or keys
-
-
-def _leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        is_section = isinstance(value, Mapping) and value
-        yield from _leaves(value, f"{prefix}{key}.") if is_section else [(f"{prefix}{key}", value)]
+def _keys_near(key: str, command: str, arguments: Sequence[str], folders: Sequence[Path]) -> list[str]:
+    """List the keys that exist with the options that `arguments` choose: those beside `key`, if its section exists."""
+    option = re.compile(r"(\+experiment|task|model|backbone|denoiser|planner)=\w+")
+    try:
+        keys = list(_flat_config(command, list(filter(option.fullmatch, arguments)), folders))
+    except HydraException:
+        keys = list(_flat_config(command, [], folders))
+    section = key.rpartition(".")[0]
+    return [known for known in keys if section and known.startswith(f"{section}.")] or keys

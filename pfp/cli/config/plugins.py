@@ -3,14 +3,37 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from pfp.cli.config.overrides import parsed
 from pfp.core.errors import PfpError
+from pfp.core.registry import installed
 
-_GROUP = "pfp.plugins"
+
+def import_plugins(named: Any) -> None:
+    """Import the installed plug-ins, and the modules that `plugins` names."""
+    for name in _all_modules(named):
+        try:
+            import_module(name)
+        except ModuleNotFoundError as error:
+            raise _not_found(name, str(error)) from error
+
+
+def config_folders(arguments: Sequence[str]) -> list[Path]:
+    """Find the folder `conf/` of each plug-in package that is installed or that `arguments` name. It imports none."""
+    overrides = parsed([argument for argument in arguments if argument.lstrip("+").startswith("plugins=")])
+    named = overrides[-1].value() if overrides else []
+
+    folders = []
+    for name in _all_modules(named):
+        package = name.partition(".")[0]
+        package_spec = find_spec(package)
+        if package_spec is None:
+            raise _not_found(name, f"No module named {package!r}")
+        folders += [Path(place) / "conf" for place in package_spec.submodule_search_locations or ()]
+    return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
 
 def _all_modules(named: Any) -> list[str]:
@@ -19,32 +42,12 @@ def _all_modules(named: Any) -> list[str]:
     for name in named:
         if not all(word.isidentifier() for word in name.split(".")) or name.endswith(".py"):
             raise PfpError(f"plugins takes the names that modules are imported by, not paths such as {name!r}.")
+
     # Last, so that a folder here cannot stand in for an installed package. Spawned workers inherit it.
     if named and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    return list(dict.fromkeys([*(point.module for point in entry_points(group=_GROUP)), *named]))
+    return list(dict.fromkeys([*(point.module for point in installed("plugins")), *named]))
 
 
-def import_plugins(named: Any) -> None:
-    for name in _all_modules(named):
-        try:
-            import_module(name)
-        except ModuleNotFoundError as error:
-            raise PfpError(
-                f"The plug-in {name!r} cannot be imported: {error}. Install it, or run from its folder."
-            ) from error
-
-
-def config_folders(arguments: Sequence[str]) -> list[Path]:
-    """The folder `conf/` in each plug-in package that the command line names or that is installed. It imports none."""
-    lists = [argument.partition("=")[2] for argument in arguments if argument.lstrip("+").startswith("plugins=")]
-    if lists and not lists[-1].startswith("["):
-        _all_modules(lists[-1])  # For its error.
-    named = [name.strip(" '\"") for name in lists[-1].strip("[]").split(",") if name.strip()] if lists else []
-    folders = []
-    for name in _all_modules(named):
-        if (found := find_spec(name.partition(".")[0])) is None:
-            import_plugins(named)  # For its error.
-        places = found.submodule_search_locations if found else None
-        folders += [Path(place) / "conf" for place in places or () if (Path(place) / "conf").is_dir()]
-    return list(dict.fromkeys(folders))
+def _not_found(name: str, cause: str) -> PfpError:
+    return PfpError(f"The plug-in {name!r} cannot be imported: {cause}. Install it, or run from its folder.")

@@ -10,16 +10,19 @@ from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
+from pfp.models.diffusion import declaration
 from pfp.models.policy import Policy, Tensors
-from pfp.tensors.noise import normal, uniform
+
+_MOST_SIGNAL_AT_START = 0.15  # The share of the variance that is the clean chunk's, at the first level of sampling.
 
 
 class DiffusionPolicy(Policy):
-    """Learns to undo `train_steps` levels of noise, and visits `steps` of them (None: all) when it samples.
+    """Learns to undo `train_steps` levels of noise, and visits `steps` of them to act.
 
-    With `clip`, each estimate of the clean chunk is held to the largest normalised target of the training data.
+    conf/model/diffusion.yaml explains the settings.
     """
 
+    declare = staticmethod(declaration.declare)
     adjustable_settings = (*Policy.adjustable_settings, "steps", "scheduler", "clip")
 
     def __init__(
@@ -41,10 +44,15 @@ class DiffusionPolicy(Policy):
         require_count("model.train_steps", train_steps)
         self._steps = train_steps if steps is None else steps
         require_count("model.steps", self._steps)
+
         self.denoiser = denoiser(self.chunk_shape, self.condition_shape, self.chunk_shape[1])
-        prediction = prediction or ("v_prediction" if getattr(self.denoiser, "carries_noise", False) else "sample")
+        if prediction is None:
+            # A velocity holds the noise, which a denoiser that is narrower than the chunk cannot pass through.
+            prediction = "v_prediction" if getattr(self.denoiser, "carries_noise", False) else "sample"
         self.settled = {"prediction": prediction}
-        self._is_stochastic, self._clip, self._prediction = scheduler == "ddpm", clip, prediction
+        self._prediction = prediction
+        self._is_stochastic = scheduler == "ddpm"
+        self._clip = clip
         self._schedule: dict[str, Any] = {
             "num_train_timesteps": train_steps,
             "beta_schedule": betas,
@@ -54,51 +62,52 @@ class DiffusionPolicy(Policy):
         self._require_start_in_noise(train_steps)
 
     def _require_start_in_noise(self, train_steps: int) -> None:
-        """diffusers spaces the levels evenly upwards from 0, so some counts never reach the noisy ones."""
+        """diffusers spaces the levels evenly upwards from 0, so some counts of steps never reach the noisy ones."""
 
         def starts_in_noise(steps: int) -> bool:
-            return steps <= train_steps and self._noising.alphas_cumprod[(steps - 1) * (train_steps // steps)] < 0.15
+            first_level = (steps - 1) * (train_steps // steps)
+            return steps <= train_steps and self._noising.alphas_cumprod[first_level] < _MOST_SIGNAL_AT_START
 
-        if not starts_in_noise(self._steps):
-            good = [steps for steps in range(1, train_steps + 1) if train_steps % steps == 0 and starts_in_noise(steps)]
-            raise PfpError(
-                f"With model.steps={self._steps} of model.train_steps={train_steps}, sampling would start from pure "
-                "noise at a level that holds little. "
-                + (f"These would do: {good}." if good else "Raise model.train_steps, or change model.betas.")
-            )
+        if starts_in_noise(self._steps):
+            return
+        divisors = [steps for steps in range(1, train_steps + 1) if train_steps % steps == 0]
+        good_counts = [steps for steps in divisors if starts_in_noise(steps)]
+        advice = f"These would do: {good_counts}." if good_counts else "Raise model.train_steps, or change model.betas."
+        raise PfpError(
+            f"With model.steps={self._steps} of model.train_steps={train_steps}, sampling would start from pure "
+            f"noise at a level that holds little. {advice}"
+        )
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
-        """The start and, for DDPM, what each step but the last adds."""
+        """The chunk that sampling starts from and, for DDPM, the noise that each step but the last adds."""
         return (self._steps if self._is_stochastic else 1, *self.chunk_shape)
 
     def forward(self, batch: Tensors) -> Tensor:
-        features, target, keys = self.training_inputs(batch)
-        noise = normal(keys, "noise", self.chunk_shape)
-        level = (uniform(keys, "time") * len(self._noising)).long()
-        output = self._denoise(self._noising.add_noise(target, noise, level), level, features)
+        features, target, rng_keys = self.training_inputs(batch)
+        noise = self.normal(rng_keys, "noise", self.chunk_shape)
+        level = (self.uniform(rng_keys, "time") * len(self._noising)).long()
+        output = self._denoise(self._noising.add_noise(target, noise, level), level, features["condition"])
         if self._prediction == "v_prediction":
             return output - self._noising.get_velocity(target, noise, level)
         return output - (noise if self._prediction == "epsilon" else target)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        features, extent = (
-            {**features, "condition": self.condition(features, goal)},
-            float(self.preprocessor.action_extent),
-        )
-        sampler: Any = DDIMScheduler(**self._schedule, clip_sample=self._clip, clip_sample_range=extent)
+        condition = self.condition(features, goal)
+        largest_target = float(self.preprocessor.action_extent)
+        sampler: Any = DDIMScheduler(**self._schedule, clip_sample=self._clip, clip_sample_range=largest_target)
         sampler.set_timesteps(self._steps)
+
         chunk = noise[:, 0]
         for index, level in enumerate(sampler.timesteps.tolist()):
-            output = self._denoise(chunk, chunk.new_full(chunk.shape[:1], level), features)
-            # DDPMScheduler.step insists on drawing its own noise. With these arguments DDIM's step is the same.
-            as_ddpm = {
-                "eta": 1.0,
-                "use_clipped_model_output": True,
-                "variance_noise": noise[:, (index + 1) % noise.shape[1]],
-            }
-            chunk = sampler.step(output, level, chunk, **(as_ddpm if self._is_stochastic else {})).prev_sample
+            output = self._denoise(chunk, chunk.new_full(chunk.shape[:1], level), condition)
+            options = {}
+            if self._is_stochastic:
+                # DDPMScheduler.step insists on drawing its own noise. With these options DDIM's step is the same.
+                added_noise = noise[:, (index + 1) % noise.shape[1]]
+                options = {"eta": 1.0, "use_clipped_model_output": True, "variance_noise": added_noise}
+            chunk = sampler.step(output, level, chunk, **options).prev_sample
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
-    def _denoise(self, chunk: Tensor, level: Tensor, features: Tensors) -> Tensor:
-        return self.denoiser(chunk, level.float(), features["condition"]).float()
+    def _denoise(self, chunk: Tensor, level: Tensor, condition: Tensor) -> Tensor:
+        return self.denoiser(chunk, level.float(), condition).float()

@@ -4,20 +4,26 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
+from pfp.models.flow import declaration
 from pfp.models.flow.paths import NOISES, Geodesics, Lines, shape_noise, step_sizes
 from pfp.models.policy import Policy, Tensors
-from pfp.tensors.noise import normal, uniform
 
 _TIME_SCALE = 20.0  # Spreads times from 0 to 1 over several periods of the fastest sinusoid.
+_LEAST_TIME_LEFT = 1e-6
 
 
 class FlowPolicy(Policy):
-    """Learns the velocity of paths from noise to demonstrated chunks, and follows it for `steps` steps."""
+    """Learns the velocity along paths from noise (time 0) to demonstrated chunks (time 1), and follows it to act.
 
+    conf/model/flow.yaml explains the settings.
+    """
+
+    declare = staticmethod(declaration.declare)
     adjustable_settings = (*Policy.adjustable_settings, "steps", "schedule")
 
     def __init__(
@@ -37,60 +43,76 @@ class FlowPolicy(Policy):
         require_choice("model.times", times, ("uniform", "logit_normal"))
         require_choice("model.noise", noise, NOISES)
         _require_rotations(spec, rotations, noise)
-        self._noise = "rotations" if (rotations, noise) == ("so3", "gaussian") else noise
-        super().__init__(spec, self._noise == "gaussian", **shared)
-        self.paths = (Geodesics if rotations == "so3" else Lines)(self.preprocessor.action_form.inner)
-        self._step_sizes = step_sizes(schedule, steps)
+        if rotations == "so3" and noise == "gaussian":
+            noise = "rotations"  # A geodesic must start at a rotation.
+
+        super().__init__(spec, scale_rotations=noise == "gaussian", **shared)
+        self._noise = noise
         self._times = times
-        layouts = {"velocity": self.paths.velocity_layout, "target": self.paths.layout}
-        output_size = layouts[prediction or "velocity"].size
+        self._step_sizes = step_sizes(schedule, steps)
+        action_layout = self.preprocessor.action_form.inner
+        self.paths = Geodesics(action_layout) if rotations == "so3" else Lines(action_layout)
+
+        output_layouts = {"velocity": self.paths.velocity_layout, "target": self.paths.layout}
+        output_size = output_layouts[prediction or "velocity"].size
         self.denoiser = denoiser(self.chunk_shape, self.condition_shape, output_size)
-        prediction = prediction or ("velocity" if getattr(self.denoiser, "carries_noise", False) else "target")
+        if prediction is None:
+            # A velocity holds the noise, which a denoiser that is narrower than the chunk cannot pass through.
+            prediction = "velocity" if getattr(self.denoiser, "carries_noise", False) else "target"
         self.settled = {"prediction": prediction}
         self._predicts_target = prediction == "target"
-        self.error_layout = layouts[prediction]
+        self.error_layout = output_layouts[prediction]
         if self.error_layout.size != output_size:
             self.denoiser = denoiser(self.chunk_shape, self.condition_shape, self.error_layout.size)
 
-    def encode(self, frames: Mapping[str, Tensor], keys: Tensor | None = None) -> Tensors:
-        features = super().encode(frames, keys)
-        if self._noise == "near_current" and (form := self.preprocessor.state_form):
-            state = form.encode(frames[str(self.spec.state_key)][:, -1])
-            features["rotations"] = torch.stack([state[:, part.span] for part in form.inner.rotations], dim=1)
+    def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Tensors:
+        features = super().encode(frames, rng_keys)
+        state_form = self.preprocessor.state_form
+        if self._noise == "near_current" and state_form:
+            state = state_form.encode(frames[str(self.spec.state_key)][:, -1])
+            features["rotations"] = torch.stack([state[:, part.span] for part in state_form.inner.rotations], dim=1)
         return features
 
     def forward(self, batch: Tensors) -> Tensor:
-        features, target, keys = self.training_inputs(batch)
-        start = self._start(normal(keys, "noise", self.chunk_shape), features)
-        time = uniform(keys, "time") if self._times == "uniform" else normal(keys, "time").sigmoid()
-        output = self._denoise(self.paths.between(start, target, time), time, features)
+        features, target, rng_keys = self.training_inputs(batch)
+        start = self._path_start(self.normal(rng_keys, "noise", self.chunk_shape), features)
+        time = self._draw_times(rng_keys)
+        output = self._denoise(self.paths.between(start, target, time), time, features["condition"])
         return output - (target if self._predicts_target else self.paths.velocity(start, target))
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        features = {**features, "condition": self.condition(features, goal)}
+        condition = self.condition(features, goal)
 
         def velocity(point: Tensor, time: Tensor) -> Tensor:
-            output = self._denoise(point, time, features)
-            if self._predicts_target:  # The way that is left must be covered in the time that is left.
-                return self.paths.velocity(point, output) / (1 - time[:, None, None]).clamp(min=1e-6)
-            return output
+            output = self._denoise(point, time, condition)
+            if not self._predicts_target:
+                return output
+            time_left = rearrange(1 - time, "b -> b 1 1").clamp(min=_LEAST_TIME_LEFT)
+            return self.paths.velocity(point, output) / time_left
 
-        chunk = self.paths.integrate(velocity, self._start(noise, features), self._step_sizes)
+        chunk = self.paths.integrate(velocity, self._path_start(noise, features), self._step_sizes)
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
-    def _start(self, draws: Tensor, features: Tensors) -> Tensor:
+    def _draw_times(self, rng_keys: Tensor) -> Tensor:
+        if self._times == "logit_normal":
+            return self.normal(rng_keys, "time").sigmoid()
+        return self.uniform(rng_keys, "time")
+
+    def _path_start(self, draws: Tensor, features: Tensors) -> Tensor:
+        """Turn standard normal (B, H, A) draws into the chosen kind of noise."""
         return shape_noise(draws, self._noise, self.paths.layout, features.get("rotations"))
 
-    def _denoise(self, chunk: Tensor, time: Tensor, features: Tensors) -> Tensor:
-        return self.denoiser(chunk, time * _TIME_SCALE, features["condition"]).float()
+    def _denoise(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
+        return self.denoiser(chunk, time * _TIME_SCALE, condition).float()
 
 
 def _require_rotations(spec: Spec, rotations: str, noise: str) -> None:
-    count = len(spec.action_parts.rotations)
-    if count == 0 and (rotations == "so3" or noise in ("rotations", "near_current")):
-        raise PfpError(
-            f"{'model.rotations=so3' if rotations == 'so3' else f'model.noise={noise}'} needs an absolute rotation in "
-            f"dataset.action_layout, which is {spec.action_layout.words() if spec.action_layout else 'not declared'}."
-        )
-    if noise == "near_current" and len(spec.state_layout.rotations if spec.state_layout else []) < count:
+    action_rotations = spec.action_parts.rotations
+    if not action_rotations and (rotations == "so3" or noise in ("rotations", "near_current")):
+        setting = "model.rotations=so3" if rotations == "so3" else f"model.noise={noise}"
+        layout = spec.action_layout.words() if spec.action_layout else "not declared"
+        raise PfpError(f"{setting} needs an absolute rotation in dataset.action_layout, which is {layout}.")
+
+    state_rotations = spec.state_layout.rotations if spec.state_layout else []
+    if noise == "near_current" and len(state_rotations) < len(action_rotations):
         raise PfpError("model.noise=near_current needs a rotation in dataset.state_layout for each of the action's.")

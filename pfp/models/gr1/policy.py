@@ -1,37 +1,48 @@
-"""GR-1 (Wu et al., 2024) as Unified World Models (Zhu et al., 2025) runs it: a transformer predicts an action chunk
-and the frames that follow it, so that videos without actions can train it too."""
+"""GR-1 (Wu et al., 2024), as Unified World Models (Zhu et al., 2025) runs it.
+
+A transformer predicts an action chunk and the frames that follow it, so that videos without actions can train it too.
+"""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
+from einops import rearrange, repeat
 from torch import Tensor, nn
-from torchmetrics import Metric
 
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
-from pfp.data.sampling.windows import FUTURE_PREFIX, Mixture, frames_of
+from pfp.data.sampling.windows import Mixture
+from pfp.models.gr1 import declaration
 from pfp.models.gr1.patch_decoder import PatchDecoder
 from pfp.models.gr1.resampler import Resampler
-from pfp.models.metrics import mean_of, mean_over_recorded
-from pfp.models.model import Review, picture_of
+from pfp.models.metrics import mean_over_recorded
+from pfp.models.model import ValidationReport, picture_of
 from pfp.models.policy import Policy, Tensors
 from pfp.nets.blocks import Blocks, learned, require_sizes
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
 
-_IMAGE_METRICS = ("image_error", "image_error_of_last_frame")
 _PICTURED_SAMPLES = 8
 
 
-class GR1Policy(Policy):
-    """The sequence is each image's tokens, any state's, a query for each action, and each future image's queries."""
+@dataclass(frozen=True)
+class Predictions:
+    """Of a training batch. The images are (B, F, cameras, 3, height, width), from 0 to 1."""
 
-    replaceable = {  # noqa: RUF012
-        "actions": ("action_head.", "action_queries", "preprocessor.action"),
-        "cameras": ("scales", "shifts", "image_queries"),
-        "state": ("backbone.state.", "state_", "preprocessor.vectors.", "preprocessor.input_ranges."),
-    }
+    action_errors: Tensor  # Normalised, (B, H, A).
+    images: Tensor
+    true_images: Tensor
+
+
+class GR1Policy(Policy):
+    """Its sequence is each image's tokens, the state's, a query for each action, and queries for each future image.
+
+    conf/model/gr1.yaml explains the settings.
+    """
+
+    declare = staticmethod(declaration.declare)
     mean: Tensor
     spread: Tensor
 
@@ -44,128 +55,144 @@ class GR1Policy(Policy):
         heads: int,
         resampler: Mapping[str, int],
         decoder: Mapping[str, int],
-        image_weight: float,
+        image_weight: float,  # The declaration applies it.
         **shared: Any,
     ) -> None:
         super().__init__(spec, **shared)
         require_count("model.future_frames", future_frames)
         require_sizes("model", width, layers, heads)
-        shapes = [pipeline.shape for pipeline in self.preprocessor.images.values()]
-        if not self.backbone.tokens or getattr(self.backbone, "cache", False) or len({own[1:] for own in shapes}) != 1:
+        if self._draws != 1:
+            raise PfpError("model=gr1 needs model.draws=1: it draws no noise.")
+        image_shapes = [pipeline.shape for pipeline in self.preprocessor.images.values()]
+        image_sizes = {shape[2:] for shape in image_shapes}
+        if not self.backbone.tokens or self.backbone.caches_features or len(image_sizes) != 1:
             raise PfpError(
                 "model=gr1 needs images of one size and a backbone that makes tokens of them as it trains. Set "
                 "obs_mode=rgb, with backbone=vit, or with backbone=dinov2 backbone.cache=false."
             )
-        if not image_weight >= 0 or self._draws != 1:
-            raise PfpError("model=gr1 needs a model.image_weight of at least 0, and model.draws=1: it draws no noise.")
-        self._cameras, self._image_weight = sum(shape[0] for shape in shapes), image_weight
+
         self.selection_metric = "action_error" if spec.has_actions else "image_error"
-        frames, size = self.condition_shape[0], self.condition_shape[-1]
-        self.resampler = Resampler(size, **resampler)
-        self.first_token, self.latents = nn.Linear(size, width), nn.Linear(size, width)
-        self.scales, self.shifts = (nn.Parameter(torch.zeros(frames, self._cameras, 1, width)) for _ in range(2))
-        self.state_token = nn.Linear(size, width) if self.preprocessor.vector_size else None
-        self.state_shifts = learned(frames, width) if self.state_token else None
-        self.action_queries = learned(self.chunk_shape[0], width)
+        self._cameras = sum(shape[0] for shape in image_shapes)
+        frames, _, feature_size = self.condition_shape
+        horizon, action_size = self.chunk_shape
+        has_state = bool(self.preprocessor.vector_size)
+
+        self.resampler = Resampler(feature_size, **resampler)
+        self.first_token = nn.Linear(feature_size, width)
+        self.latents = nn.Linear(feature_size, width)
+        # These tell the transformer which frame and camera an image's tokens are of.
+        self.scales = nn.Parameter(torch.zeros(frames, self._cameras, 1, width))
+        self.shifts = nn.Parameter(torch.zeros(frames, self._cameras, 1, width))
+        self.state_token = nn.Linear(feature_size, width) if has_state else None
+        self.state_shifts = learned(frames, width) if has_state else None
+        self.action_queries = learned(horizon, width)
         self.image_queries = learned(future_frames, self._cameras, 1 + resampler["latents"], width)
         self.blocks = Blocks(width, layers, heads)
+
         hidden = max(1, width // 2)
         self.action_head = nn.Sequential(
-            *(nn.Linear(width, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU()),
-            nn.Linear(hidden, self.chunk_shape[1]),
+            nn.Linear(width, hidden),
+            nn.SiLU(),
+            nn.Linear(hidden, hidden),
+            nn.SiLU(),
+            nn.Linear(hidden, action_size),
         )
-        self.decoder = PatchDecoder(width, shapes[0][2:], **decoder)
-        for name, values in {"mean": IMAGENET_MEAN, "spread": IMAGENET_SPREAD}.items():
-            self.register_buffer(name, torch.tensor(values)[:, None, None], persistent=False)
+        self.decoder = PatchDecoder(width, image_sizes.pop(), **decoder)
+        self.register_buffer("mean", rearrange(torch.tensor(IMAGENET_MEAN), "c -> c 1 1"), persistent=False)
+        self.register_buffer("spread", rearrange(torch.tensor(IMAGENET_SPREAD), "c -> c 1 1"), persistent=False)
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
         return (0,)
 
-    def prepare(self, windows: Mixture) -> None:
-        self.backbone.prepare()
-        if labelled := windows.labelled():
-            self.preprocessor.fit(labelled)
-
-    def adapt_to(self, windows: Mixture) -> None:
-        if labelled := windows.labelled():
-            super().adapt_to(labelled)
-
-    def _transform(self, condition: Tensor, labelled: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """(B, T, tokens, D) to normalised actions (B, H, A) and the future images' tokens (B, F, cameras, N, width).
-
-        In a sample that is not `labelled` (B,), nothing attends to the state or the action queries.
-        """
-        size, states = condition.shape[0], []
-        if self.state_token is not None:
-            condition, states = condition[:, :, :-1], [self.state_token(condition[:, :, -1]) + self.state_shifts]
-        images = condition.unflatten(2, (self._cameras, -1))
-        latents = self.resampler(images.flatten(0, 2)).unflatten(0, images.shape[:3])
-        seen = torch.cat([self.first_token(images[..., :1, :]), self.latents(latents)], dim=-2)
-        seen = (seen * (1 + self.scales) + self.shifts).flatten(1, 3)
-        queries = [own.expand(size, -1, -1) for own in (self.action_queries, self.image_queries.flatten(0, 2))]
-        tokens, visible = torch.cat([seen, *states, *queries], dim=1), None
-        end = -self.image_queries.shape[:3].numel()
-        if labelled is not None:
-            visible = torch.ones(tokens.shape[:2], dtype=torch.bool, device=tokens.device)
-            visible[:, seen.shape[1] : end] = labelled[:, None]
-        hidden = self.blocks(tokens, visible)
-        actions = self.action_head(hidden[:, end - self.chunk_shape[0] : end]).float()
-        return actions, hidden[:, end:].unflatten(1, self.image_queries.shape[:3])
-
-    def _images(self, batch: Tensors, frames: Tensors) -> Tensor:
-        """(B, F, cameras, 3, height, width) from 0 to 1, under the crop and jitter of the sample's observed frames."""
-        keys, agent = batch["key"] if self.training else None, self.preprocessor.anchor(frames_of(batch))[:, 1:]
-        return torch.cat([own(frames[key], keys, agent) for key, own in self.preprocessor.images.items()], dim=2)
-
-    def _outputs(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
-        """The normalised actions' errors, and the predicted and true future images."""
-        features, target, _ = self.training_inputs(batch)
-        actions, tokens = self._transform(features["condition"], batch["labelled"])
-        predicted = self.decoder(tokens.flatten(0, 2)).unflatten(0, tokens.shape[:3]).float() * self.spread + self.mean
-        return actions - target, predicted, self._images(batch, frames_of(batch, FUTURE_PREFIX))
-
-    def forward(self, batch: Tensors) -> Tensor:
-        """(B, 2): the action loss, which is 0 without labels, and the image loss."""
-        return self._losses(batch, *self._outputs(batch))
-
-    def _losses(self, batch: Tensors, errors: Tensor, predicted: Tensor, true: Tensor) -> Tensor:
-        actions = super().sample_losses(errors, batch)["total"] * batch["labelled"]
-        images = mean_over_recorded(((predicted - true) / self.spread).square(), batch["future_recorded"])
-        return torch.stack([actions, images], dim=1)
+    def forward(self, batch: Tensors) -> Tensors:
+        return self._losses(self._predictions(batch), batch)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        actions = self._transform(self.condition(features, goal))[0]
+        actions, _ = self._transform(self.condition(features, goal))
         return self.preprocessor.restore_actions(actions, features["anchor"])
 
-    @property
-    def loss_names(self) -> list[str]:
-        return ["actions", "images"]
+    def _transform(self, condition: Tensor, has_actions: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the normalised actions (B, H, A), and the future images' tokens (B, F, cameras, tokens, width).
 
-    def sample_losses(self, outputs: Tensor, batch: Tensors) -> Tensors:
-        actions, images = outputs.unbind(dim=1)
-        return {"actions": actions, "images": images, "total": actions + self._image_weight * images}
+        Args:
+            condition: The backbone's (B, T, tokens, D). With a state, each frame's last token is the state's.
+            has_actions: (B,) flags. In a video's sample, nothing attends to the state or to the action queries.
+        """
+        batch_size = condition.shape[0]
+        state_tokens = []
+        if self.state_token is not None:
+            state_tokens = [self.state_token(condition[:, :, -1]) + self.state_shifts]
+            condition = condition[:, :, :-1]
+        image_tokens = self._resample_images(condition)
+        action_queries = repeat(self.action_queries, "horizon d -> b horizon d", b=batch_size)
+        future_queries = repeat(self.image_queries, "future cam token d -> b (future cam token) d", b=batch_size)
+
+        sequence = torch.cat([image_tokens, *state_tokens, action_queries, future_queries], dim=1)
+        future_start = -self.image_queries.shape[:3].numel()
+        action_start = future_start - self.chunk_shape[0]
+        visible = None
+        if has_actions is not None:
+            visible = torch.ones(sequence.shape[:2], dtype=torch.bool, device=sequence.device)
+            visible[:, image_tokens.shape[1] : future_start] = has_actions[:, None]
+        hidden = self.blocks(sequence, visible)
+
+        actions = self.action_head(hidden[:, action_start:future_start]).float()
+        future_tokens = rearrange(
+            hidden[:, future_start:],
+            "b (future cam token) d -> b future cam token d",
+            future=len(self.spec.future_offsets),
+            cam=self._cameras,
+        )
+        return actions, future_tokens
+
+    def _resample_images(self, patches: Tensor) -> Tensor:
+        """Turn (B, T, cameras * patches, D) into a few tokens for each image, (B, tokens, width)."""
+        images = rearrange(patches, "b t (cam patch) d -> b t cam patch d", cam=self._cameras)
+        latents = self.resampler(rearrange(images, "b t cam patch d -> (b t cam) patch d"))
+        latents = rearrange(latents, "(b t cam) token d -> b t cam token d", t=images.shape[1], cam=self._cameras)
+        tokens = torch.cat([self.first_token(images[..., :1, :]), self.latents(latents)], dim=-2)
+        return rearrange(tokens * (1 + self.scales) + self.shifts, "b t cam token d -> b (t cam token) d")
+
+    def _predictions(self, batch: Tensors) -> Predictions:
+        features, target, _ = self.training_inputs(batch)
+        actions, future_tokens = self._transform(features["condition"], batch["labelled"])
+        images = self.decoder(rearrange(future_tokens, "b future cam token d -> (b future cam) token d"))
+        images = rearrange(images, "(b future cam) c h w -> b future cam c h w", b=len(actions), cam=self._cameras)
+        images = images.float() * self.spread + self.mean
+        future = slice(len(self.spec.obs_offsets), None)
+        return Predictions(actions - target, images, self.pixels(batch, future))
+
+    def _losses(self, predictions: Predictions, batch: Tensors) -> Tensors:
+        action_loss = self.action_loss(predictions.action_errors, batch)
+        image_errors = (predictions.images - predictions.true_images) / self.spread
+        return {"actions": action_loss, "images": mean_over_recorded(image_errors.square(), batch["future_recorded"])}
+
+    def _newest_images(self, batch: Tensors) -> Tensor:
+        observed = len(self.spec.obs_offsets)
+        return self.pixels(batch, slice(observed - 1, observed))
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
-        errors, predicted, true = self._outputs(batch)
-        guesses = predicted.clamp(0, 1), self._images(batch, frames_of(batch))[:, -1:]
-        differences = [mean_over_recorded((guess - true).square(), batch["future_recorded"]) for guess in guesses]
-        shared = super().eval_forward(batch, self._losses(batch, errors, predicted, true))
-        return {**shared, **dict(zip(_IMAGE_METRICS, differences, strict=True))}
+        predictions = self._predictions(batch)
 
-    def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
-        own = {} if is_train else {**super().get_metrics(), **{name: mean_of(name) for name in _IMAGE_METRICS}}
-        return {name: metric for name, metric in own.items() if self.spec.has_actions or "action" not in name}
+        def error_of(guess: Tensor) -> Tensor:
+            return mean_over_recorded((guess - predictions.true_images).square(), batch["future_recorded"])
+
+        return {
+            **super().eval_forward(batch, self._losses(predictions, batch)),
+            "image_error": error_of(predictions.images.clamp(0, 1)),
+            "image_error_of_last_frame": error_of(self._newest_images(batch)),
+        }
+
+    def metric_names(self) -> list[str]:
+        return [*super().metric_names(), "image_error", "image_error_of_last_frame"]
 
     def metric_weights(self, batch: Tensors, name: str) -> Tensor:
-        if "action" in name:
-            return super().metric_weights(batch, name) * batch["labelled"]
-        return batch["future_recorded"].sum(dim=1) if "image" in name else torch.ones_like(batch["key"])
+        return batch["future_recorded"].sum(dim=1) if "image" in name else super().metric_weights(batch, name)
 
-    def review_validation(self, train: Mixture, valid: Mixture) -> Review:
-        """A column for each sample. For each camera, the rows are the last frame, the prediction and the truth."""
-        batch = self.spread_batch(valid, _PICTURED_SAMPLES)
-        rows = self._images(batch, frames_of(batch)), *self._outputs(batch)[1:]
-        return Review(
-            picture=picture_of(torch.stack([own[:, -1] for own in rows], dim=2).flatten(1, 2).transpose(0, 1))
-        )
+    def validation_report(self, train: Mixture, valid: Mixture) -> ValidationReport:
+        """Draw a column for each sample. Each camera has three rows: the newest frame, the prediction and the truth."""
+        batch = self.evenly_spaced_batch(valid, _PICTURED_SAMPLES)
+        predictions = self._predictions(batch)
+        rows = [images[:, -1] for images in (self._newest_images(batch), predictions.images, predictions.true_images)]
+        return ValidationReport(picture=picture_of(rearrange(rows, "row b cam c h w -> (cam row) b c h w")))

@@ -1,19 +1,33 @@
-"""Joining a frame's visual latents with the embeddings of its columns and action, and taking them apart again."""
+"""Joining a frame's visual latents with the embeddings of its vectors and action, and taking them apart again."""
 
 from collections.abc import Mapping
 
 import torch
+from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from pfp.core.errors import require_choice, require_count
+from pfp.models.world_model import Latents
 
-VISUAL, ACTION = "visual", "action"
-Latents = dict[str, Tensor]  # `visual` (B, T, N, D), and (B, T, E) for each observed vector. They hold no action.
+# The latents are `visual` (B, T, tokens, D), and (B, T, E) for each observed vector. They hold no action.
+VISUAL = "visual"
+ACTION = "action"
 
 
 class Embedders(nn.Module):
-    """A linear map for each of `columns`, given as their sizes with `action` last. With `join=features` its `size`
-    outputs go on every token, `repeats` times over; with `tokens` they are one more token."""
+    """A linear map for each vector and for the action.
+
+    Args:
+        visual_shape: The tokens of a frame, and their features.
+        columns: The size of each vector, and last that of the `action`.
+        join: With `features`, each embedding goes on every visual token. With `tokens`, it is one more token.
+        size: Of an embedding, unless `sizes` gives its column another.
+        repeats: How many times a column's embedding is joined on, to give it more weight.
+
+    Attributes:
+        shape: Of a joined frame: tokens and features.
+        shares: Each latent's share of the numbers that are predicted, so that the loss is the plain mean of those.
+    """
 
     def __init__(
         self,
@@ -27,41 +41,55 @@ class Embedders(nn.Module):
         super().__init__()
         require_choice("model.join", join, ("features", "tokens"))
         require_count("model.embedding_size", size)
-        for setting, given in {"embedding_sizes": sizes, "repeats": repeats}.items():
-            for name, value in given.items():
+        for setting, by_column in {"embedding_sizes": sizes, "repeats": repeats}.items():
+            for name, value in by_column.items():
                 require_choice(f"A key of model.{setting}", name, columns)
                 require_count(f"model.{setting}.{name}", value)
-        (tokens, features), self._as_tokens = visual_shape, join == "tokens"
-        self._names, self._visual_tokens = list(columns), tokens
-        self._sizes = [features if self._as_tokens else sizes.get(name, size) for name in columns]
-        self._repeats = [1 if self._as_tokens else repeats.get(name, 1) for name in columns]
-        self.maps = nn.ModuleList(map(nn.Linear, columns.values(), self._sizes))
-        widths = [own * repeat for own, repeat in zip(self._sizes, self._repeats, strict=True)]
-        self._widths = [features, *widths]
-        self.shape = (tokens + len(columns), features) if self._as_tokens else (tokens, sum(self._widths))
-        counts = [tokens * features, *(width * (1 if self._as_tokens else tokens) for width in widths[:-1])]
-        # Each modality's share of the numbers that are predicted, so that the loss is their plain mean.
-        self.shares = {
-            name: count / sum(counts) for name, count in zip([VISUAL, *self._names[:-1]], counts, strict=True)
-        }
+
+        self._visual_tokens, self._visual_size = visual_shape
+        self._as_tokens = join == "tokens"
+        self._names = list(columns)
+        self._vector_names = self._names[:-1]
+        self._sizes = {name: self._visual_size if self._as_tokens else sizes.get(name, size) for name in columns}
+        self._repeats = {name: 1 if self._as_tokens else repeats.get(name, 1) for name in columns}
+        self._widths = {name: self._sizes[name] * self._repeats[name] for name in columns}
+        self.maps = nn.ModuleList(nn.Linear(columns[name], self._sizes[name]) for name in columns)
+
+        if self._as_tokens:
+            self.shape = (self._visual_tokens + len(columns), self._visual_size)
+        else:
+            self.shape = (self._visual_tokens, self._visual_size + sum(self._widths.values()))
+
+        copies = 1 if self._as_tokens else self._visual_tokens
+        counts = {VISUAL: self._visual_tokens * self._visual_size}
+        counts.update({name: self._widths[name] * copies for name in self._vector_names})
+        self.shares = {name: count / sum(counts.values()) for name, count in counts.items()}
 
     def embed(self, name: str, values: Tensor) -> Tensor:
-        """Normalised (..., size) values."""
+        """Embed a column's normalised (..., size) values."""
         return self.maps[self._names.index(name)](values).float()
 
     def join(self, latents: Latents, actions: Tensor) -> Tensor:
-        """With embedded (B, T, E) actions, to (B, T, *shape)."""
-        extras = [own[:, :, None] for own in (*(latents[name] for name in self._names[:-1]), actions)]
+        """Join the latents with embedded (B, T, E) actions, to (B, T, *shape)."""
+        embeddings = {**latents, ACTION: actions}
         if self._as_tokens:
-            return torch.cat([latents[VISUAL], *extras], dim=2)
-        tiled = [own.repeat(1, 1, 1, repeat) for own, repeat in zip(extras, self._repeats, strict=True)]
-        return torch.cat([latents[VISUAL], *(own.expand(-1, -1, self._visual_tokens, -1) for own in tiled)], dim=3)
+            extra_tokens = [rearrange(embeddings[name], "b t d -> b t 1 d") for name in self._names]
+            return torch.cat([latents[VISUAL], *extra_tokens], dim=2)
+
+        extra_features = []
+        for name in self._names:
+            repeated = repeat(embeddings[name], "b t d -> b t (copy d)", copy=self._repeats[name])
+            extra_features.append(repeat(repeated, "b t d -> b t token d", token=self._visual_tokens))
+        return torch.cat([latents[VISUAL], *extra_features], dim=3)
 
     def split(self, tokens: Tensor) -> Latents:
-        """(B, T, *shape) to `visual`, and each column's (B, T, copies, E) estimates."""
+        """Take (B, T, *shape) apart into `visual`, and all the estimates of each vector, (B, T, estimates, E)."""
         if self._as_tokens:
-            visual, *extras = tokens.float().split([self._visual_tokens, *[1] * len(self._names)], dim=2)
+            visual, *pieces = tokens.float().split([self._visual_tokens, *[1] * len(self._names)], dim=2)
         else:
-            visual, *extras = tokens.float().split(self._widths, dim=3)
-        copies = [own.unflatten(3, (-1, size)).flatten(2, 3) for own, size in zip(extras, self._sizes, strict=True)]
-        return {VISUAL: visual, **dict(zip(self._names[:-1], copies, strict=False))}
+            visual, *pieces = tokens.float().split([self._visual_size, *self._widths.values()], dim=3)
+
+        latents = {VISUAL: visual}
+        for name, piece in zip(self._vector_names, pieces[:-1], strict=True):
+            latents[name] = rearrange(piece, "b t token (copy d) -> b t (token copy) d", d=self._sizes[name])
+        return latents

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pfp.core.errors import PfpError
-from pfp.runs.migrations import to_version_2
+from pfp.runs.migrations import to_version_2, to_version_3
 
-_STEPS = (to_version_2,)
+_STEPS = (to_version_2, to_version_3)
 # Of run.json, model.json, results.json and checkpoints, which hold each other's contents and so move together.
 FORMAT_VERSION = 1 + len(_STEPS)
 
 
 def upgraded(kind: Literal["run", "bundle", "checkpoint", "results"], stored: dict[str, Any], file: Path) -> Any:
-    """`stored`, which was read from `file`, in today's format. The file is left as it is."""
+    """Return `stored`, which was read from `file`, in today's format. The file is left as it is."""
     version: Any = stored.get("format_version")
     if version not in range(1, FORMAT_VERSION + 1):
         raise PfpError(

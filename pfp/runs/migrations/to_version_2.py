@@ -53,7 +53,8 @@ _LATE_SPEC: dict[str, Any] = {"goal": None, "future_offsets": [], "action_group"
 
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
-    config = record["config"] = {**deepcopy(_LATE_CONFIG), **record["config"]}
+    config = {**deepcopy(_LATE_CONFIG), **record["config"]}
+    record["config"] = config
     config["dataset"].setdefault("frameskip", 1)
     config["dataset"].update(_DATASET)
     config["validation"]["max_windows"] = None
@@ -99,7 +100,7 @@ def upgrade_results(results: dict[str, Any], file: Path) -> None:
 
 
 def _enclosing_run(paths: list[Path], stored: dict[str, Any]) -> dict[str, Any]:
-    """The record of a run on the same data whose folder holds one of `paths`. Empty if there is none."""
+    """Return the record of a run on the same data whose folder holds one of `paths`, or else an empty one."""
     for path in paths:
         for folder in path.absolute().parents[:4]:
             with suppress(PfpError):

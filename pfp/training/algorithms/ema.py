@@ -19,7 +19,8 @@ class WarmupEMA(Algorithm):
     """
 
     def __init__(self, model: nn.Module, power: float, max_decay: float) -> None:
-        self._power, self._max_decay = power, max_decay
+        self._power = power
+        self._max_decay = max_decay
         self._live = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         self._averages: dict[str, Tensor] = {}
         self._evaluation = ExitStack()

@@ -41,8 +41,8 @@ class MixedPrecision(Algorithm):
             # Composer makes a scaler at any precision. On CUDA it would refuse the empty state that a CPU's stores.
             state.serialized_attributes.remove("scaler")
         if event in (Event.INIT, Event.EVAL_AFTER_ALL):
-            is_composers = self.precision != "fp32" and not self._enters_autocast
-            state.precision = f"amp_{self.precision}" if is_composers else "fp32"
+            uses_composers_autocast = self.precision != "fp32" and not self._enters_autocast
+            state.precision = f"amp_{self.precision}" if uses_composers_autocast else "fp32"
         if event == Event.EVAL_BEFORE_ALL:
             state.precision = "fp32"
             self._entered.enter_context(exact_float32())
@@ -64,7 +64,9 @@ def _resolve_precision(precision: str, device: torch.device) -> str:
         has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
         if precision == "bf16" and not has_bf16:
             raise PfpError("precision=bf16 needs a newer GPU than this one. Use fp16 or auto.")
-        return precision if precision != "auto" else "bf16" if has_bf16 else "fp16"
+        if precision == "auto":
+            return "bf16" if has_bf16 else "fp16"
+        return precision
     if precision == "fp16":
         raise PfpError(
             f"precision=fp16 needs loss scaling, which runs only on CUDA, not on {device}. Use fp32 or bf16."

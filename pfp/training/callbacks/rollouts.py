@@ -1,4 +1,4 @@
-"""The callback that rolls the policy out during training and at its end."""
+"""The callback that rolls the model out during training and at its end."""
 
 import logging
 from contextlib import suppress
@@ -12,95 +12,115 @@ from matplotlib.image import imsave
 
 from pfp.core.errors import Interrupted
 from pfp.core.storage import staged
-from pfp.evaluation.results import mean_of_scored, write_results
+from pfp.evaluation.results import EpisodeRecord, mean_of_scored, write_results
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.summary import headline, require_whole_score
 from pfp.evaluation.video import filmstrip
 from pfp.tasks.base import SimulatedTask
 from pfp.training.callbacks.bundles import BundleWriter
-from pfp.training.job import Job
+from pfp.training.settings import TrainRolloutSettings
 from pfp.training.stopping import StopRequest
+from pfp.training.timetable import Timetable
 
 log = logging.getLogger(__name__)
 
+Results = dict[str, Any]
+
 
 class RolloutCallback(Callback):
-    """Scores the published weights on the selection seeds for `best/`, and at the end on the reported seeds.
+    """Scores the published weights: on the selection seeds to choose `best/`, and at the end on the reported seeds.
 
     The ranks share the episodes. A rollout that a stop request cuts short is played again when the run resumes.
     """
 
-    def __init__(self, job: Job, task: SimulatedTask, bundles: BundleWriter, stop: StopRequest) -> None:
-        self._task, self._bundles, self._stop = task, bundles, stop
-        self._settings, self._timetable = job.settings.rollout, job.timetable
-        self._owed = False
-        self._final: dict[str, Any] | None = None
+    def __init__(
+        self,
+        task: SimulatedTask,
+        settings: TrainRolloutSettings,
+        timetable: Timetable,
+        bundles: BundleWriter,
+        stop: StopRequest,
+    ) -> None:
+        self._task = task
+        self._settings = settings
+        self._timetable = timetable
+        self._bundles = bundles
+        self._stop = stop
+        self._owes_selection = False
+        self._final_results: Results | None = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"owed": self._owed}
+        return {"owed": self._owes_selection}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._owed = state["owed"] and self._settings.episodes > 0
+        self._owes_selection = state["owed"] and self._settings.episodes > 0
 
     def fit_start(self, state: State, logger: Logger) -> None:
         self._select(state, logger)
 
     def batch_checkpoint(self, state: State, logger: Logger) -> None:
-        self._owed = self._settings.episodes > 0 and self._timetable.due(
-            int(state.timestamp.batch), self._timetable.rollout
-        )
-        with suppress(Interrupted):  # The saver, which comes next, saves and stops.
+        is_due = self._timetable.due(int(state.timestamp.batch), self._timetable.rollout)
+        self._owes_selection = is_due and self._settings.episodes > 0
+        with suppress(Interrupted):  # The saver, which comes later, saves and stops.
             self._select(state, logger)
 
     def finish(self, state: State, logger: Logger) -> None:
-        """The final evaluation. It is no Composer event, since a run resumed from its last batch has none."""
+        """Play the final evaluation. It is no Composer event, since a run resumed from its last batch has none."""
         self._select(state, logger)
         if self._settings.final.episodes:
-            total = self._timetable.total
-            self._final = self._evaluate(self._settings.final, total, "final", "final", logger, progress=True)
+            step = int(state.timestamp.batch)
+            self._final_results = self._evaluate(self._settings.final, step, logger, is_final=True)
 
     def require_whole_score(self) -> None:
-        if self._final is not None:
-            require_whole_score(self._final, self._settings.allow_errors)
+        if self._final_results is not None:
+            require_whole_score(self._final_results, self._settings.allow_errors)
 
     def _select(self, state: State, logger: Logger) -> None:
-        if not self._owed:
+        if not self._owes_selection:
             return
         step = int(state.timestamp.batch)
-        results = self._evaluate(self._settings.selection, step, f"step-{step}", "rollout", logger)
-        self._owed = False
-        if results is not None:
-            log.info("Step %d: %s", step, headline(results))
-        if results is not None and results["n_episodes"]:
+        results = self._evaluate(self._settings.selection, step, logger, is_final=False)
+        self._owes_selection = False
+        if results is None:
+            return
+        log.info("Step %d: %s", step, headline(results))
+        if results["n_episodes"]:
             metric = self._settings.metric or self._task.metric
             self._bundles.offer_best(step, metric, mean_of_scored(results, metric))
 
-    def _evaluate(
-        self, settings: RolloutSettings, step: int, name: str, prefix: str, logger: Logger, progress: bool = False
-    ) -> dict[str, Any] | None:
-        """Write `rollouts/<name>/` and log under `prefix`. Returns the results on rank 0."""
-        folder, model, rank = self._bundles.folder / "rollouts" / name, self._bundles.model, dist.get_global_rank()
+    def _evaluate(self, settings: RolloutSettings, step: int, logger: Logger, is_final: bool) -> Results | None:
+        """Play the episodes, write their folder under `rollouts/`, and log them. Return the results on rank 0."""
+        folder = self._bundles.folder / "rollouts" / ("final" if is_final else f"step-{step}")
         with self._bundles.averaged():
-            own = None
-            with suppress(Interrupted):
-                seeds = settings.seeds[rank :: dist.get_world_size()]
-                own = roll_out(model, self._task, settings, folder, seeds, self._stop.is_set, progress and rank == 0)
-            shares = dist.all_gather_object(own)
-            if any(share is None for share in shares):
-                raise Interrupted("The last checkpoint stands.")
-            if rank != 0:
+            records = self._play_on_all_ranks(settings, folder, show_progress=is_final)
+            if dist.get_global_rank() != 0:
                 return None
-            records = sorted((record for share in shares for record in share or []), key=lambda record: record.seed)
-            results = write_results(folder, records, model, self._task, settings, step)
-        scalars: dict[str, Any] = {
-            key: results[key] for key in ("success_rate", "score", "order_evenness") if results.get(key) is not None
-        }
-        scalars.update(results["metrics"], errors=len(results["errors"]))
-        logger.log_metrics({f"{prefix}/{key}": value for key, value in scalars.items()})
-        if video := next((record.video for record in records if record.video), None):
-            _publish_video(folder / video, prefix, logger)
+            results = write_results(folder, records, self._bundles.model, self._task, settings, step)
+
+        prefix = "final" if is_final else "rollout"
+        names = [name for name in ("success_rate", "score", "order_evenness") if results.get(name) is not None]
+        scalars = {**{name: results[name] for name in names}, **results["metrics"], "errors": len(results["errors"])}
+        logger.log_metrics({f"{prefix}/{name}": value for name, value in scalars.items()})
+        videos = [record.video for record in records if record.video]
+        if videos:
+            _publish_video(folder / videos[0], prefix, logger)
         return results
+
+    def _play_on_all_ranks(self, settings: RolloutSettings, folder: Path, show_progress: bool) -> list[EpisodeRecord]:
+        rank = dist.get_global_rank()
+        seeds = settings.seeds[rank :: dist.get_world_size()]
+        progress = show_progress and rank == 0
+        played = None
+        with suppress(Interrupted):
+            played = roll_out(self._bundles.model, self._task, settings, folder, seeds, self._stop.is_set, progress)
+
+        records = []
+        for share in dist.all_gather_object(played):
+            if share is None:
+                raise Interrupted("The last checkpoint stands.")
+            records += share
+        return sorted(records, key=lambda record: record.seed)
 
 
 def _publish_video(video: Path, prefix: str, logger: Logger) -> None:

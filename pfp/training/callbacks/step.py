@@ -21,7 +21,8 @@ class Reseed(Callback):
     """Makes dropout, and whatever else draws from torch's global generator, follow from (seed, step, rank)."""
 
     def __init__(self, seed: int, device: torch.device) -> None:
-        self._seed, self._device_type = seed, device.type
+        self._seed = seed
+        self._device_type = device.type
 
     def batch_start(self, state: State, logger: Logger) -> None:
         # Negative, so as to be no sample's position.
@@ -38,7 +39,8 @@ class Compile(Callback):
 
     def __init__(self, model: torch.nn.Module) -> None:
         for part in model.children():
-            if not isinstance(part, FrozenEncoder) and any(own.requires_grad for own in part.parameters()):
+            is_trained = any(parameter.requires_grad for parameter in part.parameters())
+            if is_trained and not isinstance(part, FrozenEncoder):
                 part.compile()
 
     def init(self, state: State, logger: Logger) -> None:
@@ -63,10 +65,11 @@ class FiniteLoss(Callback):
 
 
 class KeepConfiguredRates(Callback):
-    """Loading a checkpoint brings back its rates, which would override those of a branch from it."""
+    """Puts the configured learning rates back after a checkpoint is loaded, so that a branch from it may change them."""
 
     def __init__(self, optimizer: Optimizer, schedule: LambdaLR) -> None:
-        self._optimizer, self._schedule = optimizer, schedule
+        self._optimizer = optimizer
+        self._schedule = schedule
         self._configured: list[dict[str, Any]] = [
             {key: group[key] for key in ("initial_lr", "weight_decay") if key in group}
             for group in optimizer.param_groups
@@ -79,32 +82,3 @@ class KeepConfiguredRates(Callback):
             group.update(configured, lr=configured["initial_lr"] * factor)
 
 
-class Progress(Callback):
-    """One bar for the whole run, with the time left. Composer's own starts afresh at each epoch."""
-
-    def __init__(self, total_steps: int) -> None:
-        self._total_steps = total_steps
-        self._bar: Any = None
-
-    def fit_start(self, state: State, logger: Logger) -> None:
-        self._bar = tqdm(
-            desc="Training",
-            total=self._total_steps,
-            initial=int(state.timestamp.batch),
-            unit="step",
-            smoothing=0.02,
-            mininterval=0.5 if sys.stderr.isatty() else 15,
-            maxinterval=60,
-            disable=dist.get_global_rank() != 0,
-        )
-
-    def batch_end(self, state: State, logger: Logger) -> None:
-        self._bar.set_postfix_str(f"loss {state.total_loss_dict['loss/train/total']:.4f}", refresh=False)
-        self._bar.update()
-
-    def fit_end(self, state: State, logger: Logger) -> None:
-        self._bar.close()
-
-    def close(self, state: State, logger: Logger) -> None:
-        if self._bar is not None:
-            self._bar.close()

@@ -1,66 +1,89 @@
 """A picture of a run's `metrics.jsonl`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from pfp.core.storage import staged
 from pfp.runs.metrics_file import read_rows
 
-# title: (whether the axis is logarithmic, {metric: label})
-_PANELS = {
-    "Loss": (True, {"loss/train/total": "training", "metrics/valid/loss": "validation"}),
-    "Validation action error": (True, {"metrics/valid/action_error": "normalised MSE of sampled actions"}),
-    "Open-loop latent error": (
-        True,
+Series = dict[str, list[tuple[int, float]]]  # Each metric's steps and values.
+
+
+@dataclass(frozen=True)
+class _Panel:
+    title: str
+    labels: dict[str, str]  # By metric.
+    is_logarithmic: bool = True
+
+
+_PANELS = (
+    _Panel("Loss", {"loss/train/total": "training", "metrics/valid/loss": "validation"}),
+    _Panel("Validation action error", {"metrics/valid/action_error": "normalised MSE of sampled actions"}),
+    _Panel(
+        "Open-loop latent error",
         {
             "metrics/open_loop/valid/from_history": "imagined",
             "metrics/open_loop/valid/last_frame_repeated": "last frame repeated",
         },
     ),
-    "Rollouts": (
-        False,
+    _Panel(
+        "Rollouts",
         {
             "rollout/success_rate": "success, selection seeds",
             "rollout/score": "score, selection seeds",
             "final/success_rate": "success, reported seeds",
             "final/score": "score, reported seeds",
         },
+        is_logarithmic=False,
     ),
-}
-_MAX_POINTS = 300
+)
+_MOST_POINTS = 300  # A longer curve is averaged down to this many.
+_MOST_MARKED_POINTS = 30
 
 
-class _PlainLog(LogFormatter):
+class _PlainLogFormatter(LogFormatter):
     def __call__(self, x: float, pos: int | None = None) -> str:
         return super().__call__(x, pos) and f"{x:.3g}"
 
 
-def draw_curves(metrics: Path, picture: Path) -> None:
-    series: dict[str, list[tuple[int, float]]] = {name: [] for _, lines in _PANELS.values() for name in lines}
-    for row in read_rows(metrics):
+def draw_curves(metrics_file: Path, picture: Path) -> None:
+    series: Series = {name: [] for panel in _PANELS for name in panel.labels}
+    for row in read_rows(metrics_file):
         for name, points in series.items():
             if row.get(name) is not None:
                 points.append((row["step"], row[name]))
-    panels = {title: panel for title, panel in _PANELS.items() if any(series[name] for name in panel[1])}
+    panels = [panel for panel in _PANELS if any(series[name] for name in panel.labels)]
     if not panels:
         return
+
     # Fixed margins and plain numbers, since matplotlib's own layout and powers of ten take most of its time.
     margins = {"left": 0.14 / len(panels), "right": 0.99, "bottom": 0.14, "top": 0.91, "wspace": 0.18}
     figure = Figure(figsize=(4.5 * len(panels), 3.5))
     all_axes = figure.subplots(1, len(panels), squeeze=False, sharex=True, gridspec_kw=margins)[0]
-    for axes, (title, (logarithmic, lines)) in zip(all_axes, panels.items(), strict=True):
-        for name, label in lines.items():
-            if series[name]:
-                groups = np.array_split(np.array(series[name]), min(_MAX_POINTS, len(series[name])))
-                steps, values = np.array([group.mean(axis=0) for group in groups]).T
-                axes.plot(steps, values, label=label, marker="o" if len(steps) < 30 else None, markersize=4)
-        axes.set(title=title, xlabel="step", **({"yscale": "log"} if logarithmic else {"ylim": (-0.03, 1.03)}))
-        if logarithmic:
-            axes.yaxis.set(major_formatter=_PlainLog(), minor_formatter=_PlainLog(labelOnlyBase=False))
-        axes.grid(alpha=0.3)
-        axes.legend()
+    for axes, panel in zip(all_axes, panels, strict=True):
+        _draw_panel(axes, panel, series)
     with staged(picture) as partial:
         figure.savefig(partial, format="png", dpi=100)
+
+
+def _draw_panel(axes: Axes, panel: _Panel, series: Series) -> None:
+    for name, label in panel.labels.items():
+        if series[name]:
+            groups = np.array_split(np.array(series[name]), min(_MOST_POINTS, len(series[name])))
+            steps, values = np.array([group.mean(axis=0) for group in groups]).T
+            marker = "o" if len(steps) < _MOST_MARKED_POINTS else None
+            axes.plot(steps, values, label=label, marker=marker, markersize=4)
+
+    axes.set(title=panel.title, xlabel="step")
+    if panel.is_logarithmic:
+        axes.set_yscale("log")
+        axes.yaxis.set(major_formatter=_PlainLogFormatter(), minor_formatter=_PlainLogFormatter(labelOnlyBase=False))
+    else:
+        axes.set_ylim(-0.03, 1.03)
+    axes.grid(alpha=0.3)
+    axes.legend()

@@ -17,6 +17,7 @@ from pfp.runs.metrics_file import FILE, FORMAT_VERSION, Row, read_rows
 from pfp.training.loggers.curves import draw_curves
 
 _COMPOSER_BOOKKEEPING = ("time/batch", "time/sample", "time/epoch", "trainer/")
+_SECONDS_BETWEEN_DRAWINGS = 60
 _EVALUATION = ("metrics/", "rollout/", "final/", "grid/")
 
 
@@ -28,11 +29,13 @@ class MetricsLog(LoggerDestination):
     """
 
     def __init__(self, folder: Path, interval: int, listener: Callable[[Row], None] | None = None) -> None:
-        self._path, self._interval, self._listener = folder / FILE, interval, listener
+        self._path = folder / FILE
+        self._interval = interval
+        self._listener = listener
         self._file: BinaryIO | None = None
         self._row: Row = {}
         self._already_passed_on: Row = {}
-        self._next_drawing = time.monotonic() + 60
+        self._next_drawing = time.monotonic() + _SECONDS_BETWEEN_DRAWINGS
 
     def state_dict(self) -> dict[str, Any]:
         if self._file is not None:
@@ -45,7 +48,8 @@ class MetricsLog(LoggerDestination):
     def after_load(self, state: State, logger: Logger) -> None:
         if dist.get_global_rank() != 0:
             return
-        step, kept_bytes = int(state.timestamp.batch), 0
+        step = int(state.timestamp.batch)
+        kept_bytes = 0
         self._path.touch()
         with self._path.open("rb") as file:
             for line in file:
@@ -55,7 +59,8 @@ class MetricsLog(LoggerDestination):
                     break
                 if row["step"] == step:  # It may hold the final scores of a run that is now being extended.
                     row.pop("format_version")
-                    self._row, self._already_passed_on = {**row, **self._row}, row
+                    self._row = {**row, **self._row}
+                    self._already_passed_on = row
                 if row["step"] >= step:
                     break
                 kept_bytes += len(line)
@@ -102,7 +107,8 @@ class MetricsLog(LoggerDestination):
             self._file = None
 
     def _write_row(self) -> None:
-        row, self._row = self._row, {}
+        row = self._row
+        self._row = {}
         if self._file is None or "step" not in row:
             return
         if row["step"] % self._interval == 0 or any(name.startswith(_EVALUATION) for name in row):
@@ -118,4 +124,4 @@ class MetricsLog(LoggerDestination):
             draw_curves(self._path, self._path.with_name("curves.png"))
             logger.upload_file("curves", self._path.with_name("curves.png"))
         # The file grows, so drawing is held to about 1% of the run's time.
-        self._next_drawing = time.monotonic() + max(60, 100 * (time.monotonic() - started))
+        self._next_drawing = time.monotonic() + max(_SECONDS_BETWEEN_DRAWINGS, 100 * (time.monotonic() - started))

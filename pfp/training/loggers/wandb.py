@@ -19,7 +19,10 @@ class WandBLogger(LoggerDestination):
     """Sends rank 0's metric rows, videos and pictures to the W&B run whose id is in the run's record."""
 
     def __init__(self, settings: WandBSettings, record: RunRecord, folder: Path, model: nn.Module) -> None:
-        self._settings, self._record, self._folder, self._model = settings, record, folder, model
+        self._settings = settings
+        self._record = record
+        self._folder = folder
+        self._model = model
         self._run: Any = None
 
     def init(self, state: State, logger: Logger) -> None:
@@ -45,7 +48,7 @@ class WandBLogger(LoggerDestination):
         # W&B's own step cannot go back, as ours does when a run resumes from a checkpoint.
         self._run.define_metric("*", step_metric="step")
         if self._settings.watch:
-            trained = [part for part in self._model.children() if any(item.requires_grad for item in part.parameters())]
+            trained = [part for part in self._model.children() if _is_trained(part)]
             self._run.watch(trained, log="gradients")
 
     def log_hyperparameters(self, hyperparameters: dict[str, Any]) -> None:
@@ -69,3 +72,7 @@ class WandBLogger(LoggerDestination):
         if self._run is not None:
             self._run.finish(exit_code=0 if self._record.finished else 1)
             self._run = None
+
+
+def _is_trained(part: nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in part.parameters())

@@ -18,13 +18,21 @@ class ModelChoice:
     model: dict[str, Any]
 
     def source(self) -> Path:
+        """Return the run folder, bundle or checkpoint that the keys name."""
         if (self.run_name is None) == (self.checkpoint is None):
             raise PfpError("Name the model with one of run_name= and checkpoint=.")
         if self.run_name is None:
-            return Path(str(self.checkpoint)).expanduser()
+            return self._checkpoint_path()
+
         check_run_name(self.run_name)
         root = Path(self.ckpt_dir).expanduser()
         if not (root / self.run_name).is_dir():
             runs = [record.parent.name for record in root.glob("*/run.json")]
             raise PfpError(f"There is no run {self.run_name!r} in {root.absolute()}. {suggest(self.run_name, runs)}")
         return root / self.run_name
+
+    def _checkpoint_path(self) -> Path:
+        path = Path(str(self.checkpoint)).expanduser()
+        if self.which == "best" and (path.is_file() or (path / "model.json").exists()) and path.name != "best":
+            raise PfpError(f"which=best has no effect, because checkpoint={path} is one model, and not a run folder.")
+        return path

@@ -1,4 +1,4 @@
-"""The callback that has a model show more of itself after each validation."""
+"""Logging a model's `validation_report`."""
 
 from pathlib import Path
 
@@ -13,20 +13,22 @@ from pfp.data.sampling.split import Split
 from pfp.models.model import Model
 
 
-class ReviewCallback(Callback):
+class ValidationReporter(Callback):
     """It runs inside Composer's evaluation, and so sees the averaged weights in evaluation mode."""
 
     def __init__(self, model: Model, data: Split, folder: Path) -> None:
-        self._model, self._data, self._folder = model, data, folder
+        self._model = model
+        self._data = data
+        self._folder = folder
 
     def eval_end(self, state: State, logger: Logger) -> None:
         if dist.get_global_rank() != 0 or self._data.valid is None:
             return
         with torch.no_grad():
-            review = self._model.review_validation(self._data.train, self._data.valid)
-        logger.log_metrics({f"metrics/{name}": value for name, value in review.metrics.items()})
-        if review.picture is not None:
+            report = self._model.validation_report(self._data.train, self._data.valid)
+        logger.log_metrics({f"metrics/{name}": value for name, value in report.metrics.items()})
+        if report.picture is not None:
             path = self._folder / "predictions" / f"step-{int(state.timestamp.batch)}.png"
             with staged(path) as partial:
-                imsave(partial, review.picture, format="png")
+                imsave(partial, report.picture, format="png")
             logger.upload_file("predictions", path)

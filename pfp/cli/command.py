@@ -1,0 +1,75 @@
+"""Running a command from `sys.argv`, through Hydra's own entry point, which brings sweeps and launchers."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from pfp.cli.config.compose import CONFIG_PATH, HYDRA_VERSION, Composed, explaining_errors
+from pfp.cli.config.overrides import for_hydra
+from pfp.cli.config.plugins import config_folders, import_plugins
+from pfp.cli.config.sources import CONF, options_of, searching
+from pfp.cli.console import print_logs, short_errors
+from pfp.core.errors import PfpError
+
+
+def run_command(command: str, action: Callable[[Composed], Any]) -> None:
+    """Call `action` with conf/<command>.yaml under the overrides in `sys.argv`."""
+    print_logs()
+    if {"-h", "--help"} & set(sys.argv):
+        print(_help(command))
+        return
+    typed_argv = sys.argv
+    sweeping = bool({"-m", "--multirun"} & set(typed_argv))
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # So that errors reach us, and are not printed by Hydra.
+
+    def job(config: DictConfig) -> Any:
+        # Inside Hydra, which adds a line to every error that passes through it. A sweep's launcher needs to see them.
+        with nullcontext() if sweeping else short_errors():
+            import_plugins(config.plugins)
+            return action(Composed(command, config, HydraConfig.get()))
+
+    try:
+        with short_errors():
+            arguments = for_hydra(command, typed_argv[1:], sweeping)
+            folders = [*_config_dir(arguments), *config_folders(arguments)]
+            sys.argv = [typed_argv[0], *arguments]
+            with explaining_errors(command, arguments, folders), searching(folders):
+                hydra.main(CONFIG_PATH, command, version_base=HYDRA_VERSION)(job)()
+    finally:
+        sys.argv = typed_argv
+
+
+def _config_dir(arguments: Sequence[str]) -> list[Path]:
+    """Return the folder that Hydra's flag names, if any. Hydra itself would search it last."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", dest="folder", type=Path)
+    parser.add_argument("--cfg", "-c")  # Or argparse would take `-c` for the start of `-cd`.
+    folder = parser.parse_known_args(arguments)[0].folder
+    if folder is not None and not folder.is_dir():
+        raise PfpError(f"--config-dir {folder} is not a folder.")
+    return [] if folder is None else [folder.absolute()]
+
+
+def _help(command: str) -> str:
+    """Return the config file, whose comments are its documentation, with the options of each group that it uses."""
+    text = (CONF / f"{command}.yaml").read_text(encoding="utf-8")
+    for shared in ("data", "policy"):
+        if f"\n  - {shared}\n" in text:
+            text += "\n" + (CONF / f"{shared}.yaml").read_text(encoding="utf-8").removeprefix("# @package model\n")
+    text += "\nplugins: []  # modules of yours that register classes or envs, and whose conf/ folders are searched\n"
+
+    groups = re.findall(r"^  - (\w+): ", text, re.MULTILINE)
+    listing = [f"{group}={' | '.join(options_of(group))}\n" for group in groups]
+    if command == "train":
+        listing.append(f"+experiment={' | '.join(options_of('experiment'))}\n")
+    keys = re.sub(r"^defaults:\n(  .*\n)+", "".join(listing), text, flags=re.MULTILINE)
+    return f"usage: pfp {command} [key=value ...]\n\n{keys}\n`--cfg job` prints the config with your overrides."

@@ -1,0 +1,19 @@
+"""The controller that a model declares."""
+
+from typing import Any
+
+from pfp.control.batched import BatchedController
+from pfp.control.planning import PlanningController
+from pfp.core.errors import PfpError
+from pfp.processing.action_limits import NEAR
+
+
+def controller_for(
+    model: Any, latency_steps: int = 0, ensemble: bool | None = None, margin: float | None = NEAR
+) -> BatchedController:
+    """Build it, with the arguments that `BatchedController` explains."""
+    if not model.declaration.plans:
+        return BatchedController(model, latency_steps, ensemble, margin)
+    if ensemble:
+        raise PfpError("A world model's plans are not ensembled. To plan more often, lower planner.execute.")
+    return PlanningController(model, latency_steps)  # Its plans never leave the recorded range.

@@ -1,0 +1,50 @@
+"""Nested configs by their dotted keys, and refusing a typed key that cannot take effect."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pfp.core.errors import PfpError
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn `{"a": {"b": 1}}` into `{"a.b": 1}`."""
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def is_under(key: str, sections: Collection[str]) -> bool:
+    """Tell whether `key` is one of `sections`, or lies inside one."""
+    return any(key == section or key.startswith((f"{section}.", f"{section}/")) for section in sections)
+
+
+@dataclass(frozen=True)
+class TypedKeys:
+    """What the user asked for, on the command line or in an experiment file of their own.
+
+    `values` maps each dotted key to its value, and each config group to the option that was chosen.
+    """
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.values
+
+    def refuse_unused(self, reasons: Mapping[str, str]) -> None:
+        """Raise if a typed key is, or lies inside, one of the keys of `reasons`.
+
+        A reason completes "KEY has no effect, because ...". A value that switches something off (null, false, 0 or
+        an empty list) asks for nothing, and is accepted.
+        """
+        lines = []
+        for key, value in self.values.items():
+            reason = next((reason for section, reason in reasons.items() if is_under(key, [section])), None)
+            if value and reason:
+                lines.append(f"{key} has no effect, because {reason}.")
+        if lines:
+            raise PfpError("\n".join([*lines, "Leave it out." if len(lines) == 1 else "Leave them out."]))

@@ -1,0 +1,96 @@
+"""What `pfp inspect` shows of a dataset: its columns, pictures of what a network would receive, and its faults."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from pfp.core.config_keys import TypedKeys
+from pfp.core.errors import PfpError
+from pfp.core.storage import new_dated_folder
+from pfp.core.tables import format_table
+from pfp.data.checks.faults import listed
+from pfp.data.columns import kind_of
+from pfp.data.episodes import Episodes
+from pfp.diagnostics.inspection import SAMPLED_EPISODES, Pictures, column_range
+from pfp.tasks.loading import TaskData
+from pfp.tasks.unused_settings import unused_with_data
+
+log = logging.getLogger(__name__)
+
+_WIDEST_LISTED_VECTOR = 10
+_LISTED_LENGTHS = 12
+
+
+def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys) -> None:
+    """Log the report, and draw the pictures into `out`, or else into a new folder."""
+    warnings = []
+    for source in task_data.sources:
+        for episodes in filter(None, (source.train, source.valid)):
+            _log_lengths(episodes)
+            warnings += _log_columns(episodes)
+
+    spec = task_data.infer_spec()
+    typed.refuse_unused(unused_with_data(task_data, spec))
+    data = task_data.split(spec)
+    log.info("%s\nPictures:", data.summary)
+    out = out or new_dated_folder(Path("ckpt/inspect"))
+    for number, (source, windows) in enumerate(zip(task_data.sources, data.train.parts, strict=True), 1):
+        prefix = f"{number}-" if len(task_data.sources) > 1 else ""
+        pictures = Pictures(source.train, windows, out, prefix)
+        for line in pictures:
+            log.info("  %s", line)
+        warnings += pictures.warnings
+
+    warnings += [f"Training would refuse this: {fault}" for fault in task_data.faults(data, spec)]
+    warnings += task_data.notes(data, spec)
+    for warning in dict.fromkeys(warnings):
+        log.warning("%s", warning)
+    if not warnings:
+        log.info("No warnings.")
+
+
+def _log_lengths(episodes: Episodes) -> None:
+    lengths = episodes.lengths
+    rate = episodes.metadata.get("control_hz")
+    log.info(
+        "%s\n%s: %d episodes, %s steps%s\nSteps an episode: %d to %d, median %d (%s)\n",
+        episodes.path,
+        episodes.format_name,
+        len(episodes),
+        f"{lengths.sum():,}",
+        f" at {rate:g} Hz" if rate else "",
+        lengths.min(),
+        lengths.max(),
+        np.median(lengths),
+        listed(lengths.tolist(), _LISTED_LENGTHS),
+    )
+
+
+def _log_columns(episodes: Episodes) -> list[str]:
+    """Log their table. Return why some cannot be read, which matters only if they are used."""
+    rows = []
+    problems = []
+    for name in [*episodes.columns, *episodes.unreadable]:
+        try:
+            rows += _rows_of_column(episodes, name)
+        except PfpError as error:
+            rows.append([name, "unreadable", "", "", "", ""])
+            problems.append(str(error))
+    log.info("%s", format_table(["column", "kind", "shape", "type", "min", "max"], rows))
+    log.info("The ranges of clouds and images are from one frame in each of up to %d episodes.\n", SAMPLED_EPISODES)
+    return problems
+
+
+def _rows_of_column(episodes: Episodes, name: str) -> list[list[str]]:
+    column = episodes.require(name)
+    description = [name, kind_of(column), str(column.shape), column.dtype.name]
+    extent = column_range(episodes, name)
+    if not extent:
+        return [[*description, "", ""]]
+
+    rows = [[*description, f"{np.fmin.reduce(extent.low):.4g}", f"{np.fmax.reduce(extent.high):.4g}"]]
+    if 1 < len(extent.low) <= _WIDEST_LISTED_VECTOR:
+        for index, (low, high) in enumerate(zip(extent.low, extent.high, strict=True)):
+            rows.append([f"{name}[{index}]", "", "", "", f"{low:.4g}", f"{high:.4g}"])
+    return rows

@@ -1,0 +1,147 @@
+"""An evaluation from start to finish: in the model's simulator, or against recorded actions."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pfp
+from pfp.core.config_keys import TypedKeys
+from pfp.core.errors import PfpError, require_count
+from pfp.core.processes import import_for_good
+from pfp.core.storage import new_dated_folder, read_json
+from pfp.core.tables import format_table
+from pfp.data.settings import DatasetSettings
+from pfp.evaluation.settings import RolloutSettings
+from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, report, require_whole_score
+from pfp.runs.folder import RunFolder
+from pfp.runs.model_choice import ModelChoice
+from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
+from pfp.tasks.unused_settings import unused_by_task
+
+log = logging.getLogger(__name__)
+
+_WRITTEN_FILES = (RESULTS_FILE, ERRORS_FILE, "seed-*.mp4", "held_out-*.png", "trained_on-*.png")
+
+
+@dataclass
+class EvalSettings(ModelChoice):
+    """The keys of `pfp eval`, which conf/eval.yaml explains."""
+
+    device: str
+    out: str | None
+    rollout: RolloutSettings
+    data_path: str | None
+    dataset: DatasetSettings
+    task: dict[str, Any]
+    planner: dict[str, Any]
+
+
+def evaluate(settings: EvalSettings, typed: TypedKeys) -> dict[str, Any]:
+    """Return what `results.json` holds or, with `data_path`, `action_errors.json`."""
+    require_count("rollout.episodes", settings.rollout.episodes)
+    source = settings.source()
+    _require_free_folder(settings.out)
+    if settings.data_path is None:
+        typed.refuse_unused({"dataset": "it says how to read data_path, which is not set"})
+    elif settings.task or settings.rollout != RolloutSettings():
+        raise PfpError("With data_path= no simulator runs, so task and rollout.* do not apply. Leave one side out.")
+
+    import_for_good("pfp.control.choice")  # Only now, so that a mistake does not wait for torch.
+    from pfp.control.planning import change_planner
+
+    model = pfp.load(source, settings.device, which=settings.which, settings=settings.model)
+    if settings.planner:
+        if not model.declaration.plans:
+            raise PfpError("planner is for world models, and this is a policy.")
+        change_planner(model, settings.planner)
+
+    if settings.data_path is not None:
+        return _compare_with_recorded(model, settings, source)
+    return _roll_out(model, settings, source, typed)
+
+
+def _require_free_folder(out: str | None) -> None:
+    if not out:
+        return
+    folder = Path(out).expanduser()
+    if folder.is_file() or any(any(folder.glob(pattern)) for pattern in _WRITTEN_FILES):
+        raise PfpError(
+            f"out={folder} already holds results or is a file, and nothing is overwritten. Name another folder."
+        )
+
+
+def _make_folder(settings: EvalSettings, source: Path) -> Path:
+    """Unless `out` is set, it lies in the run's folder, but never in a bundle, which is copied around whole."""
+    if settings.out:
+        folder = Path(settings.out).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+    home = source if (source / "run.json").exists() else Path(settings.ckpt_dir).expanduser()
+    return new_dated_folder(home / "eval")
+
+
+def _compare_with_recorded(model: Any, settings: EvalSettings, source: Path) -> dict[str, Any]:
+    from pfp.evaluation.offline.data import read_as_trained
+    from pfp.evaluation.offline.report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
+
+    if model.declaration.plans or not model.spec.has_actions:
+        raise PfpError("data_path= compares a policy's actions with recorded ones, and this model predicts none.")
+    episodes, table = read_as_trained(model, Path(str(settings.data_path)).expanduser(), settings.dataset)
+    groups = choose_episodes(model, table, settings.dataset.max_episodes or len(episodes))
+    out = _make_folder(settings, source)
+    summaries = evaluate_offline(model, table, groups, out)
+
+    log.info("RMS errors of the %d executed actions of each chunk, on %s.", model.n_action_steps, episodes.path)
+    for group, summary in summaries.items():
+        predictors = list(next(iter(summary["errors"].values())))
+        header = [f"{len(summary['episodes'])} {GROUPS[group]}", *(PREDICTORS[name] for name in predictors)]
+        rows = [[part, *(f"{errors[name]:.3g}" for name in predictors)] for part, errors in summary["errors"].items()]
+        log.info("\n%s", format_table(header, rows))
+    log.info("\n%s\nErrors and plots: %s", "\n".join(verdicts(summaries)), out)
+    return read_json(out / ERRORS_FILE)
+
+
+def _roll_out(model: Any, settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:
+    from pfp.control.choice import controller_for
+    from pfp.evaluation.results import write_results
+    from pfp.evaluation.rollouts import roll_out
+    from pfp.runs import bundle
+    from pfp.runs.description import build_task
+
+    rollout = settings.rollout
+    task = build_task(model, settings.task)
+    if not isinstance(task, SimulatedTask):
+        raise PfpError(
+            f"task={task.name} has no simulator to evaluate in. If the model fits one, name it with task=. "
+            "To compare its actions with recorded ones, pass data_path=."
+        )
+    typed.refuse_unused(unused_by_task(task, model.spec.raw_keys, has_data_path=True))
+    acting_spec = controller_for(model, ensemble=rollout.ensemble).spec
+    task.for_model(model.description["trained_on"]).check_spec(acting_spec)
+    task.check_seeds(rollout.seeds)
+    _warn_if_not_comparable(rollout, source)
+
+    out = _make_folder(settings, source)
+    step = bundle.step_of(bundle.locate(source, settings.which))
+    records = roll_out(model, task, rollout, out, progress=True)
+    results = write_results(out, records, model, task, rollout, step, source)
+    log.info("%s", report(results, out))
+    require_whole_score(results, rollout.allow_errors)
+    return read_json(out / RESULTS_FILE)
+
+
+def _warn_if_not_comparable(rollout: RolloutSettings, source: Path) -> None:
+    if rollout.first_seed < FIRST_REPORT_SEED:
+        log.warning("Seeds below %d are for demonstrations and for choosing best/, so may be seen.", FIRST_REPORT_SEED)
+    record = RunFolder(source).record_if_run()
+    if record is None:
+        return
+
+    in_training = record.config["rollout"]
+    if in_training["max_steps"] != rollout.max_steps:
+        log.warning("The run's own scores used rollout.max_steps=%s.", in_training["max_steps"] or "null")
+    first_seed = in_training["selection_seed"]
+    selection_seeds = range(max(first_seed, FIRST_REPORT_SEED), first_seed + in_training["episodes"])
+    if any(seed in rollout.seeds for seed in selection_seeds):
+        log.warning("This run chose best/ on some of these seeds, from %d on.", first_seed)

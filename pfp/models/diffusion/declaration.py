@@ -1,0 +1,10 @@
+"""What Diffusion Policy needs of pfp."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pfp.models.declaration import Declaration
+
+
+def declare(settings: Mapping[str, Any]) -> Declaration:
+    return Declaration(weight_settings=("prediction", "train_steps", "betas"))

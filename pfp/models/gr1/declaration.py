@@ -1,0 +1,38 @@
+"""What GR-1 needs of pfp."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pfp.core.errors import require_count
+from pfp.models.declaration import ChunkWindow, Declaration, ReplaceablePart, require_weight
+
+# A model that was trained on videos has seen no actions and no state, and perhaps other cameras.
+_REPLACEABLE = {
+    "actions": ReplaceablePart(
+        tensors=("action_head.", "action_queries", "preprocessor.action"),
+        frees=(
+            "model.relative",
+            "spec.action_key",
+            "spec.action_size",
+            "spec.action_layout",
+            "spec.action_offsets",
+            "spec.future_offsets",
+            "spec.predicted_steps",
+        ),
+    ),
+    "cameras": ReplaceablePart(tensors=("scales", "shifts", "image_queries"), frees=("spec.cameras",)),
+    "state": ReplaceablePart(
+        tensors=("backbone.state.", "state_", "preprocessor.vectors.", "preprocessor.input_ranges."),
+        frees=("spec.vectors", "spec.state_key", "spec.state_layout", "model.relative", "model.features"),
+    ),
+}
+
+
+def declare(settings: Mapping[str, Any]) -> Declaration:
+    require_count("model.future_frames", settings["future_frames"])
+    return Declaration(
+        window=ChunkWindow(future_frames=settings["future_frames"]),
+        losses={"actions": 1.0, "images": require_weight("model.image_weight", settings["image_weight"])},
+        accepts_videos=True,
+        replaceable=_REPLACEABLE,
+    )

@@ -1,0 +1,35 @@
+"""Which parts of a latent world model are trained, and how fast."""
+
+from collections.abc import Mapping
+
+from torch import nn
+
+from pfp.core.errors import PfpError, require_choice
+
+# The keys of `model.rates`, and the model's attribute for each.
+PARTS = {"encoder": "backbone", "embedders": "embedders", "predictor": "predictor", "decoder": "decoder"}
+
+
+def freeze_untrained(model: nn.Module, rates: Mapping[str, float | None]) -> dict[str, float | None]:
+    """Freeze the parts that nothing trains. Return the rate of each other one by attribute; None is `optimizer.lr`."""
+    for name, rate in rates.items():
+        require_choice("A key of model.rates", name, PARTS)
+        if not (rate is None or (isinstance(rate, int | float) and rate >= 0)):
+            raise PfpError(f"model.rates.{name} must be null, 0 or a learning rate, but is {rate!r}.")
+
+    trained = {}
+    for name, attribute in PARTS.items():
+        part = getattr(model, attribute)
+        if part is None:
+            continue
+        gets_no_gradient = model.predictor is None and name != "decoder"
+        if rates.get(name) == 0 or gets_no_gradient:
+            part.requires_grad_(False)
+        if any(parameter.requires_grad for parameter in part.parameters()):
+            trained[attribute] = rates.get(name)
+
+    if rates.get("encoder") and "backbone" not in trained:
+        raise PfpError("model.rates.encoder needs a predictor and a trainable backbone, such as dinov2_trainable.")
+    if not trained:
+        raise PfpError("Nothing would be trained. Check model.rates, model.use_predictor and model.use_decoder.")
+    return trained

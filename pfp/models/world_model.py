@@ -1,0 +1,149 @@
+"""The contract that every world model keeps, and what world models share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from pfp.core.errors import require_count
+from pfp.core.spec import Spec
+from pfp.data.sampling.windows import Mixture
+from pfp.models import open_loop
+from pfp.models.declaration import Declaration, DynamicsWindow
+from pfp.models.model import Model, Tensors, ValidationReport
+from pfp.nets.backbones.base import Backbone
+from pfp.processing.preprocessing import Preprocessor
+
+Latents = dict[str, Tensor]  # Each is (B, frames, ...). Only the model knows what they mean.
+
+
+class WorldModel(Model):
+    """Predicts how the latents of frames change under actions. A planner uses that to reach a goal frame.
+
+    A method supplies `forward` and `predict_next`, and passes the keyword-only settings on to this class.
+
+    Attributes:
+        step_size: How many raw actions lead from a frame to the one that is predicted from it.
+        planning: The `planner.*` settings, which the model keeps for its controller.
+        open_loop_steps: How many steps ahead validation imagines.
+        cannot_plan: Why no planner can use it, if so.
+    """
+
+    adjustable_settings: ClassVar[tuple[str, ...]] = ("planning",)
+    cannot_plan: str | None = None
+
+    @staticmethod
+    def declare(settings: Mapping[str, Any]) -> Declaration:
+        return Declaration(window=DynamicsWindow(), controller="planning", losses={"prediction": 1.0})
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        backbone: Callable[..., Backbone],
+        planning: Mapping[str, Any],
+        open_loop_steps: int = 5,
+        scaling: str = "standard",
+        images: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        require_count("model.open_loop_steps", open_loop_steps)
+        self.spec = spec
+        self.planning = planning
+        self.open_loop_steps = open_loop_steps
+        self.step_size = spec.future_offsets[-1]
+
+        # Every frame and action is scaled alike, wherever it stands in a window.
+        one_frame = replace(spec, obs_offsets=(0,), action_offsets=(0,), future_offsets=(), action_group=None)
+        plain_columns = replace(one_frame, state_layout=None, action_layout=None)
+        self.preprocessor = Preprocessor(plain_columns, relative=False, scaling=scaling, images=images)
+        self.backbone = self.build_backbone(backbone)
+        self.backbone.require_readable(spec)
+
+    def build_backbone(self, backbone: Callable[..., Backbone]) -> Backbone:
+        """Build the backbone, which reads all that is observed of one frame."""
+        return backbone(self.preprocessor.output_spec, self.preprocessor.vector_size)
+
+    @abstractmethod
+    def forward(self, batch: Tensors) -> Any:
+        """Return each declared loss by name, as (B,). `self.window(batch)` has the frames, `batch["action"]` the rest."""
+
+    @abstractmethod
+    def predict_next(self, latents: Latents, actions: Tensor) -> Latents:
+        """Return the latents, each (B, 1, ...), that follow `step_size` actions after the newest frame.
+
+        Args:
+            latents: Of 1 to `n_obs_steps` frames, oldest first.
+            actions: Raw (B, steps, A), from the oldest frame to the predicted one.
+        """
+
+    def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Latents:
+        """Turn raw frames, (B, T, ...) by column, into latents. No frame's may depend on a later frame.
+
+        (B,) `rng_keys` augment. By default there is one latent, `features`: the backbone's output for each frame.
+        """
+        vectors, sensors = self.preprocessor(frames, self.preprocessor.anchor(frames), rng_keys)
+        return {"features": self.backbone_features(vectors, sensors).float()}
+
+    def backbone_features(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        """Run the backbone on each of (B, T, ...) frames by itself, unless it is one that reads clips."""
+        if self.backbone.reads_clips:
+            return self.backbone(vectors, sensors)
+        batch_size, frames, vector_size = vectors.shape
+        lone_vectors = vectors.reshape(batch_size * frames, 1, vector_size)  # einops cannot infer an axis of size 0.
+        lone_sensors = {key: rearrange(values, "b t ... -> (b t) 1 ...") for key, values in sensors.items()}
+        return rearrange(self.backbone(lone_vectors, lone_sensors), "(b t) 1 ... -> b t ...", t=frames)
+
+    def imagine(self, latents: Latents, actions: Tensor) -> Latents:
+        """Return the latents after each further `step_size` actions, by feeding predictions back in.
+
+        Args:
+            latents: Of 1 to `n_obs_steps` frames, oldest first.
+            actions: Raw (B, steps, A), from the oldest frame on.
+        """
+        frameskip = self.spec.future_offsets[0]
+        # A prediction can join the history only if it lies as far ahead as the frames there lie apart.
+        history = len(self.spec.obs_offsets) if self.step_size == frameskip else 1
+
+        imagined = []
+        first_end = (count_frames(latents) - 1) * frameskip + self.step_size
+        for end in range(first_end, actions.shape[1] + 1, self.step_size):
+            start = end - self.step_size - (count_frames(latents) - 1) * frameskip
+            newest = self.predict_next(latents, actions[:, start:end])
+            imagined.append(newest)
+            latents = {name: torch.cat([latents[name], newest[name]], dim=1)[:, -history:] for name in newest}
+        return {name: torch.cat([step[name] for step in imagined], dim=1) for name in latents}
+
+    def goal_cost(self, imagined: Latents, goal: Latents) -> Tensor:
+        """Return how far each of (N, frames) imagined latents lies from its goal's, which are (N, 1, ...).
+
+        A planner minimises this, and knows nothing else of the latents.
+        """
+        return torch.stack([squared_distance(imagined[name], goal[name]) for name in imagined]).sum(dim=0)
+
+    def draw(self, latents: Latents) -> Tensor | None:
+        """Return latents as images, (B, frames, cameras, 3, height, width) from 0 to 1, if the model has a decoder."""
+        return None
+
+    def prepare(self, windows: Mixture) -> None:
+        self.backbone.prepare()
+        self.preprocessor.fit(windows.with_spec(self.preprocessor.spec))
+
+    def adapt_to(self, windows: Mixture) -> None:
+        self.preprocessor.adapt_to(windows.with_spec(self.preprocessor.spec))
+
+    def validation_report(self, train: Mixture, valid: Mixture) -> ValidationReport:
+        return open_loop.report(self, train, valid)
+
+
+def count_frames(latents: Latents) -> int:
+    return next(iter(latents.values())).shape[1]
+
+
+def squared_distance(first: Tensor, second: Tensor) -> Tensor:
+    """Return the mean squared difference of each frame, from (N, frames, ...) to (N, frames)."""
+    return rearrange((first - second).square(), "n frame ... -> n frame (...)").mean(dim=2)

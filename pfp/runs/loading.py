@@ -1,0 +1,70 @@
+"""`pfp.load`."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pfp.core import local_paths
+from pfp.core.errors import PfpError, require_choice
+from pfp.core.storage import read_json
+from pfp.runs import bundle
+from pfp.runs.checkpoint import read_checkpoint
+from pfp.runs.description import build_model
+from pfp.runs.migrations import upgraded
+from pfp.tensors.devices import resolve_device
+
+
+def load(
+    path: str | os.PathLike[str],
+    device: str = "cpu",
+    *,
+    which: str = "final",
+    settings: Mapping[str, Any] | None = None,
+    allow: Mapping[str, type] | None = None,
+) -> Any:
+    """Load a model, ready to act, from a run folder, a bundle or one of a run's Composer checkpoints.
+
+    Args:
+        which: `final` or `best`, for a run folder.
+        settings: New values for those of the model's settings that need no retraining, such as `steps`.
+        allow: The caller's own classes by name, which the bundle may then build.
+    """
+    target_device = resolve_device(device)
+    source = bundle.locate(Path(path).expanduser(), which)
+    description, weights = bundle.read(source)
+    try:
+        description["model"].update(settings or {})
+        with torch.random.fork_rng(devices=[]):  # The initial weights would use up the caller's random numbers.
+            model = build_model(description, _paths_of_its_run(source, description), allow)
+    except (KeyError, TypeError, AttributeError) as error:
+        problem = f"{type(error).__name__}: {error}"
+        raise PfpError(f"The model's description in {source} is malformed ({problem}).") from error
+    for name in settings or {}:
+        require_choice("A setting that can change after training", name, model.adjustable_settings)
+    bundle.assign_weights(model, weights, source)
+
+    network = bundle.frozen_network(model)
+    if network:
+        is_embedded = any(name.startswith(bundle.FROZEN_PREFIX) for name in weights)
+        if local_paths.is_stand_in(network.source) and not is_embedded:
+            raise PfpError(
+                f"{source} lacks its frozen backbone, which came from a local folder that only its run's folder names. "
+                "Load it from there. To share it, delete final/ and repeat the training command with "
+                "bundle.embed_backbone=true."
+            )
+        network.weights()  # Any download is now, not at a robot's first step.
+    return model.to(target_device).eval()
+
+
+def _paths_of_its_run(source: Path, description: Mapping[str, Any]) -> dict[str, str]:
+    """Return what the description's stand-ins mean. It is empty for a bundle that has left its run's folder."""
+    for folder in source.absolute().parents[:2]:
+        with suppress(PfpError):
+            record = upgraded("run", read_json(folder / "run.json"), folder / "run.json")
+            if record["wandb_id"] == description["run_id"]:
+                return record["local_paths"]
+    return read_checkpoint(source).run["local_paths"] if source.is_file() else {}

@@ -1,0 +1,40 @@
+"""From format version 2 to 3. Each function changes its argument."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+# pfp's own names in version 2, which no plug-in could take then. This list never follows today's registry.
+_BUILT_IN = {
+    "model": "flow diffusion vqbet gr1 latent_world_model",
+    "planner": "cem mppi gradient random",
+    "backbone": "state pointnet dp3 pointmlp cnn resnet18 frozen vit mixed",
+    "denoiser": "mlp unet transformer",
+    "features": "pusht_corners pusht_gaps blockpush_nearness",
+    "task": "lift can square robomimic gym pusht cube blockpush point_maze pusht_pose libero real",
+}
+
+
+def upgrade_run(record: dict[str, Any], file: Path) -> None:
+    """Nothing in it changed."""
+
+
+def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
+    description["plugins"] = [*_plugins_in("model", description["model"]), *_plugins_in("task", description["task"])]
+
+
+def _plugins_in(group: str, config: Mapping[str, Any]) -> list[str]:
+    plugins = [] if config["name"] in _BUILT_IN[group].split() else [f"{group}/{config['name']}"]
+    for key, value in config.items():
+        inner_group = "planner" if key == "planning" else key.rpartition("_")[2]
+        if inner_group in _BUILT_IN and isinstance(value, Mapping):
+            plugins += _plugins_in(inner_group, value)
+    return plugins
+
+
+def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
+    """Its description and its run have versions of their own."""
+
+
+def upgrade_results(results: dict[str, Any], file: Path) -> None:
+    """Nothing in it changed."""

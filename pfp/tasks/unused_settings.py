@@ -1,0 +1,52 @@
+"""The data keys that cannot take effect, for every command that has them.
+
+Each function maps such keys to a reason that completes "KEY has no effect, because ...".
+"""
+
+from collections.abc import Collection
+
+from pfp.core.spec import Spec
+from pfp.data.settings import DataSettings
+from pfp.tasks.base import Task
+from pfp.tasks.loading import TaskData
+
+_CLOUD_KEYS = ("n_points", "point_sampler", "voxel_size", "use_pc_color", "crop_box")
+_SPLIT_KEYS = ("dataset.split_seed", "dataset.group_by")
+
+
+def unused_in_settings(settings: DataSettings) -> dict[str, str]:
+    """Find those that another setting switches off."""
+    unused = {}
+    dataset = settings.dataset
+    if settings.goal.source is None:
+        unused["goal"] = "goal.source is null"
+    elif settings.goal.source == "task":
+        unused["goal.min_gap"] = "it is for goal.source=future"
+    else:
+        unused["goal.task_by"] = "it is for goal.source=task"
+
+    if settings.obs_keys:
+        unused["obs_mode"] = "it is a preset for obs_keys, which is set. obs_keys=null lifts that"
+    if dataset.point_sampler != "voxel":
+        unused["dataset.voxel_size"] = "it is for dataset.point_sampler=voxel"
+    if not (dataset.rigid_motion.translation or dataset.rigid_motion.rotation):
+        unused["dataset.rigid_motion.axes"] = "dataset.rigid_motion's translation and rotation are both 0"
+    return unused
+
+
+def unused_with_data(task_data: TaskData, spec: Spec) -> dict[str, str]:
+    """Find those that follow from the datasets, the task and what is observed."""
+    settings = task_data.settings
+    unused = unused_by_task(task_data.task, spec.raw_keys, has_data_path=bool(settings.paths))
+    if not spec.of_kind("cloud"):
+        unused.update({f"dataset.{key}": "no point cloud is observed" for key in _CLOUD_KEYS})
+    if len(task_data.sources) == 1:
+        unused["dataset.weights"] = "there is only one dataset"
+    if all(source.valid is not None for source in task_data.sources):
+        reason = "the validation episodes are given, so nothing is split"
+        unused.update(dict.fromkeys(("dataset.train_fraction", *_SPLIT_KEYS), reason))
+    return unused
+
+
+def unused_by_task(task: Task, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+    return {f"task.{key}": reason for key, reason in task.unused_settings(obs_keys, has_data_path).items()}

@@ -1,0 +1,70 @@
+"""Starting one `pfp eval` job of a run's grid, as a local process or through submitit."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pfp.training.settings import GridSettings, TrainRolloutSettings
+
+# Each axis of `grid`, and the key of `pfp eval` that it sets.
+AXES = {
+    "planner": "planner",
+    "goal_source": "task.goal_source",
+    "goal_steps": "task.goal_steps",
+    "proprio_weight": "planner.proprio_weight",
+}
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
+
+
+class GridLauncher:
+    def __init__(self, grid: GridSettings, rollout: TrainRolloutSettings, device: str, plugins: Sequence[str]) -> None:
+        self._grid = grid
+        self._shared_overrides = [
+            f"rollout.episodes={grid.episodes}",
+            f"rollout.first_seed={rollout.selection_seed}",
+            f"rollout.max_steps={rollout.max_steps or 'null'}",
+            f"rollout.num_envs={rollout.num_envs or 'null'}",
+            f"rollout.timeout={rollout.timeout}",
+            "rollout.allow_errors=true",  # The job's row of metrics counts them.
+            f"device={device}",
+            f"plugins=[{','.join(plugins)}]",
+        ]
+
+    def launch(self, bundle: Path, choices: Mapping[str, Any], out: Path) -> Any:
+        """Start evaluating `bundle` with one value for each axis. Return a `Popen`, or submitit's job."""
+        command = [sys.executable, "-m", "pfp", "eval", f"checkpoint={bundle}", f"out={out}", *self._shared_overrides]
+        command += [f"{AXES[axis]}={value}" for axis, value in choices.items()]
+        if self._grid.launcher == "local":
+            return _start_process(command, out)
+        return _submit(command, out, self._grid.submitit)
+
+
+def has_ended(job: Any) -> bool:
+    return job.poll() is not None if isinstance(job, subprocess.Popen) else job.done()
+
+
+def end_if_local(job: Any) -> None:
+    """A job on a cluster may outlive the run, which takes up its results when it resumes."""
+    if isinstance(job, subprocess.Popen):
+        job.kill()
+        job.wait()
+
+
+def _start_process(command: list[str], out: Path) -> subprocess.Popen:
+    variables = {name: value for name, value in os.environ.items() if name not in _RANK_VARIABLES}
+    variables["LOCAL_RANK"] = "0"  # With it, the job ends with this process however that ends.
+    with (out / "log.txt").open("wb") as log_file:
+        return subprocess.Popen(command, stdout=log_file, stderr=log_file, env=variables)
+
+
+def _submit(command: list[str], out: Path, parameters: Mapping[str, Any]) -> Any:
+    import submitit
+
+    options = dict(parameters)
+    executor = submitit.AutoExecutor(str(out).replace("%", "%%"), cluster=options.pop("cluster", "slurm"))
+    executor.update_parameters(**options)
+    unset_ranks = [f"-u{name}" for name in _RANK_VARIABLES]
+    return executor.submit(submitit.helpers.CommandFunction(["env", *unset_ranks, *command], cwd=Path.cwd()))

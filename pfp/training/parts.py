@@ -1,0 +1,110 @@
+"""Building, and so checking, the model, optimizer and device before the run's folder is touched."""
+
+import pfp.models.composer_import  # noqa: F401  # isort: skip  # It must come before Composer.
+
+import math
+import os
+import shutil
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from composer.devices import Device, DeviceCPU, DeviceGPU, DeviceMPS
+from composer.utils import dist, reproducibility
+from torch.optim import Optimizer
+
+from pfp.control.choice import controller_for
+from pfp.core.errors import PfpError, require_choice
+from pfp.core.processes import usable_cores
+from pfp.models.model import Model
+from pfp.tasks.base import SimulatedTask
+from pfp.tensors.devices import resolve_device
+from pfp.training.algorithms.precision import MixedPrecision
+from pfp.training.features import use_cached_features
+from pfp.training.job import TrainingJob
+from pfp.training.model import build_model
+from pfp.training.optimization import SCHEDULES, build_optimizer
+from pfp.training.settings import TrainRolloutSettings
+from pfp.training.trainer_options import trainer_options
+
+_RANK_TIMEOUT = 1800.0  # s, beside the time for rollouts.
+
+
+@dataclass
+class TrainerParts:
+    """`options` are the user's `trainer.*` arguments."""
+
+    model: Model
+    optimizer: Optimizer
+    precision: MixedPrecision
+    device: torch.device
+    composer_device: Device
+    options: dict[str, Any]
+
+
+def build_parts(job: TrainingJob) -> TrainerParts:
+    settings = job.settings
+    if settings.trainer.get("deterministic_mode"):
+        # Before the GPU's first use, when cuBLAS reads CUBLAS_WORKSPACE_CONFIG. The Trainer would set it too late.
+        reproducibility.configure_deterministic_mode()
+    device = resolve_device(settings.device)
+    _prepare_ranks(settings.dataloader.batch_size, settings.device, device)
+    if settings.compile and device.type == "cpu":
+        _require_compiler()
+    require_choice("lr_scheduler.name", settings.lr_scheduler.name, SCHEDULES)
+    options = trainer_options(settings.trainer, device)
+    options.setdefault("dist_timeout", _rank_timeout(job.simulated_task, settings.rollout))
+    if job.declaration.couples_samples:
+        _require_whole_batches(settings.dataloader.batch_size, options.get("device_train_microbatch_size"))
+    composer_device = _composer_device(device)
+
+    model = build_model(job).to(device)
+    if job.simulated_task:  # Now, and not at the first rollout.
+        acting_spec = controller_for(model, ensemble=settings.rollout.ensemble).spec
+        job.simulated_task.for_model(model.description["trained_on"]).check_spec(acting_spec)
+    moves_agent = bool(settings.dataset.rigid_motion.translation)
+    use_cached_features(model, job.data, moves_agent, task_augments=bool(job.task.augmentation()))
+
+    optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
+    return TrainerParts(model, optimizer, MixedPrecision(settings.precision, device), device, composer_device, options)
+
+
+def _prepare_ranks(batch_size: int, device_name: str, device: torch.device) -> None:
+    ranks = dist.get_world_size()
+    if batch_size % ranks:
+        raise PfpError(
+            f"dataloader.batch_size={batch_size} is the batch of all ranks together, and {ranks} ranks do not divide it."
+        )
+    if ranks > 1 and (device.type == "mps" or ":" in device_name):
+        raise PfpError(f"Several ranks cannot share device={device}. Set device=cuda or device=cpu.")
+    if dist.get_local_world_size() > 1 and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(usable_cores())
+
+
+def _require_compiler() -> None:
+    if not (shutil.which(os.environ.get("CXX", "g++")) or shutil.which("clang++")):
+        raise PfpError("On a CPU, compile=true needs a C++ compiler, and there is no g++, clang++ or $CXX.")
+
+
+def _require_whole_batches(batch_size: int, microbatch_size: int | str | None) -> None:
+    is_split = microbatch_size == "auto" or (isinstance(microbatch_size, int) and microbatch_size < batch_size)
+    if is_split or dist.get_world_size() > 1:
+        raise PfpError(
+            "This model's loss couples the samples of a batch, so splitting the batch would change it. Train on one "
+            "rank, without trainer.device_train_microbatch_size."
+        )
+
+
+def _composer_device(device: torch.device) -> Device:
+    if device.type == "cuda":
+        # Left to itself it switches TF32 on for the whole process. Torch's own choice is off, unless the user asks.
+        return DeviceGPU(device.index, allow_tf32=torch.backends.cuda.matmul.allow_tf32)
+    return DeviceMPS() if device.type == "mps" else DeviceCPU()
+
+
+def _rank_timeout(task: SimulatedTask | None, rollout: TrainRolloutSettings) -> float:
+    """Return the seconds that a rank may wait for the others, allowing one for each step of a rank's rollouts."""
+    if task is None:
+        return _RANK_TIMEOUT
+    episodes = math.ceil(max(rollout.selection.episodes, rollout.final.episodes) / dist.get_world_size())
+    return _RANK_TIMEOUT + episodes * ((rollout.max_steps or task.max_steps) + rollout.timeout)

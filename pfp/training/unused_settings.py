@@ -1,0 +1,79 @@
+"""The keys of `pfp train` that cannot take effect in a given run.
+
+Each function maps such keys to a reason that completes "KEY has no effect, because ...".
+"""
+
+from pfp.core.layouts import ROLES
+from pfp.core.spec import Spec
+from pfp.models.declaration import Declaration
+from pfp.tasks.base import SimulatedTask, Task
+from pfp.tasks.unused_settings import unused_in_settings
+from pfp.training.settings import TrainSettings
+
+# `rollout.ensemble` is not among them, because the model keeps it for its controller.
+_SELECTION_KEYS = ("rollout.interval", "rollout.metric")
+_PLAYING_KEYS = (
+    *_SELECTION_KEYS,
+    "rollout.selection_seed",
+    "rollout.episodes",
+    "rollout.final_episodes",
+    "rollout.first_seed",
+    "rollout.num_envs",
+    "rollout.max_steps",
+    "rollout.videos",
+    "rollout.timeout",
+    "rollout.allow_errors",
+    "rollout.in_process",
+)
+
+
+def before_the_data(settings: TrainSettings, declaration: Declaration) -> dict[str, str]:
+    """Find those that follow from the settings alone."""
+    model = f"the model {settings.model.get('name')!r}"
+    unused = {**declaration.unused_settings, **unused_in_settings(settings), **_switched_off(settings)}
+    if not declaration.learns_chunks:
+        unused["n_pred_steps"] = f"{model} predicts no actions. planner.horizon sets the length of its plans"
+    return unused
+
+
+def _switched_off(settings: TrainSettings) -> dict[str, str]:
+    unused = {}
+    if settings.max_duration:
+        unused["epochs"] = f"max_duration={settings.max_duration} overrides it. max_duration=null lifts that"
+    if settings.save_interval:
+        unused["save_each_n_epochs"] = f"save_interval={settings.save_interval} overrides it"
+    if not settings.use_ema:
+        unused["ema"] = "use_ema is false"
+    if not settings.log_wandb:
+        unused["wandb"] = "log_wandb is false"
+    if not settings.dataloader.num_workers:
+        unused["dataloader.prefetch_factor"] = "dataloader.num_workers is 0"
+    if settings.lr_scheduler.name == "constant":
+        unused["lr_scheduler.num_warmup_steps"] = "lr_scheduler.name=constant has no warm-up; constant_with_warmup has"
+    if settings.backbone.get("name") != "frozen":
+        unused["bundle.embed_backbone"] = "the backbone is not a frozen one, and so is always in the bundle"
+
+    if not settings.grid.episodes:
+        unused["grid"] = "grid.episodes is 0"
+    elif settings.grid.launcher == "local":
+        unused["grid.submitit"] = "grid.launcher is local"
+    else:
+        unused["grid.jobs"] = "it counts local jobs, and grid.launcher is submitit"
+
+    if not settings.rollout.episodes:
+        unused.update(dict.fromkeys(_SELECTION_KEYS, "rollout.episodes is 0, so no rollouts choose best/"))
+    if not (settings.rollout.plays_episodes or settings.grid.episodes):
+        unused.update(dict.fromkeys(_PLAYING_KEYS, "rollout.episodes is 0, so no episode is played"))
+    return unused
+
+
+def with_the_data(task: Task, spec: Spec) -> dict[str, str]:
+    """Find those that follow from the task, and from what is observed and predicted."""
+    unused = {}
+    if not isinstance(task, SimulatedTask):
+        unused.update(dict.fromkeys(_PLAYING_KEYS, f"task={task.name} has no simulator"))
+    if not spec.of_kind("image"):
+        unused["model.images"] = "no image is observed"
+    for role in set(ROLES) - set(spec.action_parts.by_role()):
+        unused[f"model.loss_weights.{role}"] = f"the action's layout, {spec.action_parts.words()}, has no {role}"
+    return unused
