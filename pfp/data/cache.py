@@ -1,4 +1,11 @@
-"""Columns that are computed once, then memory-mapped by every worker, rank and later run."""
+"""Columns that are computed once, then memory-mapped by every worker, rank and later run.
+
+A column's folder holds three files:
+
+    entry.json    its label, shape, dtype and number of episodes
+    rows.bin      the raw bytes of all episodes' rows, end to end
+    digests.txt   one line for each episode whose rows have been written
+"""
 
 import hashlib
 import math
@@ -16,25 +23,28 @@ from tqdm import tqdm
 
 from pfp.core.errors import PfpError
 from pfp.core.storage import building, cache_root, read_json, write_json
-from pfp.data.cache_entries import COLUMN_FILES, DIGEST_LINE
+from pfp.data.cache_entries import (
+    COLUMN_FILES,
+    COLUMN_NAME_LENGTH,
+    DIGEST_LINE_BYTES,
+    DIGESTS_FILE,
+    ENTRY_FILE,
+    ROWS_FILE,
+)
 
 FORMAT_VERSION = 1
-Blocks = Callable[[int], Iterable[NDArray]]
 
-
-def digest_of(blocks: Iterable[NDArray], sink: Callable[[Any], object] = lambda _: None) -> str:
-    """Identifies the values in `blocks`, however they are cut. Their bytes also go to `sink`."""
-    digest = hashlib.sha256()
-    for block in blocks:
-        content = np.ascontiguousarray(block).data
-        digest.update(content)
-        sink(content)
-    return digest.hexdigest()
+ComputeEpisode = Callable[[int], Iterable[NDArray]]  # From an episode's number to its rows, in (steps, ...) blocks.
 
 
 @dataclass
 class CachedColumn:
-    """All episodes' rows end to end. `digests` identify each episode's values."""
+    """The rows of all episodes, end to end in one memory-mapped file.
+
+    Attributes:
+        shape: (rows, ...) of the finished column.
+        digests: The SHA-256 of each episode that has been written.
+    """
 
     file: Path
     shape: tuple[int, ...]
@@ -45,6 +55,10 @@ class CachedColumn:
     def _rows(self) -> NDArray:
         return np.asarray(np.memmap(self.file, dtype=self.dtype, mode="r", shape=self.shape))
 
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
+
     def __getitem__(self, rows: NDArray) -> NDArray:
         return self._rows[rows]
 
@@ -53,64 +67,113 @@ class CachedColumn:
         return {name: value for name, value in vars(self).items() if name != "_rows"}
 
 
-def cached_column(compute: Blocks, fingerprint: str, lengths: Sequence[int], label: str) -> CachedColumn:
-    """The rows that `compute(episode)` yields in blocks. It is called only for what no entry with this `fingerprint`
-    holds yet: a build that was cut short carries on from its last whole episode."""
-    folder = cache_root() / "columns" / hashlib.sha256(f"{FORMAT_VERSION} {fingerprint}".encode()).hexdigest()[:24]
-    if column := _finished(folder, lengths):
-        return column
-    with building(folder):
-        if column := _finished(folder, lengths):
-            return column
-        _build(folder, compute, lengths, label)
-    column = _finished(folder, lengths)
-    assert column is not None
+def digest_of(blocks: Iterable[NDArray], sink: Callable[[Any], object] | None = None) -> str:
+    """Hash the values in `blocks`, however they are cut. Their bytes also go to `sink`, if there is one."""
+    digest = hashlib.sha256()
+    for block in blocks:
+        content = np.ascontiguousarray(block).data
+        digest.update(content)
+        if sink is not None:
+            sink(content)
+    return digest.hexdigest()
+
+
+def cached_column(compute: ComputeEpisode, fingerprint: str, lengths: Sequence[int], label: str) -> CachedColumn:
+    """Open a column of the cache, after computing the episodes that it lacks.
+
+    A build that was cut short carries on from its last whole episode.
+
+    Args:
+        compute: Yields the rows of one episode.
+        fingerprint: Names the column. It must change whenever the rows may have.
+        lengths: The number of steps in each episode.
+        label: Describes the column in progress bars and in `pfp cache list`.
+    """
+    name = hashlib.sha256(f"{FORMAT_VERSION} {fingerprint}".encode()).hexdigest()[:COLUMN_NAME_LENGTH]
+    folder = cache_root() / "columns" / name
+    column = _open_finished(folder, lengths)
+    if column is None:
+        with building(folder):
+            # Another process may have built it while this one waited for the lock.
+            column = _open_finished(folder, lengths) or _build(folder, compute, lengths, label)
     return column
 
 
-def _progress(folder: Path, lengths: Sequence[int]) -> tuple[CachedColumn | None, int]:
-    """The entry with the digests of its whole episodes, and the bytes that those take."""
+def _open_partial(folder: Path, lengths: Sequence[int]) -> CachedColumn | None:
+    """Open what has been written so far. An episode counts once both its rows and its digest are whole."""
     try:
-        entry = read_json(folder / "entry.json")
-        lines, size = (folder / "digests.txt").read_text(), (folder / "rows.bin").stat().st_size
+        entry = read_json(folder / ENTRY_FILE)
+        digest_lines = (folder / DIGESTS_FILE).read_text()
+        stored_bytes = (folder / ROWS_FILE).stat().st_size
     except (PfpError, OSError):
-        return None, 0
-    ends = np.cumsum([0, *lengths]) * math.prod(entry["shape"][1:]) * np.dtype(entry["dtype"]).itemsize
-    done = min(len(lines) // DIGEST_LINE, int(np.searchsorted(ends[1:], size, side="right")))
-    return CachedColumn(folder / "rows.bin", tuple(entry["shape"]), entry["dtype"], lines.split()[:done]), int(
-        ends[done]
-    )
+        return None
+    column = CachedColumn(folder / ROWS_FILE, tuple(entry["shape"]), entry["dtype"], digests=[])
+    episode_ends = np.cumsum(lengths) * column.row_bytes
+    n_with_rows = int(np.searchsorted(episode_ends, stored_bytes, side="right"))
+    n_with_digest = len(digest_lines) // DIGEST_LINE_BYTES
+    column.digests = digest_lines.split()[: min(n_with_rows, n_with_digest)]
+    return column
 
 
-def _finished(folder: Path, lengths: Sequence[int]) -> CachedColumn | None:
-    column = _progress(folder, lengths)[0]
+def _open_finished(folder: Path, lengths: Sequence[int]) -> CachedColumn | None:
+    column = _open_partial(folder, lengths)
     return column if column and len(column.digests) == len(lengths) else None
 
 
-def _build(folder: Path, compute: Blocks, lengths: Sequence[int], label: str) -> None:
-    column, written = _progress(folder, lengths)
+def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label: str) -> CachedColumn:
+    column = _open_partial(folder, lengths)
     if column is None:
-        first = next(iter(compute(0)))
-        column = CachedColumn(folder / "rows.bin", (int(sum(lengths)), *first.shape[1:]), first.dtype.name, [])
-    needed = math.prod(column.shape) * np.dtype(column.dtype).itemsize - written
-    if needed > (free := shutil.disk_usage(folder.parent).free):
+        first_block = next(iter(compute(0)))
+        shape = (int(sum(lengths)), *first_block.shape[1:])
+        column = CachedColumn(folder / ROWS_FILE, shape, first_block.dtype.name, digests=[])
+
+    missing_rows = sum(lengths[len(column.digests) :])
+    _require_free_space(folder.parent, missing_rows * column.row_bytes, label)
+    if not column.digests:
+        _start_entry(folder, column, len(lengths), label)
+    _append_missing_episodes(folder, column, compute, lengths, label)
+
+    finished = _open_finished(folder, lengths)
+    assert finished is not None
+    return finished
+
+
+def _require_free_space(folder: Path, needed_bytes: int, label: str) -> None:
+    free_bytes = shutil.disk_usage(folder).free
+    if needed_bytes > free_bytes:
         raise PfpError(
-            f"Caching {label} needs {needed / 1e9:.2f} GB, but {folder.parent} has {free / 1e9:.2f} GB free. Set "
+            f"Caching {label} needs {needed_bytes / 1e9:.2f} GB, but {folder} has {free_bytes / 1e9:.2f} GB free. Set "
             "PFP_CACHE to a larger disk, run `pfp cache clear`, or read without the cache: dataset.cache=false."
         )
-    if not column.digests:
-        for name in COLUMN_FILES:
-            (folder / name).unlink(missing_ok=True)
-        entry = {"label": label, "shape": list(column.shape), "dtype": column.dtype, "episodes": len(lengths)}
-        write_json(folder / "entry.json", {"format_version": FORMAT_VERSION, **entry})
-    done = len(column.digests)
-    with column.file.open("ab") as rows, (folder / "digests.txt").open("a") as digests:
-        rows.truncate(written)
-        digests.truncate(done * DIGEST_LINE)
-        bar = tqdm(range(done, len(lengths)), f"Caching {label}", len(lengths), initial=done, unit="episode", delay=1)
-        for episode in bar:
-            digest = digest_of(compute(episode), rows.write)
-            rows.flush()
-            if episode == len(lengths) - 1:
-                os.fsync(rows.fileno())
-            print(digest, file=digests, flush=True)
+
+
+def _start_entry(folder: Path, column: CachedColumn, n_episodes: int, label: str) -> None:
+    for name in COLUMN_FILES:
+        (folder / name).unlink(missing_ok=True)
+    entry = {
+        "format_version": FORMAT_VERSION,
+        "label": label,
+        "shape": list(column.shape),
+        "dtype": column.dtype,
+        "episodes": n_episodes,
+    }
+    write_json(folder / ENTRY_FILE, entry)
+
+
+def _append_missing_episodes(
+    folder: Path, column: CachedColumn, compute: ComputeEpisode, lengths: Sequence[int], label: str
+) -> None:
+    n_done = len(column.digests)
+    n_episodes = len(lengths)
+    with column.file.open("ab") as rows_file, (folder / DIGESTS_FILE).open("a") as digests_file:
+        # Drop whatever an interrupted build wrote of its last episode.
+        rows_file.truncate(sum(lengths[:n_done]) * column.row_bytes)
+        digests_file.truncate(n_done * DIGEST_LINE_BYTES)
+
+        missing = range(n_done, n_episodes)
+        for episode in tqdm(missing, f"Caching {label}", total=n_episodes, initial=n_done, unit="episode", delay=1):
+            digest = digest_of(compute(episode), sink=rows_file.write)
+            rows_file.flush()
+            if episode == n_episodes - 1:
+                os.fsync(rows_file.fileno())  # The last digest declares the column finished.
+            print(digest, file=digests_file, flush=True)

@@ -9,61 +9,79 @@ from pathlib import Path
 from pfp.core.errors import PfpError
 from pfp.core.storage import build_once, cache_root, read_json, write_json
 
-COLUMN_FILES = ("entry.json", "digests.txt", "rows.bin")
-DIGEST_LINE = 65  # bytes
-_RECEIPT = ".made-by-pfp.json"
+ENTRY_FILE = "entry.json"
+DIGESTS_FILE = "digests.txt"
+ROWS_FILE = "rows.bin"
+COLUMN_FILES = (ENTRY_FILE, DIGESTS_FILE, ROWS_FILE)
+COLUMN_NAME_LENGTH = 24  # Hexadecimal digits in the name of a column's folder.
+DIGEST_LINE_BYTES = 65  # A SHA-256 in hexadecimal, and a newline.
+
+_RECEIPT_FILE = ".made-by-pfp.json"
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One folder in the cache. `size` is in bytes. pfp may delete it only if it `is_ours`."""
+
     path: Path
     label: str
-    size: int  # bytes
+    size: int
     is_ours: bool
 
 
 def build_entry(folder: Path, build: Callable[[Path], object]) -> Path:
-    """As `build_once`, with a receipt by which `pfp cache clear all` knows the folder."""
+    """Build a folder as `build_once` does, and leave a receipt in it that lets `pfp cache clear all` delete it."""
 
-    def build_with_receipt(partial: Path) -> None:
-        build(partial)
-        write_json(partial / _RECEIPT, {"name": folder.name, "files": _listing(partial)})
+    def build_with_receipt(partial_folder: Path) -> None:
+        build(partial_folder)
+        write_json(partial_folder / _RECEIPT_FILE, {"name": folder.name, "files": _listing_digest(partial_folder)})
 
     return build_once(folder, build_with_receipt)
 
 
-def _listing(folder: Path) -> str:
-    """A digest of the names and sizes of its files."""
-    files = (file for file in sorted(folder.rglob("*")) if not file.is_dir() and file.name != _RECEIPT)
-    sizes = [(file.relative_to(folder).as_posix(), file.lstat().st_size) for file in files]
-    return hashlib.sha256(repr(sizes).encode()).hexdigest()
+def list_entries(kinds: Iterable[str]) -> list[Entry]:
+    """List the folders of the given kinds: `columns`, `demos` or `downloads`."""
+    paths: list[Path] = []
+    for kind in kinds:
+        paths += (cache_root() / kind).glob("[!.]*")
+    return [_describe_entry(path) for path in sorted(paths) if path.is_dir()]
 
 
-def _is_as_built(folder: Path) -> bool:
+def _describe_entry(folder: Path) -> Entry:
+    size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    if folder.parent.name == "columns":
+        label = _column_label(folder)
+    else:
+        label = folder.name if _matches_its_receipt(folder) else None
+    is_ours = label is not None and not folder.is_symlink()
+    return Entry(folder, label or folder.name, size, is_ours)
+
+
+def _listing_digest(folder: Path) -> str:
+    """Hash the names and sizes of a folder's files."""
+    files = [file for file in sorted(folder.rglob("*")) if not file.is_dir() and file.name != _RECEIPT_FILE]
+    listing = [(file.relative_to(folder).as_posix(), file.lstat().st_size) for file in files]
+    return hashlib.sha256(repr(listing).encode()).hexdigest()
+
+
+def _matches_its_receipt(folder: Path) -> bool:
     try:
-        return read_json(folder / _RECEIPT) == {"name": folder.name, "files": _listing(folder)}
+        return read_json(folder / _RECEIPT_FILE) == {"name": folder.name, "files": _listing_digest(folder)}
     except PfpError:
         return False
 
 
 def _column_label(folder: Path) -> str | None:
-    """None unless the folder holds a decoded column and nothing else."""
-    if not re.fullmatch("[0-9a-f]{24}", folder.name) or any(item.name not in COLUMN_FILES for item in folder.iterdir()):
+    """Read a cached column's label. Return None unless the folder holds a column and nothing else."""
+    if not re.fullmatch(f"[0-9a-f]{{{COLUMN_NAME_LENGTH}}}", folder.name):
         return None
+    if any(file.name not in COLUMN_FILES for file in folder.iterdir()):
+        return None
+    digests_file = folder / DIGESTS_FILE
     try:
-        stored = read_json(folder / "entry.json")
-        digests = folder / "digests.txt"
-        is_finished = digests.exists() and digests.stat().st_size == stored["episodes"] * DIGEST_LINE
-        return f"{stored['label']}{'' if is_finished else ' (unfinished)'}"
+        entry = read_json(folder / ENTRY_FILE)
+        label = str(entry["label"])
+        is_finished = digests_file.exists() and digests_file.stat().st_size == entry["episodes"] * DIGEST_LINE_BYTES
     except (PfpError, KeyError, TypeError):
         return None
-
-
-def list_entries(kinds: Iterable[str]) -> list[Entry]:
-    """The folders in the cache's `columns`, `demos` or `downloads`."""
-    entries = []
-    for path in sorted(path for kind in kinds for path in (cache_root() / kind).glob("[!.]*") if path.is_dir()):
-        size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
-        label = _column_label(path) if path.parent.name == "columns" else path.name if _is_as_built(path) else None
-        entries.append(Entry(path, label or path.name, size, is_ours=label is not None and not path.is_symlink()))
-    return entries
+    return label if is_finished else f"{label} (unfinished)"

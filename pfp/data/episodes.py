@@ -15,23 +15,33 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError, suggest
 
 NEXT_PREFIX = "next_obs/"
+
 _BLOCK_BYTES = 2**24
 _LFS_POINTER = b"version https://git-lfs"
+_RATE_TOLERANCE = 1.02  # So that 29.97 Hz counts as 30.
+_QUOTED_CHARACTERS = 200  # Of another library's error message.
 
 
 @dataclass(frozen=True)
 class Column:
-    """One step of a column, as stored."""
+    """The shape and dtype of one step of a column, as stored."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
 
+    @property
+    def is_numeric(self) -> bool:
+        """Whether it holds floats, integers or booleans."""
+        return self.dtype.kind in "fiub"
+
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The `dataset.*` keys of the same names. `allow_raw` admits a robomimic file with no observations.
+    """How to read a dataset. Most fields are the `dataset.*` config keys of the same names.
 
-    `with_next` also lists robomimic's `next_obs/` columns, which only a copy may read: they show the future.
+    Attributes:
+        allow_raw: Admit a robomimic file that has no observations.
+        with_next: Also list robomimic's `next_obs/` columns. They show the future, so only a copy may read them.
     """
 
     filter_key: str | None = None
@@ -42,23 +52,34 @@ class ReadOptions:
     with_next: bool = False
 
     def lists(self, column: str) -> bool:
+        """Tell whether a reader should offer this column."""
         return self.with_next or not column.startswith(NEXT_PREFIX)
 
 
 class Episodes(ABC):
     """Read-only episodes with named columns. The actions, if any, are called `action`.
 
-    `unreadable` says, of each column that the dataset declares but cannot supply, why not. `metadata` may hold
-    `control_hz`, `task`, `task_settings`, `env_args`, `masks` (episodes by filter key), `state_keys` (the columns to
-    observe), `not_observed` (robomimic's outside `obs/`), `last_action_is_padding`, `observed_after_action`,
-    `images_upright`, and `rates` (each file's, where they differ).
+    A format's reader fills in the attributes, and implements `files` and `_read`.
+
+    Attributes:
+        lengths: (episodes,) the number of steps in each.
+        columns: The readable columns, by name.
+        unreadable: For each column that the dataset declares but cannot supply, the reason.
+        metadata: Whichever of these the format knows:
+            `control_hz`, or `rates` where its files differ;
+            `task`, `task_settings` and `env_args`, which describe the simulator;
+            `masks`, the episodes of each filter key;
+            `state_keys`, the columns to observe;
+            `not_observed`, robomimic's columns outside `obs/`;
+            the flags `last_action_is_padding`, `observed_after_action` and `images_upright`.
     """
 
     format_name: str
     lengths: NDArray[np.int64]
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path, self.options = path, options
+        self.path = path
+        self.options = options
         self.columns: dict[str, Column] = {}
         self.unreadable: dict[str, str] = {}
         self.metadata: dict[str, Any] = {}
@@ -67,35 +88,40 @@ class Episodes(ABC):
         return len(self.lengths)
 
     def __reduce__(self) -> tuple:
-        return type(self), (self.path, self.options)  # Open files cannot be sent to a worker.
+        return type(self), (self.path, self.options)  # Open files cannot be sent to a worker, so it opens them again.
 
     def read(self, column: str, episode: int, start: int = 0, stop: int | None = None) -> NDArray:
-        """One column of one episode, or of its steps from `start` to before `stop`, as (steps, *shape)."""
-        shape = self.require(column).shape
+        """Read one column of one episode as (steps, ...). `start` and `stop` choose the steps, as in a slice."""
+        stored = self.require(column)
         if not -len(self) <= episode < len(self):
             raise IndexError(f"{self.path} has {len(self)} episodes, so there is no episode {episode}.")
         episode = int(episode) % len(self)
         steps = range(self.lengths[episode])[start:stop]
+        expected_shape = (len(steps), *stored.shape)
         if not steps:
-            return np.empty((0, *shape), self.columns[column].dtype)
+            return np.empty(expected_shape, stored.dtype)
+
         try:
-            values = self._read(column, episode, steps.start, steps.stop)
+            rows = self._read(column, episode, steps.start, steps.stop)
         except PfpError:
             raise
         except Exception as error:  # Each codec has its own errors for a damaged file.
             reason = explain_failure(error, self.files(column, episode))
             raise self.fault(column, episode, f"cannot be read: {reason}") from error
-        if values.shape != (len(steps), *shape):
-            raise self.fault(column, episode, f"has shape {values.shape}, expected {(len(steps), *shape)}")
-        return values
+        if rows.shape != expected_shape:
+            raise self.fault(column, episode, f"has shape {rows.shape}, expected {expected_shape}")
+        return rows
 
     def blocks(self, column: str, episode: int) -> list[tuple[int, int]]:
-        """(start, stop) pairs that cut an episode into reads of bounded size."""
-        stored, length = self.require(column), int(self.lengths[episode])
-        size = max(1, _BLOCK_BYTES // max(1, math.prod(stored.shape) * stored.dtype.itemsize))
-        return [(start, min(start + size, length)) for start in range(0, length, size)]
+        """Cut an episode into reads of bounded size, and return the (start, stop) of each."""
+        stored = self.require(column)
+        length = int(self.lengths[episode])
+        step_bytes = max(1, math.prod(stored.shape) * stored.dtype.itemsize)
+        block_steps = max(1, _BLOCK_BYTES // step_bytes)
+        return [(start, min(start + block_steps, length)) for start in range(0, length, block_steps)]
 
     def require(self, column: str) -> Column:
+        """Return a column's shape and dtype, or refuse one that is missing or unreadable."""
         if column in self.unreadable:
             raise PfpError(f"{self.path}: column {column!r} cannot be read: {self.unreadable[column]}.")
         if column not in self.columns:
@@ -103,67 +129,89 @@ class Episodes(ABC):
         return self.columns[column]
 
     def has(self, column: str) -> bool:
-        """Whether the dataset declares the column, readable or not."""
+        """Tell whether the dataset declares the column, readable or not."""
         return column in self.columns or column in self.unreadable
 
     def fault(self, column: str, episode: int, problem: str) -> PfpError:
+        """Make an error that says where in the dataset a problem lies. `problem` starts with a verb."""
         return PfpError(f"{self.path}: column {column!r} of episode {episode}{self._known_as(episode)} {problem}.")
 
     def note_rates(self, rates: Iterable[float | None]) -> None:
-        """Take the rates that its files state, in Hz."""
-        stated = sorted(set(filter(None, rates)))
-        if stated and not are_one_rate(stated):
+        """Store the control rates that the dataset's files state, in Hz. None stands for a file that states none."""
+        stated = sorted({rate for rate in rates if rate})
+        if not stated:
+            return
+        if are_one_rate(stated):
+            self.metadata["control_hz"] = stated[-1]
+        else:
             self.metadata["rates"] = stated
             self.metadata.pop("control_hz", None)
-        elif stated:
-            self.metadata["control_hz"] = stated[-1]
 
     @property
     def rates(self) -> list[float]:
-        """None, one or, where its files differ, several."""
-        return self.metadata.get("rates") or list(filter(None, [self.metadata.get("control_hz")]))
+        """The control rates in Hz: none if it is unknown, and several if the dataset's files differ."""
+        if self.metadata.get("rates"):
+            return self.metadata["rates"]
+        control_hz = self.metadata.get("control_hz")
+        return [control_hz] if control_hz else []
 
     def episode_metadata(self, episode: int) -> Mapping[str, Any]:
+        """Return the attributes that the format stores with an episode."""
         return {}
 
     def stamp(self, column: str) -> str:
-        """A cheap digest that changes whenever the column's values may have: of its files' sizes and change times."""
+        """Hash the sizes and change times of a column's files. It is cheap, and changes whenever the values may."""
+        files: set[Path] = set()
+        for episode in range(len(self)):
+            files.update(self.files(column, episode))
         digest = hashlib.sha256(repr((column, self.options, self.lengths.tolist())).encode())
-        for file in sorted({file for episode in range(len(self)) for file in self.files(column, episode)}):
-            status = file.stat() if file.exists() else None
-            changed = status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            digest.update(repr((str(file.absolute()), changed)).encode())
+        for file in sorted(files):
+            digest.update(repr((str(file.absolute()), _size_and_change_times(file))).encode())
         return digest.hexdigest()
 
     def _known_as(self, episode: int) -> str:
-        """The format's own name for an episode, in brackets, where it has one."""
+        """Return the format's name for an episode, in brackets, if it has one."""
         return ""
 
     @abstractmethod
     def files(self, column: str, episode: int) -> Iterable[Path]:
-        """Those that the values depend on."""
+        """List the files on which a column's values in one episode depend."""
 
     @abstractmethod
-    def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray: ...
+    def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
+        """Read (stop - start, ...) rows. `read` has checked the arguments, and asks for at least one step."""
+
+
+def _size_and_change_times(file: Path) -> tuple[int, int, int] | None:
+    if not file.exists():
+        return None
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def are_one_rate(rates: Collection[float]) -> bool:
-    """29.97 Hz is 30."""
-    return not rates or max(rates) <= 1.02 * min(rates)
+    """Tell whether these rates agree to within 2%."""
+    return not rates or max(rates) <= _RATE_TOLERANCE * min(rates)
 
 
 def explain_failure(error: Exception, files: Iterable[Path]) -> str:
-    """Why reading `files` raised `error`."""
+    """Explain why reading `files` raised `error`."""
     files = list(files)
     for file in files:
         if not file.exists():
             return f"{file} is missing"
-        if file.is_file():
-            with file.open("rb") as handle:
-                if handle.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                    return f"{file} is a Git LFS pointer, not the data; run `git lfs pull`"
-    detail = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-    return f"{files[0] if files else 'a file'} may be cut off or damaged ({detail})"
+        if _is_lfs_pointer(file):
+            return f"{file} is a Git LFS pointer, not the data; run `git lfs pull`"
+    suspect = files[0] if files else "a file"
+    message = " ".join(str(error).split())[:_QUOTED_CHARACTERS]
+    return f"{suspect} may be cut off or damaged ({type(error).__name__}: {message})"
+
+
+def _is_lfs_pointer(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as handle:
+        return handle.read(len(_LFS_POINTER)) == _LFS_POINTER
 
 
 @contextmanager

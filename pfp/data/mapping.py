@@ -3,78 +3,128 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.data.episodes import NEXT_PREFIX, Column, Episodes
 
-_SLICE = re.compile(r"(.+)\[(\d*):(\d*)\]")
+_SLICED_NAME = re.compile(r"(.+)\[(\d*):(\d*)\]")
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """The entries `span` of the stored column `name`, once each of its steps is flattened."""
+
+    name: str
+    span: slice
 
 
 class MappedEpisodes(Episodes):
-    """`mapping` gives each new name a stored column, which is renamed, or a list of vectors, which are joined.
+    """A view of `source` in which some columns are renamed or joined.
 
-    `NAME[start:stop]` stands for some of a vector's columns.
+    `mapping` says what each new column is made of:
+
+        {"action": "cmd"}                   renames `cmd`
+        {"state": ["joints", "gripper"]}    joins two vectors
+        {"position": "pose[0:3]"}           takes some entries of a vector
     """
 
     def __init__(self, source: Episodes, mapping: Mapping[str, str | Sequence[str]]) -> None:
         super().__init__(source.path, source.options)
-        self._source, self._mapping = source, dict(mapping)
-        self.format_name, self.lengths, self.unreadable = source.format_name, source.lengths, dict(source.unreadable)
-        renamed = {old: new for new, old in mapping.items() if isinstance(old, str) and source.has(old)}
-        self.metadata = dict(source.metadata)
-        if "state_keys" in self.metadata:
-            self.metadata["state_keys"] = [renamed.get(key, key) for key in self.metadata["state_keys"]]
-        following = {NEXT_PREFIX + new: NEXT_PREFIX + old for old, new in renamed.items()}
-        mapping = self._mapping = {**mapping, **{new: old for new, old in following.items() if old in source.columns}}
-        self.columns = {name: column for name, column in source.columns.items() if name not in renamed}
-        used = {part for name in mapping if isinstance(mapping[name], Sequence) for part, _ in self._parts(name)}
-        self.metadata["joined"] = sorted({*self.metadata.get("joined", ()), *used})
-        for name, stored in mapping.items():
-            if not stored or not isinstance(stored, Sequence):
-                raise PfpError(f"dataset.columns.{name} must be a column's name or a list of names, but is {stored!r}.")
-            parts = [(source.require(part), columns) for part, columns in self._parts(name)]
-            sizes = [len(range(math.prod(part.shape))[columns]) for part, columns in parts]
-            overshoots = any((columns.stop or 0) > math.prod(part.shape) for part, columns in parts)
-            if (overshoots or 0 in sizes) and not self._is_renamed(name):
-                shapes = [part.shape for part, _ in parts]
-                raise PfpError(f"dataset.columns.{name}={stored} reaches outside columns of the shapes {shapes}.")
-            joined = Column((sum(sizes),), np.result_type(*(part.dtype for part, _ in parts)))
-            self.columns[name] = parts[0][0] if self._is_renamed(name) else joined
+        self._source = source
+        self.format_name = source.format_name
+        self.lengths = source.lengths
+        self.unreadable = dict(source.unreadable)
+
+        new_names = {old: new for new, old in mapping.items() if isinstance(old, str) and source.has(old)}
+        self._mapping = dict(mapping)
+        for old, new in new_names.items():
+            if NEXT_PREFIX + old in source.columns:
+                self._mapping[NEXT_PREFIX + new] = NEXT_PREFIX + old
+
+        self.columns = {name: column for name, column in source.columns.items() if name not in new_names}
+        for name in self._mapping:
+            self.columns[name] = self._describe_column(name)
             self.unreadable.pop(name, None)
+        self.metadata = self._mapped_metadata(new_names)
 
     def __reduce__(self) -> tuple:
         return type(self), (self._source, self._mapping)
 
-    def _is_renamed(self, column: str) -> bool:
-        stored = self._mapping.get(column, column)
-        return isinstance(stored, str) and self._source.has(stored)
+    def _describe_column(self, name: str) -> Column:
+        """Work out a new column's shape and dtype, and refuse a mapping that the stored columns cannot supply."""
+        made_of = self._mapping[name]
+        if not made_of or not isinstance(made_of, Sequence):
+            raise PfpError(f"dataset.columns.{name} must be a column's name or a list of names, but is {made_of!r}.")
+        pieces = self._pieces(name)
+        stored_columns = [self._source.require(piece.name) for piece in pieces]
+        if self._is_whole_column(name):
+            return stored_columns[0]
 
-    def _parts(self, column: str) -> list[tuple[str, slice]]:
-        stored, parts = self._mapping.get(column, column), []
-        for word in [stored] if isinstance(stored, str) else map(str, stored):
-            match = None if self._source.has(word) else _SLICE.fullmatch(word)
-            bounds = [int(bound) if bound else None for bound in (match.groups()[1:] if match else ("", ""))]
-            parts.append((match[1] if match else word, slice(*bounds)))
-        return parts
+        joined_size = 0
+        for piece, stored in zip(pieces, stored_columns, strict=True):
+            stored_size = math.prod(stored.shape)
+            piece_size = len(range(stored_size)[piece.span])
+            if piece_size == 0 or (piece.span.stop or 0) > stored_size:
+                shapes = [column.shape for column in stored_columns]
+                raise PfpError(f"dataset.columns.{name}={made_of} reaches outside columns of the shapes {shapes}.")
+            joined_size += piece_size
+        return Column((joined_size,), np.result_type(*(column.dtype for column in stored_columns)))
+
+    def _mapped_metadata(self, new_names: Mapping[str, str]) -> dict[str, Any]:
+        metadata = dict(self._source.metadata)
+        if "state_keys" in metadata:
+            metadata["state_keys"] = [new_names.get(key, key) for key in metadata["state_keys"]]
+        # The stored columns that are in use, so that none of them is suspected of being the actions.
+        joined = set(metadata.get("joined", ()))
+        for name in self._mapping:
+            joined.update(piece.name for piece in self._pieces(name))
+        metadata["joined"] = sorted(joined)
+        return metadata
+
+    def _is_whole_column(self, column: str) -> bool:
+        """Tell whether it is one stored column, under that column's name or another."""
+        made_of = self._mapping.get(column, column)
+        return isinstance(made_of, str) and self._source.has(made_of)
+
+    def _pieces(self, column: str) -> list[_Piece]:
+        made_of = self._mapping.get(column, column)
+        words = [made_of] if isinstance(made_of, str) else made_of
+        return [self._parse_piece(str(word)) for word in words]
+
+    def _parse_piece(self, word: str) -> _Piece:
+        match = _SLICED_NAME.fullmatch(word)
+        if match is None or self._source.has(word):  # A stored name may itself end in brackets.
+            return _Piece(word, slice(None))
+        name, start, stop = match.groups()
+        return _Piece(name, slice(int(start) if start else None, int(stop) if stop else None))
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
-        parts = [(self._source.read(part, episode, start, stop), columns) for part, columns in self._parts(column)]
-        if self._is_renamed(column):
-            return parts[0][0]
-        return np.hstack([values.reshape(stop - start, -1)[:, columns] for values, columns in parts])
+        pieces = self._pieces(column)
+        if self._is_whole_column(column):
+            return self._source.read(pieces[0].name, episode, start, stop)
+        vectors = []
+        for piece in pieces:
+            stored = self._source.read(piece.name, episode, start, stop)
+            vectors.append(rearrange(stored, "step ... -> step (...)")[:, piece.span])
+        return np.hstack(vectors)
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
-        return [file for part, _ in self._parts(column) for file in self._source.files(part, episode)]
+        files: list[Path] = []
+        for piece in self._pieces(column):
+            files += self._source.files(piece.name, episode)
+        return files
 
     def stamp(self, column: str) -> str:
-        return repr(
-            (self.columns[column].shape, [(self._source.stamp(part), own) for part, own in self._parts(column)])
-        )
+        shape = self.columns[column].shape
+        piece_stamps = [(self._source.stamp(piece.name), piece.span) for piece in self._pieces(column)]
+        return repr((shape, piece_stamps))
 
     def episode_metadata(self, episode: int) -> Mapping[str, Any]:
         return self._source.episode_metadata(episode)

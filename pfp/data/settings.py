@@ -1,14 +1,26 @@
 """How datasets become samples. The keys' meanings are in conf/data.yaml."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pfp.core.errors import PfpError, require_choice, require_count
 
+_READING_KEYS = (
+    "columns",
+    "filter_key",
+    "valid_filter_key",
+    "flip_images",
+    "libero_upside_down",
+    "allow_missing_chunks",
+)
+
 
 @dataclass
 class MotionSettings:
+    """The `dataset.rigid_motion.*` keys: standard deviations, in the positions' unit and in radians."""
+
     translation: float = 0.0
     rotation: float = 0.0
     axes: str = "xyz"
@@ -21,6 +33,8 @@ class MotionSettings:
 
 @dataclass
 class DatasetSettings:
+    """The `dataset.*` keys: how a dataset is read, checked, split and cut into windows."""
+
     columns: dict[str, Any] = field(default_factory=dict)
     filter_key: str | None = None
     valid_filter_key: str | None = None
@@ -56,39 +70,44 @@ class DatasetSettings:
         require_count("dataset.action_offset", self.action_offset or 0, minimum=0)
         require_choice("dataset.spikes", self.spikes or "keep", ("interpolate", "keep"))
         require_count("dataset.frameskip", self.frameskip)
+        self._check_clouds()
+        self._check_episodes()
+        if self.control_hz is not None and not self.control_hz > 0:
+            raise PfpError(f"dataset.control_hz must be above 0, but is {self.control_hz}.")
+
+    def _check_clouds(self) -> None:
         require_count("dataset.n_points", self.n_points)
         require_choice("dataset.point_sampler", self.point_sampler, ("random", "voxel", "farthest"))
         if not self.voxel_size >= 1e-6:
             raise PfpError(f"dataset.voxel_size must be at least 1e-6, but is {self.voxel_size}.")
+        box = self.crop_box
+        if box is not None and not _is_box(box):
+            raise PfpError(f"dataset.crop_box must be the lowest x, y, z and then the highest x, y, z, but is {box}.")
+
+    def _check_episodes(self) -> None:
         if self.max_episodes is not None:
             require_count("dataset.max_episodes", self.max_episodes)
         if not 0 < self.train_fraction <= 1:
             raise PfpError(f"dataset.train_fraction must be above 0 and at most 1, but is {self.train_fraction}.")
-        if self.control_hz is not None and not self.control_hz > 0:
-            raise PfpError(f"dataset.control_hz must be above 0, but is {self.control_hz}.")
-        box = self.crop_box
-        if box is not None and not (len(box) == 6 and all(box[axis] < box[axis + 3] for axis in range(3))):
-            raise PfpError(f"dataset.crop_box must be the lowest x, y, z and then the highest x, y, z, but is {box}.")
-        if self.weights is not None and not all(0 < weight < float("inf") for weight in self.weights):
+        if self.weights is not None and not all(0 < weight < math.inf for weight in self.weights):
             raise PfpError(f"dataset.weights must all be above 0, but are {self.weights}.")
         if self.valid_filter_key is not None and self.filter_key in (None, self.valid_filter_key):
             raise PfpError("dataset.valid_filter_key needs another dataset.filter_key, or its episodes are trained on.")
 
     def reading(self) -> dict[str, Any]:
-        """Those of its settings that are given and that say how a dataset is read."""
-        names = (
-            "columns",
-            "filter_key",
-            "valid_filter_key",
-            "flip_images",
-            "libero_upside_down",
-            "allow_missing_chunks",
-        )
-        return {name: value for name in names if (value := getattr(self, name)) != getattr(DatasetSettings(), name)}
+        """Return the settings that say how a dataset is read, where they differ from the defaults."""
+        defaults = DatasetSettings()
+        return {key: getattr(self, key) for key in _READING_KEYS if getattr(self, key) != getattr(defaults, key)}
+
+
+def _is_box(corners: list[float]) -> bool:
+    return len(corners) == 6 and all(low < high for low, high in zip(corners[:3], corners[3:], strict=True))
 
 
 @dataclass
 class GoalSettings:
+    """The `goal.*` keys: which frames a policy is told to reach."""
+
     source: str | None = None
     frames: int = 1
     min_gap: int = 1
@@ -120,12 +139,14 @@ class DataSettings:
     def __post_init__(self) -> None:
         require_count("n_obs_steps", self.n_obs_steps)
         require_count("n_pred_steps", self.n_pred_steps)
-        weights, count = self.dataset.weights, max(1, len(self.paths))
-        if weights is not None and len(weights) != count:
-            raise PfpError(f"dataset.weights has {len(weights)} values, but data_path names {count} datasets.")
+        weights = self.dataset.weights
+        n_datasets = max(1, len(self.paths))
+        if weights is not None and len(weights) != n_datasets:
+            raise PfpError(f"dataset.weights has {len(weights)} values, but data_path names {n_datasets} datasets.")
 
     @property
     def paths(self) -> list[Path]:
+        """The datasets that `data_path` names. There are none if the task is to supply its data."""
         given = self.data_path if isinstance(self.data_path, list) else [self.data_path]
         if "" in given or not given:
             raise PfpError("data_path is empty. Name a dataset, or leave the key out for the task's own.")

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
@@ -17,19 +17,26 @@ from pfp.data.columns import Reader, model_shape, reader_for
 from pfp.data.episodes import Episodes
 from pfp.geometry.rotations import why_no_rotation
 
-SHORT_DIGEST = 12  # characters
+SHORT_DIGEST = 12  # The characters of an episode's digest that a bundle keeps.
 
 
 class Rows(Protocol):
+    """A column of a table. Indexed with (n,) row numbers, it returns those rows as (n, ...)."""
+
     def __getitem__(self, rows: NDArray, /) -> NDArray: ...
 
 
 @dataclass
 class Table:
-    """All episodes' rows end to end, by column. `digests` identify, by column, each episode's values.
+    """The steps of all episodes of one dataset, end to end. Each step is a row.
 
-    `goal_rows` holds the row of each episode's goal, where its task has one. `pixels` are images whose place in
-    `columns` cached features have taken. A table that is not `labelled` has only images.
+    Attributes:
+        columns: The observed columns and the targets, by key.
+        lengths: (episodes,) the number of steps in each.
+        digests: For each column, the hash of its values in each episode.
+        goal_rows: (episodes,) the row of each episode's goal, if goals come from tasks.
+        labelled: False for videos, of which only the images are real.
+        pixels: The images whose place in `columns` has been taken by cached features.
     """
 
     columns: Mapping[str, Rows]
@@ -41,82 +48,113 @@ class Table:
 
     @cached_property
     def first_rows(self) -> NDArray[np.int64]:
+        """(episodes,) the row at which each episode starts."""
         return np.cumsum(self.lengths) - self.lengths
 
     def episode(self, key: str, episode: int) -> NDArray:
+        """Return one column of one episode, as (steps, ...)."""
         return self.columns[key][self.first_rows[episode] + np.arange(self.lengths[episode])]
 
     def short_digest(self, key: str, episode: int) -> str:
-        """The same for every episode, of any dataset, with these values in the column."""
+        """Identify an episode by its values in one column. A copy in any dataset has the same digest."""
         return self.digests[key][episode][:SHORT_DIGEST]
 
     def digest(self, episode: int) -> str:
-        return hashlib.sha256("".join(digests[episode] for digests in self.digests.values()).encode()).hexdigest()
+        """Identify an episode by its values in all columns."""
+        column_digests = [digests[episode] for digests in self.digests.values()]
+        return hashlib.sha256("".join(column_digests).encode()).hexdigest()
 
 
 class _UncachedColumn:
-    """Reads and decodes each row from the dataset when it is asked for."""
+    """A column that reads and decodes each row from the dataset when it is asked for."""
 
     def __init__(self, read: Reader, lengths: NDArray) -> None:
-        self._read, self._ends, self._lengths = read, np.cumsum(lengths), lengths
+        self._read = read
+        self._end_rows = np.cumsum(lengths)
+        self._first_rows = self._end_rows - lengths
 
     def __getitem__(self, rows: NDArray) -> NDArray:
-        episodes = np.searchsorted(self._ends, rows, side="right")
-        steps = rows - (self._ends - self._lengths)[episodes]
-        return np.concatenate(
-            [self._read(episode, step, step + 1) for episode, step in zip(episodes, steps, strict=True)]
-        )
+        episodes = np.searchsorted(self._end_rows, rows, side="right")
+        steps = rows - self._first_rows[episodes]
+        frames = [self._read(episode, step, step + 1) for episode, step in zip(episodes, steps, strict=True)]
+        return np.concatenate(frames)
 
 
 def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
-    """Every used value is read and checked once. Without the cache, vectors are held in memory."""
+    """Read and check, once, every value that a model with this spec uses.
+
+    Without the cache, vectors are held in memory, and images and clouds are decoded again for each batch.
+    """
+    _require_columns(episodes, spec)
+    targets = Observation(spec.action_key, "vector", model_shape(episodes.columns[spec.action_key]))
+    if np.prod(targets.shape) != spec.action_size:
+        raise PfpError(f"{episodes.path}: {targets.key!r} has shape {targets.shape}, expected ({spec.action_size},).")
+
+    is_world_model = bool(spec.action_group)
+    # The targets may be an observed column, which is then loaded once.
+    used = {observation.key: observation for observation in (targets, *spec.observations)}
+    columns = {}
+    digests = {}
+    for key, observation in used.items():
+        padded = is_world_model and observation.kind == "vector"
+        columns[key], digests[key] = _load_column(episodes, observation, use_cache, padded)
+    table = Table(columns, episodes.lengths, digests, labelled=not episodes.metadata.get("unlabelled"))
+
+    if table.labelled and not is_world_model:
+        _require_rotations(episodes, table, spec.action_key, spec.action_layout)
+        _require_rotations(episodes, table, str(spec.state_key), spec.state_layout)
+    return table
+
+
+def _require_columns(episodes: Episodes, spec: Spec) -> None:
     for key in (spec.action_key, *spec.raw_keys):
         episodes.require(key)
     shapes = {name: model_shape(column) for name, column in episodes.columns.items()}
     spec.check_observations(shapes, str(episodes.path))
-    action = Observation(spec.action_key, "vector", shapes[spec.action_key])
-    if np.prod(action.shape) != spec.action_size:
-        raise PfpError(f"{episodes.path}: {action.key!r} has shape {action.shape}, expected ({spec.action_size},).")
-    used = {item.key: item for item in (action, *spec.observations)}
-    loaded = {key: _load_column(episodes, item, use_cache, bool(spec.action_group)) for key, item in used.items()}
-    table = Table(
-        {key: rows for key, (rows, _) in loaded.items()},
-        episodes.lengths,
-        {key: digests for key, (_, digests) in loaded.items()},
-        labelled=not episodes.metadata.get("unlabelled"),
-    )
-    for key, layout in ((spec.action_key, spec.action_layout), (str(spec.state_key), spec.state_layout)):
-        if layout and table.labelled and not spec.action_group:
-            _require_rotations(episodes, table, key, layout)
-    return table
 
 
-def _require_rotations(episodes: Episodes, table: Table, key: str, layout: Layout) -> None:
-    parts = [part for part in layout if part.role == "rotation"]
-    for episode in range(len(episodes) if parts else 0):
-        values = table.episode(key, episode)
-        for part in parts:
-            if problem := why_no_rotation(values[:, part.span], part):
+def _require_rotations(episodes: Episodes, table: Table, key: str, layout: Layout | None) -> None:
+    """Refuse a column that holds something else where its layout declares a rotation."""
+    rotations = [part for part in layout or () if part.role == "rotation"]
+    if not rotations:
+        return
+    for episode in range(len(episodes)):
+        vectors = table.episode(key, episode)
+        for part in rotations:
+            problem = why_no_rotation(vectors[:, part.span], part)
+            if problem:
                 place = f"columns {part.start} to {part.columns[-1]}"
                 raise episodes.fault(key, episode, f"does not hold the declared {part.name} in {place}: {problem}")
 
 
 def _load_column(episodes: Episodes, observation: Observation, use_cache: bool, padded: bool) -> tuple[Rows, list[str]]:
-    padded = padded and observation.kind == "vector"
-    # Making it reads a little, which a cache hit must not.
-    reader = cache(partial(reader_for, episodes, observation, padded))
+    """Return a column's rows, and the digest of each episode's. If it may be `padded`, rows of NaN are let through."""
 
-    def blocks(episode: int) -> Iterator[NDArray]:
-        return (reader()(episode, start, stop) for start, stop in episodes.blocks(observation.key, episode))
+    @cache
+    def reader() -> Reader:
+        # Made on first use, because making it reads a few frames, which a cache hit must not.
+        return reader_for(episodes, observation, padded)
+
+    def read_episode(episode: int) -> Iterator[NDArray]:
+        for start, stop in episodes.blocks(observation.key, episode):
+            yield reader()(episode, start, stop)
 
     if use_cache:
-        # Unless the sampler fixes it, the number of points is drawn later, so runs that differ in it share an entry.
-        cached_form = observation if observation.sampler == "farthest" else replace(observation, shape=())
-        fingerprint = repr((cached_form, [episodes.stamp(key) for key in observation.raw_keys], *["padded"] * padded))
+        fingerprint = _cache_fingerprint(episodes, observation, padded)
         label = f"{observation.key} of {episodes.path.absolute()}"
-        cached = cached_column(blocks, fingerprint, episodes.lengths.tolist(), label)
+        cached = cached_column(read_episode, fingerprint, episodes.lengths.tolist(), label)
         return cached, cached.digests
     if observation.kind == "vector":
-        values = [np.concatenate(list(blocks(episode))) for episode in range(len(episodes))]
-        return np.concatenate(values), [digest_of([episode]) for episode in values]
-    return _UncachedColumn(reader(), episodes.lengths), [digest_of(blocks(episode)) for episode in range(len(episodes))]
+        episode_rows = [np.concatenate(list(read_episode(episode))) for episode in range(len(episodes))]
+        return np.concatenate(episode_rows), [digest_of([rows]) for rows in episode_rows]
+    uncached = _UncachedColumn(reader(), episodes.lengths)
+    return uncached, [digest_of(read_episode(episode)) for episode in range(len(episodes))]
+
+
+def _cache_fingerprint(episodes: Episodes, observation: Observation, padded: bool) -> str:
+    """Describe everything on which a column's cached rows depend."""
+    if observation.sampler != "farthest":
+        # The other samplers draw their points for each batch, so runs that differ in the number share an entry.
+        observation = replace(observation, shape=())
+    stamps = [episodes.stamp(key) for key in observation.raw_keys]
+    return repr((observation, stamps, "padded") if padded else (observation, stamps))

@@ -5,66 +5,93 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.spec import Spec
 from pfp.data.table import Table
 
-_VALUES_AT_ONCE = 2**20
+_VALUES_PER_BLOCK = 2**20
+_MAX_SAMPLED_ROWS = 2**15
 
 
-@dataclass
-class Vectors:
-    """A world model's columns may hold rows of NaN, which every comparison leaves out."""
+@dataclass(frozen=True)
+class VectorColumn:
+    """One column of a table, read as flat float64 vectors of `size` entries.
+
+    A world model's data may hold rows of NaN, which every comparison leaves out.
+    """
 
     table: Table
     key: str
-
-    def at(self, rows: NDArray) -> NDArray[np.float64]:
-        """(N,) rows to (N, size)."""
-        return self.table.columns[self.key][rows].reshape(len(rows), self.size).astype(np.float64)
 
     @cached_property
     def size(self) -> int:
         return self.table.columns[self.key][np.zeros(1, dtype=np.int64)].size
 
     @property
-    def row_count(self) -> int:
+    def n_rows(self) -> int:
         return int(self.table.lengths.sum())
 
-    def blocks(self, rows_at_once: int | None = None) -> Iterator[NDArray[np.int64]]:
-        """All rows' numbers."""
-        count = rows_at_once or max(1, _VALUES_AT_ONCE // max(1, self.size))
-        return (np.arange(start, min(start + count, self.row_count)) for start in range(0, self.row_count, count))
+    @property
+    def _rows_per_block(self) -> int:
+        return max(1, _VALUES_PER_BLOCK // max(1, self.size))
+
+    @cached_property
+    def bounds(self) -> tuple[NDArray, NDArray]:
+        """The least and the greatest value of each entry, both (size,)."""
+        lows = []
+        highs = []
+        for rows in self.row_blocks():
+            vectors = self.at(rows)
+            lows.append(np.fmin.reduce(vectors))
+            highs.append(np.fmax.reduce(vectors))
+        return np.fmin.reduce(lows), np.fmax.reduce(highs)
+
+    def at(self, rows: NDArray) -> NDArray[np.float64]:
+        """Return the (n, size) vectors in (n,) rows."""
+        return rearrange(self.table.columns[self.key][rows], "row ... -> row (...)").astype(np.float64)
+
+    def at_row(self, row: int) -> NDArray[np.float64]:
+        """Return the (size,) vector in one row."""
+        return self.at(np.array([row]))[0]
+
+    def row_blocks(self) -> Iterator[NDArray[np.int64]]:
+        """Yield the numbers of all rows, a block at a time."""
+        for start in range(0, self.n_rows, self._rows_per_block):
+            yield np.arange(start, min(start + self._rows_per_block, self.n_rows))
+
+    def sampled_rows(self) -> NDArray[np.int64]:
+        """Return the numbers of all rows or, in a large table, of evenly spaced ones."""
+        count = min(self.n_rows, self._rows_per_block, _MAX_SAMPLED_ROWS)
+        return np.arange(count) * self.n_rows // count
 
     def locate(self, rows: NDArray) -> tuple[NDArray, NDArray]:
-        """The rows' episodes and steps."""
+        """Return the (n,) episodes and the (n,) steps of (n,) rows."""
         episodes = np.searchsorted(self.table.first_rows, rows, side="right") - 1
         return episodes, rows - self.table.first_rows[episodes]
 
-    def inside(self, rows: NDArray, before: int = 0, after: int = 0) -> NDArray[np.int64]:
-        """Those of the rows whose episode has that many steps before and after them."""
+    def with_room(self, rows: NDArray, before: int = 0, after: int = 0) -> NDArray[np.int64]:
+        """Keep the rows whose episode has that many steps before and after them."""
         episodes, steps = self.locate(rows)
         return rows[(steps >= before) & (steps + after < self.table.lengths[episodes])]
 
-    def sampled_rows(self) -> NDArray[np.int64]:
-        """All, or as many evenly spaced ones as a block has."""
-        count = min(self.row_count, max(1, _VALUES_AT_ONCE // max(1, self.size)), 2**15)
-        return np.arange(count) * self.row_count // count
-
-    def steps(self) -> Iterator[tuple[NDArray, NDArray]]:
-        """Blocks of (N, size) values, and of the values one step later in the same episodes."""
-        for block in self.blocks():
-            rows = self.inside(block, after=1)
+    def transitions(self) -> Iterator[tuple[NDArray, NDArray]]:
+        """Yield blocks of (n, size) vectors, each with the vectors one step later in the same episodes."""
+        for block in self.row_blocks():
+            rows = self.with_room(block, after=1)
             yield self.at(rows), self.at(rows + 1)
 
-    @cached_property
-    def range(self) -> tuple[NDArray, NDArray]:
-        """Each column's least and greatest value."""
-        ends = [(np.fmin.reduce(values), np.fmax.reduce(values)) for values in map(self.at, self.blocks())]
-        return np.fmin.reduce([low for low, _ in ends]), np.fmax.reduce([high for _, high in ends])
+
+def all_transitions(columns: list[VectorColumn]) -> Iterator[tuple[NDArray, NDArray]]:
+    """Yield the `transitions` of one column in several datasets."""
+    for column in columns:
+        yield from column.transitions()
 
 
-def vector_keys(spec: Spec) -> list[str]:
-    """The observed vectors and the targets."""
-    return list(dict.fromkeys([*(item.key for item in spec.of_kind("vector")), spec.action_key]))
+def vector_columns(table: Table, spec: Spec) -> list[VectorColumn]:
+    """List the observed vectors and the targets, each once."""
+    keys = [vector.key for vector in spec.of_kind("vector")]
+    if spec.action_key not in keys:
+        keys.append(spec.action_key)
+    return [VectorColumn(table, key) for key in keys]

@@ -1,131 +1,186 @@
 """Finding, among columns of unknown meaning, the angles that wrap and the rotations that flip their sign.
 
 Learnt as plain numbers, their jumps make a policy command the values in between, which point the other way.
+Each test here asks the same thing: do the values jump, while the rotation that they would stand for hardly moves?
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.layouts import Layout
-from pfp.data.vectors import Vectors
+from pfp.core.layouts import Layout, Part
+from pfp.data.vectors import VectorColumn, all_transitions
 
-TURNS = (2 * np.pi, 360.0)
-_NEAR = 0.1  # Of a turn: how far an angle may move in the step in which it wraps.
-_MOST_JUMPS = 4096  # That are looked at.
+FULL_TURNS = {"angle": 2 * np.pi, "angle_deg": 360.0}  # By the layout's word.
+
+_SMALL_MOVE = 0.1  # In turns: how far an angle may really move in the step in which it wraps.
+_MAX_JUMPS = 4096  # More would not change the verdict.
 
 
 def wrapped(angles: NDArray, turn: float) -> NDArray:
-    """To within half a turn of zero."""
+    """Wrap angles to within half a turn of zero. `turn` is a full turn in their unit."""
     return angles - turn * np.round(angles / turn)
 
 
-def _jumps(columns: Sequence[Vectors], span: slice, least: float) -> tuple[NDArray, NDArray]:
-    """The (N, span) values before and after the steps in which they move by more than `least`."""
-    sides: list[NDArray] = []
-    for before, after in (pair for column in columns for pair in column.steps()):
-        is_jump = np.linalg.norm(after[:, span] - before[:, span], axis=1) > least
-        sides.append(np.stack([before[is_jump, span], after[is_jump, span]]))
-        if sum(side.shape[1] for side in sides) > _MOST_JUMPS:
-            break
-    before, after = np.concatenate(sides, axis=1)
-    return before, after
+def with_found_angles(layout: Layout | None, columns: list[VectorColumn]) -> Layout | None:
+    """Add to a layout the angles and rotations that its plain parts hold.
+
+    Args:
+        layout: What is declared of the column, if anything.
+        columns: The same column in each dataset.
+
+    Returns:
+        The refined layout, or `layout` itself if nothing was found.
+    """
+    declared = layout or Layout.parse([f"other:{columns[0].size}"])
+    if not any(part.is_plain for part in declared):
+        return layout
+    search = _AngleSearch(columns)
+    words = []
+    for part in declared:
+        words += _refine_part(part, search) if part.is_plain else [str(part)]
+    refined = Layout.parse(words)
+    return layout if refined == declared else refined
 
 
-class _Search:
-    """Over one column of several datasets. Its cheap tests come first, since the others read every row."""
+def _refine_part(part: Part, search: "_AngleSearch") -> list[str]:
+    """Split a plain part into layout words, such as `other:8` into `other:3`, `quaternion` and `other:1`."""
+    word_at: dict[int, str] = {}  # By the first entry of what was found.
+    unclaimed = set(part.columns)
 
-    def __init__(self, columns: Sequence[Vectors]) -> None:
+    def claim(word: str, size: int, starts: Sequence[int]) -> None:
+        for start in starts:
+            entries = range(start, start + size)
+            if unclaimed.issuperset(entries):
+                word_at[start] = word
+                unclaimed.difference_update(entries)
+
+    if part.name == "other":  # Joints may wrap, but several of them never make one rotation.
+        claim("quaternion", 4, [start for start in part.columns[:-3] if search.is_flipping_quaternion(start)])
+        claim("axis_angle", 3, search.rank_rotation_vectors(part.columns[:-2]))
+    for entry in sorted(unclaimed):
+        word = search.wrapping_angle_word(entry)
+        if word:
+            claim(word, 1, [entry])
+
+    words = []
+    for is_plain, run in groupby(sorted({*unclaimed, *word_at}), key=lambda entry: entry in unclaimed):
+        entries = list(run)
+        words += [f"{part.name}:{len(entries)}"] if is_plain else [word_at[entry] for entry in entries]
+    return words
+
+
+class _AngleSearch:
+    """The tests for angles and rotations in one column of several datasets.
+
+    Each first consults the statistics below, and only then looks for jumps, which reads every row.
+    """
+
+    def __init__(self, columns: list[VectorColumn]) -> None:
         self._columns = columns
-        self._low = np.min([column.range[0] for column in columns], axis=0)
-        self._high = np.max([column.range[1] for column in columns], axis=0)
-        rows = [column.inside(column.sampled_rows(), after=1) for column in columns]
-        self._sample = np.concatenate([column.at(own) for column, own in zip(columns, rows, strict=True)])
-        following = np.concatenate([column.at(own + 1) for column, own in zip(columns, rows, strict=True)])
-        self._changes = following - self._sample
-        self._largest_changes = np.max(
-            [np.abs(after - before).max(axis=0, initial=0) for column in columns for before, after in column.steps()],
-            axis=0,
-        )
+        lows, highs = zip(*(column.bounds for column in columns), strict=True)
+        self._low = np.min(lows, axis=0)
+        self._high = np.max(highs, axis=0)
+        self._largest_magnitude = np.maximum(-self._low, self._high)
 
-    def quaternions(self, starts: Sequence[int]) -> Iterator[int]:
-        """The `starts` of four columns of unit length that change their sign all at once."""
+        sampled = []
+        one_step_later = []
+        for column in columns:
+            rows = column.with_room(column.sampled_rows(), after=1)
+            sampled.append(column.at(rows))
+            one_step_later.append(column.at(rows + 1))
+        self._sample = np.concatenate(sampled)
+        self._sampled_changes = np.concatenate(one_step_later) - self._sample
+
+        block_maxima = [np.abs(after - before).max(axis=0, initial=0) for before, after in all_transitions(columns)]
+        self._largest_change = np.max(block_maxima, axis=0)
+
+    def is_flipping_quaternion(self, start: int) -> bool:
+        """Tell whether the four entries from `start` have unit length, and jump from q to about -q."""
+        span = slice(start, start + 4)
+        is_unit = np.allclose(np.linalg.norm(self._sample[:, span], axis=1), 1, atol=0.01)
+        # A unit quaternion has an entry of at least 0.5, which a flip changes by about 1.
+        may_flip = self._largest_change[span].max() > 0.9
+        if not (is_unit and may_flip and self._is_smooth(span, max_median_change=0.5)):
+            return False
+        before, after = self._jumps(span, min_change=1.0)
+        is_flip = (before * after).sum(axis=1) < -0.9
+        return bool(len(is_flip) > 0 and is_flip.mean() > 0.9)
+
+    def rank_rotation_vectors(self, starts: Sequence[int]) -> list[int]:
+        """Keep the `starts` of three entries that flip as a rotation vector does, and put the likeliest first."""
+        jump_angles = {}
         for start in starts:
-            span = slice(start, start + 4)
-            is_unit = np.allclose(np.linalg.norm(self._sample[:, span], axis=1), 1, atol=0.01)
-            if is_unit and self._largest_changes[span].max() > 0.9 and self._is_smooth(span, 0.5):
-                before, after = _jumps(self._columns, span, 1.0)
-                if len(before) and np.mean((before * after).sum(axis=1) < -0.9) > 0.9:
-                    yield start
+            angle = self._rotation_across_jumps(slice(start, start + 3))
+            if angle is not None:
+                jump_angles[start] = angle
+        return sorted(jump_angles, key=lambda start: jump_angles[start])
 
-    def rotation_vectors(self, starts: Sequence[int]) -> list[int]:
-        """The `starts` of three columns whose jumps are small turns, the likeliest first."""
-        found = {}
-        for start in starts:
-            span = slice(start, start + 3)
-            fits = np.maximum(-self._low[span], self._high[span]).max() < 2 * np.pi
-            if not (fits and self._largest_changes[span].max() > 2 and self._is_smooth(span, 1.0)):
-                continue
-            before, after = _jumps(self._columns, span, 4.0)
-            if len(before) == 0:
-                continue
-            from scipy.spatial.transform import Rotation  # It loads slowly.
+    def _rotation_across_jumps(self, span: slice) -> float | None:
+        """Return the mean rotation across the jumps in radians, or None if the entries are no rotation vector.
 
-            as_rotation = (Rotation.from_rotvec(before).inv() * Rotation.from_rotvec(after)).magnitude()
-            as_angles = np.linalg.norm(wrapped(after - before, 2 * np.pi), axis=1)
-            is_half_turn = np.abs(np.linalg.norm(before, axis=1) - np.pi) < 1
-            if np.mean(is_half_turn & (as_rotation < 0.6)) > 0.9 and as_rotation.mean() < 0.7 * as_angles.mean():
-                found[start] = as_rotation.mean()
-        return sorted(found, key=found.__getitem__)
+        A rotation vector jumps at half a turn, where pi * axis and -pi * axis are the same rotation.
+        """
+        is_within_a_turn = self._largest_magnitude[span].max() < 2 * np.pi
+        may_flip = self._largest_change[span].max() > 2
+        if not (is_within_a_turn and may_flip and self._is_smooth(span, max_median_change=1.0)):
+            return None
+        before, after = self._jumps(span, min_change=4.0)
+        if len(before) == 0:
+            return None
+        from scipy.spatial.transform import Rotation  # It loads slowly.
 
-    def angle(self, index: int) -> str | None:
-        """The layout's word for a column that wraps."""
-        low, high, span = self._low[index], self._high[index], slice(index, index + 1)
-        for turn, unit in zip(TURNS, ("", "_deg"), strict=True):
-            if not (1 - _NEAR) * turn < self._largest_changes[index] < 2.01 * turn or max(-low, high) > 1.01 * turn:
+        move_as_rotation = (Rotation.from_rotvec(before).inv() * Rotation.from_rotvec(after)).magnitude()
+        move_as_three_angles = np.linalg.norm(wrapped(after - before, 2 * np.pi), axis=1)
+        is_near_half_turn = np.abs(np.linalg.norm(before, axis=1) - np.pi) < 1
+        is_flip = is_near_half_turn & (move_as_rotation < 0.6)
+        beats_three_angles = move_as_rotation.mean() < 0.7 * move_as_three_angles.mean()
+        return move_as_rotation.mean() if is_flip.mean() > 0.9 and beats_three_angles else None
+
+    def wrapping_angle_word(self, entry: int) -> str | None:
+        """Return the layout's word for an entry that wraps, such as `angle_deg`, or None if it does not."""
+        for word, turn in FULL_TURNS.items():
+            if not self._wraps(entry, turn):
                 continue
-            moves = np.abs(wrapped(self._changes[:, index], turn))
-            # A command that only ever switches between two values is no angle.
-            if len(np.unique(self._sample[:, index])) < 3 or np.quantile(moves, 0.9) > _NEAR * turn:
-                continue
-            before, after = _jumps(self._columns, span, turn / 4)
-            if np.mean(np.abs(wrapped(after - before, turn)) < _NEAR * turn) < 0.75:
-                continue
-            about_zero = max(-low, high) < 0.505 * turn
-            if about_zero or low > -1e-5 * turn or high < 1e-5 * turn:
-                return f"angle{unit}"
-            if np.abs(wrapped(self._sample[:, index], turn)).max() < _NEAR * turn:
-                return f"delta_angle{unit}"
+            is_centred = self._largest_magnitude[entry] < 0.505 * turn
+            has_one_sign = self._low[entry] > -1e-5 * turn or self._high[entry] < 1e-5 * turn
+            if is_centred or has_one_sign:
+                return word
+            # The difference of two wrapped angles stays near zero, but for outliers of a full turn either way.
+            if np.abs(wrapped(self._sample[:, entry], turn)).max() < _SMALL_MOVE * turn:
+                return f"delta_{word}"
         return None
 
-    def _is_smooth(self, span: slice, most: float) -> bool:
-        return len(self._changes) > 0 and np.median(np.linalg.norm(self._changes[:, span], axis=1)) < most
+    def _wraps(self, entry: int, turn: float) -> bool:
+        """Tell whether an entry moves smoothly around a circle of length `turn`, and jumps by about that much."""
+        jumps_by_a_turn = (1 - _SMALL_MOVE) * turn < self._largest_change[entry] < 2.01 * turn
+        if not jumps_by_a_turn or self._largest_magnitude[entry] > 1.01 * turn:
+            return False
+        if len(np.unique(self._sample[:, entry])) < 3:
+            return False  # A command that only ever switches between two values is no angle.
+        usual_moves = np.abs(wrapped(self._sampled_changes[:, entry], turn))
+        if np.quantile(usual_moves, 0.9) > _SMALL_MOVE * turn:
+            return False
+        before, after = self._jumps(slice(entry, entry + 1), min_change=turn / 4)
+        is_wrap = np.abs(wrapped(after - before, turn)) < _SMALL_MOVE * turn
+        return bool(is_wrap.mean() >= 0.75)
 
+    def _is_smooth(self, span: slice, max_median_change: float) -> bool:
+        changes = np.linalg.norm(self._sampled_changes[:, span], axis=1)
+        return len(changes) > 0 and np.median(changes) < max_median_change
 
-def with_found_angles(layout: Layout | None, columns: Sequence[Vectors]) -> Layout | None:
-    """`layout`, with the angles and rotations that its plain parts hold in these datasets. Itself if there are none."""
-    whole = layout or Layout.parse([f"other:{columns[0].size}"])
-    if not any(part.is_plain for part in whole):
-        return layout
-    search = _Search(columns)
-    words = []
-    for part in whole:
-        if not part.is_plain:
-            words.append(str(part))
-            continue
-        found: dict[int, str] = {}  # By first column.
-        free = set(part.columns)
-        for kind, size, find in [("quaternion", 4, search.quaternions), ("axis_angle", 3, search.rotation_vectors)]:
-            starts = part.columns[: 1 - size] if part.name == "other" else ()
-            for start in find(starts):
-                if free.issuperset(range(start, start + size)):
-                    found[start] = kind
-                    free.difference_update(range(start, start + size))
-        found.update({index: word for index in free if (word := search.angle(index))})
-        for is_found, group in groupby(sorted({*free, *found}), key=found.__contains__):
-            indices = list(group)
-            words += [found[index] for index in indices] if is_found else [f"{part.name}:{len(indices)}"]
-    refined = Layout.parse(words)
-    return layout if refined == whole else refined
+    def _jumps(self, span: slice, min_change: float) -> tuple[NDArray, NDArray]:
+        """Return the (jump, span) values before and after each step that changes them by more than `min_change`."""
+        before_jumps = []
+        after_jumps = []
+        n_jumps = 0
+        for before, after in all_transitions(self._columns):
+            is_jump = np.linalg.norm(after[:, span] - before[:, span], axis=1) > min_change
+            before_jumps.append(before[is_jump, span])
+            after_jumps.append(after[is_jump, span])
+            n_jumps += is_jump.sum()
+            if n_jumps > _MAX_JUMPS:
+                break
+        return np.concatenate(before_jumps), np.concatenate(after_jumps)

@@ -1,10 +1,13 @@
 """What is amiss in demonstrations: faults, on which no new run starts, and notes, which leave its result right."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from einops import rearrange
+from numpy.typing import NDArray
 
+from pfp.core.layouts import Layout
 from pfp.core.spec import Spec
 from pfp.data.checks.late_actions import find_lateness
 from pfp.data.checks.spikes import spike_faults
@@ -12,132 +15,182 @@ from pfp.data.sampling.split import Split
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, Windows
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table
-from pfp.data.vectors import Vectors, vector_keys
+from pfp.data.vectors import VectorColumn, vector_columns
 
-_IDLE_STEPS = 10  # Or a second's steps, if those are more.
-_IDLE_CHANGE = 1e-3  # Of a column's range, in one step.
-_STRAY_STRETCH = 5  # By which a cloud's farthest hundredth may stretch its spread.
+_MIN_IDLE_STEPS = 10  # Or a second's steps, if those are more.
+_MAX_IDLE_CHANGE = 1e-3  # In one step, as a share of an entry's range.
+_MAX_STRAY_STRETCH = 5  # The factor by which a cloud's farthest hundredth may stretch its spread.
+_POINTS_PER_CLOUD = 2048  # At most this many are searched for stray ones.
+_MUCH_CLOSER = 0.25  # The ratio of two distances at which the data contradicts a layout.
 
 
 def listed(items: Sequence[object], most: int = 8) -> str:
-    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
+    """Join the first few items with commas, and count the rest: "1, 2, 3 and 4 more"."""
+    shown = ", ".join(map(str, items[:most]))
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
 
 
 def find_faults(data: Split, spec: Spec, settings: DatasetSettings) -> list[str]:
-    """Each names the key that mends it, or says that it is meant."""
+    """Describe what would spoil a run. Each message names the key that mends the fault, or that accepts it."""
     faults = []
-    for number, part in enumerate(data.train.parts, 1):
-        found: list[str] = []
+    for number, windows in enumerate(data.train.parts, start=1):
+        messages: list[str] = []
         if settings.spikes is None:
-            found += spike_faults(part.table, spec)
+            messages += spike_faults(windows.table, spec)
         if settings.spikes != "keep":
-            found += _stray_points(part)
-        if not (settings.trust_layouts or spec.action_group):
-            found += (f"{line} If not, set dataset.trust_layouts=true." for line in _unlikely_layouts(part.table, spec))
-        faults += _of_dataset(number, data, found)
-    for part in data.valid.parts if data.valid and settings.spikes is None else ():
-        if all(part.table is not other.table for other in data.train.parts):
-            faults += (f"In the validation data: {line}" for line in spike_faults(part.table, spec))
+            messages += _stray_points(windows)
+        if not settings.trust_layouts and not spec.action_group:
+            doubts = [*_doubtful_degrees(windows.table, spec), *_doubtful_positions(windows.table, spec)]
+            messages += [f"{doubt} If not, set dataset.trust_layouts=true." for doubt in doubts]
+        faults += _name_the_dataset(messages, number, data)
+
+    if data.valid and settings.spikes is None:
+        for windows in data.valid.parts:
+            is_checked = any(windows.table is training.table for training in data.train.parts)
+            if not is_checked:
+                faults += [f"In the validation data: {message}" for message in spike_faults(windows.table, spec)]
     return faults
 
 
 def find_notes(data: Split, spec: Spec) -> list[str]:
+    """Describe what a user should know of the training data, though it stops no run."""
     notes = []
-    for number, part in enumerate(data.train.parts, 1):
-        columns = [Vectors(part.table, key) for key in vector_keys(spec)]
-        found = [
-            *_late_by_choice(part.table, spec),
-            *_duplicates(part.table, spec),
-            *_idle_stretches(columns, spec),
-            *(line for column in columns for line in _constants(column, spec)),
+    for number, windows in enumerate(data.train.parts, start=1):
+        columns = vector_columns(windows.table, spec)
+        messages = [
+            *_late_by_choice(windows.table, spec),
+            *_duplicate_episodes(windows.table, spec),
+            *_idle_stretches(columns, spec.control_hz),
         ]
-        notes += _of_dataset(number, data, found)
+        for column in columns:
+            messages += _constant_entries(column, _layouts_by_key(spec).get(column.key))
+        notes += _name_the_dataset(messages, number, data)
     return notes
 
 
-def _of_dataset(number: int, data: Split, lines: list[str]) -> list[str]:
-    return [f"In dataset {number}: {line}" if len(data.train.parts) > 1 else line for line in lines]
+def _name_the_dataset(messages: list[str], number: int, data: Split) -> list[str]:
+    if len(data.train.parts) == 1:
+        return messages
+    return [f"In dataset {number}: {message}" for message in messages]
+
+
+def _layouts_by_key(spec: Spec) -> dict[str, Layout | None]:
+    """Return the state's layout and the action's. Where both are one column, the action's counts."""
+    layouts = {spec.state_key: spec.state_layout} if spec.state_key else {}
+    layouts[spec.action_key] = spec.action_layout
+    return layouts
 
 
 def _stray_points(windows: Windows) -> Iterator[str]:
-    for item in windows.spec.of_kind("cloud"):
-        blocks = windows.recorded(item.key, CLOUDS_FOR_STATISTICS)
-        points = np.concatenate([block[:, :: 1 + block.shape[1] // 2048, :3].reshape(-1, 3) for block in blocks])
-        points = points[~np.isnan(points[:, 0])].astype(np.float64)
-        squares = np.square(points - np.median(points, axis=0)).sum(axis=1)
-        usual = squares[squares <= np.quantile(squares, 0.99)].mean()
-        if squares.mean() > _STRAY_STRETCH**2 * usual > 0:
+    for cloud in windows.spec.of_kind("cloud"):
+        points = _sample_points(windows, cloud.key)
+        squared_distances = np.square(points - np.median(points, axis=0)).sum(axis=1)
+        is_usual = squared_distances <= np.quantile(squared_distances, 0.99)
+        usual_variance = squared_distances[is_usual].mean()
+        if squared_distances.mean() > _MAX_STRAY_STRETCH**2 * usual_variance > 0:
             yield (
-                f"{item.key!r} has stray points up to {squares.max() ** 0.5:.4g} from its middle, where the others are "
-                f"about {usual**0.5:.3g} from it. Such spikes would stretch the normalisation. Cut them off with "
-                "dataset.crop_box, or set dataset.spikes=keep."
+                f"{cloud.key!r} has stray points up to {squared_distances.max() ** 0.5:.4g} from its middle, where the "
+                f"others are about {usual_variance**0.5:.3g} from it. Such spikes would stretch the normalisation. "
+                "Cut them off with dataset.crop_box, or set dataset.spikes=keep."
             )
 
 
-def _unlikely_layouts(table: Table, spec: Spec) -> Iterator[str]:
-    for key, layout in {spec.state_key: spec.state_layout, spec.action_key: spec.action_layout}.items():
-        for part in (part for part in layout or () if key and part.degrees and not part.delta):
-            if np.abs([ends[part.span] for ends in Vectors(table, str(key)).range]).max() < 2.01 * np.pi:
+def _sample_points(windows: Windows, key: str) -> NDArray[np.float64]:
+    """Return (point, 3) positions from the clouds to which the normalisation is fitted."""
+    blocks = []
+    for clouds in windows.recorded(key, CLOUDS_FOR_STATISTICS):
+        stride = 1 + clouds.shape[1] // _POINTS_PER_CLOUD
+        blocks.append(rearrange(clouds[:, ::stride, :3], "b point xyz -> (b point) xyz"))
+    points = np.concatenate(blocks)
+    return points[~np.isnan(points[:, 0])].astype(np.float64)
+
+
+def _doubtful_degrees(table: Table, spec: Spec) -> Iterator[str]:
+    for key, layout in _layouts_by_key(spec).items():
+        in_degrees = [part for part in layout or () if part.degrees and not part.delta]
+        for part in in_degrees:
+            low, high = VectorColumn(table, key).bounds
+            if np.abs([low[part.span], high[part.span]]).max() < 2.01 * np.pi:
                 yield f"{key!r} is declared as {part.name}, but all its angles are within ±2π. Are they radians?"
-    targets = [part for part in spec.action_parts if part.kind == "position"]
-    agents = spec.state_layout.positions if spec.state_layout else []
-    if not (targets and agents and targets[0].size == agents[0].size) or spec.action_key == spec.state_key:
+
+
+def _doubtful_positions(table: Table, spec: Spec) -> Iterator[str]:
+    """Compare the commanded positions with the agent's: absolute ones lie near it, and deltas near zero."""
+    commanded_parts = [part for part in spec.action_parts if part.kind == "position"]
+    agent_parts = spec.state_layout.positions if spec.state_layout else []
+    if not commanded_parts or not agent_parts or spec.action_key == spec.state_key:
         return
-    rows = Vectors(table, str(spec.state_key)).sampled_rows()
-    actions = Vectors(table, spec.action_key).at(rows)[:, targets[0].span]
-    states = Vectors(table, str(spec.state_key)).at(rows)[:, agents[0].span]
-    from_agent = np.abs(actions - states).mean()
-    from_zero = np.abs(actions).mean()
-    if targets[0].delta and from_agent < 0.25 * from_zero:
+    commanded = commanded_parts[0]
+    agent = agent_parts[0]
+    if commanded.size != agent.size:
+        return
+
+    states = VectorColumn(table, str(spec.state_key))
+    rows = states.sampled_rows()
+    agent_positions = states.at(rows)[:, agent.span]
+    commands = VectorColumn(table, spec.action_key).at(rows)[:, commanded.span]
+    from_agent = np.abs(commands - agent_positions).mean()
+    from_zero = np.abs(commands).mean()
+    if commanded.delta and from_agent < _MUCH_CLOSER * from_zero:
         yield "dataset.action_layout declares deltas, but the actions follow the agent's position. Are they absolute?"
-    if not targets[0].delta and from_zero < 0.25 * from_agent:
+    if not commanded.delta and from_zero < _MUCH_CLOSER * from_agent:
         yield "dataset.action_layout declares positions, but the actions are far from the agent's. Are they deltas?"
 
 
 def _late_by_choice(table: Table, spec: Spec) -> Iterator[str]:
-    if late := find_lateness(table, spec):
+    """Note actions that are still late, which happens when the user has set the offset."""
+    late = find_lateness(table, spec)
+    if late:
         yield (
             f"With dataset.action_offset={spec.action_offsets[0]}, columns {listed(late.columns)} of the actions "
             f"repeat what {late.against!r} has shown. They would be on time with dataset.action_offset={late.offset}."
         )
 
 
-def _constants(column: Vectors, spec: Spec) -> Iterator[str]:
-    layout = {spec.state_key: spec.state_layout, spec.action_key: spec.action_layout}.get(column.key)
-    # A rotation about one axis leaves some constant, which is no fault.
-    expected = layout.by_role().get("rotation", []) if layout else []
-    if constant := [int(index) for index in np.flatnonzero(np.equal(*column.range)) if index not in expected]:
+def _constant_entries(column: VectorColumn, layout: Layout | None) -> Iterator[str]:
+    # A rotation about one axis leaves some of its entries constant, which is no fault.
+    in_rotations = layout.by_role().get("rotation", []) if layout else []
+    low, high = column.bounds
+    constant = [int(entry) for entry in np.flatnonzero(low == high) if entry not in in_rotations]
+    if constant:
         yield f"{column.key!r} is constant in columns {listed(constant)}. The policy learns nothing about other values."
 
 
-def _duplicates(table: Table, spec: Spec) -> Iterator[str]:
-    digests = table.digests[spec.action_key]
-    groups: dict[str, list[int]] = {digest: [] for digest, count in Counter(digests).items() if count > 1}
-    for episode, digest in enumerate(digests):
-        groups.get(digest, []).append(episode)
-    if groups:
+def _duplicate_episodes(table: Table, spec: Spec) -> Iterator[str]:
+    episodes_by_digest = defaultdict(list)
+    for episode, digest in enumerate(table.digests[spec.action_key]):
+        episodes_by_digest[digest].append(episode)
+    duplicates = [episodes for episodes in episodes_by_digest.values() if len(episodes) > 1]
+    if duplicates:
         yield (
-            f"Duplicate episodes, with identical {spec.action_key!r}: {listed(list(groups.values()), 4)}. "
+            f"Duplicate episodes, with identical {spec.action_key!r}: {listed(duplicates, most=4)}. "
             "A split keeps each group on one side."
         )
 
 
-def _idle_stretches(columns: Sequence[Vectors], spec: Spec) -> Iterator[str]:
-    first = columns[0]
-    is_still = np.zeros(first.row_count, dtype=bool)  # Between a row and the next.
-    for block in max(columns, key=lambda column: column.size).blocks():
-        rows = first.inside(block, after=1)
+def _idle_stretches(columns: Sequence[VectorColumn], control_hz: float | None) -> Iterator[str]:
+    edges = np.flatnonzero(np.diff(_is_still(columns), prepend=False, append=False))
+    starts, stops = rearrange(edges, "(stretch end) -> end stretch", end=2)
+    is_long = stops - starts >= max(_MIN_IDLE_STEPS, round(control_hz or 0))
+    if not is_long.any():
+        return
+    lengths = (stops - starts)[is_long]
+    episodes, steps = columns[0].locate(starts[is_long])
+    longest = lengths.argmax()
+    yield (
+        f"Idle stretches in episodes {listed(np.unique(episodes).tolist())}; the longest is {lengths[longest]} steps "
+        f"from step {steps[longest]} of episode {episodes[longest]}. The policy will learn to pause as they do."
+    )
+
+
+def _is_still(columns: Sequence[VectorColumn]) -> NDArray[np.bool_]:
+    """Tell, for each row, whether no column changes between it and the next row of its episode."""
+    widest = max(columns, key=lambda column: column.size)  # Its blocks are small enough for all.
+    is_still = np.zeros(widest.n_rows, dtype=bool)
+    for block in widest.row_blocks():
+        rows = widest.with_room(block, after=1)
         is_still[rows] = True
         for column in columns:
             changes = np.abs(column.at(rows + 1) - column.at(rows))
-            is_still[rows] &= (changes <= _IDLE_CHANGE * np.ptp(column.range, axis=0)).all(axis=1)
-    starts, stops = np.flatnonzero(np.diff(is_still, prepend=False, append=False)).reshape(-1, 2).T
-    is_long = stops - starts >= max(_IDLE_STEPS, round(spec.control_hz or 0))
-    if is_long.any():
-        lengths = (stops - starts)[is_long]
-        episodes, steps = first.locate(starts[is_long])
-        worst = lengths.argmax()
-        yield (
-            f"Idle stretches in episodes {listed(np.unique(episodes).tolist())}; the longest is {lengths[worst]} steps "
-            f"from step {steps[worst]} of episode {episodes[worst]}. The policy will learn to pause as they do."
-        )
+            is_still[rows] &= (changes <= _MAX_IDLE_CHANGE * np.ptp(column.bounds, axis=0)).all(axis=1)
+    return is_still

@@ -1,79 +1,130 @@
 """How the recorded sensors behaved, which a bundle keeps so that a Controller can tell a dead one from a quiet one."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.spec import Observation, Spec
 from pfp.data.sampling.windows import Mixture
 from pfp.data.table import Table
-from pfp.data.vectors import Vectors
+from pfp.data.vectors import VectorColumn, all_transitions
 
-_EPISODES, _STEPS = 12, 100  # Of each dataset and episode, that are looked at.
+_SAMPLED_EPISODES = 12  # Of each dataset.
+_SAMPLED_STEPS = 100  # Of each of those episodes.
+_CONTRAST_GRID = 32  # Contrast is measured on about this many pixels a side.
+_CHANGE_STRIDE = 7  # Two frames are compared at every seventh value.
+_NOISY_SHARE = 0.5  # A camera is noisy if every frame changes more than this share of its values.
 
 
 def contrast(image: NDArray[np.uint8]) -> float:
-    """Of one (height, width, 3) view: how much its brightness varies, as a standard deviation of 255."""
-    stride = max(1, min(image.shape[:2]) // 32)
+    """Measure the standard deviation of an (h, w, 3) image's brightness, which runs from 0 to 255."""
+    stride = max(1, min(image.shape[:2]) // _CONTRAST_GRID)
     return float(image[::stride, ::stride].sum(axis=-1, dtype=np.float32).std() / 3)
 
 
-def views_of(item: Observation, frame: NDArray) -> NDArray:
-    """One step of a sensor's column, with a first axis for the cameras that share it."""
-    return frame.reshape(-1, *frame.shape[-3:]) if item.kind == "image" else frame[None]
+def views_of(sensor: Observation, frame: NDArray) -> NDArray:
+    """Give one step of a sensor's column a first axis for the cameras that share it. A cloud is one view."""
+    if sensor.kind == "image":
+        return rearrange(frame, "... h w c -> (...) h w c")
+    return frame[None]
 
 
 def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> dict[str, Any]:
-    """A description's `recorded`, which docs/formats.md explains."""
-    tables = [part.table for part in windows.parts]
-    vectors = spec.of_kind("vector") if tables else []
-    sensors = [item for item in spec.observations if item.kind != "vector"] if tables else []
+    """Measure what a bundle stores as `recorded`.
+
+    Returns:
+        `whole_actions`: As given.
+        `largest_steps`: For each observed vector, the most that each entry changed in one step.
+        `sensors`: For each camera or cloud, `least_contrast`; `is_noisy`; `repeat_steps`, the most steps for which
+            it repeated a frame; and `repeat_travel`, the most that each vector's entries moved meanwhile.
+    """
+    largest_steps = {}
+    sensors = {}
+    if windows.parts:
+        vectors = spec.of_kind("vector")
+        for observation in spec.observations:
+            if observation.kind == "vector":
+                largest_steps[observation.key] = _largest_steps(windows, observation.key).tolist()
+            else:
+                sensors[observation.key] = _sensor_habits(windows, observation, vectors)
+    return {"whole_actions": whole_actions, "largest_steps": largest_steps, "sensors": sensors}
+
+
+def _largest_steps(windows: Mixture, key: str) -> NDArray:
+    transitions = all_transitions([VectorColumn(part.table, key) for part in windows.parts])
+    block_maxima = [np.fmax.reduce(np.abs(after - before), axis=0, initial=0) for before, after in transitions]
+    return np.max(block_maxima, axis=0)
+
+
+def _sensor_habits(windows: Mixture, sensor: Observation, vectors: Sequence[Observation]) -> dict[str, Any]:
+    watcher = _SensorWatcher(sensor, vectors)
+    for table, rows in _sample_stretches(windows):
+        watcher.watch(table, rows)
     return {
-        "whole_actions": whole_actions,
-        "largest_steps": {item.key: _largest_steps(tables, item.key).tolist() for item in vectors},
-        "sensors": {item.key: _sensor_habits(windows, item, vectors) for item in sensors},
+        "least_contrast": watcher.least_contrast,
+        "is_noisy": sensor.kind == "image" and watcher.least_changed_share > _NOISY_SHARE,
+        "repeat_steps": watcher.repeat_steps,
+        "repeat_travel": {key: travel.tolist() for key, travel in watcher.repeat_travel.items()},
     }
 
 
-def _largest_steps(tables: Sequence[Table], key: str) -> NDArray:
-    pairs = (pair for table in tables for pair in Vectors(table, key).steps())
-    return np.max([np.fmax.reduce(np.abs(after - before), axis=0, initial=0) for before, after in pairs], axis=0)
-
-
-def _stretches(windows: Mixture) -> Iterator[tuple[Table, NDArray]]:
-    """Rows in a row, from the starts, middles and ends of some episodes."""
+def _sample_stretches(windows: Mixture) -> Iterator[tuple[Table, NDArray]]:
+    """Yield consecutive rows of some episodes, in turn from an episode's start, middle and end."""
     for part in windows.parts:
-        chosen = np.unique(np.linspace(0, len(part.episodes) - 1, _EPISODES).astype(int))
-        for turn, episode in enumerate(np.array(part.episodes)[chosen]):
+        chosen = np.unique(np.linspace(0, len(part.episodes) - 1, _SAMPLED_EPISODES).astype(int))
+        for number, episode in enumerate(np.array(part.episodes)[chosen]):
             length = int(part.table.lengths[episode])
-            start = max(0, length - _STEPS) * (turn % 3) // 2
-            yield part.table, part.table.first_rows[episode] + np.arange(start, min(length, start + _STEPS))
+            latest_start = max(0, length - _SAMPLED_STEPS)
+            start = (0, latest_start // 2, latest_start)[number % 3]
+            steps = np.arange(start, min(length, start + _SAMPLED_STEPS))
+            yield part.table, part.table.first_rows[episode] + steps
 
 
-def _sensor_habits(windows: Mixture, item: Observation, vectors: Sequence[Observation]) -> dict[str, Any]:
-    least_contrast, least_change, repeat_steps = 255.0, 1.0, 0
-    travel = {vector.key: np.zeros(int(np.prod(vector.shape))) for vector in vectors}
-    for table, rows in _stretches(windows):
-        states = {key: Vectors(table, key).at(rows) for key in travel}
-        shown: dict[int, tuple[NDArray, int]] = {}  # Each view's frame, and the step since which it has stood.
+@dataclass(frozen=True)
+class _ShownFrame:
+    """A view's latest frame, and the step at which it first appeared."""
+
+    frame: NDArray
+    since: int
+
+
+class _SensorWatcher:
+    """The extremes of one sensor's behaviour, over the stretches of rows that it has watched."""
+
+    def __init__(self, sensor: Observation, vectors: Sequence[Observation]) -> None:
+        self._sensor = sensor
+        self.least_contrast = 255.0
+        self.least_changed_share = 1.0
+        self.repeat_steps = 0
+        self.repeat_travel = {vector.key: np.zeros(math.prod(vector.shape)) for vector in vectors}
+
+    def watch(self, table: Table, rows: NDArray) -> None:
+        """Take in the frames of (steps,) consecutive rows."""
+        states = {key: VectorColumn(table, key).at(rows) for key in self.repeat_travel}
+        shown: dict[int, _ShownFrame] = {}  # By view.
         for step in range(len(rows)):
-            for index, view in enumerate(views_of(item, table.columns[item.key][rows[step : step + 1]][0])):
-                if item.kind == "image":
-                    least_contrast = min(least_contrast, contrast(view))
-                before, since = shown.get(index, (None, step))
-                if before is not None:
-                    least_change = min(least_change, float(np.mean(before.ravel()[::7] != view.ravel()[::7])))
-                if before is None or before.tobytes() != view.tobytes():
-                    shown[index] = view, step
-                    continue
-                repeat_steps = max(repeat_steps, step - since)
-                for key, values in states.items():
-                    travel[key] = np.fmax(travel[key], np.abs(values[step] - values[since]))
-    return {
-        "least_contrast": least_contrast,
-        "is_noisy": item.kind == "image" and least_change > 0.5,
-        "repeat_steps": repeat_steps,
-        "repeat_travel": {key: values.tolist() for key, values in travel.items()},
-    }
+            views = views_of(self._sensor, table.columns[self._sensor.key][rows[step : step + 1]][0])
+            for view, frame in enumerate(views):
+                previous = shown.get(view)
+                self._note_frame(frame, previous)
+                if previous is not None and previous.frame.tobytes() == frame.tobytes():
+                    self._note_repeat(states, previous.since, step)
+                else:
+                    shown[view] = _ShownFrame(frame, since=step)
+
+    def _note_frame(self, frame: NDArray, previous: _ShownFrame | None) -> None:
+        if self._sensor.kind == "image":
+            self.least_contrast = min(self.least_contrast, contrast(frame))
+        if previous is not None:
+            has_changed = previous.frame.ravel()[::_CHANGE_STRIDE] != frame.ravel()[::_CHANGE_STRIDE]
+            self.least_changed_share = min(self.least_changed_share, float(has_changed.mean()))
+
+    def _note_repeat(self, states: dict[str, NDArray], since: int, step: int) -> None:
+        self.repeat_steps = max(self.repeat_steps, step - since)
+        for key, vectors in states.items():
+            self.repeat_travel[key] = np.fmax(self.repeat_travel[key], np.abs(vectors[step] - vectors[since]))

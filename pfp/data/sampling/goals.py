@@ -8,7 +8,12 @@ from pfp.data.episodes import Episodes
 
 
 def episode_labels(episodes: Episodes, name: str, setting: str) -> list[str]:
-    """Each episode's first value in the column `name`, or its attribute of that name; for `file`, its file's name."""
+    """Label each episode.
+
+    Args:
+        name: A column, whose first value is the label; an attribute of the episodes; or `file`, for the file's name.
+        setting: The config key that gave the name, for the error message.
+    """
     numbers = range(len(episodes))
     if name in episodes.columns:
         return [str(episodes.read(name, number, 0, 1)[0].tolist()) for number in numbers]
@@ -22,9 +27,16 @@ def episode_labels(episodes: Episodes, name: str, setting: str) -> list[str]:
     )
 
 
-def task_goal_rows(labels: list[str], lengths: NDArray, preferred: list[int]) -> NDArray[np.int64]:
-    """For each episode, the last row of its task's first episode: the first `preferred` one, if the task has any."""
-    firsts: dict[str, int] = {}
-    for episode in [*preferred, *range(len(labels))]:
-        firsts.setdefault(labels[episode], episode)
-    return (np.cumsum(lengths) - 1)[[firsts[label] for label in labels]]
+def task_goal_rows(tasks: list[str], lengths: NDArray, preferred: list[int]) -> NDArray[np.int64]:
+    """Return the row of each episode's goal, which is the last row of its task's first episode.
+
+    Args:
+        tasks: The label of each episode's task.
+        lengths: (episodes,) the number of steps in each.
+        preferred: Episodes that count as coming first, so that a goal is taken from the training data if possible.
+    """
+    first_episode_of: dict[str, int] = {}
+    for episode in [*preferred, *range(len(tasks))]:
+        first_episode_of.setdefault(tasks[episode], episode)
+    last_rows = np.cumsum(lengths) - 1
+    return last_rows[[first_episode_of[task] for task in tasks]]

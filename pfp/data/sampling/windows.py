@@ -5,138 +5,227 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
+from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.randomness import random_bits, uniform
 from pfp.core.spec import Goal, Observation, Spec
-from pfp.data.table import Table
+from pfp.data.table import Rows, Table
 from pfp.geometry.clouds import sample_points
 
-Batch = dict[str, NDArray]
+Batch = dict[str, NDArray]  # Flat, with prefixed names, because Composer splits only flat batches into microbatches.
 Augmentation = Callable[[Batch], Batch]
 _Array = TypeVar("_Array")
 
-OBS_PREFIX, GOAL_PREFIX, FUTURE_PREFIX, PIXELS_PREFIX = "obs/", "goal/", "future/", "pixels/"
-
-
+OBS_PREFIX = "obs/"
+GOAL_PREFIX = "goal/"
+FUTURE_PREFIX = "future/"
+PIXELS_PREFIX = "pixels/"
 ENCODED_PREFIX = "encoded/"  # Of a sensor whose frames a backbone has encoded already.
+
 CLOUDS_FOR_STATISTICS = 512
+
+_SENSOR_ROWS_PER_BLOCK = 64
+_VECTOR_ROWS_PER_BLOCK = 2**16
 
 
 def frames_of(batch: Mapping[str, _Array], prefix: str = OBS_PREFIX) -> dict[str, _Array]:
-    """A batch's observations or goals, by column name. Batches are flat, because Composer splits only those."""
-    return {name.removeprefix(prefix): value for name, value in batch.items() if name.startswith(prefix)}
+    """Pick a batch's observations, or its entries with another prefix, and key them by column name."""
+    return {name.removeprefix(prefix): frames for name, frames in batch.items() if name.startswith(prefix)}
 
 
 class Windows:
-    """One window for every step of the chosen episodes. Offsets past an episode's edge repeat its first or last row.
+    """One window for every step of the chosen episodes of a table.
 
-    A world model would learn false dynamics from those, so it has windows only where no step is missing or NaN.
+    A policy's window may reach past its episode's edge, where it repeats the first or last row. A world model would
+    learn false dynamics from that, so it has windows only where no step is missing or NaN.
+
+    Args:
+        episodes: The numbers of the chosen episodes in the table. An episode's place in this list is its slot.
+        augmentations: Applied in turn to each gathered batch.
     """
 
     def __init__(
         self, table: Table, episodes: Sequence[int], spec: Spec, augmentations: Sequence[Augmentation] = ()
     ) -> None:
-        self.table, self.episodes, self.spec, self._augmentations = table, list(episodes), spec, augmentations
+        self.table = table
+        self.episodes = list(episodes)
+        self.spec = spec
+        self._augmentations = augmentations
         self._lengths = table.lengths[self.episodes]
         self._first_rows = table.first_rows[self.episodes]
-        self._first_step, after = (-spec.obs_offsets[0], spec.future_offsets[-1]) if spec.action_group else (0, 0)
-        self._counts = np.maximum(self._lengths - self._first_step - after, 0)
-        self._first_windows = np.cumsum(self._counts) - self._counts
-        self._kept = self._unpadded() if spec.action_group else None
 
-    def _unpadded(self) -> NDArray | None:
-        """The windows in which no action or vector is NaN; None if that is all of them."""
-        spec, keep = self.spec, []
-        read = {item.key: (*spec.obs_offsets, *spec.future_offsets) for item in spec.of_kind("vector")}
-        for episode, count in zip(self.episodes, self._counts, strict=True):
-            steps, is_whole = self._first_step + np.arange(count), np.ones(count, dtype=bool)
-            for key, offsets in {**read, spec.action_key: spec.action_offsets}.items():
-                values = self.table.episode(key, episode)
-                is_padding = np.isnan(values).reshape(len(values), -1).any(axis=1)
-                is_whole &= ~is_padding.take(steps[:, None] + offsets, mode="clip").any(axis=1)
-            keep.append(is_whole)
-        return None if np.concatenate(keep).all() else np.flatnonzero(np.concatenate(keep))
+        is_world_model = bool(spec.action_group)
+        self._first_step = -spec.obs_offsets[0] if is_world_model else 0
+        steps_after = spec.future_offsets[-1] if is_world_model else 0
+        self._window_counts = np.maximum(self._lengths - self._first_step - steps_after, 0)
+        self._first_windows = np.cumsum(self._window_counts) - self._window_counts
+        self._kept_windows = self._windows_without_nan() if is_world_model else None
+
+    def _windows_without_nan(self) -> NDArray | None:
+        """List the windows in which no action or vector is NaN. Return None if that is all of them."""
+        frame_offsets = (*self.spec.obs_offsets, *self.spec.future_offsets)
+        offsets_by_key = {vector.key: frame_offsets for vector in self.spec.of_kind("vector")}
+        offsets_by_key[self.spec.action_key] = self.spec.action_offsets
+
+        flags_by_episode = []
+        for episode, n_windows in zip(self.episodes, self._window_counts, strict=True):
+            steps = self._first_step + np.arange(n_windows)
+            has_nan = np.zeros(n_windows, dtype=bool)
+            for key, offsets in offsets_by_key.items():
+                vectors = rearrange(self.table.episode(key, episode), "step ... -> step (...)")
+                is_padding = np.isnan(vectors).any(axis=1)
+                has_nan |= is_padding.take(steps[:, None] + offsets, mode="clip").any(axis=1)
+            flags_by_episode.append(has_nan)
+        is_dropped = np.concatenate(flags_by_episode)
+        return np.flatnonzero(~is_dropped) if is_dropped.any() else None
 
     def __len__(self) -> int:
-        return int(self._counts.sum()) if self._kept is None else len(self._kept)
+        return int(self._window_counts.sum()) if self._kept_windows is None else len(self._kept_windows)
 
     def locate(self, indices: NDArray) -> tuple[NDArray, NDArray]:
-        """For (B,) windows: their episodes' places in `episodes`, and their steps."""
-        indices = indices if self._kept is None else self._kept[indices]
-        episodes = np.searchsorted(self._first_windows, indices, side="right") - 1
-        return episodes, indices - self._first_windows[episodes] + self._first_step
+        """Return the (b,) slots of the windows' episodes in `episodes`, and the windows' (b,) present steps."""
+        if self._kept_windows is not None:
+            indices = self._kept_windows[indices]
+        slots = np.searchsorted(self._first_windows, indices, side="right") - 1
+        return slots, indices - self._first_windows[slots] + self._first_step
 
-    def is_recorded(self, episodes: NDArray, steps: NDArray, offsets: Sequence[int]) -> NDArray[np.bool_]:
-        """(B, offsets), for what `locate` gave: false past an episode's end."""
-        return np.array(offsets) < (self._lengths[episodes] - steps)[:, None]
+    def gather(self, indices: NDArray, rng_keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
+        """Read a batch of windows.
 
-    def gather(self, indices: NDArray, keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
-        """The windows at (B,) `indices`, with every random choice drawn from their (B,) `keys`.
+        Args:
+            indices: (b,) which windows.
+            rng_keys: (b,) the seed of each sample, from which all its random choices are drawn.
+            only: The observed columns to read. By default, all.
 
-        Returns `obs/<column>` (B, T, ...) for the observed columns, or `only` those; `goal/<column>` likewise;
-        `action` (B, H, A); `recorded` (B, H), which is false for the padding past an episode's end; `key` (B,).
-        Where the spec has future frames: `future/<column>` (B, F, ...), `future_recorded` (B, F), `labelled` (B,),
-        and the table's `pixels/<column>` (B, T + F, ...).
+        Returns:
+            key                (b,) the `rng_keys`
+            action             (b, horizon, action)
+            recorded           (b, horizon), false for the padding past an episode's end
+            obs/<column>       (b, t, ...)
+            goal/<column>      (b, goal frames, ...), if the spec has a goal
+
+            And if the spec has future frames:
+
+            labelled           (b,), false for a video, whose actions are not real
+            future_recorded    (b, future), as `recorded`
+            future/<column>    (b, future, ...)
+            pixels/<column>    (b, t + future, ...), the images beside a column of cached features
         """
-        episodes, steps = self.locate(indices)
+        spec = self.spec
+        slots, steps = self.locate(indices)
+        observations = [observation for observation in spec.observations if only is None or observation.key in only]
 
-        def rows_at(offsets: Sequence[int]) -> NDArray:
-            inside = np.clip(steps[:, None] + np.array(offsets), 0, self._lengths[episodes, None] - 1)
-            return self._first_rows[episodes, None] + inside
+        actions = self.table.columns[spec.action_key][self._rows_at(slots, steps, spec.action_offsets)]
+        batch = {
+            "key": rng_keys,
+            # A column of scalars has no action axis yet.
+            "action": rearrange(actions, "b horizon ... -> b horizon (...)"),
+            "recorded": self._is_recorded(slots, steps, spec.action_offsets),
+        }
+        obs_rows = self._rows_at(slots, steps, spec.obs_offsets)
+        for observation in observations:
+            batch[OBS_PREFIX + observation.key] = self._frames(observation, obs_rows, rng_keys, observation.key)
+        if spec.future_offsets:
+            batch.update(self._gather_future(observations, slots, steps, obs_rows, rng_keys))
+        if spec.goal and observations:
+            batch.update(self._gather_goal(spec.goal, observations, slots, steps, rng_keys))
 
-        actions = self.table.columns[self.spec.action_key][rows_at(self.spec.action_offsets)]
-        batch = {"key": keys, "action": actions.reshape(len(indices), -1, self.spec.action_size)}
-        batch["recorded"] = self.is_recorded(episodes, steps, self.spec.action_offsets)
-        wanted = [item for item in self.spec.observations if only is None or item.key in only]
-        rows = rows_at(self.spec.obs_offsets)
-        batch.update({OBS_PREFIX + item.key: self._frames(item, rows, keys, item.key) for item in wanted})
-        if self.spec.future_offsets:
-            batch["labelled"], future = np.full(len(indices), self.table.labelled), rows_at(self.spec.future_offsets)
-            batch["future_recorded"] = self.is_recorded(episodes, steps, self.spec.future_offsets)
-            for item in wanted:
-                batch[FUTURE_PREFIX + item.key] = self._frames(item, future, keys, FUTURE_PREFIX + item.key)
-                if item.key in self.table.pixels:
-                    pixels = self.table.pixels[item.key][np.hstack([rows, future]).ravel()]
-                    batch[PIXELS_PREFIX + item.key] = pixels.reshape(len(indices), -1, *pixels.shape[1:])
-        if wanted and (goal := self.spec.goal):
-            rows = self._goal_rows(goal, episodes, steps, keys)
-            for item in (item for item in wanted if item.key in goal.keys):
-                batch[GOAL_PREFIX + item.key] = self._frames(item, rows, keys, GOAL_PREFIX + item.key)
         for augment in self._augmentations:
             batch = augment(batch)
         return batch
 
-    def _frames(self, observation: Observation, rows: NDArray, keys: NDArray[np.int64], purpose: str) -> NDArray:
-        values = self.table.columns[observation.key][rows.ravel()]
-        if observation.kind == "cloud":
-            frame_keys = random_bits(keys, purpose, np.arange(rows.shape[1])).ravel()
-            values = sample_points(values, observation.shape[0], frame_keys)
-        return values.reshape(*rows.shape, *values.shape[1:])
+    def _gather_future(
+        self, observations: list[Observation], slots: NDArray, steps: NDArray, obs_rows: NDArray, rng_keys: NDArray
+    ) -> Batch:
+        future_rows = self._rows_at(slots, steps, self.spec.future_offsets)
+        batch = {
+            "labelled": np.full(len(slots), self.table.labelled),
+            "future_recorded": self._is_recorded(slots, steps, self.spec.future_offsets),
+        }
+        for observation in observations:
+            key = observation.key
+            batch[FUTURE_PREFIX + key] = self._frames(observation, future_rows, rng_keys, FUTURE_PREFIX + key)
+            if key in self.table.pixels:
+                batch[PIXELS_PREFIX + key] = _read_rows(self.table.pixels[key], np.hstack([obs_rows, future_rows]))
+        return batch
 
-    def _goal_rows(self, goal: Goal, episodes: NDArray, steps: NDArray, keys: NDArray[np.int64]) -> NDArray:
-        """(B, frames). A future goal starts anywhere that leaves room for it, or else is the episode's end."""
+    def _gather_goal(
+        self, goal: Goal, observations: list[Observation], slots: NDArray, steps: NDArray, rng_keys: NDArray
+    ) -> Batch:
         if goal.source == "task":
             assert self.table.goal_rows is not None
-            return self.table.goal_rows[np.array(self.episodes)[episodes], None]
-        span = np.arange(goal.frames) * self.spec.stride
-        latest = self._lengths[episodes] - 1 - span[-1]
-        earliest = np.minimum(steps + goal.min_gap, latest)
-        starts = earliest + (uniform(keys, "goal", 1)[:, 0] * (latest - earliest + 1)).astype(np.int64)
-        return self._first_rows[episodes, None] + np.maximum(starts[:, None] + span, 0)
+            rows = self.table.goal_rows[np.array(self.episodes)[slots], None]
+        else:
+            rows = self._draw_future_goal_rows(goal, slots, steps, rng_keys)
+        batch = {}
+        for observation in observations:
+            if observation.key in goal.keys:
+                name = GOAL_PREFIX + observation.key
+                batch[name] = self._frames(observation, rows, rng_keys, purpose=name)
+        return batch
+
+    def _draw_future_goal_rows(self, goal: Goal, slots: NDArray, steps: NDArray, rng_keys: NDArray) -> NDArray:
+        """Draw (b, goal frames) rows that start at least `min_gap` steps ahead, or else are the episode's end."""
+        frame_offsets = np.arange(goal.frames) * self.spec.stride
+        latest_starts = self._lengths[slots] - 1 - frame_offsets[-1]
+        earliest_starts = np.minimum(steps + goal.min_gap, latest_starts)
+        n_choices = latest_starts - earliest_starts + 1
+        starts = earliest_starts + (uniform(rng_keys, "goal", 1)[:, 0] * n_choices).astype(np.int64)
+        goal_steps = np.maximum(starts[:, None] + frame_offsets, 0)  # An episode may be shorter than the goal.
+        return self._first_rows[slots, None] + goal_steps
+
+    def _rows_at(self, slots: NDArray, steps: NDArray, offsets: Sequence[int]) -> NDArray:
+        """Return the table's (b, offsets) rows at these offsets from the steps, clamped to their episodes."""
+        last_steps = self._lengths[slots, None] - 1
+        return self._first_rows[slots, None] + np.clip(steps[:, None] + np.array(offsets), 0, last_steps)
+
+    def _is_recorded(self, slots: NDArray, steps: NDArray, offsets: Sequence[int]) -> NDArray[np.bool_]:
+        """Return (b, offsets) flags, which are false past an episode's end."""
+        steps_left = self._lengths[slots] - steps
+        return np.array(offsets) < steps_left[:, None]
+
+    def _frames(self, observation: Observation, rows: NDArray, rng_keys: NDArray, purpose: str) -> NDArray:
+        """Read the (b, t, ...) frames in (b, t) rows. Each cloud's points are drawn anew, for this `purpose`."""
+        column = self.table.columns[observation.key]
+        if observation.kind != "cloud":
+            return _read_rows(column, rows)
+        n_frames = rows.shape[1]
+        frame_rng_keys = random_bits(rng_keys, purpose, np.arange(n_frames))
+        clouds = sample_points(column[rows.ravel()], observation.shape[0], frame_rng_keys.ravel())
+        return rearrange(clouds, "(b t) point c -> b t point c", t=n_frames)
 
     def recorded(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
-        """A column's rows in blocks, neither sampled nor augmented: all, or up to `limit` evenly spaced ones."""
-        episodes, steps = self.locate(np.arange(0, len(self), math.ceil(len(self) / (limit or len(self)))))
-        rows, size = self._first_rows[episodes] + steps, 64 if limit else 2**16
-        return (self.table.columns[key][rows[start : start + size]] for start in range(0, len(rows), size))
+        """Yield a column's (n, ...) rows in blocks, neither sampled nor augmented.
+
+        There is one row for each window or, with a `limit`, for up to that many evenly spaced windows.
+        """
+        stride = math.ceil(len(self) / (limit or len(self)))
+        slots, steps = self.locate(np.arange(0, len(self), stride))
+        rows = self._first_rows[slots] + steps
+        block_size = _SENSOR_ROWS_PER_BLOCK if limit else _VECTOR_ROWS_PER_BLOCK  # Only sensors need a limit.
+        for start in range(0, len(rows), block_size):
+            yield self.table.columns[key][rows[start : start + block_size]]
+
+
+def _read_rows(column: Rows, rows: NDArray) -> NDArray:
+    """Read (b, t) rows of a column as (b, t, ...)."""
+    return rearrange(column[rows.ravel()], "(b t) ... -> b t ...", t=rows.shape[1])
 
 
 class Mixture:
-    """The windows of one or more datasets, numbered end to end. `weights` are their shares of the samples."""
+    """The windows of one or more datasets, numbered end to end.
+
+    Attributes:
+        parts: Each dataset's windows.
+        weights: Each dataset's share of the samples. None leaves that to its size.
+        sizes: Each dataset's number of windows.
+    """
 
     def __init__(self, parts: Sequence[Windows], weights: Sequence[float] | None = None) -> None:
-        self.parts, self.weights, self.sizes = list(parts), weights, [len(part) for part in parts]
+        self.parts = list(parts)
+        self.weights = weights
+        self.sizes = [len(part) for part in parts]
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -146,29 +235,36 @@ class Mixture:
         return sum(len(part.episodes) for part in self.parts)
 
     def labelled(self) -> "Mixture":
-        """Its datasets with actions, which may be none."""
+        """Keep the datasets that have actions, which may be none."""
         return Mixture([part for part in self.parts if part.table.labelled])
 
     def evenly_spaced(self, most: int | None) -> NDArray[np.int64]:
-        """The indices of all windows, or of up to `most`."""
+        """Return the indices of all windows, or of up to `most` evenly spaced ones."""
         count = min(len(self), most or len(self))
         return np.arange(count) * len(self) // max(count, 1)
 
     def with_spec(self, spec: Spec) -> "Mixture":
-        """Other windows on the same episodes, without augmentation."""
+        """Cut other windows from the same episodes, without augmentation."""
         return Mixture([Windows(part.table, part.episodes, spec) for part in self.parts])
 
     def recorded(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
-        """As `Windows.recorded`, with a `limit` for each dataset."""
-        return (block for part in self.parts for block in part.recorded(key, limit))
+        """Yield a column's rows as `Windows.recorded` does. The `limit` applies to each dataset."""
+        for part in self.parts:
+            yield from part.recorded(key, limit)
 
-    def gather(self, indices: NDArray, keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
-        """As `Windows.gather`."""
+    def gather(self, indices: NDArray, rng_keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
+        """Read a batch as `Windows.gather` does, each sample from its dataset."""
         if len(self.parts) == 1:
-            return self.parts[0].gather(indices, keys, only)
+            return self.parts[0].gather(indices, rng_keys, only)
         batch: Batch = {}
-        for part, end in zip(self.parts, np.cumsum(self.sizes), strict=True):
-            if (own := (indices >= end - len(part)) & (indices < end)).any():
-                for name, values in part.gather(indices[own] - (end - len(part)), keys[own], only).items():
-                    batch.setdefault(name, np.empty((len(indices), *values.shape[1:]), values.dtype))[own] = values
+        first_windows = np.cumsum(self.sizes) - self.sizes
+        for part, first_window, size in zip(self.parts, first_windows, self.sizes, strict=True):
+            is_in_part = (indices >= first_window) & (indices < first_window + size)
+            if not is_in_part.any():
+                continue
+            part_batch = part.gather(indices[is_in_part] - first_window, rng_keys[is_in_part], only)
+            for name, samples in part_batch.items():
+                if name not in batch:
+                    batch[name] = np.empty((len(indices), *samples.shape[1:]), samples.dtype)
+                batch[name][is_in_part] = samples
         return batch

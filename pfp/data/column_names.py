@@ -1,0 +1,36 @@
+"""What a column's name suggests that it holds, by the conventions of public datasets."""
+
+import re
+
+STATE_NAMES = ("robot_state", "state", "agent_pos", "observation.state", "proprio", "robot_eef_pose", "obs")
+# Only a simulator knows where the objects are, so these are not observed beside a camera.
+OBJECT_STATE_NAMES = ("observation.environment_state", "cube_pose")
+
+_GEOMETRY = re.compile("depth|cloud|pcd|xyz|(?<!key)points?(?![a-z])", re.IGNORECASE)
+_CAMERA = re.compile("image|img|rgb|cam|video|pixels", re.IGNORECASE)
+_COMMAND = re.compile("cmd|command|ctrl|control|target|setpoint|desired|teleop|leader|master|delta", re.IGNORECASE)
+_MEASUREMENT_OR_LABEL = re.compile(
+    "obs|state|pos|vel|joint|grip|eef|quat|rot|force|torque|wrench|effort|current|tactile|contact|keypoint|object|goal"
+    "|extrinsic|intrinsic|time|stamp|index|idx|step|frame|episode|task|seed|reward|done|terminal|success|stage|mask",
+    re.IGNORECASE,
+)
+
+
+def suggests_geometry(name: str) -> bool:
+    """Tell whether the name is that of a depth map or a point cloud."""
+    return bool(_GEOMETRY.search(name))
+
+
+def suggests_camera(name: str) -> bool:
+    """Tell whether the name is that of an image or a video."""
+    return bool(_CAMERA.search(name))
+
+
+def may_be_command(name: str) -> bool:
+    """Tell whether a vector could hold the actions: its name says so (`joint_target`), or says nothing (`u`)."""
+    return bool(_COMMAND.search(name)) or not _MEASUREMENT_OR_LABEL.search(name)
+
+
+def color_column_of(cloud: str) -> str:
+    """Name the column that holds a cloud's colours if they are stored apart: `pcd_color` for `pcd_xyz`."""
+    return f"{cloud.removesuffix('_xyz')}_color"
