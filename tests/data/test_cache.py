@@ -78,10 +78,8 @@ def test_a_hit_decodes_nothing_and_a_change_rebuilds(tmp_path):
     with mock.patch.object(ZarrEpisodes, "_read", autospec=True, side_effect=ZarrEpisodes._read) as read:
         split(path, n_points=5)
     assert "pcd_xyz" not in {call.args[1] for call in read.call_args_list}
-    assert not np.array_equal(
-        everything(split(path, crop_box=[0, 0, 0, 1, 1, 0.58]).train)["obs/pcd_xyz"][..., 2] > 0.58,
-        before[..., 2] > 0.58,
-    )
+    cropped = everything(split(path, crop_box=[0, 0, 0, 1, 1, 0.58]).train)["obs/pcd_xyz"]
+    assert not np.array_equal(cropped[..., 2] > 0.58, before[..., 2] > 0.58)
     zarr.open_array(path / "data/pcd_xyz")[:] += 1
     np.testing.assert_array_equal(everything(split(path).train)["obs/pcd_xyz"], before + 1)
 
@@ -108,11 +106,8 @@ def test_a_sample_reads_its_two_frames_and_no_more(tmp_path, count):
     windows = image_windows(datasets.write(tmp_path / "data", image_episodes(count, 30, 8)))
     with mock.patch.object(CachedColumn, "__getitem__", autospec=True, side_effect=CachedColumn.__getitem__) as read:
         windows.gather(np.arange(5, 50, 5), position_keys(0, np.arange(9)))
-    assert sorted((len(call.args[0].shape), call.args[1].size / 9) for call in read.call_args_list) == [
-        (2, 2),
-        (2, 16),
-        (4, 2),
-    ]
+    axes_and_rows_per_sample = [(len(call.args[0].shape), call.args[1].size / 9) for call in read.call_args_list]
+    assert sorted(axes_and_rows_per_sample) == [(2, 2), (2, 16), (4, 2)]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -126,7 +121,8 @@ def test_two_gigabytes_of_images_pass_through_two_workers_in_flat_memory(tmp_pat
         write_zarr(tmp_path / name, episodes, {})
     else:
         with h5py.File(tmp_path / name, "w") as file:
-            file["data/demo_0/actions"], file["data/demo_0/obs/state"] = episodes[0]["action"], episodes[0]["state"]
+            file["data/demo_0/actions"] = episodes[0]["action"]
+            file["data/demo_0/obs/state"] = episodes[0]["state"]
             file.create_dataset(
                 "data/demo_0/obs/img", data=episodes[0]["img"], chunks=(1, 256, 256, 3), compression="lzf"
             )
@@ -136,7 +132,8 @@ def test_two_gigabytes_of_images_pass_through_two_workers_in_flat_memory(tmp_pat
     with peak_memory() as peak:
         batches = StepBatches(image_windows(tmp_path / name), 32, 0, 0, 1)
     assert peak[0] - before < 300
-    steps, used = 20 * 520 // 32, []
+    steps = 20 * 520 // 32
+    used = []
     workers = {"multiprocessing_context": "spawn", "worker_init_fn": partial(start_worker, os.getpid())}
     for step, _ in enumerate(DataLoader(batches, None, sampler=range(2 * steps + 9), num_workers=2, **workers)):
         if step in (2, steps, 2 * steps):

@@ -38,10 +38,11 @@ def walks(count=6, first=0):
 
 
 def test_cameras_are_observed_unless_the_user_says_otherwise(tmp_path):
-    path = datasets.write(tmp_path / "a", [{**item, "front": pictures(40)} for item in commanded(walks())])
+    path = datasets.write(tmp_path / "a", [{**episode, "front": pictures(40)} for episode in commanded(walks())])
     assert job_of(path).spec.keys == ("state", "front")
     assert job_of(path, "obs_mode=state").spec.keys == job_of(path, "backbone=state").spec.keys == ("state",)
-    depth = datasets.write(tmp_path / "b", [{**item, "range": np.ones((40, 20, 20))} for item in commanded(walks())])
+    with_depth = [{**episode, "range": np.ones((40, 20, 20))} for episode in commanded(walks())]
+    depth = datasets.write(tmp_path / "b", with_depth)
     with pytest.raises(pfp.PfpError, match=r"cannot see range.*obs_mode=state"):
         job_of(depth)
 
@@ -57,7 +58,8 @@ def test_late_actions_are_taken_that_much_later(tmp_path, late):
 
 
 def test_actions_that_are_late_only_in_part_are_refused(tmp_path):
-    on_time, late = commanded(walks()), [{"state": states, "action": states} for states in walks(first=10)]
+    on_time = commanded(walks())
+    late = [{"state": states, "action": states} for states in walks(first=10)]
     paths = [datasets.write(tmp_path / name, episodes) for name, episodes in {"a": on_time, "b": late}.items()]
     with pytest.raises(pfp.PfpError, match="late by different numbers of steps"):
         job_of(f"[{paths[0]},{paths[1]}]")
@@ -105,7 +107,9 @@ def test_what_wraps_is_found_has_no_jump_inside_and_comes_back_as_it_was_recorde
     spec = job_of(datasets.write(tmp_path / "a", commanded(poses)), "dataset.action_offset=0").spec
     assert spec.action_layout.words() == spec.state_layout.words() == ["other:3", name.split()[0], "other:1"]
 
-    form, recorded, values = Representation(spec.action_layout), Range(spec.action_size), torch.tensor(poses[0]).float()
+    form = Representation(spec.action_layout)
+    recorded = Range(spec.action_size)
+    values = torch.tensor(poses[0]).float()
     recorded.widen(form.with_deltas_wrapped(torch.tensor(np.array(poses))))
     assert form.encode(values)[:, :-1].diff(dim=0).abs().max() < 0.25
     back = form.decode(form.encode(values), recorded)
@@ -152,24 +156,23 @@ def test_a_spike_is_refused_by_its_place_or_mended_on_request(tmp_path, key, ste
         pfp.PfpError, match=rf"'{key}' has 1 spike.* {value} in column 1 at step {steps[0]} of episode 3"
     ):
         job_of(path)
-    mended, kept = (
-        job_of(path, f"dataset.spikes={word}").data.train.parts[0].table for word in ("interpolate", "keep")
-    )
+    mended = job_of(path, "dataset.spikes=interpolate").data.train.parts[0].table
+    kept = job_of(path, "dataset.spikes=keep").data.train.parts[0].table
     np.testing.assert_allclose(mended.episode(key, 3), clean, atol=0.21 if steps == [0] else 1e-3)
     assert kept.episode(key, 3)[steps[0], 1] == value
 
 
 def test_rare_commands_and_an_arm_that_seldom_moves_are_no_spikes(tmp_path):
-    generator, episodes = np.random.default_rng(0), []
+    generator = np.random.default_rng(0)
+    episodes = []
     for seed in range(50):
         button = (STEPS == 20) * 1.0
         seldom = generator.normal(0, 1e-4, 41) + (seed == 0) * np.sin(STEPS / 13)
         settling = generator.normal(0, 1e-4, 41) + 0.005 * (seed == 1) * (STEPS == 0)
         still = generator.normal(0, 1e-4, (41, 3))
         episodes.append(np.column_stack([np.sin(STEPS / 7 + seed), button, seldom, settling, still]))
-    assert (
-        len(job_of(datasets.write(tmp_path / "a", commanded(episodes)), "dataset.action_offset=0").data.train) == 1800
-    )
+    path = datasets.write(tmp_path / "a", commanded(episodes))
+    assert len(job_of(path, "dataset.action_offset=0").data.train) == 1800
 
 
 def test_a_clouds_stray_point_is_refused_until_it_is_cropped(tmp_path):
@@ -194,7 +197,9 @@ def test_a_layout_that_the_values_contradict_is_refused(tmp_path):
     ("name", "is_refused"), [("cmd", True), ("u", True), ("joint_target", True), ("joint_vel", False)]
 )
 def test_a_column_that_may_be_the_actions_is_not_passed_over(tmp_path, name, is_refused):
-    episodes = [{"state": item["state"], name: item["action"], "timestamp": STEPS[:-1]} for item in commanded(walks())]
+    episodes = [
+        {"state": episode["state"], name: episode["action"], "timestamp": STEPS[:-1]} for episode in commanded(walks())
+    ]
     path = datasets.write(tmp_path / "a", episodes)
     if is_refused:
         with pytest.raises(pfp.PfpError, match=f"dataset.columns.action={name}"):
@@ -283,7 +288,8 @@ def test_evaluation_turns_images_as_training_did(tmp_path, capsys):
     with h5py.File(path, "w") as file:
         for number, episode in enumerate(commanded(walks(3))):
             file[f"data/demo_{number}/obs/front"] = np.tile(pictures(40, number), (1, 2, 2, 1))
-            file[f"data/demo_{number}/obs/state"], file[f"data/demo_{number}/actions"] = episode.values()
+            file[f"data/demo_{number}/obs/state"] = episode["state"]
+            file[f"data/demo_{number}/actions"] = episode["action"]
     run = train(tmp_path / "run", "task=real", f"data_path={path}", "dataset.flip_images=true", "max_duration=2ba")
     command(capsys, "convert", f"data_path={path}", f"out={tmp_path}/turned.hdf5", "dataset.flip_images=true")
     command(capsys, "convert", f"data_path={path}", f"out={tmp_path}/plain.zarr")
@@ -292,11 +298,9 @@ def test_evaluation_turns_images_as_training_did(tmp_path, capsys):
         outcome = command(
             capsys, "eval", f"checkpoint={run}", *options, f"out={tmp_path / name}", "dataset.max_episodes=1"
         )
-        return (
-            outcome.err
-            if outcome.code
-            else json.loads((tmp_path / name / "action_errors.json").read_text())["held_out"]
-        )
+        if outcome.code:
+            return outcome.err
+        return json.loads((tmp_path / name / "action_errors.json").read_text())["held_out"]
 
     usual = evaluate("usual", f"data_path={path}")
     assert usual == evaluate("typed", f"data_path={path}", "dataset.flip_images=true")

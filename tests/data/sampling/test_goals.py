@@ -10,8 +10,8 @@ from tests.commands import settings
 
 def job(tmp_path, lengths, labels, *overrides):
     episodes = [
-        {**own, "source": np.full(len(own["state"]), label)}
-        for own, label in zip(datasets.numbered_episodes(lengths), labels, strict=True)
+        {**episode, "source": np.full(len(episode["state"]), label)}
+        for episode, label in zip(datasets.numbered_episodes(lengths), labels, strict=True)
     ]
     return load_job(settings("task=real", f"data_path={datasets.write(tmp_path / 'data', episodes)}", *overrides))
 
@@ -22,9 +22,8 @@ def test_a_future_goal_keeps_its_gap_and_stays_in_the_episode(tmp_path):
     ).data.train
 
     def goals(index):
-        return np.unique(
-            windows.gather(np.full(200, index), position_keys(0, np.arange(200)))["goal/state"][..., 0], axis=0
-        ).tolist()
+        batch = windows.gather(np.full(200, index), position_keys(0, np.arange(200)))
+        return np.unique(batch["goal/state"][..., 0], axis=0).tolist()
 
     assert goals(3) == [[6, 7], [7, 8], [8, 9]] and goals(8) == [[8, 9]] and goals(10) == [[100, 100]]
 
@@ -33,29 +32,14 @@ def test_a_tasks_goal_is_the_end_of_its_first_episode(tmp_path):
     windows = job(
         tmp_path, [2, 3, 2, 2], [7, 5, 7, 5], "goal.source=task", "goal.task_by=source", "dataset.train_fraction=1"
     ).data.train
-    assert windows.gather(np.arange(9), np.arange(9))["goal/state"].ravel().tolist() == [
-        1,
-        1,
-        102,
-        102,
-        102,
-        1,
-        1,
-        102,
-        102,
-    ]
+    goals = windows.gather(np.arange(9), np.arange(9))["goal/state"]
+    assert goals.ravel().tolist() == [1, 1, 102, 102, 102, 1, 1, 102, 102]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_copies_of_one_source_stay_on_one_side(tmp_path, seed):
-    data = job(
-        tmp_path,
-        [3] * 12,
-        [0, 1, 2, 3] * 3,
-        "dataset.group_by=source",
-        "dataset.train_fraction=0.75",
-        f"dataset.split_seed={seed}",
-    ).data
+    overrides = ["dataset.group_by=source", "dataset.train_fraction=0.75", f"dataset.split_seed={seed}"]
+    data = job(tmp_path, [3] * 12, [0, 1, 2, 3] * 3, *overrides).data
     held_out = data.valid.parts[0].episodes
     assert len(held_out) == 3 and len({episode % 4 for episode in held_out}) == 1
 

@@ -18,13 +18,16 @@ from tests import datasets
 
 
 def split(path, n_obs_steps=2, n_pred_steps=3, obs_mode=None, **options):
+    """Split one dataset, or a list of them, with `options` as the `dataset.*` keys."""
     settings = DatasetSettings(**options)
-    sources = [open_source(item, settings) for item in (path if isinstance(path, list) else [path])]
+    paths = path if isinstance(path, list) else [path]
+    sources = [open_source(data_path, settings) for data_path in paths]
     spec = infer_spec(sources[0].train, infer_obs_keys(sources[0].train, obs_mode), settings, n_obs_steps, n_pred_steps)
     return split_sources(sources, spec, settings)
 
 
 def everything(windows):
+    """Gather all windows as one batch."""
     return windows.gather(np.arange(len(windows)), position_keys(0, np.arange(len(windows))))
 
 
@@ -103,7 +106,8 @@ def test_two_clouds_are_not_guessed_between(tmp_path):
 
 def test_a_worker_is_not_sent_the_cached_clouds(arm_data):
     windows = split(arm_data).train
-    batch, pickled = everything(windows), pickle.dumps(windows)
+    batch = everything(windows)
+    pickled = pickle.dumps(windows)
     assert len(pickled) < 87 * 40 * 3 * 4 / 4
     np.testing.assert_equal(everything(pickle.loads(pickled)), batch)
 
