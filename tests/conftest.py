@@ -38,7 +38,8 @@ def _own_environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _logs_reach_caplog(caplog):
     logger = logging.getLogger("pfp")
-    logger.handlers, logger.propagate = [], True
+    logger.handlers = []
+    logger.propagate = True
     caplog.set_level(logging.INFO, "pfp")
 
 

@@ -1,4 +1,4 @@
-"""An example plug-in. Simulator workers import this file, so it leaves the policy, and with it torch, alone."""
+"""An example plug-in. Simulator workers import this file, so it leaves the models, and with them torch, alone."""
 
 import gymnasium
 

@@ -20,7 +20,9 @@ class ReachEnv(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self._position, self._ball = self.np_random.uniform(-0.5, 0.5, (2, 3))
-        return self._observe(), {}
+        frame = self._observe()
+        goal = {**frame, "state": self._ball.astype(np.float32)}  # Only a model that works towards goals reads it.
+        return frame, {"goal": goal}
 
     def step(self, action):
         self._position = self._position + action

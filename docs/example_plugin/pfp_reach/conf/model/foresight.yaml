@@ -1,0 +1,3 @@
+name: foresight
+width: 128
+future_weight: 0.5

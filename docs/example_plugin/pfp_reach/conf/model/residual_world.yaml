@@ -1,0 +1,2 @@
+name: residual_world
+width: 64
