@@ -4,41 +4,49 @@ import difflib
 from collections.abc import Collection
 from importlib.util import find_spec
 
+_MIN_SIMILARITY = 0.7  # Of a mistyped name to the one that is suggested, from 0 to 1.
+
 
 class PfpError(ValueError):
-    """Something that the user can mend. The message says what was found, what was expected and what to change."""
+    """A mistake that the user can mend. The message says what was found, what was expected and what to change."""
 
 
 class RangeWarning(UserWarning):
-    """An input is a little outside the range that the model was trained on."""
+    """A warning that an input is a little outside the range that the model was trained on."""
 
 
 class Interrupted(Exception):
-    """Work was stopped on request before it was finished."""
+    """The sign that work was stopped on request before it was finished."""
 
 
 def printable(text: str) -> str:
-    """Control characters, which may come from a dataset or a name, are shown escaped."""
+    """Escape `text` if it has control characters, which may come from a dataset or a file name."""
     return text if text.isprintable() else repr(text)
 
 
 def suggest(name: str, known: Collection[str]) -> str:
-    """A sentence that offers the nearest known name, or all of them."""
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.7)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(sorted(known)) or '(none)'}."
+    """Return a sentence that offers the known name nearest to `name`, or lists them all if none is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=_MIN_SIMILARITY)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    choices = ", ".join(sorted(known)) or "(none)"
+    return f"Choose from: {choices}."
 
 
 def require_choice(setting: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a `value` of the config key `setting` that is not one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise PfpError(f"{setting}={value} is not known. {suggest(str(value), choices)}")
 
 
 def require_count(setting: str, value: object, minimum: int = 1) -> None:
+    """Refuse a `value` of the config key `setting` that is not a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
         raise PfpError(f"{setting} must be a whole number of at least {minimum}, but is {value!r}.")
 
 
 def require_extra(purpose: str, extra: str, *modules: str) -> None:
+    """Refuse to go on with `purpose` unless the `modules` of pfp's optional `extra` are installed."""
     for module in modules:
         if find_spec(module) is None:
             raise PfpError(
@@ -47,10 +55,10 @@ def require_extra(purpose: str, extra: str, *modules: str) -> None:
             )
 
 
-def require_format(found: object, supported: int, source: object) -> None:
-    """Refuse a stored file whose `format_version` this release cannot read."""
-    if found != supported:
+def require_format(version: object, supported: int, source: object) -> None:
+    """Refuse the stored file `source` if its format `version` is not the one that this release reads."""
+    if version != supported:
         raise PfpError(
-            f"{source} has format_version {found!r}, and this pfp reads version {supported}. "
+            f"{source} has format_version {version!r}, and this pfp reads version {supported}. "
             "If a newer pfp wrote it, upgrade."
         )

@@ -1,41 +1,76 @@
-"""What each column of a state or action means."""
+"""What each column of a state or action means.
+
+A layout is written as a list of words, such as `[delta_position, euler_ZYX_deg, gripper:2]`. Each word has the form
+`[delta_]kind[_order][_deg][:size]`, and describes the next few columns.
+"""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import product
 
 from pfp.core.errors import PfpError, suggest
 
-# kind: (role, usual size, whether another size may be given)
-_PART_KINDS = {
-    "position": ("position", 3, True),
-    "rot6d": ("rotation", 6, False),
-    "euler": ("rotation", 3, False),
-    "axis_angle": ("rotation", 3, False),
-    "quaternion": ("rotation", 4, False),
-    "gripper": ("gripper", 1, True),
-    "joints": ("other", 1, True),
-    "angle": ("other", 1, False),
-    "other": ("other", 1, True),
-}
 ROLES = ("position", "rotation", "gripper", "other")
-_EULER_ORDERS = [
-    first + second + third for first, second in permutations("xyz", 2) for third in "xyz" if third != second
-]
-# The first is the default. Euler axes are named as in SciPy: fixed ones in lower case, moving ones in upper case.
-_ORDERS = {
-    "euler": ("xyz", *_EULER_ORDERS, *(order.upper() for order in _EULER_ORDERS)),
-    "quaternion": ("xyzw", "wxyz"),
-    "rot6d": ("columns", "rows"),
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """What a layout may say of one kind of part. The first of `orders` is the default."""
+
+    role: str
+    default_size: int
+    resizable: bool = False
+    orders: tuple[str, ...] = ()
+    may_be_in_degrees: bool = False
+
+    @property
+    def default_order(self) -> str:
+        return self.orders[0] if self.orders else ""
+
+
+def _euler_orders() -> tuple[str, ...]:
+    """List the axis orders as SciPy names them: fixed axes in lower case, moving axes in upper case."""
+    fixed_axes = ["".join(axes) for axes in product("xyz", repeat=3) if axes[0] != axes[1] != axes[2]]
+    moving_axes = [order.upper() for order in fixed_axes]
+    fixed_axes.remove("xyz")
+    return ("xyz", *fixed_axes, *moving_axes)
+
+
+_KINDS = {
+    "position": _Kind("position", default_size=3, resizable=True),
+    "rot6d": _Kind("rotation", default_size=6, orders=("columns", "rows")),
+    "euler": _Kind("rotation", default_size=3, orders=_euler_orders(), may_be_in_degrees=True),
+    "axis_angle": _Kind("rotation", default_size=3),
+    "quaternion": _Kind("rotation", default_size=4, orders=("xyzw", "wxyz")),
+    "gripper": _Kind("gripper", default_size=1, resizable=True),
+    "joints": _Kind("other", default_size=1, resizable=True),
+    "angle": _Kind("other", default_size=1, may_be_in_degrees=True),
+    "other": _Kind("other", default_size=1, resizable=True),
 }
-_PART = re.compile(rf"(delta_)?({'|'.join(_PART_KINDS)})(?:_(?!deg)([a-zA-Z]+))?(_deg)?(?::([1-9]\d*))?")
+_DETECTED_KINDS = ("angle", "axis_angle", "quaternion")  # pfp can recognise these from the data.
+_WORD = re.compile(
+    r"(?P<delta>delta_)?"
+    rf"(?P<kind>{'|'.join(_KINDS)})"
+    r"(?:_(?!deg)(?P<order>[a-zA-Z]+))?"
+    r"(?P<degrees>_deg)?"
+    r"(?::(?P<size>[1-9]\d*))?"
+)
 
 
 @dataclass(frozen=True)
 class Part:
-    """Adjacent columns of a state or action that mean one thing. A rotation may have an `order` and be in `degrees`."""
+    """Adjacent columns of a state or action that mean one thing.
+
+    Attributes:
+        kind: What the columns hold, such as "position" or "quaternion".
+        start: The index of its first column.
+        size: The number of its columns.
+        delta: Whether it is a change since the last step, and not an absolute value.
+        order: A rotation's convention, such as "wxyz". Empty for a kind that has only one.
+        degrees: Whether its angles are in degrees, and not in radians.
+    """
 
     kind: str
     start: int
@@ -46,50 +81,65 @@ class Part:
 
     @classmethod
     def parse(cls, word: str, start: int) -> "Part":
-        match = _PART.fullmatch(str(word))
+        """Read one word of a layout, for the part that begins at column `start`."""
+        match = _WORD.fullmatch(str(word))
         if not match:
-            hint = suggest(str(word).removeprefix("delta_").partition(":")[0], _PART_KINDS)
+            typed_kind = str(word).removeprefix("delta_").partition(":")[0]
             raise PfpError(
-                f"A layout's parts are written [delta_]kind[_order][_deg][:size], but one is {word!r}. {hint}"
+                f"A layout's parts are written [delta_]kind[_order][_deg][:size], but one is {word!r}. "
+                f"{suggest(typed_kind, _KINDS)}"
             )
-        delta, kind, order, degrees, given_size = match.groups()
-        (_, usual_size, resizable), orders = _PART_KINDS[kind], _ORDERS.get(kind, ("",))
-        size = int(given_size or usual_size)
-        if size != usual_size and not resizable:
-            raise PfpError(f"The layout part {word!r} is wrong: {kind} always has {usual_size} columns.")
-        if order not in (None, *orders):
-            known = f"one of {', '.join(dict.fromkeys(orders))}" if kind in _ORDERS else "left out"
-            raise PfpError(f"The layout part {word!r} is wrong: the order of {kind} must be {known}.")
-        if degrees and kind not in ("euler", "angle"):
+        kind = match["kind"]
+        rules = _KINDS[kind]
+
+        size = int(match["size"] or rules.default_size)
+        if size != rules.default_size and not rules.resizable:
+            raise PfpError(f"The layout part {word!r} is wrong: {kind} always has {rules.default_size} columns.")
+        if match["order"] and match["order"] not in rules.orders:
+            allowed = f"one of {', '.join(rules.orders)}" if rules.orders else "left out"
+            raise PfpError(f"The layout part {word!r} is wrong: the order of {kind} must be {allowed}.")
+        if match["degrees"] and not rules.may_be_in_degrees:
             raise PfpError(f"The layout part {word!r} is wrong: only euler and angle may be in degrees.")
-        return cls(kind, start, size, bool(delta), order or orders[0], bool(degrees))
+
+        order = match["order"] or rules.default_order
+        return cls(kind, start, size, delta=bool(match["delta"]), order=order, degrees=bool(match["degrees"]))
 
     @property
     def role(self) -> str:
-        return _PART_KINDS[self.kind][0]
+        """One of `ROLES`. All forms of rotation have the role "rotation"."""
+        return _KINDS[self.kind].role
 
     @property
     def is_plain(self) -> bool:
-        """Whether it leaves open what kind of number its columns hold."""
+        """Whether its kind leaves open what sort of number its columns hold."""
         return self.kind in ("other", "joints")
 
     @property
     def turn(self) -> float:
-        """A whole one, in its unit."""
+        """A full turn, in the part's unit of angle."""
         return 360.0 if self.degrees else 2 * math.pi
 
     @property
     def columns(self) -> range:
+        """The indices of its columns."""
         return range(self.start, self.start + self.size)
 
     @property
     def span(self) -> slice:
+        """Its columns, as a slice of the last axis."""
         return slice(self.start, self.start + self.size)
 
     @property
     def name(self) -> str:
-        order = "" if self.order == _ORDERS.get(self.kind, ("",))[0] else f"_{self.order}"
-        return f"{'delta_' * self.delta}{self.kind}{order}{'_deg' * self.degrees}"
+        """Its word without the size. A default order is left out."""
+        name = self.kind
+        if self.delta:
+            name = f"delta_{name}"
+        if self.order != _KINDS[self.kind].default_order:
+            name += f"_{self.order}"
+        if self.degrees:
+            name += "_deg"
+        return name
 
     def __str__(self) -> str:
         return f"{self.name}:{self.size}"
@@ -97,16 +147,22 @@ class Part:
 
 @dataclass(frozen=True)
 class Layout:
-    """The meaning of each column of a state or action. A state's first position is the agent's."""
+    """The meaning of each column of a state or action.
+
+    pfp takes the first `position` of a state's layout as the position of the agent, such as a robot's gripper.
+    """
 
     parts: tuple[Part, ...]
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> "Layout":
-        """From a word for each part, in column order."""
-        parts: list[Part] = []
+        """Read a layout from one word for each part, in column order."""
+        parts = []
+        start = 0
         for word in words:
-            parts.append(Part.parse(word, sum(part.size for part in parts)))
+            part = Part.parse(word, start)
+            parts.append(part)
+            start += part.size
         return cls(tuple(parts))
 
     def __iter__(self) -> Iterator[Part]:
@@ -114,33 +170,44 @@ class Layout:
 
     @property
     def size(self) -> int:
+        """The number of columns that it describes."""
         return sum(part.size for part in self)
 
     @property
     def positions(self) -> list[Part]:
-        """The absolute positions."""
+        """The parts that are absolute positions."""
         return [part for part in self if part.kind == "position" and not part.delta]
 
     @property
     def rotations(self) -> list[Part]:
-        """The absolute rotations."""
+        """The parts that are absolute rotations."""
         return [part for part in self if part.role == "rotation" and not part.delta]
 
     def by_role(self) -> dict[str, list[int]]:
-        """The columns of each role that it has."""
-        roles = dict.fromkeys(part.role for part in self)
-        return {role: [index for part in self if part.role == role for index in part.columns] for role in roles}
+        """Group the column indices by role, for the roles that the layout has."""
+        columns: dict[str, list[int]] = {}
+        for part in self:
+            columns.setdefault(part.role, []).extend(part.columns)
+        return columns
 
     def refines(self, other: "Layout") -> bool:
-        """Whether it is `other`, but for angles and rotations that were found among that one's plain columns."""
+        """Tell whether this layout equals `other`, except for angles and rotations detected in its plain columns."""
         if self.size != other.size:
             return False
-        found = ("angle", "axis_angle", "quaternion")
-        pairs = zip(*([part for part in layout for _ in part.columns] for layout in (self, other)), strict=True)
-        return all(
-            mine == theirs or (theirs.is_plain and (mine.name == theirs.name or mine.kind in found))
-            for mine, theirs in pairs
-        )
+        for refined, original in zip(self._part_of_each_column(), other._part_of_each_column(), strict=True):
+            if refined == original:
+                continue
+            if not original.is_plain:
+                return False
+            if refined.name != original.name and refined.kind not in _DETECTED_KINDS:
+                return False
+        return True
 
     def words(self) -> list[str]:
+        """Write the layout as `parse` reads it."""
         return [str(part) for part in self]
+
+    def _part_of_each_column(self) -> Iterator[Part]:
+        for part in self:
+            for _ in part.columns:
+                yield part

@@ -6,16 +6,16 @@ from typing import Any
 
 from pfp.core.errors import PfpError
 
-NESTING = 32
+NESTING = 32  # Levels of a config or a stored file.
 EPISODES = 10**7
 DATASET_STEPS = 2 * 10**8
-VALUES_A_STEP = 2**27  # Of one column.
-VECTOR_SIZE = 2**16
+VALUES_A_STEP = 2**27  # In one step of a column with several axes, such as an image.
+VECTOR_SIZE = 2**16  # In one step of a column with one axis.
 BATCH_BYTES = 2**34
 PARAMETERS = 2 * 10**9
 PARAMETERS_A_TENSOR = 2**29
 
-# By a key's last word, so that a plug-in's settings of the same names are covered too.
+# A config key is matched by its last word, so that a plug-in's settings of the same names are covered too.
 _KEYS_BY_LIMIT = {
     256: "n_obs_steps frames future_frames clip octaves layers blocks stages prefetch_factor prediction_offset",
     1024: "num_workers num_envs jobs draws heads subs_factor frameskip kernel open_loop_steps",
@@ -25,26 +25,53 @@ _KEYS_BY_LIMIT = {
     65_536: "batch_size tokenizer_batch_size mlp_size codes samples",
     2**20: "n_points episodes final_episodes demos demo_steps goal_steps horizon max_steps",
 }
-SETTINGS = {key: limit for limit, keys in _KEYS_BY_LIMIT.items() for key in keys.split()}
-_OTHERS_OWN = ("identity", "env_args", "kwargs", "submitit", "columns")  # Sections whose keys are not pfp's.
+_FOREIGN_SECTIONS = ("identity", "env_args", "kwargs", "submitit", "columns")  # The keys in these are not pfp's.
+_SHOWN_KEY_LENGTH = 80
+
+
+def _limit_of_each_key() -> dict[str, int]:
+    limits = {}
+    for limit, keys in _KEYS_BY_LIMIT.items():
+        for key in keys.split():
+            limits[key] = limit
+    return limits
+
+
+SETTINGS = _limit_of_each_key()
 
 
 def check_settings(config: Any, key: str = "", depth: int = 0) -> None:
-    """Refuse a nested config with a size, or a nesting, past its limit."""
+    """Refuse a config that is nested too deeply, or has a number past its limit.
+
+    Args:
+        config: Nested mappings and lists, or a single value.
+        key: The dotted key of `config`; empty for a whole config.
+        depth: How many levels deep `config` lies.
+    """
     if depth > NESTING:
-        raise PfpError(f"{key[:80]} is nested more than {NESTING} levels deep.")
-    limit = SETTINGS.get(key.rpartition(".")[2])
+        raise PfpError(f"{key[:_SHOWN_KEY_LENGTH]} is nested more than {NESTING} levels deep.")
     if isinstance(config, Mapping):
         for name, value in config.items():
-            check_settings(value, f"{key}.{name}" if key else str(name), depth + 1)
+            child_key = f"{key}.{name}" if key else str(name)
+            check_settings(value, child_key, depth + 1)
     elif isinstance(config, list | tuple):
         for value in config:
             check_settings(value, key, depth + 1)
-    elif isinstance(config, int) and limit and config > limit and set(key.split(".")).isdisjoint(_OTHERS_OWN):
-        raise PfpError(f"{key}={config} is past pfp's limit of {limit:,}.")
+    elif isinstance(config, int):
+        _check_number(key, config)
+
+
+def _check_number(key: str, number: int) -> None:
+    words = key.split(".")
+    if any(word in _FOREIGN_SECTIONS for word in words):
+        return
+    limit = SETTINGS.get(words[-1])
+    if limit is not None and number > limit:
+        raise PfpError(f"{key}={number} is past pfp's limit of {limit:,}.")
 
 
 def check_dataset_size(episodes: int, steps: float, source: object) -> None:
+    """Refuse the dataset `source` if it declares too many episodes or steps."""
     if episodes > EPISODES:
         raise PfpError(f"{source} declares {episodes:,} episodes, past pfp's limit of {EPISODES:,}.")
     if steps > DATASET_STEPS:
@@ -52,7 +79,7 @@ def check_dataset_size(episodes: int, steps: float, source: object) -> None:
 
 
 def why_too_large(shape: tuple[int, ...]) -> str | None:
-    """Of one step of a column."""
+    """Say why a column whose steps have this `shape` is too large to read, or return None if it is not."""
     limit = VECTOR_SIZE if len(shape) == 1 else VALUES_A_STEP
     if math.prod(shape) > limit:
         return f"a step of it is declared to have the shape {shape}, past pfp's limit of {limit:,} values"

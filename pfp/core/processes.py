@@ -1,4 +1,4 @@
-"""What a process needs to know of the machine and of its parent."""
+"""Setting up pfp's processes: their share of the cores, their signals, their memory, and ending with their parent."""
 
 import ctypes
 import gc
@@ -14,46 +14,68 @@ from importlib import import_module
 from multiprocessing import resource_tracker
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+_PARENT_POLL_SECONDS = 0.1
+
+# The options of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_KEPT_FREE_BYTES = 2**29
+_LARGEST_HEAP_ALLOCATION_BYTES = 2**25
 
 
 def usable_cores() -> int:
-    """The cores that this process may count on, once the other ranks on its machine have their share."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    """Count the cores that this process may use, once the other ranks on its machine have their share."""
+    # os.process_cpu_count does this from Python 3.13 on. psutil's cpu_affinity is missing on macOS too.
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, cores // local_ranks)
 
 
 def exit_with_parent(parent_id: int) -> None:
-    """End this process as soon as `parent_id` is no longer its parent, however the parent went."""
+    """End this process as soon as `parent_id` is no longer its parent, even if that was killed.
 
-    def watch() -> None:
+    It polls, because multiprocessing.parent_process() is None in a rank that a launcher started, and psutil counts a
+    killed parent as running until something reaps it.
+    """
+
+    def watch_parent() -> None:
         while os.getppid() == parent_id:
-            time.sleep(0.1)
+            time.sleep(_PARENT_POLL_SECONDS)
         os._exit(1)
 
-    threading.Thread(target=watch, name="exit-with-parent", daemon=True).start()
+    threading.Thread(target=watch_parent, name="exit-with-parent", daemon=True).start()
 
 
 @contextmanager
 def starting_workers() -> Iterator[None]:
-    """Processes spawned in this block hold back stop signals until they call `become_worker`."""
-    resource_tracker.ensure_running()  # Starting it later would unblock them.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    """Make processes that are spawned in this block hold back stop signals until they call `become_worker`.
+
+    A worker's initializer alone would run too late: a signal could end the worker during its imports.
+    """
+    resource_tracker.ensure_running()  # If it started inside the block, it would unblock the signals.
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
 def become_worker(parent_id: int) -> None:
-    """Leave stop signals, which reach a whole process group or job, to the parent; it must end us with SIGKILL."""
+    """Ignore stop signals from now on, and end when the parent does.
+
+    Ctrl-C and schedulers signal every process of a job, but the parent needs its workers until it has saved. It must
+    therefore end them with SIGKILL.
+    """
     exit_with_parent(parent_id)
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+    for stop_signal in _STOP_SIGNALS:
+        signal.signal(stop_signal, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
 def import_for_good(name: str) -> None:
-    """Import a large module, and hide all that exists by then from the garbage collector. For pfp's own commands.
+    """Import a large module, then exempt all existing objects from garbage collection. Only for pfp's commands.
 
     Searching those objects again and again is a quarter of the time that importing Composer and exiting take.
     """
@@ -68,8 +90,12 @@ def import_for_good(name: str) -> None:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from handing each step's tensors back to the kernel, which can cost a third of a step on a CPU."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+    """Stop glibc from handing each step's tensors back to the kernel, which can cost a third of a step on a CPU.
+
+    Python does not wrap mallopt, and glibc reads the matching environment variables only as a process starts.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
+    libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_ALLOCATION_BYTES)

@@ -1,41 +1,56 @@
-"""Statistics over episodes. Intervals are 95%."""
+"""Statistics over evaluated episodes. All confidence intervals are 95%."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
+_RESAMPLES_AT_ONCE = 500  # Bounds the bootstrap's memory.
+
 
 def wilson_interval(successes: int, episodes: int) -> tuple[float, float]:
+    """Return Wilson's confidence interval for a success rate, as (low, high)."""
     low, high = stats.binomtest(successes, episodes).proportion_ci(method="wilson")
     return float(low), float(high)
 
 
 def score_interval(scores: Sequence[float]) -> tuple[float, float]:
-    """For the mean of scores between 0 and 1: a percentile bootstrap, or Wilson's if all are 0 or 1."""
+    """Return a confidence interval for the mean of `scores`, which lie between 0 and 1.
+
+    It is Wilson's if every score is 0 or 1, and otherwise a percentile bootstrap with a fixed seed.
+    """
     if set(scores) <= {0.0, 1.0}:
         return wilson_interval(int(sum(scores)), len(scores))
     if len(scores) < 2:
         return 0.0, 1.0
-    resampled = stats.bootstrap([scores], np.mean, method="percentile", batch=500, rng=np.random.default_rng(0))
-    return float(resampled.confidence_interval.low), float(resampled.confidence_interval.high)
+    rng = np.random.default_rng(0)
+    bootstrap = stats.bootstrap([scores], np.mean, method="percentile", batch=_RESAMPLES_AT_ONCE, rng=rng)
+    low, high = bootstrap.confidence_interval
+    return float(low), float(high)
 
 
 def evenness(counts: Sequence[int]) -> float:
-    """Their entropy as a share of the most possible: 1 if all are equal, and 0 if at most one is above zero."""
-    return float(stats.entropy(counts, base=len(counts))) if any(counts) else 0.0
+    """Measure how evenly `counts` are spread: entropy(counts) / log(len(counts)).
+
+    It is 1 if all are equal, and 0 if at most one is above zero.
+    """
+    if not any(counts):
+        return 0.0
+    return float(stats.entropy(counts, base=len(counts)))
 
 
 def summarize(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Of the entries of a results file. One whose simulator crashed says nothing of the policy, and is only listed."""
+    """Compute the summary that a results file holds from its entries for single episodes.
+
+    An episode whose simulator crashed says nothing of the policy, so it is only listed under "errors".
+    """
+    crashed = [episode for episode in episodes if episode["status"] == "error"]
     scored = [episode for episode in episodes if episode["status"] != "error"]
     successes = sum(episode["success"] for episode in scored)
     scores = [episode["score"] for episode in scored]
-    metrics: dict[str, list[float]] = {}
-    for episode in scored:
-        for name, value in episode["metrics"].items():
-            metrics.setdefault(name, []).append(value)
+    metrics = _measurements_by_metric(scored)
     return {
         "n_episodes": len(scored),
         "n_successes": successes,
@@ -43,22 +58,34 @@ def summarize(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         "success_interval": wilson_interval(successes, len(scored)) if scored else None,
         "score": float(np.mean(scores)) if scored else None,
         "score_interval": score_interval(scores) if scored else None,
-        "metrics": {name: float(np.mean(values)) for name, values in metrics.items()},
-        "metric_ranges": {name: [min(values), max(values)] for name, values in metrics.items()},
-        "errors": [{"seed": item["seed"], "cause": item["cause"]} for item in episodes if item["status"] == "error"],
-        "by_label": _by_label(scored),
+        "metrics": {name: float(np.mean(measured)) for name, measured in metrics.items()},
+        "metric_ranges": {name: [min(measured), max(measured)] for name, measured in metrics.items()},
+        "errors": [{"seed": episode["seed"], "cause": episode["cause"]} for episode in crashed],
+        "by_label": _successes_by_label(scored),
     }
 
 
-def _by_label(episodes: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, dict[str, Any]]]:
-    groups: dict[str, dict[str, list[bool]]] = {}
+def _measurements_by_metric(episodes: Sequence[Mapping[str, Any]]) -> dict[str, list[float]]:
+    measurements = defaultdict(list)
     for episode in episodes:
-        for name, value in episode["labels"].items():
-            groups.setdefault(name, {}).setdefault(value, []).append(episode["success"])
-    return {
-        name: {
-            value: {"n_episodes": len(flags), "n_successes": sum(flags), "success_rate": sum(flags) / len(flags)}
-            for value, flags in sorted(values.items())
-        }
-        for name, values in groups.items()
-    }
+        for name, measurement in episode["metrics"].items():
+            measurements[name].append(measurement)
+    return measurements
+
+
+def _successes_by_label(episodes: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, dict[str, Any]]]:
+    """Count the successes for each value of each label, as {label: {value: counts}}."""
+    outcomes: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for episode in episodes:
+        for label, value in episode["labels"].items():
+            outcomes[label][value].append(episode["success"])
+
+    counts = {}
+    for label, by_value in outcomes.items():
+        counts[label] = {value: _count_successes(by_value[value]) for value in sorted(by_value)}
+    return counts
+
+
+def _count_successes(outcomes: Sequence[bool]) -> dict[str, Any]:
+    successes = sum(outcomes)
+    return {"n_episodes": len(outcomes), "n_successes": successes, "success_rate": successes / len(outcomes)}

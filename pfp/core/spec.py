@@ -1,6 +1,7 @@
 """What a model observes and outputs. It is derived from the data, stored with the weights, and checked on entry.
 
-Axis letters throughout pfp: B batch, T observed frames, H predicted steps, A action size, P points, D features.
+Axis words throughout pfp: b batch, t observed frames, horizon predicted steps, action the action's size, point,
+cam camera, c h w an image's channels, height and width, token, d features.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,14 +13,24 @@ from pfp.core.layouts import Layout
 
 NO_ACTIONS = "no actions"  # The action key of a model that was trained on videos alone.
 
+_OFFSET_FIELDS = ("obs_offsets", "action_offsets", "future_offsets")
+_LAYOUT_FIELDS = ("state_layout", "action_layout")
+
 
 @dataclass(frozen=True)
 class Observation:
-    """One observed column. `shape` is a frame as the model receives it; for a cloud, (P, 3 or 6) after sampling.
+    """One observed column. The attributes after `shape` are for point clouds only.
 
-    A cloud is cut to `crop_box`, and thinned by its `sampler`: not at all (`random`), to a point in each cube of
-    `voxel_size` (`voxel`), or to P points (`farthest`). Its colours are the last three values of `color_key`, from 0
-    to `color_scale`.
+    Attributes:
+        key: The column's name.
+        kind: Which sort of network reads it.
+        shape: One frame as the model receives it. For a cloud it is (point, 3 or 6), after sampling.
+        crop_box: The lowest x, y, z and then the highest, of the points that are kept.
+        color_key: The column whose last three values are each point's colour.
+        color_scale: The stored value of full brightness, such as 255.
+        sampler: How the cloud is thinned before its points are drawn: not at all (`random`), to one point in each
+            cube of side `voxel_size` (`voxel`), or by farthest-point sampling (`farthest`).
+        voxel_size: In the unit of the points.
     """
 
     key: str
@@ -33,28 +44,51 @@ class Observation:
 
     @property
     def raw_keys(self) -> tuple[str, ...]:
-        """The columns that it is made from."""
-        return (self.key,) if self.color_key in (None, self.key) else (self.key, str(self.color_key))
+        """The columns that it is made from: `key`, and a separate column of colours if there is one."""
+        if self.color_key is None or self.color_key == self.key:
+            return (self.key,)
+        return (self.key, self.color_key)
 
     def check(self, shapes: Mapping[str, Sequence[int]], source: str) -> None:
-        """Refuse a raw frame, given as shapes by key, that cannot be turned into this observation."""
+        """Refuse a raw frame that cannot be turned into this observation.
+
+        Args:
+            shapes: The shape of each of the frame's columns.
+            source: What gave the frame, for the message.
+        """
         for key in self.raw_keys:
             if key not in shapes:
                 raise PfpError(f"{source} has no {key!r}; it has {', '.join(shapes)}.")
-            shape, expected = tuple(shapes[key]), self.shape if key == self.key else (shapes[self.key][0], 3)
-            fits, needs = shape == expected, str(expected)
-            if self.kind == "cloud" and key == self.key:
-                has_color = self.color_key == key
-                fits = len(shape) == 2 and shape[0] > 0 and (shape[1] == 6 if has_color else shape[1] >= 3)
-                needs = "(points, 6)" if has_color else "(points, 3 or more)"
-            if not fits:
-                raise PfpError(f"{source} gives {key!r} with shape {shape}, but the model needs {needs}.")
+            needed = self._unmet_shape(key, shapes)
+            if needed is not None:
+                raise PfpError(f"{source} gives {key!r} with shape {tuple(shapes[key])}, but the model needs {needed}.")
+
+    def _unmet_shape(self, key: str, shapes: Mapping[str, Sequence[int]]) -> str | None:
+        """Describe the shape that the raw column `key` must have, or return None if it has that shape."""
+        shape = tuple(shapes[key])
+        if key != self.key:
+            color_shape = (shapes[self.key][0], 3)
+            return None if shape == color_shape else str(color_shape)
+        if self.kind != "cloud":
+            return None if shape == self.shape else str(self.shape)
+
+        has_points = len(shape) == 2 and shape[0] > 0
+        if self.color_key == key:
+            return None if has_points and shape[1] == 6 else "(points, 6)"
+        return None if has_points and shape[1] >= 3 else "(points, 3 or more)"
 
 
 @dataclass(frozen=True)
 class Goal:
-    """`frames` frames of the observations `keys`. They come from the episode's `future`, at least `min_gap` steps
-    ahead, or are the last frame of the first episode of the same `task`."""
+    """The goal frames that a model is conditioned on.
+
+    Attributes:
+        source: `future` takes them from later in the same episode. `task` takes the last frame of the first episode
+            of the same task.
+        keys: The observations that a goal frame holds.
+        frames: How many frames a goal has.
+        min_gap: The fewest steps by which a goal from the future lies ahead.
+    """
 
     source: str
     keys: tuple[str, ...]
@@ -64,10 +98,22 @@ class Goal:
 
 @dataclass(frozen=True)
 class Spec:
-    """Offsets count dataset steps from the present one. `action_key` is the column that the targets come from.
+    """A model's inputs and outputs. All offsets count dataset steps from the present step.
 
-    A model that predicts frames is shown those at `future_offsets`. A world model's frames are `action_group` steps
-    apart, and its windows lie wholly inside their episodes.
+    Attributes:
+        observations: What the model observes.
+        action_key: The column that the action targets come from.
+        action_size: The number of values in one action.
+        obs_offsets: The steps of the observed frames, such as (-1, 0).
+        action_offsets: The steps of the predicted actions.
+        stride: The dataset steps in one step of the model: `dataset.subs_factor`.
+        control_hz: The dataset's steps a second, if known.
+        state_key: The observation that `state_layout` describes.
+        state_layout: What the state's columns mean, if known.
+        action_layout: What the action's columns mean, if known.
+        goal: The goal frames, for a goal-conditioned model.
+        future_offsets: The steps of the frames that a model which predicts frames is trained on.
+        action_group: The steps between a world model's frames. With it, windows lie wholly inside their episodes.
     """
 
     observations: tuple[Observation, ...]
@@ -85,24 +131,35 @@ class Spec:
     action_group: int | None = None
 
     def __post_init__(self) -> None:
-        sizes = {observation.key: observation.shape for observation in self.observations}
+        self._check_action_layout()
+        self._check_state_layout()
+        self._check_stride()
+
+    def _check_action_layout(self) -> None:
         if self.action_layout and self.action_layout.size != self.action_size:
             raise PfpError(
                 f"dataset.action_layout {self.action_layout.words()} covers {self.action_layout.size} columns, "
                 f"but {self.action_key!r} has {self.action_size}."
             )
-        if self.state_layout and sizes.get(str(self.state_key)) != (self.state_layout.size,):
-            found = f"{self.state_key!r} has shape {sizes[self.state_key]}" if self.state_key else "none is observed"
+
+    def _check_state_layout(self) -> None:
+        shapes = {observation.key: observation.shape for observation in self.observations}
+        if self.state_layout and shapes.get(str(self.state_key)) != (self.state_layout.size,):
+            actual = f"{self.state_key!r} has shape {shapes[self.state_key]}" if self.state_key else "none is observed"
             raise PfpError(
                 f"dataset.state_layout {self.state_layout.words()} describes a state of {self.state_layout.size} "
-                f"columns, but {found}."
+                f"columns, but {actual}."
             )
-        if self.stride > 1 and self.action_layout is None:
+
+    def _check_stride(self) -> None:
+        if self.stride <= 1:
+            return
+        if self.action_layout is None:
             raise PfpError(
                 f"dataset.subs_factor={self.stride} skips actions, which is right only if they are absolute. "
                 "Declare dataset.action_layout, such as [position,rot6d,gripper], or set dataset.subs_factor=1."
             )
-        if self.stride > 1 and any(part.delta for part in self.action_parts):
+        if any(part.delta for part in self.action_layout):
             raise PfpError(
                 f"dataset.subs_factor={self.stride} would drop part of each move, because the actions are deltas. "
                 "Set dataset.subs_factor=1."
@@ -110,14 +167,20 @@ class Spec:
 
     @property
     def keys(self) -> tuple[str, ...]:
+        """The names of the observations."""
         return tuple(observation.key for observation in self.observations)
 
     @property
     def raw_keys(self) -> tuple[str, ...]:
-        return tuple(key for observation in self.observations for key in observation.raw_keys)
+        """The columns that the observations are made from."""
+        keys: list[str] = []
+        for observation in self.observations:
+            keys.extend(observation.raw_keys)
+        return tuple(keys)
 
     @property
     def has_actions(self) -> bool:
+        """False for a model that was trained on videos alone."""
         return self.action_key != NO_ACTIONS
 
     @property
@@ -126,38 +189,41 @@ class Spec:
         return self.action_layout or Layout.parse([f"other:{self.action_size}"])
 
     def of_kind(self, kind: str) -> list[Observation]:
+        """List the observations of one kind: "vector", "cloud" or "image"."""
         return [observation for observation in self.observations if observation.kind == kind]
 
     def check_observations(self, shapes: Mapping[str, Sequence[int]], source: str) -> None:
-        """Refuse a dataset or simulator whose raw frames, by key, do not fit."""
+        """Refuse the dataset or simulator `source` if the `shapes` of its raw frames, by column, do not fit."""
         for observation in self.observations:
             observation.check(shapes, source)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            **vars(self),
-            "observations": [_with_sequences_as(list, vars(item)) for item in self.observations],
-            "obs_offsets": list(self.obs_offsets),
-            "action_offsets": list(self.action_offsets),
-            "future_offsets": list(self.future_offsets),
-            "state_layout": self.state_layout.words() if self.state_layout else None,
-            "action_layout": self.action_layout.words() if self.action_layout else None,
-            "goal": _with_sequences_as(list, vars(self.goal)) if self.goal else None,
-        }
+        """Convert the spec to the lists and dicts that are stored with a model."""
+        fields = dict(vars(self))
+        fields["observations"] = [_tuples_to_lists(vars(observation)) for observation in self.observations]
+        for name in _OFFSET_FIELDS:
+            fields[name] = list(fields[name])
+        for name in _LAYOUT_FIELDS:
+            fields[name] = fields[name].words() if fields[name] else None
+        fields["goal"] = _tuples_to_lists(vars(self.goal)) if self.goal else None
+        return fields
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Spec":
+        """Rebuild a spec from what `to_json` returned."""
         fields = dict(stored)
-        fields["observations"] = tuple(
-            Observation(**_with_sequences_as(tuple, item)) for item in stored["observations"]
-        )
-        for name in ("obs_offsets", "action_offsets", "future_offsets"):
+        fields["observations"] = tuple(Observation(**_lists_to_tuples(entry)) for entry in stored["observations"])
+        for name in _OFFSET_FIELDS:
             fields[name] = tuple(stored[name])
-        for name in ("state_layout", "action_layout"):
+        for name in _LAYOUT_FIELDS:
             fields[name] = Layout.parse(stored[name]) if stored[name] else None
-        fields["goal"] = Goal(**_with_sequences_as(tuple, stored["goal"])) if stored["goal"] else None
+        fields["goal"] = Goal(**_lists_to_tuples(stored["goal"])) if stored["goal"] else None
         return cls(**fields)
 
 
-def _with_sequences_as(kind: type, fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: kind(value) if isinstance(value, list | tuple) else value for name, value in fields.items()}
+def _tuples_to_lists(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: list(value) if isinstance(value, list | tuple) else value for name, value in fields.items()}
+
+
+def _lists_to_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list | tuple) else value for name, value in fields.items()}

@@ -1,4 +1,8 @@
-"""Where pfp keeps its cache, and writes that a kill or a full disk cannot leave half done."""
+"""Where pfp keeps its cache, and writes that a kill or a full disk cannot leave half done.
+
+Everything is written under a hidden name, flushed to the disk, and then renamed. The standard library has no call
+for that, and pfp needs it for whole folders as well as for files.
+"""
 
 import json
 import logging
@@ -20,17 +24,25 @@ log = logging.getLogger(__name__)
 
 
 def cache_root() -> Path:
+    """Return the folder that `PFP_CACHE` names, or else pfp's folder in the user's cache."""
     chosen = os.environ.get("PFP_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else user_cache_path("pfp")
+    if chosen:
+        return Path(chosen).expanduser().absolute()
+    return user_cache_path("pfp")
 
 
 def partial_path(path: Path) -> Path:
-    """Where `path` is written before it takes its name."""
+    """Return the hidden name under which `path` is written until it is finished."""
     return path.with_name(f".{path.name}.partial")
 
 
+def lock_path(path: Path) -> Path:
+    """Return the hidden file that a process locks while it writes `path`."""
+    return path.with_name(f".{path.name}.lock")
+
+
 def commit(partial: Path, path: Path) -> None:
-    """Give a finished file or folder its name, once its contents have reached the disk."""
+    """Rename the finished file or folder `partial` to `path`, once its contents have reached the disk."""
     for file in [partial, *partial.rglob("*")]:
         if file.is_file():
             with file.open("rb+") as handle:
@@ -39,6 +51,7 @@ def commit(partial: Path, path: Path) -> None:
 
 
 def remove(path: Path) -> None:
+    """Delete a file, a link or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -47,13 +60,13 @@ def remove(path: Path) -> None:
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yield a name to write a file or folder at; it becomes `path` only if the block succeeds.
+    """Yield a name at which to write a file or folder. It becomes `path` only if the block succeeds.
 
     One process at a time may stage a given path.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_path(path)
-    remove(partial)
+    remove(partial)  # A killed process may have left one.
     try:
         yield partial
         commit(partial, path)
@@ -63,12 +76,12 @@ def staged(path: Path) -> Iterator[Path]:
 
 def _build_lock(path: Path) -> FileLock:
     path.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(path.with_name(f".{path.name}.lock"))
+    return FileLock(lock_path(path))
 
 
 @contextmanager
 def building(path: Path) -> Iterator[None]:
-    """Be the one process that builds `path`, waiting for any other first."""
+    """Hold the lock on building `path`, after waiting for any other process that holds it."""
     lock = _build_lock(path)
     try:
         lock.acquire(timeout=0)
@@ -82,62 +95,78 @@ def building(path: Path) -> Iterator[None]:
 
 
 def build_once(path: Path, build: Callable[[Path], object]) -> Path:
-    """Make `path` by calling `build`, unless it exists. Of several processes one builds and the others wait."""
-    if not path.exists():
-        with building(path):
-            if not path.exists():
-                with staged(path) as partial:
-                    build(partial)
+    """Make `path` by calling `build`, unless it exists, and return it. Of several processes, only one builds."""
+    if path.exists():
+        return path
+    with building(path):
+        if not path.exists():  # Another process may have built it while this one waited.
+            with staged(path) as partial:
+                build(partial)
     return path
 
 
 def remove_unless_building(path: Path) -> bool:
+    """Delete `path` unless a process holds the lock on building it, and return whether it was deleted."""
+    partial = partial_path(path)
     try:
         with _build_lock(path).acquire(timeout=0):
-            remove(partial_path(path))
-            remove(path.rename(partial_path(path)))  # Renamed first, so that half of it is never found.
+            remove(partial)
+            path.rename(partial)  # So that no reader finds it half deleted.
+            remove(partial)
     except Timeout:
         return False
     return True
 
 
 def new_dated_folder(parent: Path) -> Path:
+    """Create a folder in `parent` that is named after the present time, with a number added if that name is taken."""
     parent.mkdir(parents=True, exist_ok=True)
-    stamp, attempt = time.strftime("%Y%m%d-%H%M%S"), 0
+    timestamp = time.strftime("%Y%m%d-%H%M%S")
+    folder = parent / timestamp
+    attempt = 0
     while True:
-        folder = parent / (f"{stamp}-{attempt}" if attempt else stamp)
         try:
             folder.mkdir()
             return folder
         except FileExistsError:
             attempt += 1
+            folder = parent / f"{timestamp}-{attempt}"
 
 
 def create_new(path: Path, build: Callable[[Path], object]) -> None:
-    """Make the file or folder that a user asked for by calling `build`. Nothing at `path` is ever replaced."""
-
-    def refuse_if_taken() -> None:
-        if path.is_symlink() or (path.exists() and not (path.is_dir() and not any(path.iterdir()))):
-            raise PfpError(f"{path} already exists, and nothing is overwritten. Choose another path.")
-
-    refuse_if_taken()
+    """Make a file or folder that the user asked for, by calling `build`. Nothing at `path` is ever overwritten."""
+    _refuse_if_taken(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as scratch:
-        build(Path(scratch) / path.name)
-        refuse_if_taken()
-        commit(Path(scratch) / path.name, path)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", suffix=".partial", dir=path.parent) as scratch:
+        partial = Path(scratch) / path.name
+        build(partial)
+        _refuse_if_taken(path)  # It may have appeared during the build.
+        commit(partial, path)
+
+
+def _refuse_if_taken(path: Path) -> None:
+    if path.is_symlink() or (path.exists() and not _is_empty_folder(path)):
+        raise PfpError(f"{path} already exists, and nothing is overwritten. Choose another path.")
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace `path` with UTF-8 `text` in one step. `Path.write_text` alone empties the old file before it writes."""
     with staged(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    """Replace `path` with `content` as JSON in one step. NaN is refused, since other JSON readers reject it."""
+    text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
+    write_text(path, text + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object. Unlike `json.loads` alone, it reports any failure as a `PfpError` that names the file."""
     try:
         content = json.loads(path.read_bytes())  # From bytes, json detects a byte-order mark and UTF-16.
     except (OSError, ValueError, RecursionError) as error:

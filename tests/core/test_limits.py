@@ -27,7 +27,9 @@ from tests.commands import ROOT, command
 def test_a_setting_past_its_limit(capsys, tmp_path, arm_data, override, message, monkeypatch):
     monkeypatch.setattr(limits, "PARAMETERS_A_TENSOR", 10**6)
     outcome = command(capsys, "train", "task=real", f"data_path={arm_data}", f"ckpt_dir={tmp_path}", *override.split())
-    assert outcome.code == 2 and message in outcome.err and len(outcome.err) < 1000 and not any(tmp_path.iterdir())
+    assert outcome.code == 2
+    assert message in outcome.err and len(outcome.err) < 1000
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ def test_split_mix_gives_the_reference_sequence():
 
 
 def test_numpy_and_torch_draw_the_same_numbers():
-    keys = position_keys(3, np.arange(50))
-    np.testing.assert_array_equal(noise.uniform(torch.from_numpy(keys), "a", (7,)), uniform(keys, "a", 7))
+    rng_keys = position_keys(3, np.arange(50))
+    np.testing.assert_array_equal(noise.uniform(torch.from_numpy(rng_keys), "a", (7,)), uniform(rng_keys, "a", 7))
 
 
 def test_a_draw_does_not_depend_on_its_batch():
@@ -25,7 +25,7 @@ def test_normal_draws_are_normal_and_independent():
     def draw(seed, purpose):
         return noise.normal(torch.from_numpy(position_keys(seed, np.arange(20_000))), purpose, (2,)).numpy()
 
-    first = draw(0, "a")
-    assert stats.kstest(first.ravel(), "norm").pvalue > 0.01
-    for other in (first[:, 1], np.roll(first[:, 0], 1), draw(1, "a")[:, 0], draw(0, "b")[:, 0]):
-        assert abs(np.corrcoef(first[:, 0], other)[0, 1]) < 0.03
+    draws = draw(0, "a")
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
+    for other in (draws[:, 1], np.roll(draws[:, 0], 1), draw(1, "a")[:, 0], draw(0, "b")[:, 0]):
+        assert abs(np.corrcoef(draws[:, 0], other)[0, 1]) < 0.03
