@@ -3,13 +3,22 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from einops import rearrange
 from numpy.typing import ArrayLike, NDArray
+
+_UP = (0.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
 class Camera:
-    """`axes` (3, 3) are its right, down and forward directions as rows, and `size` is its height and width in pixels.
-    Points are in metres, and the field of view is the vertical one."""
+    """A pinhole camera with square pixels. Lengths are in metres.
+
+    Attributes:
+        position: (3,), its optical centre.
+        axes: (3, 3), its right, down and forward directions as rows.
+        field_of_view_deg: The vertical field of view, in degrees.
+        size: The image's height and width, in pixels.
+    """
 
     position: NDArray
     axes: NDArray
@@ -18,37 +27,62 @@ class Camera:
 
     @classmethod
     def looking_at(cls, position: ArrayLike, target: ArrayLike, field_of_view_deg: float, resolution: int) -> "Camera":
-        """With a square image, upright in a frame whose z axis points up."""
+        """Aim a camera from (3,) `position` at (3,) `target`. Its image is square, and upright if z points up."""
         forward = np.subtract(target, position, dtype=np.float64)
         forward /= np.linalg.norm(forward)
-        right = np.cross(forward, [0.0, 0.0, 1.0])
+        right = np.cross(forward, _UP)
         right /= np.linalg.norm(right)
-        axes = np.stack([right, np.cross(forward, right), forward])
+        down = np.cross(forward, right)
+        axes = np.stack([right, down, forward])
         return cls(np.array(position, dtype=np.float64), axes, field_of_view_deg, (resolution, resolution))
 
     def mounted_on(self, position: NDArray, rotation: NDArray) -> "Camera":
-        """This camera, given in the frame of a body at (3,) `position` and (3, 3) `rotation`, in the world's frame."""
+        """Move this camera from a body's frame into the world's, given the body's (3,) position and (3, 3) rotation."""
         return replace(self, position=position + rotation @ self.position, axes=self.axes @ rotation.T)
 
     def rays(self) -> NDArray[np.float64]:
-        """(pixels, 3) unit directions through the pixel centres, row by row from the top left."""
-        directions = self._at_unit_depth()
+        """Return (h * w, 3) unit directions through the pixel centres, row by row from the top left."""
+        directions = self._pixels_at_unit_depth()
         return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
     def unproject(self, depth: NDArray) -> NDArray[np.float64]:
-        """A (height, width) image of distances along the forward axis to (pixels, 3) points."""
-        return self.position + self._at_unit_depth() * depth.reshape(-1, 1)
+        """Turn an (h, w) image of distances along the forward axis into (h * w, 3) points."""
+        return self.position + self._pixels_at_unit_depth() * rearrange(depth, "h w -> (h w) 1")
 
     def misses(self, centres: NDArray, radii: NDArray) -> NDArray[np.bool_]:
-        """(N,): which spheres, of (N, 3) `centres` and (N,) `radii`, lie wholly beyond an edge of the view."""
-        local, (height, width) = (centres - self.position) @ self.axes.T, self.size
-        tangents = np.tan(np.radians(self.field_of_view_deg) / 2) * np.array([width / height, 1])
-        beyond = (np.abs(local[:, :2]) - tangents * local[:, 2:]) / np.hypot(1, tangents)
-        return beyond.max(axis=1) > radii
+        """Tell which spheres lie wholly beyond an edge of the view.
 
-    def _at_unit_depth(self) -> NDArray[np.float64]:
-        (right, down, forward), tangent = self.axes, np.tan(np.radians(self.field_of_view_deg) / 2)
-        rows, columns = (
-            ((np.arange(side) + 0.5) / side * 2 - 1) * (tangent * (side / self.size[0])) for side in self.size
-        )
-        return (forward + rows[:, None, None] * down + columns[None, :, None] * right).reshape(-1, 3)
+        Args:
+            centres: (sphere, 3).
+            radii: (sphere,).
+
+        Returns:
+            (sphere,), true for those that the camera cannot see.
+        """
+        height, width = self.size
+        in_camera_frame = (centres - self.position) @ self.axes.T
+        off_axis = np.abs(in_camera_frame[:, :2])
+        depth = in_camera_frame[:, 2:]
+
+        # The view's edges are the planes |x| = slope_x * z and |y| = slope_y * z.
+        slopes = self._half_height_at_unit_depth() * np.array([width / height, 1])
+        distance_beyond_edges = (off_axis - slopes * depth) / np.hypot(1, slopes)
+        return distance_beyond_edges.max(axis=1) > radii
+
+    def _half_height_at_unit_depth(self) -> float:
+        return np.tan(np.radians(self.field_of_view_deg) / 2)
+
+    def _pixels_at_unit_depth(self) -> NDArray[np.float64]:
+        """Return the (h * w, 3) offsets from the camera to its pixel centres, on the plane one metre ahead."""
+        right, down, forward = self.axes
+        height, width = self.size
+        half_height = self._half_height_at_unit_depth()
+        half_width = half_height * (width / height)
+        downwards = rearrange(_pixel_centres(height) * half_height, "h -> h 1 1")
+        rightwards = rearrange(_pixel_centres(width) * half_width, "w -> 1 w 1")
+        return rearrange(forward + downwards * down + rightwards * right, "h w xyz -> (h w) xyz")
+
+
+def _pixel_centres(count: int) -> NDArray[np.float64]:
+    """Return the centres of `count` pixels that together span -1 to 1."""
+    return (np.arange(count) + 0.5) / count * 2 - 1

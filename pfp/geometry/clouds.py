@@ -1,79 +1,126 @@
-"""Cropping and sampling point clouds."""
+"""Cropping and sampling point clouds.
+
+A point's channels `c` are x, y and z, followed by red, green and blue where the cloud has colours.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
+from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.randomness import random_bits
 
-_CANDIDATES = 16
+_CANDIDATES_PER_POINT = 16
+_MAX_COLOR_LEVEL = 255
 
 
 def is_inside(points: NDArray, box: Sequence[float]) -> NDArray[np.bool_]:
-    """(..., 3) points to (...,): whether each lies in `box`, the lowest x, y, z and then the highest."""
-    return np.all((points >= np.array(box[:3])) & (points <= np.array(box[3:])), axis=-1)
+    """Tell which of the (..., 3) `points` lie in `box`, which is the lowest x, y, z and then the highest."""
+    lowest = np.array(box[:3])
+    highest = np.array(box[3:])
+    return np.all((points >= lowest) & (points <= highest), axis=-1)
 
 
 def resize_evenly(points: NDArray, count: int) -> NDArray:
-    """(N, 3) to (count, 3), by taking evenly spaced rows. A short cloud repeats points: padding would invent some."""
-    return points[np.arange(count) * len(points) // count]
+    """Take `count` evenly spaced rows of (point, c) `points`.
+
+    A cloud with too few points repeats some, because padding would invent points.
+    """
+    rows = np.arange(count) * len(points) // count
+    return points[rows]
 
 
 def clean_clouds(points: NDArray, colors: NDArray | None = None, box: Sequence[float] | None = None) -> NDArray:
-    """(B, N, 3 or more) `points` to (B, N, 3) float32, with the real points at the front and NaN behind them.
+    """Drop the padding and the points outside `box` from a batch of clouds, and append their colours.
 
-    Points that are not finite, or lie exactly at the origin, are a camera's or a recorder's padding. Those outside
-    `box` (lowest x, y, z, then highest) go too. (B, N, 3) `colors` from 0 to 1 are appended, rounded to 8 bits.
+    Points that are not finite, or lie exactly at the origin, are a camera's or a recorder's padding.
+
+    Args:
+        points: (b, point, 3 or more). Only x, y and z are used.
+        colors: (b, point, 3), from 0 to 1. They are rounded to 8 bits.
+        box: The lowest x, y, z and then the highest.
+
+    Returns:
+        (b, point, 3 or 6) float32. The kept points come first, in their order, and the other rows are NaN.
     """
     clouds = points[..., :3].astype(np.float32)
-    dropped = ~np.isfinite(clouds).all(axis=-1) | ~clouds.any(axis=-1)
+    is_finite = np.isfinite(clouds).all(axis=-1)
+    is_origin = ~clouds.any(axis=-1)
+    is_dropped = ~is_finite | is_origin
     if box is not None:
-        dropped |= ~is_inside(clouds, box)
+        is_dropped |= ~is_inside(clouds, box)
+
     if colors is not None:
-        clouds = np.concatenate([clouds, np.rint(colors * 255).astype(np.float32) / 255], axis=-1)
-    if not dropped.any():
+        levels = np.rint(colors * _MAX_COLOR_LEVEL).astype(np.float32)
+        clouds = np.concatenate([clouds, levels / _MAX_COLOR_LEVEL], axis=-1)
+
+    if not is_dropped.any():
         return clouds
-    clouds[dropped] = np.nan
-    return np.take_along_axis(clouds, np.argsort(dropped, axis=-1, kind="stable")[..., None], axis=-2)
+    clouds[is_dropped] = np.nan
+    kept_first = np.argsort(is_dropped, axis=-1, kind="stable")
+    return np.take_along_axis(clouds, kept_first[..., None], axis=-2)
 
 
-def sample_points(clouds: NDArray, count: int, keys: NDArray[np.int64]) -> NDArray:
-    """(B, N, C) clouds from `clean_clouds` to (B, count, C), drawn from (B,) keys.
+def sample_points(clouds: NDArray, count: int, rng_keys: NDArray[np.int64]) -> NDArray:
+    """Draw `count` points from each cloud. No point repeats until all have been taken.
 
-    No point repeats until all have been taken.
+    Args:
+        clouds: (b, point, c), from `clean_clouds`.
+        count: The number of points to draw.
+        rng_keys: (b,), each cloud's random seed.
+
+    Returns:
+        (b, count, c).
     """
-    padding = np.isnan(clouds[..., 0])
-    padding = padding[:, : np.count_nonzero(~padding.all(axis=0))]  # A crop may leave little of a camera's cloud.
-    ranks = random_bits(keys, "points", np.arange(padding.shape[1], dtype=np.int64))
-    ranks[padding] = np.iinfo(np.int64).max
-    rows = np.arange(len(clouds))[:, None]
-    picks = np.arange(count) % np.count_nonzero(~padding, axis=1)[:, None]
-    return clouds[rows, np.argsort(ranks, axis=1)[rows, picks]]
+    is_padding = np.isnan(clouds[..., 0])
+    # A crop may leave little of a camera's cloud, so rows that are padding in every cloud are not shuffled.
+    longest = np.count_nonzero(~is_padding.all(axis=0))
+    is_padding = is_padding[:, :longest]
+
+    # Sorting by random numbers shuffles the points. The padding sorts last.
+    sort_order = random_bits(rng_keys, "points", np.arange(longest, dtype=np.int64))
+    sort_order[is_padding] = np.iinfo(np.int64).max
+    shuffled = np.argsort(sort_order, axis=1)
+
+    point_counts = np.count_nonzero(~is_padding, axis=1, keepdims=True)
+    draws = np.arange(count) % point_counts
+    batch_index = np.arange(len(clouds))[:, None]
+    return clouds[batch_index, shuffled[batch_index, draws]]
 
 
 def thin_by_voxels(cloud: NDArray, size: float) -> NDArray:
-    """The rows of (N, C) `cloud` that come first in their cube of side `size`."""
-    cells = np.floor(cloud[:, :3] / np.float64(size)).astype(np.int64)
-    order = np.lexsort(cells.T)
-    is_first = np.concatenate([[True], np.diff(cells[order], axis=0).any(axis=1)])
-    return cloud[np.sort(order[is_first])]
+    """Keep only the first point of (point, c) `cloud` in each cube of side `size`."""
+    voxels = np.floor(cloud[:, :3] / np.float64(size)).astype(np.int64)
+    by_voxel = np.lexsort(voxels.T)
+    starts_new_voxel = np.diff(voxels[by_voxel], axis=0).any(axis=1)
+    is_first_in_voxel = np.concatenate([[True], starts_new_voxel])
+    return cloud[np.sort(by_voxel[is_first_in_voxel])]
 
 
 def thin_by_distance(cloud: NDArray, count: int) -> NDArray:
-    """Farthest-point sampling of up to `count` rows of (N, C) `cloud`, from the one farthest from the mean.
+    """Keep up to `count` points of (point, c) `cloud` by farthest-point sampling.
 
-    Its cost is N times `count`, so a camera's dense cloud is first cut at random to `_CANDIDATES` for each row.
+    It starts from the point farthest from the mean. Its cost is the number of points times `count`, so a camera's
+    dense cloud is first cut to a random subset. The loop is written out because fpsample has no wheel for Python 3.13.
     """
     if len(cloud) <= count:
         return cloud
-    if len(cloud) > _CANDIDATES * count:
-        cloud = cloud[np.random.default_rng(0).choice(len(cloud), _CANDIDATES * count, replace=False)]
-    axes = np.ascontiguousarray(cloud[:, :3].T)
-    chosen = [int(np.square(axes - axes.mean(axis=1, keepdims=True)).sum(axis=0).argmax())]
-    distances = np.full(len(cloud), np.inf, cloud.dtype)
+    max_candidates = _CANDIDATES_PER_POINT * count
+    if len(cloud) > max_candidates:
+        candidates = np.random.default_rng(0).choice(len(cloud), max_candidates, replace=False)
+        cloud = cloud[candidates]
+
+    coordinates = np.ascontiguousarray(rearrange(cloud[:, :3], "point xyz -> xyz point"))
+    from_mean = coordinates - coordinates.mean(axis=1, keepdims=True)
+    farthest = int(np.square(from_mean).sum(axis=0).argmax())
+    chosen = [farthest]
+
+    squared_distances = np.full(len(cloud), np.inf, cloud.dtype)  # From each point to the nearest chosen one.
     for _ in range(count - 1):
-        offsets = axes - axes[:, chosen[-1], None]
-        np.minimum(distances, np.einsum("an,an->n", offsets, offsets), out=distances)
-        chosen.append(int(distances.argmax()))
+        offsets = coordinates - coordinates[:, farthest, None]
+        squared_to_newest = np.einsum("xp,xp->p", offsets, offsets)
+        np.minimum(squared_distances, squared_to_newest, out=squared_distances)
+        farthest = int(squared_distances.argmax())
+        chosen.append(farthest)
     return cloud[chosen]

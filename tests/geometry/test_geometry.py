@@ -37,11 +37,11 @@ def test_a_cameras_rays_start_at_the_top_left():
 @given(st.integers(1, 30), st.integers(1, 40), st.integers(0, 5))
 def test_sampling_matches_a_brute_force_version(available, count, padding):
     points = np.random.default_rng(available).normal(size=(available, 3)).astype(np.float32)
-    keys = position_keys(0, [count])
-    ranks = random_bits(keys, "points", np.arange(available))[0].tolist()
+    rng_keys = position_keys(0, [count])
+    ranks = random_bits(rng_keys, "points", np.arange(available))[0].tolist()
     order = sorted(range(available), key=ranks.__getitem__)
     padded = np.vstack([np.zeros((padding, 3)), points, np.full((padding, 3), np.nan)])
-    sampled = sample_points(clean_clouds(padded[None]), count, keys)[0]
+    sampled = sample_points(clean_clouds(padded[None]), count, rng_keys)[0]
     np.testing.assert_array_equal(sampled, [points[order[index % available]] for index in range(count)])
 
 
@@ -67,16 +67,19 @@ def test_farthest_points_match_a_brute_force_version(available, count):
 
 def test_a_dense_cloud_is_covered_by_its_farthest_points():
     points = np.random.default_rng(0).uniform(size=(50_000, 3)) * [1, 1, 0]
-    assert (
-        KDTree(thin_by_distance(points, 100)).query(points)[0].max()
-        < 0.13
-        < KDTree(points[:100]).query(points)[0].max()
-    )
+
+    def largest_gap(kept):
+        distances, _ = KDTree(kept).query(points)
+        return distances.max()
+
+    assert largest_gap(thin_by_distance(points, 100)) < 0.13 < largest_gap(points[:100])
 
 
 @given(st.integers(1, 200))
 def test_voxels_match_a_brute_force_version(count):
-    points, firsts = np.random.default_rng(count).normal(size=(count, 6)), {}
+    points = np.random.default_rng(count).normal(size=(count, 6))
+    first_in_voxel = {}
     for point in points.tolist():
-        firsts.setdefault(tuple(math.floor(value / 0.8) for value in point[:3]), point)
-    assert thin_by_voxels(points, 0.8).tolist() == list(firsts.values())
+        voxel = tuple(math.floor(coordinate / 0.8) for coordinate in point[:3])
+        first_in_voxel.setdefault(voxel, point)
+    assert thin_by_voxels(points, 0.8).tolist() == list(first_in_voxel.values())
