@@ -1,4 +1,4 @@
-"""stable-worldmodel's HDF5: a dataset at the root for each column, cut by `ep_offset` and `ep_len`."""
+"""stable-worldmodel's HDF5: each column is one array at the root, cut into episodes by `ep_offset` and `ep_len`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,39 +13,47 @@ from pfp.data.episodes import Column, Episodes, ReadOptions, opening
 from pfp.data.formats import hdf5_files
 from pfp.data.formats.robomimic import open_hdf5
 
+_INDEX_ARRAYS = ("ep_len", "ep_offset")
 
-def is_flat(file: Path) -> bool:
-    with open_hdf5(file) as stored:
-        return "ep_len" in stored
+
+def is_stable_worldmodel(file: Path) -> bool:
+    """Tell whether an HDF5 file is in stable-worldmodel's layout."""
+    with open_hdf5(file) as hdf5:
+        return "ep_len" in hdf5
 
 
 class StableWorldModelEpisodes(Episodes):
+    """The episodes of one stable-worldmodel file."""
+
     format_name = "stable-worldmodel"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
-        self._file, *others = hdf5_files(path)
-        if others:
+        files = hdf5_files(path)
+        if len(files) > 1:
             raise PfpError(f"{path} holds several stable-worldmodel files. Name one, or mix them with data_path=[a,b].")
-        self._stored = open_hdf5(self._file)
-        with opening(self._file):
-            check_dataset_size(max(self._stored[name].size for name in ("ep_len", "ep_offset")), 0, self._file)
-            self.lengths = self._stored["ep_len"][:].astype(np.int64)
-            self._offsets = self._stored["ep_offset"][:].astype(np.int64)
-            for name, item in self._stored.items():
-                if isinstance(item, h5py.Dataset) and item.ndim > 0 and name not in ("ep_len", "ep_offset"):
-                    self.columns[name] = Column(item.shape[1:], item.dtype)
-        if self._offsets.shape != self.lengths.shape:
-            raise PfpError(f"{self._file} has {len(self.lengths)} ep_len but {len(self._offsets)} ep_offset.")
-        self.metadata["last_action_is_padding"] = True  # No action leaves the last frame, so it may be NaN.
+        self._file = files[0]
+        self._hdf5 = open_hdf5(self._file)
 
-    def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
-        stored, first = self._stored[column], self._offsets[episode]
-        if first + self.lengths[episode] > len(stored):
-            raise self.fault(
-                column, episode, f"ends at row {first + self.lengths[episode]}, but has {len(stored)} rows"
-            )
-        return stored[first + start : first + stop]
+        with opening(self._file):
+            declared_episodes = max(self._hdf5[name].size for name in _INDEX_ARRAYS)
+            check_dataset_size(declared_episodes, steps=0, source=self._file)
+            self.lengths = self._hdf5["ep_len"][:].astype(np.int64)
+            self._first_rows = self._hdf5["ep_offset"][:].astype(np.int64)
+            for name, node in self._hdf5.items():
+                if isinstance(node, h5py.Dataset) and node.ndim > 0 and name not in _INDEX_ARRAYS:
+                    self.columns[name] = Column(node.shape[1:], node.dtype)
+        if self._first_rows.shape != self.lengths.shape:
+            raise PfpError(f"{self._file} has {len(self.lengths)} ep_len but {len(self._first_rows)} ep_offset.")
+        self.metadata["last_action_is_padding"] = True  # No action leaves the last frame, so it may be NaN.
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
         return [self._file]
+
+    def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
+        array = self._hdf5[column]
+        first_row = self._first_rows[episode]
+        end_row = first_row + self.lengths[episode]
+        if end_row > len(array):
+            raise self.fault(column, episode, f"ends at row {end_row}, but has {len(array)} rows")
+        return array[first_row + start : first_row + stop]

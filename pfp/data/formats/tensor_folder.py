@@ -1,7 +1,7 @@
-"""The `.pth` and `.npy` folders of DINO-WM and Patch Policy.
+"""The `.pth` and `.npy` folders of DINO-WM and Patch Policy. They come in two layouts.
 
-Most have a file a column, padded to (episodes, steps, ...), and a file of frames an episode. Patch Policy's LIBERO
-data has a folder an episode, with a file a column.
+Padded: each column is one file, padded to (episode, step, ...), and each episode's frames are a file of their own.
+Demo folders (Patch Policy's LIBERO data): each episode is a folder, with a file for each column.
 """
 
 import re
@@ -17,117 +17,171 @@ from pfp.data.episodes import Column, Episodes, ReadOptions, explain_failure, op
 from pfp.data.formats.safe_pickle import load_array
 from pfp.data.formats.video import read_frames
 
-# Of the files that may stand for a column, the first that exists does. The others keep their own names.
-_ALIASES = {
+_ARRAY_SUFFIXES = (".pth", ".npy", ".pkl")
+# The first of these files that exists becomes the column. The others keep their names.
+_FILE_NAMES_OF_COLUMN = {
     "action": ("actions", "abs_actions", "rel_actions", "multimodal_push_actions"),
     "state": ("states", "latents", "multimodal_push_observations"),
 }
-_LENGTHS = ("seq_lengths", "multimodal_push_masks")
-_FRAMES = ("obses/episode_*.pth", "obses/episode_*.mp4", "obs_multiview/*.pth", "[0-9]*/obses.pth")
-_DEMOS = ("demo_*/actions.npy", "*/demo_*/actions.npy", "*/*/demo_*/actions.npy")
-
-
-def _arrays_in(folder: Path) -> dict[str, Path]:
-    files = (file for file in sorted(folder.glob("[!.]*")) if file.suffix in (".pth", ".npy", ".pkl"))
-    found = {file.stem: file for file in files}
-    for name, aliases in _ALIASES.items():
-        if alias := next((alias for alias in aliases if alias in found), None):
-            found[name] = found.pop(alias)
-    return found
-
-
-def _demo_folders(path: Path) -> list[Path]:
-    folders = [file.parent for pattern in _DEMOS for file in path.glob(pattern)]
-    return sorted(folders, key=lambda folder: (folder.parent, _number_in(folder.name)))
-
-
-def _number_in(name: str) -> int:
-    return int([-1, *re.findall(r"\d+", name)][-1])
+_LENGTH_FILE_NAMES = ("seq_lengths", "multimodal_push_masks")
+_FRAME_PATTERNS = ("obses/episode_*.pth", "obses/episode_*.mp4", "obs_multiview/*.pth", "[0-9]*/obses.pth")
+_DEMO_PATTERNS = ("demo_*/actions.npy", "*/demo_*/actions.npy", "*/*/demo_*/actions.npy")
+_DEMO_STATE_KEY = re.compile(r"robot\d_(?!.*image).*|object_states")
 
 
 def is_tensor_folder(path: Path) -> bool:
-    return path.is_dir() and ("action" in _arrays_in(path) or bool(_demo_folders(path)))
+    """Tell whether `path` is a folder in one of the two layouts."""
+    if not path.is_dir():
+        return False
+    return "action" in _array_files(path) or bool(_demo_folders(path))
 
 
 class TensorFolderEpisodes(Episodes):
-    """The frames, where there are any in a padded layout, are the column `pixels`."""
+    """The episodes of a tensor folder. In the padded layout, the frames are the column `pixels`."""
 
     format_name = "tensor folder"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
-        self._padded: dict[str, Path] = {}
-        self._by_episode: dict[str, list[Path]] = {}
-        self._last: tuple[Path, NDArray] | None = None
-        if "action" in (found := _arrays_in(path)):
-            self._open_padded(found)
+        self._padded_files: dict[str, Path] = {}  # The columns that have one file for all episodes.
+        self._episode_files: dict[str, list[Path]] = {}  # The columns that have a file for each episode.
+        self._cached_file: Path | None = None
+        self._cached_array: NDArray = np.empty(0)
+
+        array_files = _array_files(path)
+        if "action" in array_files:
+            self._open_padded(array_files)
         else:
-            self._open_demos(_demo_folders(path))
-        for name in [*self._padded, *self._by_episode] if len(self) else []:
-            try:
-                step = self._read(name, 0, 0, 1)
-                self.columns[name] = Column(step.shape[1:], step.dtype)
-            except Exception as error:
-                is_ours = isinstance(error, PfpError)
-                self.unreadable[name] = (
-                    str(error).rstrip(".") if is_ours else explain_failure(error, self.files(name, 0))
-                )
+            self._open_demo_folders(_demo_folders(path))
+        if len(self) > 0:
+            self._find_columns()
 
-    def _open_padded(self, found: dict[str, Path]) -> None:
-        with opening(found["action"]):
-            count, longest = self._load(found["action"]).shape[:2]
-        self.lengths = np.full(count, longest, dtype=np.int64)
-        for name in set(_LENGTHS) & set(found):
-            with opening(found[name]):
-                lengths = self._load(found[name])
-                self.lengths = (lengths.sum(axis=1) if lengths.ndim == 2 else lengths).astype(np.int64)
-            if self.lengths.shape != (count,):
-                raise PfpError(f"{found[name]} has {self.lengths.size} episodes, but {found['action'].name} {count}.")
-        self._padded = {name: file for name, file in found.items() if name not in _LENGTHS and file.suffix != ".pkl"}
-        for pattern in _FRAMES:
-            by_number = {
-                _number_in(str(file.relative_to(self.path).with_suffix(""))): file for file in self.path.glob(pattern)
-            }
-            if by_number:
-                absent = (
-                    self.path / pattern.replace("[0-9]", "").replace("*", f"{number:03d}") for number in range(count)
-                )
-                self._by_episode["pixels"] = [by_number.get(number, file) for number, file in enumerate(absent)]
+    def _open_padded(self, array_files: dict[str, Path]) -> None:
+        self.lengths = self._padded_lengths(array_files)
+        for name, file in array_files.items():
+            if name not in _LENGTH_FILE_NAMES and file.suffix != ".pkl":
+                self._padded_files[name] = file
+        for pattern in _FRAME_PATTERNS:
+            frame_files = _frame_files(self.path, pattern, len(self))
+            if frame_files:
+                self._episode_files["pixels"] = frame_files
 
-    def _open_demos(self, folders: list[Path]) -> None:
-        names = _arrays_in(folders[0])
-        self._by_episode = {name: [folder / file.name for folder in folders] for name, file in names.items()}
+    def _padded_lengths(self, array_files: dict[str, Path]) -> NDArray[np.int64]:
+        """Read the episodes' lengths from a file of lengths or of masks. Without one, nothing is padding."""
+        action_file = array_files["action"]
+        with opening(action_file):
+            episode_count, padded_length = self._load(action_file).shape[:2]
+        lengths: NDArray[np.int64] = np.full(episode_count, padded_length, dtype=np.int64)
+
+        length_files = [array_files[name] for name in _LENGTH_FILE_NAMES if name in array_files]
+        for file in length_files:
+            with opening(file):
+                stored = self._load(file)
+                is_mask = stored.ndim == 2
+                lengths = (stored.sum(axis=1) if is_mask else stored).astype(np.int64)
+            if lengths.shape != (episode_count,):
+                raise PfpError(f"{file} has {lengths.size} episodes, but {action_file.name} {episode_count}.")
+        return lengths
+
+    def _open_demo_folders(self, folders: list[Path]) -> None:
+        for name, file in _array_files(folders[0]).items():
+            self._episode_files[name] = [folder / file.name for folder in folders]
         lengths = []
-        for file in self._by_episode["action"]:
+        for file in self._episode_files["action"]:
             with opening(file):
                 lengths.append(len(self._load(file)))
         self.lengths = np.array(lengths, dtype=np.int64)
-        self.metadata["state_keys"] = [
-            name for name in names if re.fullmatch(r"robot\d_(?!.*image).*|object_states", name)
-        ]
+        self.metadata["state_keys"] = [name for name in self._episode_files if _DEMO_STATE_KEY.fullmatch(name)]
 
-    def _load(self, file: Path) -> NDArray:
-        if self._last is None or self._last[0] != file:
-            self._last = file, load_array(file)
-        return self._last[1]
+    def _find_columns(self) -> None:
+        """Learn each column's shape and type by reading the dataset's first step."""
+        for name in [*self._padded_files, *self._episode_files]:
+            try:
+                first_step = self._read(name, episode=0, start=0, stop=1)
+                self.columns[name] = Column(first_step.shape[1:], first_step.dtype)
+            except PfpError as error:
+                self.unreadable[name] = str(error).rstrip(".")
+            except Exception as error:  # Each codec has its own errors for a damaged file.
+                self.unreadable[name] = explain_failure(error, self.files(name, 0))
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
-        return [self._padded[column] if column in self._padded else self._by_episode[column][episode]]
+        return [self._file(column, episode)]
 
     def episode_metadata(self, episode: int) -> Mapping[str, Any]:
-        demos = self._by_episode.get("action")
-        return {"task": demos[episode].absolute().parents[1].name} if demos else {}
+        """Name a demo's task after the folder that holds the demo's folder."""
+        action_files = self._episode_files.get("action")
+        if not action_files:
+            return {}
+        demo_folder = action_files[episode].absolute().parent
+        return {"task": demo_folder.parent.name}
+
+    def _file(self, column: str, episode: int) -> Path:
+        if column in self._padded_files:
+            return self._padded_files[column]
+        return self._episode_files[column][episode]
+
+    def _load(self, file: Path) -> NDArray:
+        """Load a file's array. The last is kept, since the episodes of a padded file are read in turn."""
+        if self._cached_file != file:
+            self._cached_array = load_array(file)
+            self._cached_file = file
+        return self._cached_array
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
-        (file,) = self.files(column, episode)
+        file = self._file(column, episode)
         if file.suffix == ".mp4":
             return read_frames(file, start, stop)
-        values = self._load(file)
-        if column in self._padded:
-            if values.ndim < 2 or len(values) != len(self):
-                raise PfpError(f"{file} has shape {values.shape}, expected ({len(self)} episodes, steps, ...).")
-            values = values[episode]
-        # Only the layout with padding may hold more steps than the episode has.
-        if len(values) < self.lengths[episode] or (len(values) > self.lengths[episode] and not self._padded):
-            raise self.fault(column, episode, f"has {len(values)} steps in {file.name}, not {self.lengths[episode]}")
-        return np.array(values[start:stop])
+
+        steps = self._load(file)
+        if column in self._padded_files:
+            if steps.ndim < 2 or len(steps) != len(self):
+                raise PfpError(f"{file} has shape {steps.shape}, expected ({len(self)} episodes, steps, ...).")
+            steps = steps[episode]
+
+        length = self.lengths[episode]
+        may_have_padding = bool(self._padded_files)
+        if len(steps) < length or (len(steps) > length and not may_have_padding):
+            raise self.fault(column, episode, f"has {len(steps)} steps in {file.name}, not {length}")
+        return np.array(steps[start:stop])
+
+
+def _array_files(folder: Path) -> dict[str, Path]:
+    """Find the files of arrays directly in `folder`, by the name of their column."""
+    files = {file.stem: file for file in sorted(folder.glob("[!.]*")) if file.suffix in _ARRAY_SUFFIXES}
+    for column, file_names in _FILE_NAMES_OF_COLUMN.items():
+        present = [name for name in file_names if name in files]
+        if present:
+            files[column] = files.pop(present[0])
+    return files
+
+
+def _demo_folders(path: Path) -> list[Path]:
+    """Find the `demo_N` folders under `path`, sorted by task and then by number."""
+    folders = []
+    for pattern in _DEMO_PATTERNS:
+        folders += [file.parent for file in path.glob(pattern)]
+    return sorted(folders, key=lambda folder: (folder.parent, _last_number_in(folder.name)))
+
+
+def _frame_files(path: Path, pattern: str, episode_count: int) -> list[Path]:
+    """List each episode's file of frames, or nothing if no file under `path` matches `pattern`.
+
+    An episode without a file is given the name that it should have, so that reading it names what is missing.
+    """
+    file_of_episode = {}
+    for file in path.glob(pattern):
+        name = str(file.relative_to(path).with_suffix(""))
+        file_of_episode[_last_number_in(name)] = file
+    if not file_of_episode:
+        return []
+
+    files = []
+    for episode in range(episode_count):
+        expected_name = pattern.replace("[0-9]", "").replace("*", f"{episode:03d}")
+        files.append(file_of_episode.get(episode, path / expected_name))
+    return files
+
+
+def _last_number_in(name: str) -> int:
+    numbers = re.findall(r"\d+", name)
+    return int(numbers[-1]) if numbers else -1

@@ -1,85 +1,131 @@
-"""Frames from a video file."""
+"""Reading frames from a video file, with PyAV."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+from einops import pack, unpack
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+# How far a frame may lie before or after the time of the step that it serves, in frame periods.
+_MAX_FRAMES_EARLY = 0.5
+_MAX_FRAMES_LATE = 0.75
+_FIRST_REWIND_SECONDS = 0.5
+
+
+@contextmanager
+def _open_stream(file: Path) -> Iterator[Any]:
+    """Yield the first video stream of `file`."""
+    # Python opens the file, so that FFmpeg never takes its name for a URL or a pattern.
+    with file.open("rb") as handle, av.open(handle, "r") as container:
+        yield container.streams.video[0]
+
 
 def read_frames(file: Path, start: int, stop: int, rate: float | None = None, offset: float = 0.0) -> NDArray[np.uint8]:
-    """(stop - start, height, width, 3) RGB: the frame at `offset + step / rate` seconds for each step.
+    """Decode the frame at `offset + step / rate` seconds, for each step from `start` to before `stop`.
 
-    Without `rate`, a step is a frame.
+    Args:
+        file: The video.
+        start: The first step.
+        stop: The step after the last.
+        rate: Steps a second. By default it is the video's frame rate, so that a step is a frame.
+        offset: The time of step 0, in seconds.
+
+    Returns:
+        (stop - start, h, w, 3) RGB, from 0 to 255.
     """
-    with file.open("rb") as handle, av.open(handle, "r") as container:
-        stream = container.streams.video[0]
+    with _open_stream(file) as stream:
         # Frame threads outlive a read, and PyAV 15 can deadlock in ending them once torchvision has set its log level.
         stream.thread_type = "SLICE"
-        assert stream.time_base is not None
-        video_rate = float(stream.guessed_rate or stream.average_rate or rate or 1)
-        times = offset + np.arange(start, stop) / (rate or video_rate)
-        origin = stream.start_time or 0
-        frames: list[NDArray] = []
-        for frame in _decode_from(container, stream, origin, times[0], 0.5 / video_rate):
-            assert frame.pts is not None
-            time = float((frame.pts - origin) * stream.time_base)
-            while len(frames) < len(times) and times[len(frames)] < time + 0.5 / video_rate:
-                if times[len(frames)] < time - 0.75 / video_rate:
-                    raise ValueError(f"it has no frame at {times[len(frames)]:.3f} s")
-                frames.append(frame.to_ndarray(format="rgb24"))
-            if len(frames) == len(times):
-                return np.stack(frames)
-    raise EOFError(f"it ends before step {start + len(frames)}")
+        video_rate = float(_frame_rate(stream) or rate or 1)
+        step_times = offset + np.arange(start, stop) / (rate or video_rate)
+        max_early = _MAX_FRAMES_EARLY / video_rate
+        max_late = _MAX_FRAMES_LATE / video_rate
+
+        images: list[NDArray] = []
+        for frame in _decode_from(stream, step_times[0], tolerance=max_early):
+            frame_time = float(_time_of(frame, stream))
+            # One frame serves several steps if they are closer together than the frames.
+            for step_time in step_times[len(images) :]:
+                if step_time >= frame_time + max_early:
+                    break
+                if step_time < frame_time - max_late:
+                    raise ValueError(f"it has no frame at {step_time:.3f} s")
+                images.append(frame.to_ndarray(format="rgb24"))
+            if len(images) == len(step_times):
+                return np.stack(images)
+    raise EOFError(f"it ends before step {start + len(images)}")
 
 
-def _decode_from(container: Any, stream: Any, origin: int, time: float, tolerance: float) -> Iterator[Any]:
-    """The frames from `time` seconds or earlier. With B-frames a seek can land too late, and is then made earlier."""
-    lead = 0.0
+def _decode_from(stream: Any, time: float, tolerance: float) -> Iterator[Any]:
+    """Decode frames in order, starting no later than `time + tolerance` seconds.
+
+    With B-frames a seek can land too late. It is then repeated from further and further back.
+    """
+    rewind = 0.0
     while True:
         if time > 0:
-            container.seek(origin + int((time - lead) / stream.time_base), stream=stream)
-        frames = container.decode(stream)
-        first = next(frames, None)
-        if lead >= time or (first is not None and (first.pts - origin) * stream.time_base < time + tolerance):
-            return chain([] if first is None else [first], frames)
-        lead = min(time, 2 * lead + 0.5)
+            ticks = int((time - rewind) / stream.time_base)
+            stream.container.seek(_first_tick(stream) + ticks, stream=stream)
+        frames = stream.container.decode(stream)
+        first_frame = next(frames, None)
+        is_at_beginning = rewind >= time
+        if first_frame is None:
+            if is_at_beginning:
+                return frames
+        elif is_at_beginning or _time_of(first_frame, stream) < time + tolerance:
+            return chain([first_frame], frames)
+        rewind = min(time, 2 * rewind + _FIRST_REWIND_SECONDS)
+
+
+def _first_tick(stream: Any) -> int:
+    return stream.start_time or 0
+
+
+def _time_of(frame: Any, stream: Any) -> Fraction:
+    """Return the seconds from the stream's start to `frame`."""
+    return (frame.pts - _first_tick(stream)) * stream.time_base
+
+
+def _frame_rate(stream: Any) -> Fraction | None:
+    return stream.guessed_rate or stream.average_rate
 
 
 def duration_of(file: Path) -> float | None:
-    """In seconds, where the file states it."""
-    with file.open("rb") as handle, av.open(handle, "r") as container:
-        stream = container.streams.video[0]
-        return float(stream.frames / stream.guessed_rate) if stream.frames and stream.guessed_rate else None
+    """Return a video's length in seconds, or None if the file does not state it."""
+    with _open_stream(file) as stream:
+        if stream.frames and stream.guessed_rate:
+            return float(stream.frames / stream.guessed_rate)
+        return None
 
 
 def rate_of(file: Path) -> float | None:
-    """In frames a second."""
-    with file.open("rb") as handle, av.open(handle, "r") as container:
-        stream = container.streams.video[0]
-        return float(stream.guessed_rate or stream.average_rate or 0) or None
+    """Return a video's frames a second, or None if the file does not state them."""
+    with _open_stream(file) as stream:
+        rate = _frame_rate(stream)
+        return float(rate) if rate else None
 
 
 def count_frames(file: Path) -> int:
-    """As `read_frames` numbers them, which is by their times."""
-    with file.open("rb") as handle, av.open(handle, "r") as container:
-        stream = container.streams.video[0]
-        times = [packet.pts for packet in container.demux(stream) if packet.pts is not None and not packet.is_discard]
-        assert stream.time_base is not None
-        return (
-            round((max(times) - min(times)) * stream.time_base * (stream.guessed_rate or stream.average_rate or 1)) + 1
-        )
+    """Count a video's frames as `read_frames` numbers them, which is by their times. Nothing is decoded."""
+    with _open_stream(file) as stream:
+        packets = stream.container.demux(stream)
+        ticks = [packet.pts for packet in packets if packet.pts is not None and not packet.is_discard]
+        seconds = (max(ticks) - min(ticks)) * stream.time_base
+        return round(seconds * (_frame_rate(stream) or 1)) + 1
 
 
 def resize_frames(frames: NDArray[np.uint8], size: Sequence[int]) -> NDArray[np.uint8]:
-    """(..., height, width, 3), cut about the centre to the proportions of `size` and scaled to it."""
+    """Crop (..., h, w, 3) `frames` about the centre to the proportions of `size`, (height, width), and scale to it."""
     if frames.shape[-3:-1] == tuple(size):
         return frames
-    resized = [
-        ImageOps.fit(Image.fromarray(frame), (size[1], size[0])) for frame in frames.reshape(-1, *frames.shape[-3:])
-    ]
-    return np.array(resized).reshape(*frames.shape[:-3], *size, 3)
+    height, width = size
+    images, leading_shape = pack([frames], "* h w c")
+    resized = np.array([ImageOps.fit(Image.fromarray(image), (width, height)) for image in images])
+    return unpack(resized, leading_shape, "* h w c")[0]

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import zarr
+from einops import rearrange
 
 import pfp
 from pfp.data.formats.video import read_frames
@@ -51,7 +52,8 @@ def test_a_blank_last_action_is_padding():
     ("file", "layout"), [("a.lance/data", "Lance"), ("ep_len.npz", "folder"), ("pixels/ep_0.mp4", "video")]
 )
 def test_stable_worldmodels_other_layouts_are_named(tmp_path, file, layout):
-    for name in {file, *(["ep_len.npz"] if layout == "video" else [])}:
+    names = [file, "ep_len.npz"] if layout == "video" else [file]
+    for name in names:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     with pytest.raises(pfp.PfpError, match=f"{layout} layout.*dest_format='hdf5'"):
@@ -99,11 +101,14 @@ def write_robomimic(path, numbers=(0, 2, 10), **attributes):
         for number in numbers:
             demo = file.create_group(f"data/demo_{number}")
             demo.attrs["num_samples"] = 4
-            demo["actions"], demo["states"] = np.full((4, 7), float(number)), np.zeros((4, 30))
+            demo["actions"] = np.full((4, 7), float(number))
+            demo["states"] = np.zeros((4, 30))
             for key, size in {"robot0_eef_pos": 3, "robot0_joint_vel": 7, "object": 10}.items():
-                demo[f"obs/{key}"] = demo[f"next_obs/{key}"] = np.ones((4, size))
+                demo[f"obs/{key}"] = np.ones((4, size))
+                demo[f"next_obs/{key}"] = np.ones((4, size))
             demo["obs/agentview_image"] = pictures(4, number)
-        file["mask/train"], file["mask/valid"] = np.array([b"demo_10", b"demo_0"]), np.array([b"demo_2"])
+        file["mask/train"] = np.array([b"demo_10", b"demo_0"])
+        file["mask/valid"] = np.array([b"demo_2"])
     return path
 
 
@@ -126,9 +131,8 @@ def test_a_folder_of_libero_tasks_comes_upright(tmp_path):
     episodes = pfp.open_episodes(tmp_path)
     assert (episodes.format_name, whole(episodes, "action")[::4, 0].tolist()) == ("LIBERO", [3, 5, 1])
     np.testing.assert_array_equal(episodes.read("agentview_image", 2), pictures(4, 1)[:, ::-1])
-    np.testing.assert_array_equal(
-        pfp.open_episodes(tmp_path, flip_images=False).read("agentview_image", 2), pictures(4, 1)
-    )
+    unflipped = pfp.open_episodes(tmp_path, flip_images=False)
+    np.testing.assert_array_equal(unflipped.read("agentview_image", 2), pictures(4, 1))
 
 
 def test_broken_robomimic_files_are_named(tmp_path):
@@ -154,7 +158,10 @@ def test_a_raw_robosuite_file_is_told_what_it_lacks(real_data):
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_zipped_zarr(tmp_path, zarr_format, with_folder):
     path = datasets.write(tmp_path / "a.zarr", datasets.arm_episodes(), zarr_format)
-    zipped = shutil.make_archive(path, "zip", *((tmp_path, path.name) if with_folder else (path,)))
+    if with_folder:
+        zipped = shutil.make_archive(path, "zip", root_dir=tmp_path, base_dir=path.name)
+    else:
+        zipped = shutil.make_archive(path, "zip", root_dir=path)
     assert split(Path(zipped)).fingerprint == split(path).fingerprint
 
 
@@ -179,7 +186,8 @@ def test_umis_names_and_image_codecs(tmp_path, codec):
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_missing_chunk_is_refused_only_where_it_is_used(tmp_path, zarr_format):
     episodes = [{**episode, "extra": episode["state"]} for episode in datasets.numbered_episodes([16, 16])]
-    path, chunk = datasets.write(tmp_path / "a", episodes, zarr_format), "1.0" if zarr_format == 2 else "c/1/0"
+    path = datasets.write(tmp_path / "a", episodes, zarr_format)
+    chunk = "1.0" if zarr_format == 2 else "c/1/0"
     (path / "data/extra" / chunk).unlink()
     assert len(split(path, train_fraction=1).train) == 32
     (path / "data/action" / chunk).unlink()
@@ -191,7 +199,9 @@ def test_a_missing_chunk_is_refused_only_where_it_is_used(tmp_path, zarr_format)
 
 
 def test_a_zarr_column_that_cannot_be_opened_blocks_no_other_and_is_never_unpickled(tmp_path):
-    episodes = [{**item, "odd": item["state"], "pickled": item["state"]} for item in datasets.numbered_episodes([4, 4])]
+    episodes = datasets.numbered_episodes([4, 4])
+    for episode in episodes:
+        episode.update(odd=episode["state"], pickled=episode["state"])
     path = datasets.write(tmp_path / "a", episodes)
     for name, codec in (("odd", "unheard_of"), ("pickled", "pickle")):
         file = path / "data" / name / ".zarray"
@@ -216,9 +226,11 @@ def test_dino_wm_and_patch_policy_tensors(tmp_path, stored_as):
     for number, frames in enumerate(torch.from_numpy(pictures(12)).split(6)):
         file = tmp_path / (f"{number:06d}/obses.pth" if stored_as == "folder" else f"obses/episode_{number:03d}.pth")
         file.parent.mkdir(exist_ok=True)
-        torch.save(
-            {"channels first": frames.permute(0, 3, 1, 2).float(), "numpy": frames.numpy()}.get(stored_as, frames), file
-        )
+        if stored_as == "channels first":
+            frames = rearrange(frames, "step h w c -> step c h w").float()
+        elif stored_as == "numpy":
+            frames = frames.numpy()
+        torch.save(frames, file)
     batch = everything(split(tmp_path, obs_mode="rgb", train_fraction=1).train)
     np.testing.assert_array_equal(batch["obs/state"][:, -1], states)
     np.testing.assert_array_equal(batch["action"][:, 0], states[:, 2:])
@@ -239,24 +251,22 @@ def test_dino_wms_pusht_with_videos_and_a_val_folder(tmp_path):
     frames = np.load(FIXTURES / "lerobot_v2.1_av1.npz")["observation.images.video"]
     np.testing.assert_array_equal(batch["obs/pixels"][4:, -1], frames[:6])
     assert batch["action"].all()
-    assert not everything(split(tmp_path, columns={"action": "rel_actions"}, validate_on_seen=True).valid)[
-        "action"
-    ].any()
+    relative = everything(split(tmp_path, columns={"action": "rel_actions"}, validate_on_seen=True).valid)
+    assert not relative["action"].any()
 
 
 def test_patch_policys_block_pushing_and_libero_folders(tmp_path):
     (tmp_path / "push/obs_multiview").mkdir(parents=True)
-    for name, values in {
-        "observations": np.ones((1, 5, 16)),
-        "actions": np.ones((1, 5, 2)),
-        "masks": [[1.0, 1, 1, 0, 0]],
-    }.items():
-        np.save(tmp_path / f"push/multimodal_push_{name}.npy", values)
-    torch.save(torch.from_numpy(pictures(6)).reshape(3, 2, 8, 10, 3), tmp_path / "push/obs_multiview/000.pth")
+    arrays = {"observations": np.ones((1, 5, 16)), "actions": np.ones((1, 5, 2)), "masks": [[1.0, 1, 1, 0, 0]]}
+    for name, array in arrays.items():
+        np.save(tmp_path / f"push/multimodal_push_{name}.npy", array)
+    views = rearrange(pictures(6), "(step cam) h w c -> step cam h w c", cam=2)
+    torch.save(torch.from_numpy(views), tmp_path / "push/obs_multiview/000.pth")
     assert everything(split(tmp_path / "push", obs_mode="rgb").train)["obs/pixels"].shape == (3, 2, 2, 8, 10, 3)
 
     for number in (10, 9):
-        (demo := tmp_path / f"libero/libero_goal/open_drawer/demo_{number}").mkdir(parents=True)
+        demo = tmp_path / f"libero/libero_goal/open_drawer/demo_{number}"
+        demo.mkdir(parents=True)
         np.save(demo / "actions.npy", np.ones((number, 7)))
         np.save(demo / "robot0_eef.npy", np.ones((number, 7)))
         torch.save(torch.from_numpy(pictures(number)), demo / "agentview_image.pth")
@@ -272,9 +282,10 @@ def test_pickled_code_is_not_run(tmp_path, name):
 
     write_padded(tmp_path)
     (tmp_path / "seq_lengths.pth").unlink()
-    torch.save(MakesFolder(), tmp_path / name) if name.endswith("pth") else (tmp_path / name).write_bytes(
-        pickle.dumps(MakesFolder())
-    )
+    if name.endswith("pth"):
+        torch.save(MakesFolder(), tmp_path / name)
+    else:
+        (tmp_path / name).write_bytes(pickle.dumps(MakesFolder()))
     with pytest.raises(pfp.PfpError, match=f"{name} holds a pickled .*mkdir"):
         pfp.open_episodes(tmp_path)
     assert not (tmp_path / "ran").exists()
@@ -296,12 +307,13 @@ def test_any_step_of_a_video_with_b_frames(tmp_path, codec, options):
 
 
 def test_lerobot_frames_follow_trimmed_rows_and_never_run_into_the_next_episode(tmp_path):
-    path, camera = shutil.copytree(FIXTURES / "lerobot_v2.1_av1", tmp_path / "v2"), "observation.images.video"
-    frames, table = pfp.open_episodes(path).read(camera, 1), next(path.rglob("episode_000001.parquet"))
+    camera = "observation.images.video"
+    path = shutil.copytree(FIXTURES / "lerobot_v2.1_av1", tmp_path / "v2")
+    frames = pfp.open_episodes(path).read(camera, 1)
+    table = next(path.rglob("episode_000001.parquet"))
     pq.write_table(pq.read_table(table).slice(2), table)
-    (path / "meta/episodes.jsonl").write_text(
-        (path / "meta/episodes.jsonl").read_text().replace('"length": 5', '"length": 3')
-    )
+    listing = path / "meta/episodes.jsonl"
+    listing.write_text(listing.read_text().replace('"length": 5', '"length": 3'))
     np.testing.assert_array_equal(pfp.open_episodes(path).read(camera, 1), frames[2:])
 
     listing = next(shutil.copytree(FIXTURES / "lerobot_v3.0_av1", tmp_path / "v3").glob("meta/episodes/*/*.parquet"))
@@ -316,7 +328,8 @@ def test_robomimics_odd_columns_spoil_no_other(tmp_path):
     for name, size in (("a.hdf5", 47), ("b.hdf5", 123)):
         with h5py.File(write_robomimic(tmp_path / name, [2]), "a") as file:
             del file["data/demo_2/states"]
-            file["data/demo_2/states"], file["data/demo_2/obs/action"] = np.ones((4, size)), np.zeros((4, 7))
+            file["data/demo_2/states"] = np.ones((4, size))
+            file["data/demo_2/obs/action"] = np.zeros((4, 7))
     episodes = pfp.open_episodes(tmp_path)
     assert list(episodes.unreadable) == ["states"]
     assert (episodes.read("action", 1).max(), episodes.read("obs/action", 1).max()) == (2, 0)

@@ -1,0 +1,49 @@
+"""Turning a column of a parquet table into a NumPy array."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from PIL import Image
+
+_DEPTH_MODES = ("I;16", "I", "F")  # Pillow's modes with one channel of more than 8 bits, which RGB would clip.
+
+
+def column_to_numpy(column: pa.Array, root: Path) -> NDArray:
+    """Convert a column of numbers, nested lists or Hugging Face images to a (step, ...) array.
+
+    Args:
+        column: One entry for each step.
+        root: The folder from which the paths of images that are not embedded start.
+    """
+    if pa.types.is_struct(column.type):
+        return np.stack([_decode_image(image, root) for image in column.to_pylist()])
+    return _stack_nested_lists(column)
+
+
+def _decode_image(stored: dict[str, Any], root: Path) -> NDArray:
+    source = io.BytesIO(stored["bytes"]) if stored["bytes"] else root / stored["path"]
+    with Image.open(source) as image:
+        if image.mode in _DEPTH_MODES:
+            return np.asarray(image)
+        return np.asarray(image.convert("RGB"))
+
+
+def _stack_nested_lists(column: pa.Array) -> NDArray:
+    """Flatten one level of lists at a time, and note its size. pyarrow's `to_numpy` would give arrays of objects."""
+    shape = [len(column)]
+    column = _without_extension(column)
+    while pa.types.is_nested(column.type):
+        sizes = column.value_lengths().unique().to_pylist()
+        if len(sizes) != 1 or sizes[0] is None:
+            raise ValueError(f"its steps differ in size: {sizes[:4]}")
+        shape.append(sizes[0])
+        column = _without_extension(column.flatten())
+    return np.array(column.to_numpy(zero_copy_only=False)).reshape(shape)
+
+
+def _without_extension(column: pa.Array) -> pa.Array:
+    return column.storage if isinstance(column, pa.ExtensionArray) else column
