@@ -1,8 +1,8 @@
-"""Copying episodes into a zarr replay buffer or a robomimic file, a block at a time."""
+"""Copying episodes into a zarr replay buffer or a robomimic file, a block of steps at a time."""
 
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,75 +21,23 @@ from pfp.data.writing.writer import ZarrWriter
 
 log = logging.getLogger(__name__)
 
+# The columns that robomimic keeps outside `obs/`, and its names for them.
 _ROBOMIMIC_NAMES = {"action": "actions", "rewards": "rewards", "dones": "dones", "states": "states"}
-_ROBOMIMIC_GYM_TYPE = 2
-
-
-def _each_episode(episodes: Episodes) -> Iterable[int]:
-    return tqdm(range(len(episodes)), desc="Converting", unit="episode", delay=1)
-
-
-def _robomimic_reader(episodes: Episodes, name: str) -> Reader:
-    """robomimic needs images as uint8 with the channels last, and knows no blank last action."""
-    column = episodes.columns[name]
-    if name in names_of_kind(episodes, "image") and (column.shape, column.dtype) != (image_shape(column), np.uint8):
-        log.info("Writing %r, %s %s, as uint8 images %s.", name, column.dtype, column.shape, image_shape(column))
-        return partial(_read_as_uint8, episodes, name, color_scale(episodes, name))
-    if name == "action" and episodes.metadata.get("last_action_is_padding"):
-        return partial(_read_without_blank_end, episodes)
-    return partial(episodes.read, name)
-
-
-def _read_without_blank_end(episodes: Episodes, episode: int, start: int, stop: int) -> NDArray:
-    actions = episodes.read("action", episode, start, stop)
-    if stop == episodes.lengths[episode] > 1 and np.isnan(actions[-1]).all():
-        actions[-1] = episodes.read("action", episode, stop - 2, stop - 1)[0]
-    return actions
-
-
-def _read_as_uint8(episodes: Episodes, name: str, scale: float, episode: int, start: int, stop: int) -> NDArray:
-    stored = episodes.read(name, episode, start, stop)
-    levels = channels_last(stored) * np.float32(255 / scale)
-    rounded = np.rint(levels).clip(0, 255)
-    has_transparency = stored.shape[-1] == 4 and (stored[..., 3] != scale).any()
-    if has_transparency or not np.abs(levels - rounded).max() < 0.1:
-        raise episodes.fault(
-            name, episode, "would lose values as robomimic's 8-bit RGB. Write a .zarr, which keeps all"
-        )
-    return rounded.astype(np.uint8)
-
-
-def _set_attributes(target: h5py.Group, attributes: Mapping[str, Any]) -> None:
-    """HDF5 holds text, numbers and even arrays of one of those. Anything else goes as JSON text."""
-    for name, value in attributes.items():
-        try:
-            target.attrs[name] = h5py.Empty("f") if value is None else value
-        except (TypeError, ValueError):
-            target.attrs[name] = json.dumps(value, ensure_ascii=False)
-
-
-def _metadata(episodes: Episodes) -> dict[str, Any]:
-    return {key: value for key, value in episodes.metadata.items() if not key.startswith("pfp_")}
-
-
-def _with_text_decoded(values: NDArray) -> NDArray:
-    """Text as Python strings, which both formats can hold at any length."""
-    if values.dtype.kind in "fiub":
-        return values
-    texts = [item.decode() if isinstance(item, bytes) else item for item in values.ravel().tolist()]
-    if odd := [item for item in texts if not isinstance(item, str)]:
-        raise PfpError(f"A column holds {odd[0]!r:.60}, which is neither a number nor text. Leave it out with keep=.")
-    return np.array(texts, dtype=object).reshape(values.shape)
+_ROBOMIMIC_GYM_TYPE = 2  # Its EnvType.GYM_TYPE.
+_MAX_COLOR_LEVEL = 255
+_MAX_ROUNDING_ERROR = 0.1  # In colour levels. An image that was once 8-bit has less.
 
 
 def to_zarr(episodes: Episodes, columns: Sequence[str], path: Path) -> None:
-    """Every value as it is stored, and every attribute."""
-    writer = ZarrWriter.create(path, _metadata(episodes))
-    for episode in _each_episode(episodes):
+    """Write `columns` to a new replay buffer at `path`, with every value as it is stored and every attribute."""
+    writer = ZarrWriter.create(path, _copied_metadata(episodes))
+    for episode in _with_progress(episodes):
         for name in columns:
             for start, stop in episodes.blocks(name, episode):
-                writer.append(name, _with_text_decoded(episodes.read(name, episode, start, stop)))
+                block = episodes.read(name, episode, start, stop)
+                writer.append(name, _decode_text(block))
         writer.end_episode(int(episodes.lengths[episode]))
+
     attributes = [episodes.episode_metadata(episode) for episode in range(len(episodes))]
     if any(attributes):
         writer.describe_episodes(attributes)
@@ -98,52 +46,162 @@ def to_zarr(episodes: Episodes, columns: Sequence[str], path: Path) -> None:
 def to_robomimic(
     episodes: Episodes, columns: Sequence[str], path: Path, attributes: Sequence[Mapping[str, Any]] = ()
 ) -> None:
-    """What robomimic needs and the source lacks is filled in: zero `rewards`, and `dones` at the last step.
+    """Write `columns` to a new robomimic file at `path`.
 
-    `attributes` are each episode's, in place of the source's.
+    What robomimic needs and the source lacks is filled in: `next_obs`, zero `rewards`, and `dones` at the last step.
+    `attributes`, if given, are each episode's, in place of those that the source has.
     """
     if "action" not in columns:
         raise PfpError("A robomimic file needs actions. Name their column with dataset.columns.action=, or write zarr.")
-    readers, metadata = {name: _robomimic_reader(episodes, name) for name in columns}, _metadata(episodes)
+    readers = {name: _robomimic_reader(episodes, name) for name in columns}
+    metadata = _copied_metadata(episodes)
     not_observed = metadata.pop("not_observed", ())
-    no_env = {"env_name": metadata.get("task", "unknown"), "type": _ROBOMIMIC_GYM_TYPE, "env_kwargs": {}}
+
     with h5py.File(path, "w-") as file:
-        data = file.create_group("data")
-        _set_attributes(data, metadata.pop("file_attributes", {}))
-        data.attrs["total"] = int(episodes.lengths.sum())
-        data.attrs["env_args"] = json.dumps(metadata.pop("env_args", no_env))
-        for name, members in metadata.pop("masks", {}).items():
-            file[f"mask/{name}"] = np.array([f"demo_{episode}" for episode in members], dtype="S")
-        data.attrs["pfp_metadata"] = json.dumps({**metadata, "pfp_format_version": FORMAT_VERSION})
-        for episode in _each_episode(episodes):
-            demo, length = data.create_group(f"demo_{episode}"), int(episodes.lengths[episode])
+        data = _write_header(file, metadata, total_steps=int(episodes.lengths.sum()))
+        for episode in _with_progress(episodes):
+            length = int(episodes.lengths[episode])
+            demo = data.create_group(f"demo_{episode}")
             _set_attributes(demo, attributes[episode] if attributes else episodes.episode_metadata(episode))
             demo.attrs["num_samples"] = length
-            if np.isnan(episodes.read("action", episode, length - 1)).all():
+            last_action = episodes.read("action", episode, length - 1)
+            if np.isnan(last_action).all():
                 demo.attrs[BLANK_LAST_ACTION] = True
+
             for name in columns:
-                location = _ROBOMIMIC_NAMES.get(
-                    name, name if name in not_observed or name.startswith(NEXT_PREFIX) else f"obs/{name}"
-                )
-                for start, stop in episodes.blocks(name, episode):
-                    values = _with_text_decoded(readers[name](episode, start, stop))
-                    if start == 0:
-                        packing = {"chunks": (1, *values.shape[1:]), "compression": "gzip"} if values.ndim > 3 else {}
-                        dtype = h5py.string_dtype() if values.dtype.kind == "O" else values.dtype
-                        stored = demo.create_dataset(location, (length, *values.shape[1:]), dtype, **packing)
-                    stored[start:stop] = values
-                if location.startswith("obs/") and NEXT_PREFIX + name not in columns and values.dtype.kind != "O":
+                location = _robomimic_location(name, not_observed)
+                blocks = (readers[name](episode, start, stop) for start, stop in episodes.blocks(name, episode))
+                array = _write_array(demo, location, length, blocks)
+                is_text = array.dtype.kind == "O"
+                if location.startswith("obs/") and NEXT_PREFIX + name not in columns and not is_text:
                     _link_next_observation(demo, name)
-            for name, values in (("rewards", np.zeros(length)), ("dones", np.eye(1, length, length - 1, dtype=int)[0])):
-                if name not in demo:
-                    demo[name] = values
+            _fill_in_rewards_and_dones(demo, length)
+
+
+def _with_progress(episodes: Episodes) -> Iterable[int]:
+    return tqdm(range(len(episodes)), desc="Converting", unit="episode", delay=1)
+
+
+def _copied_metadata(episodes: Episodes) -> dict[str, Any]:
+    """Return the dataset's metadata, without pfp's notes on the source file itself."""
+    return {key: value for key, value in episodes.metadata.items() if not key.startswith("pfp_")}
+
+
+def _decode_text(block: NDArray) -> NDArray:
+    """Turn text into Python strings, which both formats can hold at any length. Numbers pass unchanged."""
+    if block.dtype.kind in "fiub":
+        return block
+    texts = [element.decode() if isinstance(element, bytes) else element for element in block.ravel().tolist()]
+    for text in texts:
+        if not isinstance(text, str):
+            raise PfpError(f"A column holds {text!r:.60}, which is neither a number nor text. Leave it out with keep=.")
+    return np.array(texts, dtype=object).reshape(block.shape)
+
+
+def _robomimic_reader(episodes: Episodes, name: str) -> Reader:
+    """Choose how to read a column for robomimic, which needs (h, w, c) uint8 images and knows no blank last action."""
+    column = episodes.columns[name]
+    if name in names_of_kind(episodes, "image"):
+        shape = image_shape(column)
+        if column.shape != shape or column.dtype != np.uint8:
+            log.info("Writing %r, %s %s, as uint8 images %s.", name, column.dtype, column.shape, shape)
+            return partial(_read_as_uint8, episodes, name, color_scale(episodes, name))
+    if name == "action" and episodes.metadata.get("last_action_is_padding"):
+        return partial(_read_without_blank_end, episodes)
+    return partial(episodes.read, name)
+
+
+def _read_as_uint8(episodes: Episodes, name: str, scale: float, episode: int, start: int, stop: int) -> NDArray:
+    """Read images whose colours run from 0 to `scale` as (step, h, w, 3) uint8, unless that would lose anything."""
+    images = episodes.read(name, episode, start, stop)
+    levels = channels_last(images) * np.float32(_MAX_COLOR_LEVEL / scale)
+    rounded = np.rint(levels).clip(0, _MAX_COLOR_LEVEL)
+    fits_8_bits = np.abs(levels - rounded).max() < _MAX_ROUNDING_ERROR
+    has_transparency = images.shape[-1] == 4 and (images[..., 3] != scale).any()
+    if has_transparency or not fits_8_bits:
+        raise episodes.fault(
+            name, episode, "would lose values as robomimic's 8-bit RGB. Write a .zarr, which keeps all"
+        )
+    return rounded.astype(np.uint8)
+
+
+def _read_without_blank_end(episodes: Episodes, episode: int, start: int, stop: int) -> NDArray:
+    """Read actions, with the one before it in place of an episode's last action if that is NaN."""
+    actions = episodes.read("action", episode, start, stop)
+    length = episodes.lengths[episode]
+    if stop == length and length > 1 and np.isnan(actions[-1]).all():
+        actions[-1] = episodes.read("action", episode, stop - 2, stop - 1)[0]
+    return actions
+
+
+def _write_header(file: h5py.File, metadata: Mapping[str, Any], total_steps: int) -> h5py.Group:
+    """Create and return the group `data`. Metadata for which robomimic has no place goes into one JSON attribute."""
+    remaining = dict(metadata)
+    data = file.create_group("data")
+    _set_attributes(data, remaining.pop("file_attributes", {}))
+    data.attrs["total"] = total_steps
+
+    placeholder_env = {"env_name": metadata.get("task", "unknown"), "type": _ROBOMIMIC_GYM_TYPE, "env_kwargs": {}}
+    data.attrs["env_args"] = json.dumps(remaining.pop("env_args", placeholder_env))
+    for filter_key, members in remaining.pop("masks", {}).items():
+        file[f"mask/{filter_key}"] = np.array([f"demo_{episode}" for episode in members], dtype="S")
+    data.attrs["pfp_metadata"] = json.dumps({**remaining, "pfp_format_version": FORMAT_VERSION})
+    return data
+
+
+def _set_attributes(group: h5py.Group, attributes: Mapping[str, Any]) -> None:
+    """Store text, numbers and regular arrays of either as they are, and anything else as JSON text."""
+    for name, value in attributes.items():
+        try:
+            group.attrs[name] = h5py.Empty("f") if value is None else value
+        except (TypeError, ValueError):
+            group.attrs[name] = json.dumps(value, ensure_ascii=False)
+
+
+def _robomimic_location(name: str, not_observed: Collection[str]) -> str:
+    """Return where in a demo's group the column `name` belongs."""
+    if name in _ROBOMIMIC_NAMES:
+        return _ROBOMIMIC_NAMES[name]
+    if name in not_observed or name.startswith(NEXT_PREFIX):
+        return name
+    return f"obs/{name}"
+
+
+def _write_array(demo: h5py.Group, location: str, length: int, blocks: Iterable[NDArray]) -> h5py.Dataset:
+    """Write consecutive (step, ...) `blocks`, of `length` steps in all, to a new array."""
+    start = 0
+    for block in map(_decode_text, blocks):
+        if start == 0:
+            array = _create_array(demo, location, length, first_block=block)
+        array[start : start + len(block)] = block
+        start += len(block)
+    return array
+
+
+def _create_array(demo: h5py.Group, location: str, length: int, first_block: NDArray) -> h5py.Dataset:
+    step_shape = first_block.shape[1:]
+    dtype = h5py.string_dtype() if first_block.dtype.kind == "O" else first_block.dtype
+    holds_images = len(step_shape) >= 3
+    if holds_images:  # A chunk for each frame, so that one can be read without unpacking others.
+        return demo.create_dataset(location, (length, *step_shape), dtype, chunks=(1, *step_shape), compression="gzip")
+    return demo.create_dataset(location, (length, *step_shape), dtype)
 
 
 def _link_next_observation(demo: h5py.Group, name: str) -> None:
-    """`next_obs` as a view of `obs` one step on, whose last step repeats. It takes no space."""
-    stored = demo[f"obs/{name}"]
-    source, view = h5py.VirtualSource(".", stored.name, stored.shape), h5py.VirtualLayout(stored.shape, stored.dtype)
-    if len(stored) > 1:
+    """Add `next_obs/{name}` as a view of `obs/{name}` one step later, whose last step repeats. It takes no space."""
+    observations = demo[f"obs/{name}"]
+    source = h5py.VirtualSource(".", observations.name, observations.shape)  # "." is this same file.
+    view = h5py.VirtualLayout(observations.shape, observations.dtype)
+    if len(observations) > 1:
         view[:-1] = source[1:]
     view[-1:] = source[-1:]
     demo.create_virtual_dataset(f"next_obs/{name}", view)
+
+
+def _fill_in_rewards_and_dones(demo: h5py.Group, length: int) -> None:
+    if "rewards" not in demo:
+        demo["rewards"] = np.zeros(length)
+    if "dones" not in demo:
+        dones = np.zeros(length, dtype=int)
+        dones[-1] = 1
+        demo["dones"] = dones

@@ -11,29 +11,33 @@ from filelock import FileLock, Timeout
 from numpy.typing import ArrayLike, NDArray
 
 from pfp.core.errors import PfpError, require_format
-from pfp.core.storage import create_new, read_json
+from pfp.core.storage import create_new, lock_path, read_json
+from pfp.data.episodes import Column
 from pfp.data.formats.zarr_buffer import FORMAT_VERSION, RECORDED
 from pfp.data.writing.writer import ZarrWriter
 
+_COLUMN_NAME = re.compile(r"\w[\w .-]*")  # It becomes the name of a folder.
+
 
 class Recorder:
-    """Writes a zarr replay buffer at `path`, or adds to the one that a Recorder left there.
+    """A writer of demonstrations, one step at a time, into a zarr replay buffer.
 
     Steps wait in memory, so `add` does not slow the control loop. Once `end_episode` returns, the episode survives the
     death of the process. Leaving a `with` block ends the open episode, unless an exception cut it short.
+
+    Args:
+        path: Where to create the buffer. If a Recorder left one there, episodes are added to it.
+        control_hz: The steps a second, which are stored with the data.
     """
 
     def __init__(self, path: str | os.PathLike[str], control_hz: float | None = None) -> None:
         self._path = Path(path).expanduser()
         if not (self._path / ".zattrs").exists():
-            create_new(self._path, lambda new: ZarrWriter.create(new, {RECORDED: True, "control_hz": control_hz}))
-        stored = read_json(self._path / ".zattrs")
-        if not stored.get(RECORDED):
-            raise PfpError(f"{self._path} was not written by a Recorder, so nothing is added to it. Use a new path.")
-        require_format(stored.get("pfp_format_version"), FORMAT_VERSION, self._path)
-        if control_hz not in (None, stored["control_hz"]):
-            raise PfpError(f"{self._path} was recorded with control_hz={stored['control_hz']}, not {control_hz}.")
-        self._lock = FileLock(self._path.with_name(f".{self._path.name}.lock"), thread_local=False)
+            metadata = {RECORDED: True, "control_hz": control_hz}
+            create_new(self._path, lambda partial: ZarrWriter.create(partial, metadata))
+        self._check_recording(control_hz)
+
+        self._lock = FileLock(lock_path(self._path), thread_local=False)
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
@@ -45,48 +49,66 @@ class Recorder:
             raise
         self._steps: list[dict[str, NDArray]] = []
 
+    def _check_recording(self, control_hz: float | None) -> None:
+        """Refuse to add to a store that no Recorder wrote, or that was recorded at another rate."""
+        metadata = read_json(self._path / ".zattrs")
+        if not metadata.get(RECORDED):
+            raise PfpError(f"{self._path} was not written by a Recorder, so nothing is added to it. Use a new path.")
+        require_format(metadata.get("pfp_format_version"), FORMAT_VERSION, self._path)
+        if control_hz not in (None, metadata["control_hz"]):
+            raise PfpError(f"{self._path} was recorded with control_hz={metadata['control_hz']}, not {control_hz}.")
+
     def __len__(self) -> int:
-        """The number of finished episodes."""
-        return self._writer.episodes
+        """Count the finished episodes."""
+        return self._writer.episode_count
 
     def add(self, observation: Mapping[str, ArrayLike], action: ArrayLike | None = None) -> None:
-        """One step: what the robot observed, and the action that it was sent *after* that."""
+        """Add one step to the open episode. Every step must have the same columns and shapes.
+
+        Args:
+            observation: What the robot observed, by column name.
+            action: The action that the robot was sent *after* that observation.
+        """
         if not self._lock.is_locked:
             raise PfpError("This Recorder is closed.")
-        given = {**observation, **({} if action is None else {"action": action})}
-        step = {name: np.array(values) for name, values in given.items()}
-        for name, values in step.items():
-            if not re.fullmatch(r"\w[\w .-]*", name) or values.dtype.kind not in "fiub":
-                raise PfpError(f"A column needs a plain name and numbers, but {name!r} holds {values.dtype}.")
-            if values.ndim < 2 and not np.isfinite(values).all():  # Only a cloud may be padded with NaN.
-                raise PfpError(f"{name!r} has NaN or infinite values, which training would refuse: {values}.")
-            # Python's whole numbers are often a float that happens to be 0, so they must not fix a column's type.
-            if values.dtype == np.int64 and not isinstance(given[name], np.ndarray | np.generic):
-                step[name] = values.astype(np.float64)
+        readings = dict(observation)
+        if action is not None:
+            readings["action"] = action
+        step = {name: _to_checked_array(name, reading) for name, reading in readings.items()}
         self._require_same_columns(step)
         self._steps.append(step)
 
     def _require_same_columns(self, step: dict[str, NDArray]) -> None:
-        earlier = {name: (array.shape[1:], array.dtype) for name, array in self._writer.arrays.items()}
-        earlier = earlier or {
-            name: (values.shape, values.dtype) for name, values in [*self._steps[:1], step][0].items()
-        }
-        if not step or set(step) != set(earlier):
-            raise PfpError(f"This step has the columns {sorted(step)}, but the recording has {sorted(earlier)}.")
-        for name, (shape, dtype) in earlier.items():
-            fits = np.can_cast(step[name].dtype, dtype, "same_kind" if dtype.kind == "f" else "safe")
-            if step[name].shape != shape or not fits:
+        columns = self._recorded_columns() or _columns_of(step)
+        if not step or set(step) != set(columns):
+            raise PfpError(f"This step has the columns {sorted(step)}, but the recording has {sorted(columns)}.")
+        for name, column in columns.items():
+            array = step[name]
+            # A float column may round what it is given. An integer column must hold it exactly.
+            can_store = np.can_cast(array.dtype, column.dtype, "same_kind" if column.dtype.kind == "f" else "safe")
+            if array.shape != column.shape or not can_store:
                 raise PfpError(
-                    f"{name!r} is {step[name].dtype} of shape {step[name].shape}, but was {dtype} of shape {shape}. "
-                    "Pad point clouds to one size with NaN."
+                    f"{name!r} is {array.dtype} of shape {array.shape}, but was {column.dtype} of shape "
+                    f"{column.shape}. Pad point clouds to one size with NaN."
                 )
+
+    def _recorded_columns(self) -> dict[str, Column]:
+        """Describe the columns that the recording's first step fixed. Before that step there are none."""
+        if self._writer.arrays:
+            return {name: Column(array.shape[1:], array.dtype) for name, array in self._writer.arrays.items()}
+        if self._steps:
+            return _columns_of(self._steps[0])
+        return {}
 
     def end_episode(self) -> None:
         """Write the steps since the last call. If that fails they are kept, and it can be called again."""
         if not self._steps:
             raise PfpError("The episode has no steps: call `add` first.")
+        episode = {}
+        for name in self._steps[0]:
+            episode[name] = np.stack([step[name] for step in self._steps])
         try:
-            self._writer.add_episode({name: np.stack([step[name] for step in self._steps]) for name in self._steps[0]})
+            self._writer.add_episode(episode)
         except BaseException:
             self._writer.drop_open_episode()
             raise
@@ -109,3 +131,20 @@ class Recorder:
         if error is not None:
             self.discard_episode()
         self.close()
+
+
+def _to_checked_array(name: str, reading: ArrayLike) -> NDArray:
+    """Copy one column's reading into an array, and refuse what could not be stored or trained on."""
+    array = np.array(reading)
+    if not _COLUMN_NAME.fullmatch(name) or array.dtype.kind not in "fiub":
+        raise PfpError(f"A column needs a plain name and numbers, but {name!r} holds {array.dtype}.")
+    if array.ndim < 2 and not np.isfinite(array).all():  # Only a cloud may be padded with NaN.
+        raise PfpError(f"{name!r} has NaN or infinite values, which training would refuse: {array}.")
+    # Python's whole numbers are often a float that happens to be 0, so they must not fix a column's type.
+    if array.dtype == np.int64 and not isinstance(reading, np.ndarray | np.generic):
+        return array.astype(np.float64)
+    return array
+
+
+def _columns_of(step: Mapping[str, NDArray]) -> dict[str, Column]:
+    return {name: Column(array.shape, array.dtype) for name, array in step.items()}

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
+from einops import rearrange
 
 import pfp
 from pfp.data.writing.writer import ZarrWriter
@@ -24,14 +25,19 @@ def test_robomimics_own_dataset_reads_what_we_write(capsys, tmp_path):
     from robomimic.utils.dataset import SequenceDataset
     from robomimic.utils.file_utils import get_env_metadata_from_dataset
 
-    source = datasets.write(tmp_path / "in.zarr", changed(img=lambda values: values.transpose(0, 3, 1, 2) / 255) * 4)
+    episodes = changed(img=lambda images: rearrange(images, "step h w c -> step c h w") / 255)
+    source = datasets.write(tmp_path / "in.zarr", episodes * 4)
     assert command(capsys, "convert", f"data_path={source}", f"out={tmp_path}/out.hdf5").code == 0
     obs_utils.initialize_obs_utils_with_obs_specs({"obs": {"low_dim": ["state"], "rgb": ["img"]}})
-    theirs = SequenceDataset(str(tmp_path / "out.hdf5"), ["state", "img"], ["actions", "rewards", "dones"])
-    steps = [(episode, step) for episode in clean() * 4 for step in range(len(episode["action"]))]
-    assert len(theirs) == len(steps) and "env_name" in get_env_metadata_from_dataset(str(tmp_path / "out.hdf5"))
+    robomimic_dataset = SequenceDataset(str(tmp_path / "out.hdf5"), ["state", "img"], ["actions", "rewards", "dones"])
+    steps = []
+    for episode in clean() * 4:
+        steps += [(episode, step) for step in range(len(episode["action"]))]
+    assert len(robomimic_dataset) == len(steps)
+    assert "env_name" in get_env_metadata_from_dataset(str(tmp_path / "out.hdf5"))
     for index, (episode, step) in enumerate(steps):
-        sample, following = theirs[index], min(step + 1, len(episode["action"]) - 1)
+        sample = robomimic_dataset[index]
+        following = min(step + 1, len(episode["action"]) - 1)
         np.testing.assert_array_equal(sample["actions"][0], episode["action"][step])
         assert sample["dones"][0] == (following == step)
         for key in ("state", "img"):
@@ -43,7 +49,8 @@ def test_robomimics_own_dataset_reads_what_we_write(capsys, tmp_path):
 def test_a_dataset_keeps_its_values_through_both_formats(capsys, tmp_path, name):
     command(capsys, "convert", f"data_path={FIXTURES / name}", f"out={tmp_path}/a.hdf5")
     command(capsys, "convert", f"data_path={tmp_path}/a.hdf5", f"out={tmp_path}/b.zarr")
-    original, copy = pfp.open_episodes(FIXTURES / name), pfp.open_episodes(tmp_path / "b.zarr")
+    original = pfp.open_episodes(FIXTURES / name)
+    copy = pfp.open_episodes(tmp_path / "b.zarr")
     for column in original.columns:
         np.testing.assert_array_equal(whole(copy, column), whole(original, column), strict=True)
     assert copy.metadata.get("control_hz") == original.metadata.get("control_hz")
