@@ -1,4 +1,4 @@
-"""How far an episode has got with bringing two objects to their places."""
+"""How far an episode has got with bringing two objects to two targets."""
 
 from collections.abc import Iterable
 from itertools import combinations
@@ -7,42 +7,64 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_LEAST_MOVE = 0.001  # m
+# The name of an object, and the name of the target that it is in.
+Placement = tuple[str, str]
+
+_MOVED_DISTANCE = 0.001  # m
 
 
 class Completions:
-    """`starts` are the objects' (2, 2) places on the table, in metres."""
+    """A tally of which objects have moved and which have entered a target, over one episode.
+
+    Args:
+        starts: (object, 2) positions on the table at the start, in metres.
+    """
 
     def __init__(self, starts: NDArray) -> None:
-        self._starts, self._moved = np.array(starts), np.zeros(len(starts), dtype=bool)
-        self._entries: list[tuple[str, str]] = []
-        self._whole: list[tuple[str, str]] = []
+        self._starts = np.array(starts)
+        self._has_moved = np.zeros(len(starts), dtype=bool)
+        self._placements_so_far: list[Placement] = []
+        self._first_solution: list[Placement] = []
 
-    def update(self, places: NDArray, inside: Iterable[tuple[str, str]]) -> dict[str, Any]:
-        """The outcome so far, from the objects' (2, 2) `places` and the (object, target) pairs that are met now.
+    def update(self, places: NDArray, inside: Iterable[Placement]) -> dict[str, Any]:
+        """Count one more step.
 
-        An object or a target counts once, so `entered` is at most 2.
+        Args:
+            places: (object, 2) positions on the table now, in metres.
+            inside: The objects that are in a target now, each with that target.
+
+        Returns:
+            The step's info. `success` says that both objects are in different targets now. `moved`, `entered`,
+            `score` and `order` cover the episode so far. Each object and each target counts once, so `entered` is at
+            most 2.
         """
-        self._moved |= np.linalg.norm(places - self._starts, axis=1) > _LEAST_MOVE
-        inside = list(inside)
-        self._entries += [pair for pair in inside if pair not in self._entries]
-        self._whole = self._whole or _two_apart(self._entries)
-        order = self._whole or self._entries[:1]
+        self._has_moved |= np.linalg.norm(places - self._starts, axis=1) > _MOVED_DISTANCE
+
+        placements = list(inside)
+        self._placements_so_far += [placement for placement in placements if placement not in self._placements_so_far]
+        if not self._first_solution:
+            self._first_solution = _find_solution(self._placements_so_far)
+        counted = self._first_solution or self._placements_so_far[:1]
+
         return {
-            "success": bool(_two_apart(inside)),
-            "score": len(order) / 2,
-            "moved": int(self._moved.sum()),
-            "entered": len(order),
-            "order": name_order(order),
+            "success": bool(_find_solution(placements)),
+            "score": len(counted) / 2,
+            "moved": int(self._has_moved.sum()),
+            "entered": len(counted),
+            "order": name_order(counted),
         }
 
 
-def _two_apart(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    """The first two that share neither object nor target, if any."""
-    return next(
-        ([one, other] for one, other in combinations(pairs, 2) if one[0] != other[0] and one[1] != other[1]), []
-    )
+def name_order(placements: Iterable[Placement]) -> str:
+    """Label a sequence of placements, as in "red to green, green to red"."""
+    return ", ".join(f"{object_name} to {target}" for object_name, target in placements) or "none"
 
 
-def name_order(pairs: Iterable[tuple[str, str]]) -> str:
-    return ", ".join(f"{item} to {target}" for item, target in pairs) or "none"
+def _find_solution(placements: list[Placement]) -> list[Placement]:
+    """Return the earliest two placements that share neither object nor target, or an empty list."""
+    for earlier, later in combinations(placements, 2):
+        earlier_object, earlier_target = earlier
+        later_object, later_target = later
+        if earlier_object != later_object and earlier_target != later_target:
+            return [earlier, later]
+    return []

@@ -1,33 +1,44 @@
 """Images and videos of a MuJoCo scene that another library built."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pfp.geometry.cameras import Camera
 
-VIDEO_SIZE = 320
-_SOLID_GROUPS = (0, 1, 3)  # Group 2 holds meshes that are only for show, which rays meet slowly.
+if TYPE_CHECKING:
+    from pfp.sim.views import Painter
+
+VIDEO_SIZE = 320  # Pixels a side.
+_SOLID_GROUPS = (0, 1, 3)  # Group 2 holds decorative meshes, which are slow to cast rays against.
 
 
 class MujocoCamera:
-    """It renders without shadows or reflections. With no OpenGL `backend`, it shades ray-cast depth."""
+    """A renderer without shadows or reflections, which starts OpenGL only for its first picture.
+
+    Args:
+        backend: MuJoCo's OpenGL backend. With None, pictures are shaded from ray-cast depth.
+        largest: The longest side, in pixels, of any observed image. Video frames always fit.
+    """
 
     def __init__(self, backend: str | None, largest: int) -> None:
-        self._backend, self._largest = backend, max(largest, VIDEO_SIZE)
-        self._painter: Any = None
+        self._backend = backend
+        self._longest_side = max(largest, VIDEO_SIZE)
+        self._painter: Painter | None = None
 
     def picture(self, model: Any, data: Any, camera: Camera) -> NDArray[np.uint8]:
-        from pfp.sim import views  # By now the simulator has imported MuJoCo in its own way.
+        """Render MuJoCo's `model` in the state `data`, as an upright (h, w, 3) RGB image."""
+        from pfp.sim import views  # It imports MuJoCo, which the simulator must do first, with its choice of backend.
 
         if self._backend is None:
             return views.cast_picture(model, data, camera, _SOLID_GROUPS)
         if self._painter is None:
-            self._painter = views.Painter(model, self._backend, self._largest, fast=True, hidden=())
+            self._painter = views.Painter(model, self._backend, self._longest_side, fast=True, hidden_groups=())
         return self._painter.picture(data, camera)
 
     def close(self) -> None:
+        """Free the OpenGL context. The next picture starts another, and may be of another model."""
         if self._painter is not None:
             self._painter.close()
             self._painter = None

@@ -12,78 +12,117 @@ from pfp.core.errors import PfpError
 
 log = logging.getLogger(__name__)
 
-_BACKENDS = ("egl", "osmesa", "cgl", "glfw")  # MuJoCo has a module for each.
-_BY_PLATFORM = {"linux": ("egl", "osmesa"), "darwin": ("cgl",)}
-_EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
-_TRIAL = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).close()"
+_BACKEND_VARIABLE = "MUJOCO_GL"
+_EGL_DEVICE_VARIABLE = "MUJOCO_EGL_DEVICE_ID"
+_KNOWN_BACKENDS = ("egl", "osmesa", "cgl", "glfw")  # MuJoCo has a module for each.
+_BACKENDS_BY_PLATFORM = {"linux": ("egl", "osmesa"), "darwin": ("cgl",)}
+_TRIAL_PROGRAM = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).close()"
+_TRIAL_TIMEOUT = 60  # s
 
 
 def find_backend() -> str | None:
-    """The backend that `MUJOCO_GL` names, or else the platform's first; None if it cannot render here."""
-    chosen = os.environ.get("MUJOCO_GL")
-    candidates = (chosen,) if chosen else _BY_PLATFORM.get(sys.platform, ("glfw",))
-    return next(filter(_renders, (name.lower() for name in candidates if name.lower() in _BACKENDS)), None)
+    """Return a backend that renders on this machine, or None.
+
+    If `MUJOCO_GL` is set, only that backend is tried. Otherwise the platform's usual ones are tried in turn.
+    """
+    requested = os.environ.get(_BACKEND_VARIABLE)
+    candidates = (requested.lower(),) if requested else _BACKENDS_BY_PLATFORM.get(sys.platform, ("glfw",))
+    for backend in candidates:
+        if backend in _KNOWN_BACKENDS and _renders(backend):
+            return backend
+    return None
+
+
+def require_backend(purpose: str) -> str:
+    """Return a backend that renders, or refuse with a message that starts "`purpose` needs OpenGL"."""
+    backend = find_backend()
+    if backend:
+        return backend
+
+    problem = "none renders"
+    remedy = "run `apt install libegl1 libgl1-mesa-dri libopengl0`, which needs no GPU or display"
+    requested = os.environ.get(_BACKEND_VARIABLE)
+    if requested:
+        problem = f"MUJOCO_GL={requested} does not render"
+        remedy += ", or unset MUJOCO_GL"
+    raise PfpError(f"{purpose} needs OpenGL, and {problem} here. On Debian or Ubuntu, {remedy}.")
+
+
+def backend_for(cameras: Collection[str], videos: bool) -> str | None:
+    """Choose a simulator's backend. None means that it runs without OpenGL.
+
+    Args:
+        cameras: The observed columns that are rendered. They cannot do without a backend.
+        videos: Whether episodes are filmed. Videos use a backend if there is one.
+    """
+    if cameras:
+        return require_backend(f"Observing {', '.join(cameras)}")
+    if not videos:
+        return None
+    backend = find_backend()
+    if backend is None:
+        log.warning("OpenGL is not available (see MUJOCO_GL), so videos are drawn from ray-cast depth.")
+    return backend
+
+
+@contextmanager
+def rendering_on(gpu: int | None) -> Iterator[None]:
+    """Make the simulators that start in this block render on the CUDA device `gpu`.
+
+    By itself, MuJoCo renders on the first device in every process. It still does if EGL cannot render on `gpu`, and a
+    MUJOCO_EGL_DEVICE_ID that the user has set is left alone.
+    """
+    device = _egl_device_of(gpu)
+    if device != "0" and _EGL_DEVICE_VARIABLE not in os.environ and _renders("egl", device):
+        with _environment_variable(_EGL_DEVICE_VARIABLE, device):
+            yield
+    else:
+        yield
+
+
+@contextmanager
+def using_opengl(backend: str) -> Iterator[None]:
+    """Make MuJoCo load `backend` if it is first imported in this block.
+
+    With "disable" it loads none, until a `Painter` needs one.
+    """
+    with _environment_variable(_BACKEND_VARIABLE, backend):
+        yield
 
 
 @cache
 def _renders(backend: str, egl_device: str | None = None) -> bool:
-    # In a process of its own: MuJoCo fixes its backend on import, and a broken driver can crash or hang.
-    variables = {**os.environ, "MUJOCO_GL": backend, **({_EGL_DEVICE: egl_device} if egl_device else {})}
+    """Try the backend in a new process, because MuJoCo fixes it on import and a broken driver can crash or hang."""
+    environment = {**os.environ, _BACKEND_VARIABLE: backend}
+    if egl_device:
+        environment[_EGL_DEVICE_VARIABLE] = egl_device
+    command = [sys.executable, "-c", _TRIAL_PROGRAM]
     try:
-        trial = subprocess.run([sys.executable, "-c", _TRIAL], env=variables, capture_output=True, timeout=60)
+        trial = subprocess.run(command, env=environment, capture_output=True, timeout=_TRIAL_TIMEOUT)
     except subprocess.TimeoutExpired:
         return False
     return trial.returncode == 0
 
 
-def require_backend(purpose: str) -> str:
-    if backend := find_backend():
-        return backend
-    chosen = os.environ.get("MUJOCO_GL")
-    raise PfpError(
-        f"{purpose} needs OpenGL, and {f'MUJOCO_GL={chosen} does not render' if chosen else 'none renders'} here. On "
-        "Debian or Ubuntu, run `apt install libegl1 libgl1-mesa-dri libopengl0`, which needs no GPU or display"
-        + (", or unset MUJOCO_GL." if chosen else ".")
-    )
-
-
-def backend_for(cameras: Collection[str], videos: bool) -> str | None:
-    """These rendered columns need one. Videos can do without."""
-    if cameras:
-        return require_backend(f"Observing {', '.join(cameras)}")
-    if videos and find_backend() is None:
-        log.warning("OpenGL is not available (see MUJOCO_GL), so videos are drawn from ray-cast depth.")
-    return find_backend() if videos else None
+def _egl_device_of(gpu: int | None) -> str:
+    """Translate CUDA's number, which counts only the visible devices, to EGL's, which counts all of the machine's."""
+    if gpu is None:
+        return "0"
+    visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if gpu < len(visible_devices) and visible_devices[gpu].strip().isdecimal():
+        return visible_devices[gpu].strip()
+    return str(gpu)
 
 
 @contextmanager
-def rendering_on(gpu: int | None) -> Iterator[None]:
-    """Simulators that start in this block render on the CUDA device `gpu`, where MuJoCo would take the first for all.
-
-    The user's own MUJOCO_EGL_DEVICE_ID stands, and so does the first device where EGL has no such one.
-    """
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    number = str(gpu or 0)
-    if gpu is not None and gpu < len(visible) and visible[gpu].strip().isdecimal():
-        number = visible[gpu].strip()  # EGL counts the machine's devices, and CUDA only the visible ones.
-    is_chosen = number != "0" and _EGL_DEVICE not in os.environ and _renders("egl", number)
-    if is_chosen:
-        os.environ[_EGL_DEVICE] = number
+def _environment_variable(name: str, value: str) -> Iterator[None]:
+    """Set one variable for a block. `mock.patch.dict` would also undo what imports in the block set in others."""
+    previous = os.environ.get(name)
+    os.environ[name] = value
     try:
         yield
     finally:
-        if is_chosen:
-            del os.environ[_EGL_DEVICE]
-
-
-@contextmanager
-def using_opengl(backend: str) -> Iterator[None]:
-    """For importing MuJoCo, which loads this backend. With `disable` it loads none, until a `Painter` needs one."""
-    before = os.environ.get("MUJOCO_GL")
-    os.environ["MUJOCO_GL"] = backend
-    try:
-        yield
-    finally:
-        del os.environ["MUJOCO_GL"]
-        if before is not None:
-            os.environ["MUJOCO_GL"] = before
+        if previous is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = previous

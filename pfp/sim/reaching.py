@@ -7,16 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.sim.base import Frame, Simulator
+from pfp.sim.base import Frame, Simulator, StepResult
 
 GOAL_SOURCES = ("dataset", "random_actions", "state", "file")
-_ATTEMPTS = 200
+_MAX_GOAL_DRAWS = 200
 
 
 @dataclass(frozen=True)
 class Goals:
-    """Where starts and goals come from. `recorded` holds each held-out episode's states and actions for `dataset`,
-    and the (N, S) starts and goals for `file`. `steps` actions lead to a goal from `dataset` or `random_actions`."""
+    """Where the starts and goals of episodes come from.
+
+    Attributes:
+        source: One of `GOAL_SOURCES`.
+            `dataset` starts in a recorded state, and the goal is where the recorded actions lead from there.
+            `random_actions` starts in a recorded state if there are any, else in a random one, and the goal is where
+            random actions lead.
+            `state` draws the start and the goal independently.
+            `file` takes both from the row that the seed selects.
+        steps: How many actions lead to the goal, for `dataset` and `random_actions`.
+        recorded: For those two sources, the (step, state) states and (step, action) actions of each held-out episode.
+            For `file`, a single pair: the (row, state) starts and the (row, state) goals.
+        stop_at_goal: Whether an episode ends as soon as it reaches its goal.
+    """
 
     source: str = "state"
     steps: int = 25
@@ -25,77 +37,110 @@ class Goals:
 
 
 class ReachingEnv(Simulator):
-    """A subclass supplies the methods that raise here. An episode succeeds once the goal has been reached, and no
-    drawn goal is met at the start. `reset(options={"state": ...})` starts from a recorded state."""
+    """A simulator whose episodes succeed once they have reached a goal state.
 
-    random_spread = 1.0  # Of the actions that lead to a goal from `random_actions`.
+    A subclass supplies `draw_state`, `restore`, `advance`, `observe` and `distance`.
+    """
+
+    random_spread = 1.0  # The standard deviation of the actions that the goal source `random_actions` draws.
 
     def __init__(self, goals: Goals) -> None:
         self._goals = goals
 
     def draw_state(self) -> NDArray:
+        """Draw a valid state from `self.np_random`."""
         raise NotImplementedError
 
     def restore(self, state: NDArray) -> None:
+        """Put the simulation into `state`."""
         raise NotImplementedError
 
     def advance(self, action: NDArray) -> None:
+        """Simulate one control step of an action that lies within the action space."""
         raise NotImplementedError
 
     def observe(self, whole: bool = False) -> Frame:
-        """With the column `state`. Unless `whole`, images that are not wanted are left out."""
+        """Return the present frame, which has the column `state`. With `whole`, it has unwanted images too."""
         raise NotImplementedError
 
     def distance(self, state: NDArray, goal: NDArray) -> float:
-        """In units in which a goal is reached below 1."""
+        """Measure how far `state` is from `goal`, scaled so that a distance below 1 counts as reaching it."""
         raise NotImplementedError
 
     def describe(self, start: NDArray, goal: NDArray) -> dict[str, str]:
-        """Labels that tell easy goals from hard ones."""
+        """Return labels that tell easy goals from hard ones. Results are broken down by them."""
         return {}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Frame, dict]:
+        """Start an episode, and give its goal frame as the info's `goal`.
+
+        `options={"state": ...}` starts from a recorded state instead of the seed's.
+        """
         super().reset(seed=seed)
-        wanted, self.wanted_keys = self.wanted_keys, ()
-        for _ in range(_ATTEMPTS):
-            start = self._go_to_goal(seed or 0)
-            self._goal = self.observe()["state"]
-            if self._goals.source == "file" or self.distance(start, self._goal) >= 1:
-                break
-        else:
-            raise RuntimeError(f"each of {_ATTEMPTS} goals was met at its start; raise task.goal_steps")
-        goal, self.wanted_keys = self.observe(whole=True), wanted
+        wanted_keys = self.wanted_keys
+        self.wanted_keys = ()  # Goals that are rejected need no images.
+        start, self._goal = self._go_to_distant_goal(seed or 0)
+        goal_frame = self.observe(whole=True)
+        self.wanted_keys = wanted_keys
+
         self.restore(options["state"] if options else start)
-        self._reached, self._labels = False, self.describe(start, self._goal)
-        return self.observe(), {"goal": goal}
+        self._reached = False
+        self._labels = self.describe(start, self._goal)
+        return self.observe(), {"goal": goal_frame}
 
-    def _go_to_goal(self, seed: int) -> NDArray:
-        """Returns the start."""
-        goals, generator = self._goals, self.np_random
-        if goals.source == "file":
-            start, goal = (own[seed % len(own)] for own in goals.recorded[0])
-        elif goals.source == "state":
-            start, goal = self.draw_state(), self.draw_state()
-        else:
-            if goals.recorded:
-                states, actions = goals.recorded[int(generator.integers(len(goals.recorded)))]
-                first = generator.integers(len(states) - goals.steps)
-                start, actions = states[first], actions[first : first + goals.steps]
-            else:
-                start = self.draw_state()
-            if goals.source == "random_actions":
-                actions = generator.normal(0, self.random_spread, (goals.steps, *self.action_space.shape))
-            self.restore(start)
-            for action in actions:
-                self.advance(np.clip(action, self.action_space.low, self.action_space.high))
-            return start
-        self.restore(goal)
-        return start
-
-    def step(self, action: NDArray) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
-        self.advance(np.clip(action, self.action_space.low, self.action_space.high))
+    def step(self, action: NDArray) -> StepResult:
+        self._advance_within_limits(action)
         frame = self.observe()
         distance = self.distance(frame["state"], self._goal)
-        self._reached = self._reached or distance < 1
+        is_at_goal = distance < 1
+        self._reached = self._reached or is_at_goal
+        terminated = self._reached and self._goals.stop_at_goal
         outcome = {"success": self._reached, "score": float(self._reached), "final_distance": distance, **self._labels}
-        return frame, float(distance < 1), self._reached and self._goals.stop_at_goal, False, outcome
+        return frame, float(is_at_goal), terminated, False, outcome
+
+    def _go_to_distant_goal(self, seed: int) -> tuple[NDArray, NDArray]:
+        """Draw until the start does not already meet the goal, and return both. A file's goals are taken as given."""
+        for _ in range(_MAX_GOAL_DRAWS):
+            start = self._go_to_goal(seed)
+            goal = self.observe()["state"]
+            if self._goals.source == "file" or self.distance(start, goal) >= 1:
+                return start, goal
+        raise RuntimeError(f"each of {_MAX_GOAL_DRAWS} goals was met at its start; raise task.goal_steps")
+
+    def _go_to_goal(self, seed: int) -> NDArray:
+        """Choose a start and a goal, leave the simulation in the goal state, and return the start."""
+        if self._goals.source == "file":
+            starts, goals = self._goals.recorded[0]
+            row = seed % len(starts)
+            start = starts[row]
+            self.restore(goals[row])
+        elif self._goals.source == "state":
+            start = self.draw_state()
+            self.restore(self.draw_state())
+        else:
+            start, actions = self._draw_start_and_actions()
+            self.restore(start)
+            for action in actions:
+                self._advance_within_limits(action)
+        return start
+
+    def _draw_start_and_actions(self) -> tuple[NDArray, NDArray]:
+        """Return a start, and the (step, action) actions that lead from it to the goal."""
+        if self._goals.source == "dataset":
+            return self._draw_recorded_segment()
+        if self._goals.recorded:
+            start, _ = self._draw_recorded_segment()
+        else:
+            start = self.draw_state()
+        actions = self.np_random.normal(0, self.random_spread, (self._goals.steps, *self.action_space.shape))
+        return start, actions
+
+    def _draw_recorded_segment(self) -> tuple[NDArray, NDArray]:
+        """Return a state of a held-out episode, and the actions that followed it."""
+        episode = int(self.np_random.integers(len(self._goals.recorded)))
+        states, actions = self._goals.recorded[episode]
+        first_step = self.np_random.integers(len(states) - self._goals.steps)
+        return states[first_step], actions[first_step : first_step + self._goals.steps]
+
+    def _advance_within_limits(self, action: NDArray) -> None:
+        self.advance(np.clip(action, self.action_space.low, self.action_space.high))

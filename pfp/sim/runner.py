@@ -13,19 +13,30 @@ from pfp.sim.workers import Reply, Request, WorkerPool
 
 
 class Agent(Protocol):
-    """Acts in several slots at once, each of which runs its own episode."""
+    """A policy or an expert that acts in several slots at once. Each slot runs an episode of its own."""
 
-    def reset(self, slot: int, seed: int) -> None: ...
+    def reset(self, slot: int, seed: int) -> None:
+        """Forget the slot's last episode, because the episode `seed` starts there."""
 
     def wanted_keys(self, slot: int) -> Collection[str]:
-        """The keys that the slot's next frame must hold."""
+        """Return the columns that the slot's next frame must hold."""
 
-    def act(self, frames: Mapping[int, Frame]) -> Mapping[int, NDArray]: ...
+    def act(self, frames: Mapping[int, Frame]) -> Mapping[int, NDArray]:
+        """Return an action for each slot in `frames`, which may be empty."""
 
 
 @dataclass(frozen=True)
 class Event:
-    """An episode after `steps` actions, of which `action` was the latest. Nothing follows its `last` event."""
+    """A reset or a step of one episode.
+
+    Attributes:
+        slot: Where the episode runs.
+        seed: Which episode it is.
+        steps: How many actions the agent has chosen so far. It is 0 for the reset.
+        action: The action that was just sent to the simulator, if any.
+        reply: What came of it.
+        last: Whether the episode ends here, by finishing, by failing or at the step limit.
+    """
 
     slot: int
     seed: int
@@ -33,6 +44,13 @@ class Event:
     action: NDArray | None
     reply: Reply
     last: bool
+
+
+@dataclass
+class _RunningEpisode:
+    seed: int
+    is_filmed: bool
+    steps: int = 0
 
 
 def play(
@@ -43,38 +61,51 @@ def play(
     filmed: Collection[int] = (),
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Iterator[Event]:
-    """Play one episode for each seed, refilling a slot as soon as its episode ends. `filmed` seeds get pictures.
+    """Play one episode for each seed, and yield every reset and step.
 
-    The slots advance together, so the order of events does not depend on timing.
+    A slot takes the next seed as soon as its episode ends. All slots advance together, so the order of events does
+    not depend on timing.
+
+    Args:
+        pool: The simulators.
+        agent: What chooses the actions.
+        seeds: The episodes, in the order in which they start.
+        max_steps: The most actions in an episode.
+        filmed: The seeds whose replies carry a video frame.
+        should_stop: Polled at every step. Once it is true, `Interrupted` is raised.
     """
-    waiting = iter(seeds)
-    running: dict[int, tuple[int, int]] = {}  # slot: (seed, steps)
+    waiting_seeds = iter(seeds)
+    running: dict[int, _RunningEpisode] = {}
     frames: dict[int, Frame] = {}
     while True:
-        requests, replies = {}, {}
+        requests: dict[int, Request] = {}
+        replies: dict[int, Reply] = {}
         for slot, action in agent.act(frames).items():
-            seed, steps = running[slot]
-            running[slot] = seed, steps + 1
+            running[slot].steps += 1
             if np.isfinite(action).all():
-                requests[slot] = Request(agent.wanted_keys(slot), seed in filmed, action=action)
+                requests[slot] = Request(agent.wanted_keys(slot), running[slot].is_filmed, action=action)
             else:
                 replies[slot] = Reply(error="the policy's action was not finite", at_fault=True)
-        for slot in range(pool.size):
-            if slot not in running and (next_seed := next(waiting, None)) is not None:
-                running[slot] = next_seed, 0
-                agent.reset(slot, next_seed)
-                requests[slot] = Request(agent.wanted_keys(slot), next_seed in filmed, seed=next_seed)
+
+        free_slots = [slot for slot in range(pool.size) if slot not in running]
+        for slot, seed in zip(free_slots, waiting_seeds, strict=False):  # Slots come first, so zip drops no seed.
+            running[slot] = _RunningEpisode(seed, is_filmed=seed in filmed)
+            agent.reset(slot, seed)
+            requests[slot] = Request(agent.wanted_keys(slot), running[slot].is_filmed, seed=seed)
         if not running:
             return
+
         replies.update(pool.exchange(requests, should_stop))
         if should_stop():
             raise Interrupted
+
         frames = {}
         for slot, reply in sorted(replies.items()):
-            seed, steps = running[slot]
-            last = reply.error is not None or reply.done or steps >= max_steps
-            if last:
+            episode = running[slot]
+            is_last = reply.error is not None or reply.done or episode.steps >= max_steps
+            if is_last:
                 del running[slot]
             else:
                 frames[slot] = reply.frame
-            yield Event(slot, seed, steps, requests[slot].action if slot in requests else None, reply, last)
+            sent_action = requests[slot].action if slot in requests else None
+            yield Event(slot, episode.seed, episode.steps, sent_action, reply, is_last)

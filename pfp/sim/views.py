@@ -1,121 +1,208 @@
-"""Point clouds and pictures of a MuJoCo scene. Only `Painter` needs OpenGL."""
+"""Point clouds and pictures of a MuJoCo scene. Only `Painter` needs OpenGL.
+
+Throughout, `model` is an `MjModel` and `data` is its `MjData`. Points are in metres in the world frame.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 import mujoco
 import numpy as np
+from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.geometry.cameras import Camera
 
 # robosuite keeps its collision shapes in group 0. Rays meet them some twenty times faster than the visual meshes.
 _COLLISION_GROUPS = (0,)
-_UNSHOWN_GROUP = 5
-_RANGE = 5.0  # m
+_UNDRAWN_GROUP = 5  # MuJoCo does not draw it by default.
+_MAX_DEPTH = 5.0  # m
+_MAX_DRAWN_GEOMS = 10_000
+
+# The look of a ray-cast picture.
+_LOOSE_OBJECT_COLOR = (255, 70, 60)
+_FIXTURE_COLOR = (235, 235, 240)
+_BACKGROUND_GREY = 30
+_AMBIENT_LIGHT = 0.25
 
 
-def _cast(model: Any, data: Any, camera: Camera, groups: Sequence[int] = _COLLISION_GROUPS) -> tuple[NDArray, NDArray]:
-    """Each ray's end (N, 3) in the world frame, and the geom (N,) that it met, -1 for none."""
-    rays, is_met = camera.rays(), np.isin(np.arange(6), groups).astype(np.uint8)
-    geoms, distances = np.empty(len(rays), dtype=np.int32), np.empty(len(rays))
-    # mj_multiRay misplaces the bounding spheres that it culls bodies by, and so misses the Panda's hand.
-    hierarchies = model.body_bvhadr.copy()
-    model.body_bvhadr[:] = -1
-    try:
-        mujoco.mj_multiRay(
-            model, data, camera.position, rays.ravel(), is_met, 1, -1, geoms, distances, len(rays), _RANGE
-        )
-    finally:
-        model.body_bvhadr[:] = hierarchies
-    return camera.position + rays * np.where(geoms >= 0, distances, _RANGE)[:, None], geoms
+@dataclass(frozen=True)
+class _RayHits:
+    """Where each pixel's ray ends, (pixel, 3), and the id of the geom that it met there, (pixel,), or -1 for none."""
 
-
-def cast_points(model: Any, data: Any, camera: Camera) -> NDArray:
-    """(N, 3) points on the collision shapes, in metres in the world frame."""
-    ends, geoms = _cast(model, data, camera)
-    return ends[geoms >= 0]
-
-
-def cast_picture(model: Any, data: Any, camera: Camera, groups: Sequence[int] = _COLLISION_GROUPS) -> NDArray[np.uint8]:
-    """(height, width, 3): the depth image shaded by its slopes, with loose objects in red."""
-    ends, geoms = _cast(model, data, camera, groups)
-    normals = np.cross(*np.gradient(ends.reshape(*camera.size, 3), axis=(0, 1))).reshape(-1, 3)
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
-    brightness = 0.25 + 0.75 * np.abs(np.sum(normals * camera.rays(), axis=1, keepdims=True))
-    is_loose = np.isin(model.geom_bodyid[geoms], model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE])
-    colours = np.where(is_loose[:, None], [255, 70, 60], [235, 235, 240]) * brightness
-    colours[geoms < 0] = 30
-    return colours.astype(np.uint8).reshape(*camera.size, 3)
+    points: NDArray
+    geom_ids: NDArray
 
 
 def named_camera(model: Any, data: Any, name: str, size: tuple[int, int]) -> Camera:
-    """Where one of the model's own cameras is now."""
-    axes = data.camera(name).xmat.reshape(3, 3).T * [[1], [-1], [-1]]  # MuJoCo's look along -z, with y up.
-    return Camera(data.camera(name).xpos.copy(), axes, float(model.camera(name).fovy[0]), size)
+    """Return the model's camera `name` at its present pose, for images of `size` (height, width)."""
+    pose = data.camera(name)
+    # MuJoCo's axes are right, up and backward. A `Camera`'s are right, down and forward.
+    axes = pose.xmat.reshape(3, 3).T * [[1], [-1], [-1]]
+    field_of_view_deg = float(model.camera(name).fovy[0])
+    return Camera(pose.xpos.copy(), axes, field_of_view_deg, size)
+
+
+def cast_points(model: Any, data: Any, camera: Camera) -> NDArray:
+    """Return the (point, 3) points at which the camera's rays meet collision shapes."""
+    hits = _cast_rays(model, data, camera, _COLLISION_GROUPS)
+    return hits.points[hits.geom_ids >= 0]
+
+
+def cast_picture(model: Any, data: Any, camera: Camera, groups: Sequence[int] = _COLLISION_GROUPS) -> NDArray[np.uint8]:
+    """Draw the geoms of `groups` without OpenGL, as an (h, w, 3) image.
+
+    A surface is the brighter the more it faces the camera. Objects with a free joint are red.
+    """
+    height, _ = camera.size
+    hits = _cast_rays(model, data, camera, groups)
+
+    surface = rearrange(hits.points, "(h w) xyz -> h w xyz", h=height)
+    downward_slope, rightward_slope = np.gradient(surface, axis=(0, 1))
+    normals = rearrange(np.cross(downward_slope, rightward_slope), "h w xyz -> (h w) xyz")
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
+    facing = np.abs(np.sum(normals * camera.rays(), axis=1, keepdims=True))
+    brightness = _AMBIENT_LIGHT + (1 - _AMBIENT_LIGHT) * facing
+
+    loose_bodies = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
+    is_loose = np.isin(model.geom_bodyid[hits.geom_ids], loose_bodies)
+    colors = np.where(is_loose[:, None], _LOOSE_OBJECT_COLOR, _FIXTURE_COLOR) * brightness
+    colors[hits.geom_ids < 0] = _BACKGROUND_GREY
+    return rearrange(colors.astype(np.uint8), "(h w) c -> h w c", h=height)
+
+
+def _cast_rays(model: Any, data: Any, camera: Camera, groups: Sequence[int]) -> _RayHits:
+    """Cast one ray through each pixel at the geoms of `groups`. A ray that meets none ends at `_MAX_DEPTH`."""
+    rays = camera.rays()
+    group_mask = np.isin(np.arange(mujoco.mjNGROUP), groups).astype(np.uint8)
+    geom_ids = np.empty(len(rays), dtype=np.int32)
+    distances = np.empty(len(rays))
+
+    # mj_multiRay misplaces the bounding spheres that it culls bodies by, and so misses the Panda's hand. It does not
+    # cull a body that has no bounding volume hierarchy.
+    hierarchy_addresses = model.body_bvhadr.copy()
+    model.body_bvhadr[:] = -1
+    try:
+        mujoco.mj_multiRay(
+            model,
+            data,
+            pnt=camera.position,
+            vec=rays.ravel(),
+            geomgroup=group_mask,
+            flg_static=1,
+            bodyexclude=-1,
+            geomid=geom_ids,
+            dist=distances,
+            nray=len(rays),
+            cutoff=_MAX_DEPTH,
+        )
+    finally:
+        model.body_bvhadr[:] = hierarchy_addresses
+
+    distances[geom_ids < 0] = _MAX_DEPTH
+    return _RayHits(camera.position + rays * distances[:, None], geom_ids)
 
 
 class Painter:
-    """Renders one model, without its `hidden` groups of geoms, in images of up to `largest` pixels a side.
+    """An OpenGL renderer for one model.
 
-    `fast` leaves out shadows, reflections and multisampling, which are four fifths of a software renderer's work.
+    Unlike `mujoco.Renderer`, it loads its backend after MuJoCo was imported, and takes any pose and size of camera.
+
+    Args:
+        model: The scene. Its visual settings are changed.
+        backend: The name of MuJoCo's module for an OpenGL backend.
+        longest_side: The most pixels in the height or width of any image.
+        fast: Leaves out shadows, reflections and multisampling, which are four fifths of a software renderer's work.
+        hidden_groups: The groups of geoms that are not drawn.
     """
 
     def __init__(
-        self, model: Any, backend: str, largest: int, fast: bool, hidden: Sequence[int] = _COLLISION_GROUPS
+        self, model: Any, backend: str, longest_side: int, fast: bool, hidden_groups: Sequence[int] = _COLLISION_GROUPS
     ) -> None:
-        self._model, self._fast = model, fast
-        model.vis.global_.offwidth = model.vis.global_.offheight = largest
+        self._model = model
+        self._fast = fast
+        model.vis.global_.offwidth = longest_side
+        model.vis.global_.offheight = longest_side
         if fast:
-            model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
-        self._gl = import_module(f"mujoco.{backend}").GLContext(largest, largest)
-        self._gl.make_current()
-        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        self._scene, self._shown, self._view = mujoco.MjvScene(model, 10_000), mujoco.MjvOption(), mujoco.MjvCamera()
-        self._shown.geomgroup[list(hidden)] = 0
-        for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
-            self._scene.flags[flag] = not fast
+            model.vis.quality.offsamples = 0
+            model.vis.quality.shadowsize = 0
+
+        self._gl_context = import_module(f"mujoco.{backend}").GLContext(longest_side, longest_side)
+        self._gl_context.make_current()
+        self._render_context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._render_context)
+
+        self._scene = mujoco.MjvScene(model, _MAX_DRAWN_GEOMS)
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = not fast
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = not fast
+        self._scene_options = mujoco.MjvOption()
+        self._scene_options.geomgroup[list(hidden_groups)] = 0
+        self._free_camera = mujoco.MjvCamera()
 
     def picture(self, data: Any, camera: Camera) -> NDArray[np.uint8]:
-        """(height, width, 3) RGB, upright."""
-        return self._paint(data, camera, None)
+        """Render an upright (h, w, 3) RGB image."""
+        return self._render(data, camera, depth_buffer=None)
 
     def colored_points(self, data: Any, camera: Camera) -> NDArray:
-        """(N, 6): the depth image's points in metres in the world frame, and their colours from 0 to 255."""
-        buffer = np.empty(camera.size, np.float32)
-        colors = self._paint(data, camera, buffer)
-        near, far = self._scene.camera[0].frustum_near, self._scene.camera[0].frustum_far
-        depth = near / (1 - buffer[::-1].astype(np.float64) * (1 - near / far))
-        return np.hstack([camera.unproject(depth), colors.reshape(-1, 3)])[depth.ravel() < _RANGE]
+        """Render depth and colour, and return (point, 6): each pixel's x, y, z and its RGB from 0 to 255."""
+        depth_buffer = np.empty(camera.size, np.float32)
+        image = self._render(data, camera, depth_buffer)
 
-    def _paint(self, data: Any, camera: Camera, depth: NDArray | None) -> NDArray[np.uint8]:
-        self._gl.make_current()
-        # A free camera of the right place and direction aims the headlight; the roll is set afterwards.
-        _, down, forward = camera.axes
-        self._view.lookat, self._view.distance = camera.position + forward, 1.0
-        self._view.azimuth = np.degrees(np.arctan2(forward[1], forward[0]))
-        self._view.elevation = np.degrees(np.arcsin(np.clip(forward[2], -1, 1)))
-        self._model.vis.global_.fovy = camera.field_of_view_deg
-        groups = self._model.geom_group.copy()
-        if self._fast:  # Without shadows and reflections, geoms out of view change no pixel, but MuJoCo draws them.
-            radii = np.where(self._model.geom_rbound > 0, self._model.geom_rbound, np.inf)  # A plane's is 0.
-            self._model.geom_group[camera.misses(data.geom_xpos, radii)] = _UNSHOWN_GROUP
-        try:
-            mujoco.mjv_updateScene(
-                self._model, data, self._shown, None, self._view, mujoco.mjtCatBit.mjCAT_ALL, self._scene
-            )
-        finally:
-            self._model.geom_group[:] = groups
-        for eye in self._scene.camera:
-            eye.pos, eye.forward, eye.up = camera.position, forward, -down
-        viewport, colors = mujoco.MjrRect(0, 0, *camera.size[::-1]), np.empty((*camera.size, 3), np.uint8)
-        mujoco.mjr_render(viewport, self._scene, self._context)
-        mujoco.mjr_readPixels(colors, depth, viewport, self._context)
-        return colors[::-1].copy()
+        # OpenGL's buffer is upside down, and runs from 0 at the near plane to 1 at the far one, linearly in 1 / depth.
+        near = self._scene.camera[0].frustum_near
+        far = self._scene.camera[0].frustum_far
+        depth = near / (1 - depth_buffer[::-1].astype(np.float64) * (1 - near / far))
+
+        points = np.hstack([camera.unproject(depth), rearrange(image, "h w c -> (h w) c")])
+        return points[depth.ravel() < _MAX_DEPTH]
 
     def close(self) -> None:
-        self._gl.make_current()  # Or another painter's textures would be freed.
-        self._context.free()
-        self._gl.free()
+        """Free the OpenGL context."""
+        self._gl_context.make_current()  # Or another painter's textures would be freed.
+        self._render_context.free()
+        self._gl_context.free()
+
+    def _render(self, data: Any, camera: Camera, depth_buffer: NDArray | None) -> NDArray[np.uint8]:
+        """Return the upright image, and fill the (h, w) `depth_buffer` if there is one."""
+        self._gl_context.make_current()
+        self._aim_free_camera(camera)
+        self._update_scene(data, camera)
+
+        # A free camera has no roll, so the exact pose is set on the finished scene.
+        _, down, forward = camera.axes
+        for eye in self._scene.camera:
+            eye.pos = camera.position
+            eye.forward = forward
+            eye.up = -down
+
+        height, width = camera.size
+        viewport = mujoco.MjrRect(0, 0, width, height)
+        image = np.empty((height, width, 3), np.uint8)
+        mujoco.mjr_render(viewport, self._scene, self._render_context)
+        mujoco.mjr_readPixels(image, depth_buffer, viewport, self._render_context)
+        return image[::-1].copy()
+
+    def _aim_free_camera(self, camera: Camera) -> None:
+        """Give MuJoCo's free camera this position and direction, from which MuJoCo places the headlight."""
+        _, _, forward = camera.axes
+        self._free_camera.lookat = camera.position + forward
+        self._free_camera.distance = 1.0
+        self._free_camera.azimuth = np.degrees(np.arctan2(forward[1], forward[0]))
+        self._free_camera.elevation = np.degrees(np.arcsin(np.clip(forward[2], -1, 1)))
+        self._model.vis.global_.fovy = camera.field_of_view_deg
+
+    def _update_scene(self, data: Any, camera: Camera) -> None:
+        """List the geoms to draw."""
+        model = self._model
+        original_groups = model.geom_group.copy()
+        if self._fast:  # Without shadows and reflections, geoms out of view change no pixel, but MuJoCo draws them.
+            radii = np.where(model.geom_rbound > 0, model.geom_rbound, np.inf)  # A plane's is 0.
+            model.geom_group[camera.misses(data.geom_xpos, radii)] = _UNDRAWN_GROUP
+        try:
+            mujoco.mjv_updateScene(
+                model, data, self._scene_options, None, self._free_camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene
+            )
+        finally:
+            model.geom_group[:] = original_groups

@@ -10,66 +10,94 @@ from pfp.data.episodes import Episodes
 from pfp.data.inference import names_of_kind
 from pfp.sim.opengl import backend_for
 from pfp.sim.robosuite.base import IMAGE_SUFFIX, Rendering
+from pfp.sim.robosuite.clouds import CLOUD_KEY
 from pfp.tasks.base import SimulatedTask
 
-USUAL_CAMERAS = ("agentview", "robot0_eye_in_hand")
-USUAL_IMAGE_SIZE = 84
-_LARGEST_IMAGE = 2048
+DEFAULT_CAMERAS = ("agentview", "robot0_eye_in_hand")
+_DEFAULT_IMAGE_SIDE = 84
+_MIN_IMAGE_SIDE = 8
+_MAX_IMAGE_SIDE = 2048
 
 
 @dataclass(frozen=True)
 class CameraTask(SimulatedTask):
-    """Each of `cameras` gives a column `<camera>_image` of `image_size`: a side, or a height and a width. `render` is
-    `fast` or `stock`. None is what the dataset was recorded with."""
+    """A task on robosuite that can be observed through the scene's cameras.
+
+    A setting that is None takes the value that the dataset was recorded with.
+
+    Attributes:
+        cameras: The names of the cameras. Each gives a column `<camera>_image`.
+        image_size: The side of a square image in pixels, or a height and a width.
+        render: `stock` matches robosuite's frames. `fast` leaves out shadows, reflections and multisampling.
+    """
 
     cameras: Sequence[str] | None = None
     image_size: Any = None
     render: str | None = None
 
     metric = "success_rate"
-    position_unit, replay_tolerance = "m", 0.003
+    position_unit = "m"
+    replay_tolerance = 0.003
     packages: ClassVar[tuple[str, ...]] = ("robosuite", "mujoco")
 
     def __post_init__(self) -> None:
         require_names("task.cameras", self.cameras)
         require_choice("task.render", self.render or "fast", ("fast", "stock"))
         for side in self.image_shape:
-            require_count("task.image_size", side, minimum=8)
-        if len(self.image_shape) != 2 or max(self.image_shape) > _LARGEST_IMAGE:
+            require_count("task.image_size", side, minimum=_MIN_IMAGE_SIDE)
+        if len(self.image_shape) != 2 or max(self.image_shape) > _MAX_IMAGE_SIDE:
             raise PfpError(
-                f"task.image_size must be one or two sides of at most {_LARGEST_IMAGE}, not {self.image_size}."
+                f"task.image_size must be one or two sides of at most {_MAX_IMAGE_SIDE}, not {self.image_size}."
             )
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        size = USUAL_IMAGE_SIZE if self.image_size is None else self.image_size
+        """The height and width of every image."""
+        size = _DEFAULT_IMAGE_SIDE if self.image_size is None else self.image_size
         return tuple(size) if isinstance(size, list | tuple) else (size, size)
 
     @property
     def image_keys(self) -> tuple[str, ...]:
-        return tuple(camera + IMAGE_SUFFIX for camera in self.cameras or USUAL_CAMERAS)
+        """The image column of each camera."""
+        return tuple(camera + IMAGE_SUFFIX for camera in self.cameras or DEFAULT_CAMERAS)
 
-    def rendering(self, keys: Collection[str], videos: bool, rendered_clouds: bool) -> Rendering:
-        images: Any = {key: self.image_shape for key in self.image_keys if key in keys}
-        needed = [*images, *(["pcd_xyz"] if rendered_clouds and "pcd_xyz" in keys else [])]
-        return Rendering(backend_for(needed, videos), self.render != "stock" or not needed, images)
+    def rendering(self, keys: Collection[str], videos: bool, cloud_from_depth: bool) -> Rendering:
+        """Decide what the simulator renders, and find an OpenGL backend if that needs one.
 
-    def seen_cameras(self, episodes: Episodes) -> dict[str, Any]:
-        """The settings of a dataset that records none: someone else's, and so rendered as robosuite comes."""
-        images = [name for name in names_of_kind(episodes, "image") if name.endswith(IMAGE_SUFFIX)]
-        return {
-            "cameras": sorted(name.removesuffix(IMAGE_SUFFIX) for name in images) or None,
-            "image_size": list(image_shape(episodes.columns[images[0]])[-3:-1]) if images else None,
-            "render": "stock",
-        }
+        Args:
+            keys: The observed columns.
+            videos: Whether episodes are filmed.
+            cloud_from_depth: Whether the cloud, if observed, is made from rendered depth images.
+        """
+        images: dict[str, Any] = {key: self.image_shape for key in self.image_keys if key in keys}
+        rendered_keys = list(images)
+        if cloud_from_depth and CLOUD_KEY in keys:
+            rendered_keys.append(CLOUD_KEY)
+        fast = self.render != "stock" or not rendered_keys  # Videos alone need not match any dataset.
+        return Rendering(backend_for(rendered_keys, videos), fast, images)
 
     def recording_metadata(self) -> dict[str, Any]:
         settings = {"render": self.render or "fast", "image_size": list(self.image_shape)}
         return {**super().recording_metadata(), "task_settings": settings}
 
 
+def infer_camera_settings(episodes: Episodes) -> dict[str, Any]:
+    """Infer `cameras`, `image_size` and `render` from a dataset's columns, for when its metadata lacks them.
+
+    Images without such metadata were not recorded by pfp, so they have robosuite's stock rendering.
+    """
+    image_keys = [key for key in names_of_kind(episodes, "image") if key.endswith(IMAGE_SUFFIX)]
+    if not image_keys:
+        return {"cameras": None, "image_size": None, "render": "stock"}
+    *_, height, width, _ = image_shape(episodes.columns[image_keys[0]])
+    cameras = sorted(key.removesuffix(IMAGE_SUFFIX) for key in image_keys)
+    return {"cameras": cameras, "image_size": [height, width], "render": "stock"}
+
+
 def require_names(setting: str, names: Any) -> None:
-    if names is not None and not (
-        isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)
-    ):
+    """Refuse a setting that is neither None nor a list of at least one string."""
+    if names is None:
+        return
+    is_list = isinstance(names, list | tuple) and len(names) > 0
+    if not is_list or not all(isinstance(name, str) for name in names):
         raise PfpError(f"{setting} must be a list of names in [brackets], but is {names!r}.")

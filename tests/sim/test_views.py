@@ -20,18 +20,19 @@ def test_leaving_out_unseen_geoms_changes_no_pixel(fast):
 
         from pfp.sim.views import Painter
 
-    generator = np.random.default_rng(0)
-    places = generator.uniform([-2, -2, 0.4], [2, 2, 2], (60, 3))
+    rng = np.random.default_rng(0)
+    places = rng.uniform([-2, -2, 0.4], [2, 2, 2], (60, 3))
     balls = "".join(f'<geom size="0.15" pos="{x} {y} {z}" rgba="1 0 0 1"/>' for x, y, z in places)
     model = mujoco.MjModel.from_xml_string(SCENE.format(balls=balls))
     model.vis.quality.shadowsize = 256
     data = mujoco.MjData(model)
     mujoco.mj_forward(model, data)
-    painter = Painter(model, opengl.find_backend(), 48, fast, hidden=())
-    for position in generator.uniform([-2, -2, 0.5], [2, 2, 1.5], (4, 3)):
+    painter = Painter(model, opengl.find_backend(), 48, fast, hidden_groups=())
+    for position in rng.uniform([-2, -2, 0.5], [2, 2, 1.5], (4, 3)):
         camera = Camera(position, Camera.looking_at(position, [0, 0, 0], 40, 1).axes, 40, (32, 48))
-        picture, drawn = painter.picture(data, camera), painter._scene.ngeom
+        picture = painter.picture(data, camera)
+        n_drawn = painter._scene.ngeom
         with mock.patch.object(Camera, "misses", return_value=[]):
             np.testing.assert_array_equal(picture, painter.picture(data, camera))
-        assert (drawn < painter._scene.ngeom) == fast
+        assert (n_drawn < painter._scene.ngeom) == fast
     painter.close()

@@ -1,97 +1,71 @@
-"""What the simulators on robosuite share: seeding, cameras and videos."""
+"""The base class of the simulators on robosuite: building, seeding, cameras and videos."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
 from pfp.geometry.cameras import Camera
-from pfp.geometry.clouds import is_inside, resize_evenly
 from pfp.geometry.poses import pack_pose
 from pfp.sim.base import Frame, Simulator, image_spaces, vector_spaces
+from pfp.sim.mujoco_camera import VIDEO_SIZE
 from pfp.sim.robosuite.startup import global_numpy_seed, import_robosuite
 
-FINGER_GAP = 0.08  # m, of a fully open Panda
-IMAGE_SUFFIX = "_image"
-_VIDEO_SIZE = 320
+if TYPE_CHECKING:
+    from pfp.sim.views import Painter
+
+FINGER_GAP = 0.08  # m, between the fingers of a fully open Panda.
+IMAGE_SUFFIX = "_image"  # The images of the camera NAME are the column NAME_image.
+ROBOT_POSE_SIZE = 10  # Position, 6-D rotation and the gripper's openness.
+_OBJECT_POSE_SIZE = 9  # Position and 6-D rotation.
 
 
 @dataclass(frozen=True)
 class Rendering:
-    """`images` are the (height, width) of each column `<camera>_image`. With no `backend`, videos come from rays."""
+    """What a simulator renders, and how.
+
+    Attributes:
+        backend: MuJoCo's OpenGL backend. With None there are no images, and videos are drawn by casting rays.
+        fast: Whether to leave out shadows, reflections and multisampling.
+        images: The height and width of each image column.
+    """
 
     backend: str | None = None
     fast: bool = True
     images: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
 
+def pose_spaces(object_key: str) -> dict[str, spaces.Space]:
+    """Declare the columns that the scripted experts read: the gripper's pose, and the object's as `object_key`."""
+    return vector_spaces({"robot_state": (ROBOT_POSE_SIZE,), object_key: (_OBJECT_POSE_SIZE,)})
+
+
 class RobosuiteEnv(Simulator):
-    """A subclass supplies `_make`, `_video_camera`, `reset` and `step`."""
+    """A simulator that lets robosuite do the physics, and renders by itself.
+
+    A subclass supplies `_make_env`, `_video_camera`, `reset` and `step`. Its `reset` calls `_build_once` before
+    robosuite's reset, and `_adopt_model` after it.
+
+    Args:
+        observed: The spaces of all columns but the images.
+        rendering: The images, and how to render.
+    """
 
     def __init__(self, observed: Mapping[str, spaces.Space], rendering: Rendering) -> None:
         self.observation_space = spaces.Dict({**observed, **image_spaces(rendering.images)})
         self._rendering = rendering
-        self._env: Any = None
-        self._painter: Any = None
-
-    def _make(self, robosuite: Any) -> Any:
-        raise NotImplementedError
-
-    def _video_camera(self, size: int) -> Camera:
-        raise NotImplementedError
-
-    def _build_once(self) -> None:
-        if self._env is None:
-            robosuite = import_robosuite()
-            from pfp.sim import views
-
-            with global_numpy_seed(0):
-                self._views, self._env = views, self._make(robosuite)
-            self._model: Any = None
-
-    def _adopt_model(self) -> None:
-        """After a reset, in which robosuite may have built a new model."""
-        if self._env.sim.model._model is not self._model:
-            self._close_painter()
-        self._model, self._data = self._env.sim.model._model, self._env.sim.data._data
-
-    def _paint(self) -> Any:
-        if self._painter is None:
-            largest = max([_VIDEO_SIZE, *(side for size in self._rendering.images.values() for side in size)])
-            self._painter = self._views.Painter(
-                self._model, str(self._rendering.backend), largest, self._rendering.fast
-            )
-        return self._painter
-
-    def _named_camera(self, name: str, size: tuple[int, int]) -> Camera:
-        if name not in (known := self._env.sim.model.camera_names):
-            raise ValueError(f"robosuite's scene has no camera {name!r}, only {', '.join(known)}")
-        return self._views.named_camera(self._model, self._data, name, size)
-
-    def _images(self) -> Frame:
-        return {
-            key: self._paint().picture(self._data, self._named_camera(key.removesuffix(IMAGE_SUFFIX), size))
-            for key, size in self._rendering.images.items()
-            if self.wants(key)
-        }
-
-    def _poses(self, object_key: str, object_body: int) -> Frame:
-        """What the scripted experts read: `robot_state` (10,), and the object's pose (9,)."""
-        robot, item = self._env.robots[0], self._data.body(object_body)
-        gripper = self._data.site(robot.eef_site_id["right"])
-        gap = sum(abs(self._data.joint(name).qpos[0]) for name in robot.gripper["right"].joints)
-        return {
-            "robot_state": pack_pose(gripper.xpos, gripper.xmat.reshape(3, 3), gap / FINGER_GAP),
-            object_key: pack_pose(item.xpos, item.xmat.reshape(3, 3), 0)[:9],
-        }
+        self._env: Any = None  # robosuite's
+        self._model: Any = None  # MuJoCo's MjModel
+        self._data: Any = None  # MuJoCo's MjData
+        self._painter: Painter | None = None
 
     def render(self) -> Any:
+        """Draw a video frame, (h, w, 3)."""
+        camera = self._video_camera(VIDEO_SIZE)
         if self._rendering.backend is None:
-            return self._views.cast_picture(self._model, self._data, self._video_camera(_VIDEO_SIZE))
-        return self._paint().picture(self._data, self._video_camera(_VIDEO_SIZE))
+            return self._views.cast_picture(self._model, self._data, camera)
+        return self._open_painter().picture(self._data, camera)
 
     def close(self) -> None:
         self._close_painter()
@@ -99,21 +73,72 @@ class RobosuiteEnv(Simulator):
             self._env.close()
             self._env = None
 
+    def _make_env(self, robosuite: Any) -> Any:
+        """Build robosuite's env, given the imported package."""
+        raise NotImplementedError
+
+    def _video_camera(self, size: int) -> Camera:
+        """Return the camera for square video frames of `size` pixels a side."""
+        raise NotImplementedError
+
+    def _build_once(self) -> None:
+        if self._env is not None:
+            return
+        robosuite = import_robosuite()
+        from pfp.sim import views  # It imports MuJoCo, which `import_robosuite` must do first.
+
+        self._views = views
+        with global_numpy_seed(0):
+            self._env = self._make_env(robosuite)
+
+    def _draw_scene_seed(self) -> int:
+        """Draw the seed under which robosuite lays out an episode's scene."""
+        return int(self.np_random.integers(2**32))
+
+    def _adopt_model(self) -> None:
+        """Follow robosuite to the MuJoCo model that its reset may have built anew."""
+        model = self._env.sim.model._model
+        if model is not self._model:
+            self._close_painter()
+        self._model = model
+        self._data = self._env.sim.data._data
+
+    def _named_camera(self, name: str, size: tuple[int, int]) -> Camera:
+        camera_names = self._env.sim.model.camera_names
+        if name not in camera_names:
+            raise ValueError(f"robosuite's scene has no camera {name!r}, only {', '.join(camera_names)}")
+        return self._views.named_camera(self._model, self._data, name, size)
+
+    def _observe_images(self) -> Frame:
+        """Render the image columns that are wanted."""
+        images: Frame = {}
+        for key, size in self._rendering.images.items():
+            if self.wants(key):
+                camera = self._named_camera(key.removesuffix(IMAGE_SUFFIX), size)
+                images[key] = self._open_painter().picture(self._data, camera)
+        return images
+
+    def _observe_poses(self, object_key: str, object_body_id: int) -> Frame:
+        """Read the columns of `pose_spaces`, in the world frame."""
+        robot = self._env.robots[0]
+        gripper = self._data.site(robot.eef_site_id["right"])
+        finger_gap = sum(abs(self._data.joint(name).qpos[0]) for name in robot.gripper["right"].joints)
+        robot_pose = pack_pose(gripper.xpos, gripper.xmat.reshape(3, 3), finger_gap / FINGER_GAP)
+
+        body = self._data.body(object_body_id)
+        object_pose = pack_pose(body.xpos, body.xmat.reshape(3, 3), 0)[:_OBJECT_POSE_SIZE]
+        return {"robot_state": robot_pose, object_key: object_pose}
+
+    def _open_painter(self) -> "Painter":
+        """Return the painter of the present model, which is started on first use."""
+        if self._painter is None:
+            image_sides = [max(size) for size in self._rendering.images.values()]
+            longest_side = max([VIDEO_SIZE, *image_sides])
+            backend = str(self._rendering.backend)
+            self._painter = self._views.Painter(self._model, backend, longest_side, self._rendering.fast)
+        return self._painter
+
     def _close_painter(self) -> None:
         if self._painter is not None:
             self._painter.close()
             self._painter = None
-
-
-def cloud_spaces(points: int, colored: bool) -> dict[str, spaces.Space]:
-    colors = {"pcd_color": spaces.Box(0, 255, (points, 3), np.uint8)} if colored else {}
-    return {**vector_spaces({"pcd_xyz": (points, 3)}), **colors}
-
-
-def cloud_columns(seen: NDArray, workspace: tuple[tuple[float, ...], ...], points: int) -> Frame:
-    """`points` of the (N, 3 or 6) `seen` ones that lie in any box of `workspace`."""
-    inside = seen[np.any([is_inside(seen[:, :3], box) for box in workspace], axis=0)]
-    # With both the arm and the object gone from the workspace, the cameras still see the table.
-    cloud = resize_evenly(inside if len(inside) else seen, points)
-    colors = {"pcd_color": cloud[:, 3:].astype(np.uint8)} if cloud.shape[1] == 6 else {}
-    return {"pcd_xyz": cloud[:, :3].astype(np.float32), **colors}

@@ -11,23 +11,24 @@ from pfp.sim.opengl import using_opengl
 
 
 def import_robosuite() -> Any:
+    """Import and return robosuite, quietly and without loading OpenGL."""
     logging.getLogger("robosuite_logs").addFilter(_is_error)  # It warns of extras that these tasks do not use.
     with using_opengl("disable"):
-        import mujoco  # noqa: F401  # First, since robosuite overwrites the variable.
+        import mujoco  # noqa: F401  # It must come first, because importing robosuite overwrites MUJOCO_GL.
         import robosuite
     return robosuite
 
 
-def _is_error(record: logging.LogRecord) -> bool:
-    return record.levelno >= logging.ERROR
-
-
 @contextmanager
 def global_numpy_seed(seed: int) -> Iterator[None]:
-    """robosuite draws its scenes from NumPy's global generator."""
-    before = np.random.get_state()
+    """Seed NumPy's global generator, from which robosuite draws its scenes, and restore it after the block."""
+    previous_state = np.random.get_state()
     np.random.seed(seed)
     try:
         yield
     finally:
-        np.random.set_state(before)
+        np.random.set_state(previous_state)
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR

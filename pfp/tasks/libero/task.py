@@ -10,7 +10,6 @@ from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.columns import image_reader, image_shape
 from pfp.data.episodes import Episodes
-from pfp.data.formats.safe_pickle import load_array
 from pfp.data.mapping import MappedEpisodes
 from pfp.data.sampling.goals import episode_labels
 from pfp.data.sampling.split import open_source
@@ -19,15 +18,25 @@ from pfp.sim.base import Frame
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
 from pfp.tasks.cameras import require_names
-from pfp.tasks.libero.env import CAMERAS, SUITES, LiberoEnv, Schedule, start_files
+from pfp.tasks.libero.env import CAMERAS, SUITES, LiberoEnv, Schedule, load_start_states, start_files, tasks_of_suite
 
-_USUAL_IMAGE_SIZE = 128
+_DEFAULT_IMAGE_SIDE = 128
 
 
 @dataclass(frozen=True)
 class LiberoTask(SimulatedTask):
-    """Its episodes take in turn the `tasks`, else those of `suite`. `goals_from` is a dataset, read with the
-    `dataset.*` keys in `goals_reading`: a task's goal is the last frame of its first episode there."""
+    """Some of LIBERO's tasks, which the episodes take in turn.
+
+    Attributes:
+        suite: Plays this suite's tasks.
+        tasks: Plays these tasks. With `suite` too, it plays those of them that are in the suite, or the whole suite if
+            none is. With neither, the dataset's tasks are played.
+        image_size: The side of the images in pixels. None takes the dataset's.
+        settling_steps: How many steps without motion precede an episode.
+        horizon: The most steps in an episode.
+        goals_from: A dataset. A task's goal is the last frame of its first episode there. None takes the training data.
+        goals_reading: The `dataset.*` settings that `goals_from` is read with.
+    """
 
     suite: str | None = None
     tasks: Sequence[str] | None = None
@@ -37,17 +46,25 @@ class LiberoTask(SimulatedTask):
     goals_from: str | None = None
     goals_reading: dict[str, Any] | None = None
 
-    name, control_hz, metric, has_goals = "libero", 20, "success_rate", True
+    name = "libero"
+    control_hz = 20
+    metric = "success_rate"
+    has_goals = True
     obs_presets = {"rgb": ("ee_states", "gripper_states", *CAMERAS)}  # noqa: RUF012
-    state_key, state_layout = "ee_states", ("position", "axis_angle")
+    state_key = "ee_states"
+    state_layout = ("position", "axis_angle")
     action_layout = ("delta_position", "delta_axis_angle", "gripper")
-    position_unit, replay_tolerance = "m", 0.01
-    packages, extra = ("hf-libero", "robosuite", "mujoco"), ("libero", "libero")
+    position_unit = "m"
+    replay_tolerance = 0.01
+    packages = ("hf-libero", "robosuite", "mujoco")
+    extra = ("libero", "libero")
 
     def __post_init__(self) -> None:
-        require_choice("task.suite", self.suite or SUITES[0], SUITES)
+        if self.suite:
+            require_choice("task.suite", self.suite, SUITES)
         require_names("task.tasks", self.tasks)
-        require_count("task.image_size", _USUAL_IMAGE_SIZE if self.image_size is None else self.image_size, minimum=8)
+        if self.image_size is not None:
+            require_count("task.image_size", self.image_size, minimum=8)
         require_count("task.settling_steps", self.settling_steps, minimum=0)
         require_count("task.horizon", self.horizon)
 
@@ -57,77 +74,107 @@ class LiberoTask(SimulatedTask):
 
     @property
     def schedule(self) -> Schedule:
-        in_suite = [name for name, file in start_files().items() if file.parent.name == self.suite]
-        if self.suite and self.tasks:
-            in_suite = [name for name in self.tasks if name in in_suite] or in_suite
-        return Schedule(tuple(in_suite if self.suite else self.tasks or ()), FIRST_REPORT_SEED)
+        """Which task and start each seed stands for."""
+        played = list(self.tasks or ())
+        if self.suite:
+            suite_tasks = tasks_of_suite(self.suite)
+            played = [task for task in played if task in suite_tasks] or suite_tasks
+        return Schedule(tuple(played), FIRST_REPORT_SEED)
 
     def labels_of(self, seed: int) -> dict[str, str]:
-        return {"task": self.schedule(seed)[0]}
+        return {"task": self.schedule.episode_of(seed).task}
 
     def adapt(self, episodes: Episodes) -> Episodes:
-        """Patch Policy's folders call the images what the simulator does."""
-        renamed = {key: name for key, name in CAMERAS.items() if episodes.has(name) and not episodes.has(key)}
-        return MappedEpisodes(episodes, renamed) if renamed else episodes
+        """Rename the images of Patch Policy's folders, which use the simulator's names and not the files'."""
+        stored_names = {key: name for key, name in CAMERAS.items() if episodes.has(name) and not episodes.has(key)}
+        return MappedEpisodes(episodes, stored_names) if stored_names else episodes
 
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
+        """Observe both cameras, and those of the preset's vectors that the dataset has."""
         return [key for key in self.preset(obs_mode) if key in CAMERAS or episodes.has(key)]
 
     def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
-        """Of several datasets, the first says which tasks are played."""
-        return replace(self.fitted_to(datasets[0]), goals_reading=None if self.goals_from else settings.reading())
+        """Fit the task to the first dataset, which alone says which tasks are played."""
+        goals_reading = None if self.goals_from else settings.reading()
+        return replace(self.fitted_to(datasets[0]), goals_reading=goals_reading)
 
     def fitted_to(self, episodes: Episodes) -> Self:
-        size = image_shape(self.adapt(episodes).require(next(iter(CAMERAS))))[-2]
+        recorded_side = image_shape(self.adapt(episodes).require("agentview_rgb"))[-2]
+        tasks = self.tasks
+        if not tasks and not self.suite:
+            tasks = sorted(set(_task_of_each_episode(episodes)))
         return replace(
             self,
-            tasks=self.tasks or (None if self.suite else sorted(set(_task_names(episodes)))),
-            image_size=self.image_size or size,
+            tasks=tasks,
+            image_size=self.image_size or recorded_side,
             goals_from=self.goals_from or str(episodes.path.absolute()),
         )
 
     def check_spec(self, spec: Spec) -> None:
         self.require_installed()
-        for name in self.tasks or ():
-            require_choice("A task of LIBERO's", name, start_files())
+        for task in self.tasks or ():
+            require_choice("A task of LIBERO's", task, start_files())
         if not self.schedule.tasks:
             raise PfpError("Say which of LIBERO's tasks to play, with task.suite= or task.tasks=[...].")
         super().check_spec(spec)
-        if spec.goal and (missing := sorted(set(self.schedule.tasks) - set(self._goals()))):
-            raise PfpError(
-                f"The policy needs a goal, and task.goals_from={self.goals_from} is no dataset with an episode of "
-                f"{missing[0]}. Name one."
-            )
+        if spec.goal:
+            self._require_goals()
 
     def check_seeds(self, seeds: range) -> None:
-        for seed in seeds[-len(self.schedule.tasks) :]:
-            task, start = self.schedule(seed)
-            if start is not None and start >= (count := len(load_array(start_files()[task]))):
+        """Refuse more episodes than there are fixed start states."""
+        schedule = self.schedule
+        n_tasks = len(schedule.tasks)
+        for seed in seeds[-n_tasks:]:  # Each task's last seed takes its highest start.
+            episode = schedule.episode_of(seed)
+            if episode.start_index is None:
+                continue
+            n_starts = len(load_start_states(episode.task))
+            if episode.start_index >= n_starts:
                 raise PfpError(
-                    f"LIBERO has {count} start states for each of these {len(self.schedule.tasks)} tasks, which the "
+                    f"LIBERO has {n_starts} start states for each of these {n_tasks} tasks, which the "
                     f"seeds from {FIRST_REPORT_SEED} take in turn. Seed {seeds[-1]} would repeat one. Play fewer."
                 )
 
-    def _goals(self) -> dict[str, Frame]:
-        if self.goals_from is None or not (path := Path(self.goals_from).expanduser()).exists():
-            return {}
-        episodes, goals = self.adapt(open_source(path, DatasetSettings(**self.goals_reading or {})).train), {}
-        for number, name in enumerate(_task_names(episodes)):
-            if name not in goals:
-                end = int(episodes.lengths[number])
-                goals[name] = {key: image_reader(episodes, key)(number, end - 1, end)[0] for key in CAMERAS}
-        return goals
-
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        size = self.image_size or _USUAL_IMAGE_SIZE
-        return partial(LiberoEnv, self.schedule, size, self.settling_steps, self._goals() if keys else {})
+        image_size = self.image_size or _DEFAULT_IMAGE_SIDE
+        goals = self._read_goals() if keys else {}
+        return partial(LiberoEnv, self.schedule, image_size, self.settling_steps, goals)
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
         state = episodes.read("states", episode, 0, 1)[0]
         return {"options": {"task": episodes.episode_metadata(episode)["task"], "state": state}}
 
+    def _require_goals(self) -> None:
+        tasks_without_goal = sorted(set(self.schedule.tasks) - set(self._read_goals()))
+        if tasks_without_goal:
+            raise PfpError(
+                f"The policy needs a goal, and task.goals_from={self.goals_from} is no dataset with an episode of "
+                f"{tasks_without_goal[0]}. Name one."
+            )
 
-def _task_names(episodes: Episodes) -> list[str]:
+    def _read_goals(self) -> dict[str, Frame]:
+        """Read the goal images of each task in `goals_from`. There are none if that dataset is missing."""
+        if self.goals_from is None:
+            return {}
+        path = Path(self.goals_from).expanduser()
+        if not path.exists():
+            return {}
+
+        reading = DatasetSettings(**self.goals_reading or {})
+        episodes = self.adapt(open_source(path, reading).train)
+        goals = {}
+        for episode, task in enumerate(_task_of_each_episode(episodes)):
+            if task not in goals:
+                goals[task] = _last_images(episodes, episode)
+        return goals
+
+
+def _last_images(episodes: Episodes, episode: int) -> Frame:
+    length = int(episodes.lengths[episode])
+    return {key: image_reader(episodes, key)(episode, length - 1, length)[0] for key in CAMERAS}
+
+
+def _task_of_each_episode(episodes: Episodes) -> list[str]:
     if "task" not in episodes.episode_metadata(0):
         raise PfpError(f"{episodes.path} is neither LIBERO's TASK_demo.hdf5 files nor folders TASK/demo_N/.")
     return episode_labels(episodes, "task", "The attribute")

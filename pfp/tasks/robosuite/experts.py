@@ -1,171 +1,184 @@
-"""Scripted experts, which read the object's true pose.
+"""The scripted experts of Lift, Can and Square, which read the object's true pose.
 
-Each decides from the present frame alone, so a policy can imitate it without memory. Its path wanders where there is
-room, so that the demonstrations also show how to come back from an error.
+Lengths are in metres, in the world frame.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
-from pfp.geometry.poses import matrix_from_6d, pack_pose, unpack_pose
+from pfp.geometry.poses import matrix_from_6d
 from pfp.sim.base import Frame
-from pfp.sim.robosuite.base import FINGER_GAP
 from pfp.tasks.robosuite.scenes import TABLE_HEIGHT
+from pfp.tasks.robosuite.steering import (
+    CLOSED,
+    MAX_LEAD,
+    OPEN,
+    UP,
+    ScriptedExpert,
+    angle_between,
+    length,
+    wrap_angle,
+    yaw_rotation,
+)
 
-# Lengths are in metres.
-_POINTING_DOWN = np.array([[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, -1.0]])
-_UP = np.array([0.0, 0.0, 1.0])
-_MAX_LEAD = 0.06  # Between the gripper and its target, which sets the speed.
-_MAX_TURN = 0.4  # rad, likewise
-_HOVER = 0.08
-_GRASP_TOLERANCE = 0.012
-_WANDER = 0.012
-_OPEN, _CLOSED = 1.0, 0.0
-
-
-def _yawed(angle: float) -> NDArray:
-    return Rotation.from_euler("z", angle).as_matrix()
-
-
-def _wrapped(angle: float, period: float) -> float:
-    return (angle + period / 2) % period - period / 2
+_POINTING_DOWN = np.array([[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, -1.0]])  # The gripper's rotation.
+_RETREAT_HEIGHT = 0.05  # How far above itself the gripper aims once it has let go.
 
 
-def _angle_between(first: NDArray, second: NDArray) -> float:
-    return float(Rotation.from_matrix(first @ second.T).magnitude())
-
-
-def _distance(offset: NDArray) -> float:
-    return float(np.linalg.norm(offset))
-
-
-class _Expert:
-    def __init__(self, seed: int) -> None:
-        self._generator = np.random.default_rng([seed, 1])
-        self._wander: NDArray = np.zeros(3)
-
-    def __call__(self, frame: Frame) -> NDArray[np.float32]:
-        self._position, self._rotation, openness = unpack_pose(frame["robot_state"])
-        self._gap = openness * FINGER_GAP
-        return self._decide(frame)
-
-    def _decide(self, frame: Frame) -> NDArray[np.float32]:
-        raise NotImplementedError
-
-    def _command(self, goal: NDArray, rotation: NDArray, openness: float, room: float) -> NDArray[np.float32]:
-        """A pose on the way to `goal` (3,). It wanders less when there is under 5 cm of `room`."""
-        lead = 1.5 * (goal - self._position)
-        lead *= min(1.0, _MAX_LEAD / max(_distance(lead), 1e-9))
-        self._wander = 0.8 * self._wander + 0.6 * self._generator.normal(0, _WANDER, 3)
-        return pack_pose(self._position + lead + self._wander * min(1.0, room / 0.05), rotation, openness)
-
-    def _turn_towards(self, rotation: NDArray) -> NDArray:
-        turn = Rotation.from_matrix(rotation @ self._rotation.T).as_rotvec()
-        turn *= min(1.0, _MAX_TURN / max(_distance(turn), 1e-9))
-        return Rotation.from_rotvec(turn).as_matrix() @ self._rotation
-
-    def _is_closing_on(self, grasp: NDArray) -> bool:
-        distance = _distance(grasp - self._position)
-        return distance < _GRASP_TOLERANCE or (distance < 2 * _GRASP_TOLERANCE and self._gap < 0.9 * FINGER_GAP)
-
-    def _approach(self, grasp: NDArray, rotation: NDArray, hover: float = _HOVER) -> NDArray:
-        """Where to go: down a funnel onto `grasp` (3,), as the position and the (3, 3) `rotation` come right."""
-        misalignment = _distance((grasp - self._position)[:2]) + 0.05 * _angle_between(rotation, self._rotation)
-        return grasp + _UP * np.clip(3 * (misalignment - 0.015), 0, hover)
-
-
-class LiftExpert(_Expert):
-    """Aligns above the cube, descends, grasps and lifts."""
+class LiftExpert(ScriptedExpert):
+    """An expert that aligns above the cube, descends, grasps and lifts."""
 
     _HOLDING_GAP = 0.048  # The widest cube is 0.044.
+    _LIFT_HEIGHT = TABLE_HEIGHT + 0.25
 
     def _decide(self, frame: Frame) -> NDArray[np.float32]:
-        cube, axis = frame["cube_pose"][:3].astype(np.float64), matrix_from_6d(frame["cube_pose"][3:])[:, 0]
+        cube = frame["cube_pose"][:3].astype(np.float64)
+        cube_x_axis = matrix_from_6d(frame["cube_pose"][3:])[:, 0]
         # A cube looks the same every quarter turn, so the nearest of its four yaws will do.
-        aligned = _yawed(_wrapped(np.arctan2(axis[1], axis[0]), np.pi / 2)) @ _POINTING_DOWN
-        closing = self._is_closing_on(cube)
-        if closing and self._gap < self._HOLDING_GAP:
-            goal = np.array([*self._position[:2], TABLE_HEIGHT + 0.25])
-        else:
-            goal = cube if closing else self._approach(cube, aligned)
-        return self._command(goal, aligned, _CLOSED if closing else _OPEN, _distance(cube - self._position))
+        yaw = wrap_angle(np.arctan2(cube_x_axis[1], cube_x_axis[0]), np.pi / 2)
+        rotation = yaw_rotation(yaw) @ _POINTING_DOWN
+        clearance = length(cube - self._gripper_position)
+
+        if not self._is_closing_on(cube):
+            return self._move_towards(self._approach_point(cube, rotation), rotation, OPEN, clearance)
+        if self._finger_gap >= self._HOLDING_GAP:
+            return self._move_towards(cube, rotation, CLOSED, clearance)
+        overhead = np.array([*self._gripper_position[:2], self._LIFT_HEIGHT])
+        return self._move_towards(overhead, rotation, CLOSED, clearance)
 
 
-class CanExpert(_Expert):
-    """Grasps the can near its top, carries it over the walls, and lets it go in its compartment."""
+class CanExpert(ScriptedExpert):
+    """An expert that grasps the can near its top, carries it over the walls, and lets it go in its compartment."""
 
-    _COMPARTMENT = np.array([0.1975, 0.4025, 0.9])  # Where the gripper opens.
-    _CARRY_HEIGHT = 1.01
+    _GRASP_ABOVE_CENTRE = 0.02
+    _HOVER_HEIGHT = 0.1
     _HOLDING_GAP = 0.056  # The can is 0.05 wide.
+    _RELEASED_GAP = 0.065
+
+    _RELEASE_POINT = np.array([0.1975, 0.4025, 0.9])
+    _COMPARTMENT_RADIUS = 0.06
+    _WALL_HEIGHT = 0.905
+
+    # The gripper carries the can at this height, and comes down a funnel onto the release point.
+    _CARRY_HEIGHT = 1.01
+    _CARRY_CLEARANCE = 0.03
+    _FUNNEL_RADIUS = 0.03
+    _FUNNEL_SLOPE = 4
+    # Further than this from the compartment, the can's speed sideways grows from nothing as it rises over the walls.
+    _FAR_DISTANCE = 0.1
+    _SIDEWAYS_FROM_HEIGHT = 0.89
+    _SIDEWAYS_RAMP = 0.07
 
     def _decide(self, frame: Frame) -> NDArray[np.float32]:
-        can, position = frame["can_pose"][:3].astype(np.float64), self._position
-        grasp, way_left = can + 0.02 * _UP, _distance((self._COMPARTMENT - can)[:2])
-        if way_left < 0.06 and can[2] < 0.905:
-            rise = 0.05 if self._gap > 0.065 else 0.0
-            return self._command(position + rise * _UP, _POINTING_DOWN, _OPEN, 0.0)
-        closing = self._is_closing_on(grasp)
-        if closing and self._gap < self._HOLDING_GAP:
-            goal = self._COMPARTMENT + _UP * np.clip(4 * (way_left - 0.03), 0, self._CARRY_HEIGHT - 0.9)
-            if way_left > 0.1:  # It moves sideways only as the can clears the walls.
-                across = (goal - position)[:2] * _MAX_LEAD / way_left
-                goal[:2] = position[:2] + across * np.clip((can[2] - 0.89) / 0.07, 0, 1)
-            return self._command(goal, _POINTING_DOWN, _CLOSED, 0.03)
-        goal = grasp if closing else self._approach(grasp, _POINTING_DOWN, hover=0.1)
-        return self._command(goal, _POINTING_DOWN, _CLOSED if closing else _OPEN, _distance(grasp - position))
+        can = frame["can_pose"][:3].astype(np.float64)
+        distance_left = length((self._RELEASE_POINT - can)[:2])
+        if distance_left < self._COMPARTMENT_RADIUS and can[2] < self._WALL_HEIGHT:
+            return self._release()
+
+        grasp = can + self._GRASP_ABOVE_CENTRE * UP
+        clearance = length(grasp - self._gripper_position)
+        if not self._is_closing_on(grasp):
+            above_can = self._approach_point(grasp, _POINTING_DOWN, self._HOVER_HEIGHT)
+            return self._move_towards(above_can, _POINTING_DOWN, OPEN, clearance)
+        if self._finger_gap >= self._HOLDING_GAP:
+            return self._move_towards(grasp, _POINTING_DOWN, CLOSED, clearance)
+        return self._carry(can[2], distance_left)
+
+    def _carry(self, can_height: float, distance_left: float) -> NDArray[np.float32]:
+        funnel_depth = self._CARRY_HEIGHT - self._RELEASE_POINT[2]
+        height = np.clip(self._FUNNEL_SLOPE * (distance_left - self._FUNNEL_RADIUS), 0, funnel_depth)
+        goal = self._RELEASE_POINT + UP * height
+        if distance_left > self._FAR_DISTANCE:
+            sideways = (goal - self._gripper_position)[:2] * MAX_LEAD / distance_left
+            speed_share = np.clip((can_height - self._SIDEWAYS_FROM_HEIGHT) / self._SIDEWAYS_RAMP, 0, 1)
+            goal[:2] = self._gripper_position[:2] + sideways * speed_share
+        return self._move_towards(goal, _POINTING_DOWN, CLOSED, self._CARRY_CLEARANCE)
+
+    def _release(self) -> NDArray[np.float32]:
+        rise = _RETREAT_HEIGHT if self._finger_gap > self._RELEASED_GAP else 0.0
+        return self._move_towards(self._gripper_position + rise * UP, _POINTING_DOWN, OPEN, clearance=0.0)
 
 
-class SquareExpert(_Expert):
-    """Grasps the nut by its handle, squares it up above the peg, and lets it go part of the way down."""
+class SquareExpert(ScriptedExpert):
+    """An expert that grasps the nut by its handle, squares it up above the peg, and lets it go part of the way down.
+
+    The nut's x axis points along its handle. Its heights are measured from the top of the peg.
+    """
+
+    _HANDLE_OFFSET = 0.06  # From the nut's centre.
+    _HOLDING_GAP = 0.036  # The handle is 0.032 wide.
+    _RELEASED_GAP = 0.05
 
     _PEG_TOP = np.array([0.23, 0.1, 0.95])
-    _HANDLE = 0.06  # From the nut's centre.
-    _HOLDING_GAP = 0.036  # The handle is 0.032 wide.
-    _FINAL_HEADINGS = (np.pi, np.pi / 2, -np.pi / 2)  # A handle that points away from the robot is out of its reach.
+    _FINAL_YAWS = (np.pi, np.pi / 2, -np.pi / 2)  # A handle that points away from the robot is out of its reach.
+    _TURN_FROM_HEIGHT = -0.1  # Below it, the nut is still near the table.
+
+    # Further than this from the peg, the nut's speed sideways grows from nothing as it rises above the peg.
+    _FAR_DISTANCE = 0.02
+    _SIDEWAYS_FROM_HEIGHT = -0.09
+    _SIDEWAYS_RAMP = 0.11
+
+    # The nut comes down a funnel as it lines up with the peg.
+    _FUNNEL_TOP = 0.04
+    _FUNNEL_BOTTOM = -0.03
+    _FUNNEL_RADIUS = 0.008
+    _FUNNEL_SLOPE = 8
+    _MISALIGNMENT_PER_RADIAN = 0.03
+    _CLEARANCE_PER_MISALIGNMENT = 0.4
+
+    # Once the nut is on the peg it is pushed down, and let go on the way.
+    _ON_PEG_HEIGHT = 0.005
+    _ON_PEG_RADIUS = 0.012
+    _PUSH_TO_HEIGHT = -0.06
+    _RELEASE_HEIGHT = -0.04
+    _RELEASE_RADIUS = 0.015
 
     def _decide(self, frame: Frame) -> NDArray[np.float32]:
-        nut, axes = frame["nut_pose"][:3].astype(np.float64), matrix_from_6d(frame["nut_pose"][3:].astype(np.float64))
-        position, heading = self._position, np.arctan2(axes[1, 0], axes[0, 0])
-        if _distance((self._PEG_TOP - nut)[:2]) < 0.015 and nut[2] < self._PEG_TOP[2] - 0.04:
-            rise = 0.05 if self._gap > 0.05 else 0.0
-            return self._command(position + rise * _UP, self._rotation, _OPEN, 0.0)
-        grasp = nut + self._HANDLE * axes[:, 0]
-        closing = self._is_closing_on(grasp)
-        if closing and self._gap < self._HOLDING_GAP:
-            return self._carry(nut, axes, heading)
+        nut_pose = frame["nut_pose"].astype(np.float64)
+        nut = nut_pose[:3]
+        nut_rotation = matrix_from_6d(nut_pose[3:])
+        nut_yaw = np.arctan2(nut_rotation[1, 0], nut_rotation[0, 0])
+        is_around_peg = length((self._PEG_TOP - nut)[:2]) < self._RELEASE_RADIUS
+        if is_around_peg and nut[2] < self._PEG_TOP[2] + self._RELEASE_HEIGHT:
+            return self._release()
+
+        grasp = nut + self._HANDLE_OFFSET * nut_rotation[:, 0]
+        is_closing = self._is_closing_on(grasp)
+        if is_closing and self._finger_gap < self._HOLDING_GAP:
+            return self._carry(nut, nut_rotation, nut_yaw)
+
         # The fingers are alike, so the nearer of two yaws will do.
-        own_yaw = np.arctan2(self._rotation[1, 1], self._rotation[0, 1])
-        aligned = _yawed(own_yaw + _wrapped(heading - own_yaw, np.pi)) @ _POINTING_DOWN
-        goal = grasp if closing else self._approach(grasp, aligned)
-        return self._command(
-            goal, self._turn_towards(aligned), _CLOSED if closing else _OPEN, _distance(grasp - position)
-        )
+        gripper_yaw = np.arctan2(self._gripper_rotation[1, 1], self._gripper_rotation[0, 1])
+        grasp_rotation = yaw_rotation(gripper_yaw + wrap_angle(nut_yaw - gripper_yaw, np.pi)) @ _POINTING_DOWN
+        rotation = self._turn_towards(grasp_rotation)
+        clearance = length(grasp - self._gripper_position)
+        if is_closing:
+            return self._move_towards(grasp, rotation, CLOSED, clearance)
+        return self._move_towards(self._approach_point(grasp, grasp_rotation), rotation, OPEN, clearance)
 
-    def _carry(self, nut: NDArray, axes: NDArray, heading: float) -> NDArray[np.float32]:
-        squared = _yawed(min(self._FINAL_HEADINGS, key=lambda final: abs(_wrapped(final - heading, 2 * np.pi))))
-        across, height = (self._PEG_TOP - nut)[:2], nut[2] - self._PEG_TOP[2]
-        misalignment = _distance(across) + 0.03 * _angle_between(squared, axes)
-        is_on_peg = height < 0.005 and _distance(across) < 0.012
-        wanted_height = -0.06 if is_on_peg else np.clip(8 * (misalignment - 0.008), -0.03, 0.04)
-        if _distance(across) > 0.02:  # It nears the peg only as the nut clears it.
-            across = across * min(1.0, _MAX_LEAD / _distance(across)) * np.clip((height + 0.09) / 0.11, 0, 1) ** 2
-        goal = self._position + np.array([*across, wanted_height - height])
-        rotation = self._turn_towards(squared @ axes.T @ self._rotation) if height > -0.1 else self._rotation
-        return self._command(goal, rotation, _CLOSED, 0.4 * misalignment)
+    def _carry(self, nut: NDArray, nut_rotation: NDArray, nut_yaw: float) -> NDArray[np.float32]:
+        final_yaw = min(self._FINAL_YAWS, key=lambda yaw: abs(wrap_angle(yaw - nut_yaw, 2 * np.pi)))
+        final_rotation = yaw_rotation(final_yaw)
+        sideways = (self._PEG_TOP - nut)[:2]
+        distance_left = length(sideways)
+        height = nut[2] - self._PEG_TOP[2]
+        misalignment = distance_left + self._MISALIGNMENT_PER_RADIAN * angle_between(final_rotation, nut_rotation)
 
+        if height < self._ON_PEG_HEIGHT and distance_left < self._ON_PEG_RADIUS:
+            wanted_height = self._PUSH_TO_HEIGHT
+        else:
+            funnel_height = self._FUNNEL_SLOPE * (misalignment - self._FUNNEL_RADIUS)
+            wanted_height = np.clip(funnel_height, self._FUNNEL_BOTTOM, self._FUNNEL_TOP)
+        if distance_left > self._FAR_DISTANCE:
+            speed_share = np.clip((height - self._SIDEWAYS_FROM_HEIGHT) / self._SIDEWAYS_RAMP, 0, 1) ** 2
+            sideways = sideways * min(1.0, MAX_LEAD / distance_left) * speed_share
+        goal = self._gripper_position + np.array([*sideways, wanted_height - height])
 
-def as_deltas(expert: Callable[[Frame], NDArray]) -> Callable[[Frame], NDArray]:
-    """`expert` with robomimic's actions (7,): a move in units of 5 cm, a turn in units of 0.5 rad, and 1 to grip."""
+        rotation = self._gripper_rotation
+        if height > self._TURN_FROM_HEIGHT:
+            rotation = self._turn_towards(final_rotation @ nut_rotation.T @ self._gripper_rotation)
+        return self._move_towards(goal, rotation, CLOSED, self._CLEARANCE_PER_MISALIGNMENT * misalignment)
 
-    def act(frame: Frame) -> NDArray[np.float32]:
-        (position, rotation, _), (target, orientation, openness) = map(
-            unpack_pose, (frame["robot_state"], expert(frame))
-        )
-        move, turn = (target - position) / 0.05, Rotation.from_matrix(orientation @ rotation.T).as_rotvec() / 0.5
-        within_limits = [part / max(1.0, np.abs(part).max()) for part in (move, turn)]
-        return np.concatenate([*within_limits, [1 - 2 * openness]]).astype(np.float32)
-
-    return act
+    def _release(self) -> NDArray[np.float32]:
+        rise = _RETREAT_HEIGHT if self._finger_gap > self._RELEASED_GAP else 0.0
+        return self._move_towards(self._gripper_position + rise * UP, self._gripper_rotation, OPEN, clearance=0.0)

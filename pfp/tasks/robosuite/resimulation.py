@@ -12,89 +12,133 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes
 from pfp.sim.base import Frame
+from pfp.sim.robosuite.base import IMAGE_SUFFIX
+from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.tasks.robosuite.robomimic_env import RecordedEnv
 
+_RENDERED_SUFFIXES = (IMAGE_SUFFIX, "_depth", CLOUD_KEY, CLOUD_COLOR_KEY)
+_MAX_QUOTED_ERROR = 300  # Characters.
 
-class _Resimulated(Episodes):
-    """`source`, with the columns `computed` in place of any of the same names."""
 
-    def __init__(self, source: Episodes, make_env: Callable[[], RecordedEnv], computed: Mapping[str, Column]) -> None:
+class _ResimulatedEpisodes(Episodes):
+    """A dataset with some columns added or replaced by simulated ones. A subclass supplies `_simulate`.
+
+    Args:
+        source: The file. It needs the column `states`.
+        make_env: Builds the file's simulator, when a simulated column is first read.
+        simulated: The columns that `_simulate` gives.
+    """
+
+    def __init__(self, source: Episodes, make_env: Callable[[], RecordedEnv], simulated: Mapping[str, Column]) -> None:
         super().__init__(source.path, source.options)
         if "states" not in source.columns or 0 in source.columns["states"].shape:
-            raise PfpError(f"{source.path} has no simulator `states`, from which {', '.join(computed)} would be made.")
-        self._source, self._make_env, self._computed = source, make_env, computed
-        self.format_name, self.lengths, self.metadata = source.format_name, source.lengths, dict(source.metadata)
-        self.columns = {**source.columns, **computed}
-        self.unreadable = {name: reason for name, reason in source.unreadable.items() if name not in computed}
-        self._latest: tuple[int, list[Frame]] = -1, []
+            raise PfpError(f"{source.path} has no simulator `states`, from which {', '.join(simulated)} would be made.")
+        self.format_name = source.format_name
+        self.lengths = source.lengths
+        self.metadata = dict(source.metadata)
+        self.columns = {**source.columns, **simulated}
+        self.unreadable = {key: reason for key, reason in source.unreadable.items() if key not in simulated}
 
-    @cached_property
-    def _env(self) -> RecordedEnv:
-        return self._make_env()
-
-    def _simulate(self, episode: int) -> list[Frame]:
-        """The computed columns, for each step."""
-        raise NotImplementedError
-
-    def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
-        if column not in self._computed:
-            return self._source.read(column, episode, start, stop)
-        if self._latest[0] != episode:
-            try:
-                self._latest = episode, self._simulate(episode)
-            except ValueError as error:
-                raise self.fault("states", episode, f"cannot be used: {' '.join(str(error).split())[:300]}") from error
-        return np.stack([frame[column] for frame in self._latest[1][start:stop]])
+        self._source = source
+        self._make_env = make_env
+        self._simulated = simulated
+        # An episode's columns are read one after another, and one simulation serves them all.
+        self._cached_episode: int | None = None
+        self._cached_frames: list[Frame] = []
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
-        return self._source.files("states" if column in self._computed else column, episode)
+        return self._source.files("states" if column in self._simulated else column, episode)
 
     def stamp(self, column: str) -> str:
-        if column not in self._computed:
+        if column not in self._simulated:
             return self._source.stamp(column)
         return repr((column, self._source.stamp("states"), self._source.stamp("action"), version("robosuite")))
 
     def episode_metadata(self, episode: int) -> Mapping[str, Any]:
         return self._source.episode_metadata(episode)
 
+    @cached_property
+    def _env(self) -> RecordedEnv:
+        return self._make_env()
+
+    def _simulate(self, episode: int) -> list[Frame]:
+        """Return the simulated columns of each step."""
+        raise NotImplementedError
+
+    def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
+        if column not in self._simulated:
+            return self._source.read(column, episode, start, stop)
+        if self._cached_episode != episode:
+            try:
+                self._cached_frames = self._simulate(episode)
+            except ValueError as error:
+                cause = " ".join(str(error).split())[:_MAX_QUOTED_ERROR]
+                raise self.fault("states", episode, f"cannot be used: {cause}") from error
+            self._cached_episode = episode
+        return np.stack([frame[column] for frame in self._cached_frames[start:stop]])
+
     def _known_as(self, episode: int) -> str:
         return self._source._known_as(episode)
 
 
-class AbsoluteActions(_Resimulated):
-    """Each delta action as the goal that the file's controller made of it, as Diffusion Policy converts them."""
+class AbsoluteActions(_ResimulatedEpisodes):
+    """A file whose delta actions are replaced by the goal poses that its controller made of them.
+
+    Diffusion Policy converts actions in the same way.
+    """
 
     def __init__(self, source: Episodes, make_env: Callable[[], RecordedEnv]) -> None:
-        super().__init__(source, make_env, {"action": Column(source.require("action").shape, np.dtype(np.float64))})
+        action_column = Column(source.require("action").shape, np.dtype(np.float64))
+        super().__init__(source, make_env, {"action": action_column})
 
     def __reduce__(self) -> tuple:
+        """Pickle it without its simulator."""
         return type(self), (self._source, self._make_env)
 
     def _simulate(self, episode: int) -> list[Frame]:
-        if self._latest[0] < 0:  # One model serves every episode, since only the robot matters.
+        if self._cached_episode is None:  # One model serves every episode, since only the robot matters.
             self._env.reset(seed=0)
+        states = self._source.read("states", episode)
+        deltas = self._source.read("action", episode)
         frames = []
-        for state, action in zip(
-            self._source.read("states", episode), self._source.read("action", episode), strict=True
-        ):
+        for state, delta in zip(states, deltas, strict=True):
             self._env.restore(state)
-            frames.append({"action": self._env.goal_poses(action)})
+            frames.append({"action": self._env.to_absolute_action(delta)})
         return frames
 
 
-class Regenerated(_Resimulated):
-    """With the observations `keys`. `start_of(source, episode)` gives the keywords of the simulator's `reset`."""
+class RegeneratedObservations(_ResimulatedEpisodes):
+    """A file with observations that are made anew from its states.
+
+    Args:
+        source: The file.
+        make_env: Builds a simulator that observes `keys`.
+        keys: The columns to make.
+        recorded_start: Given the file and an episode, returns the keywords of the `reset` that restores its scene.
+    """
 
     def __init__(
-        self, source: Episodes, make_env: Callable[[], RecordedEnv], keys: Sequence[str], start_of: Callable[..., dict]
+        self,
+        source: Episodes,
+        make_env: Callable[[], RecordedEnv],
+        keys: Sequence[str],
+        recorded_start: Callable[[Episodes, int], dict[str, Any]],
     ) -> None:
         spaces: Any = make_env().observation_space
         super().__init__(source, make_env, {key: Column(spaces[key].shape, spaces[key].dtype) for key in keys})
-        self._start_of = start_of
+        self._recorded_start = recorded_start
 
-    def _simulate(self, episode: int) -> list[Frame]:
-        self._env.wanted_keys = list(self._computed)
-        return self._env.visit(self._start_of(self._source, episode), self._source.read("states", episode))
+    def drop_stored_renderings(self) -> None:
+        """Leave out the file's images and clouds that are not made anew."""
+        for key in list(self.columns):
+            if key not in self._simulated and key.endswith(_RENDERED_SUFFIXES):
+                self.unreadable[key] = "it is not among the observations that are made anew"
+                del self.columns[key]
 
     def close(self) -> None:
         self._env.close()
+
+    def _simulate(self, episode: int) -> list[Frame]:
+        self._env.wanted_keys = list(self._simulated)
+        start = self._recorded_start(self._source, episode)
+        return self._env.visit(start, self._source.read("states", episode))

@@ -1,34 +1,55 @@
 """The simulator that a robomimic file was recorded in."""
 
+import json
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError
 from pfp.geometry.cameras import Camera
 from pfp.geometry.clouds import is_inside
-from pfp.sim.base import Frame, vector_spaces
-from pfp.sim.robosuite.base import Rendering, RobosuiteEnv, cloud_columns, cloud_spaces
+from pfp.sim.base import Frame, StepResult, sparse_reward_step, vector_spaces
+from pfp.sim.robosuite.base import Rendering, RobosuiteEnv, pose_spaces
+from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY, Box, cloud_columns, cloud_spaces
 from pfp.sim.robosuite.startup import global_numpy_seed
-from pfp.tasks.robosuite.env_args import make_arguments
-from pfp.tasks.robosuite.scenes import Box, Scene
+from pfp.tasks.robosuite.env_args import EnvArgs, make_arguments, robot_controllers
+from pfp.tasks.robosuite.scenes import Scene
 
-CLOUD_POINTS = 1024
-_CLOUD_IMAGE_SIZE = (128, 128)
+_CLOUD_POINTS = 1024
+_DEPTH_IMAGE_SIZE = (128, 128)
+_ARM_POSE_SIZE = 6  # Position and axis-angle.
+_START_TIME = 1e-3  # s. MuJoCo's clock is below it only before the first step.
+_MAX_QUOTED_ERROR = 400  # Characters.
+
+# The cloud's default workspace, in metres. It starts just above the table, to leave the table out.
+_WORKSPACE_HALF_X = 0.4
+_WORKSPACE_HALF_Y = 0.55
+_WORKSPACE_BOTTOM = 0.004
+_WORKSPACE_TOP = 0.3
+_BIN_FLOOR_HEIGHT = 0.82  # It stands in for the table in scenes that have none.
 
 
 @dataclass(frozen=True)
 class Recording:
-    """`shapes` are those of the low-dimensional columns and of `action`. With `pose_frame`, the arms take poses in it.
+    """Which simulator to build, and what it observes besides images.
 
-    The cloud is what `cloud_cameras` see in `workspace` (None: above the table). With `expert_scene`, the frames also
-    hold what its scripted expert reads.
+    Attributes:
+        env_args: The file's description of its simulator.
+        pose_frame: `world` or `base` makes the arms take absolute poses in that frame. None keeps the file's control.
+        shapes: The shapes of the low-dimensional columns and of `action`.
+        cloud_cameras: The cameras whose depth is fused into a coloured cloud. With none, there is no cloud.
+        workspace: The box that the cloud is cropped to. None is the space above the table.
+        expert_scene: For collecting demonstrations. The frames then also hold the poses that its expert reads.
     """
 
-    env_args: Mapping[str, Any]
+    env_args: EnvArgs
     pose_frame: str | None
     shapes: Mapping[str, tuple[int, ...]]
     cloud_cameras: tuple[str, ...] = ()
@@ -36,58 +57,89 @@ class Recording:
     expert_scene: Scene | None = None
 
 
-class RecordedEnv(RobosuiteEnv):
-    """Observes robosuite's keys under robomimic's names, and `states`. It succeeds when robosuite first says so.
+@dataclass(frozen=True)
+class SimulatorContents:
+    """The shapes of a simulator's low-dimensional columns and of `action`, and the names of its cameras."""
 
-    `reset(options={"state": ..., "model_file": ...})` restores a recorded start in place of the seed's.
+    shapes: Mapping[str, tuple[int, ...]]
+    camera_names: tuple[str, ...]
+
+
+class RecordedEnv(RobosuiteEnv):
+    """A robomimic file's simulator.
+
+    It observes robosuite's sensors under robomimic's names, and MuJoCo's state as `states`. An episode ends as soon as
+    robosuite reports success.
     """
 
     def __init__(self, recording: Recording, rendering: Rendering) -> None:
         observed = vector_spaces({key: shape for key, shape in recording.shapes.items() if key != "action"})
         if "states" in observed:  # In full precision, or a replay would drift.
             observed["states"] = spaces.Box(-np.inf, np.inf, recording.shapes["states"], np.float64)
-        if scene := recording.expert_scene:
-            observed.update(vector_spaces({"robot_state": (10,), scene.object_key: (9,)}))
-        super().__init__(
-            {**observed, **(cloud_spaces(CLOUD_POINTS, True) if recording.cloud_cameras else {})}, rendering
-        )
+        if recording.expert_scene:
+            observed.update(pose_spaces(recording.expert_scene.object_key))
+        if recording.cloud_cameras:
+            observed.update(cloud_spaces(_CLOUD_POINTS, colored=True))
+        super().__init__(observed, rendering)
         self.action_space = spaces.Box(-np.inf, np.inf, recording.shapes.get("action", ()), np.float32)
         self._recording = recording
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """What the simulator really has, whatever was declared."""
-        self.reset(seed=0, options={"observe": False})
-        return {**{key: values.shape for key, values in self._vectors().items()}, "action": (self._env.action_dim,)}
-
-    def camera_names(self) -> tuple[str, ...]:
-        self._build_once()
-        return self._env.sim.model.camera_names
-
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Frame, dict]:
+        """Start the seed's episode or, with `options={"state": ..., "model_file": ...}`, restore a recorded start."""
         super().reset(seed=seed)
         self._build_once()
         options = options or {}
-        with global_numpy_seed(0 if "state" in options else int(self.np_random.integers(2**32))):
+        is_recorded_start = "state" in options
+        with global_numpy_seed(0 if is_recorded_start else self._draw_scene_seed()):
             if options.get("model_file"):
                 self._env.reset_from_xml_string(self._env.edit_model_xml(options["model_file"]))
             else:
                 self._env.reset()
         self._adopt_model()
-        if "state" in options:
+        if is_recorded_start:
             self.restore(options["state"])
             self._restart_controllers()
+
+        # A collected file stores each episode's model, as robomimic's do.
         info = {"model_file": self._env.model.get_xml()} if self._recording.expert_scene else {}
-        return self.observe() if options.get("observe", True) else {}, info
+        return self.observe(), info
+
+    def step(self, action: NDArray) -> StepResult:
+        import mujoco
+
+        self._env.step(np.asarray(action, np.float64))
+        # MuJoCo leaves the poses of bodies and cameras a physics step behind the state. A file's observations are not.
+        mujoco.mj_kinematics(self._model, self._data)
+        mujoco.mj_comPos(self._model, self._data)
+        mujoco.mj_camlight(self._model, self._data)
+        success = bool(self._env._check_success())
+        return sparse_reward_step(self.observe(), success)
+
+    def observe(self) -> Frame:
+        """Return the frame of the present state."""
+        sensed = self._read_sensors()
+        declared_keys = [key for key in self._recording.shapes if key in sensed]
+        frame = {key: sensed[key].astype(self.observation_space[key].dtype) for key in declared_keys}
+
+        scene = self._recording.expert_scene
+        if scene:
+            object_body_id = self._model.body(f"{scene.object_name}_main").id
+            frame.update(self._observe_poses(scene.object_key, object_body_id))
+        if self._recording.cloud_cameras and (self.wants(CLOUD_KEY) or self.wants(CLOUD_COLOR_KEY)):
+            frame.update(self._observe_cloud())
+        frame.update(self._observe_images())
+        return frame
 
     def restore(self, state: NDArray) -> None:
-        """Go to a recorded step: time, then MuJoCo's positions and velocities."""
-        if len(state) != (size := 1 + self._model.nq + self._model.nv):
-            raise ValueError(f"a recorded state has {len(state)} numbers, and this simulator's has {size}")
+        """Go to a recorded state, which holds the time, then MuJoCo's positions, then its velocities."""
+        state_size = 1 + self._model.nq + self._model.nv
+        if len(state) != state_size:
+            raise ValueError(f"a recorded state has {len(state)} numbers, and this simulator's has {state_size}")
         self._env.sim.set_state_from_flattened(np.asarray(state, np.float64))
         self._env.sim.forward()
 
     def visit(self, start: Mapping[str, Any], states: NDArray) -> list[Frame]:
-        """The frame in each of an episode's recorded `states`, after a `reset` with the keywords `start`."""
+        """Reset with the keywords `start`, and return the frame in each of the recorded (step, state) `states`."""
         self.reset(**start)
         frames = []
         for state in states:
@@ -95,79 +147,117 @@ class RecordedEnv(RobosuiteEnv):
             frames.append(self.observe())
         return frames
 
+    def to_absolute_action(self, action: NDArray) -> NDArray:
+        """Replace each arm's delta by the pose that it asks for in the present state.
+
+        Returns:
+            The action, with a position in metres and an axis-angle for each arm, both in the world frame. The grippers'
+            commands are unchanged.
+        """
+        absolute_action = np.array(action, np.float64)
+        first_column = 0
+        for robot in self._env.robots:
+            arm_columns = slice(first_column, first_column + _ARM_POSE_SIZE)
+            absolute_action[arm_columns] = _goal_pose(robot, absolute_action[arm_columns])
+            first_column += robot.action_dim
+        return absolute_action
+
+    def contents(self) -> SimulatorContents:
+        """Build the simulation, and report what it really has, whatever the `Recording` declares."""
+        self.reset(seed=0)
+        shapes = {key: vector.shape for key, vector in self._read_sensors().items()}
+        shapes["action"] = (self._env.action_dim,)
+        return SimulatorContents(shapes, self._env.sim.model.camera_names)
+
     def _restart_controllers(self) -> None:
-        """They still hold the pose and the joints of the reset."""
+        """Tell the controllers of a restored state. They still hold the pose and the joints of the reset."""
         for robot in self._env.robots:
             robot.composite_controller.update_state()
-            for name in robot.arms:
-                arm = robot.part_controllers[name]
-                arm.update(force=True)
-                arm.update_initial_joints(arm.joint_pos.copy())
+            for arm in robot.arms:
+                controller = robot.part_controllers[arm]
+                controller.update(force=True)
+                controller.update_initial_joints(controller.joint_pos.copy())
 
-    def step(self, action: NDArray) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
-        import mujoco
+    def _read_sensors(self) -> Frame:
+        """Read the low-dimensional columns, under robomimic's names."""
+        readings = self._env._get_observations(force_update=True)
+        vectors = {}
+        for key, reading in readings.items():
+            if key.startswith("robot") and "-" not in key:  # "robot0_proprio-state" only joins the others.
+                vectors[key] = np.asarray(reading)
+        if "object-state" in readings:
+            vectors["object"] = readings["object-state"]
+        vectors["states"] = self._env.sim.get_state().flatten()
+        return vectors
 
-        self._env.step(np.asarray(action, np.float64))
-        # These lag a physics step behind the state, and in a file's observations they do not.
-        for update in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
-            update(self._model, self._data)
-        solved = bool(self._env._check_success())
-        return self.observe(), float(solved), solved, False, {"success": solved, "score": float(solved)}
+    def _observe_cloud(self) -> Frame:
+        clouds = []
+        for name in self._recording.cloud_cameras:
+            camera = self._named_camera(name, _DEPTH_IMAGE_SIZE)
+            clouds.append(self._open_painter().colored_points(self._data, camera))
+        seen_points = np.concatenate(clouds)
 
-    def goal_poses(self, action: NDArray) -> NDArray:
-        """The action with each arm's delta replaced by the pose, in the world frame, that it now asks for."""
-        from scipy.spatial.transform import Rotation
+        workspace = self._recording.workspace or self._space_above_table()
+        if self._data.time < _START_TIME and not is_inside(seen_points[:, :3], workspace).any():
+            raise ValueError(f"the cameras see nothing inside task.workspace {list(workspace)}")
+        return cloud_columns(seen_points, [workspace], _CLOUD_POINTS)
 
-        absolute, start = np.array(action, np.float64), 0
-        for robot in self._env.robots:
-            arm = robot.part_controllers["right"]
-            robot.composite_controller.update_state()
-            arm.update(force=True)
-            arm.set_goal(absolute[start : start + 6])
-            position, rotation = arm.goal_pos, arm.goal_ori
-            if arm.input_ref_frame == "base":
-                position, rotation = arm.origin_pos + arm.origin_ori @ position, arm.origin_ori @ rotation
-            absolute[start : start + 6] = *position, *Rotation.from_matrix(rotation).as_rotvec()
-            start += robot.action_dim
-        return absolute
+    def _space_above_table(self) -> Box:
+        table_height = self._env.table_offset[2] if hasattr(self._env, "table_offset") else _BIN_FLOOR_HEIGHT
+        lowest = (-_WORKSPACE_HALF_X, -_WORKSPACE_HALF_Y, table_height + _WORKSPACE_BOTTOM)
+        highest = (_WORKSPACE_HALF_X, _WORKSPACE_HALF_Y, table_height + _WORKSPACE_TOP)
+        return (*lowest, *highest)
 
-    def observe(self) -> Frame:
-        vectors = self._vectors()
-        frame = {
-            key: vectors[key].astype(self.observation_space[key].dtype)
-            for key in self._recording.shapes
-            if key in vectors
-        }
-        if scene := self._recording.expert_scene:
-            frame.update(self._poses(scene.object_key, self._model.body(f"{scene.object_name}_main").id))
-        if self._recording.cloud_cameras and (self.wants("pcd_xyz") or self.wants("pcd_color")):
-            cameras = (self._named_camera(name, _CLOUD_IMAGE_SIZE) for name in self._recording.cloud_cameras)
-            seen = np.concatenate([self._paint().colored_points(self._data, camera) for camera in cameras])
-            box = self._recording.workspace or self._above_the_table()
-            if self._data.time < 1e-3 and not is_inside(seen[:, :3], box).any():
-                raise ValueError(f"the cameras see nothing inside task.workspace {list(box)}")
-            frame.update(cloud_columns(seen, (box,), CLOUD_POINTS))
-        return {**frame, **self._images()}
-
-    def _vectors(self) -> Frame:
-        sensed = self._env._get_observations(force_update=True)
-        vectors = {
-            key: np.asarray(values) for key, values in sensed.items() if key.startswith("robot") and "-" not in key
-        }
-        objects = {"object": sensed["object-state"]} if "object-state" in sensed else {}
-        return {**vectors, **objects, "states": self._env.sim.get_state().flatten()}
-
-    def _above_the_table(self) -> Box:
-        height = self._env.table_offset[2] if hasattr(self._env, "table_offset") else 0.82  # The bins' floor.
-        return -0.4, -0.55, height + 0.004, 0.4, 0.55, height + 0.3
-
-    def _make(self, robosuite: Any) -> Any:
+    def _make_env(self, robosuite: Any) -> Any:
         env_args = self._recording.env_args
         env = robosuite.make(env_args["env_name"], **make_arguments(robosuite, env_args, self._recording.pose_frame))
-        # The sensors are read once a step, when they are forced to; robosuite would poll them at every physics step.
-        update = env._update_observables
-        env._update_observables = lambda force=False: update(force=True) if force else None
+        update_sensors = env._update_observables
+
+        # robosuite would poll its sensors at every physics step. `_read_sensors` forces one update a control step.
+        def update_sensors_if_forced(force: bool = False) -> None:
+            if force:
+                update_sensors(force=True)
+
+        env._update_observables = update_sensors_if_forced
         return env
 
     def _video_camera(self, size: int) -> Camera:
-        return self._named_camera("agentview" if "agentview" in self.camera_names() else "frontview", (size, size))
+        name = "agentview" if "agentview" in self._env.sim.model.camera_names else "frontview"
+        return self._named_camera(name, (size, size))
+
+
+def _goal_pose(robot: Any, delta: NDArray) -> NDArray:
+    """Let the arm's controller turn a (6,) delta into its goal: a position and an axis-angle in the world frame."""
+    from scipy.spatial.transform import Rotation  # SciPy loads slowly.
+
+    controller = robot.part_controllers["right"]
+    robot.composite_controller.update_state()
+    controller.update(force=True)
+    controller.set_goal(delta)
+
+    position = controller.goal_pos
+    rotation = controller.goal_ori
+    if controller.input_ref_frame == "base":
+        position = controller.origin_pos + controller.origin_ori @ position
+        rotation = controller.origin_ori @ rotation
+    return np.concatenate([position, Rotation.from_matrix(rotation).as_rotvec()])
+
+
+def probe_simulator(env_args: EnvArgs) -> SimulatorContents:
+    """Find out what the simulator of `env_args` has. It is built for that once in a process."""
+    return _probe_simulator(json.dumps(env_args))
+
+
+@cache
+def _probe_simulator(env_args_json: str) -> SimulatorContents:
+    env_args = json.loads(env_args_json)
+    robot_controllers(env_args)  # It refuses a controller that cannot be converted, with a message of its own.
+    try:
+        with closing(RecordedEnv(Recording(env_args, pose_frame=None, shapes={}), Rendering())) as env:
+            return env.contents()
+    except Exception as error:  # robosuite reports a wrong argument in many ways.
+        cause = " ".join(str(error).split())[:_MAX_QUOTED_ERROR]
+        raise PfpError(
+            f"robosuite {version('robosuite')} cannot build {env_args.get('env_name')!r} from the file's env_args, of "
+            f"version {env_args.get('env_version', 'unknown')}: {cause}"
+        ) from error

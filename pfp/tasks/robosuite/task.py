@@ -9,19 +9,27 @@ from typing import Any, ClassVar, Self
 from pfp.core.errors import require_choice, require_count
 from pfp.data.episodes import Episodes
 from pfp.geometry.poses import POSE_LAYOUT
+from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
-from pfp.tasks.cameras import CameraTask, require_names
+from pfp.tasks.cameras import CameraTask, infer_camera_settings, require_names
 from pfp.tasks.collect import collect_once
 from pfp.tasks.robosuite import scenes
-from pfp.tasks.robosuite.env import CONTROL_HZ, TabletopEnv
+from pfp.tasks.robosuite.env import CONTROL_HZ, CloudSettings, TabletopEnv
 
-_MODEL_CAMERAS = ("agentview", "birdview", "frontview", "robot0_eye_in_hand", "robot0_robotview")
+_ROBOSUITE_CAMERAS = ("agentview", "birdview", "frontview", "robot0_eye_in_hand", "robot0_robotview")
 
 
 @dataclass(frozen=True)
 class TabletopTask(CameraTask):
-    """`demos` are collected on first use. `cloud_source` is `rays` or `depth`. `TabletopEnv` describes the rest."""
+    """A task in which a Panda moves one object, and whose demonstrations are collected on first use.
+
+    Attributes:
+        demos: How many demonstrations to collect.
+        cloud_cameras: The scene's depth cameras that the cloud is fused from. None takes the dataset's.
+        cloud_source: `rays` casts rays. `depth` renders with OpenGL, and gives colours. None takes the dataset's.
+        other_scene_cloud: A control experiment, in which the rollouts' clouds show the object of another scene.
+    """
 
     demos: int = 100
     cloud_cameras: Sequence[str] | None = None
@@ -29,10 +37,11 @@ class TabletopTask(CameraTask):
     other_scene_cloud: bool = False
 
     scene: ClassVar[scenes.Scene]
-    usual_cloud_cameras: ClassVar[tuple[str, ...]] = ("front", "side", "wrist")
+    default_cloud_cameras: ClassVar[tuple[str, ...]] = ("front", "side", "wrist")
     control_hz = CONTROL_HZ
     state_key = "robot_state"
-    state_layout = action_layout = POSE_LAYOUT
+    state_layout = POSE_LAYOUT
+    action_layout = POSE_LAYOUT
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,65 +51,77 @@ class TabletopTask(CameraTask):
         for camera in self.cloud_cameras or ():
             require_choice("One of task.cloud_cameras", camera, self.scene.depth_cameras)
         for camera in self.cameras or ():
-            require_choice("One of task.cameras", camera, _MODEL_CAMERAS)
+            require_choice("One of task.cameras", camera, _ROBOSUITE_CAMERAS)
 
     @property
     def obs_presets(self) -> Mapping[str, tuple[str, ...]]:
         return {
-            "pcd": ("robot_state", "pcd_xyz"),
+            "pcd": ("robot_state", CLOUD_KEY),
             "state": ("robot_state", self.scene.object_key),
             "rgb": ("robot_state", *self.image_keys),
         }
 
-    @property
-    def _cloud_settings(self) -> dict[str, Any]:
-        return {
-            "cloud_cameras": list(self.cloud_cameras or self.usual_cloud_cameras),
-            "cloud_source": self.cloud_source or "rays",
-        }
-
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        from_depth, cameras = self.cloud_source == "depth", self._cloud_settings["cloud_cameras"]
-        return partial(
-            TabletopEnv,
-            self.scene,
-            self.rendering(keys, videos, from_depth),
-            cameras,
-            from_depth,
-            self.other_scene_cloud,
+        cloud = CloudSettings(
+            cameras=self.cloud_cameras or self.default_cloud_cameras,
+            from_depth=self.cloud_source == "depth",
+            from_other_scene=self.other_scene_cloud,
         )
+        return partial(TabletopEnv, self.scene, self.rendering(keys, videos, cloud.from_depth), cloud)
 
     def expert(self, seed: int) -> Expert:
         return self.scene.expert(seed)
 
     def recorded_keys(self, keys: Sequence[str] | None) -> Sequence[str]:
-        keys = super().recorded_keys(keys)
-        return list(
-            dict.fromkeys([*keys, *(["pcd_color"] if "pcd_xyz" in keys and self.cloud_source == "depth" else [])])
-        )
+        """Record a rendered cloud's colours too, since they come for free."""
+        recorded = list(super().recorded_keys(keys))
+        if CLOUD_KEY in recorded and self.cloud_source == "depth":
+            recorded.append(CLOUD_COLOR_KEY)
+        return list(dict.fromkeys(recorded))
 
     def recording_metadata(self) -> dict[str, Any]:
         metadata = super().recording_metadata()
-        return {**metadata, "task_settings": {**metadata["task_settings"], **self._cloud_settings}}
+        metadata["task_settings"].update(self._cloud_settings_or_defaults())
+        return metadata
 
     def fitted_to(self, episodes: Episodes) -> Self:
-        return with_recorded_settings(self, episodes, {**self.seen_cameras(episodes), **self._cloud_settings})
+        fallbacks = {**infer_camera_settings(episodes), **self._cloud_settings_or_defaults()}
+        return with_recorded_settings(self, episodes, fallbacks)
 
     def own_data(self, keys: Collection[str]) -> Path:
-        source = self.cloud_source or ("depth" if "pcd_color" in keys else "rays")
-        task = replace(self, other_scene_cloud=False, cloud_source=source)
-        return collect_once(
-            task, self.demos, [*task.recorded_keys(None), *(key for key in self.image_keys if key in keys)], ".zarr"
-        )
+        """Collect the poses and the cloud, and those images that are among `keys`."""
+        default_source = "depth" if CLOUD_COLOR_KEY in keys else "rays"
+        task = replace(self, other_scene_cloud=False, cloud_source=self.cloud_source or default_source)
+        image_keys = [key for key in self.image_keys if key in keys]
+        return collect_once(task, self.demos, [*task.recorded_keys(None), *image_keys], ".zarr")
+
+    def _cloud_settings_or_defaults(self) -> dict[str, Any]:
+        return {
+            "cloud_cameras": list(self.cloud_cameras or self.default_cloud_cameras),
+            "cloud_source": self.cloud_source or "rays",
+        }
 
 
 class LiftTask(TabletopTask):
-    name, scene, max_steps, usual_cloud_cameras = "lift", scenes.LIFT, 200, ("front",)
+    """Lifting a cube off the table."""
+
+    name = "lift"
+    scene = scenes.LIFT
+    max_steps = 200
+    default_cloud_cameras = ("front",)
 
 
 class CanTask(TabletopTask):
-    name, scene, max_steps = "can", scenes.CAN, 400
+    """Carrying a can from one bin to its compartment in another."""
+
+    name = "can"
+    scene = scenes.CAN
+    max_steps = 400
 
 
 class SquareTask(TabletopTask):
-    name, scene, max_steps = "square", scenes.SQUARE, 400
+    """Putting a square nut onto its peg."""
+
+    name = "square"
+    scene = scenes.SQUARE
+    max_steps = 400

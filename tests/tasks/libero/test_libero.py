@@ -25,7 +25,9 @@ class OffScreenRenderEnv:
     built = []
 
     def __init__(self, bddl_file_name, camera_heights, camera_widths, ignore_done):
-        self.task, self.size, self.closed = open(bddl_file_name).read(), camera_heights, False
+        self.task = open(bddl_file_name).read()
+        self.size = camera_heights
+        self.closed = False
         self.built.append(self)
         np.random.rand()
 
@@ -33,7 +35,8 @@ class OffScreenRenderEnv:
         return self.set_init_state([np.random.rand()])
 
     def set_init_state(self, init_state):
-        self.x, self.steps = init_state[0], -1
+        self.x = init_state[0]
+        self.steps = -1
         return self.step(None)[0]
 
     def step(self, action):
@@ -75,7 +78,7 @@ def stand_in(tmp_path, monkeypatch):
 def demos(tmp_path):
     """Upside down, as LIBERO stores them. An image's top row tells its task, demo and step."""
     (tmp_path / "demos").mkdir()
-    generator = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for number, name in enumerate(TASKS):
         with h5py.File(tmp_path / f"demos/{name}_demo.hdf5", "w") as file:
             file.create_group("data").attrs.update(bddl_file_name=name, macros_image_convention="opengl")
@@ -83,24 +86,32 @@ def demos(tmp_path):
                 images = np.zeros((6, 16, 16, 3), np.uint8)
                 images[:, -1] = (100 * number + 10 * demo + np.arange(6))[:, None, None]
                 columns = {"agentview_rgb": images, "eye_in_hand_rgb": images // 2}
-                columns.update(ee_states=generator.normal(size=(6, 6)), gripper_states=generator.normal(size=(6, 2)))
-                for key, values in columns.items():
-                    file[f"data/demo_{demo}/obs/{key}"] = values
-                file[f"data/demo_{demo}/actions"] = generator.uniform(-1, 1, (6, 7))
+                columns.update(ee_states=rng.normal(size=(6, 6)), gripper_states=rng.normal(size=(6, 2)))
+                for key, column in columns.items():
+                    file[f"data/demo_{demo}/obs/{key}"] = column
+                file[f"data/demo_{demo}/actions"] = rng.uniform(-1, 1, (6, 7))
     return tmp_path / "demos"
 
 
 @needs_opengl
 def test_reported_seeds_take_the_fixed_starts_and_others_never_do(stand_in, demos):
     env = LiberoTask().fitted_to(pfp.open_episodes(demos)).env_factory(["agentview_rgb"])()
-    frames, infos = zip(*(env.reset(seed=100_000 + number) for number in range(6)), strict=True)
+    resets = [env.reset(seed=100_000 + number) for number in range(6)]
+    frames, infos = zip(*resets, strict=True)
     assert [frame["ee_pos"][:2].tolist() for frame in frames] == [[x, 20] for x in (0, 10, 1, 11, 2, 12)]
     assert frames[0]["agentview_rgb"][0].min() == 255, "upright"
     np.testing.assert_allclose(frames[0]["ee_ori"], [2 * np.arccos(-0.6), 0, 0], rtol=1e-6)
     assert [info["goal"]["agentview_rgb"][0, 0, 0] for info in infos[:2]] == [5, 105]
-    assert [own.closed for own in type(env._env).built] == [True] * 5 + [False]
-    rebuilt, kept, other = (env.reset(seed=seed)[0]["ee_pos"][0] for seed in (50_000, 50_000, 50_002))
-    assert 0 < rebuilt == kept != other < 1
+    assert [built.closed for built in type(env._env).built] == [True] * 5 + [False]
+
+    def start_x(seed):
+        frame, _ = env.reset(seed=seed)
+        return frame["ee_pos"][0]
+
+    after_rebuilding = start_x(50_000)
+    without_rebuilding = start_x(50_000)
+    of_other_seed = start_x(50_002)
+    assert 0 < after_rebuilding == without_rebuilding != of_other_seed < 1
 
 
 @needs_opengl
@@ -109,7 +120,7 @@ def test_a_goal_policy_is_scored_by_task_and_no_start_is_repeated(stand_in, demo
     rollouts = ["rollout.episodes=0", "rollout.max_steps=3", "rollout.in_process=true"]
     run = train(tmp_path / "run", *options, *rollouts, "rollout.final_episodes=6")
     by_task = results(run / "rollouts/final")["by_label"]["task"]
-    assert {name: (own["n_successes"], own["n_episodes"]) for name, own in by_task.items()} == {
+    assert {name: (score["n_successes"], score["n_episodes"]) for name, score in by_task.items()} == {
         "open_the_drawer": (0, 3),
         "turn_on_the_stove": (3, 3),
     }
@@ -135,12 +146,13 @@ def real(tmp_path_factory, monkeypatch):
 def test_tasks_and_start_states_are_the_packages(real, name):
     from libero.libero.benchmark import get_benchmark
 
-    suite, files = get_benchmark(name)(), start_files()
+    suite = get_benchmark(name)()
+    files = start_files()
     assert sorted(LiberoTask(suite=name).schedule.tasks) == sorted(suite.get_task_names())
     for number, task in enumerate(suite.get_task_names()):
         np.testing.assert_array_equal(load_array(files[task]), suite.get_task_init_states(number))
-        ours = files[task].parents[2] / "bddl_files" / name / f"{task}.bddl"
-        assert Path(suite.get_task_bddl_file_path(number)).samefile(ours)
+        task_file = files[task].parents[2] / "bddl_files" / name / f"{task}.bddl"
+        assert Path(suite.get_task_bddl_file_path(number)).samefile(task_file)
 
 
 @pytest.mark.libero

@@ -57,10 +57,8 @@ def check(capsys, path, *overrides):
 
 
 def test_stock_frames_and_vectors_are_robosuites_own(folder):
-    task, episodes = (
-        opened(folder / "rgb.hdf5", "task.render=stock", "task.image_size=84").task,
-        pfp.open_episodes(folder / "rgb.hdf5"),
-    )
+    task = opened(folder / "rgb.hdf5", "task.render=stock", "task.image_size=84").task
+    episodes = pfp.open_episodes(folder / "rgb.hdf5")
     expected = np.load(folder / "step20.npz")
     with task.env_factory([*IMAGES, "pcd_xyz"])() as env:
         env.reset(**task.recorded_start(episodes, 0))
@@ -68,8 +66,8 @@ def test_stock_frames_and_vectors_are_robosuites_own(folder):
         frame = env.observe()
     for key in IMAGES:
         assert np.abs(frame[key].astype(int) - expected[key][::-1]).mean() < 0.1
-    for key, theirs in {"object": "object-state", "robot0_eef_quat": "robot0_eef_quat"}.items():
-        np.testing.assert_allclose(episodes.read(key, 0)[20], expected[theirs], atol=1e-6)
+    for key, robosuite_key in {"object": "object-state", "robot0_eef_quat": "robot0_eef_quat"}.items():
+        np.testing.assert_allclose(episodes.read(key, 0)[20], expected[robosuite_key], atol=1e-6)
     red = frame["pcd_xyz"][frame["pcd_color"][:, 0] > 2 * frame["pcd_color"][:, 1].astype(int) + 30]
     assert len(red) > 30 and np.quantile(np.linalg.norm(red - expected["cube_pos"], axis=1), 0.95) < 0.04
 
@@ -128,21 +126,20 @@ def test_wrong_frames_are_named(folder, capsys, tmp_path):
         images[IMAGES[1]][:] = images[IMAGES[1]][:][..., ::-1]
 
     outcome = check(capsys, edited(folder, tmp_path / "spoilt.hdf5", spoil), "episodes=1")
-    assert (
-        re.search("'agentview_image' are darker .* upside down", outcome.out)
-        and "BGR" in outcome.out
-        and "Columns [9] of 'object'" in outcome.out
-        and outcome.code == 1
-    )
+    assert re.search("'agentview_image' are darker .* upside down", outcome.out)
+    assert "BGR" in outcome.out
+    assert "Columns [9] of 'object'" in outcome.out
+    assert outcome.code == 1
 
 
 def test_others_files_get_stock_rendering_and_robomimics_horizon(folder, tmp_path):
-    def as_theirs(data, env_args):
+    def as_foreign(data, env_args):
         del data.attrs["pfp_metadata"]
         data.file["mask/better"] = data.file["mask/worse"] = [b"demo_0"]
 
-    ours, theirs = opened(folder / "rgb.hdf5").task, opened(edited(folder, tmp_path / "theirs.hdf5", as_theirs)).task
-    assert [(task.render, task.image_shape, task.max_steps) for task in (ours, theirs)] == [
+    made_by_pfp = opened(folder / "rgb.hdf5").task
+    foreign = opened(edited(folder, tmp_path / "foreign.hdf5", as_foreign)).task
+    assert [(task.render, task.image_shape, task.max_steps) for task in (made_by_pfp, foreign)] == [
         ("fast", (32, 32), 400),
         ("stock", (32, 32), 500),
     ]
@@ -152,14 +149,16 @@ def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rende
     data = shutil.copy(folder / "rgb.hdf5", tmp_path)
     run = train(tmp_path / "run", "task=robomimic", f"data_path={data}", "max_duration=2ba", "rollout.episodes=0")
     (tmp_path / "rgb.hdf5").unlink()
-    model, rendered, original = pfp.load(run), [], RecordedEnv._images
+    model = pfp.load(run)
+    rendered = []
+    observe_images = RecordedEnv._observe_images
 
     def one_frame_for_both(env):
-        images = original(env)
+        images = observe_images(env)
         rendered.append(bool(images))
         return dict.fromkeys(images, images.get(IMAGES[0]))
 
-    with mock.patch.object(RecordedEnv, "_images", one_frame_for_both):
+    with mock.patch.object(RecordedEnv, "_observe_images", one_frame_for_both):
         rollout = RolloutSettings(episodes=1, max_steps=8, videos=1, in_process=True)
         (record,) = roll_out(model, build("task", model.description["task"]), rollout, tmp_path)
     assert (record.status, record.steps, np.flatnonzero(rendered).tolist()) == ("error", 8, [0, 3, 4, 7, 8])
@@ -181,8 +180,6 @@ def test_coloured_clouds_are_collected_and_rollouts_follow_the_recording(tmp_pat
     ]
     rollouts = ["rollout.episodes=0", "rollout.final_episodes=1", "rollout.in_process=true"]
     scored = results(train(tmp_path / "run", *options, *rollouts, "max_duration=1ba") / "rollouts/final")
-    assert (scored["errors"], scored["task"]["cloud_source"], scored["task"]["cloud_cameras"]) == (
-        [],
-        "depth",
-        ["side"],
-    )
+    assert scored["errors"] == []
+    assert scored["task"]["cloud_source"] == "depth"
+    assert scored["task"]["cloud_cameras"] == ["side"]

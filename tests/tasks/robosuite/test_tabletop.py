@@ -28,8 +28,18 @@ def play(env, seed, policy, steps):
     return frames, outcome
 
 
+def in_cube_frame(points, frame):
+    return (points - frame["cube_pose"][:3]) @ matrix_from_6d(frame["cube_pose"][3:])
+
+
+def cube_faces(points):
+    """Name the faces that points in the cube's frame lie on, each by its axis and its side."""
+    axes = np.abs(points).argmax(axis=1)
+    return {(axis, bool(point[axis] > 0)) for point, axis in zip(points, axes, strict=True)}
+
+
 def points_on_cube(frame):
-    local = (frame["pcd_xyz"] - frame["cube_pose"][:3]) @ matrix_from_6d(frame["cube_pose"][3:])
+    local = in_cube_frame(frame["pcd_xyz"], frame)
     return np.count_nonzero(np.abs(np.abs(local).max(axis=1) - 0.021) < 0.002)
 
 
@@ -47,8 +57,9 @@ def test_the_expert_succeeds_and_an_episode_follows_from_its_seed(env_of, task, 
     frames, outcome = play(env, 2, task.expert(2), 150)
     end = frames[-1][task.scene.object_key][:3]
     assert outcome["success"] and (end > low).all() and (end < high).all()
-    others, outcome = play(env, 1, lambda frame: frames[0]["robot_state"], 12)
-    assert not outcome["success"] and not np.allclose(*(own[0][task.scene.object_key] for own in (frames, others)))
+    idle_frames, outcome = play(env, 1, lambda frame: frames[0]["robot_state"], 12)
+    assert not outcome["success"]
+    assert not np.allclose(frames[0][task.scene.object_key], idle_frames[0][task.scene.object_key])
     np.testing.assert_equal(play(env, 2, task.expert(2), 25)[0], frames[:26])
 
 
@@ -67,12 +78,8 @@ def test_fused_cameras_agree_on_where_the_cube_is_and_see_more_of_it(env_of):
         frame = play(env_of(task), 4, task.expert(4), 9)[0][-1]
         low = frame["pcd_xyz"][frame["pcd_xyz"][:, 2] < scenes.TABLE_HEIGHT + 0.046]
         assert points_on_cube({**frame, "pcd_xyz": low}) == len(low) > 5
-        faces[cameras] = (low - frame["cube_pose"][:3]) @ matrix_from_6d(frame["cube_pose"][3:])
-    seen = {
-        cameras: {(axis, bool(point[axis] > 0)) for point, axis in zip(own, np.abs(own).argmax(axis=1), strict=True)}
-        for cameras, own in faces.items()
-    }
-    assert seen[ALL_CAMERAS] > seen[("front",)]
+        faces[cameras] = cube_faces(in_cube_frame(low, frame))
+    assert faces[ALL_CAMERAS] > faces[("front",)]
 
 
 def test_an_unknown_camera_is_refused():
@@ -87,14 +94,18 @@ def test_the_control_cloud_shows_another_cube_in_the_same_scene(env_of):
 
 
 def test_the_batched_ray_cast_matches_one_ray_at_a_time(env_of):
-    env, camera = env_of(LiftTask()), scenes.LIFT.depth_cameras["front"]
+    env = env_of(LiftTask())
+    camera = scenes.LIFT.depth_cameras["front"]
     play(env, 0, LiftTask().expert(0), 12)  # Brings the hand into view.
     import mujoco
 
-    origin, geom, expected = np.array(camera.position), np.zeros(1, np.int32), []
+    origin = np.array(camera.position)
+    geom = np.zeros(1, np.int32)
+    expected = []
     for ray in camera.rays():
         distance = mujoco.mj_ray(env._model, env._data, origin, ray, np.uint8([1, 0, 0, 0, 0, 0]), 1, -1, geom)
-        expected += [origin + distance * ray] if distance >= 0 else []
+        if distance >= 0:
+            expected.append(origin + distance * ray)
     np.testing.assert_allclose(env.raw_cloud(), expected, atol=1e-9)
 
 
