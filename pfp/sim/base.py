@@ -1,7 +1,7 @@
 """What pfp asks of a simulator beyond gymnasium's interface."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -27,16 +27,22 @@ class Simulator(gymnasium.Env):
     Attributes:
         wanted_keys: The columns that will be read from the next frame, or None for all. A simulator may leave out
             costly columns that are not among them.
+        restores_states: Whether it has `visit`, which goes to the states in a dataset's column `states`.
     """
 
     observation_space: gymnasium.spaces.Dict
     action_space: gymnasium.spaces.Box
     render_mode = "rgb_array"
     wanted_keys: Collection[str] | None = None
+    restores_states: ClassVar[bool] = False
 
     def wants(self, key: str) -> bool:
         """Tell whether the next frame must hold the column `key`."""
         return self.wanted_keys is None or key in self.wanted_keys
+
+    def visit(self, start: Mapping[str, Any], states: NDArray) -> list[Frame]:
+        """Reset with the keywords `start`, and return the frame in each of the recorded (step, state) `states`."""
+        raise NotImplementedError
 
 
 def vector_spaces(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, gymnasium.Space]:

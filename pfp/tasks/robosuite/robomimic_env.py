@@ -72,6 +72,8 @@ class RecordedEnv(RobosuiteEnv):
     robosuite reports success.
     """
 
+    restores_states = True
+
     def __init__(self, recording: Recording, rendering: Rendering) -> None:
         observed = vector_spaces({key: shape for key, shape in recording.shapes.items() if key != "action"})
         if "states" in observed:  # In full precision, or a replay would drift.
@@ -139,7 +141,6 @@ class RecordedEnv(RobosuiteEnv):
         self._env.sim.forward()
 
     def visit(self, start: Mapping[str, Any], states: NDArray) -> list[Frame]:
-        """Reset with the keywords `start`, and return the frame in each of the recorded (step, state) `states`."""
         self.reset(**start)
         frames = []
         for state in states:
