@@ -10,7 +10,7 @@ from pfp.data.episodes import Episodes
 from pfp.data.inference import names_of_kind
 from pfp.sim.opengl import backend_for
 from pfp.sim.robosuite.base import IMAGE_SUFFIX, Rendering
-from pfp.sim.robosuite.clouds import CLOUD_KEY
+from pfp.sim.robosuite.clouds import CLOUD_KEY, has_cloud
 from pfp.tasks.base import SimulatedTask
 
 DEFAULT_CAMERAS = ("agentview", "robot0_eye_in_hand")
@@ -39,6 +39,9 @@ class CameraTask(SimulatedTask):
     position_unit = "m"
     replay_tolerance = 0.003
     packages: ClassVar[tuple[str, ...]] = ("robosuite", "mujoco")
+    # The fields of a subclass that matter only to the point cloud, and only to collecting demonstrations.
+    cloud_settings: ClassVar[tuple[str, ...]] = ()
+    collection_settings: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         require_names("task.cameras", self.cameras)
@@ -75,6 +78,25 @@ class CameraTask(SimulatedTask):
             rendered_keys.append(CLOUD_KEY)
         fast = self.render != "stock" or not rendered_keys  # Videos alone need not match any dataset.
         return Rendering(backend_for(rendered_keys, videos), fast, images)
+
+    def renders_cloud(self, obs_keys: Collection[str], has_data_path: bool) -> bool:
+        """Tell whether an observed cloud may be made from rendered depth, and so depend on `render`."""
+        return True
+
+    def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+        # Videos use none of these. They have their own camera and size, and by themselves are always rendered fast.
+        unused = super().unused_settings(obs_keys, has_data_path)
+        if not any(key.endswith(IMAGE_SUFFIX) for key in obs_keys):
+            unused.update(dict.fromkeys(("cameras", "image_size"), "no image is observed (see obs_mode)"))
+            if not has_cloud(obs_keys):
+                unused["render"] = "neither an image nor a point cloud is observed (see obs_mode)"
+            elif not self.renders_cloud(obs_keys, has_data_path):
+                unused["render"] = "no image is observed, and the point cloud is ray-cast (see task.cloud_source)"
+        if not has_cloud(obs_keys):
+            unused.update(dict.fromkeys(self.cloud_settings, "no point cloud is observed (see obs_mode)"))
+        if has_data_path:
+            unused.update(dict.fromkeys(self.collection_settings, "with data_path no demonstrations are collected"))
+        return unused
 
     def recording_metadata(self) -> dict[str, Any]:
         settings = {"render": self.render or "fast", "image_size": list(self.image_shape)}

@@ -81,6 +81,16 @@ class LiberoTask(SimulatedTask):
             played = [task for task in played if task in suite_tasks] or suite_tasks
         return Schedule(tuple(played), FIRST_REPORT_SEED)
 
+    def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+        # `image_size` always has an effect, since the videos are made of the cameras' images.
+        unused = super().unused_settings(obs_keys, has_data_path)
+        suite_tasks = tasks_of_suite(self.suite) if self.suite else []
+        if self.tasks and suite_tasks and set(self.tasks).isdisjoint(suite_tasks):
+            unused["tasks"] = f"none of them is in task.suite={self.suite}, so that whole suite is played"
+        if has_data_path:
+            unused["goals_reading"] = "training replaces it with the dataset.* settings, or with their defaults"
+        return unused
+
     def labels_of(self, seed: int) -> dict[str, str]:
         return {"task": self.schedule.episode_of(seed).task}
 

@@ -67,6 +67,8 @@ class RobomimicTask(CameraTask):
     name = "robomimic"
     replay_tolerance = 0.01  # robosuite's recorder leaves its controller at another pose for the first step.
     state_key = "robot0_eef_pos"
+    cloud_settings = ("cloud_cameras", "workspace")
+    collection_settings = ("demos",)  # Not `env_name`, which `fitted_to` checks against the file.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,6 +82,13 @@ class RobomimicTask(CameraTask):
         if self.env_name is not None:
             setting = "task.env_name, for which there must be a scripted expert,"
             require_choice(setting, self.env_name, _SCENES_WITH_EXPERT)
+
+    def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+        unused = super().unused_settings(obs_keys, has_data_path)
+        unused["pose_frame"] = "the frame is always inferred from the dataset's actions"
+        if has_data_path:
+            unused["env_args"] = "the simulator is built from the env_args in data_path"
+        return unused
 
     # The simulator.
 

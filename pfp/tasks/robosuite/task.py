@@ -38,6 +38,8 @@ class TabletopTask(CameraTask):
 
     scene: ClassVar[scenes.Scene]
     default_cloud_cameras: ClassVar[tuple[str, ...]] = ("front", "side", "wrist")
+    cloud_settings = ("cloud_cameras", "cloud_source", "other_scene_cloud")
+    collection_settings = ("demos",)
     control_hz = CONTROL_HZ
     state_key = "robot_state"
     state_layout = POSE_LAYOUT
@@ -68,6 +70,11 @@ class TabletopTask(CameraTask):
             from_other_scene=self.other_scene_cloud,
         )
         return partial(TabletopEnv, self.scene, self.rendering(keys, videos, cloud.from_depth), cloud)
+
+    def renders_cloud(self, obs_keys: Collection[str], has_data_path: bool) -> bool:
+        if self.cloud_source is None:  # A dataset that has not been read yet may still choose depth.
+            return has_data_path or CLOUD_COLOR_KEY in obs_keys
+        return self.cloud_source == "depth"
 
     def expert(self, seed: int) -> Expert:
         return self.scene.expert(seed)

@@ -136,6 +136,15 @@ def test_without_the_package_training_works_and_rollouts_name_the_extra(demos, t
     assert pfp.load(train(tmp_path / "run", *options, "rollout.episodes=0")).description["task"]["tasks"] == TASKS
 
 
+def test_tasks_outside_the_suite_are_unused(stand_in):
+    def unused(**settings):
+        return set(LiberoTask(**settings).unused_settings(["ee_states"], has_data_path=True))
+
+    assert unused(suite="libero_goal", tasks=["of_another_suite"]) == {"tasks", "goals_reading"}
+    assert unused(suite="libero_goal", tasks=["of_another_suite", TASKS[0]]) == {"goals_reading"}
+    assert unused(tasks=["of_another_suite"]) == {"goals_reading"}
+
+
 @pytest.fixture
 def real(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LIBERO_CONFIG_PATH", str(tmp_path_factory.getbasetemp() / "libero"))
