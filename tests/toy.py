@@ -20,18 +20,25 @@ def start_of(seed):
 
 
 class ReachEnv(Simulator):
-    """A point on a line goes where the action says, and succeeds at either end. Multiples of 3 never succeed if
-    `unfair`. `faults` maps seeds to a way to go wrong."""
+    """A point on a line goes where the action says, and succeeds at either end.
+
+    If `unfair`, seeds that are multiples of 3 never succeed. `faults` maps seeds to a way to go wrong: "reset" raises
+    in `reset`, and "raise", "exit" and "hang" happen at the second step.
+    """
 
     def __init__(self, faults=(), unfair=False):
         self.observation_space = spaces.Dict({"state": spaces.Box(-np.inf, np.inf, (1,), np.float32)})
         self.action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
-        self.faults, self.unfair = dict(faults), unfair
+        self.faults = dict(faults)
+        self.unfair = unfair
 
     def reset(self, *, seed=None, options=None):
         if self.faults.get(seed) == "reset":
             raise RuntimeError("no path to the start pose")
-        self.seed, self.x, self.steps, self.over = seed, start_of(seed), 0, False
+        self.seed = seed
+        self.x = start_of(seed)
+        self.steps = 0
+        self.over = False
         return {"state": np.float32([self.x])}, {}
 
     def step(self, action):
@@ -67,8 +74,10 @@ class ReachTask(SimulatedTask):
     metric = "success_rate"
     obs_presets = {"state": ("state",)}  # noqa: RUF012
     state_key = "state"
-    state_layout = action_layout = ("position:1",)
-    position_unit, replay_tolerance = "m", 0.001
+    state_layout = ("position:1",)
+    action_layout = ("position:1",)
+    position_unit = "m"
+    replay_tolerance = 0.001
     packages = ()
 
     def env_factory(self, keys=(), videos=False):

@@ -1,4 +1,8 @@
-"""What a task supplies, and the checks that data and models fit it."""
+"""The contract of a task: where its demonstrations come from, and which simulator scores a model.
+
+`Task` is a source of demonstrations, and `SimulatedTask` adds a simulator. To write a task, subclass one of them as a
+frozen dataclass. Its fields become the `task.*` config keys. pusht/task.py is a short, complete example.
+"""
 
 import json
 import logging
@@ -8,83 +12,102 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError, require_choice, require_extra
-from pfp.core.layouts import Layout
 from pfp.core.processes import usable_cores
 from pfp.core.spec import Spec
-from pfp.data.columns import model_shape
-from pfp.data.episodes import Column, Episodes, are_one_rate
-from pfp.data.inference import describe_columns, infer_obs_keys
+from pfp.data.episodes import Episodes
+from pfp.data.inference import infer_obs_keys
 from pfp.data.sampling.windows import Augmentation
 from pfp.data.settings import DatasetSettings
 from pfp.sim.base import Frame
 from pfp.sim.workers import EnvFactory
+from pfp.tasks import compatibility
 
 log = logging.getLogger(__name__)
 
-# Demonstrations take seeds from 0, so that none of the three uses shares a start state with another.
+# An episode's seed decides its start. Demonstrations take seeds from 0, and these two ranges follow, so that no start
+# is shared between training, choosing the best checkpoint and reporting a result.
 FIRST_SELECTION_SEED = 50_000
 FIRST_REPORT_SEED = 100_000
 
-Expert = Callable[[Frame], NDArray]
+_MAX_DEFAULT_ENVS = 8
+
+Expert = Callable[[Frame], NDArray]  # Plays one episode: it takes each frame in turn, and returns the action.
 _Task = TypeVar("_Task", bound="Task")
 
 
 @dataclass(frozen=True)
 class Task:
-    """A source of demonstrations. By itself it has no simulator. Its fields are the `task.*` keys."""
+    """A source of demonstrations, with no simulator. Every hook has a default.
 
-    name: ClassVar[str]
+    Training calls them in this order: `data_paths`, `fitted_to_all`, `adapt`, `obs_keys`, `check_data`, `complete`,
+    `augmentation` and `data_faults`.
+    """
+
+    name: ClassVar[str]  # As in `task=NAME`.
 
     def config(self) -> dict[str, Any]:
-        """What builds it again."""
+        """Return the name and the fields as JSON values, from which the registry builds this task again."""
         return json.loads(json.dumps({"name": self.name, **asdict(self)}))
 
-    def data_path(self, keys: Collection[str] = ()) -> Path:
-        """`$PFP_DATA/<name>` if that exists, else the task's own data, with these columns among others."""
-        root = os.environ.get("PFP_DATA")
-        if root and not Path(root).expanduser().is_dir():
-            raise PfpError(f"PFP_DATA is {root}, which is not a folder. Mend or unset it.")
-        if root and (path := Path(root).expanduser() / self.name).exists():
-            return path
-        return self.own_data(keys)
-
     def data_paths(self, keys: Collection[str]) -> list[Path]:
+        """List the datasets to train on when the user gives no `data_path`. They must have the columns `keys`."""
         return [self.data_path(keys)]
 
+    def data_path(self, keys: Collection[str] = ()) -> Path:
+        """Locate the task's dataset: `$PFP_DATA/<name>` if that exists, or else `own_data(keys)`."""
+        data_root = os.environ.get("PFP_DATA")
+        if data_root:
+            folder = Path(data_root).expanduser()
+            if not folder.is_dir():
+                raise PfpError(f"PFP_DATA is {data_root}, which is not a folder. Mend or unset it.")
+            if (folder / self.name).exists():
+                return folder / self.name
+        return self.own_data(keys)
+
     def own_data(self, keys: Collection[str]) -> Path:
+        """Download or collect a dataset that has at least the columns `keys`, and return its path."""
         raise PfpError(f"task={self.name} has no data of its own. Pass data_path=.")
 
     def fitted_to(self, episodes: Episodes) -> Self:
-        """The task as this dataset was recorded in it, where its settings leave that open."""
+        """Return this task with its unset fields filled in from how the dataset was recorded."""
         return self
 
     def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
-        first, *others = (self.fitted_to(episodes) for episodes in datasets)
-        if other := next((own for own in others if own != first), None):
-            differing = [key for key, value in other.config().items() if value != first.config()[key]]
-            raise PfpError(f"The datasets were recorded with different task.{differing[0]}. Set it, or use task=real.")
-        return first
+        """Fit the task to every dataset, and refuse datasets that disagree. They were read with `settings`."""
+        fitted_tasks = [self.fitted_to(episodes) for episodes in datasets]
+        reference = fitted_tasks[0]
+        for task in fitted_tasks[1:]:
+            if task != reference:
+                differing = [key for key, value in task.config().items() if value != reference.config()[key]]
+                raise PfpError(
+                    f"The datasets were recorded with different task.{differing[0]}. Set it, or use task=real."
+                )
+        return reference
 
     def adapt(self, episodes: Episodes) -> Episodes:
-        """The dataset, with the columns that the task derives."""
+        """Return the dataset with any columns that the task derives or renames."""
         return episodes
 
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
+        """Choose the columns that a model observes, when the user gives no `obs_keys`."""
         return infer_obs_keys(episodes, obs_mode)
 
+    def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
+        """Raise a `PfpError` if the dataset was not recorded in this task."""
+
     def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
-        """`settings`, with what the task knows filled in."""
+        """Fill in the `dataset.*` settings that the user left unset and the task knows, such as the layouts."""
         return settings
 
-    def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
-        """Refuse a dataset that was not recorded in this task."""
+    def augmentation(self) -> Augmentation | None:
+        """Return a function that varies a training batch by a symmetry of the task, if one is switched on."""
+        return None
 
     def data_faults(self, episodes: Episodes, spec: Spec) -> Iterator[str]:
-        """Why a model that is trained on this dataset would be scored wrongly in this task."""
+        """Yield each reason why a model trained on this dataset would be scored wrongly. A new run refuses any."""
         return iter(())
 
     def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
@@ -95,157 +118,177 @@ class Task:
         """
         return {}
 
-    def augmentation(self) -> Augmentation | None:
-        return None
-
-
-def with_recorded_settings(task: _Task, episodes: Episodes, unrecorded: Mapping[str, Any]) -> _Task:
-    """`task` with each of these settings that is None taken from the dataset, or else from `unrecorded`."""
-    recorded, chosen = episodes.metadata.get("task_settings", {}), {}
-    for name, fallback in unrecorded.items():
-        own = task.config()[name]
-        if own is not None and recorded.get(name, own) not in (own, [own, own]):  # One side stands for both.
-            log.warning("task.%s is %s, but %s was recorded with %s.", name, own, episodes.path, recorded[name])
-        chosen[name] = recorded.get(name, fallback) if own is None else own
-    return replace(task, **chosen)
-
 
 class SimulatedTask(Task):
-    """A task with a simulator. The first of `obs_presets` is the default, and `metric` picks the best checkpoint."""
+    """A task with a simulator, in which models are scored and demonstrations are collected and replayed.
 
-    # A subclass sets these as constants, fields or properties.
-    control_hz: Any
-    max_steps: Any
-    obs_presets: Any  # The keys that each `obs_mode` observes.
-    state_key: Any
-    state_layout: Any
-    action_layout: Any
-    metric: ClassVar[str]
-    has_goals: ClassVar[bool] = False  # Whether its simulator's `reset` gives a frame as the info's `goal`.
-    position_unit: ClassVar[str]
-    replay_tolerance: ClassVar[float]  # By which a replayed position may drift.
-    packages: ClassVar[tuple[str, ...]]  # Whose versions a result records.
-    extra: ClassVar[tuple[str, str] | None] = None  # A module that its simulator needs, and pfp's extra that has it.
-    other_metrics: ClassVar[tuple[str, ...]] = ()  # Those of its simulator's numbers that may choose `best/`.
-    orders: ClassVar[tuple[str, ...]] = ()  # Each `order` that a whole episode may report.
-    explores: ClassVar[bool] = False  # Whether its expert has no aim, so that every episode is kept.
+    A subclass must supply the four attributes that have no default, the six properties that raise, and `env_factory`.
+    A constant does for a property, as in `max_steps = 300`. Supply `expert` too if demonstrations can be collected.
+    """
 
-    def for_recording(self) -> Self:
-        """The task as demonstrations are collected and replayed in it."""
-        return self
+    metric: ClassVar[str]  # Chooses the best checkpoint: "success_rate", "score" or one of `other_metrics`.
+    position_unit: ClassVar[str]  # Of the positions in the state, such as "m" or "px".
+    replay_tolerance: ClassVar[float]  # How far a replayed position may drift from the recorded one, in that unit.
+    packages: ClassVar[tuple[str, ...]]  # The simulator's packages, whose versions each result records.
 
-    def for_model(self, trained_on: Collection[str]) -> Self:
-        """The task for a model that has seen the episodes with these digests."""
-        return self
+    extra: ClassVar[tuple[str, str] | None] = None  # A module that the simulator needs, and pfp's extra that has it.
+    has_goals: ClassVar[bool] = False  # Whether the simulator's `reset` gives a goal frame, as `info["goal"]`.
+    other_metrics: ClassVar[tuple[str, ...]] = ()  # More numbers in a step's info that `rollout.metric` may name.
+    orders: ClassVar[tuple[str, ...]] = ()  # Each `info["order"]` in which the task's parts can be finished.
+    explores: ClassVar[bool] = False  # Whether the expert only explores, so that failed episodes are kept too.
 
-    def require_installed(self) -> None:
-        if self.extra:
-            require_extra(f"task={self.name}", self.extra[1], self.extra[0])
-
-    def check_seeds(self, seeds: range) -> None:
-        """Refuse episodes that it cannot play."""
-
-    def check_apart(self, selection: range, reported: range) -> None:
-        """Refuse seeds that differ, but stand for the same episodes."""
-
-    def labels_of(self, seed: int) -> dict[str, str]:
-        """What is known of an episode before it starts. Results are broken down by each label."""
-        return {}
-
-    def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        """A picklable function that builds the simulator, able to film if need be. Of the columns that need a
-        renderer, it observes those among `keys`."""
+    @property
+    def control_hz(self) -> float | None:
+        """The number of actions in a simulated second, or None if it is unknown."""
         raise NotImplementedError
 
-    def recorded_keys(self, keys: Sequence[str] | None) -> Sequence[str]:
-        """The columns that are collected when these are asked for."""
-        return keys or list(self.env_factory()().observation_space)
+    @property
+    def max_steps(self) -> int:
+        """The number of actions after which an episode is cut off."""
+        raise NotImplementedError
 
-    def recording_metadata(self) -> dict[str, Any]:
-        """What a collected dataset keeps, for `fitted_to`."""
-        return {"task": self.name, "control_hz": self.control_hz, "demonstrator": "scripted"}
+    @property
+    def obs_presets(self) -> Mapping[str, Sequence[str]]:
+        """The columns that each `obs_mode` observes. The first mode is the default."""
+        raise NotImplementedError
 
-    def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
-        """The keywords with which the simulator's `reset` restores the start of a recorded episode."""
-        if "seed" not in episodes.columns:
-            raise PfpError(f"{episodes.path} has no column 'seed', from which task={self.name} restores a scene.")
-        return {"seed": int(episodes.read("seed", episode, 0, 1).item())}
+    @property
+    def state_key(self) -> str:
+        """The column that holds the robot's state."""
+        raise NotImplementedError
 
-    def expert(self, seed: int) -> Expert:
-        raise PfpError(f"task={self.name} has no scripted expert, so its demonstrations cannot be collected.")
+    @property
+    def state_layout(self) -> Sequence[str]:
+        """The parts of that column, as in `dataset.state_layout`. It is empty if they are unknown."""
+        raise NotImplementedError
+
+    @property
+    def action_layout(self) -> Sequence[str]:
+        """The parts of an action, as in `dataset.action_layout`. It is empty if they are unknown."""
+        raise NotImplementedError
+
+    # The simulator
+
+    def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
+        """Return a function that builds the simulator. It is pickled, and called in each worker process.
+
+        Args:
+            keys: The columns that will be read. The simulator may leave out any other that needs a renderer.
+            videos: Whether the simulator's `render` will be called.
+        """
+        raise NotImplementedError
 
     @property
     def default_num_envs(self) -> int:
-        return min(usable_cores(), 8)
+        """The number of simulators that run side by side, unless the user sets it."""
+        return min(usable_cores(), _MAX_DEFAULT_ENVS)
+
+    def require_installed(self) -> None:
+        """Raise a `PfpError` that says what to install, if the simulator's package is missing."""
+        if self.extra:
+            module, extra_name = self.extra
+            require_extra(f"task={self.name}", extra_name, module)
 
     def preset(self, obs_mode: str | None) -> Sequence[str]:
+        """Return the columns that `obs_mode` observes. None stands for the default mode."""
         mode = obs_mode or next(iter(self.obs_presets))
         require_choice(f"With task={self.name}, obs_mode", mode, self.obs_presets)
         return self.obs_presets[mode]
 
+    # Collecting and replaying demonstrations
+
+    def expert(self, seed: int) -> Expert:
+        """Return a new scripted expert for the episode `seed`."""
+        raise PfpError(f"task={self.name} has no scripted expert, so its demonstrations cannot be collected.")
+
+    def for_recording(self) -> Self:
+        """Return the variant of this task in which demonstrations are collected and replayed."""
+        return self
+
+    def recorded_keys(self, keys: Sequence[str] | None) -> Sequence[str]:
+        """List the columns to record when `keys` are asked for. None asks for all that need no renderer."""
+        if keys:
+            return keys
+        make_env = self.env_factory()
+        return list(make_env().observation_space)
+
+    def recording_metadata(self) -> dict[str, Any]:
+        """Describe a collected dataset. This is stored with it, and `fitted_to` reads it back."""
+        return {"task": self.name, "control_hz": self.control_hz, "demonstrator": "scripted"}
+
+    def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
+        """Return the keywords with which the simulator's `reset` restores the start of a recorded episode."""
+        if "seed" not in episodes.columns:
+            raise PfpError(f"{episodes.path} has no column 'seed', from which task={self.name} restores a scene.")
+        return {"seed": int(episodes.read("seed", episode, 0, 1).item())}
+
+    # Scoring a model
+
+    def for_model(self, trained_on: Collection[str]) -> Self:
+        """Return the variant of this task that scores a model which has seen the episodes with these digests."""
+        return self
+
+    def check_spec(self, spec: Spec) -> None:
+        """Raise a `PfpError` if a model with this spec cannot act in the simulator."""
+        self.require_installed()
+        env = self.env_factory(spec.raw_keys)()
+        simulator_name = f"The {self.name} simulator"
+        compatibility.require_observations(spec, env, self.has_goals, simulator_name)
+        compatibility.require_action_size(spec, env, simulator_name)
+        compatibility.require_action_layout(spec, self.action_layout, simulator_name)
+        compatibility.require_control_rate(spec, self.control_hz, simulator_name)
+
+    def check_seeds(self, seeds: range) -> None:
+        """Raise a `PfpError` if these episodes cannot be played, as when there are too few stored starts."""
+
+    def check_apart(self, selection: range, reported: range) -> None:
+        """Raise a `PfpError` if a seed that chooses the best checkpoint gives the same episode as a reported one."""
+
+    def labels_of(self, seed: int) -> dict[str, str]:
+        """Label the episode `seed` before it starts. Results are broken down by each label."""
+        return {}
+
+    # The hooks of `Task`, answered from the simulator
+
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
         return self.preset(obs_mode)
 
+    def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
+        env = self.for_recording().env_factory()()  # Without cameras: training alone needs no renderer.
+        target_key = "action" if episodes.has("action") else self.state_key
+        compatibility.require_recorded_in(episodes, self.name)
+        compatibility.require_columns(episodes, env, obs_keys, target_key, self.name)
+
     def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
+        state_layout = settings.state_layout
+        if not state_layout and self.state_key in obs_keys:
+            state_layout = list(self.state_layout)
+        action_layout = settings.action_layout or list(self.action_layout)
         return replace(
             settings,
-            state_layout=settings.state_layout
-            or (list(self.state_layout) if self.state_key in obs_keys else None)
-            or None,
-            action_layout=settings.action_layout or list(self.action_layout) or None,
+            state_layout=state_layout or None,
+            action_layout=action_layout or None,
             control_hz=settings.control_hz or self.control_hz,
         )
 
-    def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
-        env = self.for_recording().env_factory()()  # Without cameras: training alone needs no renderer.
-        needed = {key: space.shape or () for key, space in env.observation_space.items() if key in obs_keys}
-        needed["action" if episodes.has("action") else self.state_key] = env.action_space.shape
-        recorded_in = episodes.metadata.get("task", self.name)
-        is_robosuite = "robots" in episodes.metadata.get("env_args", {}).get("env_kwargs", {})
-        other = (
-            recorded_in
-            if recorded_in != self.name
-            else "robomimic"
-            if is_robosuite and self.name not in ("robomimic", "libero")
-            else None
-        )
-        if other:
-            raise PfpError(
-                f"{episodes.path} does not fit task={self.name}: it was recorded in task={other}. Pass that, or "
-                "task=real to train without a simulator."
-            )
-        for key, shape in needed.items():
-            column = episodes.require(key) if episodes.has(key) else None
-            # A cloud may have any number of points.
-            if column is None or (len(shape) == 1 and column.shape != shape):
-                raise PfpError(
-                    f"{episodes.path} does not fit task={self.name}, which needs "
-                    f"{', '.join(f'{key} {shape}' for key, shape in needed.items())}. "
-                    f"It has {describe_columns(episodes)}. To train on it without a simulator, pass task=real."
-                )
 
-    def check_spec(self, spec: Spec) -> None:
-        """Refuse a model that cannot act in the simulator."""
-        self.require_installed()
-        env, source = self.env_factory(spec.raw_keys)(), f"The {self.name} simulator"
-        columns = {key: Column(own.shape or (), np.dtype(own.dtype)) for key, own in env.observation_space.items()}
-        spec.check_observations({key: model_shape(column) for key, column in columns.items()}, source)
-        if spec.goal and not self.has_goals:
-            raise PfpError(
-                f"{source} gives no goals. Set goal.source=null, or train without rollouts: rollout.episodes=0."
-            )
-        if spec.action_size != np.prod(env.action_space.shape):
-            raise PfpError(f"{source} takes actions of shape {env.action_space.shape}, not ({spec.action_size},).")
-        if (
-            self.action_layout
-            and spec.action_layout
-            and not spec.action_layout.refines(Layout.parse(self.action_layout))
-        ):
-            raise PfpError(
-                f"{source} takes actions laid out as {list(self.action_layout)}, not {spec.action_parts.words()}."
-            )
-        if self.control_hz and spec.control_hz and not are_one_rate([spec.control_hz, self.control_hz]):
-            raise PfpError(
-                f"{source} runs at {self.control_hz:g} Hz, but the model's data at {spec.control_hz:g} Hz. Train "
-                f"without it (task=real) or, if a rate is stated wrongly, set dataset.control_hz={self.control_hz:g}."
-            )
+def with_recorded_settings(task: _Task, episodes: Episodes, unrecorded: Mapping[str, Any]) -> _Task:
+    """Fill in a task's unset fields from a dataset's `task_settings`, as `fitted_to` usually does.
+
+    Args:
+        task: A field that is None is unset. One that is set stays, with a warning if the dataset differs.
+        episodes: The dataset.
+        unrecorded: The fields to fill in, each with the value to take if the dataset does not record it.
+    """
+    recorded = episodes.metadata.get("task_settings", {})
+    chosen = {}
+    for name, fallback in unrecorded.items():
+        configured = task.config()[name]
+        if configured is None:
+            chosen[name] = recorded.get(name, fallback)
+            continue
+        chosen[name] = configured
+        as_square = [configured, configured]  # An image's one side stands for its height and its width.
+        if name in recorded and recorded[name] not in (configured, as_square):
+            log.warning("task.%s is %s, but %s was recorded with %s.", name, configured, episodes.path, recorded[name])
+    return replace(task, **chosen)

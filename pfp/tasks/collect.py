@@ -3,11 +3,13 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,20 +28,28 @@ from pfp.tasks.base import FIRST_SELECTION_SEED, Expert, SimulatedTask
 
 log = logging.getLogger(__name__)
 
-_RECIPE = 1  # Raise it when an env or an expert changes what is recorded, so that cached data is collected again.
+# Raise it when an env or an expert changes what is recorded, so that cached data is collected again.
+_RECIPE_VERSION = 1
+# An expert may fail, so it gets more seeds than there are demonstrations to collect.
+_ATTEMPTS_PER_DEMO = 3
+_SPARE_ATTEMPTS = 10
+
+
+@dataclass(frozen=True)
+class _Demonstration:
+    columns: dict[str, NDArray]  # Each has one row a step.
+    reset_info: dict[str, Any]  # What the simulator reported of the start, without the goal.
 
 
 class ExpertAgent:
-    """A task's expert in each slot, shown the recorded `keys` and every vector."""
+    """Runs a task's expert in each slot of a worker pool. It sees the recorded `keys` and every vector."""
 
     def __init__(self, task: SimulatedTask, keys: Sequence[str]) -> None:
         with closing(task.env_factory(keys)()) as env:
-            self._task, spaces, self._limits = (
-                task,
-                env.observation_space,
-                (env.action_space.low, env.action_space.high),
-            )
-        self._keys = tuple(key for key, space in spaces.items() if key in keys or len(space.shape or ()) < 2)
+            observation_space = env.observation_space
+            self._action_space = env.action_space
+        self._task = task
+        self._keys = tuple(key for key, space in observation_space.items() if key in keys or len(space.shape or ()) < 2)
         self._experts: dict[int, Expert] = {}
 
     def reset(self, slot: int, seed: int) -> None:
@@ -49,7 +59,8 @@ class ExpertAgent:
         return self._keys
 
     def act(self, frames: Mapping[int, Frame]) -> Mapping[int, NDArray]:
-        return {slot: np.clip(self._experts[slot](frame), *self._limits) for slot, frame in frames.items()}
+        limits = self._action_space
+        return {slot: np.clip(self._experts[slot](frame), limits.low, limits.high) for slot, frame in frames.items()}
 
 
 def collect(
@@ -60,70 +71,81 @@ def collect(
     first_seed: int = 0,
     num_envs: int | None = None,
 ) -> None:
-    """Write the expert's first `episodes` successes from `first_seed` on, as zarr or, by `path`'s suffix, robomimic.
+    """Record the expert's successful episodes, trying one seed after another.
 
-    Without `keys`, all that needs no renderer is observed. The data does not depend on `num_envs`. Column `seed` holds
-    each episode's seed.
+    Args:
+        task: Supplies the simulator and the expert. If it `explores`, every episode is kept.
+        episodes: How many to keep.
+        path: Where to write them: a robomimic file if its suffix is HDF5's, or else a zarr store.
+        keys: The columns to record beside `action` and `seed`. None stands for all that need no renderer.
+        first_seed: The seed of the first attempt.
+        num_envs: How many simulators run side by side. The data does not depend on it.
     """
-    seeds = range(first_seed, min(first_seed + 3 * episodes + 10, FIRST_SELECTION_SEED))
+    attempts = _ATTEMPTS_PER_DEMO * episodes + _SPARE_ATTEMPTS
+    seeds = range(first_seed, min(first_seed + attempts, FIRST_SELECTION_SEED))
     if len(seeds) < episodes:
         raise PfpError(f"Seeds from {FIRST_SELECTION_SEED} are kept for evaluation. Lower first_seed or episodes.")
     task = task.for_recording()
     task.require_installed()
     task.expert(first_seed)  # Raises if there is none.
-    log.info(
-        "Collecting %d %s of %s.",
-        episodes,
-        "exploratory episodes" if task.explores else "scripted demonstrations",
-        task.name,
-    )
+    description = "exploratory episodes" if task.explores else "scripted demonstrations"
+    log.info("Collecting %d %s of %s.", episodes, description, task.name)
+
     keys = task.recorded_keys(keys)
-    starts: list[dict] = []
-    with WorkerPool(task.env_factory(keys), min(num_envs or task.default_num_envs, episodes)) as pool:
-        successes = tqdm(
-            _successes(task, pool, seeds, episodes, keys, starts), "Collecting", episodes, unit="episode", mininterval=2
-        )
+    pool_size = min(num_envs or task.default_num_envs, episodes)
+    with WorkerPool(task.env_factory(keys), pool_size) as pool:
+        demos = _play_demonstrations(task, pool, seeds, episodes, keys)
+        with_progress = tqdm(demos, desc="Collecting", total=episodes, unit="episode", mininterval=2)
         if path.suffix in HDF5_SUFFIXES:
-            with TemporaryDirectory(dir=path.parent) as scratch:
-                write_zarr(Path(scratch) / "demos", successes, task.recording_metadata())
-                written = open_episodes(Path(scratch) / "demos")
-                to_robomimic(written, list(written.columns), path, starts)
+            _write_robomimic(path, with_progress, task.recording_metadata())
         else:
-            write_zarr(path, successes, task.recording_metadata())
+            write_zarr(path, (demo.columns for demo in with_progress), task.recording_metadata())
 
 
 def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix: str) -> Path:
-    """These demonstrations in the cache, collected unless they are there."""
+    """Return the path of these demonstrations in the cache, after collecting them if they are not there yet."""
     task.require_installed()
-    recipe = repr((_RECIPE, task.recording_metadata(), keys, [version(package) for package in task.packages]))
-    folder = cache_root() / "demos" / f"{task.name}-{episodes}-{hashlib.sha256(recipe.encode()).hexdigest()[:10]}"
+    package_versions = [version(package) for package in task.packages]
+    recipe = repr((_RECIPE_VERSION, task.recording_metadata(), keys, package_versions))
+    digest = hashlib.sha256(recipe.encode()).hexdigest()[:10]
+    folder = cache_root() / "demos" / f"{task.name}-{episodes}-{digest}"
+    file_name = f"demos{suffix}"
 
-    def build(partial: Path) -> None:
-        partial.mkdir()
-        collect(task, episodes, partial / f"demos{suffix}", keys)
+    def build(partial_folder: Path) -> None:
+        partial_folder.mkdir()
+        collect(task, episodes, partial_folder / file_name, keys)
 
-    return build_entry(folder, build) / f"demos{suffix}"
+    return build_entry(folder, build) / file_name
 
 
-def _successes(
-    task: SimulatedTask, pool: WorkerPool, seeds: range, count: int, keys: Sequence[str], starts: list[dict]
-) -> Iterator[dict[str, NDArray]]:
-    """What each one's reset reported goes to `starts`."""
+def _write_robomimic(path: Path, demos: Iterable[_Demonstration], metadata: dict[str, Any]) -> None:
+    """Write a robomimic file by way of a temporary zarr store, so that one episode at a time is in memory."""
+    reset_infos = []
+
+    def columns_of_each() -> Iterator[dict[str, NDArray]]:
+        for demo in demos:
+            reset_infos.append(demo.reset_info)
+            yield demo.columns
+
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        store = Path(scratch) / "demos"
+        write_zarr(store, columns_of_each(), metadata)
+        written = open_episodes(store)
+        to_robomimic(written, list(written.columns), path, reset_infos)
+
+
+def _play_demonstrations(
+    task: SimulatedTask, pool: WorkerPool, seeds: range, count: int, keys: Sequence[str]
+) -> Iterator[_Demonstration]:
+    """Yield the first `count` episodes that are worth keeping, in the order of their seeds."""
+    events = play(pool, ExpertAgent(task, keys), seeds, task.max_steps)
     kept = 0
-    for tried, events in enumerate(
-        _in_seed_order(play(pool, ExpertAgent(task, keys), seeds, task.max_steps), seeds), 1
-    ):
-        end = events[-1]
+    for tried, episode_events in enumerate(_group_by_seed(events, seeds), start=1):
+        end = episode_events[-1]
         if end.reply.error is not None:
             raise PfpError(f"The simulator failed on seed {end.seed}: {end.reply.error}")
         if task.explores or end.reply.outcome["success"]:
-            frames = [event.reply.frame for event in events[:-1]]
-            starts.append({key: value for key, value in events[0].reply.outcome.items() if key != "goal"})
-            yield {
-                **{key: np.stack([frame[key] for frame in frames]) for key in keys},
-                "action": np.array([event.action for event in events[1:]]),
-                "seed": np.full(len(frames), end.seed),
-            }
+            yield _to_demonstration(episode_events, keys)
             kept += 1
         if kept == count:
             if not task.explores:
@@ -132,10 +154,25 @@ def _successes(
     raise PfpError(f"The expert succeeded in only {kept} of {len(seeds)} episodes, and {count} were asked for.")
 
 
-def _in_seed_order(events: Iterator[Event], seeds: range) -> Iterator[list[Event]]:
-    by_seed: dict[int, list[Event]] = defaultdict(list)
+def _to_demonstration(events: Sequence[Event], keys: Sequence[str]) -> _Demonstration:
+    """Pair each frame with the action that was taken on seeing it. The last frame has none, and is dropped."""
+    start = events[0]
+    frames = [event.reply.frame for event in events[:-1]]
+    columns = {}
+    for key in keys:
+        columns[key] = np.stack([frame[key] for frame in frames])
+    columns["action"] = np.array([event.action for event in events[1:]])
+    columns["seed"] = np.full(len(frames), start.seed)
+    reset_info = {name: value for name, value in start.reply.outcome.items() if name != "goal"}
+    return _Demonstration(columns, reset_info)
+
+
+def _group_by_seed(events: Iterator[Event], seeds: range) -> Iterator[list[Event]]:
+    """Yield each episode's events in the order of `seeds`, although the workers finish them in another."""
+    events_of_seed: dict[int, list[Event]] = defaultdict(list)
     for seed in seeds:
-        while not (by_seed[seed] and by_seed[seed][-1].last):
+        episode_events = events_of_seed[seed]
+        while not (episode_events and episode_events[-1].last):
             event = next(events)
-            by_seed[event.seed].append(event)
-        yield by_seed.pop(seed)
+            events_of_seed[event.seed].append(event)
+        yield events_of_seed.pop(seed)

@@ -15,18 +15,26 @@ from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
 from pfp.data.sampling.rigid_motion import rigid_motion
 from pfp.data.sampling.split import Source, Split, open_source, split_sources
-from pfp.data.settings import DataSettings
+from pfp.data.settings import DatasetSettings, DataSettings
 from pfp.data.unlabelled import UnlabelledEpisodes
 from pfp.tasks.base import SimulatedTask, Task
 
 log = logging.getLogger(__name__)
 
-_VIDEO_RATES_APART = 1.5
+# Videos teach only what moves how, so their rate may differ from the other data's by up to this factor.
+_MAX_VIDEO_RATE_RATIO = 1.5
 
 
 @dataclass
 class TaskData:
-    """`videos` are the places in `sources` of the datasets without actions, for a model that learns from those."""
+    """A task and its opened datasets. Call `open`, then `infer_spec`, then `split`.
+
+    Attributes:
+        settings: What the user asked for.
+        task: The task, fitted to the datasets.
+        sources: The datasets, with the columns that the task derives.
+        videos: The indices in `sources` of the datasets that have no actions. The others are called labelled.
+    """
 
     settings: DataSettings
     task: Task
@@ -35,92 +43,158 @@ class TaskData:
 
     @classmethod
     def open(cls, settings: DataSettings, allow_videos: bool = False) -> "TaskData":
-        """Where the settings name no task, it is the one that the dataset was collected in, or else `real`."""
+        """Open the user's datasets, or else the task's. `allow_videos` is for a model that learns without actions.
+
+        If the settings name no task, it is the one that the data was collected in, or else `real`.
+        """
         task: Task = build("task", settings.task or {"name": "real"})
-        keys = list(settings.obs_keys or ())
-        if isinstance(task, SimulatedTask) and not keys:
-            keys += task.preset(settings.obs_mode)  # Refuses a wrong mode before any data is fetched.
-        keys += ["pcd_color"] * settings.dataset.use_pc_color
-        sources = [open_source(path, settings.dataset) for path in settings.paths or task.data_paths(keys)]
-        videos = [
-            index
-            for index, own in enumerate(sources)
-            if allow_videos and _is_video(own.train, settings.dataset.future_states)
-        ]
-        if len(videos) == len(sources) and settings.dataset.action_layout:
-            videos = []  # The future states are the targets, as for any other policy.
-        for index in videos:
-            log.info("%s has no actions, so only its frames are learnt from.", sources[index].train.path)
-        if len(videos) == len(sources):
+        keys = _needed_keys(task, settings)  # First, so that a wrong obs_mode is refused before any data is fetched.
+        paths = settings.paths or task.data_paths(keys)
+        sources = [open_source(path, settings.dataset) for path in paths]
+        videos = _find_videos(sources, settings.dataset) if allow_videos else []
+        labelled = _labelled_datasets(sources, videos)
+        if not labelled:
             return cls(settings, build("task", {"name": "real"}), sources, videos)
-        labelled = [own.train for index, own in enumerate(sources) if index not in videos]
-        if not settings.task and (name := labelled[0].metadata.get("task")) in names("task"):
-            task = build("task", {"name": name, **labelled[0].metadata.get("task_identity", {})})
+
+        if not settings.task:
+            task = _recorded_task(labelled[0]) or task
         task = task.fitted_to_all(labelled, settings.dataset)
-        adapted = [own if index in videos else own.map(task.adapt) for index, own in enumerate(sources)]
+        adapted = [source if index in videos else source.map(task.adapt) for index, source in enumerate(sources)]
         return cls(settings, task, adapted, videos)
 
-    def infer_spec(self, for_policy: bool = True, loaded: Spec | None = None) -> Spec:
-        """From the first dataset with actions, which the others must fit. `settled` explains the arguments."""
-        rate = self._one_rate()
-        settings, labelled = self.settings, [own for index, own in enumerate(self.sources) if index not in self.videos]
-        if not labelled:
-            if settings.goal.source:
-                raise PfpError("Videos alone are trained on without goal.source.")
-            lengths = settings.n_obs_steps, settings.n_pred_steps
-            return infer_video_spec(self.sources[0].train, settings.obs_keys, settings.dataset, *lengths)
-        first = labelled[0].train
-        obs_keys = settings.obs_keys or self.task.obs_keys(first, settings.obs_mode)
-        if not settings.proprioception:
-            obs_keys = [key for key in obs_keys if kind_of(first.require(key)) != "vector"]
-            if not obs_keys:
-                raise PfpError("proprioception=false leaves nothing to observe. Set obs_mode=rgb or obs_mode=pcd.")
-        for source in labelled:
-            self.task.check_data(source.train, obs_keys)
-        dataset = self.task.complete(replace(settings.dataset, control_hz=rate), obs_keys)
-        spec, goal = infer_spec(first, obs_keys, dataset, settings.n_obs_steps, settings.n_pred_steps), settings.goal
-        rigid_motion(spec, dataset.rigid_motion)  # Refused now, while an undeclared layout is still None.
-        spec = settled(spec, [source.train for source in labelled], dataset, for_policy, loaded)
-        shown = tuple(item.key for item in spec.observations if item.kind != "vector") or spec.keys
-        return replace(spec, goal=Goal(goal.source, shown, goal.frames, goal.min_gap)) if goal.source else spec
+    @property
+    def _labelled(self) -> list[Episodes]:
+        return _labelled_datasets(self.sources, self.videos)
 
-    def _one_rate(self) -> float | None:
-        """In Hz, where the settings or the datasets state one."""
+    def infer_spec(self, for_policy: bool = True, loaded: Spec | None = None) -> Spec:
+        """Work out what a model observes and outputs, from the first labelled dataset. The others must fit it.
+
+        Args:
+            for_policy: False for a world model, which reads no layouts.
+            loaded: The spec of the model whose weights the run starts from, if there is one.
+        """
+        settings = self.settings
+        control_hz = self._common_control_hz()
+        labelled = self._labelled
+        if not labelled:
+            return self._infer_video_spec()
+
+        obs_keys = self._choose_obs_keys(labelled[0])
+        for episodes in labelled:
+            self.task.check_data(episodes, obs_keys)
+        dataset_settings = self.task.complete(replace(settings.dataset, control_hz=control_hz), obs_keys)
+        spec = infer_spec(labelled[0], obs_keys, dataset_settings, settings.n_obs_steps, settings.n_pred_steps)
+        # Called for its refusals, which must come while an undeclared layout is still None.
+        rigid_motion(spec, dataset_settings.rigid_motion)
+        spec = settled(spec, labelled, dataset_settings, for_policy, loaded)
+        return self._with_goal(spec)
+
+    def _infer_video_spec(self) -> Spec:
+        settings = self.settings
+        if settings.goal.source:
+            raise PfpError("Videos alone are trained on without goal.source.")
+        return infer_video_spec(
+            self.sources[0].train, settings.obs_keys, settings.dataset, settings.n_obs_steps, settings.n_pred_steps
+        )
+
+    def _choose_obs_keys(self, episodes: Episodes) -> Sequence[str]:
+        obs_keys = self.settings.obs_keys or self.task.obs_keys(episodes, self.settings.obs_mode)
+        if self.settings.proprioception:
+            return obs_keys
+        sensor_keys = [key for key in obs_keys if kind_of(episodes.require(key)) != "vector"]
+        if not sensor_keys:
+            raise PfpError("proprioception=false leaves nothing to observe. Set obs_mode=rgb or obs_mode=pcd.")
+        return sensor_keys
+
+    def _with_goal(self, spec: Spec) -> Spec:
+        """Add the goal, if there is one. It is shown by the images and clouds or, without those, by the vectors."""
+        goal = self.settings.goal
+        if not goal.source:
+            return spec
+        sensor_keys = tuple(observation.key for observation in spec.observations if observation.kind != "vector")
+        return replace(spec, goal=Goal(goal.source, sensor_keys or spec.keys, goal.frames, goal.min_gap))
+
+    def _common_control_hz(self) -> float | None:
+        """Return the rate that the settings or the datasets state, and refuse datasets that disagree."""
         if self.settings.dataset.control_hz:
             return self.settings.dataset.control_hz
-        datasets = [(index, side) for index, own in enumerate(self.sources) for side in (own.train, own.valid) if side]
-        rates = [rate for _, episodes in datasets for rate in episodes.rates]
-        of_actions = [rate for index, episodes in datasets if index not in self.videos for rate in episodes.rates]
-        # Videos teach only what moves how, so they need be only about as fast.
-        if not are_one_rate(of_actions) or (rates and max(rates) > _VIDEO_RATES_APART * min(rates)):
-            each = "; ".join(f"{episodes.rates} in {episodes.path}" for _, episodes in datasets if episodes.rates)
+        all_rates: list[float] = []
+        action_rates: list[float] = []
+        descriptions = []
+        for index, source in enumerate(self.sources):
+            for episodes in (source.train, source.valid):
+                if not episodes or not episodes.rates:
+                    continue
+                all_rates += episodes.rates
+                descriptions.append(f"{episodes.rates} in {episodes.path}")
+                if index not in self.videos:
+                    action_rates += episodes.rates
+
+        are_far_apart = bool(all_rates) and max(all_rates) > _MAX_VIDEO_RATE_RATIO * min(all_rates)
+        if are_far_apart or not are_one_rate(action_rates):
             raise PfpError(
-                f"The data was recorded at different rates, in Hz: {each}. Train on them apart or, to take all of it "
-                "for one rate anyway, set dataset.control_hz."
+                f"The data was recorded at different rates, in Hz: {'; '.join(descriptions)}. Train on them apart or, "
+                "to take all of it for one rate anyway, set dataset.control_hz."
             )
-        return of_actions[0] if of_actions else None
+        return action_rates[0] if action_rates else None
 
     def split(self, spec: Spec, seen: Collection[str] = ()) -> Split:
-        dataset = self.settings.dataset
-        augmentations = list(filter(None, [self.task.augmentation(), rigid_motion(spec, dataset.rigid_motion)]))
-        as_unlabelled = partial(UnlabelledEpisodes, spec=spec)
-        sources = [own.map(as_unlabelled) if index in self.videos else own for index, own in enumerate(self.sources)]
-        return split_sources(sources, spec, dataset, augmentations, self.settings.goal.task_by, seen)
+        """Split the episodes into training and validation. `seen` are digests of episodes already trained on."""
+        dataset_settings = self.settings.dataset
+        candidates = [self.task.augmentation(), rigid_motion(spec, dataset_settings.rigid_motion)]
+        augmentations = [augmentation for augmentation in candidates if augmentation]
+        sources = list(self.sources)
+        for index in self.videos:
+            sources[index] = sources[index].map(partial(UnlabelledEpisodes, spec=spec))
+        return split_sources(sources, spec, dataset_settings, augmentations, self.settings.goal.task_by, seen)
 
     def has_whole_actions(self, spec: Spec) -> bool:
-        """Whether they are stored as integers, and so are to be sent as whole numbers."""
-        labelled = [source.train for index, source in enumerate(self.sources) if index not in self.videos]
-        return bool(labelled) and all(episodes.require(spec.action_key).dtype.kind in "iub" for episodes in labelled)
+        """Tell whether the actions are stored as integers, and so must be sent to a robot as whole numbers."""
+        dtypes = [episodes.require(spec.action_key).dtype for episodes in self._labelled]
+        return bool(dtypes) and all(dtype.kind in "iub" for dtype in dtypes)
 
     def faults(self, data: Split, spec: Spec) -> list[str]:
-        """What a new run refuses."""
-        labelled = [source.train for index, source in enumerate(self.sources) if index not in self.videos]
-        of_task = [fault for episodes in labelled for fault in self.task.data_faults(episodes, spec)]
-        return of_task + find_faults(data.labelled(), spec, self.settings.dataset)
+        """List the problems in the data for which a new run is refused."""
+        faults: list[str] = []
+        for episodes in self._labelled:
+            faults += self.task.data_faults(episodes, spec)
+        return faults + find_faults(data.labelled(), spec, self.settings.dataset)
 
     def notes(self, data: Split, spec: Spec) -> list[str]:
-        return [] if spec.action_group else find_notes(data.labelled(), spec)
+        """List the oddities in a policy's data that deserve only a warning."""
+        is_world_model = bool(spec.action_group)
+        return [] if is_world_model else find_notes(data.labelled(), spec)
 
 
-def _is_video(episodes: Episodes, future_states: bool) -> bool:
-    return not (future_states or possible_actions(episodes))
+def _needed_keys(task: Task, settings: DataSettings) -> list[str]:
+    """List the columns that the task's own data must have."""
+    keys = list(settings.obs_keys or ())
+    if not keys and isinstance(task, SimulatedTask):
+        keys += task.preset(settings.obs_mode)
+    if settings.dataset.use_pc_color:
+        keys.append("pcd_color")
+    return keys
+
+
+def _find_videos(sources: Sequence[Source], settings: DatasetSettings) -> list[int]:
+    """Return the indices of the datasets that have nothing to serve as actions."""
+    if settings.future_states:
+        return []
+    videos = [index for index, source in enumerate(sources) if not possible_actions(source.train)]
+    if len(videos) == len(sources) and settings.action_layout:
+        return []  # The future states are the targets, as for any other policy.
+    for index in videos:
+        log.info("%s has no actions, so only its frames are learnt from.", sources[index].train.path)
+    return videos
+
+
+def _labelled_datasets(sources: Sequence[Source], videos: Collection[int]) -> list[Episodes]:
+    return [source.train for index, source in enumerate(sources) if index not in videos]
+
+
+def _recorded_task(episodes: Episodes) -> Task | None:
+    """Build the task that the dataset was collected in, if it names one that pfp knows."""
+    name = episodes.metadata.get("task")
+    if name not in names("task"):
+        return None
+    return build("task", {"name": name, **episodes.metadata.get("task_identity", {})})

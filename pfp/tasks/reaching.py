@@ -23,8 +23,23 @@ from pfp.tasks.scripted import ScriptedTask
 
 @dataclass(frozen=True)
 class ReachingTask(ScriptedTask):
-    """conf/task/point_maze.yaml explains the settings. `goals_reading` holds the `dataset.*` keys that
-    `goals_from` is read with. `trained_on` is a model's, and is not stored with the task."""
+    """A task in which the agent is shown a goal frame, and must bring the simulator to that state.
+
+    Attributes:
+        demo_steps: The length of an exploratory episode.
+        horizon: The number of steps in which a goal must be reached.
+        goal_source: Where an episode's start and goal come from.
+            `state`: both are drawn at random.
+            `dataset`: the start is a state of a held-out episode, and its recorded actions lead to the goal.
+            `random_actions`: the start is the same, and random actions lead to the goal.
+            `file`: both are read from `goal_file`.
+        goal_steps: The number of actions that lead to the goal.
+        goal_file: An .npz file with the arrays `start` and `goal`, both (episodes, state_size).
+        goals_from: The dataset with the held-out episodes. None stands for the first that is trained on.
+        goals_reading: The `dataset.*` settings with which `goals_from` is read.
+        stop_at_goal: Whether an episode ends once it has succeeded.
+        trained_on: The digests of the episodes that the scored model has seen. It is not stored with the task.
+    """
 
     demo_steps: int = 60
     horizon: int = 50
@@ -36,13 +51,16 @@ class ReachingTask(ScriptedTask):
     stop_at_goal: bool = False
     trained_on: Collection[str] = ()
 
-    metric, has_goals, explores = "success_rate", True, True
-    state_size: ClassVar[int]
+    metric = "success_rate"
+    has_goals = True
+    explores = True
+    state_size: ClassVar[int]  # Of the column `state`.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("demo_steps", "horizon", "goal_steps"):
-            require_count(f"task.{name}", getattr(self, name))
+        require_count("task.demo_steps", self.demo_steps)
+        require_count("task.horizon", self.horizon)
+        require_count("task.goal_steps", self.goal_steps)
         require_choice("task.goal_source", self.goal_source, GOAL_SOURCES)
 
     @property
@@ -50,7 +68,9 @@ class ReachingTask(ScriptedTask):
         return self.horizon
 
     def config(self) -> dict[str, Any]:
-        return {key: value for key, value in super().config().items() if key != "trained_on"}
+        config = super().config()
+        del config["trained_on"]
+        return config
 
     def for_model(self, trained_on: Collection[str]) -> Self:
         return replace(self, trained_on=tuple(trained_on))
@@ -62,67 +82,87 @@ class ReachingTask(ScriptedTask):
         return {**super().recording_metadata(), "demonstrator": "scripted exploration", "steps": self.demo_steps}
 
     def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
-        found = {"goals_from": str(datasets[0].path.absolute()), "goals_reading": settings.reading()}
-        return replace(super().fitted_to_all(datasets, settings), **({} if self.goals_from else found))  # type: ignore[arg-type]
+        task = super().fitted_to_all(datasets, settings)
+        if self.goals_from:
+            return task
+        return replace(task, goals_from=str(datasets[0].path.absolute()), goals_reading=settings.reading())
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
-        return {"seed": 0, "options": {"state": episodes.read("state", episode, 0, 1)[0]}}
+        first_state = episodes.read("state", episode, 0, 1)[0]
+        return {"seed": 0, "options": {"state": first_state}}
 
     def check_spec(self, spec: Spec) -> None:
         super().check_spec(spec)
-        self.goals()
+        self.goals()  # Raises if they cannot be read.
 
     def check_seeds(self, seeds: range) -> None:
-        if self.goal_source == "file" and len(seeds) > (count := len(self._goals_in_file()[0])):
+        if self.goal_source != "file":
+            return
+        count = self._count_goals_in_file()
+        if len(seeds) > count:
             raise PfpError(f"{self.goal_file} has {count} goals, which {len(seeds)} episodes would repeat. Play fewer.")
 
     def check_apart(self, selection: range, reported: range) -> None:
-        count = len(self._goals_in_file()[0]) if self.goal_source == "file" else 0
-        if count and {seed % count for seed in selection} & {seed % count for seed in reported}:
+        if self.goal_source != "file":
+            return
+        count = self._count_goals_in_file()
+        selection_rows = {seed % count for seed in selection}
+        reported_rows = {seed % count for seed in reported}
+        if selection_rows & reported_rows:
             raise PfpError(
                 f"The goals in {self.goal_file} that choose best/ would be reported too: a seed takes row seed % "
                 f"{count}. Change rollout.selection_seed, or set rollout.episodes=0."
             )
 
     def goals(self) -> Goals:
+        """Read what the simulator needs to set each episode's start and goal."""
         recorded: Sequence[tuple[NDArray, NDArray]] = ()
         if self.goal_source == "file":
-            recorded = [self._goals_in_file()]
+            recorded = [self._read_goal_file()]
         elif self.goal_source == "dataset" or (self.goal_source == "random_actions" and self.goals_from):
-            recorded = self._held_out()
+            recorded = self._read_held_out_episodes()
         return Goals(self.goal_source, self.goal_steps, recorded, self.stop_at_goal)
 
-    def _held_out(self) -> list[tuple[NDArray, NDArray]]:
-        if self.goals_from is None or not (path := Path(self.goals_from).expanduser()).exists():
+    def _read_held_out_episodes(self) -> list[tuple[NDArray, NDArray]]:
+        """Return the states and actions of each episode that the model has not seen and that is long enough."""
+        path = None if self.goals_from is None else Path(self.goals_from).expanduser()
+        if path is None or not path.exists():
             raise PfpError(
                 f"task.goal_source={self.goal_source} needs the dataset task.goals_from={self.goals_from}. Name it."
             )
-        source = open_source(path, DatasetSettings(**self.goals_reading or {}))
-        episodes, seen, found = self.adapt(source.valid or source.train), set(self.trained_on), []
-        for number in np.flatnonzero(episodes.lengths > self.goal_steps).tolist():
-            actions = read_vectors(episodes, "action", number)
-            if digest_of([actions])[:SHORT_DIGEST] not in seen:
-                found.append((read_vectors(episodes, "state", number), actions))
-        if not found:
+        source = open_source(path, DatasetSettings(**(self.goals_reading or {})))
+        episodes = self.adapt(source.valid or source.train)
+        seen_digests = set(self.trained_on)
+        held_out = []
+        for episode in np.flatnonzero(episodes.lengths > self.goal_steps).tolist():
+            actions = read_vectors(episodes, "action", episode)
+            if digest_of([actions])[:SHORT_DIGEST] not in seen_digests:
+                states = read_vectors(episodes, "state", episode)
+                held_out.append((states, actions))
+        if not held_out:
             raise PfpError(
                 f"{path} has no held-out episode longer than task.goal_steps={self.goal_steps}. Lower that or "
                 "dataset.train_fraction, or name other episodes with task.goals_from."
             )
-        return found
+        return held_out
 
-    def _goals_in_file(self) -> tuple[NDArray, NDArray]:
-        wanted = f"a NumPy .npz file with the finite arrays start and goal, both (episodes, {self.state_size})"
+    def _count_goals_in_file(self) -> int:
+        _, goals = self._read_goal_file()
+        return len(goals)
+
+    def _read_goal_file(self) -> tuple[NDArray, NDArray]:
+        """Return the starts and the goals, both (episodes, state_size)."""
+        requirement = (
+            f"task.goal_file={self.goal_file} must be a NumPy .npz file with the finite arrays start and goal, "
+            f"both (episodes, {self.state_size})"
+        )
         try:
-            with np.load(Path(str(self.goal_file)).expanduser(), allow_pickle=False) as stored:
-                start, goal = (np.atleast_2d(stored[name]).astype(np.float64) for name in ("start", "goal"))
+            with np.load(Path(str(self.goal_file)).expanduser(), allow_pickle=False) as arrays:
+                starts = np.atleast_2d(arrays["start"]).astype(np.float64)
+                goals = np.atleast_2d(arrays["goal"]).astype(np.float64)
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise PfpError(f"task.goal_file={self.goal_file} must be {wanted} ({error}).") from error
-        if not (
-            start.shape == goal.shape == (len(start), self.state_size)
-            and len(start)
-            and np.isfinite([start, goal]).all()
-        ):
-            raise PfpError(
-                f"task.goal_file={self.goal_file} must be {wanted}, but they are {start.shape} and {goal.shape}."
-            )
-        return start, goal
+            raise PfpError(f"{requirement} ({error}).") from error
+        has_right_shape = len(starts) > 0 and starts.shape == goals.shape == (len(starts), self.state_size)
+        if not (has_right_shape and np.isfinite([starts, goals]).all()):
+            raise PfpError(f"{requirement}, but they are {starts.shape} and {goals.shape}.")
+        return starts, goals

@@ -1,4 +1,4 @@
-"""Tasks that collect their own data, and are seen as a whole `state`, or as images and the agent's own state."""
+"""The base of the tasks that collect their own data with a scripted expert."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,29 +12,39 @@ from pfp.data.settings import DatasetSettings
 from pfp.tasks.base import SimulatedTask, with_recorded_settings
 from pfp.tasks.collect import collect_once
 
+_SMALLEST_IMAGE = 8
 _LARGEST_IMAGE = 2048
 
 
 @dataclass(frozen=True)
 class ScriptedTask(SimulatedTask):
-    """`demos` episodes are collected on first use. `image_size` is a side; None is the dataset's, or the usual one."""
+    """A task whose data is collected on first use.
+
+    A model observes either `state`, which describes the whole scene, or square images and `agent_state`, which
+    describes only the robot.
+
+    Attributes:
+        demos: The number of episodes to collect.
+        image_size: The side of an image in pixels. None stands for the dataset's, or else `usual_image_size`.
+    """
 
     demos: int = 100
     image_size: int | None = None
 
     state_key = "state"
-    image_keys: ClassVar[tuple[str, ...]]
-    agent_layout: ClassVar[tuple[str, ...]]  # Of the column `agent_state`.
+    image_keys: ClassVar[tuple[str, ...]]  # A column for each camera.
+    agent_layout: ClassVar[tuple[str, ...]]  # The parts of the column `agent_state`.
     usual_image_size: ClassVar[int] = 224
 
     def __post_init__(self) -> None:
         require_count("task.demos", self.demos)
-        require_count("task.image_size", self.side, minimum=8)
-        if self.side > _LARGEST_IMAGE:
-            raise PfpError(f"task.image_size must be at most {_LARGEST_IMAGE}, but is {self.side}.")
+        require_count("task.image_size", self.image_side, minimum=_SMALLEST_IMAGE)
+        if self.image_side > _LARGEST_IMAGE:
+            raise PfpError(f"task.image_size must be at most {_LARGEST_IMAGE}, but is {self.image_side}.")
 
     @property
-    def side(self) -> int:
+    def image_side(self) -> int:
+        """The side in pixels at which images are rendered."""
         return self.usual_image_size if self.image_size is None else self.image_size
 
     @property
@@ -42,6 +52,7 @@ class ScriptedTask(SimulatedTask):
         return {"state": ("state",), "rgb": ("agent_state", *self.image_keys)}
 
     def cameras_among(self, keys: Collection[str]) -> list[str]:
+        """List those of `keys` that are this task's images."""
         return [key for key in self.image_keys if key in keys]
 
     def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
@@ -53,11 +64,14 @@ class ScriptedTask(SimulatedTask):
         return ["state", "agent_state", *self.cameras_among(keys or ())]
 
     def recording_metadata(self) -> dict[str, Any]:
-        return {**super().recording_metadata(), "task_settings": {"image_size": self.side}}
+        return {**super().recording_metadata(), "task_settings": {"image_size": self.image_side}}
 
     def fitted_to(self, episodes: Episodes) -> Self:
-        seen = [image_shape(episodes.columns[key])[-2] for key in self.cameras_among(episodes.columns)]
-        return with_recorded_settings(self, episodes, {"image_size": seen[0] if seen else None})
+        stored_width = None
+        cameras = self.cameras_among(episodes.columns)
+        if cameras:
+            stored_width = image_shape(episodes.columns[cameras[0]])[-2]
+        return with_recorded_settings(self, episodes, {"image_size": stored_width})
 
     def own_data(self, keys: Collection[str]) -> Path:
         return collect_once(self, self.demos, self.recorded_keys(list(keys)), ".zarr")

@@ -1,9 +1,16 @@
-"""Cube stacking and block pushing, which count how many of two objects have entered their places, and in what order."""
+"""What cube stacking and block pushing share."""
 
 from pfp.tasks.scripted import ScriptedTask
 
 
 class TwoObjectTask(ScriptedTask):
+    """A task in which two objects must be brought to two targets, in any order.
+
+    The metric `entered` counts the objects that have reached a target, and `moved` those that have moved at all.
+    """
+
     max_steps = 300
-    metric, other_metrics = "entered", ("entered", "moved")
-    position_unit, replay_tolerance = "m", 0.003
+    metric = "entered"
+    other_metrics = ("entered", "moved")
+    position_unit = "m"
+    replay_tolerance = 0.003

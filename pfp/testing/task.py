@@ -2,19 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import pytest
+from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.registry import build
 from pfp.sim.base import Frame, Simulator
 from pfp.sim.workers import Request, WorkerPool
-from pfp.tasks.base import SimulatedTask
+from pfp.tasks.base import Expert, SimulatedTask
 from pfp.testing.runs import settings
 
 _STEPS = 5
+
+
+@dataclass(frozen=True)
+class PlayedSteps:
+    """The start of an episode. `frames` begins with the reset's, so it has one more than `actions`."""
+
+    frames: list[Frame]
+    actions: list[NDArray]
+    last_outcome: dict[str, Any]
 
 
 class TaskContract:
@@ -40,46 +51,54 @@ class TaskContract:
 
     @pytest.fixture(scope="class")
     @classmethod
-    def played(cls, task: SimulatedTask, env: Simulator) -> tuple[list[Frame], list[Any], dict[str, Any]]:
-        """The start of episode 0: its frames, its actions and the last outcome."""
-        try:
-            policy = task.expert(0)
-        except PfpError:
-            env.action_space.seed(0)
-
-            def policy(frame: Frame) -> Any:
-                return env.action_space.sample()
-
-        frames, actions, done = [env.reset(seed=0)[0]], [], False
-        while len(frames) <= _STEPS and not done:
-            actions.append(policy(frames[-1]))
-            frame, _, terminated, truncated, outcome = env.step(actions[-1])
+    def played(cls, task: SimulatedTask, env: Simulator) -> PlayedSteps:
+        """Play the first few steps of episode 0."""
+        policy = _expert_or_random_policy(task, env)
+        frame, _ = env.reset(seed=0)
+        frames = [frame]
+        actions = []
+        for _ in range(_STEPS):
+            action = policy(frame)
+            frame, _, terminated, truncated, outcome = env.step(action)
+            actions.append(action)
             frames.append(frame)
-            done = terminated or truncated
-        return frames, actions, outcome
+            if terminated or truncated:
+                break
+        return PlayedSteps(frames, actions, outcome)
 
-    def test_frames_and_outcomes_are_as_declared(self, env: Simulator, keys: Sequence[str], played: tuple) -> None:
-        frames, _, outcome = played
+    def test_frames_and_outcomes_are_as_declared(
+        self, env: Simulator, keys: Sequence[str], played: PlayedSteps
+    ) -> None:
         for key in keys:
             space = env.observation_space[key]
-            assert all((frame[key].shape, frame[key].dtype) == (space.shape, space.dtype) for frame in frames), key
-        assert outcome["success"] in (True, False) and 0 <= outcome["score"] <= 1
+            for frame in played.frames:
+                assert (frame[key].shape, frame[key].dtype) == (space.shape, space.dtype), key
+        assert played.last_outcome["success"] in (True, False)
+        assert 0 <= played.last_outcome["score"] <= 1
         picture: Any = env.render()
         assert picture is None or (picture.dtype, picture.shape[2:]) == (np.uint8, (3,))
 
-    def test_seeds_give_different_starts(self, env: Simulator, keys: Sequence[str], played: tuple) -> None:
-        other = env.reset(seed=1)[0]
-        assert any(not np.array_equal(other[key], played[0][0][key]) for key in keys)
+    def test_seeds_give_different_starts(self, env: Simulator, keys: Sequence[str], played: PlayedSteps) -> None:
+        start = played.frames[0]
+        other_start, _ = env.reset(seed=1)
+        assert any(not np.array_equal(other_start[key], start[key]) for key in keys)
 
     def test_a_worker_repeats_an_episode_after_another(
-        self, task: SimulatedTask, keys: Sequence[str], played: tuple
+        self, task: SimulatedTask, keys: Sequence[str], played: PlayedSteps
     ) -> None:
-        frames, actions, _ = played
-        requests = [Request(keys, False, seed=7), Request(keys, False, action=actions[0]), Request(keys, False, seed=0)]
+        steps = [Request(keys, picture=False, action=action) for action in played.actions]
+        other_episode = [Request(keys, picture=False, seed=7), steps[0]]
+        same_episode = [Request(keys, picture=False, seed=0), *steps]
         with WorkerPool(task.env_factory(keys), 1) as pool:
-            steps = [Request(keys, False, action=action) for action in actions]
-            replies = [pool.exchange({0: request}, lambda: False)[0] for request in [*requests, *steps]]
+            replies = [pool.exchange({0: request}, lambda: False)[0] for request in other_episode + same_episode]
         assert [reply.error for reply in replies if reply.error] == []
-        np.testing.assert_equal(
-            [reply.frame for reply in replies[2:]], [{key: own[key] for key in keys} for own in frames]
-        )
+        for reply, frame in zip(replies[len(other_episode) :], played.frames, strict=True):
+            np.testing.assert_equal(reply.frame, {key: frame[key] for key in keys})
+
+
+def _expert_or_random_policy(task: SimulatedTask, env: Simulator) -> Expert:
+    try:
+        return task.expert(0)
+    except PfpError:
+        env.action_space.seed(0)
+        return lambda frame: env.action_space.sample()

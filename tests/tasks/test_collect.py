@@ -14,9 +14,9 @@ def test_collected_data_holds_the_first_successes_whatever_the_workers(tmp_path)
         stores.append([{key: episodes.read(key, index) for key in episodes.columns} for index in range(len(episodes))])
     np.testing.assert_equal(stores[0], stores[1])
     assert [episode["seed"][0] for episode in stores[0]] == [1, 2, 4, 5, 7]
-    first = stores[0][0]
-    assert first["state"][0] == np.float32(start_of(1))
-    np.testing.assert_array_equal(first["state"][1:], first["action"][:-1])
+    first_demo = stores[0][0]
+    assert first_demo["state"][0] == np.float32(start_of(1))
+    np.testing.assert_array_equal(first_demo["state"][1:], first_demo["action"][:-1])
     assert episodes.metadata["demonstrator"] == "scripted"
 
 

@@ -18,8 +18,8 @@ def test_an_object_or_target_counts_once_and_success_needs_both_at_once():
     tally = Completions(places)
     script = [[], [("a", "x")], [("b", "x")], [("a", "y")], [("a", "y"), ("b", "y")], [("a", "y"), ("b", "x")]]
     outcomes = [tally.update(places + np.array([[0.0005], [0.002]]), inside) for inside in script]
-    assert [own["entered"] for own in outcomes] == [0, 1, 1, 2, 2, 2]
-    assert [own["success"] for own in outcomes] == [False] * 5 + [True]
+    assert [outcome["entered"] for outcome in outcomes] == [0, 1, 1, 2, 2, 2]
+    assert [outcome["success"] for outcome in outcomes] == [False] * 5 + [True]
     assert (outcomes[0]["order"], outcomes[-1]["order"], outcomes[-1]["moved"]) == ("none", "b to x, a to y", 1)
 
 
@@ -31,10 +31,13 @@ def test_evenness():
 
 @needs_pybullet
 def test_the_block_pushing_expert_takes_every_order():
-    task, orders = BlockPushTask(), set()
+    task = BlockPushTask()
+    orders = set()
     env = task.env_factory()()
     for seed in range(10, 18):
-        (frame, _), expert, done = env.reset(seed=seed), task.expert(seed), False
+        frame, _ = env.reset(seed=seed)
+        expert = task.expert(seed)
+        done = False
         for _ in range(task.max_steps):
             frame, _, done, _, outcome = env.step(expert(frame))
             if done:
@@ -48,7 +51,8 @@ def test_the_block_pushing_expert_takes_every_order():
     "name", [pytest.param("cube", marks=needs_opengl), pytest.param("blockpush", marks=needs_pybullet)]
 )
 def test_collected_images_pass_the_check_and_train_a_patch_policy(name, tmp_path, capsys):
-    data, run = tmp_path / "demos.zarr", tmp_path / "run"
+    data = tmp_path / "demos.zarr"
+    run = tmp_path / "run"
     collect = ["collect", f"task={name}", "episodes=1", "obs_mode=rgb", "task.image_size=24", f"out={data}"]
     assert command(capsys, *collect).code == 0
     checked = command(capsys, "check", f"data_path={data}")
@@ -57,7 +61,7 @@ def test_collected_images_pass_the_check_and_train_a_patch_policy(name, tmp_path
     pretrained.save("dinov2", tmp_path / "net")
     backbone = ["backbone=dinov2", f"backbone.source={tmp_path}/net", "backbone.resolution=16", "denoiser=transformer"]
     rollouts = ["rollout.episodes=1", "rollout.final_episodes=1", "rollout.max_steps=3", "rollout.in_process=true"]
-    goal = ["goal.source=task"] * (name == "cube")
+    goal = ["goal.source=task"] if name == "cube" else []
     train(run, f"task={name}", f"data_path={data}", "obs_mode=rgb", "max_duration=1ba", *backbone, *rollouts, *goal)
     final = results(run / "rollouts/final")
     assert final["episodes"][0]["labels"] == {"order": "none"} and final["metrics"]["entered"] == 0

@@ -1,64 +1,108 @@
-"""A scripted expert for block pushing."""
+"""A scripted expert for block pushing. Positions, directions and moves are (2,), in metres on the table."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pfp.sim.base import Frame
-from pfp.tasks.blockpush.env import NEAR, STEP
+from pfp.tasks.blockpush.env import ACTION_UNIT, BLOCKS, PUSHER, SETPOINT, TARGETS, positions_in
+from pfp.tasks.blockpush.scene import TARGET_RADIUS
 
-_TOUCH, _ORBIT, _BERTH = 0.03, 0.06, 0.075  # m from a block's centre: pushing it, going round it, passing it.
-_TRAVEL, _PUSH, _NOISE = 0.024, 0.016, 0.002  # m a step
-_SLIP, _SLIP_CHANCE = 0.02, 0.08
+# The pusher's distance from a block's centre, in metres.
+_CONTACT_DISTANCE = 0.03  # When it pushes the block.
+_ORBIT_RADIUS = 0.06  # When it goes round the block.
+_PASSING_RADIUS = 0.075  # When it passes the other block.
+_PUSHING_DISTANCE = _ORBIT_RADIUS + 0.02  # Within this it starts to push, if it is behind the block.
+_BEHIND_COSINE = -0.8  # Of the angle at the block between the pusher and the target.
+
+# In metres a step.
+_TRAVEL_SPEED = 0.024
+_PUSH_SPEED = 0.016
+_NOISE = 0.002
+_SLIP_SPREAD = 0.02
+
+_SLIP_CHANCE = 0.08  # Of a sudden sideways move at a step, so that the data shows how to recover.
+_LAG_CORRECTION = 0.5  # The share of the setpoint's lead over the pusher that each step takes back.
+_RETREAT_GAIN = 10  # rad a metre, by which a pusher inside an obstacle's circle turns further away.
+
+
+class BlockPushExpert:
+    """Pushes one block into a target, and then the other. Its seed decides which goes first, and to which target."""
+
+    def __init__(self, seed: int) -> None:
+        self._rng = np.random.default_rng([seed, 1])
+        self._block_order = self._rng.permutation(2)
+        self._target_order = self._rng.permutation(2)
+        self._first_is_placed = False
+
+    def __call__(self, frame: Frame) -> NDArray:
+        state = frame["state"].astype(np.float64)
+        pusher = state[PUSHER]
+        first_block, second_block = positions_in(state, BLOCKS)[self._block_order]
+        first_target, second_target = positions_in(state, TARGETS)[self._target_order]
+
+        # The first block is pushed well inside, and is returned to only if it has left its target.
+        tolerance = TARGET_RADIUS if self._first_is_placed else TARGET_RADIUS / 2
+        self._first_is_placed = _length(first_block - first_target) < tolerance
+        if self._first_is_placed:
+            move = _plan_move(pusher, second_block, second_target, other_block=first_block)
+        else:
+            move = _plan_move(pusher, first_block, first_target, other_block=second_block)
+
+        move += _LAG_CORRECTION * (pusher - state[SETPOINT]) + self._rng.normal(0, _NOISE, 2)
+        if self._rng.random() < _SLIP_CHANCE:
+            move += _left_of(_unit(move)) * self._rng.normal(0, _SLIP_SPREAD)
+        return np.clip(move / ACTION_UNIT, -1, 1).astype(np.float32)
+
+
+def _plan_move(pusher: NDArray, block: NDArray, target: NDArray, other_block: NDArray) -> NDArray:
+    """Push `block` towards `target` or, if the pusher is not behind it yet, go there round both blocks."""
+    forward = _unit(target - block)
+    offset = pusher - block
+    if _unit(offset) @ forward < _BEHIND_COSINE and _length(offset) < _PUSHING_DISTANCE:
+        return _push(offset, forward)
+
+    behind_block = block - _ORBIT_RADIUS * forward
+    direction = _unit(behind_block - pusher)
+    direction = _steer_around(pusher, direction, block, _ORBIT_RADIUS, behind_block)
+    direction = _steer_around(pusher, direction, other_block, _PASSING_RADIUS, behind_block)
+    return direction * min(_TRAVEL_SPEED, _length(behind_block - pusher))
+
+
+def _push(offset: NDArray, forward: NDArray) -> NDArray:
+    """Advance, and steer back to the line from the target through the block. `offset` leads from block to pusher."""
+    distance = _length(offset)
+    left = _left_of(forward)
+    sideways_error = offset @ left
+    steering_gain = 1.0 if distance < 2 * _CONTACT_DISTANCE else 0.6
+    advance = _PUSH_SPEED * forward * (1 - abs(sideways_error) / distance)
+    return advance - sideways_error * left * steering_gain
+
+
+def _steer_around(
+    pusher: NDArray, direction: NDArray, obstacle: NDArray, radius: float, destination: NDArray
+) -> NDArray:
+    """Return `direction` or, if that cuts the obstacle's circle before the destination, the circle's nearer tangent."""
+    to_obstacle = _unit(obstacle - pusher)
+    left = _left_of(to_obstacle)
+    distance = _length(obstacle - pusher)
+    radius = min(radius, _length(destination - obstacle))  # The destination must stay outside the circle.
+
+    tangent_angle = np.arcsin(min(1.0, radius / distance)) + _RETREAT_GAIN * max(0.0, radius - distance)
+    angle = np.arctan2(direction @ left, direction @ to_obstacle)
+    passes_by = abs(angle) >= tangent_angle
+    stops_short = np.linalg.norm(destination - pusher) ** 2 < distance**2 - radius**2
+    if passes_by or stops_short:
+        return direction
+    return np.cos(tangent_angle) * to_obstacle + np.copysign(np.sin(tangent_angle), angle) * left
+
+
+def _length(vector: NDArray) -> float:
+    return float(np.linalg.norm(vector))
 
 
 def _unit(vector: NDArray) -> NDArray:
-    return vector / max(float(np.linalg.norm(vector)), 1e-9)
+    return vector / max(_length(vector), 1e-9)
 
 
 def _left_of(direction: NDArray) -> NDArray:
     return np.array([-direction[1], direction[0]])
-
-
-class BlockPushExpert:
-    """Its seed decides which block goes first, and to which target."""
-
-    def __init__(self, seed: int) -> None:
-        self._generator = np.random.default_rng([seed, 1])
-        self._plan = list(zip(self._generator.permutation(2), self._generator.permutation(2), strict=True))
-        self._stage = 0
-
-    def __call__(self, frame: Frame) -> NDArray:
-        pusher, sent, *places = frame["state"][:12].astype(np.float64).reshape(6, 2)
-        first = np.linalg.norm(places[self._plan[0][0]] - places[2 + self._plan[0][1]])
-        self._stage = int(first < (NEAR if self._stage else NEAR / 2))
-        block, target = self._plan[self._stage]
-        move = _move(pusher, places[block], places[2 + target], places[1 - block])
-        move += 0.5 * (pusher - sent) + self._generator.normal(0, _NOISE, 2)
-        if self._generator.random() < _SLIP_CHANCE:  # So that the data shows how to recover.
-            move += _left_of(_unit(move)) * self._generator.normal(0, _SLIP)
-        return np.clip(move / STEP, -1, 1).astype(np.float32)
-
-
-def _move(pusher: NDArray, block: NDArray, target: NDArray, other: NDArray) -> NDArray:
-    ahead, offset = _unit(target - block), pusher - block
-    distance, outwards = float(np.linalg.norm(offset)), _unit(offset)
-    if outwards @ ahead < -0.8 and distance < _ORBIT + 0.02:  # Behind the block.
-        aside = offset @ _left_of(ahead)
-        return _PUSH * ahead * (1 - abs(aside) / distance) - aside * _left_of(ahead) * (
-            1.0 if distance < 2 * _TOUCH else 0.6
-        )
-    behind = block - _ORBIT * ahead
-    direction = _around(pusher, _unit(behind - pusher), block, _ORBIT, behind)
-    direction = _around(pusher, direction, other, _BERTH, behind)
-    return direction * min(_TRAVEL, float(np.linalg.norm(behind - pusher)))
-
-
-def _around(pusher: NDArray, direction: NDArray, obstacle: NDArray, radius: float, end: NDArray) -> NDArray:
-    """`direction`, or the tangent to the obstacle's circle if it would cut that before the `end`."""
-    towards, distance = _unit(obstacle - pusher), float(np.linalg.norm(obstacle - pusher))
-    radius = min(radius, float(np.linalg.norm(end - obstacle)))
-    clear = np.arcsin(min(1.0, radius / distance)) + 10 * max(0.0, radius - distance)
-    angle = np.arctan2(direction @ _left_of(towards), direction @ towards)
-    if abs(angle) >= clear or np.linalg.norm(end - pusher) ** 2 < distance**2 - radius**2:
-        return direction
-    return np.cos(clear) * towards + np.copysign(np.sin(clear), angle) * _left_of(towards)

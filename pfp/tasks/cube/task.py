@@ -1,4 +1,4 @@
-"""Stacking two cubes."""
+"""The task `cube`."""
 
 from collections.abc import Collection
 from functools import partial
@@ -6,19 +6,29 @@ from functools import partial
 from pfp.sim.opengl import backend_for
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
-from pfp.tasks.cube import env as cube
+from pfp.tasks.cube.env import AGENT_LAYOUT, IMAGE_KEY, ORDERS, STATE_LAYOUT, CubeEnv
+from pfp.tasks.cube.expert import CubeExpert
 from pfp.tasks.two_objects import TwoObjectTask
 
 
 class CubeTask(TwoObjectTask):
-    name, control_hz, has_goals, orders = "cube", 20, True, cube.ORDERS
-    state_layout, agent_layout, image_keys = cube.STATE_LAYOUT, cube.AGENT_LAYOUT, (cube.IMAGE_KEY,)
+    """Stack two cubes, in the order that the goal shows."""
+
+    name = "cube"
+    control_hz = 20
+    has_goals = True
+    orders = ORDERS
+    state_layout = STATE_LAYOUT
+    agent_layout = AGENT_LAYOUT
     action_layout = ("delta_position", "delta_other", "delta_gripper")
-    packages, extra = ("ogbench", "mujoco"), ("ogbench", "cube")
+    image_keys = (IMAGE_KEY,)
+    packages = ("ogbench", "mujoco")
+    extra = ("ogbench", "cube")
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
         cameras = self.cameras_among(keys)
-        return partial(cube.CubeEnv, backend_for(cameras, videos), self.side if cameras else None)
+        image_size = self.image_side if cameras else None
+        return partial(CubeEnv, backend_for(cameras, videos), image_size)
 
     def expert(self, seed: int) -> Expert:
-        return cube.CubeExpert(seed)
+        return CubeExpert(seed)

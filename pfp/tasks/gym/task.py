@@ -1,32 +1,45 @@
-"""A user's own gymnasium env."""
+"""The task `gym`, for a user's own gymnasium env."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import gymnasium
-import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from pfp.core.errors import PfpError, require_choice, require_count, suggest
 from pfp.data.columns import kind_of
-from pfp.data.episodes import Column, Episodes
+from pfp.data.episodes import Episodes
 from pfp.data.inference import choose_state_key
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import SimulatedTask, with_recorded_settings
+from pfp.tasks.compatibility import observed_columns
 from pfp.tasks.gym.env import GymEnv
 
 log = logging.getLogger(__name__)
 
+_NO_TIME_LIMIT = -1  # gymnasium's own limit would override `rollout.max_steps`.
+
+
+@dataclass(frozen=True)
+class _EnvDescription:
+    column_kinds: dict[str, str]  # "vector", "image" or "cloud", for each observed column.
+    metadata: Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class GymTask(SimulatedTask):
-    """The env that is registered as `id`, made with `kwargs`. `horizon` replaces its registered limit of steps.
+    """A registered gymnasium env, whose columns and control rate are read from the env itself.
 
     A subclass may set `state_layout`, `action_layout`, `obs_presets` and `metric`, and supply `expert`.
+
+    Attributes:
+        id: The name under which the env is registered.
+        kwargs: The keywords for its constructor.
+        horizon: The number of steps in an episode. None stands for its registered `max_episode_steps`.
     """
 
     id: str | None = None
@@ -35,8 +48,10 @@ class GymTask(SimulatedTask):
 
     name: ClassVar[str] = "gym"
     metric = "success_rate"
-    state_layout = action_layout = ()
-    position_unit, replay_tolerance = "units", 1e-3
+    state_layout = ()
+    action_layout = ()
+    position_unit = "units"
+    replay_tolerance = 1e-3
     has_goals = True
     packages = ("gymnasium",)
 
@@ -47,42 +62,29 @@ class GymTask(SimulatedTask):
         require_count(f"task.horizon, or else the max_episode_steps of {self.id},", self.max_steps)
 
     @property
-    def _spec(self) -> EnvSpec:
-        # Not gymnasium's own lookup, which imports the module in "module:Name": an id may come from a bundle.
-        if self.id not in gymnasium.registry:
-            hint = suggest(str(self.id), gymnasium.registry) if self.id else ""
-            raise PfpError(
-                f"task.id={self.id} is not a registered gymnasium env. Name the module that registers it with "
-                f"plugins=[module]. {hint if hint.startswith('Did') else ''}"
-            )
-        return gymnasium.registry[self.id]
-
-    @cached_property
-    def _described(self) -> tuple[dict[str, str], Mapping[str, Any]]:
-        """The kind of each column, and the env's metadata."""
-        try:
-            with closing(self.env_factory()()) as env:
-                spaces = env.observation_space.items()
-                return {key: kind_of(Column(own.shape or (), np.dtype(own.dtype))) for key, own in spaces}, env.metadata
-        except TypeError as error:
-            raise PfpError(f"{self.id} cannot be made with task.kwargs={self.kwargs}: {error}") from error
-
-    @property
-    def max_steps(self) -> int | None:
-        return self._spec.max_episode_steps if self.horizon is None else self.horizon
+    def max_steps(self) -> int:
+        if self.horizon is not None:
+            return self.horizon
+        return cast(int, self._env_spec.max_episode_steps)  # `__post_init__` refuses None.
 
     @property
     def control_hz(self) -> float | None:
-        return self._described[1].get("render_fps")
+        return self._description.metadata.get("render_fps")
 
     @property
-    def state_key(self) -> str | None:
-        return choose_state_key(self._keys_of("vector"))
+    def state_key(self) -> str | None:  # type: ignore[override]  # An env may observe no state.
+        return choose_state_key(self._keys_of_kind("vector"))
 
     @property
     def obs_presets(self) -> Mapping[str, Sequence[str]]:
-        vectors, sensors = self._keys_of("vector"), {"pcd": self._keys_of("cloud"), "rgb": self._keys_of("image")}
-        return {**{mode: vectors + keys for mode, keys in sensors.items() if keys}, "state": vectors}
+        vector_keys = self._keys_of_kind("vector")
+        presets = {}
+        for mode, kind in (("pcd", "cloud"), ("rgb", "image")):
+            sensor_keys = self._keys_of_kind(kind)
+            if sensor_keys:
+                presets[mode] = vector_keys + sensor_keys
+        presets["state"] = vector_keys
+        return presets
 
     def recording_metadata(self) -> dict[str, Any]:
         return {
@@ -92,17 +94,38 @@ class GymTask(SimulatedTask):
         }
 
     def fitted_to(self, episodes: Episodes) -> Self:
-        recorded = episodes.metadata.get("task_settings", {}).get("kwargs", {})
-        return with_recorded_settings(
-            replace(self, kwargs=self.kwargs or recorded), episodes, {"id": None, "kwargs": {}}
-        )
-
-    def _keys_of(self, kind: str) -> list[str]:
-        return [key for key, own in self._described[0].items() if own == kind]
+        recorded_kwargs = episodes.metadata.get("task_settings", {}).get("kwargs", {})
+        task = replace(self, kwargs=self.kwargs or recorded_kwargs)
+        return with_recorded_settings(task, episodes, {"id": None, "kwargs": {}})
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        if videos and "rgb_array" not in self._described[1].get("render_modes", ()):
+        if videos and "rgb_array" not in self._description.metadata.get("render_modes", ()):
             log.warning("%s has no render mode rgb_array, so there are no videos.", self.id)
             videos = False
-        # -1 leaves out gymnasium's own time limit, which would override `rollout.max_steps`.
-        return partial(GymEnv, self._spec, {**self.kwargs, "max_episode_steps": -1}, videos)
+        arguments = {**self.kwargs, "max_episode_steps": _NO_TIME_LIMIT}
+        return partial(GymEnv, self._env_spec, arguments, videos)
+
+    @property
+    def _env_spec(self) -> EnvSpec:
+        # Not gymnasium's own lookup, which imports the module in "module:Name": an id may come from a bundle.
+        if self.id not in gymnasium.registry:
+            suggestion = suggest(str(self.id), gymnasium.registry) if self.id else ""
+            close_match = suggestion if suggestion.startswith("Did") else ""  # The whole registry is too long to list.
+            raise PfpError(
+                f"task.id={self.id} is not a registered gymnasium env. Name the module that registers it with "
+                f"plugins=[module]. {close_match}"
+            )
+        return gymnasium.registry[self.id]
+
+    @cached_property
+    def _description(self) -> _EnvDescription:
+        """What building the env once tells of it."""
+        try:
+            with closing(self.env_factory()()) as env:
+                column_kinds = {key: kind_of(column) for key, column in observed_columns(env).items()}
+                return _EnvDescription(column_kinds, env.metadata)
+        except TypeError as error:
+            raise PfpError(f"{self.id} cannot be made with task.kwargs={self.kwargs}: {error}") from error
+
+    def _keys_of_kind(self, kind: str) -> list[str]:
+        return [key for key, column_kind in self._description.column_kinds.items() if column_kind == kind]

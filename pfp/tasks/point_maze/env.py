@@ -1,6 +1,7 @@
 """Gymnasium-Robotics' U-shaped point maze, seen from above."""
 
 from contextlib import redirect_stderr
+from functools import cached_property
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -15,45 +16,68 @@ from pfp.sim.mujoco_camera import VIDEO_SIZE, MujocoCamera
 from pfp.sim.opengl import using_opengl
 from pfp.sim.reaching import Goals, ReachingEnv
 
-IMAGE_KEY, CONTROL_HZ = "top_image", 20
-_REPEATS = 5  # Of the library's steps of 0.01 s.
-_NEAR = 0.5  # m, in a maze of cells of 1 m
+IMAGE_KEY = "top_image"
+CONTROL_HZ = 20
+STATE_SIZE = 4
+
+_POSITION = slice(0, 2)
+_VELOCITY = slice(2, 4)
+_SUBSTEPS = 5  # Of the library's steps of 0.01 s.
+
+# In metres. The maze's cells have a side of 1, and its middle is at 0.
+_GOAL_RADIUS = 0.5
+_CELL_JITTER = 0.35
+_WALL_EDGE = 0.5  # The inner wall covers |y| < 0.5 and x < 0.5.
+_CAMERA_HEIGHT = 9.0
+_CAMERA_FIELD_OF_VIEW = 21.0  # degrees
 
 
 class PointMazeEnv(ReachingEnv):
-    """`state` and `agent_state` are both x, y and their speeds. It takes a (2,) force from -1 to 1."""
+    """A ball must roll to a goal.
+
+    `state` and `agent_state` are both (4,): x and y in metres, then their velocities. With an `image_size` it observes
+    `top_image` too. An action is a (2,) force from -1 to 1. `backend` is the OpenGL backend, without which only videos
+    can be drawn.
+    """
 
     def __init__(self, goals: Goals, backend: str | None, image_size: int | None) -> None:
         super().__init__(goals)
-        images = image_spaces({IMAGE_KEY: (image_size, image_size)} if image_size else {})
-        self.observation_space = spaces.Dict({**vector_spaces({"state": (4,), "agent_state": (4,)}), **images})
+        columns = vector_spaces({"state": (STATE_SIZE,), "agent_state": (STATE_SIZE,)})
+        if image_size:
+            columns |= image_spaces({IMAGE_KEY: (image_size, image_size)})
+        self.observation_space = spaces.Dict(columns)
         self.action_space = spaces.Box(-1, 1, (2,), np.float32)
-        self._image_size, self._camera = image_size, MujocoCamera(backend, image_size or 0)
-        self._built: Any = None
+        self._image_size = image_size
+        self._camera = MujocoCamera(backend, image_size or 0)
 
-    @property
+    @cached_property
     def _env(self) -> Any:
-        if self._built is None:
-            with using_opengl("disable"), redirect_stderr(StringIO()):  # It prints news of its other envs.
-                from gymnasium_robotics.envs.maze.point_maze import PointMazeEnv as Original
-            self._built = Original()
-            Path(self._built.tmp_xml_file_path).unlink(missing_ok=True)
-            self._built.model.site("target").rgba[3] = 0  # A goal is shown by a frame of its own.
-        return self._built
+        """The library's env, built on first use."""
+        with using_opengl("disable"), redirect_stderr(StringIO()):  # It prints news of its other envs.
+            from gymnasium_robotics.envs.maze.point_maze import PointMazeEnv as RoboticsPointMaze
+        env = RoboticsPointMaze()
+        Path(env.tmp_xml_file_path).unlink(missing_ok=True)
+        env.model.site("target").rgba[3] = 0  # Hide its marker: a goal is shown by a frame of its own.
+        return env
 
     def draw_state(self) -> NDArray:
-        cells = self._env.maze.unique_goal_locations
-        return np.array([*(cells[self.np_random.integers(len(cells))] + self.np_random.uniform(-0.35, 0.35, 2)), 0, 0])
+        """Draw a state at rest in any free cell."""
+        cell_centres = self._env.maze.unique_goal_locations
+        centre = cell_centres[self.np_random.integers(len(cell_centres))]
+        position = centre + self.np_random.uniform(-_CELL_JITTER, _CELL_JITTER, 2)
+        return np.array([*position, 0, 0])
 
     def restore(self, state: NDArray) -> None:
-        self._env.point_env.reset()
-        self._env.point_env.set_state(state[:2].astype(np.float64), state[2:].astype(np.float64))
+        ball = self._env.point_env
+        ball.reset()
+        ball.set_state(state[_POSITION].astype(np.float64), state[_VELOCITY].astype(np.float64))
 
     def advance(self, action: NDArray) -> None:
-        for _ in range(_REPEATS):
-            self._env.point_env.step(action.astype(np.float64))
+        ball = self._env.point_env
+        for _ in range(_SUBSTEPS):
+            ball.step(action.astype(np.float64))
         data = self._env.data
-        self._env.point_env.set_state(data.qpos.copy(), data.qvel.copy())  # Or it is drawn where it was a step ago.
+        ball.set_state(data.qpos.copy(), data.qvel.copy())  # Or it is drawn where it was a step ago.
 
     def observe(self, whole: bool = False) -> Frame:
         state = np.concatenate([self._env.data.qpos, self._env.data.qvel], dtype=np.float32)
@@ -63,31 +87,22 @@ class PointMazeEnv(ReachingEnv):
         return frame
 
     def distance(self, state: NDArray, goal: NDArray) -> float:
-        return float(np.linalg.norm(state[:2] - goal[:2])) / _NEAR
+        return float(np.linalg.norm(state[_POSITION] - goal[_POSITION])) / _GOAL_RADIUS
 
     def describe(self, start: NDArray, goal: NDArray) -> dict[str, str]:
-        is_across = min(start[1], goal[1]) < -0.5 and max(start[1], goal[1]) > 0.5 and min(start[0], goal[0]) < 0.5
-        return {"goal": "behind the wall" if is_across else "nearer"}
+        start_x, start_y = start[_POSITION]
+        goal_x, goal_y = goal[_POSITION]
+        are_in_opposite_arms = min(start_y, goal_y) < -_WALL_EDGE and max(start_y, goal_y) > _WALL_EDGE
+        one_is_beside_the_wall = min(start_x, goal_x) < _WALL_EDGE
+        return {"goal": "behind the wall" if are_in_opposite_arms and one_is_beside_the_wall else "nearer"}
 
     def _picture(self, size: int) -> NDArray[np.uint8]:
-        above = Camera(np.array([0, 0, 9.0]), np.diag([1.0, -1, -1]), 21.0, (size, size))
-        return self._camera.picture(self._env.model, self._env.data, above)
+        looking_down = np.diag([1.0, -1, -1])
+        camera = Camera(np.array([0, 0, _CAMERA_HEIGHT]), looking_down, _CAMERA_FIELD_OF_VIEW, (size, size))
+        return self._camera.picture(self._env.model, self._env.data, camera)
 
     def render(self) -> Any:
         return self._picture(VIDEO_SIZE)
 
     def close(self) -> None:
         self._camera.close()
-
-
-class MazeExplorer:
-    """Holds a random force for a few steps, with noise on top."""
-
-    def __init__(self, seed: int) -> None:
-        self._generator = np.random.default_rng([seed, 1])
-        self._force = self._generator.uniform(-1, 1, 2)
-
-    def __call__(self, frame: Frame) -> NDArray:
-        if self._generator.random() < 0.2:
-            self._force = self._generator.uniform(-1.2, 1.2, 2)
-        return np.clip(self._force + self._generator.normal(0, 0.2, 2), -1, 1).astype(np.float32)

@@ -1,4 +1,4 @@
-"""A U-shaped maze, in which a ball is to reach the place that a goal image shows."""
+"""The task `point_maze`."""
 
 from collections.abc import Collection
 from functools import partial
@@ -6,20 +6,30 @@ from functools import partial
 from pfp.sim.opengl import backend_for
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
-from pfp.tasks.point_maze.env import CONTROL_HZ, IMAGE_KEY, MazeExplorer, PointMazeEnv
+from pfp.tasks.point_maze.env import CONTROL_HZ, IMAGE_KEY, STATE_SIZE, PointMazeEnv
+from pfp.tasks.point_maze.explorer import MazeExplorer
 from pfp.tasks.reaching import ReachingTask
 
 
 class PointMazeTask(ReachingTask):
-    name, control_hz, image_keys, state_size = "point_maze", CONTROL_HZ, (IMAGE_KEY,), 4
-    state_layout = agent_layout = ("position:2", "other:2")
+    """Roll a ball through a U-shaped maze, to the place that a goal frame shows."""
+
+    name = "point_maze"
+    control_hz = CONTROL_HZ
+    state_size = STATE_SIZE
+    state_layout = ("position:2", "other:2")
+    agent_layout = state_layout
     action_layout = ("delta_other:2",)
-    position_unit, replay_tolerance = "m", 0.01
-    packages, extra = ("gymnasium-robotics", "mujoco"), ("gymnasium_robotics", "maze")
+    image_keys = (IMAGE_KEY,)
+    position_unit = "m"
+    replay_tolerance = 0.01
+    packages = ("gymnasium-robotics", "mujoco")
+    extra = ("gymnasium_robotics", "maze")
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
         cameras = self.cameras_among(keys)
-        return partial(PointMazeEnv, self.goals(), backend_for(cameras, videos), self.side if cameras else None)
+        image_size = self.image_side if cameras else None
+        return partial(PointMazeEnv, self.goals(), backend_for(cameras, videos), image_size)
 
     def expert(self, seed: int) -> Expert:
         return MazeExplorer(seed)

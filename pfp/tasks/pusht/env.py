@@ -8,50 +8,61 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from pfp.sim.base import Frame, Simulator
-from pfp.tasks.pusht.geometry import ARENA_SIZE, GOAL_STATE, start_state, state_to_restore
+from pfp.sim.base import Frame, Simulator, image_spaces, vector_spaces
+from pfp.tasks.pusht.geometry import AGENT, ARENA_SIZE, GOAL_STATE, STATE_SIZE, start_state, state_to_restore
 
+IMAGE_KEY = "img"
+IMAGE_SIZE = 96
 VIDEO_SIZE = 384
 
 
 class PushTEnv(Simulator):
-    """Observes `state` (5,), its first two columns as `agent_pos`, and with `camera` `img` (96, 96, 3).
-    It takes the agent's target (2,) in pixels.
+    """A round agent pushes a T-shaped block onto a fixed goal pose.
+
+    It observes `state` (5,), the agent's position `agent_pos` (2,) and, with `camera`, `img` (96, 96, 3). An action is
+    the agent's (2,) target in pixels. The score is the best reward so far: the share of the goal that the block covers,
+    divided by the 0.95 that counts as success.
 
     `reset(options={"state": ...})` restores a recorded state in place of the seed's.
     """
 
     def __init__(self, camera: bool = False) -> None:
-        sizes = {"state": 5, "agent_pos": 2}
-        self.observation_space = spaces.Dict(
-            {key: spaces.Box(-np.inf, np.inf, (size,), np.float32) for key, size in sizes.items()}
-        )
+        self.observation_space = spaces.Dict(vector_spaces({"state": (STATE_SIZE,), "agent_pos": (2,)}))
         if camera:
-            self.observation_space["img"] = spaces.Box(0, 255, (96, 96, 3), np.uint8)
+            self.observation_space.spaces.update(image_spaces({IMAGE_KEY: (IMAGE_SIZE, IMAGE_SIZE)}))
         self.action_space = spaces.Box(0, ARENA_SIZE, (2,), np.float32)
+        self._has_camera = camera
         self._env: Any = None
-        self._best_reward = self._best_coverage = 0.0
+        self._best_reward = 0.0
+        self._best_coverage = 0.0
+
+    def _build(self) -> None:
+        """Start gym-pusht, and observe the goal, which is the same in every episode."""
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        with warnings.catch_warnings(action="ignore"):  # pygame imports the deprecated pkg_resources.
+            from gym_pusht.envs import PushTEnv as GymPushT
+        self._env = GymPushT(obs_type="state", visualization_width=VIDEO_SIZE, visualization_height=VIDEO_SIZE)
+        goal_state, _ = self._env.reset(options={"reset_to_state": state_to_restore(GOAL_STATE)})
+        self._goal = self._observe(goal_state, whole=True)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Frame, dict]:
         super().reset(seed=seed)
         if self._env is None:
-            os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-            with warnings.catch_warnings(action="ignore"):  # pygame imports the deprecated pkg_resources.
-                from gym_pusht.envs import PushTEnv as Original
-            self._env = Original(obs_type="state", visualization_width=VIDEO_SIZE, visualization_height=VIDEO_SIZE)
-            goal, _ = self._env.reset(options={"reset_to_state": state_to_restore(GOAL_STATE)})
-            self._goal = self._observe(goal, whole=True)
+            self._build()
         if options and "state" in options:
-            state = state_to_restore(options["state"])
+            start = state_to_restore(options["state"])
+        elif seed is not None:
+            start = start_state(seed)
         else:
-            state = start_state(int(self.np_random.integers(2**32)) if seed is None else seed)
-        self._best_reward = self._best_coverage = 0.0
-        observed, _ = self._env.reset(options={"reset_to_state": state})
+            start = start_state(int(self.np_random.integers(2**32)))
+        self._best_reward = 0.0
+        self._best_coverage = 0.0
+        state, _ = self._env.reset(options={"reset_to_state": start})
         self._env._last_action = None  # Or the first video frame shows the last episode's target.
-        return self._observe(observed), {"goal": self._goal}
+        return self._observe(state), {"goal": self._goal}
 
     def step(self, action: NDArray) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
-        observed, reward, solved, _, info = self._env.step(np.asarray(action, dtype=np.float64))
+        state, reward, solved, _, info = self._env.step(np.asarray(action, dtype=np.float64))
         self._best_reward = max(self._best_reward, float(reward))
         self._best_coverage = max(self._best_coverage, info["coverage"])
         outcome = {
@@ -60,15 +71,17 @@ class PushTEnv(Simulator):
             "max_coverage": self._best_coverage,
             "final_coverage": info["coverage"],
         }
-        return self._observe(observed), float(reward), bool(solved), False, outcome
+        return self._observe(state), float(reward), bool(solved), False, outcome
 
     def _observe(self, state: NDArray, whole: bool = False) -> Frame:
-        frame: Frame = {"state": state.astype(np.float32), "agent_pos": state[:2].astype(np.float32)}
-        if "img" in self.observation_space.spaces and (whole or self.wants("img")):
-            frame["img"] = self.camera_image()
+        """Make a frame of the current `state`. Unless `whole`, the image is rendered only if it is wanted."""
+        frame: Frame = {"state": state.astype(np.float32), "agent_pos": state[AGENT].astype(np.float32)}
+        if self._has_camera and (whole or self.wants(IMAGE_KEY)):
+            frame[IMAGE_KEY] = self.camera_image()
         return frame
 
     def camera_image(self) -> NDArray[np.uint8]:
+        """Render the (96, 96, 3) image that a policy sees."""
         return self._env._render()
 
     def render(self) -> Any:

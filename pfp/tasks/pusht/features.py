@@ -1,51 +1,89 @@
-"""Features derived from Push-T's state."""
+"""Features derived from Push-T's state, which `model.features` gives to a network in place of the state."""
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout
 from pfp.core.spec import Spec
-from pfp.tasks.pusht.geometry import BLOCK_CORNERS, GOAL_STATE
+from pfp.tasks.pusht.geometry import AGENT, ANGLE, BLOCK, BLOCK_CORNERS, CENTRE_OF_MASS, GOAL_STATE, STATE_SIZE
 
+_POSITIONS = ["position:2"] * (1 + len(BLOCK_CORNERS))  # The agent's, and each corner's.
 _FAR_CORNERS = [0, 1, 6]  # The bar's two ends, and the stem's.
+# Lengths in pixels. Each gap is given at several scales, from fine to coarse.
+_NEARNESS_SCALE = 30
+_GOAL_GAP_SCALES = (6, 30)
+_AGENT_GAP_SCALES = (20, 60, 180)
+_CENTRE_OF_MASS_Y = float(CENTRE_OF_MASS[1])
 
 
 class BlockCorners(nn.Module):
     """Replaces the block's pose by its eight corners and its heading, which have no jump at 2π."""
 
-    corners: Tensor
-    layout = Layout.parse(["position:2"] * (1 + len(BLOCK_CORNERS)) + ["other:2"])
+    corners: Tensor  # (8, 2), in the block's frame
+    layout = Layout.parse([*_POSITIONS, "other:2"])
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        if [item.shape for item in spec.observations if item.key == spec.state_key] != [(5,)]:
+        state_shapes = [observation.shape for observation in spec.observations if observation.key == spec.state_key]
+        if state_shapes != [(STATE_SIZE,)]:
             raise PfpError("The pusht_* features need Push-T's state of 5 columns. Set model.features=null.")
         self.register_buffer("corners", torch.tensor(BLOCK_CORNERS, dtype=torch.float32), persistent=False)
 
     def forward(self, state: Tensor) -> Tensor:
-        """(..., 5) to (..., 20): agent and corners in pixels, then the angle's cosine and sine."""
-        cos, sin = state[..., 4:].cos(), state[..., 4:].sin()
+        """Map (..., 5) states to (..., 20): the agent and the corners in pixels, then the angle's cosine and sine."""
+        cos, sin = _heading(state)
+        corners = self._corners_in_arena(state, cos, sin)
+        return torch.cat([state[..., AGENT], _flatten_points(corners), cos, sin], dim=-1)
+
+    def _corners_in_arena(self, state: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """Turn the corners by the (..., 1) heading, and move them to the block. Returns (..., 8, 2) pixels."""
+        block_x, block_y = state[..., BLOCK].split(1, dim=-1)
         x, y = self.corners.unbind(dim=-1)
-        corners = torch.stack([state[..., 2:3] + cos * x - sin * y, state[..., 3:4] + sin * x + cos * y], dim=-1)
-        return torch.cat([state[..., :2], corners.flatten(-2), cos, sin], dim=-1)
+        return torch.stack([block_x + cos * x - sin * y, block_y + sin * x + cos * y], dim=-1)
 
 
 class MagnifiedGaps(BlockCorners):
-    """The corners, and the small gaps that decide an episode: the block's from its goal, and the agent's from the
-    block. Among standardised coordinates, the last few pixels take a network long to notice."""
+    """The corners, and the small gaps that decide an episode: from block to goal, and from agent to block.
 
-    layout = Layout.parse(["position:2"] * (1 + len(BLOCK_CORNERS)) + ["other:28"])
+    Among standardised coordinates, a network takes long to notice the last few pixels. tanh(gap / scale) spreads them
+    over most of its range.
+    """
+
+    layout = Layout.parse([*_POSITIONS, "other:28"])
 
     def forward(self, state: Tensor) -> Tensor:
-        """(..., 5) to (..., 46)."""
-        plain = super().forward(state)
-        corners = plain[..., 2:-2].unflatten(-1, (-1, 2))
-        goal = super().forward(state.new_tensor(GOAL_STATE))[2:-2].unflatten(-1, (-1, 2))
-        errors = (corners - goal)[..., _FAR_CORNERS, :].flatten(-2)
-        nearness = (-(corners - state[..., None, :2]).norm(dim=-1) / 30).exp()
-        cos, sin = plain[..., -2:].unbind(dim=-1)
-        x, y = (state[..., :2] - state[..., 2:4]).unbind(dim=-1)
-        on_block = torch.stack([cos * x + sin * y, cos * y - sin * x - 45], dim=-1)
-        scaled = [errors / 6, errors / 30, on_block / 20, on_block / 60, on_block / 180]  # px
-        return torch.cat([plain, nearness, torch.cat(scaled, dim=-1).tanh()], dim=-1)
+        """Map (..., 5) states to (..., 46).
+
+        The first 20 are those of `BlockCorners`. Then come the agent's nearness to each corner (8), three corners' gaps
+        from the goal at two scales (12), and the agent's position in the block's frame at three scales (6).
+        """
+        agent = state[..., AGENT]
+        cos, sin = _heading(state)
+        corners = self._corners_in_arena(state, cos, sin)
+
+        corner_distances = (corners - agent[..., None, :]).norm(dim=-1)
+        nearness = (-corner_distances / _NEARNESS_SCALE).exp()
+
+        goal_state = state.new_tensor(GOAL_STATE)
+        goal_corners = self._corners_in_arena(goal_state, *_heading(goal_state))
+        goal_gaps = _flatten_points((corners - goal_corners)[..., _FAR_CORNERS, :])
+
+        x, y = (agent - state[..., BLOCK]).split(1, dim=-1)
+        agent_gap = torch.cat([cos * x + sin * y, cos * y - sin * x - _CENTRE_OF_MASS_Y], dim=-1)
+
+        scaled_gaps = [goal_gaps / scale for scale in _GOAL_GAP_SCALES]
+        scaled_gaps += [agent_gap / scale for scale in _AGENT_GAP_SCALES]
+        magnified_gaps = torch.cat(scaled_gaps, dim=-1).tanh()
+        return torch.cat([agent, _flatten_points(corners), cos, sin, nearness, magnified_gaps], dim=-1)
+
+
+def _heading(state: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the cosine and the sine of the block's angle, each (..., 1)."""
+    angle = state[..., ANGLE:]
+    return angle.cos(), angle.sin()
+
+
+def _flatten_points(points: Tensor) -> Tensor:
+    return rearrange(points, "... point xy -> ... (point xy)")

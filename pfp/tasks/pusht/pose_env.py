@@ -8,75 +8,84 @@ from numpy.typing import NDArray
 
 from pfp.sim.base import Frame, vector_spaces
 from pfp.sim.reaching import Goals, ReachingEnv
-from pfp.tasks.pusht.env import PushTEnv
-from pfp.tasks.pusht.geometry import ARENA_SIZE, block_centre
+from pfp.tasks.pusht.env import IMAGE_KEY, PushTEnv
+from pfp.tasks.pusht.geometry import AGENT, ANGLE, ARENA_SIZE, BLOCK, STATE_SIZE, block_centre
 
-ACTION_UNIT = 100.0  # px from the agent to its target
-_NEAR, _NEAR_ANGLE = 20.0, np.pi / 9
+ACTION_UNIT = 100.0  # px from the agent to its target, for an action of 1
+
+# A goal is reached within both of these.
+_POSITION_TOLERANCE = 20.0  # px, for the agent's and the block's coordinates together
+_ANGLE_TOLERANCE = np.pi / 9
+
+# Drawn states, in pixels.
+_BLOCK_RANGE = (130, 380)
+_AGENT_DISTANCE_RANGE = (100, 150)  # From the block's centre.
+_WALL_MARGIN = 20
 
 
-def _turn(first: NDArray, second: NDArray) -> float:
-    return float(abs((first[4] - second[4] + np.pi) % (2 * np.pi) - np.pi))
+def _angle_between(state: NDArray, goal: NDArray) -> float:
+    """Measure the shorter turn from one state's block to the other's, from 0 to π."""
+    return float(abs((state[ANGLE] - goal[ANGLE] + np.pi) % (2 * np.pi) - np.pi))
 
 
 class PushTPoseEnv(ReachingEnv):
-    """`state` is Push-T's. `agent_state` is the agent's position and its move in the last step, in pixels."""
+    """Push-T with a new goal in each episode.
+
+    It observes Push-T's `state` (5,) and, with `camera`, its `img`. `agent_state` (4,) is the agent's position and its
+    move in the last step, in pixels. An action is the (2,) offset from the agent to its target, in `ACTION_UNIT`s.
+    """
 
     random_spread = 0.2
 
     def __init__(self, goals: Goals, camera: bool) -> None:
         super().__init__(goals)
+        self._has_camera = camera
         self._env = PushTEnv(camera)
-        images = {"img": self._env.observation_space["img"]} if camera else {}
-        self.observation_space = spaces.Dict({**vector_spaces({"state": (5,), "agent_state": (4,)}), **images})
+        self._env.wanted_keys = ()  # `observe` renders the image, when it is wanted.
+        columns = vector_spaces({"state": (STATE_SIZE,), "agent_state": (4,)})
+        if camera:
+            columns[IMAGE_KEY] = self._env.observation_space[IMAGE_KEY]
+        self.observation_space = spaces.Dict(columns)
         self.action_space = spaces.Box(-3, 3, (2,), np.float32)
-        self._env.wanted_keys = ()
 
     def draw_state(self) -> NDArray:
-        state = np.array([0, 0, *self.np_random.uniform(130, 380, 2), self.np_random.uniform(0, 2 * np.pi)])
-        heading = self.np_random.uniform(0, 2 * np.pi)
-        state[:2] = block_centre(state) + self.np_random.uniform(100, 150) * np.array(
-            [np.cos(heading), np.sin(heading)]
-        )
-        return np.array([*state[:2].clip(20, ARENA_SIZE - 20), *state[2:]])
+        """Draw the block's pose, and put the agent near the block."""
+        rng = self.np_random
+        state = np.zeros(STATE_SIZE)
+        state[BLOCK] = rng.uniform(*_BLOCK_RANGE, size=2)
+        state[ANGLE] = rng.uniform(0, 2 * np.pi)
+        bearing = rng.uniform(0, 2 * np.pi)
+        distance = rng.uniform(*_AGENT_DISTANCE_RANGE)
+        agent = block_centre(state) + distance * np.array([np.cos(bearing), np.sin(bearing)])
+        state[AGENT] = agent.clip(_WALL_MARGIN, ARENA_SIZE - _WALL_MARGIN)
+        return state
 
     def restore(self, state: NDArray) -> None:
-        self._state, self._move = self._env.reset(options={"state": state})[0]["state"], np.zeros(2)
+        frame, _ = self._env.reset(options={"state": state})
+        self._state = frame["state"]
+        self._last_move = np.zeros(2)
 
     def advance(self, action: NDArray) -> None:
-        state = self._env.step(np.clip(self._state[:2] + ACTION_UNIT * action, 0, ARENA_SIZE))[0]["state"]
-        self._state, self._move = state, state[:2] - self._state[:2]
+        target = np.clip(self._state[AGENT] + ACTION_UNIT * action, 0, ARENA_SIZE)
+        frame, *_ = self._env.step(target)
+        self._last_move = frame["state"][AGENT] - self._state[AGENT]
+        self._state = frame["state"]
 
     def observe(self, whole: bool = False) -> Frame:
-        frame = {"state": self._state, "agent_state": np.array([*self._state[:2], *self._move], np.float32)}
-        if "img" in self.observation_space.spaces and (whole or self.wants("img")):
-            frame["img"] = self._env.camera_image()
+        agent_state = np.array([*self._state[AGENT], *self._last_move], np.float32)
+        frame = {"state": self._state, "agent_state": agent_state}
+        if self._has_camera and (whole or self.wants(IMAGE_KEY)):
+            frame[IMAGE_KEY] = self._env.camera_image()
         return frame
 
     def distance(self, state: NDArray, goal: NDArray) -> float:
-        return max(float(np.linalg.norm(state[:4] - goal[:4])) / _NEAR, _turn(state, goal) / _NEAR_ANGLE)
+        position_error = float(np.linalg.norm(state[:ANGLE] - goal[:ANGLE]))
+        return max(position_error / _POSITION_TOLERANCE, _angle_between(state, goal) / _ANGLE_TOLERANCE)
 
     def describe(self, start: NDArray, goal: NDArray) -> dict[str, str]:
-        stays = np.linalg.norm(start[2:4] - goal[2:4]) < _NEAR and _turn(start, goal) < _NEAR_ANGLE
-        return {"goal": "block may stay" if stays else "block must move"}
+        is_in_place = np.linalg.norm(start[BLOCK] - goal[BLOCK]) < _POSITION_TOLERANCE
+        is_aligned = _angle_between(start, goal) < _ANGLE_TOLERANCE
+        return {"goal": "block may stay" if is_in_place and is_aligned else "block must move"}
 
     def render(self) -> Any:
         return self._env.render()
-
-
-class PushTExplorer:
-    """Heads for a random point on or about the block for a few steps, at a random speed."""
-
-    def __init__(self, seed: int) -> None:
-        self._generator, self._move = np.random.default_rng([seed, 1]), np.zeros(2)
-        self._wanted: NDArray | None = None
-
-    def __call__(self, frame: Frame) -> NDArray:
-        state, generator = frame["state"].astype(np.float64), self._generator
-        if self._wanted is None or generator.random() < 0.2:
-            away = np.clip(block_centre(state) + generator.normal(0, 70, 2), 40, ARENA_SIZE - 40) - state[:2]
-            self._wanted = away / (np.linalg.norm(away) + 1e-6) * generator.uniform(0.05, 0.45)
-        self._move += 0.5 * (self._wanted - self._move) + generator.normal(0, 0.03, 2)
-        return ((np.clip(state[:2] + ACTION_UNIT * self._move, 1, ARENA_SIZE - 1) - state[:2]) / ACTION_UNIT).astype(
-            np.float32
-        )

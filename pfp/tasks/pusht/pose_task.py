@@ -11,17 +11,79 @@ from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
-from pfp.tasks.pusht.pose_env import ACTION_UNIT, PushTExplorer, PushTPoseEnv
+from pfp.tasks.pusht.env import IMAGE_KEY, IMAGE_SIZE
+from pfp.tasks.pusht.explorer import PushTExplorer
+from pfp.tasks.pusht.geometry import AGENT, STATE_SIZE
+from pfp.tasks.pusht.pose_env import ACTION_UNIT, PushTPoseEnv
 from pfp.tasks.pusht.task import PushTTask
 from pfp.tasks.reaching import ReachingTask
 
+_DERIVED_COLUMNS = ("action", "agent_state")
+
+
+class PushTPoseTask(ReachingTask):
+    """Push-T with a goal pose for the block and the agent in each episode."""
+
+    name = "pusht_pose"
+    control_hz = 10
+    state_size = STATE_SIZE
+    state_layout = PushTTask.state_layout
+    agent_layout = ("position:2", "other:2")
+    action_layout = ("delta_position:2",)
+    image_keys = (IMAGE_KEY,)
+    usual_image_size = IMAGE_SIZE
+    position_unit = "px"
+    replay_tolerance = 1.0
+    packages = PushTTask.packages
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.image_side != IMAGE_SIZE:
+            raise PfpError(
+                f"Push-T's images have {IMAGE_SIZE} pixels, not {self.image_side}. "
+                "To resize them, set model.images.size."
+            )
+
+    def data_paths(self, keys: Collection[str]) -> list[Path]:
+        human_demos = PushTTask().data_path()
+        return [human_demos, self.data_path(keys)]
+
+    def adapt(self, episodes: Episodes) -> Episodes:
+        """Convert data in the benchmark's form, whose actions are targets in pixels, to relative moves."""
+        has_benchmark_columns = episodes.has("state") and episodes.has("action") and not episodes.has("agent_state")
+        if not has_benchmark_columns or episodes.require("state").shape != (STATE_SIZE,):
+            return episodes
+        if not _actions_are_targets(episodes):
+            raise PfpError(
+                f"{episodes.path} has no agent_state, so its actions must be targets in pixels, and they are not."
+            )
+        return _RelativeMoves(episodes)
+
+    def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
+        return partial(PushTPoseEnv, self.goals(), camera=IMAGE_KEY in keys)
+
+    def expert(self, seed: int) -> Expert:
+        return PushTExplorer(seed)
+
+
+def _actions_are_targets(episodes: Episodes) -> bool:
+    """Tell targets from moves by the first episode: targets lie nearer to the agent than to zero."""
+    actions = episodes.read("action", 0)
+    agent = episodes.read("state", 0)[:, AGENT]
+    if actions.shape != agent.shape:
+        return False
+    are_nearer_to_zero = np.nanmean(np.abs(actions - agent)) > np.nanmean(np.abs(actions))
+    return not are_nearer_to_zero
+
 
 class _RelativeMoves(Episodes):
-    """Push-T's own data, with `action` measured from the agent, and `agent_state`."""
+    """The benchmark's data as `PushTPoseEnv` would record it: with `agent_state`, and actions relative to the agent."""
 
     def __init__(self, source: Episodes) -> None:
         super().__init__(source.path, source.options)
-        self._source, self.format_name, self.lengths = source, source.format_name, source.lengths
+        self._source = source
+        self.format_name = source.format_name
+        self.lengths = source.lengths
         self.metadata = {**source.metadata, "task": PushTPoseTask.name}
         self.columns = {**source.columns, "agent_state": Column((4,), np.dtype(np.float32))}
 
@@ -29,49 +91,23 @@ class _RelativeMoves(Episodes):
         return type(self), (self._source,)
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
-        if column not in ("action", "agent_state"):
+        if column not in _DERIVED_COLUMNS:
             return self._source.read(column, episode, start, stop)
-        agent = self._source.read("state", episode)[:, :2]
+        agent = self._source.read("state", episode)[:, AGENT]
         if column == "action":
-            return ((self._source.read("action", episode) - agent) / ACTION_UNIT)[start:stop]
-        return np.hstack([agent, np.diff(agent, axis=0, prepend=agent[:1])])[start:stop]
+            targets = self._source.read("action", episode)
+            rows = (targets - agent) / ACTION_UNIT
+        else:
+            last_moves = np.diff(agent, axis=0, prepend=agent[:1])
+            rows = np.hstack([agent, last_moves])
+        return rows[start:stop]
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
-        stored = ("state", "action") if column in ("action", "agent_state") else (column,)
-        return [file for name in stored for file in self._source.files(name, episode)]
+        if column in _DERIVED_COLUMNS:
+            return [*self._source.files("state", episode), *self._source.files("action", episode)]
+        return list(self._source.files(column, episode))
 
     def stamp(self, column: str) -> str:
-        return (
-            f"relative {super().stamp(column)}" if column in ("action", "agent_state") else self._source.stamp(column)
-        )
-
-
-class PushTPoseTask(ReachingTask):
-    name, control_hz, image_keys, state_size, usual_image_size = "pusht_pose", 10, ("img",), 5, 96
-    state_layout, agent_layout, action_layout = PushTTask.state_layout, ("position:2", "other:2"), ("delta_position:2",)
-    position_unit, replay_tolerance, packages = "px", 1.0, PushTTask.packages
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.side != self.usual_image_size:
-            raise PfpError(f"Push-T's images have 96 pixels, not {self.side}. To resize them, set model.images.size.")
-
-    def data_paths(self, keys: Collection[str]) -> list[Path]:
-        return [PushTTask().data_path(), self.data_path(keys)]
-
-    def adapt(self, episodes: Episodes) -> Episodes:
-        is_original = not episodes.has("agent_state") and episodes.has("state") and episodes.has("action")
-        if not (is_original and episodes.require("state").shape == (5,)):
-            return episodes
-        actions, agent = episodes.read("action", 0), episodes.read("state", 0)[:, :2]
-        if actions.shape != agent.shape or np.nanmean(np.abs(actions - agent)) > np.nanmean(np.abs(actions)):
-            raise PfpError(
-                f"{episodes.path} has no agent_state, so its actions must be targets in pixels, and they are not."
-            )
-        return _RelativeMoves(episodes)
-
-    def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        return partial(PushTPoseEnv, self.goals(), "img" in keys)
-
-    def expert(self, seed: int) -> Expert:
-        return PushTExplorer(seed)
+        if column in _DERIVED_COLUMNS:
+            return f"relative {super().stamp(column)}"
+        return self._source.stamp(column)

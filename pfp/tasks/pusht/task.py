@@ -16,17 +16,22 @@ from pfp.data.sampling.windows import Augmentation, Batch, frames_of
 from pfp.data.settings import DatasetSettings
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import SimulatedTask
-from pfp.tasks.pusht.env import PushTEnv
-from pfp.tasks.pusht.geometry import mirror_images, mirror_points, mirror_states
+from pfp.tasks.pusht.env import IMAGE_KEY, PushTEnv
+from pfp.tasks.pusht.geometry import STATE_SIZE, mirror_images, mirror_points, mirror_states
 
 DATA_URL = "https://diffusion-policy.cs.columbia.edu/data/training/pusht.zip"
 _DATA_MEMBER = "pusht/pusht_cchi_v7_replay.zarr"
 _MAX_DATA_BYTES = 2**30
+_MIRROR_OF_COLUMN = {"state": mirror_states, "agent_pos": mirror_points, IMAGE_KEY: mirror_images}
 
 
 @dataclass(frozen=True)
 class PushTTask(SimulatedTask):
-    """`mirror` reflects half of the training samples across the goal's axis, under which the task is the same."""
+    """Push a T-shaped block onto its fixed goal pose.
+
+    Attributes:
+        mirror: Whether half of the training samples are reflected across the goal's axis, a symmetry of the task.
+    """
 
     mirror: bool = False
 
@@ -34,11 +39,12 @@ class PushTTask(SimulatedTask):
     control_hz = 10
     max_steps = 300
     metric = "score"
-    obs_presets = {"state": ("state",), "rgb": ("agent_pos", "img")}  # noqa: RUF012
+    obs_presets = {"state": ("state",), "rgb": ("agent_pos", IMAGE_KEY)}  # noqa: RUF012
     state_key = "state"
     state_layout = ("position:2", "position:2", "other")
     action_layout = ("position:2",)
-    position_unit, replay_tolerance = "px", 1.0
+    position_unit = "px"
+    replay_tolerance = 1.0
     has_goals = True
     packages = ("gym-pusht", "pymunk")
 
@@ -47,11 +53,12 @@ class PushTTask(SimulatedTask):
         return 8  # Its steps are so cheap that batching the policy's calls matters more than a core for each.
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        return partial(PushTEnv, "img" in keys)
+        return partial(PushTEnv, camera=IMAGE_KEY in keys)
 
     def adapt(self, episodes: Episodes) -> Episodes:
-        """An image policy may know where the agent is, but not the rest of the state."""
-        if episodes.has("agent_pos") or "state" not in episodes.columns or episodes.columns["state"].shape != (5,):
+        """Add the column `agent_pos`: an image policy may know where the agent is, but not where the block is."""
+        has_pusht_state = "state" in episodes.columns and episodes.columns["state"].shape == (STATE_SIZE,)
+        if episodes.has("agent_pos") or not has_pusht_state:
             return episodes
         return MappedEpisodes(episodes, {"agent_pos": "state[:2]"})
 
@@ -61,7 +68,8 @@ class PushTTask(SimulatedTask):
         return super().complete(settings, obs_keys)
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
-        return {"options": {"state": episodes.read("state", episode, 0, 1)[0]}}
+        first_state = episodes.read("state", episode, 0, 1)[0]
+        return {"options": {"state": first_state}}
 
     def own_data(self, keys: Collection[str]) -> Path:
         return fetch_zip(DATA_URL, cache_root() / "downloads" / "pusht", _DATA_MEMBER, _MAX_DATA_BYTES)
@@ -70,15 +78,20 @@ class PushTTask(SimulatedTask):
         return mirror_half if self.mirror else None
 
 
-_MIRRORS = {"state": mirror_states, "agent_pos": mirror_points, "img": mirror_images}
-
-
 def mirror_half(batch: Batch) -> Batch:
-    if others := set(frames_of(batch)) - set(_MIRRORS):
-        raise PfpError(f"task.mirror cannot reflect the observed {sorted(others)}. Set task.mirror=false.")
-    chosen, mirrored = uniform(batch["key"], "mirror", 1)[:, 0] < 0.5, dict(batch)
-    for name in (name for name in batch if name == "action" or "/" in name):
-        reflect = _MIRRORS.get(name.rpartition("/")[2], mirror_points)
-        mirrored[name] = batch[name].copy()
-        mirrored[name][chosen] = reflect(batch[name][chosen])
+    """Reflect each sample with probability 1/2: its observations, goals, future frames and actions together."""
+    unknown_keys = set(frames_of(batch)) - set(_MIRROR_OF_COLUMN)
+    if unknown_keys:
+        raise PfpError(f"task.mirror cannot reflect the observed {sorted(unknown_keys)}. Set task.mirror=false.")
+    rng_keys = batch["key"]
+    is_mirrored = uniform(rng_keys, "mirror", 1)[:, 0] < 0.5
+
+    mirrored = dict(batch)
+    for name, array in batch.items():
+        holds_frames = "/" in name  # As in "obs/state" and "goal/img".
+        if holds_frames or name == "action":
+            column = name.rpartition("/")[2]
+            reflect = _MIRROR_OF_COLUMN.get(column, mirror_points)
+            mirrored[name] = array.copy()
+            mirrored[name][is_mirrored] = reflect(array[is_mirrored])
     return mirrored

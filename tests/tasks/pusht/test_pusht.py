@@ -17,9 +17,11 @@ def demos(real_data):
 
 
 def test_recorded_actions_reproduce_the_recorded_block(demos):
-    env, errors = PushTEnv(), []
+    env = PushTEnv()
+    errors = []
     for episode in range(40):
-        states, actions = demos.read("state", episode), demos.read("action", episode)
+        states = demos.read("state", episode)
+        actions = demos.read("action", episode)
         env.reset(options={"state": states[0]})
         for action in actions[:-1]:
             frame = env.step(action)[0]
@@ -69,8 +71,10 @@ def test_a_mirrored_episode_is_an_episode_with_the_same_score():
         env.reset(options={"state": state})
         return [env.step(action) for _ in range(6)][-1]
 
-    state, action = np.array([180.0, 200, 240, 240, 0.3]), np.array([260.0, 290])
-    plain, mirrored = play(state, action), play(mirror_states(state), mirror_points(action))
+    state = np.array([180.0, 200, 240, 240, 0.3])
+    action = np.array([260.0, 290])
+    plain = play(state, action)
+    mirrored = play(mirror_states(state), mirror_points(action))
     assert np.linalg.norm(plain[0]["state"][2:4] - state[2:4]) > 10
     np.testing.assert_allclose(mirrored[0]["state"], mirror_states(plain[0]["state"]), atol=0.05)
     assert mirrored[4]["score"] == pytest.approx(plain[4]["score"], abs=1e-3)
@@ -84,10 +88,12 @@ def test_mirroring_takes_half_of_the_samples_each_as_a_whole():
 
 
 def test_an_image_policy_sees_no_block_pose_and_its_mirror_is_the_simulators(pusht_data):
-    task, state = PushTTask(mirror=True), np.float32([120, 300, 200, 150, 0.7])
+    task = PushTTask(mirror=True)
+    state = np.float32([120, 300, 200, 150, 0.7])
     assert task.preset("rgb") == ("agent_pos", "img")
     episodes = task.adapt(pfp.open_episodes(pusht_data))
     np.testing.assert_array_equal(episodes.read("agent_pos", 1), episodes.read("state", 1)[:, :2])
     env = task.env_factory(["img"])()
-    plain, mirrored = (env.reset(options={"state": own})[0]["img"].astype(int) for own in (state, mirror_states(state)))
+    plain = env.reset(options={"state": state})[0]["img"].astype(int)
+    mirrored = env.reset(options={"state": mirror_states(state)})[0]["img"].astype(int)
     assert np.abs(mirror_images(plain) - mirrored)[4:-4, 4:-4].mean() < 0.15 * np.abs(plain - mirrored).mean()

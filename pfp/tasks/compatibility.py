@@ -1,0 +1,87 @@
+"""Checks that a dataset or a model fits a task's simulator. Each raises a `PfpError` that says what to change."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from pfp.core.errors import PfpError
+from pfp.core.layouts import Layout
+from pfp.core.spec import Spec
+from pfp.data.columns import model_shape
+from pfp.data.episodes import Column, Episodes, are_one_rate
+from pfp.data.inference import describe_columns
+from pfp.sim.base import Simulator
+
+_TASKS_FOR_ROBOSUITE_FILES = ("robomimic", "libero")
+
+
+def observed_columns(env: Simulator) -> dict[str, Column]:
+    """Describe the simulator's observations as a dataset's columns."""
+    return {key: Column(space.shape or (), np.dtype(space.dtype)) for key, space in env.observation_space.items()}
+
+
+def require_recorded_in(episodes: Episodes, task_name: str) -> None:
+    """Refuse a dataset whose metadata shows that it comes from another task."""
+    recorded_in = episodes.metadata.get("task", task_name)
+    is_robosuite_file = "robots" in episodes.metadata.get("env_args", {}).get("env_kwargs", {})
+    if recorded_in == task_name and is_robosuite_file and task_name not in _TASKS_FOR_ROBOSUITE_FILES:
+        recorded_in = "robomimic"
+    if recorded_in and recorded_in != task_name:
+        raise PfpError(
+            f"{episodes.path} does not fit task={task_name}: it was recorded in task={recorded_in}. Pass that, or "
+            "task=real to train without a simulator."
+        )
+
+
+def require_columns(
+    episodes: Episodes, env: Simulator, obs_keys: Collection[str], target_key: str, task_name: str
+) -> None:
+    """Refuse a dataset that lacks an observed column or the targets' column, or has vectors of another size."""
+    needed_shapes = {key: space.shape or () for key, space in env.observation_space.items() if key in obs_keys}
+    needed_shapes[target_key] = env.action_space.shape
+    if not all(_has_column(episodes, key, shape) for key, shape in needed_shapes.items()):
+        needed = ", ".join(f"{key} {shape}" for key, shape in needed_shapes.items())
+        raise PfpError(
+            f"{episodes.path} does not fit task={task_name}, which needs {needed}. "
+            f"It has {describe_columns(episodes)}. To train on it without a simulator, pass task=real."
+        )
+
+
+def _has_column(episodes: Episodes, key: str, shape: tuple[int, ...]) -> bool:
+    if not episodes.has(key):
+        return False
+    is_vector = len(shape) == 1  # A cloud may have any number of points.
+    return episodes.require(key).shape == shape or not is_vector
+
+
+def require_observations(spec: Spec, env: Simulator, has_goals: bool, simulator_name: str) -> None:
+    """Refuse a model that needs a column or a goal that the simulator does not give."""
+    shapes = {key: model_shape(column) for key, column in observed_columns(env).items()}
+    spec.check_observations(shapes, simulator_name)
+    if spec.goal and not has_goals:
+        raise PfpError(
+            f"{simulator_name} gives no goals. Set goal.source=null, or train without rollouts: rollout.episodes=0."
+        )
+
+
+def require_action_size(spec: Spec, env: Simulator, simulator_name: str) -> None:
+    """Refuse a model whose actions have another size than the simulator's."""
+    if spec.action_size != np.prod(env.action_space.shape):
+        raise PfpError(f"{simulator_name} takes actions of shape {env.action_space.shape}, not ({spec.action_size},).")
+
+
+def require_action_layout(spec: Spec, action_layout: Sequence[str], simulator_name: str) -> None:
+    """Refuse a model whose actions mean something else than the simulator's, where both layouts are known."""
+    if action_layout and spec.action_layout and not spec.action_layout.refines(Layout.parse(action_layout)):
+        raise PfpError(
+            f"{simulator_name} takes actions laid out as {list(action_layout)}, not {spec.action_parts.words()}."
+        )
+
+
+def require_control_rate(spec: Spec, control_hz: float | None, simulator_name: str) -> None:
+    """Refuse a model whose data has another control rate than the simulator, where both rates are known."""
+    if control_hz and spec.control_hz and not are_one_rate([spec.control_hz, control_hz]):
+        raise PfpError(
+            f"{simulator_name} runs at {control_hz:g} Hz, but the model's data at {spec.control_hz:g} Hz. Train "
+            f"without it (task=real) or, if a rate is stated wrongly, set dataset.control_hz={control_hz:g}."
+        )
