@@ -17,26 +17,31 @@ import pfp
 from pfp.core.registry import build
 
 CHUNKS = 1000
+WARMUP_CHUNKS = 50
 OnnxRobot = runpy.run_path(str(Path(__file__).parents[1] / "docs/onnx_robot.py"))["OnnxRobot"]
 
 
 def report(name, predict):
     times = []
-    for _ in range(CHUNKS + 50):
+    for _ in range(WARMUP_CHUNKS + CHUNKS):
         started = time.perf_counter()
         predict()
         times.append(1000 * (time.perf_counter() - started))
-    print("{}: median {:.2f} ms, 99th percentile {:.2f} ms".format(name, *np.percentile(times[50:], [50, 99])))
+    median, slowest = np.percentile(times[WARMUP_CHUNKS:], [50, 99])
+    print(f"{name}: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
 
 
 def main(run, exported):
     torch.set_num_threads(1)
     model = pfp.load(run)
-    observed = build("task", model.description["task"]).env_factory(model.spec.raw_keys)().reset(seed=0)[0]
+    task = build("task", model.description["task"])
+    env = task.env_factory(model.spec.raw_keys)()
+    observed, _ = env.reset(seed=0)
     frames = [{key: observed[key] for key in model.spec.raw_keys}] * len(model.spec.obs_offsets)
-    robot, alone = pfp.Controller(model), OnnxRobot(exported)
+    robot = pfp.Controller(model)
+    onnx_robot = OnnxRobot(exported)
     report("PyTorch", lambda: robot.predict(frames))
-    report("onnxruntime", lambda: [alone.act(frames[0]) for _ in range(alone.period)])
+    report("onnxruntime", lambda: [onnx_robot.act(frames[0]) for _ in range(onnx_robot.period)])
 
     command = [sys.executable, "-m", "pfp", "serve", f"checkpoint={run}", "port=0", "reply=chunk", "device=cpu"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

@@ -12,11 +12,10 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
-from resource import RUSAGE_CHILDREN, getrusage
 
 import numpy as np
 from matplotlib.figure import Figure
-from timing import ROOT, publish, ratios, spread, time_training, use_one_core
+from timing import ROOT, children_cpu_seconds, publish, ratios, spread, time_training, use_one_core
 
 import pfp
 from pfp.core.scores import score_interval
@@ -26,7 +25,10 @@ from pfp.tasks.base import FIRST_REPORT_SEED
 from pfp.tasks.pusht.task import PushTTask
 
 PYTHON = ROOT / ".venv-lerobot/bin/python"
-MINUTES, EPISODES, IMAGE_EPISODES, BATCH_SIZE = 20, 100, 16, 64
+MINUTES = 20
+EPISODES = 100
+IMAGE_EPISODES = 16
+BATCH_SIZE = 64
 SAME_INPUTS = ["model.features=pusht_corners", "model.relative=false", "task.mirror=false", "n_action_steps=8"]
 # After each of LeRobot's first scores comes one of these: a label, its settings, and each whole run's steps.
 OUR_RUNS = [
@@ -39,7 +41,8 @@ OUR_RUNS = [
 @contextmanager
 def lerobot(*arguments):
     """Yields a function that sends LeRobot's process a line, and returns its next answer. It waits in between."""
-    command, variables = [PYTHON, ROOT / "benchmarks/lerobot_side.py", *map(str, arguments)], {"PYTHONPATH": str(ROOT)}
+    command = [PYTHON, ROOT / "benchmarks/lerobot_side.py", *map(str, arguments)]
+    variables = {"PYTHONPATH": str(ROOT)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env={**os.environ, **variables}, **pipes) as process:
 
@@ -59,7 +62,8 @@ def lerobot_dataset(source, scratch, images):
     columns = {key: [episodes.read(key, number) for number in range(len(lengths))] for key in ("state", "action")}
     if images:
         columns["img"] = [image_reader(episodes, "img")(number, 0, length) for number, length in enumerate(lengths)]
-    np.savez(scratch / "arrays.npz", lengths=lengths, **{key: np.concatenate(own) for key, own in columns.items()})
+    arrays = {key: np.concatenate(per_episode) for key, per_episode in columns.items()}
+    np.savez(scratch / "arrays.npz", lengths=lengths, **arrays)
     with lerobot("write", scratch / "arrays.npz", scratch / "dataset") as ask:
         ask()
     return scratch / "dataset"
@@ -67,17 +71,18 @@ def lerobot_dataset(source, scratch, images):
 
 def our_point(source, folder, overrides, steps):
     """A whole run, timed with its start-up."""
-    program, before = [sys.executable, "-m", "pfp"], sum(getrusage(RUSAGE_CHILDREN)[:2])
+    program = [sys.executable, "-m", "pfp"]
+    before = children_cpu_seconds()
     run = [f"ckpt_dir={folder}", "run_name=run"]
     settings = ["+experiment=pusht_flow", f"data_path={source}", "rollout.episodes=0", f"max_duration={steps}ba"]
     subprocess.run([*program, "train", *run, *settings, *overrides], check=True)
-    seconds = sum(getrusage(RUSAGE_CHILDREN)[:2]) - before
+    seconds = children_cpu_seconds() - before
     scoring = [f"rollout.episodes={EPISODES}", "rollout.videos=0", f"out={folder / 'scores'}"]
     subprocess.run([*program, "eval", *run, *scoring], check=True)
     return {
         "seconds": seconds,
         "steps": steps,
-        "parameters": sum(own.numel() for own in pfp.load(folder / "run").parameters()),
+        "parameters": sum(parameter.numel() for parameter in pfp.load(folder / "run").parameters()),
         "scores": [episode["score"] for episode in read_json(folder / "scores/results.json")["episodes"]],
     }
 
@@ -85,41 +90,52 @@ def our_point(source, folder, overrides, steps):
 def learning(source, scratch):
     curves = {}
     with lerobot("learn", lerobot_dataset(source, scratch, False), MINUTES, FIRST_REPORT_SEED, EPISODES) as ask:
-        for ours in [*OUR_RUNS, [], []]:
+        for pfp_runs in [*OUR_RUNS, [], []]:
             point = ask()
             print(f"LeRobot after {point['steps']} steps: {np.mean(point['scores']):.3f}", flush=True)
             curves.setdefault(f"LeRobot, {point['sampler']}", []).append(point)
-            for label, overrides, steps in ours:
+            for label, overrides, steps in pfp_runs:
                 point = our_point(source, scratch / f"{label}-{steps}", overrides, steps)
                 curves.setdefault(label, []).append(point)
-    figure, rows = Figure((6.4, 3.6), layout="constrained"), []
+    publish_curves(curves)
+
+
+def publish_curves(curves):
+    """Draw each trainer's score against its training time, and write the same points as a table."""
+    figure = Figure((6.4, 3.6), layout="constrained")
+    rows = []
     axes = figure.subplots()
     for label, points in sorted(curves.items()):
-        minutes, means = [own["seconds"] / 60 for own in points], [np.mean(own["scores"]) for own in points]
-        intervals = np.array([score_interval(own["scores"]) for own in points])
+        minutes = [point["seconds"] / 60 for point in points]
+        means = [np.mean(point["scores"]) for point in points]
+        intervals = np.array([score_interval(point["scores"]) for point in points])
         axes.errorbar(minutes, means, np.abs(intervals.T - means), marker="o", capsize=3, label=label)
-        for own, spent, mean, (low, high) in zip(points, minutes, means, intervals, strict=True):
-            size = f"{own['parameters'] / 1e6:.2f}M"
-            rows.append([label, size, f"{own['steps']:,}", f"{spent:.1f}", f"{mean:.3f} ({low:.3f} to {high:.3f})"])
+        for point, spent, mean, (low, high) in zip(points, minutes, means, intervals, strict=True):
+            size = f"{point['parameters'] / 1e6:.2f}M"
+            rows.append([label, size, f"{point['steps']:,}", f"{spent:.1f}", f"{mean:.3f} ({low:.3f} to {high:.3f})"])
     axes.set(xscale="log", xlabel="Minutes of training on one core", ylabel=f"Push-T score in {EPISODES} episodes")
-    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20], map(str, ticks))
+    ticks = [0.5, 1, 2, 5, 10, 20]
+    axes.set_xticks(ticks, map(str, ticks))
     axes.legend(loc="best")
     figure.savefig(ROOT / "docs/images/against_lerobot.png", dpi=110)
     publish("learning", ["Trainer", "Parameters", "Steps", "Minutes", f"Score in {EPISODES} episodes"], *rows)
 
 
 def images(source, scratch, steps=2, rounds=11):
-    dataset, answers = lerobot_dataset(source, scratch, True), []
+    dataset = lerobot_dataset(source, scratch, images=True)
+    answers = []
     same = ["task=real", f"data_path={dataset}", "obs_keys=[observation.state,observation.image]", "n_pred_steps=16"]
     same += ["model=ddpm_paper", "backbone=resnet18", "denoiser=unet", "model.images.crop=84"]
     with lerobot("steps", dataset) as ask:
         seconds, size = time_training(same, steps, rounds, lambda: answers.append(ask(steps)))
-    ours, theirs = (steps * BATCH_SIZE / np.array(own) for own in (seconds, [own["seconds"] for own in answers[1:]]))
+    lerobot_seconds = [answer["seconds"] for answer in answers[1:]]
+    pfp_rates = steps * BATCH_SIZE / np.array(seconds)
+    lerobot_rates = steps * BATCH_SIZE / np.array(lerobot_seconds)
     publish(
         "images",
         ["Trainer", "Parameters", "Samples a second", "Ratio"],
-        ["LeRobot", f"{answers[0]['parameters']:,}", spread(theirs), ""],
-        ["pfp", f"{size:,}", spread(ours), ratios(ours, theirs)],
+        ["LeRobot", f"{answers[0]['parameters']:,}", spread(lerobot_rates), ""],
+        ["pfp", f"{size:,}", spread(pfp_rates), ratios(pfp_rates, lerobot_rates)],
     )
 
 

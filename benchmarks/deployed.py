@@ -33,8 +33,10 @@ class ServedRobot:
 
 def main(run, episodes, target):
     description = json.loads(Path(run, "final/model.json").read_text())
-    task, keys = build("task", description["task"]), Spec.from_json(description["spec"]).raw_keys
-    robot, outcomes = ServedRobot(int(target)) if target.isdigit() else OnnxRobot(target), []
+    task = build("task", description["task"])
+    keys = Spec.from_json(description["spec"]).raw_keys
+    robot = ServedRobot(int(target)) if target.isdigit() else OnnxRobot(target)
+    outcomes = []
     with closing(task.env_factory(keys)()) as env:
         env.wanted_keys = keys
         for seed in range(FIRST_REPORT_SEED, FIRST_REPORT_SEED + int(episodes)):
@@ -45,7 +47,8 @@ def main(run, episodes, target):
                 if done:
                     break
             outcomes.append(outcome)
-    successes, scores = sum(own["success"] for own in outcomes), [own["score"] for own in outcomes]
+    successes = sum(outcome["success"] for outcome in outcomes)
+    scores = [outcome["score"] for outcome in outcomes]
     print("success {}/{} ({:.1%} to {:.1%})".format(successes, len(scores), *wilson_interval(successes, len(scores))))
     print("score {:.3f} ({:.3f} to {:.3f})".format(sum(scores) / len(scores), *score_interval(scores)))
 

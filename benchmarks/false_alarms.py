@@ -16,15 +16,17 @@ from pfp.tasks.base import FIRST_REPORT_SEED
 
 
 def play(env, robot, seed, max_steps):
-    """The episode's last outcome, and why the robot was stopped, if it was."""
+    """Return the episode's last outcome, and why the robot was stopped, if it was."""
     robot.reset(seed=seed)
-    frame, outcome = env.reset(seed=seed)[0], {"success": False, "score": 0.0}
+    frame, _ = env.reset(seed=seed)
+    outcome = {"success": False, "score": 0.0}
     for _ in range(max_steps):
         try:
             action = robot.act(frame)
         except pfp.PfpError as error:
             return outcome, str(error)
-        env.wanted_keys = {*robot.wanted_keys, *(key for key, values in frame.items() if values.ndim == 1)}
+        vector_keys = [key for key, array in frame.items() if array.ndim == 1]
+        env.wanted_keys = {*robot.wanted_keys, *vector_keys}
         frame, _, terminated, truncated, outcome = env.step(action)
         if terminated or truncated:
             break

@@ -67,12 +67,12 @@ class Launch:
             os.killpg(self.process.pid, signal.SIGKILL)
 
     def survivors(self) -> list[int]:
-        found = []
+        pids = []
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
                 if os.getsid(process.pid) == self.process.pid and process.status() != psutil.STATUS_ZOMBIE:
-                    found.append(process.pid)
-        return found
+                    pids.append(process.pid)
+        return pids
 
     def require_nothing_left(self) -> None:
         self.process.wait()
@@ -85,8 +85,9 @@ class Launch:
 
 
 def kill(launch: Launch, folder: Path, way: str, generator: random.Random, most_steps: int) -> str:
-    """Returns the way, as it turned out."""
-    metrics, partial = folder / "metrics.jsonl", folder / ".checkpoint.partial"
+    """Kill the launch in one of the `WAYS`, and return the way as it turned out: a save may finish first."""
+    metrics = folder / "metrics.jsonl"
+    partial = folder / ".checkpoint.partial"
 
     def rows() -> int:
         return metrics.read_bytes().count(b"\n")
@@ -130,7 +131,8 @@ def outcome(folder: Path) -> tuple[dict[str, torch.Tensor], list[dict]]:
 def compare(root: Path, kills: int, ranks: int, overrides: Sequence[str], seed: int = 0) -> dict[str, object]:
     Launch(root / "unbroken", ranks, overrides).finish()
     weights, rows = outcome(root / "unbroken")
-    generator, ways = random.Random(seed), Counter[str]()
+    generator = random.Random(seed)
+    ways = Counter[str]()
     for number in range(kills):
         launch = Launch(root / "killed", ranks, overrides)
         way = kill(launch, root / "killed", WAYS[number % len(WAYS)], generator, len(rows) // (kills + 1))

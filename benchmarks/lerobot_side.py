@@ -23,8 +23,17 @@ from lerobot.policies.diffusion.processor_diffusion import make_diffusion_pre_po
 from pfp.tasks.pusht.env import PushTEnv
 from pfp.tasks.pusht.geometry import BLOCK_CORNERS
 
-AGENT, BLOCK, IMAGE, REPO = "observation.state", "observation.environment_state", "observation.image", "local/pusht"
-WIDTHS, BATCH_SIZE, RATE, WARMUP_STEPS = (32, 64, 128), 64, 1e-3, 200
+AGENT = "observation.state"
+BLOCK = "observation.environment_state"
+IMAGE = "observation.image"
+REPO = "local/pusht"
+WIDTHS = (32, 64, 128)
+BATCH_SIZE = 64
+RATE = 1e-3
+WARMUP_STEPS = 200
+MAX_EPISODE_STEPS = 300
+# When to score, as a share of the training time, and with which sampler and how many of its steps.
+SCORINGS = [(0.1, "DDIM", 10), (0.25, "DDIM", 10), (0.5, "DDIM", 10), (1.0, "DDIM", 10), (1.0, "DDPM", 100)]
 
 
 def answer(**content):
@@ -43,7 +52,7 @@ def write(arrays, root):
     """A dataset of the episodes in an .npz file: with images if it has any, else with the block's corners."""
     arrays = dict(np.load(arrays))
     columns = {**observed(arrays["state"]), "action": arrays["action"]}
-    features = {key: {"dtype": "float32", "shape": own.shape[1:], "names": None} for key, own in columns.items()}
+    features = {key: {"dtype": "float32", "shape": column.shape[1:], "names": None} for key, column in columns.items()}
     if "img" in arrays:
         del columns[BLOCK], features[BLOCK]
         columns[IMAGE] = arrays["img"]
@@ -51,7 +60,7 @@ def write(arrays, root):
     dataset = LeRobotDataset.create(REPO, 10, features, root=root, video_backend="pyav")
     for rows in np.split(np.arange(len(arrays["action"])), np.cumsum(arrays["lengths"])[:-1]):
         for row in rows:
-            dataset.add_frame({**{key: own[row] for key, own in columns.items()}, "task": "push"})
+            dataset.add_frame({**{key: column[row] for key, column in columns.items()}, "task": "push"})
         dataset.save_episode()
     dataset.finalize()
     answer()
@@ -63,7 +72,7 @@ class Learner:
         meta = LeRobotDatasetMetadata(REPO, root=root)
         features = dataset_to_policy_features(meta.features)
         self.config = config = DiffusionConfig(
-            input_features={key: own for key, own in features.items() if own.type != FeatureType.ACTION},
+            input_features={key: feature for key, feature in features.items() if feature.type != FeatureType.ACTION},
             output_features={"action": features["action"]},
             device="cpu",
             n_obs_steps=2,
@@ -84,13 +93,13 @@ class Learner:
         sampler = EpisodeAwareSampler(*ends, drop_n_last_frames=config.drop_n_last_frames, shuffle=True)
         self.batches = cycle(torch.utils.data.DataLoader(dataset, BATCH_SIZE, sampler=sampler, drop_last=True))
         self.policy = DiffusionPolicy(config)
-        self.before, self.after = make_diffusion_pre_post_processors(config, meta.stats)
+        self.preprocess, self.postprocess = make_diffusion_pre_post_processors(config, meta.stats)
         self.optimizer = config.get_optimizer_preset().build(self.policy.parameters())
-        self.parameters = sum(own.numel() for own in self.policy.parameters())
+        self.parameters = sum(parameter.numel() for parameter in self.policy.parameters())
 
     def step(self):
         self.policy.train()
-        loss, _ = self.policy(self.before(next(self.batches)))
+        loss, _ = self.policy(self.preprocess(next(self.batches)))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 10.0)
         self.optimizer.step()
@@ -103,31 +112,38 @@ class Learner:
         policy.load_state_dict(self.policy.state_dict())
         envs = [PushTEnv() for _ in seeds]
         states = np.stack([env.reset(seed=seed)[0]["state"] for env, seed in zip(envs, seeds, strict=True)])
-        scores, playing = [0.0] * len(envs), set(range(len(envs)))
-        for _ in range(300):
-            batch = self.before({key: torch.from_numpy(own) for key, own in observed(states).items()})
-            actions = self.after(policy.select_action({key: batch[key] for key in (AGENT, BLOCK)})).numpy()
+        scores = [0.0] * len(envs)
+        playing = set(range(len(envs)))
+        for _ in range(MAX_EPISODE_STEPS):
+            batch = self.preprocess({key: torch.from_numpy(array) for key, array in observed(states).items()})
+            actions = self.postprocess(policy.select_action({key: batch[key] for key in (AGENT, BLOCK)})).numpy()
             for index in sorted(playing):
                 frame, _, solved, _, outcome = envs[index].step(actions[index])
-                states[index], scores[index] = frame["state"], outcome["score"]
-                playing -= {index} if solved else set()
+                states[index] = frame["state"]
+                scores[index] = outcome["score"]
+                if solved:
+                    playing.remove(index)
         return scores
 
 
 def learn(root, minutes, first_seed, episodes):
     """Train for `minutes`, over which the rate follows a cosine, and score on the way, after each line of input."""
-    learner, budget, spent, steps = Learner(root), 60 * float(minutes), 0.0, 0
+    learner = Learner(root)
+    budget = 60 * float(minutes)
+    spent = 0.0
+    steps = 0
     seeds = range(int(first_seed), int(first_seed) + int(episodes))
-    for share, *sampler in [*((share, "DDIM", 10) for share in (0.1, 0.25, 0.5, 1.0)), (1.0, "DDPM", 100)]:
+    for share, sampler, sampler_steps in SCORINGS:
         input()
         while spent < share * budget:
-            started, steps = time.process_time(), steps + 1
+            started = time.process_time()
+            steps += 1
             rate = RATE * min(1, steps / WARMUP_STEPS) * (1 + math.cos(math.pi * spent / budget)) / 2
             learner.optimizer.param_groups[0]["lr"] = rate
             learner.step()
             spent += time.process_time() - started
-        scores = learner.scores(seeds, *sampler)
-        answer(seconds=spent, steps=steps, parameters=learner.parameters, sampler=sampler[0], scores=scores)
+        scores = learner.scores(seeds, sampler, sampler_steps)
+        answer(seconds=spent, steps=steps, parameters=learner.parameters, sampler=sampler, scores=scores)
 
 
 def steps_on_request(root):

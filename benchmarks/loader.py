@@ -26,16 +26,17 @@ from pfp.data.settings import DatasetSettings
 from pfp.data.writing.writer import write_zarr
 from pfp.tasks.pusht.task import PushTTask
 
-BATCH_SIZE, REPEATS, STEPS = 64, 5, 400
+BATCH_SIZE = 64
+REPEATS = 5
+STEPS = 400
 
 
 def image_windows(path: Path, n_pred_steps: int = 16) -> Mixture:
     """Two frames of `img` and `state`, and the actions after them."""
     settings = DatasetSettings(train_fraction=1.0)
     source = open_source(path, settings)
-    return split_sources(
-        [source], infer_spec(source.train, ["state", "img"], settings, 2, n_pred_steps), settings
-    ).train
+    spec = infer_spec(source.train, ["state", "img"], settings, 2, n_pred_steps)
+    return split_sources([source], spec, settings).train
 
 
 def measure(path: Path, timed: bool) -> dict[str, float]:

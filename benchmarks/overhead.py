@@ -8,11 +8,12 @@ import time
 
 from timing import publish, ratios, spread, time_training, use_one_core
 
-STEPS, ROUNDS = 100, 9
+STEPS = 100
+ROUNDS = 9
 
 
 def bare_loop():
-    """A generator whose every item is the seconds of `STEPS` more steps."""
+    """Yield, again and again, the seconds that `STEPS` more steps take."""
     import torch
 
     from pfp.testing import runs
@@ -21,14 +22,15 @@ def bare_loop():
     from pfp.training.model import build_model
 
     job = load_job(runs.settings("dataset.train_fraction=1"))
-    model, batches = build_model(job), StepBatches(job.data.train, job.settings.dataloader.batch_size, 0, 0, 1)
+    model = build_model(job)
+    batches = StepBatches(job.data.train, job.settings.dataloader.batch_size, seed=0, rank=0, world_size=1)
     model.prepare(job.data.train)
     parameters = list(model.parameters())
-    averages = [own.detach().clone() for own in parameters]
+    averages = [parameter.detach().clone() for parameter in parameters]
     optimizer = torch.optim.AdamW(parameters, 1e-3, fused=True)
-    for first in itertools.count(0, STEPS):
+    for first_step in itertools.count(0, STEPS):
         started = time.perf_counter()
-        for step in range(first, first + STEPS):
+        for step in range(first_step, first_step + STEPS):
             batch = batches[step]
             model.loss(model(batch), batch)["total"].backward()
             torch.nn.utils.clip_grad_norm_(parameters, 1.0)
@@ -41,8 +43,10 @@ def bare_loop():
 
 if __name__ == "__main__":
     use_one_core()
-    loop, bare = bare_loop(), []
-    seconds, _ = time_training([], STEPS, ROUNDS, lambda: bare.append(next(loop)))
-    ours, theirs = ([1000 * own / STEPS for own in rounds] for rounds in (seconds, bare[1:]))
-    rows = ["Bare PyTorch", spread(theirs), ""], ["pfp", spread(ours), ratios(ours, theirs)]
+    loop = bare_loop()
+    bare_rounds = []
+    pfp_rounds, _ = time_training([], STEPS, ROUNDS, lambda: bare_rounds.append(next(loop)))
+    pfp_ms = [1000 * seconds / STEPS for seconds in pfp_rounds]
+    bare_ms = [1000 * seconds / STEPS for seconds in bare_rounds[1:]]
+    rows = [["Bare PyTorch", spread(bare_ms), ""], ["pfp", spread(pfp_ms), ratios(pfp_ms, bare_ms)]]
     publish("overhead", ["Loop", "Milliseconds a step", "Ratio"], *rows)

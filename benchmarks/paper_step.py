@@ -25,26 +25,31 @@ def small_data(name, pusht):
         return [f"data_path={pusht}"]
     if "pusht" in name or "patch" in name:
         return ["task=pusht", f"data_path={pusht}"]
-    return ["task.demos=2", *["task.env_name=Lift"] * ("robomimic" in name)]
+    if "robomimic" in name:
+        return ["task.demos=2", "task.env_name=Lift"]
+    return ["task.demos=2"]
 
 
 def main(pusht, *names):
     runs.TINY.clear()
     for name in names or NAMES:
         options = [f"+experiment={name}", *small_data(name, pusht), "rollout.episodes=0", "rollout.final_episodes=0"]
-        options += ["model.tokenizer_steps=2"] * ("vqbet" in name)  # Its full fitting takes a CPU long.
-        options += ["backbone.pretrained=null"] * name.startswith("gr1")
+        if "vqbet" in name:
+            options.append("model.tokenizer_steps=2")  # Its full fitting takes a CPU long.
+        if name.startswith("gr1"):
+            options.append("backbone.pretrained=null")
         model, batch = runs.prepared(options, batch_size=2)
-        optimizer, started = torch.optim.AdamW(model.parameter_groups(), 1e-4, fused=True), time.perf_counter()
+        optimizer = torch.optim.AdamW(model.parameter_groups(), 1e-4, fused=True)
+        started = time.perf_counter()
         loss = model.loss(model(batch), batch)["total"]
         loss.backward()
         optimizer.step()
         with torch.no_grad():
-            one = {key: values[:1] for key, values in batch.items()}
+            sample = {key: tensor[:1] for key, tensor in batch.items()}
             if model.eval().spec.action_group:
-                output = model.imagine(model.encode(frames_of(one)), one["action"])["visual"]
+                output = model.imagine(model.encode(frames_of(sample)), sample["action"])["visual"]
             else:
-                features, goal = model.encode_batch(one)
+                features, goal = model.encode_batch(sample)
                 output = model.predict(features, torch.randn(1, *model.noise_shape), goal)
         assert torch.isfinite(loss) and torch.isfinite(output).all()
         size = sum(parameter.numel() for parameter in model.parameters())

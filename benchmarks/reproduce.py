@@ -12,23 +12,23 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from resource import RUSAGE_CHILDREN, getrusage
 
 from omegaconf import OmegaConf
-from timing import PAGE, ROOT, markdown, with_table
+from timing import PAGE, ROOT, children_cpu_seconds, markdown, with_table
 
 from pfp.core.storage import building, read_json, write_json, write_text
 
 KEPT = ("n_episodes", "success_rate", "success_interval", "score", "score_interval", "metrics", "order_evenness")
+# How each column of a table is written from a row's record.
 CELLS = {
-    "Success": lambda own: "{:.0%} ({:.1%} to {:.1%})".format(own["success_rate"], *own["success_interval"]),
-    "Score": lambda own: "{:.3f} ({:.3f} to {:.3f})".format(own["score"], *own["score_interval"]),
-    "Final coverage": lambda own: f"{own['metrics']['final_coverage']:.2f}" if "metrics" in own else "",
-    "Entered, of 2": lambda own: f"{own['metrics']['entered']:.2f}",
-    "Evenness of orders": lambda own: f"{own['order_evenness']:.2f}",
-    "Episodes": lambda own: str(own["n_episodes"]),
-    "Minutes": lambda own: f"{own['minutes']:.0f}" if own["minutes"] >= 0.5 else "<1",
-    "Commit": lambda own: f"`{own['commit']}`",
+    "Success": lambda record: "{:.0%} ({:.1%} to {:.1%})".format(record["success_rate"], *record["success_interval"]),
+    "Score": lambda record: "{:.3f} ({:.3f} to {:.3f})".format(record["score"], *record["score_interval"]),
+    "Final coverage": lambda record: f"{record['metrics']['final_coverage']:.2f}" if "metrics" in record else "",
+    "Entered, of 2": lambda record: f"{record['metrics']['entered']:.2f}",
+    "Evenness of orders": lambda record: f"{record['order_evenness']:.2f}",
+    "Episodes": lambda record: str(record["n_episodes"]),
+    "Minutes": lambda record: f"{record['minutes']:.0f}" if record["minutes"] >= 0.5 else "<1",
+    "Commit": lambda record: f"`{record['commit']}`",
 }
 
 
@@ -41,23 +41,24 @@ def processor():
 def commit():
     changed = subprocess.run(["git", "diff", "--quiet", "HEAD", "--", "pfp", "conf"], cwd=ROOT).returncode
     name = subprocess.check_output(["git", "rev-parse", "--short=7", "HEAD"], cwd=ROOT, text=True).strip()
-    return name + "+changes" * bool(changed)
+    return f"{name}+changes" if changed else name
 
 
 def command_of(name, row):
-    """A row's arguments to pfp, and the folder that gets its results."""
+    """Return a row's arguments to pfp, and the folder that gets its results."""
     episodes = row.get("episodes", 0)
     if "eval" in row:
         out = f"eval/{name}"
-        own = [f"run_name={row['after']}", f"rollout.episodes={episodes}", "rollout.videos=0", f"out={out}"]
-        return ["eval", *own, *shlex.split(row["eval"])], out
-    own = [f"run_name={name}", "rollout.episodes=0", f"rollout.final_episodes={episodes}"]
-    return ["train", *shlex.split(row["train"]), *own], f"ckpt/{name}/rollouts/final"
+        overrides = [f"run_name={row['after']}", f"rollout.episodes={episodes}", "rollout.videos=0", f"out={out}"]
+        return ["eval", *overrides, *shlex.split(row["eval"])], out
+    overrides = [f"run_name={name}", "rollout.episodes=0", f"rollout.final_episodes={episodes}"]
+    return ["train", *shlex.split(row["train"]), *overrides], f"ckpt/{name}/rollouts/final"
 
 
 def measure(name, rows, work):
     """Run a row, unless it has finished. Returns its record."""
-    row, path = rows[name], work / f"{name}.json"
+    row = rows[name]
+    path = work / f"{name}.json"
     if "after" in row:
         measure(row["after"], rows, work)
     record = read_json(path) if path.exists() else {"minutes": 0.0, "finished": False}
@@ -66,11 +67,11 @@ def measure(name, rows, work):
 
     def pfp(arguments):
         print("pfp", shlex.join(arguments), flush=True)
-        before = sum(getrusage(RUSAGE_CHILDREN)[:2])
+        before = children_cpu_seconds()
         try:
             subprocess.run([sys.executable, "-m", "pfp", *arguments], cwd=work, check=True)
         finally:
-            record["minutes"] += (sum(getrusage(RUSAGE_CHILDREN)[:2]) - before) / 60
+            record["minutes"] += (children_cpu_seconds() - before) / 60
             write_json(path, record)
 
     record.update(commit=commit(), processor=processor())
@@ -88,18 +89,28 @@ def measure(name, rows, work):
 
 
 def with_tables(page, tables, records):
+    """Return the text `page` with each table written again. A row that has no score is left out."""
     for title, table in tables.items():
-        lines = [
-            [f"`{name}`", *(CELLS[own](records[name]) if own in CELLS else row["about"] for own in table["columns"])]
-            for name, row in table["rows"].items()
-            if "n_episodes" in records.get(name, {})
-        ]
+        lines = []
+        for name, row in table["rows"].items():
+            record = records.get(name, {})
+            if "n_episodes" in record:
+                cells = [CELLS[column](record) if column in CELLS else row["about"] for column in table["columns"]]
+                lines.append([f"`{name}`", *cells])
         page = with_table(page, title, markdown(["Row", *table["columns"]], *lines))
     return page
 
 
 def read_tables(path):
     return OmegaConf.to_container(OmegaConf.load(path))
+
+
+def rows_of(tables):
+    """Return the rows of all tables, by name."""
+    rows = {}
+    for table in tables.values():
+        rows.update(table["rows"])
+    return rows
 
 
 def main(arguments=None):
@@ -111,7 +122,7 @@ def main(arguments=None):
     parser.add_argument("--page", type=Path, default=PAGE)
     options = parser.parse_args(arguments)
     tables = read_tables(options.rows)
-    rows = {name: row for own in tables.values() for name, row in own["rows"].items()}
+    rows = rows_of(tables)
     if unknown := [name for name in options.names if name not in rows]:
         parser.error(f"There is no row {unknown[0]}. The rows: {', '.join(rows)}")
     options.work.mkdir(parents=True, exist_ok=True)

@@ -41,7 +41,8 @@ def rewrite(path):
         for episode in range(len(recorder), len(demos)):
             columns = (demos.read(key, episode) for key in ("robot_state", "pcd_xyz", "action"))
             for pose, cloud, target in zip(*columns, strict=True):
-                state, wanted = euler_state(pose), euler_state(target)
+                state = euler_state(pose)
+                wanted = euler_state(target)
                 recorder.add({"state": state, "point_cloud": cloud}, np.append(wanted[:6] - state[:6], wanted[6]))
             recorder.end_episode()
 
@@ -64,7 +65,8 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--episodes", type=int, default=100)
     arguments = parser.parse_args()
-    data, count = arguments.folder / "euler_deltas.zarr", arguments.episodes
+    data = arguments.folder / "euler_deltas.zarr"
+    count = arguments.episodes
     rewrite(data)
     where = [f"data_path={data}", f"ckpt_dir={arguments.folder}", "run_name=euler_deltas"]
     subprocess.run([sys.executable, "-m", "pfp", "train", *SETTINGS, *where], check=True)

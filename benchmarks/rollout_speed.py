@@ -20,7 +20,8 @@ from pfp.sim import opengl
 from pfp.sim.robosuite.startup import global_numpy_seed, import_robosuite
 from pfp.tasks.robosuite.env_args import make_arguments
 
-ROUNDS, SETTINGS = 3, RolloutSettings(episodes=6, max_steps=48, videos=0)  # A trained policy needs about as many steps.
+ROUNDS = 3
+SETTINGS = RolloutSettings(episodes=6, max_steps=48, videos=0)  # A trained policy needs about as many steps.
 
 
 def play_serially(model, reset, step):
@@ -33,9 +34,10 @@ def play_serially(model, reset, step):
 
 
 def on_robosuite(model, task):
-    """Its own env and cameras, as robomimic's rollouts use them."""
-    cameras = [item.key for item in model.spec.of_kind("image")]
-    robosuite, names = import_robosuite(), [key.removesuffix("_image") for key in cameras]
+    """Play in robosuite's own env and cameras, as robomimic's rollouts use them."""
+    cameras = [observation.key for observation in model.spec.of_kind("image")]
+    robosuite = import_robosuite()
+    names = [key.removesuffix("_image") for key in cameras]
     seeing = {"has_offscreen_renderer": True, "use_camera_obs": True, "camera_heights": 84, "camera_widths": 84}
     arguments = {**make_arguments(robosuite, task._env_args, None), **seeing, "camera_names": names}
 
@@ -77,7 +79,10 @@ def main():
             started = time.perf_counter()
             play(model, task)
             rates[name].append(60 * SETTINGS.episodes / (time.perf_counter() - started))
-    rows = [[name, spread(own), "" if name == "pfp" else ratios(rates["pfp"], own)] for name, own in rates.items()]
+    rows = []
+    for name, rival_rates in rates.items():
+        ratio = "" if name == "pfp" else ratios(rates["pfp"], rival_rates)
+        rows.append([name, spread(rival_rates), ratio])
     publish("rollouts", ["Evaluator", "Episodes a minute", "pfp's ratio to it"], *rows)
 
 

@@ -17,7 +17,9 @@ from pfp.core.registry import build
 from pfp.data.writing.writer import write_zarr
 from pfp.evaluation.settings import RolloutSettings
 
-STEPS, ROUNDS, EPISODES = 100, 7, 32
+STEPS = 100
+ROUNDS = 7
+EPISODES = 32
 
 
 def copies_of_the_demonstrations(path, copies):
@@ -25,15 +27,17 @@ def copies_of_the_demonstrations(path, copies):
 
     episodes = pfp.open_episodes(build("task", runs.settings().task).data_path(["pcd_xyz"]))
     numbers = list(range(len(episodes))) * copies
-    write_zarr(path, ({key: episodes.read(key, own) for key in episodes.columns} for own in numbers), episodes.metadata)
+    copied = ({key: episodes.read(key, number) for key in episodes.columns} for number in numbers)
+    write_zarr(path, copied, episodes.metadata)
     return int(episodes.lengths.sum()) * copies
 
 
 def train(path, copies):
     steps = copies_of_the_demonstrations(path, copies)
     with peak_memory() as peak:
-        seconds, _ = time_training([f"data_path={path}"], STEPS, ROUNDS)
-    return f"Training `lift_flow` on {steps:,} steps", spread([1000 * own / STEPS for own in seconds]), f"{peak[0]:.0f}"
+        rounds, _ = time_training([f"data_path={path}"], STEPS, ROUNDS)
+    milliseconds = [1000 * seconds / STEPS for seconds in rounds]
+    return f"Training `lift_flow` on {steps:,} steps", spread(milliseconds), f"{peak[0]:.0f}"
 
 
 def evaluate(folder, times):
@@ -41,7 +45,8 @@ def evaluate(folder, times):
     from pfp.testing import runs
 
     model = runs.prepared(["+experiment=pusht_flow", *(f"data_path={path}" for path in sys.argv[1:])])[0]
-    task, settings = build("task", model.description["task"]), RolloutSettings(episodes=EPISODES * times, videos=0)
+    task = build("task", model.description["task"])
+    settings = RolloutSettings(episodes=EPISODES * times, videos=0)
     with peak_memory() as peak:
         started = time.perf_counter()
         steps = sum(record.steps for record in roll_out(model, task, settings, folder))

@@ -40,10 +40,11 @@ COMMANDS = [
 
 
 def run(words, folder):
-    """Seconds, and the most private memory in MB."""
+    """Run a command of pfp, and return its seconds and its peak private memory in MB."""
     variables = {**os.environ, "PFP_CACHE": str(folder / "cache")}
     with peak_memory() as peak:
-        before, started = peak[0], time.perf_counter()
+        before = peak[0]
+        started = time.perf_counter()
         command = [sys.executable, "-m", "pfp", *words.split()]
         subprocess.run(command, cwd=folder, env=variables, check=True, stdout=subprocess.DEVNULL)
         seconds = time.perf_counter() - started
@@ -67,7 +68,8 @@ if __name__ == "__main__":
         prepare(Path(scratch))
         rows = []
         for words, name, size in COMMANDS:
-            usual, tenfold = (run(words.format(n=times), Path(scratch)) for times in (1, 10))
-            rows.append([name, size, f"{usual[0]}, {tenfold[0]}", f"{usual[1]}, {tenfold[1]}"])
+            usual_seconds, usual_memory = run(words.format(n=1), Path(scratch))
+            tenfold_seconds, tenfold_memory = run(words.format(n=10), Path(scratch))
+            rows.append([name, size, f"{usual_seconds}, {tenfold_seconds}", f"{usual_memory}, {tenfold_memory}"])
             print(rows[-1], flush=True)
     publish("ten_times", ["Command", "Usual size", "Seconds at 1 and 10 times", "Private MB at 1 and 10 times"], *rows)

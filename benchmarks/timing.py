@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import statistics
 import tempfile
 import threading
@@ -17,28 +18,38 @@ PAGE = ROOT / "docs/results.md"
 
 
 def use_one_core():
-    """For this process and those that it starts. Linux only."""
+    """Pin this process, and those that it starts, to one core. Linux only."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
-def time_training(overrides, steps, rounds, between=lambda: None):
-    """Seconds for each round of `steps` steps of a real run, and its parameter count. `between` follows each round.
+def children_cpu_seconds():
+    """Return the CPU time that all finished child processes have used."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
-    One more round comes first, and is not counted.
+
+def time_training(overrides, steps, rounds, between=lambda: None):
+    """Time a real run. Return the seconds of each round of `steps` steps, and the model's parameter count.
+
+    One more round comes first, and is not counted. `between` is called after each round, off the clock.
     """
     from pfp.testing import runs
     from pfp.training.callbacks.step import FiniteLoss
 
-    check, seconds, started, sizes = FiniteLoss.batch_end, [], [time.perf_counter()], []
+    check_loss = FiniteLoss.batch_end
+    seconds = []
+    sizes = []
+    started = time.perf_counter()
 
     def batch_end(callback, state, logger):
-        check(callback, state, logger)
+        nonlocal started
+        check_loss(callback, state, logger)
         if int(state.timestamp.batch) % steps == 0:
-            seconds.append(time.perf_counter() - started[0])
-            sizes.append(sum(own.numel() for own in state.model.parameters()))
+            seconds.append(time.perf_counter() - started)
+            sizes.append(sum(parameter.numel() for parameter in state.model.parameters()))
             between()
-            started[0] = time.perf_counter()
+            started = time.perf_counter()
 
     only_steps = ["rollout.episodes=0", "dataset.train_fraction=1", "save_interval=1dur"]
     with tempfile.TemporaryDirectory() as scratch, mock.patch.object(FiniteLoss, "batch_end", batch_end):
@@ -48,20 +59,22 @@ def time_training(overrides, steps, rounds, between=lambda: None):
 
 
 def private_megabytes(pid):
-    """Anonymous memory of a process and its descendants. The cache's pages are the kernel's, and shared."""
+    """Add up the anonymous memory of a process and its descendants. The cache's pages are the kernel's, and shared."""
     with suppress(OSError, IndexError):  # It may have just ended.
-        own = int(Path(f"/proc/{pid}/status").read_text().partition("RssAnon:")[2].split()[0]) / 1000
-        children = [
-            child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
-        ]
-        return own + sum(map(private_megabytes, children))
+        status = Path(f"/proc/{pid}/status").read_text()
+        kilobytes = int(status.partition("RssAnon:")[2].split()[0])
+        children = []
+        for file in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += file.read_text().split()
+        return kilobytes / 1000 + sum(map(private_megabytes, children))
     return 0.0
 
 
 @contextmanager
 def peak_memory():
-    """Yields [the most private memory in this block]."""
-    peak, done = [private_megabytes("self")], threading.Event()
+    """Yield a list whose one element is kept at the peak private memory in this block, in MB."""
+    peak = [private_megabytes("self")]
+    done = threading.Event()
 
     def watch():
         while not done.wait(0.1):
@@ -74,12 +87,14 @@ def peak_memory():
         done.set()
 
 
-def spread(values, digits=1):
-    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+def spread(samples, digits=1):
+    """Format the median and the range."""
+    return f"{statistics.median(samples):.{digits}f} ({min(samples):.{digits}f} to {max(samples):.{digits}f})"
 
 
-def ratios(ours, theirs):
-    return spread([own / other for own, other in zip(ours, theirs, strict=True)], 2)
+def ratios(measured, baselines):
+    """Format the spread of each round's measurement over its baseline."""
+    return spread([figure / baseline for figure, baseline in zip(measured, baselines, strict=True)], digits=2)
 
 
 def markdown(header, *rows):
@@ -87,7 +102,7 @@ def markdown(header, *rows):
 
 
 def with_table(page, name, table):
-    """`page` with `table` after the line `<!-- table NAME -->`."""
+    """Return the text `page` with `table` after the line `<!-- table NAME -->`."""
     changed, count = re.subn(rf"(<!-- table {name} -->\n)(?:\|.*\n)*", lambda match: match[1] + table, page)
     if count != 1:
         raise ValueError(f"The page needs one line <!-- table {name} -->.")
@@ -95,5 +110,7 @@ def with_table(page, name, table):
 
 
 def publish(name, header, *rows):
-    print(table := markdown(header, *rows), flush=True)
+    """Print a table, and write it on the results page."""
+    table = markdown(header, *rows)
+    print(table, flush=True)
     write_text(PAGE, with_table(PAGE.read_text(), name, table))

@@ -9,13 +9,16 @@ from tests.commands import ROOT, command, results, settings
 
 
 def test_the_page_shows_what_was_recorded_for_every_row():
-    tables, page = reproduce.read_tables(ROOT / "benchmarks/rows.yaml"), (ROOT / "docs/results.md").read_text()
+    tables = reproduce.read_tables(ROOT / "benchmarks/rows.yaml")
+    page = (ROOT / "docs/results.md").read_text()
     records = json.loads((ROOT / "benchmarks/measured.json").read_text())
     assert reproduce.with_tables(page, tables, records) == page
-    rows = {name: row for own in tables.values() for name, row in own["rows"].items()}
+    rows = reproduce.rows_of(tables)
     assert {name for name, row in rows.items() if row.get("episodes")} <= set(records) <= set(rows)
-    for name in (name for name, row in rows.items() if "train" in row):
-        assert settings(*reproduce.command_of(name, rows[name])[0][1:]).run_name == name
+    for name, row in rows.items():
+        if "train" in row:
+            arguments, _ = reproduce.command_of(name, row)
+            assert settings(*arguments[1:]).run_name == name
 
 
 def test_a_row_follows_the_one_before_it_and_is_run_once(pusht_data, tmp_path, capsys, monkeypatch):
@@ -39,7 +42,8 @@ def test_a_row_follows_the_one_before_it_and_is_run_once(pusht_data, tmp_path, c
     reproduce.main(["second", *options])
     reproduce.main(options)
     assert ran == ["train", "eval"]
-    lines, scored = (tmp_path / "page").read_text().splitlines(), results(tmp_path / "work/eval/second")
+    lines = (tmp_path / "page").read_text().splitlines()
+    scored = results(tmp_path / "work/eval/second")
     assert (lines[0], lines[-1], len(lines)) == ("Before", "After", 8)
     assert lines[-3].startswith(f"| `second` | 1 | {scored['score']:.3f} (") and lines[-3].endswith("| 2 |")
     assert json.loads((tmp_path / "records").read_text())["second"]["commit"] == "abc1234"
