@@ -18,7 +18,15 @@ from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import SHORT_DIGEST
 from pfp.sim.reaching import GOAL_SOURCES, Goals
-from pfp.tasks.scripted import ScriptedTask
+from pfp.tasks.scripted import NOTHING_IS_COLLECTED, ScriptedTask
+
+# The settings that each `goal_source` does not read.
+_UNREAD_GOAL_SETTINGS = {
+    "state": ("goal_steps", "goal_file", "goals_from", "goals_reading"),
+    "dataset": ("goal_file",),
+    "random_actions": ("goal_file",),
+    "file": ("goal_steps", "goals_from", "goals_reading"),
+}
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,16 @@ class ReachingTask(ScriptedTask):
         if self.goals_from:
             return task
         return replace(task, goals_from=str(datasets[0].path.absolute()), goals_reading=settings.reading())
+
+    def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+        unused = super().unused_settings(obs_keys, has_data_path)
+        if has_data_path:
+            unused["demo_steps"] = NOTHING_IS_COLLECTED
+        if not self.goals_from:
+            unused["goals_reading"] = "task.goals_from is not set, so goals are read with the dataset.* settings"
+        for name in _UNREAD_GOAL_SETTINGS[self.goal_source]:
+            unused[name] = f"task.goal_source={self.goal_source} does not read it"
+        return unused
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
         first_state = episodes.read("state", episode, 0, 1)[0]

@@ -12,6 +12,8 @@ from pfp.data.settings import DatasetSettings
 from pfp.tasks.base import SimulatedTask, with_recorded_settings
 from pfp.tasks.collect import collect_once
 
+NOTHING_IS_COLLECTED = "data_path is given, so no episodes are collected"
+
 _SMALLEST_IMAGE = 8
 _LARGEST_IMAGE = 2048
 
@@ -72,6 +74,15 @@ class ScriptedTask(SimulatedTask):
         if cameras:
             stored_width = image_shape(episodes.columns[cameras[0]])[-2]
         return with_recorded_settings(self, episodes, {"image_size": stored_width})
+
+    def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+        unused = super().unused_settings(obs_keys, has_data_path)
+        if has_data_path:
+            unused["demos"] = NOTHING_IS_COLLECTED
+        if not self.cameras_among(obs_keys):
+            # Videos have a fixed size, and a goal frame holds only the columns that are observed.
+            unused["image_size"] = "none of the task's images is observed (obs_mode=rgb observes them)"
+        return unused
 
     def own_data(self, keys: Collection[str]) -> Path:
         return collect_once(self, self.demos, self.recorded_keys(list(keys)), ".zarr")
