@@ -1,4 +1,4 @@
-"""Holding a policy's commands to what was demonstrated."""
+"""Keeping a policy's commands near those that were demonstrated."""
 
 import torch
 from torch import Tensor, nn
@@ -8,44 +8,71 @@ from pfp.core.layouts import Layout
 from pfp.processing.ranges import Range
 from pfp.tensors.rotations import orthonormalize_6d
 
-NEAR = 0.25  # Of a column's recorded range, on each side.
-_LEAST_TURN = 0.25  # rad, by which a rotation may always leave its range.
+NEAR = 0.25  # The default margin on each side, as a share of a column's recorded range.
+_MIN_ROTATION_MARGIN = 0.25  # In radians. A rotation may always leave its recorded range by this much.
 
 
 def margin_of(clamp: bool | None) -> float | None:
-    """What a user's `clamp` means."""
-    return NEAR if clamp is None else 0.0 if clamp else None
+    """Turn a user's `clamp` into a margin: `NEAR` by default, 0 for true, and None (no limits) for false."""
+    if clamp is None:
+        return NEAR
+    return 0.0 if clamp else None
 
 
 class ActionLimits(nn.Module):
-    """Each column stays within `margin` times its `recorded` range of that range. `whole` actions are rounded too."""
+    """A clamp on each column of raw actions, which leaves rotations valid.
+
+    Args:
+        layout: What the columns mean.
+        recorded: Each column's range in the training data.
+        margin: How far a column may leave that range, as a share of it. With None, nothing is clamped.
+        whole: Whether actions are whole numbers. They are then rounded, and get no margin.
+    """
 
     low: Tensor
     high: Tensor
 
     def __init__(self, layout: Layout, recorded: Range, margin: float | None, whole: bool) -> None:
-        """With no `margin`, nothing is held."""
         super().__init__()
-        self._layout, self._whole = layout, whole
-        margins = (recorded.high - recorded.low).cpu() * (0.0 if whole else margin or 0.0)
-        for part in layout:
-            # Its numbers are held one by one, which would bend a rotation that is only a little outside.
-            if part.role == "rotation" and not (part.delta and part.size == 3):
-                margins[part.span] = margins[part.span].clamp(min=_LEAST_TURN * part.turn / (2 * torch.pi))
-        is_held = (recorded.low <= recorded.high).cpu() & (margin is not None)
-        self.register_buffer("low", torch.where(is_held, recorded.low.cpu() - margins, -torch.inf))
-        self.register_buffer("high", torch.where(is_held, recorded.high.cpu() + margins, torch.inf))
-        self._has_constraints = any(part.kind in ("quaternion", "rot6d") for part in layout)
+        self._layout = layout
+        self._rounds = whole
+        self._has_unit_vectors = any(part.kind in ("quaternion", "rot6d") for part in layout)
+
+        low = recorded.low.cpu()
+        high = recorded.high.cpu()
+        margins = _column_margins(layout, high - low, share=0.0 if whole or margin is None else margin)
+        was_recorded = low <= high
+        is_limited = was_recorded & (margin is not None)
+        self.register_buffer("low", torch.where(is_limited, low - margins, -torch.inf))
+        self.register_buffer("high", torch.where(is_limited, high + margins, torch.inf))
 
     def forward(self, actions: Tensor) -> Tensor:
-        """Raw (..., A). One that is not finite stays so, for the caller to refuse."""
-        held = torch.minimum(torch.maximum(actions, self.low), self.high)
-        if self._has_constraints and (torch.jit.is_tracing() or not torch.equal(held, actions)):
-            held = torch.cat([_as_valid(held[..., part.span], part.kind) for part in self._layout], dim=-1)
-        return torch.where(actions.isfinite(), held.round() if self._whole else held, actions)
+        """Clamp raw (..., action) commands. A number that is not finite stays so, for the caller to refuse."""
+        limited = torch.minimum(torch.maximum(actions, self.low), self.high)
+        # A traced graph cannot branch on whether anything was clamped.
+        if self._has_unit_vectors and (torch.jit.is_tracing() or not torch.equal(limited, actions)):
+            limited = torch.cat([_make_valid(limited[..., part.span], part.kind) for part in self._layout], dim=-1)
+        if self._rounds:
+            limited = limited.round()
+        return torch.where(actions.isfinite(), limited, actions)
 
 
-def _as_valid(values: Tensor, kind: str) -> Tensor:
-    return (
-        normalize(values, dim=-1) if kind == "quaternion" else orthonormalize_6d(values) if kind == "rot6d" else values
-    )
+def _column_margins(layout: Layout, spans: Tensor, share: float) -> Tensor:
+    """Compute how far each column may leave its recorded range, which is `spans` (action,) wide."""
+    margins = spans * share
+    for part in layout:
+        # The columns are clamped one by one, which would bend a rotation that is only a little outside.
+        is_delta_vector = part.delta and part.size == 3
+        if part.role == "rotation" and not is_delta_vector:
+            min_margin = _MIN_ROTATION_MARGIN * part.turn / (2 * torch.pi)
+            margins[part.span] = margins[part.span].clamp(min=min_margin)
+    return margins
+
+
+def _make_valid(columns: Tensor, kind: str) -> Tensor:
+    """Turn a clamped quaternion or 6-D rotation back into a rotation."""
+    if kind == "quaternion":
+        return normalize(columns, dim=-1)
+    if kind == "rot6d":
+        return orthonormalize_6d(columns)
+    return columns

@@ -2,147 +2,157 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
 import torch
-from einops import rearrange
+from einops import rearrange, repeat
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.errors import PfpError
 from pfp.core.spec import Observation
+from pfp.processing.color_jitter import jitter
+from pfp.processing.image_settings import ImageSettings
 from pfp.tensors.devices import antialiasing_for
 from pfp.tensors.noise import uniform
 
 log = logging.getLogger(__name__)
 
-IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_LUMA = (0.299, 0.587, 0.114)
-_SMALL_SHARE = 0.5  # Of the view. A crop that keeps less is warned of.
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_SPREAD = (0.229, 0.224, 0.225)
+
+_SMALL_CROP_SHARE = 0.5  # A crop that keeps less of the view's area gets a warning.
+_CROP_DRAWS = 2  # Its top and its left.
+_JITTER_DRAWS = 4
+_VERTICAL = 0
+_HORIZONTAL = 1
 
 
-@dataclass(frozen=True)
-class ImageSettings:
-    """The `model.images.*` keys. `size` is the shorter side after resizing. `crop` is the share of each side that is
-    kept, or a side in pixels. Each jitter is the most by which a factor differs from 1; `hue` is in turns.
-
-    `top_down_view` holds the agent's x and y at the left, top, right and bottom edge of a camera that looks straight
-    down. The crop is then centred on the agent, which does for images what `relative` does for clouds.
-    """
-
-    size: int | None = None
-    crop: float = 0.875
-    top_down_view: Sequence[float] | None = None
-    brightness: float = 0.0
-    contrast: float = 0.0
-    saturation: float = 0.0
-    hue: float = 0.0
-
-    @classmethod
-    def parse(cls, config: Mapping[str, Any] | None) -> "ImageSettings":
-        for key in config or {}:
-            require_choice("A key of model.images", key, [field.name for field in fields(cls)])
-        return cls(**{key: value for key, value in (config or {}).items() if value is not None})
-
-    def __post_init__(self) -> None:
-        if self.size is not None:
-            require_count("model.images.size", self.size, minimum=8)
-        if not (isinstance(self.crop, int | float) and (0 < self.crop <= 1 or (self.crop >= 8 and self.crop % 1 == 0))):
-            raise PfpError(f"model.images.crop must be a share up to 1, or at least 8 pixels, but is {self.crop!r}.")
-        view = self.top_down_view
-        if view is not None and not (np.shape(view) == (4,) and view[0] != view[2] and view[1] != view[3]):
-            raise PfpError(f"model.images.top_down_view must be [left x, top y, right x, bottom y], but is {view!r}.")
-        for name, most in (("brightness", 1), ("contrast", 1), ("saturation", 1), ("hue", 0.5)):
-            if not (isinstance(value := getattr(self, name), int | float) and 0 <= value <= most):
-                raise PfpError(f"model.images.{name} must be from 0 to {most}, but is {value!r}.")
-
-    @property
-    def varying(self) -> list[str]:
-        """The settings by which one frame comes out differently at random."""
-        names = ("brightness", "contrast", "saturation", "hue")
-        return [*["crop"] * (self.crop != 1), *(name for name in names if getattr(self, name))]
-
-    @property
-    def jitters(self) -> tuple[float, float, float, float]:
-        return self.brightness, self.contrast, self.saturation, self.hue
+def standardize(images: Tensor, mean: Sequence[float], spread: Sequence[float]) -> Tensor:
+    """Compute (images - mean) / spread for each channel of (..., 3, h, w) images."""
+    channel_mean = rearrange(images.new_tensor(mean), "c -> c 1 1")
+    channel_spread = rearrange(images.new_tensor(spread), "c -> c 1 1")
+    return (images - channel_mean) / channel_spread
 
 
 class ImagePipeline:
-    """For one column. A sample's frames of one camera share a crop and a jitter. Without keys, the crop is central."""
+    """The resize, crop and colour jitter of one image column.
+
+    The frames of one sample and one camera form a clip, and share a crop and a jitter.
+
+    Attributes:
+        shape: (cam, 3, h, w) of one processed frame.
+    """
 
     def __init__(self, observation: Observation, settings: ImageSettings) -> None:
-        self._key, self._settings = observation.key, settings
-        *views, height, width, _ = observation.shape
-        scale = (settings.size or min(height, width)) / min(height, width)
-        self._resized = round(height * scale), round(width * scale)
-        self._crop = [
-            int(settings.crop) if settings.crop > 1 else math.ceil(side * settings.crop) for side in self._resized
-        ]
-        if max(self._crop[axis] - self._resized[axis] for axis in (0, 1)) > 0:
-            raise PfpError(
-                f"model.images.crop={settings.crop} is larger than {self._key!r}, of {self._resized} pixels."
-            )
-        self.shape = math.prod(views), 3, *self._crop  # Of one frame: cameras, channels, height, width.
-        if (share := math.prod(self._crop) / math.prod(self._resized)) < _SMALL_SHARE:
+        self._key = observation.key
+        self._settings = settings
+        *camera_axes, height, width, _ = observation.shape
+        self._cameras = math.prod(camera_axes)
+
+        shorter_side = min(height, width)
+        scale = (settings.size or shorter_side) / shorter_side
+        self._resized_size = (round(height * scale), round(width * scale))
+        self._crop_size = [_crop_side(side, settings.crop) for side in self._resized_size]
+        self._spare_pixels = [side - kept for side, kept in zip(self._resized_size, self._crop_size, strict=True)]
+        self._check_crop()
+        self.shape = (self._cameras, 3, *self._crop_size)
+
+    def _check_crop(self) -> None:
+        crop = self._settings.crop
+        if min(self._spare_pixels) < 0:
+            raise PfpError(f"model.images.crop={crop} is larger than {self._key!r}, of {self._resized_size} pixels.")
+        kept_share = math.prod(self._crop_size) / math.prod(self._resized_size)
+        if kept_share < _SMALL_CROP_SHARE:
             log.warning(
                 "model.images.crop=%s keeps only %.0f%% of the view of %r. To shrink it, set model.images.size.",
-                *(settings.crop, 100 * share, self._key),
+                crop,
+                100 * kept_share,
+                self._key,
             )
 
-    def __call__(self, frames: Tensor, keys: Tensor | None = None, agent: Tensor | None = None) -> Tensor:
-        """uint8 (B, T, ..., height, width, 3) to floats from 0 to 1, (B, T, *shape). `keys` are (B,), and `agent` is
-        the newest position (B, 2 or more)."""
-        cameras = self.shape[0]
-        images = rearrange(
-            frames.reshape(*frames.shape[:2], cameras, *frames.shape[-3:]), "b t v h w c -> (b v) t h w c"
-        )
-        if images.shape[2:4] != self._resized:
-            flat = rearrange(images, "n t h w c -> (n t) c h w").float()
-            with antialiasing_for(flat.device):
-                resized = interpolate(flat, self._resized, mode="bilinear", antialias=True)
-            images = rearrange(resized, "(n t) c h w -> n t h w c", t=frames.shape[1])
-        draws = None if keys is None else uniform(keys, f"image {self._key}", (cameras, 6)).flatten(0, 1)
-        images = self._cropped(images, draws, agent).float().div_(255)
+    def __call__(self, frames: Tensor, rng_keys: Tensor | None = None, agent: Tensor | None = None) -> Tensor:
+        """Process a batch of frames.
+
+        Args:
+            frames: uint8 (b, t, ..., h, w, 3), with any axes of cameras in the middle.
+            rng_keys: (b,), for a random crop and jitter. Without them the crop is central, and the colours stay.
+            agent: (b, 2 or more), the agent's newest position. Only `top_down_view` needs it.
+
+        Returns:
+            (b, t, cam, 3, h, w) from 0 to 1.
+        """
+        frames = frames.reshape(*frames.shape[:2], self._cameras, *frames.shape[-3:])
+        clips = self._resize(rearrange(frames, "b t cam h w c -> (b cam) t h w c"))
+        draws = None if rng_keys is None else self._draw(rng_keys)
+        clips = self._crop(clips, draws, agent).float().div_(255)
         if draws is not None and any(self._settings.jitters):
-            images = jitter(images, (2 * draws[:, 2:] - 1) * draws.new_tensor(self._settings.jitters))
-        return rearrange(images, "(b v) t h w c -> b t v c h w", v=cameras)
+            signed_draws = 2 * draws[:, _CROP_DRAWS:] - 1
+            clips = jitter(clips, signed_draws * draws.new_tensor(self._settings.jitters))
+        return rearrange(clips, "(b cam) t h w c -> b t cam c h w", cam=self._cameras)
 
-    def _cropped(self, images: Tensor, draws: Tensor | None, agent: Tensor | None) -> Tensor:
-        """(N, T, height, width, 3), at the places that (N, 2 or more) `draws` choose. Past an edge, it repeats."""
-        view, spare = self._settings.top_down_view, [self._resized[axis] - self._crop[axis] for axis in (0, 1)]
-        if view is None and (draws is None or not any(spare)):
-            return images[:, :, spare[0] // 2 :, spare[1] // 2 :][:, :, : self._crop[0], : self._crop[1]]
-        lines = []
-        for axis, side in enumerate(self._resized):
-            first = spare[axis] // 2 if draws is None else (draws[:, axis, None] * (spare[axis] + 1)).long()
-            if view is not None and agent is not None:
-                share = (agent[:, 1 - axis, None] - view[1 - axis]) / (view[3 - axis] - view[1 - axis])
-                first = first + ((share - 0.5) * side).round().long().repeat_interleave(self.shape[0], dim=0)
-            lines.append((first + torch.arange(self._crop[axis], device=images.device)).clamp(0, side - 1))
-        # Whole rows, then bytes within them: several times faster than indexing pixels.
-        samples, frames = torch.arange(images.shape[0], device=images.device), images.shape[1]
-        firsts = (samples[:, None] * frames + torch.arange(frames, device=images.device)) * self._resized[0]
-        rows = images.reshape(-1, 3 * self._resized[1]).index_select(
-            0, (firsts[..., None] + lines[0][:, None]).flatten()
-        )
-        rows = rows.unflatten(0, (-1, frames * self._crop[0]))
-        within = (3 * lines[1][..., None] + torch.arange(3, device=images.device)).flatten(1)
-        return rows.gather(2, within[:, None].expand(-1, rows.shape[1], -1)).reshape(-1, frames, *self._crop, 3)
+    def _draw(self, rng_keys: Tensor) -> Tensor:
+        """Draw each clip's uniform numbers: first the crop's, then the jitter's."""
+        draws = uniform(rng_keys, f"image {self._key}", (self._cameras, _CROP_DRAWS + _JITTER_DRAWS))
+        return rearrange(draws, "b cam draw -> (b cam) draw")
+
+    def _resize(self, clips: Tensor) -> Tensor:
+        if clips.shape[2:4] == self._resized_size:
+            return clips
+        images = rearrange(clips, "clip t h w c -> (clip t) c h w").float()
+        with antialiasing_for(images.device):
+            resized = interpolate(images, self._resized_size, mode="bilinear", antialias=True)
+        return rearrange(resized, "(clip t) c h w -> clip t h w c", t=clips.shape[1])
+
+    def _crop(self, clips: Tensor, draws: Tensor | None, agent: Tensor | None) -> Tensor:
+        """Crop (clip, t, h, w, 3) images. Where a crop passes the image's edge, the edge repeats."""
+        is_random = draws is not None and any(self._spare_pixels)
+        if is_random or self._settings.top_down_view is not None:
+            rows = self._kept_pixels(_VERTICAL, draws, agent, clips.device)
+            columns = self._kept_pixels(_HORIZONTAL, draws, agent, clips.device)
+            return _gather_crops(clips, rows, columns)
+        height, width = self._crop_size
+        top = self._spare_pixels[_VERTICAL] // 2
+        left = self._spare_pixels[_HORIZONTAL] // 2
+        return clips[:, :, top : top + height, left : left + width]
+
+    def _kept_pixels(self, axis: int, draws: Tensor | None, agent: Tensor | None, device: torch.device) -> Tensor:
+        """Choose the rows or the columns that each clip's crop keeps, as (clip, crop side) indices."""
+        side = self._resized_size[axis]
+        spare = self._spare_pixels[axis]
+        start = spare // 2 if draws is None else (draws[:, axis, None] * (spare + 1)).long()
+        view = self._settings.top_down_view
+        if view is not None and agent is not None:
+            pixels_from_centre = ((_place_in_view(agent, view, axis) - 0.5) * side).round().long()
+            start = start + repeat(pixels_from_centre, "b -> (b cam) 1", cam=self._cameras)
+        return (start + torch.arange(self._crop_size[axis], device=device)).clamp(0, side - 1)
 
 
-def jitter(images: Tensor, changes: Tensor) -> Tensor:
-    """(N, T, height, width, 3) from 0 to 1, under (N, 4) changes of brightness, contrast, saturation and hue."""
-    brightness, contrast, saturation, hue = changes[:, None, None, None, None].unbind(dim=-1)
+def _crop_side(side: int, crop: float) -> int:
+    is_in_pixels = crop > 1
+    return int(crop) if is_in_pixels else math.ceil(side * crop)
 
-    def grey(values: Tensor) -> Tensor:
-        return (values * values.new_tensor(_LUMA)).sum(dim=-1, keepdim=True)
 
-    images = (images * (1 + brightness)).clamp(0, 1)
-    images = torch.lerp(grey(images).mean(dim=(2, 3), keepdim=True), images, 1 + contrast).clamp(0, 1)
-    images = torch.lerp(grey(images), images, 1 + saturation).clamp(0, 1)
-    # A turn about the grey axis. It agrees with HSV's at each third of a turn, at a fraction of the cost.
-    cos, sin, mean = (2 * math.pi * hue).cos(), (2 * math.pi * hue).sin(), images.mean(dim=-1, keepdim=True)
-    return (mean + cos * (images - mean) + sin / math.sqrt(3) * (images.roll(1, -1) - images.roll(-1, -1))).clamp(0, 1)
+def _place_in_view(agent: Tensor, view: Sequence[float], axis: int) -> Tensor:
+    """Locate (b, 2 or more) positions along an image axis, as (b,): 0 at the top or left edge, and 1 at the other."""
+    left, top, right, bottom = view
+    if axis == _VERTICAL:
+        return (agent[:, 1] - top) / (bottom - top)
+    return (agent[:, 0] - left) / (right - left)
+
+
+def _gather_crops(clips: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Keep each clip's `rows` (clip, crop h) and `columns` (clip, crop w) of (clip, t, h, w, 3) images.
+
+    It picks whole rows, and then bytes within them, which is several times faster than indexing pixels.
+    """
+    n_clips, n_frames, height = clips.shape[:3]
+    all_rows = rearrange(clips, "clip t h w c -> (clip t h) (w c)")
+    top_rows = torch.arange(n_clips * n_frames, device=clips.device) * height
+    row_indices = rearrange(top_rows, "(clip t) -> clip t 1", t=n_frames) + rows[:, None]
+    kept_rows = all_rows.index_select(0, row_indices.flatten())
+    kept_rows = rearrange(kept_rows, "(clip row) byte -> clip row byte", clip=n_clips)
+
+    byte_indices = 3 * columns[..., None] + torch.arange(3, device=clips.device)
+    byte_indices = repeat(byte_indices, "clip w c -> clip row (w c)", row=kept_rows.shape[1])
+    return rearrange(kept_rows.gather(2, byte_indices), "clip (t h) (w c) -> clip t h w c", t=n_frames, c=3)

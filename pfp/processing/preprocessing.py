@@ -2,21 +2,21 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
-from robomimic.utils.tensor_utils import to_tensor
+from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout, Part
-from pfp.core.randomness import position_keys
-from pfp.core.spec import Spec
+from pfp.core.spec import Observation, Spec
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, ENCODED_PREFIX, Mixture, frames_of
-from pfp.processing.images import ImagePipeline, ImageSettings
+from pfp.processing.fitting_batches import cloud_batches, vector_batches
+from pfp.processing.image_settings import ImageSettings
+from pfp.processing.images import ImagePipeline
 from pfp.processing.normalizer import Normalizer
 from pfp.processing.ranges import CloudRange, Range
 from pfp.processing.representation import Representation
@@ -26,33 +26,53 @@ log = logging.getLogger(__name__)
 
 _MIN_INPUT_SPREAD = 1e-4
 _MIN_ACTION_SPREAD = 1e-6
-_WINDOWS_FOR_STATISTICS = 2**16
-_VALUES_AT_ONCE = 2**21
 
 
 def why_not_relative(spec: Spec) -> str | None:
-    """What keeps inputs and actions from being expressed relative to the agent, if anything."""
+    """Say what keeps inputs and actions from being measured from the agent, or return None if nothing does."""
     if not (spec.state_layout and spec.state_layout.positions):
         return "dataset.state_layout declares no position"
     if spec.action_layout is None:
         return "dataset.action_layout is not declared"
-    sizes = {part.size for part in spec.state_layout.positions + spec.action_layout.positions}
-    if len(sizes | ({3} if spec.of_kind("cloud") else set())) > 1:
+    axis_counts = {part.size for part in spec.state_layout.positions + spec.action_layout.positions}
+    if spec.of_kind("cloud"):
+        axis_counts.add(3)
+    if len(axis_counts) > 1:
         return "the declared positions and clouds differ in their number of axes"
     return None
 
 
-class Preprocessor(nn.Module):
-    """With `relative`, positions and clouds are measured from the anchor: where the agent is in the newest frame.
-    Each of several arms' targets is measured from that arm.
+@dataclass(frozen=True)
+class _NormalizerData:
+    """A normaliser, the batches that it is fitted to, and whether their entries share one spread."""
 
-    The axes stay the world's, and the agent's own position is kept as an input. `features` replaces the state.
-    Without `scale_rotations`, an action's absolute rotations stay rotations.
+    normalizer: Normalizer
+    batches: Iterator[Tensor]
+    isotropic: bool = False
+
+
+class Preprocessor(nn.Module):
+    """What a model does to raw observations before its backbone, and to actions on their way in and out.
+
+    Args:
+        relative: Whether positions and clouds are measured from the anchor, the agent's position in the newest frame.
+            With several arms, each arm's targets are measured from that arm. The axes stay the world's, and the
+            agent's position is kept as an input.
+        features: A module that replaces the state with derived features, whose columns its `layout` describes.
+        scaling: How each `Normalizer` scales.
+        scale_rotations: If false, an action's absolute rotations are not normalised, and so stay rotations.
+        images: The `model.images` config; see `ImageSettings`.
+
+    Attributes:
+        vector_size: The columns of all vector observations together, as a backbone receives them.
+        action_extent: The largest magnitude of a normalised action in the training data.
+        action_range: The range of the raw actions in the training data.
+        range_of: By key, that of each cloud and vector. The state's range is in its inner layout.
     """
 
     state_anchor_axes: Tensor
     action_anchor_axes: Tensor
-    action_extent: Tensor  # The largest normalised target in the training data.
+    action_extent: Tensor
 
     def __init__(
         self,
@@ -64,172 +84,250 @@ class Preprocessor(nn.Module):
         images: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        if relative and (reason := why_not_relative(spec)):
-            raise PfpError(f"model.relative=true is not possible: {reason}. Declare it, or set model.relative=false.")
-        self.spec, self.features, self._scale_rotations = spec, features, scale_rotations
+        self.spec = spec
+        self.features = features
+        self._scale_rotations = scale_rotations
+        self._arms = _anchored_arms(spec) if relative else []
+        self._vector_keys = [vector.key for vector in spec.of_kind("vector")]
+        self._cloud_keys = [cloud.key for cloud in spec.of_kind("cloud")]
         self.action_form = Representation(spec.action_parts)
         self.state_form = Representation(spec.state_layout) if spec.state_layout else None
-        self._arms: list[Part] = []
-        if relative and spec.state_layout:
-            arms, observed = len(spec.action_parts.positions), spec.state_layout.positions
-            self._arms = observed[: arms if 1 < arms <= len(observed) else 1]
 
-        sizes = {item.key: math.prod(item.shape) for item in spec.of_kind("vector")}
-        state = features.layout if features is not None else self.state_form.inner if self.state_form else None
-        if state is not None:
-            sizes[str(spec.state_key)] = state.size
-        for name, layout, size, anchors in [
-            ("state_anchor_axes", state, sizes.get(str(spec.state_key), 0), self._arms[:1]),
-            ("action_anchor_axes", self.action_form.inner, self.action_form.inner.size, self._arms),
-        ]:
-            self.register_buffer(name, _anchor_axes(layout, size, len(anchors)), persistent=False)
+        state_layout = self._encoded_state_layout()
+        sizes = {vector.key: math.prod(vector.shape) for vector in spec.of_kind("vector")}
+        if state_layout is not None:
+            sizes[str(spec.state_key)] = state_layout.size
+        agent_size = self._arms[0].size if self._arms else 0
+        self.vector_size = agent_size + sum(sizes.values())
 
-        self.vector_size = sum(sizes.values()) + sum(arm.size for arm in self._arms[:1])
+        action_layout = self.action_form.inner
+        state_axes = _anchor_axes(state_layout, sizes.get(str(spec.state_key), 0), self._arms[:1])
+        action_axes = _anchor_axes(action_layout, action_layout.size, self._arms)
+        self.register_buffer("state_anchor_axes", state_axes, persistent=False)
+        self.register_buffer("action_anchor_axes", action_axes, persistent=False)
+
         self.vectors = Normalizer((len(spec.obs_offsets), self.vector_size), _MIN_INPUT_SPREAD, scaling)
-        self.clouds = nn.ModuleList(Normalizer((3,), _MIN_INPUT_SPREAD, scaling) for _ in spec.of_kind("cloud"))
+        self.clouds = nn.ModuleList(Normalizer((3,), _MIN_INPUT_SPREAD, scaling) for _ in self._cloud_keys)
         # One scale for each predicted step: relative to the agent, near targets are much smaller than far ones.
-        self.actions = Normalizer((len(spec.action_offsets), self.action_form.inner.size), _MIN_ACTION_SPREAD, scaling)
+        self.actions = Normalizer((len(spec.action_offsets), action_layout.size), _MIN_ACTION_SPREAD, scaling)
 
-        self.image_settings = image_settings = ImageSettings.parse(images)
-        if image_settings.top_down_view and not (self._arms and self._arms[0].size >= 2):
+        self.image_settings = ImageSettings.parse(images)
+        if self.image_settings.top_down_view and agent_size < 2:
             raise PfpError("model.images.top_down_view needs the agent's x and y, and so model.relative=true.")
-        self.images = {item.key: ImagePipeline(item, image_settings) for item in spec.of_kind("image")}
+        self.images = {image.key: ImagePipeline(image, self.image_settings) for image in spec.of_kind("image")}
 
         self.register_buffer("action_extent", torch.zeros(()))
         self.action_range = Range(spec.action_size)
-        self.range_of: dict[str, Range] = {item.key: CloudRange(item.shape[1]) for item in spec.of_kind("cloud")}
-        for item in spec.of_kind("vector"):  # The state's range is in its inner layout.
-            form = self.state_form if item.key == spec.state_key else None
-            self.range_of[item.key] = Range(form.inner.size if form else math.prod(item.shape))
-        self.input_ranges = nn.ModuleList(self.range_of.values())
+        ranged_inputs = [*spec.of_kind("cloud"), *spec.of_kind("vector")]
+        self.range_of = {observation.key: self._empty_range(observation) for observation in ranged_inputs}
+        self.input_ranges = nn.ModuleList(self.range_of.values())  # So that they are saved with the model.
+
+    def _encoded_state_layout(self) -> Layout | None:
+        if self.features is not None:
+            return self.features.layout
+        return self.state_form.inner if self.state_form else None
+
+    def _empty_range(self, observation: Observation) -> Range:
+        if observation.kind == "cloud":
+            return CloudRange(observation.shape[1])
+        if observation.key == self.spec.state_key and self.state_form:
+            return Range(self.state_form.inner.size)
+        return Range(math.prod(observation.shape))
 
     @property
     def output_spec(self) -> Spec:
         """The spec, with images in the shape that `forward` gives them."""
-        shapes = {key: pipeline.shape for key, pipeline in self.images.items()}
-        observations = (replace(item, shape=shapes.get(item.key, item.shape)) for item in self.spec.observations)
+        observations = []
+        for observation in self.spec.observations:
+            if observation.key in self.images:
+                observation = replace(observation, shape=self.images[observation.key].shape)
+            observations.append(observation)
         return replace(self.spec, observations=tuple(observations))
 
+    # Observations
+
     def anchor(self, frames: Mapping[str, Tensor]) -> Tensor:
-        """(B, 1 + axes): a zero, which the columns that are not positions subtract, then each anchor."""
-        any_frame = next(iter(frames.values()))
-        zero = any_frame.new_zeros(any_frame.shape[0], 1, dtype=torch.float32)
-        return torch.cat([zero, *(frames[str(self.spec.state_key)][:, -1, arm.span] for arm in self._arms)], dim=-1)
+        """Find what positions are measured from, in raw (b, t, ...) frames.
+
+        Returns:
+            (b, 1 + axes): a zero, and then each anchored arm's newest position. A column that is not a position
+            subtracts the zero, so one indexed subtraction moves a whole state or action.
+        """
+        any_frames = next(iter(frames.values()))
+        zero = any_frames.new_zeros(any_frames.shape[0], 1, dtype=torch.float32)
+        positions = [frames[str(self.spec.state_key)][:, -1, arm.span] for arm in self._arms]
+        return torch.cat([zero, *positions], dim=-1)
 
     def forward(
-        self, frames: Mapping[str, Tensor], anchor: Tensor, keys: Tensor | None = None
+        self, frames: Mapping[str, Tensor], anchor: Tensor, rng_keys: Tensor | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Raw (B, T, ...) frames to the arguments of a `Backbone`. (B,) `keys` augment the images."""
-        sensors = {key: own for key, own in frames.items() if key.startswith(ENCODED_PREFIX)}
-        for item in (item for item in self.spec.observations if item.kind != "vector" and item.key in frames):
-            if frames[item.key].dtype == torch.half:  # It holds a frozen backbone's cached tokens.
-                sensors[ENCODED_PREFIX + item.key] = frames[item.key]
+        """Turn raw frames into the `vectors` and `sensors` that a `Backbone` takes.
+
+        Args:
+            frames: (b, t, ...) by key. A sensor may be replaced by its features, under `encoded/<key>`.
+            anchor: What `anchor` returned.
+            rng_keys: (b,), with which the images are augmented.
+        """
+        sensors = {key: features for key, features in frames.items() if key.startswith(ENCODED_PREFIX)}
+        for observation in self.spec.observations:
+            key = observation.key
+            if observation.kind == "vector" or key not in frames:
+                continue
+            holds_cached_tokens = frames[key].dtype == torch.half
+            if holds_cached_tokens:
+                sensors[ENCODED_PREFIX + key] = frames[key]
             else:
-                sensors[item.key] = self.sensor(item.key, frames[item.key], anchor, keys)
+                sensors[key] = self.sensor(key, frames[key], anchor, rng_keys)
         return self.vectors(self._joined_vectors(frames, anchor)), sensors
 
-    def sensor(self, key: str, values: Tensor, anchor: Tensor, keys: Tensor | None = None) -> Tensor:
+    def sensor(self, key: str, frames: Tensor, anchor: Tensor, rng_keys: Tensor | None = None) -> Tensor:
+        """Process the raw (b, t, ...) frames of one image or cloud. A cloud's colours stay as they are."""
         if key in self.images:
-            return self.images[key](values, keys, anchor[:, 1:])
-        normalizer = self.clouds[[item.key for item in self.spec.of_kind("cloud")].index(key)]
-        return torch.cat([normalizer(self._moved_cloud(values, anchor)), values[..., 3:]], dim=-1)
+            return self.images[key](frames, rng_keys, agent=anchor[:, 1:])
+        normalizer = self.clouds[self._cloud_keys.index(key)]
+        points = normalizer(self._relative_points(frames, anchor))
+        return torch.cat([points, frames[..., 3:]], dim=-1)
 
     def is_anchored(self, key: str) -> bool:
-        """Whether a frame of this sensor comes out differently as the agent moves on."""
-        return bool(self.image_settings.top_down_view if key in self.images else self._arms)
+        """Tell whether one frame of this sensor comes out differently as the agent moves on."""
+        if key in self.images:
+            return bool(self.image_settings.top_down_view)
+        return bool(self._arms)
 
-    def normalize_actions(self, actions: Tensor, anchor: Tensor) -> Tensor:
-        """Raw (B, H, A) to normalised, in the layout `action_form.inner`."""
-        return self.actions(self._moved_actions(actions, anchor))
-
-    def restore_actions(self, normalized: Tensor, anchor: Tensor) -> Tensor:
-        """The inverse of `normalize_actions`, with rotations made valid."""
-        inner = self.actions.restore(normalized) + anchor[:, None, self.action_anchor_axes]
-        return self.action_form.decode(inner, self.action_range)
-
-    def fit(self, windows: Mixture) -> None:
-        """Take the statistics of `windows`; of very many, or for clouds, of an evenly spaced selection."""
-        for normalizer, batches, isotropic in self._normalized_values(windows):
-            normalizer.fit(batches, isotropic)
-        self._finish_fitting(windows)
-
-    def adapt_to(self, windows: Mixture) -> None:
-        """Count these windows as training data too. Only what they would take far out of scale is scaled anew."""
-        count = sum(normalizer.adapt(*values) for normalizer, *values in self._normalized_values(windows))
-        if count:
-            log.info("%d inputs and targets lie far outside the loaded model's scale, and are normalised anew.", count)
-        self._finish_fitting(windows)
-
-    def _normalized_values(self, windows: Mixture) -> Iterator[tuple[Any, Any, Any]]:
-        """Each normaliser, the batches that it is applied to, and whether they share one scale."""
-        yield self.actions, (self._moved_actions(batch["action"], at) for batch, at in self._batches(windows)), False
-        if self.vector_size:
-            vectors = (self._joined_vectors(frames_of(batch), at) for batch, at in self._batches(windows))
-            yield self.vectors, vectors, False
-        for item, normalizer in zip(self.spec.of_kind("cloud"), self.clouds, strict=True):
-            selected = self._batches(windows, [item.key])
-            yield normalizer, (self._moved_cloud(frames_of(batch)[item.key], at) for batch, at in selected), True
-
-    def _finish_fitting(self, windows: Mixture) -> None:
-        for part in [] if self._scale_rotations else self.action_form.inner.rotations:
-            self.actions.leave_alone(part.span)
-        for block in windows.recorded(self.spec.action_key):
-            self.action_range.widen(
-                self.action_form.with_deltas_wrapped(torch.from_numpy(block).reshape(len(block), -1))
-            )
-        for item in self.spec.of_kind("cloud"):
-            for block in windows.recorded(item.key, CLOUDS_FOR_STATISTICS):
-                self.range_of[item.key].widen(torch.from_numpy(block))
-        for item in self.spec.of_kind("vector"):
-            form = self.state_form if item.key == self.spec.state_key else None
-            for values in map(torch.from_numpy, windows.recorded(item.key)):
-                self.range_of[item.key].widen(form.encode(values) if form else values)
-        for targets, _ in self.targets(windows):
-            self.action_extent = self.action_extent.maximum(targets.nan_to_num().abs().max())
-
-    def targets(self, windows: Mixture) -> Iterator[tuple[Tensor, Tensor]]:
-        """Blocks of the fitted windows' normalised actions (N, H, A), and of which steps are recorded (N, H)."""
-        for batch, anchor in self._batches(windows):
-            yield self.normalize_actions(batch["action"], anchor), batch["recorded"]
-
-    def _batches(self, windows: Mixture, clouds: Sequence[str] = ()) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
-        """Batches with the vectors and `clouds`, and their anchors."""
-        keys = [item.key for item in self.spec.of_kind("vector")]
-        indices = windows.evenly_spaced(_WINDOWS_FOR_STATISTICS)
-        size = max(1, min(4096, _VALUES_AT_ONCE // (self.actions.mean.numel() + self.vectors.mean.numel())))
-        if clouds:
-            indices, size = np.arange(0, len(windows), math.ceil(len(windows) / CLOUDS_FOR_STATISTICS)), 64
-        for start in range(0, len(indices), size):
-            chosen = indices[start : start + size]
-            gathered = to_tensor(windows.gather(chosen, position_keys(0, chosen), only=[*keys, *clouds]))
-            batch = {name: values.to(self.action_extent.device) for name, values in gathered.items()}
-            yield batch, self.anchor(frames_of(batch) or {"action": batch["action"]})
-
-    def _moved_actions(self, actions: Tensor, anchor: Tensor) -> Tensor:
-        return self.action_form.encode(actions) - anchor[:, None, self.action_anchor_axes]
-
-    def _moved_cloud(self, cloud: Tensor, anchor: Tensor) -> Tensor:
-        return cloud[..., :3] - anchor[:, None, None, 1:4] if self._arms else cloud[..., :3]
+    def _relative_points(self, cloud: Tensor, anchor: Tensor) -> Tensor:
+        points = cloud[..., :3]
+        if not self._arms:
+            return points
+        return points - rearrange(anchor[:, 1:4], "b xyz -> b 1 1 xyz")
 
     @without_autocast()
     def _joined_vectors(self, frames: Mapping[str, Tensor], anchor: Tensor) -> Tensor:
-        pieces = [anchor.new_zeros(anchor.shape[0], next(iter(frames.values())).shape[1], 0)]
-        for item in self.spec.of_kind("vector"):
-            values = frames[item.key].reshape(*frames[item.key].shape[:2], -1)
-            if item.key == self.spec.state_key:
-                pieces += [values[..., arm.span] for arm in self._arms[:1]]
-                if self.features is not None:
-                    values = self.features(values)
-                elif self.state_form is not None:
-                    values = self.state_form.encode(values)
-                values = values - anchor[:, None, self.state_anchor_axes]
-            pieces.append(values)
+        """Join all vector observations as (b, t, vector_size), not yet normalised."""
+        n_frames = next(iter(frames.values())).shape[1]
+        pieces = [anchor.new_zeros(anchor.shape[0], n_frames, 0)]  # There may be no vectors at all.
+        for key in self._vector_keys:
+            vector = frames[key].reshape(*frames[key].shape[:2], -1)
+            if key == self.spec.state_key:
+                if self._arms:
+                    pieces.append(vector[..., self._arms[0].span])  # The agent's place in the world.
+                vector = self._encode_state(vector) - anchor[:, None, self.state_anchor_axes]
+            pieces.append(vector)
         return torch.cat(pieces, dim=-1)
 
+    def _encode_state(self, state: Tensor) -> Tensor:
+        if self.features is not None:
+            return self.features(state)
+        if self.state_form is not None:
+            return self.state_form.encode(state)
+        return state
 
-def _anchor_axes(layout: Layout | None, size: int, anchors: int) -> Tensor:
-    """(size,): for each column, the entry of `Preprocessor.anchor` that it is measured from."""
+    # Actions
+
+    def normalize_actions(self, actions: Tensor, anchor: Tensor) -> Tensor:
+        """Turn raw (b, horizon, action) chunks into normalised ones, in the layout `action_form.inner`."""
+        return self.actions(self._relative_actions(actions, anchor))
+
+    def restore_actions(self, normalized: Tensor, anchor: Tensor) -> Tensor:
+        """Undo `normalize_actions`, and make the rotations valid."""
+        absolute = self.actions.restore(normalized) + anchor[:, None, self.action_anchor_axes]
+        return self.action_form.decode(absolute, self.action_range)
+
+    def _relative_actions(self, actions: Tensor, anchor: Tensor) -> Tensor:
+        return self.action_form.encode(actions) - anchor[:, None, self.action_anchor_axes]
+
+    # Fitting
+
+    def fit(self, windows: Mixture) -> None:
+        """Fit the normalisers and the ranges to the training windows."""
+        for data in self._normalizer_data(windows):
+            data.normalizer.fit(data.batches, data.isotropic)
+        self._finish_fitting(windows)
+
+    def adapt_to(self, windows: Mixture) -> None:
+        """Count these windows as training data too, and refit only what they would take far out of scale."""
+        n_refitted = sum(data.normalizer.adapt(data.batches, data.isotropic) for data in self._normalizer_data(windows))
+        if n_refitted:
+            log.info(
+                "%d inputs and targets lie far outside the loaded model's scale, and are normalised anew.", n_refitted
+            )
+        self._finish_fitting(windows)
+
+    def targets(self, windows: Mixture) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the fitted windows in batches: normalised actions (b, horizon, action), and `recorded` (b, horizon)."""
+        for batch in self._vector_batches(windows):
+            yield self.normalize_actions(batch["action"], self._batch_anchor(batch)), batch["recorded"]
+
+    def _normalizer_data(self, windows: Mixture) -> Iterator[_NormalizerData]:
+        yield _NormalizerData(self.actions, self._actions_to_fit(windows))
+        if self.vector_size:
+            yield _NormalizerData(self.vectors, self._vectors_to_fit(windows))
+        for key, normalizer in zip(self._cloud_keys, self.clouds, strict=True):
+            assert isinstance(normalizer, Normalizer)
+            yield _NormalizerData(normalizer, self._points_to_fit(windows, key), isotropic=True)
+
+    def _actions_to_fit(self, windows: Mixture) -> Iterator[Tensor]:
+        for batch in self._vector_batches(windows):
+            yield self._relative_actions(batch["action"], self._batch_anchor(batch))
+
+    def _vectors_to_fit(self, windows: Mixture) -> Iterator[Tensor]:
+        for batch in self._vector_batches(windows):
+            yield self._joined_vectors(frames_of(batch), self._batch_anchor(batch))
+
+    def _points_to_fit(self, windows: Mixture, key: str) -> Iterator[Tensor]:
+        for batch in cloud_batches(windows, [*self._vector_keys, key], self.action_extent.device):
+            yield self._relative_points(frames_of(batch)[key], self._batch_anchor(batch))
+
+    def _vector_batches(self, windows: Mixture) -> Iterator[dict[str, Tensor]]:
+        numbers_in_window = self.actions.mean.numel() + self.vectors.mean.numel()
+        return vector_batches(windows, self._vector_keys, numbers_in_window, self.action_extent.device)
+
+    def _batch_anchor(self, batch: dict[str, Tensor]) -> Tensor:
+        # Without vectors a batch has no frames, and its actions give the anchor's batch size and device.
+        return self.anchor(frames_of(batch) or {"action": batch["action"]})
+
+    def _finish_fitting(self, windows: Mixture) -> None:
+        if not self._scale_rotations:
+            for part in self.action_form.inner.rotations:
+                self.actions.leave_alone(part.span)
+        self._widen_ranges(windows)
+        for targets, _ in self.targets(windows):
+            self.action_extent = self.action_extent.maximum(targets.nan_to_num().abs().max())
+
+    def _widen_ranges(self, windows: Mixture) -> None:
+        for block in windows.recorded(self.spec.action_key):
+            actions = torch.from_numpy(block).reshape(len(block), -1)
+            self.action_range.widen(self.action_form.with_deltas_wrapped(actions))
+        for key in self._cloud_keys:
+            for block in windows.recorded(key, CLOUDS_FOR_STATISTICS):
+                self.range_of[key].widen(torch.from_numpy(block))
+        for key in self._vector_keys:
+            for block in windows.recorded(key):
+                vectors = torch.from_numpy(block)
+                if key == self.spec.state_key and self.state_form:
+                    vectors = self.state_form.encode(vectors)
+                self.range_of[key].widen(vectors)
+
+
+def _anchored_arms(spec: Spec) -> list[Part]:
+    """Choose the state's positions that serve as anchors: one for each arm that acts, or else only the agent's."""
+    reason = why_not_relative(spec)
+    if reason:
+        raise PfpError(f"model.relative=true is not possible: {reason}. Declare it, or set model.relative=false.")
+    assert spec.state_layout is not None
+    observed_positions = spec.state_layout.positions
+    n_arms = len(spec.action_parts.positions)
+    if 1 < n_arms <= len(observed_positions):
+        return observed_positions[:n_arms]
+    return observed_positions[:1]
+
+
+def _anchor_axes(layout: Layout | None, size: int, arms: list[Part]) -> Tensor:
+    """Index, for each of a layout's `size` columns, the entry of `Preprocessor.anchor` that it is measured from."""
     axes = torch.zeros(size, dtype=torch.int64)
-    for index, part in enumerate(layout.positions if layout and anchors else []):
-        axes[part.span] = torch.arange(1, part.size + 1) + (index * part.size if anchors > 1 else 0)
+    if layout is None or not arms:
+        return axes
+    for index, position in enumerate(layout.positions):
+        arm = index if len(arms) > 1 else 0
+        first_axis = 1 + arm * position.size
+        axes[position.span] = torch.arange(first_axis, first_axis + position.size)
     return axes

@@ -1,12 +1,15 @@
-"""The span of the training data, saved with the model."""
+"""The ranges of the training data, which are saved with the model."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+# No two points of a grid have the same dot product with this vector, and numbers sort much faster than rows.
+_POINT_HASH = (1, np.pi, np.e)
+
 
 class Range(nn.Module):
-    """The least and greatest value of each of `size` columns."""
+    """The least and greatest value of each of `size` columns. It starts empty, with `low` above `high`."""
 
     low: Tensor
     high: Tensor
@@ -16,15 +19,15 @@ class Range(nn.Module):
         self.register_buffer("low", torch.full((size,), torch.inf))
         self.register_buffer("high", torch.full((size,), -torch.inf))
 
-    def widen(self, values: Tensor) -> None:
-        """To hold these (..., size) values too."""
-        rows = values.reshape(-1, len(self.low)).to(self.low)
-        self.low = self.low.minimum(rows.nan_to_num(torch.inf).amin(dim=0))  # NaN is padding.
+    def widen(self, samples: Tensor) -> None:
+        """Grow to hold (..., size) samples too. A NaN is padding, and is left out."""
+        rows = samples.reshape(-1, len(self.low)).to(self.low)
+        self.low = self.low.minimum(rows.nan_to_num(torch.inf).amin(dim=0))
         self.high = self.high.maximum(rows.nan_to_num(-torch.inf).amax(dim=0))
 
 
 class CloudRange(Range):
-    """Also the fewest distinct points that a cloud had."""
+    """The range of a point cloud's columns, and in `fewest` the fewest distinct points that a cloud had."""
 
     fewest: Tensor
 
@@ -32,14 +35,16 @@ class CloudRange(Range):
         super().__init__(size)
         self.register_buffer("fewest", torch.tensor(torch.inf))
 
-    def widen(self, values: Tensor) -> None:
-        """By (B, N, size) clouds, padded with NaN."""
-        for cloud in values:
-            points = cloud[~cloud[:, 0].isnan()]
+    def widen(self, samples: Tensor) -> None:
+        """Grow to hold (b, point, size) clouds too, which may be padded with NaN."""
+        for cloud in samples:
+            is_padding = cloud[:, 0].isnan()
+            points = cloud[~is_padding]
             super().widen(points)
             self.fewest = self.fewest.clamp(max=count_distinct(points.numpy()))
 
 
 def count_distinct(points: np.ndarray) -> int:
-    """Of (N, 3 or more) points."""
-    return len(np.unique(points[:, :3].astype(np.float64) @ [1, np.pi, np.e]))
+    """Count the distinct positions among (point, 3 or more) points."""
+    hashes = points[:, :3].astype(np.float64) @ _POINT_HASH
+    return len(np.unique(hashes))

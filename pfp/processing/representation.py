@@ -10,64 +10,97 @@ from pfp.core.layouts import Layout, Part
 from pfp.processing.ranges import Range
 from pfp.tensors.rotations import from_matrix, matrix_from_6d, matrix_to_6d, orthonormalize_6d, to_matrix, wrap_angles
 
-_WRAPPED = ("euler", "angle")
+_ANGLE_KINDS = ("euler", "angle")
 
 
 class Representation:
-    """Between the robot's `layout` and the `inner` one.
+    """The conversion between the robot's `layout` and the network's `inner` one.
 
-    An absolute rotation is 6-D inside. A delta is small, so three numbers hold it without a jump: its own Euler
-    angles, wrapped, or else its axis and angle. A lone angle is its cosine and sine.
+    | The robot's part         | Inside                                  |
+    |--------------------------|-----------------------------------------|
+    | An absolute rotation     | 6-D: the first two columns of a matrix  |
+    | An absolute angle        | Its cosine and sine                     |
+    | A delta of Euler angles  | The same, within half a turn of zero    |
+    | A delta of an angle      | The same, within half a turn of zero    |
+    | Any other delta rotation | Its rotation vector                     |
+    | Anything else            | The same                                |
+
+    A delta is small, so three numbers hold it without a jump.
     """
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.inner = Layout.parse([_inner_word(part) for part in layout])
 
-    def encode(self, values: Tensor) -> Tensor:
-        """(..., layout.size) to (..., inner.size)."""
+    def encode(self, raw: Tensor) -> Tensor:
+        """Convert (..., layout.size) to (..., inner.size)."""
         pieces = []
-        for part, inner in zip(self.layout, self.inner, strict=True):
-            piece = values[..., part.span]
-            if part.kind == "angle" and not part.delta:
-                radians = piece * (2 * math.pi / part.turn)
-                piece = torch.cat([radians.cos(), radians.sin()], dim=-1)
-            elif str(part) != str(inner):
-                matrix = to_matrix(piece, part)
-                piece = roma.rotmat_to_rotvec(matrix) if part.delta else matrix_to_6d(matrix)
-            pieces.append(wrap_angles(piece, part) if inner.kind in _WRAPPED else piece)
+        for part, inner_part in zip(self.layout, self.inner, strict=True):
+            pieces.append(_encode_part(raw[..., part.span], part, inner_part))
         return torch.cat(pieces, dim=-1)
 
-    def with_deltas_wrapped(self, values: Tensor) -> Tensor:
-        """(..., layout.size), with no delta of an angle that is nearly a whole turn."""
-        pieces = [(values[..., part.span], part) for part in self.layout]
-        return torch.cat(
-            [wrap_angles(own, part) if part.delta and part.kind in _WRAPPED else own for own, part in pieces], dim=-1
-        )
+    def decode(self, encoded: Tensor, recorded: Range) -> Tensor:
+        """Convert (..., inner.size) to (..., layout.size).
 
-    def decode(self, values: Tensor, recorded: Range) -> Tensor:
-        """(..., inner.size) to (..., layout.size), with valid rotations written as the `recorded` ones were."""
+        Rotations come out valid. Where one can be written in several ways, the way nearest to `recorded` is chosen.
+        """
         pieces = []
-        for part, inner in zip(self.layout, self.inner, strict=True):
-            piece = values[..., inner.span]
-            if part.kind == "angle" and not part.delta:
-                angle = torch.atan2(piece[..., 1:], piece[..., :1]) * (part.turn / (2 * math.pi))
-                # It was recorded about zero, or from zero to a whole turn.
-                middle = (recorded.low[part.span] + recorded.high[part.span]) / 2
-                centre = torch.round(middle / (part.turn / 2)) * (part.turn / 2)
-                piece = centre + wrap_angles(angle - centre, part)
-            elif str(part) != str(inner):
-                matrix = roma.rotvec_to_rotmat(piece) if part.delta else matrix_from_6d(piece)
-                piece = from_matrix(matrix, part, recorded.low[part.span], recorded.high[part.span])
-            elif part.kind == "rot6d":
-                piece = orthonormalize_6d(piece)
-            pieces.append(piece)
+        for part, inner_part in zip(self.layout, self.inner, strict=True):
+            pieces.append(_decode_part(encoded[..., inner_part.span], part, inner_part, recorded))
         return torch.cat(pieces, dim=-1)
+
+    def with_deltas_wrapped(self, raw: Tensor) -> Tensor:
+        """Bring the angle deltas of (..., layout.size) within half a turn of zero, and keep the layout."""
+        pieces = []
+        for part in self.layout:
+            columns = raw[..., part.span]
+            if part.delta and part.kind in _ANGLE_KINDS:
+                columns = wrap_angles(columns, part)
+            pieces.append(columns)
+        return torch.cat(pieces, dim=-1)
+
+
+def _is_absolute_angle(part: Part) -> bool:
+    return part.kind == "angle" and not part.delta
 
 
 def _inner_word(part: Part) -> str:
-    if part.kind == "angle" and not part.delta:
+    """Name the part that stands for this one inside, as `Layout.parse` reads it."""
+    if _is_absolute_angle(part):
         return "other:2"
     if part.role != "rotation" or (part.delta and part.kind == "euler"):
         return str(part)
     return "delta_axis_angle" if part.delta else "rot6d"
+
+
+def _encode_part(columns: Tensor, part: Part, inner_part: Part) -> Tensor:
+    if _is_absolute_angle(part):
+        radians = columns * (2 * math.pi / part.turn)
+        return torch.cat([radians.cos(), radians.sin()], dim=-1)
+    if str(part) != str(inner_part):
+        matrix = to_matrix(columns, part)
+        return roma.rotmat_to_rotvec(matrix) if part.delta else matrix_to_6d(matrix)
+    if part.kind in _ANGLE_KINDS:
+        return wrap_angles(columns, part)
+    return columns
+
+
+def _decode_part(columns: Tensor, part: Part, inner_part: Part, recorded: Range) -> Tensor:
+    if _is_absolute_angle(part):
+        return _decode_angle(columns, part, recorded)
+    if str(part) != str(inner_part):
+        matrix = roma.rotvec_to_rotmat(columns) if part.delta else matrix_from_6d(columns)
+        return from_matrix(matrix, part, recorded.low[part.span], recorded.high[part.span])
+    if part.kind == "rot6d":
+        return orthonormalize_6d(columns)
+    return columns
+
+
+def _decode_angle(cos_and_sin: Tensor, part: Part, recorded: Range) -> Tensor:
+    """Convert (..., 2) to a (..., 1) angle as it was recorded: about zero, or from zero to a whole turn."""
+    radians = torch.atan2(cos_and_sin[..., 1:], cos_and_sin[..., :1])
+    angle = radians * (part.turn / (2 * math.pi))
+    half_turn = part.turn / 2
+    recorded_middle = (recorded.low[part.span] + recorded.high[part.span]) / 2
+    centre = torch.round(recorded_middle / half_turn) * half_turn
+    return centre + wrap_angles(angle - centre, part)

@@ -1,4 +1,4 @@
-"""Random tensors drawn from samples' keys, on the keys' device. See `pfp.core.randomness`."""
+"""Random tensors that follow from the samples' `rng_keys`, with no generator state. See `pfp.core.randomness`."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,22 @@ from torch import Tensor
 from pfp.core.randomness import bits_to_unit, random_bits
 
 
-def uniform(keys: Tensor, purpose: str, shape: Sequence[int] = ()) -> Tensor:
-    """(B,) int64 keys to (B, *shape) draws in (0, 1)."""
-    counters = torch.arange(math.prod(shape), device=keys.device)
-    return bits_to_unit(random_bits(keys, purpose, counters)).reshape(len(keys), *shape)
+def uniform(rng_keys: Tensor, purpose: str, shape: Sequence[int] = ()) -> Tensor:
+    """Draw uniformly from (0, 1).
+
+    Args:
+        rng_keys: int64 (b,), one for each sample.
+        purpose: What the draws are for. Different purposes give independent draws from the same keys.
+        shape: The shape of one sample's draws.
+
+    Returns:
+        (b, *shape), on the device of `rng_keys`.
+    """
+    counters = torch.arange(math.prod(shape), device=rng_keys.device)
+    draws = bits_to_unit(random_bits(rng_keys, purpose, counters))
+    return draws.reshape(len(rng_keys), *shape)
 
 
-def normal(keys: Tensor, purpose: str, shape: Sequence[int] = ()) -> Tensor:
-    """(B,) int64 keys to (B, *shape) standard normal draws."""
-    return math.sqrt(2) * torch.erfinv(2 * uniform(keys, purpose, shape) - 1)
+def normal(rng_keys: Tensor, purpose: str, shape: Sequence[int] = ()) -> Tensor:
+    """Draw (b, *shape) standard normal numbers, as √2 erfinv(2u - 1) of the `uniform` draws u."""
+    return math.sqrt(2) * torch.erfinv(2 * uniform(rng_keys, purpose, shape) - 1)

@@ -10,7 +10,7 @@ _DEVICE_TYPES = ("cpu", "cuda", "mps")
 
 @contextmanager
 def without_autocast() -> Iterator[None]:
-    """Operations keep their inputs' type in this block, or in the function that it decorates."""
+    """Switch autocast off in a block or a decorated function, so that operations keep their inputs' type."""
     with ExitStack() as stack:
         for device_type in _DEVICE_TYPES:
             if torch.is_autocast_enabled(device_type):
@@ -20,11 +20,11 @@ def without_autocast() -> Iterator[None]:
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
-    """Also without the TF32 that cuDNN's convolutions use by default, so that a GPU acts as a CPU does."""
-    was_allowed = torch.backends.cudnn.allow_tf32
+    """Switch off autocast and the TF32 that cuDNN's convolutions use by default, so that a GPU acts as a CPU does."""
+    tf32_was_allowed = torch.backends.cudnn.allow_tf32
     torch.backends.cudnn.allow_tf32 = False
     try:
         with without_autocast():
             yield
     finally:
-        torch.backends.cudnn.allow_tf32 = was_allowed
+        torch.backends.cudnn.allow_tf32 = tf32_was_allowed
