@@ -6,7 +6,8 @@ import torch
 import transformers
 
 VIT = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
-MEAN, SPREAD = [0.5, 0.4, 0.3], [0.2, 0.3, 0.4]
+MEAN = [0.5, 0.4, 0.3]
+SPREAD = [0.2, 0.3, 0.4]
 FAMILIES = {
     "dinov2": ("Dinov2Model", {**VIT, "patch_size": 8, "image_size": 64}),
     "vit": ("ViTModel", {**VIT, "patch_size": 8, "image_size": 64, "intermediate_size": 192}),
@@ -35,11 +36,12 @@ FAMILIES = {
 
 
 def save(family, folder, seed=0):
-    name, settings = FAMILIES[family]
-    kind = getattr(transformers, name)
+    """Write a network of one of the `FAMILIES` to `folder`, and return it."""
+    class_name, settings = FAMILIES[family]
+    model_class = getattr(transformers, class_name)
     torch.manual_seed(seed)
-    model = kind(kind.config_class(**settings)).eval()
+    model = model_class(model_class.config_class(**settings)).eval()
     model.save_pretrained(folder)
-    processor = "video_preprocessor_config.json" if family == "vjepa2" else "preprocessor_config.json"
-    (folder / processor).write_text(json.dumps({"image_mean": MEAN, "image_std": SPREAD}))
+    processor_file = "video_preprocessor_config.json" if family == "vjepa2" else "preprocessor_config.json"
+    (folder / processor_file).write_text(json.dumps({"image_mean": MEAN, "image_std": SPREAD}))
     return model

@@ -1,4 +1,4 @@
-"""The transformer block that pfp's own transformers share."""
+"""The transformer block and the embeddings that pfp's transformers share."""
 
 import torch
 from einops import rearrange
@@ -7,76 +7,112 @@ from torch.nn.functional import dropout, scaled_dot_product_attention
 
 from pfp.core.errors import PfpError, require_count
 
+INIT_STD = 0.02  # Of a transformer's first weights and embeddings, as in GPT-2.
+MLP_EXPANSION = 4  # How much wider than its tokens a transformer's MLP usually is.
+
 
 def require_sizes(section: str, width: int, layers: int, heads: int) -> None:
-    for name, value in {"width": width, "layers": layers, "heads": heads}.items():
-        require_count(f"{section}.{name}", value)
+    """Refuse sizes that make no transformer. `section` is where the config holds them, such as `model.decoder`."""
+    require_count(f"{section}.width", width)
+    require_count(f"{section}.layers", layers)
+    require_count(f"{section}.heads", heads)
     if width % heads:
         raise PfpError(f"{section}.width ({width}) must be a multiple of {section}.heads ({heads}).")
 
 
 def feed_forward(width: int, hidden: int, bias: bool = True) -> nn.Sequential:
+    """Build a pre-norm transformer's MLP, from `width` features through `hidden` and back."""
     return nn.Sequential(
         nn.LayerNorm(width), nn.Linear(width, hidden, bias), nn.GELU("tanh"), nn.Linear(hidden, width, bias)
     )
 
 
 class Block(nn.Module):
-    """Pre-norm attention and MLP over frames of tokens. A token sees its own frame and the earlier ones."""
+    """A pre-norm transformer block over frames of tokens. A token attends to its own frame and the earlier ones.
+
+    Args:
+        width: The features of a token.
+        heads: The number of attention heads.
+        head_size: The features of one head; by default `width / heads`.
+        mlp_size: The MLP's hidden features; by default `4 * width`.
+        drop: The dropout probability on both residual branches.
+    """
 
     def __init__(
         self, width: int, heads: int, head_size: int | None = None, mlp_size: int | None = None, drop: float = 0.0
     ) -> None:
         super().__init__()
-        self._heads, self._drop, inner = heads, drop, heads * head_size if head_size else width
-        self.before_attention = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * inner))
-        self.after_attention = nn.Linear(inner, width)
-        self.mlp = feed_forward(width, mlp_size or 4 * width)
+        self._heads = heads
+        self._dropout = drop
+        attention_size = heads * head_size if head_size else width
+        self.before_attention = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * attention_size))
+        self.after_attention = nn.Linear(attention_size, width)
+        self.mlp = feed_forward(width, mlp_size or MLP_EXPANSION * width)
 
     def forward(self, hidden: Tensor, read_out: bool = False, visible: Tensor | None = None) -> Tensor:
-        """(B, T, N, width). With `read_out`, only each frame's last token is carried on. Of one frame, only the
-        tokens that are `visible` (B, N) are attended to."""
+        """Update the tokens.
+
+        Args:
+            hidden: (b, t, token, width).
+            read_out: Whether to compute only each frame's last token.
+            visible: (b, token), true for the tokens that may be attended to. It needs t = 1.
+
+        Returns:
+            (b, t, token, width), or with `read_out` (b, t, 1, width).
+        """
         queries, keys, values = rearrange(
-            self.before_attention(hidden), "b t n (k h d) -> k b h t n d", k=3, h=self._heads
+            self.before_attention(hidden), "b t token (qkv head d) -> qkv b head t token d", qkv=3, head=self._heads
         )
         if read_out:
-            hidden, queries = hidden[:, :, -1:], queries[:, :, :, -1:]
-        mask = None if visible is None else visible[:, None, None]
-        # A frame at a time needs no mask, so every device's fused kernel applies, and hidden pairs cost nothing.
-        frames = [
-            scaled_dot_product_attention(
-                queries[:, :, frame],
-                keys[:, :, : frame + 1].flatten(2, 3),
-                values[:, :, : frame + 1].flatten(2, 3),
-                mask,
-            )
-            for frame in range(hidden.shape[1])
-        ]
-        attended = self.after_attention(rearrange(frames, "t b h n d -> b t n (h d)"))
-        hidden = hidden + dropout(attended, self._drop, self.training)
-        return hidden + dropout(self.mlp(hidden), self._drop, self.training)
+            hidden = hidden[:, :, -1:]
+            queries = queries[:, :, :, -1:]
+        attended = self.after_attention(_frame_causal_attention(queries, keys, values, visible))
+        hidden = hidden + dropout(attended, self._dropout, self.training)
+        return hidden + dropout(self.mlp(hidden), self._dropout, self.training)
+
+
+def _frame_causal_attention(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
+    """Attend to each frame's past, from (b, head, t, token, d) inputs to (b, t, token, head * d).
+
+    A frame at a time needs no causal mask. So every device's fused kernel applies, and hidden pairs cost nothing.
+    """
+    mask = None if visible is None else rearrange(visible, "b token -> b 1 1 token")
+    attended = []
+    for frame in range(queries.shape[2]):
+        past_keys = rearrange(keys[:, :, : frame + 1], "b head t token d -> b head (t token) d")
+        past_values = rearrange(values[:, :, : frame + 1], "b head t token d -> b head (t token) d")
+        attended.append(scaled_dot_product_attention(queries[:, :, frame], past_keys, past_values, mask))
+    return rearrange(attended, "t b head token d -> b t token (head d)")
 
 
 class Blocks(nn.ModuleList):
-    """Over one set of tokens, which all see each other."""
+    """A stack of blocks over one set of tokens, which all attend to each other."""
 
     def __init__(self, width: int, layers: int, heads: int) -> None:
         super().__init__(Block(width, heads) for _ in range(layers))
 
     def forward(self, tokens: Tensor, visible: Tensor | None = None) -> Tensor:
-        """(B, N, width), of which those that are not `visible` (B, N) inform no other."""
-        hidden = tokens[:, None]
+        """Update (b, token, width) tokens. No token attends to one that is not `visible` (b, token)."""
+        hidden = rearrange(tokens, "b token d -> b 1 token d")
         for block in self:
             hidden = block(hidden, visible=visible)
-        return hidden[:, 0]
+        return rearrange(hidden, "b 1 token d -> b token d")
 
 
 def learned(*shape: int) -> nn.Parameter:
-    return nn.Parameter(0.02 * torch.randn(*shape))
+    """Create a learned embedding, which starts as small Gaussian noise."""
+    return nn.Parameter(INIT_STD * torch.randn(*shape))
 
 
 def grid_positions(rows: int, columns: int, width: int, base: float = 10_000) -> Tensor:
-    """(rows * columns, width): sines and cosines of the row, then of the column, at rates from 1 down to 1 / `base`."""
-    rates = base ** -(torch.arange(width // 4) / (width // 4))
-    phases = torch.cartesian_prod(torch.arange(rows), torch.arange(columns))[..., None] * rates
-    return torch.cat([phases.sin(), phases.cos()], dim=-1).flatten(1)
+    """Compute the sinusoidal position embeddings of a grid of patches.
+
+    Returns:
+        (rows * columns, width), with `width` rounded down to a multiple of 4. The quarters are the sines and the
+        cosines of the row, and then those of the column, at frequencies from 1 down to about 1 / `base`.
+    """
+    n_frequencies = width // 4
+    frequencies = base ** -(torch.arange(n_frequencies) / n_frequencies)
+    coordinates = torch.cartesian_prod(torch.arange(rows), torch.arange(columns))
+    phases = coordinates[..., None] * frequencies
+    return rearrange([phases.sin(), phases.cos()], "wave patch yx frequency -> patch (yx wave frequency)")

@@ -1,4 +1,4 @@
-"""Pretrained vision networks from Hugging Face's transformers, which are never trained here."""
+"""Pretrained vision networks from Hugging Face's transformers, which pfp never trains."""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,40 +7,68 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from einops import rearrange, reduce, repeat
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.storage import read_json
-from pfp.nets.pretrained import fetch
+from pfp.nets.pretrained import WEIGHTS_FILE, fetch
+from pfp.processing.images import standardize
 from pfp.tensors.devices import antialiasing_for
 from pfp.tensors.precision import exact_float32
 
 _PREPROCESSING_FILES = ("preprocessor_config.json", "video_preprocessor_config.json")
-_RESNET_STRIDE = 32
+_UNUSED_SETTINGS = ("id2label", "label2id", "_name_or_path")
+_UNSAFE_SETTING_PREFIXES = ("_", "attn_", "auto_")  # Such settings can name code for transformers to fetch.
+_RESNET_STRIDE = 32  # The pixels that one cell of a ResNet's last feature map spans, which serves as its patch size.
 
 
 @dataclass(frozen=True)
 class _Family:
-    model_class: str
+    """How to build and call one of transformers' architectures."""
+
+    class_name: str
     has_class_token: bool
-    options: Mapping[str, Any] = field(default_factory=dict)  # Of its constructor.
+    constructor_options: Mapping[str, Any] = field(default_factory=dict)
+    forward_options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def model_class(self) -> Any:
+        import transformers  # Slow to import, and only some backbones need it.
+
+        return getattr(transformers, self.class_name)
 
 
+# By the `model_type` in a repository's config.json.
 _FAMILIES = {
-    "dinov2": _Family("Dinov2Model", True),
-    "dinov2_with_registers": _Family("Dinov2WithRegistersModel", True),
-    "dinov3_vit": _Family("DINOv3ViTModel", True),
-    "siglip_vision_model": _Family("SiglipVisionModel", False),
-    "vit": _Family("ViTModel", True, {"add_pooling_layer": False}),
-    "vjepa2": _Family("VJEPA2Model", False),
-    "resnet": _Family("ResNetModel", False),
+    "dinov2": _Family("Dinov2Model", has_class_token=True),
+    "dinov2_with_registers": _Family("Dinov2WithRegistersModel", has_class_token=True),
+    "dinov3_vit": _Family("DINOv3ViTModel", has_class_token=True),
+    "siglip_vision_model": _Family(
+        "SiglipVisionModel", has_class_token=False, forward_options={"interpolate_pos_encoding": True}
+    ),
+    "vit": _Family(
+        "ViTModel",
+        has_class_token=True,
+        constructor_options={"add_pooling_layer": False},
+        forward_options={"interpolate_pos_encoding": True},
+    ),
+    "vjepa2": _Family("VJEPA2Model", has_class_token=False, forward_options={"skip_predictor": True}),
+    "resnet": _Family("ResNetModel", has_class_token=False),
 }
 
 
 @dataclass(frozen=True)
 class Identity:
-    """All that builds a network without its source, and a digest of the source's weights file."""
+    """What a run stores of a pretrained network: enough to build it without its source, and to know its weights again.
+
+    Attributes:
+        architecture: The settings of transformers' config.
+        mean, spread: By channel, what the network's images are standardised with.
+        revision: The repository's commit, or None for a local folder.
+        sha256: The digest of the weights file.
+    """
 
     architecture: dict[str, Any]
     mean: list[float]
@@ -50,131 +78,174 @@ class Identity:
 
 
 def identify(source: str, revision: str | None) -> dict[str, Any]:
-    """The `Identity` of a Hugging Face repository or a local folder."""
-    import transformers
+    """Read the `Identity` of a Hugging Face repository or a local folder, as the plain dict that a config holds."""
+    weights_file = fetch(source, WEIGHTS_FILE, revision)
+    is_local = Path(source).expanduser().exists()
+    commit = None if is_local else weights_file.parent.name  # The hub's cache has a folder for each commit.
+    architecture = _read_architecture(source, commit)
+    preprocessing = _read_preprocessing(source, commit)
+    identity = Identity(
+        architecture=architecture,
+        mean=preprocessing["image_mean"],
+        spread=preprocessing["image_std"],
+        revision=commit,
+        sha256=_sha256(weights_file),
+    )
+    return asdict(identity)
 
-    weights = fetch(source, "model.safetensors", revision)
-    revision = None if Path(source).expanduser().exists() else weights.parent.name
-    stored = read_json(fetch(source, "config.json", revision))
-    if stored.get("model_type") == "siglip":
-        stored = {**stored.get("vision_config", {}), "model_type": "siglip_vision_model"}
-    require_choice(f"The model_type of {source}", stored.get("model_type"), _FAMILIES)
-    architecture = getattr(transformers, _FAMILIES[stored["model_type"]].model_class).config_class(**stored).to_dict()
-    for name in ("id2label", "label2id", "_name_or_path"):
-        architecture.pop(name, None)
+
+def _read_architecture(source: str, commit: str | None) -> dict[str, Any]:
+    """Read the vision network's settings, with transformers' defaults filled in."""
+    config = read_json(fetch(source, "config.json", commit))
+    if config.get("model_type") == "siglip":  # Its text tower is left out.
+        config = {**config.get("vision_config", {}), "model_type": "siglip_vision_model"}
+    require_choice(f"The model_type of {source}", config.get("model_type"), _FAMILIES)
+    config_class = _FAMILIES[config["model_type"]].model_class.config_class
+    settings = config_class(**config).to_dict()
+    return {key: setting for key, setting in settings.items() if key not in _UNUSED_SETTINGS}
+
+
+def _read_preprocessing(source: str, commit: str | None) -> dict[str, Any]:
     for name in _PREPROCESSING_FILES:
         try:
-            scaling = read_json(fetch(source, name, revision))
+            return read_json(fetch(source, name, commit))
         except PfpError:
             continue
-        with weights.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return asdict(Identity(architecture, scaling["image_mean"], scaling["image_std"], revision, digest))
     raise PfpError(f"{source} has no {_PREPROCESSING_FILES[0]}, which says how its images are scaled.")
 
 
-class FrozenNetwork:
-    """Images to `patch` tokens, their `mean`, or the class token `cls`, at `resolution` pixels a side.
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
-    It is no Module, so checkpoints, optimizers and DDP pass it by. Its weights are read when they are first needed.
+
+class FrozenNetwork:
+    """A pretrained network from images to tokens.
+
+    It is not a Module, so checkpoints, optimizers and DDP pass it by. Its weights are read when they are first needed.
+
+    Args:
+        source: A Hugging Face repository or a folder.
+        identity: What `identify` returned for it.
+        tokens: Which tokens it returns: every `patch`, their `mean`, or the class token `cls`.
+        resolution: The side that images are resized to, in pixels.
+
+    Attributes:
+        shape: (token, d) of one image.
     """
 
     def __init__(self, source: str, identity: Mapping[str, Any], tokens: str, resolution: int) -> None:
-        self.source, self.identity, self._tokens, self._resolution = source, Identity(**identity), tokens, resolution
-        settings = self.identity.architecture
-        self._kind = settings["model_type"]
-        require_choice("The backbone's model_type", self._kind, _FAMILIES)
+        self.source = source
+        self.identity = Identity(**identity)
+        self._token_kind = tokens
+        self._resolution = resolution
+        self._net: Any = None
+
+        architecture = self.identity.architecture
+        self._model_type = architecture["model_type"]
+        require_choice("The backbone's model_type", self._model_type, _FAMILIES)
+        self._family = _FAMILIES[self._model_type]
         require_choice("backbone.tokens", tokens, ("patch", "cls", "mean"))
-        if tokens == "cls" and not _FAMILIES[self._kind].has_class_token:
+        if tokens == "cls" and not self._family.has_class_token:
             raise PfpError(f"{source} has no class token. Set backbone.tokens to patch or mean.")
-        patch = settings.get("patch_size", _RESNET_STRIDE)
+
+        patch = architecture.get("patch_size", _RESNET_STRIDE)
         require_count("backbone.resolution", resolution, minimum=patch)
         if resolution % patch:
             raise PfpError(
                 f"backbone.resolution={resolution} must be a multiple of the patch size of {source}, {patch}."
             )
-        self._patches = (resolution // patch) ** 2
-        self.shape = (
-            self._patches if tokens == "patch" else 1,
-            settings.get("hidden_size") or settings["hidden_sizes"][-1],
-        )
-        self._net: Any = None
+        self._n_patches = (resolution // patch) ** 2
+        n_tokens = self._n_patches if tokens == "patch" else 1
+        feature_size = architecture.get("hidden_size") or architecture["hidden_sizes"][-1]
+        self.shape = (n_tokens, feature_size)
 
     @property
     def fingerprint(self) -> str:
-        """Of what decides its outputs."""
+        """Everything that decides its outputs, for the cache to name them by."""
         identity = self.identity
-        return repr((identity.sha256, identity.mean, identity.spread, self._tokens, self._resolution))
-
-    def weights(self) -> dict[str, Tensor]:
-        return self._loaded().state_dict()
-
-    def assign(self, weights: Mapping[str, Tensor]) -> None:
-        """Take these, from `weights`, and never go to the source."""
-        kind, config = self._classes()
-        with torch.random.fork_rng(devices=[]):
-            self._net = kind(config, **_FAMILIES[self._kind].options).eval().requires_grad_(False)
-        self._net.load_state_dict(weights)
-
-    def _classes(self) -> tuple[Any, Any]:
-        import transformers
-
-        kind = getattr(transformers, _FAMILIES[self._kind].model_class)
-        # Only plain settings: some others name code to fetch.
-        settings = {
-            key: value
-            for key, value in self.identity.architecture.items()
-            if not key.startswith(("_", "attn_", "auto_"))
-        }
-        return kind, kind.config_class(**settings)
-
-    def _loaded(self) -> Any:
-        if self._net is None:
-            import transformers
-
-            file = fetch(self.source, "model.safetensors", self.identity.revision)
-            with file.open("rb") as handle:
-                if hashlib.file_digest(handle, "sha256").hexdigest() != self.identity.sha256:
-                    raise PfpError(f"{self.source} no longer holds the weights that this model was trained on.")
-            kind, config = self._classes()
-            transformers.logging.set_verbosity_error()  # It lists the heads and text towers that it leaves out.
-            transformers.logging.disable_progress_bar()
-            with torch.random.fork_rng(devices=[]):
-                net, report = kind.from_pretrained(
-                    file.parent,
-                    config=config,
-                    use_safetensors=True,
-                    dtype=torch.float32,
-                    output_loading_info=True,
-                    **_FAMILIES[self._kind].options,
-                )
-            if missing := sorted(report["missing_keys"]):
-                raise PfpError(f"{self.source} lacks {len(missing)} of its model's tensors, such as {missing[0]}.")
-            self._net = net.eval().requires_grad_(False)
-        return self._net
+        return repr((identity.sha256, identity.mean, identity.spread, self._token_kind, self._resolution))
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        """(N, 3, height, width) from 0 to 1 to (N, *shape) in half precision, as the cache holds them.
+        """Encode images as tokens.
 
-        A video network also takes clips (N, frames, 3, height, width), and gives the tokens of their ends.
+        Args:
+            images: (b, 3, h, w) from 0 to 1. A video network also takes clips (b, clip, 3, h, w), and returns the
+                tokens of each clip's end.
+
+        Returns:
+            (b, token, d) in half precision, as the cache holds them.
         """
-        net = self._loaded().to(images.device)
+        net = self._loaded_net().to(images.device)
         with exact_float32(), antialiasing_for(images.device):
-            pixels = interpolate(images.flatten(0, -4).float(), (self._resolution,) * 2, mode="bicubic", antialias=True)
-            mean, spread = (pixels.new_tensor(own)[:, None, None] for own in (self.identity.mean, self.identity.spread))
-            hidden = self._hidden(net, ((pixels.clamp(0, 1) - mean) / spread).unflatten(0, images.shape[:-3]))
+            all_tokens = self._all_tokens(net, self._preprocess(images))
         # The class token comes first, then any registers, then the patches.
-        patches = hidden[:, -self._patches :]
-        return {"patch": patches, "cls": hidden[:, :1], "mean": patches.mean(dim=1, keepdim=True)}[self._tokens].half()
+        if self._token_kind == "cls":
+            return all_tokens[:, :1].half()
+        patch_tokens = all_tokens[:, -self._n_patches :]
+        if self._token_kind == "mean":
+            return reduce(patch_tokens, "b token d -> b 1 d", "mean").half()
+        return patch_tokens.half()
 
-    def _hidden(self, net: Any, pixels: Tensor) -> Tensor:
-        if self._kind == "resnet":
-            return net(pixels).last_hidden_state.flatten(2).mT
-        if self._kind == "vjepa2":  # It reads clips, so a lone frame stands still for the shortest one.
-            length = self.identity.architecture["tubelet_size"]
-            return net(
-                pixels if pixels.ndim == 5 else pixels[:, None].expand(-1, length, -1, -1, -1), skip_predictor=True
-            ).last_hidden_state
-        options = {"interpolate_pos_encoding": True} if self._kind in ("siglip_vision_model", "vit") else {}
-        return net(pixels, **options).last_hidden_state
+    def _preprocess(self, images: Tensor) -> Tensor:
+        """Resize and standardise (..., 3, h, w) images."""
+        size = (self._resolution, self._resolution)
+        resized = interpolate(images.flatten(0, -4).float(), size, mode="bicubic", antialias=True)
+        pixels = standardize(resized.clamp(0, 1), self.identity.mean, self.identity.spread)
+        return pixels.unflatten(0, images.shape[:-3])
+
+    def _all_tokens(self, net: Any, pixels: Tensor) -> Tensor:
+        if self._model_type == "vjepa2" and pixels.ndim == 4:
+            # It reads only clips, so a lone frame stands still for the shortest one.
+            pixels = repeat(pixels, "b c h w -> b clip c h w", clip=self.identity.architecture["tubelet_size"])
+        hidden = net(pixels, **self._family.forward_options).last_hidden_state
+        if self._model_type == "resnet":
+            return rearrange(hidden, "b d h w -> b (h w) d")
+        return hidden
+
+    def weights(self) -> dict[str, Tensor]:
+        """Return the network's tensors by name, and read them from the source if it has none yet."""
+        return self._loaded_net().state_dict()
+
+    def assign(self, weights: Mapping[str, Tensor]) -> None:
+        """Take the tensors that `weights()` once returned, so that the source is never read."""
+        config = self._config()
+        with torch.random.fork_rng(devices=[]):  # Building it must not change the run's random draws.
+            net = self._family.model_class(config, **self._family.constructor_options)
+        self._net = net.eval().requires_grad_(False)
+        self._net.load_state_dict(weights)
+
+    def _loaded_net(self) -> Any:
+        if self._net is None:
+            self._net = self._load_from_source().eval().requires_grad_(False)
+        return self._net
+
+    def _load_from_source(self) -> Any:
+        import transformers
+
+        weights_file = fetch(self.source, WEIGHTS_FILE, self.identity.revision)
+        if _sha256(weights_file) != self.identity.sha256:
+            raise PfpError(f"{self.source} no longer holds the weights that this model was trained on.")
+        config = self._config()
+        transformers.logging.set_verbosity_error()  # It would list the heads and text towers that it leaves out.
+        transformers.logging.disable_progress_bar()
+        with torch.random.fork_rng(devices=[]):  # Building it must not change the run's random draws.
+            net, report = self._family.model_class.from_pretrained(
+                weights_file.parent,
+                config=config,
+                use_safetensors=True,
+                dtype=torch.float32,
+                output_loading_info=True,
+                **self._family.constructor_options,
+            )
+        missing = sorted(report["missing_keys"])
+        if missing:
+            raise PfpError(f"{self.source} lacks {len(missing)} of its model's tensors, such as {missing[0]}.")
+        return net
+
+    def _config(self) -> Any:
+        """Build transformers' config from the stored settings that are safe."""
+        stored = self.identity.architecture
+        settings = {key: stored[key] for key in stored if not key.startswith(_UNSAFE_SETTING_PREFIXES)}
+        return self._family.model_class.config_class(**settings)

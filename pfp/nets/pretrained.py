@@ -1,4 +1,4 @@
-"""Other people's weights, as safetensors, which hold no code."""
+"""Finding and reading pretrained weights. Only safetensors files are read, because they hold no code."""
 
 from pathlib import Path
 
@@ -8,19 +8,22 @@ from torch import Tensor
 
 from pfp.core.errors import PfpError
 
+WEIGHTS_FILE = "model.safetensors"
+
 
 def fetch(source: str, name: str, revision: str | None = None) -> Path:
-    """The file `name` in the folder `source`, or else in the Hugging Face repository that is called so."""
+    """Find the file `name` in the folder `source`, or else download it from the Hugging Face repository `source`."""
     folder = Path(source).expanduser()
     if folder.exists():
         if not (folder / name).is_file():
             raise PfpError(f"{folder} is no folder with a {name}.")
         return folder / name
+
     from huggingface_hub import hf_hub_download
 
     try:
         return Path(hf_hub_download(source, name, revision=revision))
-    except Exception as error:  # The hub's client has many kinds, and long messages.
+    except Exception as error:  # The hub's client raises many kinds of error, with long messages.
         raise PfpError(
             f"Cannot get {name} of {source!r}, as a folder or from Hugging Face ({type(error).__name__}). Check the "
             "name and, for a gated model, your login; or download it elsewhere and give its folder."
@@ -28,9 +31,10 @@ def fetch(source: str, name: str, revision: str | None = None) -> Path:
 
 
 def read_weights(source: str) -> dict[str, Tensor]:
-    """From a file, a folder or a repository."""
+    """Read the tensors of a safetensors file, a folder or a Hugging Face repository, by name."""
     path = Path(source).expanduser()
-    path = path if path.is_file() else fetch(source, "model.safetensors")
+    if not path.is_file():
+        path = fetch(source, WEIGHTS_FILE)
     try:
         return load_file(path)
     except SafetensorError as error:

@@ -7,5 +7,16 @@ from pfp.tensors.precision import without_autocast
 
 @without_autocast()  # In half precision the squares overflow, and near codes tie.
 def nearest_code(vectors: Tensor, codebook: Tensor) -> Tensor:
-    """(..., D) vectors to the (...,) indices of the nearest rows of a (codes, D) codebook."""
-    return (codebook.square().sum(dim=1) - 2 * vectors.float() @ codebook.T).argmin(dim=-1)
+    """Find each vector's nearest code.
+
+    It minimises |code|² - 2 vector · code, which differs from the squared distance only by the vector's own |vector|².
+
+    Args:
+        vectors: (..., d).
+        codebook: (code, d).
+
+    Returns:
+        (...,) indices into the codebook.
+    """
+    squared_norms = codebook.square().sum(dim=1)
+    return (squared_norms - 2 * vectors.float() @ codebook.T).argmin(dim=-1)

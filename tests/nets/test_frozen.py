@@ -25,20 +25,23 @@ def network(source, tokens="patch", resolution=64):
 
 @pytest.mark.parametrize("family", pretrained.FAMILIES)
 def test_each_family_gives_its_own_patch_tokens(tmp_path, family):
-    model, images = pretrained.save(family, tmp_path), torch.rand(2, 3, 64, 64)
-    mean, spread = (torch.tensor(own)[:, None, None] for own in (pretrained.MEAN, pretrained.SPREAD))
-    expected, patches = PATCHES[family](model, (images - mean) / spread), network(tmp_path)
-    torch.testing.assert_close(patches(images).float(), expected, atol=5e-3, rtol=5e-3)
-    torch.testing.assert_close(
-        network(tmp_path, "mean")(images)[:, 0].float(), expected.mean(dim=1), atol=5e-3, rtol=5e-3
-    )
+    model = pretrained.save(family, tmp_path)
+    images = torch.rand(2, 3, 64, 64)
+    mean = torch.tensor(pretrained.MEAN)[:, None, None]
+    spread = torch.tensor(pretrained.SPREAD)[:, None, None]
+    expected = PATCHES[family](model, (images - mean) / spread)
+
+    fine = network(tmp_path)
+    torch.testing.assert_close(fine(images).float(), expected, atol=5e-3, rtol=5e-3)
+    mean_token = network(tmp_path, "mean")(images)[:, 0]
+    torch.testing.assert_close(mean_token.float(), expected.mean(dim=1), atol=5e-3, rtol=5e-3)
     coarse = network(tmp_path, resolution=32)
-    assert coarse(images).shape[1:] == coarse.shape == (patches.shape[0] // 4, 48)
+    assert coarse(images).shape[1:] == coarse.shape == (fine.shape[0] // 4, 48)
 
 
 def test_real_dinov2_agrees_with_its_own_processor():
     try:
-        classes = network("facebook/dinov2-small", "cls", 56)
+        dinov2 = network("facebook/dinov2-small", "cls", 56)
     except pfp.PfpError as error:
         pytest.skip(str(error))
     images = torch.randint(256, (1, 3, 56, 56), dtype=torch.uint8)
@@ -46,8 +49,8 @@ def test_real_dinov2_agrees_with_its_own_processor():
         "facebook/dinov2-small", do_resize=False, do_center_crop=False
     )
     expected = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(**processor(images, return_tensors="pt"))
-    torch.testing.assert_close(classes(images / 255)[:, 0].float(), expected.pooler_output, atol=0.02, rtol=0.01)
-    assert len(classes.identity.revision) == 40
+    torch.testing.assert_close(dinov2(images / 255)[:, 0].float(), expected.pooler_output, atol=0.02, rtol=0.01)
+    assert len(dinov2.identity.revision) == 40
 
 
 def test_what_a_network_cannot_give_is_refused(tmp_path):
@@ -61,7 +64,8 @@ def test_what_a_network_cannot_give_is_refused(tmp_path):
 
 
 def test_a_later_frame_cannot_change_an_earlier_frames_output():
-    net, tokens = BlockCausalTransformer((3, 4, 5), width=16, layers=2, heads=2, output_size=6), torch.randn(1, 3, 4, 5)
+    net = BlockCausalTransformer((3, 4, 5), width=16, layers=2, heads=2, output_size=6)
+    tokens = torch.randn(1, 3, 4, 5)
     changed = tokens.clone()
     changed[:, 1, 0] += 1  # The first token of the middle frame.
     assert (net(changed) != net(tokens)).any(dim=-1).tolist() == [[False, True, True]]

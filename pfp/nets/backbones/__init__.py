@@ -1,1 +1,1 @@
-"""Backbones: the normalised observations of each frame to one feature vector."""
+"""Backbones turn each frame's normalised observations into a feature vector, or into tokens."""

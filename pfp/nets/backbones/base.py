@@ -1,4 +1,4 @@
-"""What backbones share."""
+"""The base class of backbones, and the parts that several of them share."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import ClassVar
@@ -15,46 +15,70 @@ _NORMS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "layer": n
 
 
 class Backbone(nn.Module):
-    """Built from the spec and the size of its joined vectors. `reads` are the kinds of observation that it takes.
+    """An encoder of observations.
 
-    In that spec, an image has the shape in which it arrives here: (cameras, 3, height, width).
+    A subclass's constructor takes `spec`, `vector_size` (the columns of all vector observations together) and its
+    settings. In that spec, an image has the shape in which it arrives here, (cam, 3, h, w).
+
+    Attributes:
+        reads: The kinds of observation that it takes, of `vector`, `cloud` and `image`.
+        feature_size: The size d of a frame's features, or of each of its tokens.
+        tokens: How many tokens a frame becomes, or None if it becomes one vector.
+        has_class_token: Whether a class token comes before each camera's patch tokens.
+        reads_clips: Whether a frame's features depend on earlier frames. They never depend on later ones.
+        caches_features: Whether training reads the images' tokens from the cache, in place of the images.
+        has_pretrained_weights: Whether `prepare` loads any weights.
     """
 
     reads: ClassVar[tuple[str, ...]] = ("vector",)
     feature_size: int
-    tokens: int | None = None  # If set, a frame is this many tokens: (B, T, tokens, feature_size).
-    has_class_token = False  # Before each camera's patch tokens.
-    reads_clips = False  # Whether a frame's features depend on the frames before it, though on none after.
+    tokens: int | None = None
+    has_class_token: bool = False
+    reads_clips: bool = False
+    caches_features: bool = False
+    has_pretrained_weights: bool = False
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        """To (B, T, feature_size), from normalised vectors (B, T, D) and, by key, normalised clouds (B, T, P, 3 or 6)
-        and images (B, T, cameras, 3, height, width) from 0 to 1."""
+        """Encode a window of frames.
+
+        Args:
+            vectors: (b, t, vector_size), normalised.
+            sensors: By key, normalised clouds (b, t, point, 3 or 6) and images (b, t, cam, 3, h, w) from 0 to 1.
+
+        Returns:
+            Features (b, t, d), or (b, t, token, d) if `tokens` is set.
+        """
         raise NotImplementedError
 
     def frame_wise_keys(self) -> Collection[str]:
-        """The sensors of which `encode_sensor` takes each frame by itself, so that a controller may keep the result."""
+        """List the sensors whose frames are encoded one by one, so that a controller may keep their features."""
         return ()
 
-    def encode_sensor(self, key: str, values: Tensor) -> Tensor:
-        """One of `forward`'s sensors to its features, (B, T, ...)."""
+    def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
+        """Encode one of the sensors that `forward` takes, from (b, t, ...) frames to (b, t, ...) features."""
         raise NotImplementedError
 
     def sensor_features(self, sensors: Mapping[str, Tensor], key: str) -> Tensor:
-        return (
-            sensors[ENCODED_PREFIX + key] if ENCODED_PREFIX + key in sensors else self.encode_sensor(key, sensors[key])
-        )
+        """Return a sensor's features, and encode it only if the cache or a controller has not supplied them."""
+        if ENCODED_PREFIX + key in sensors:
+            return sensors[ENCODED_PREFIX + key]
+        return self.encode_sensor(key, sensors[key])
 
     def prepare(self) -> None:
-        """Take any pretrained weights. It is called for a new run only, so a bundle loads without them."""
+        """Load any pretrained weights. Only a new run calls this, so a bundle loads without their source."""
 
     def require_readable(self, spec: Spec) -> None:
-        for item in spec.observations:
-            if item.kind not in self.reads:
-                raise PfpError(f"This backbone cannot read the {item.kind} {item.key!r}. Change backbone or obs_mode.")
+        """Refuse a spec with a kind of observation that this backbone does not take."""
+        for observation in spec.observations:
+            if observation.kind not in self.reads:
+                raise PfpError(
+                    f"This backbone cannot read the {observation.kind} {observation.key!r}. "
+                    "Change backbone or obs_mode."
+                )
 
 
 class StateEncoder(Backbone):
-    """Passes the vectors on as they are."""
+    """A backbone that passes the vectors on as they are."""
 
     def __init__(self, spec: Spec, vector_size: int) -> None:
         super().__init__()
@@ -65,7 +89,12 @@ class StateEncoder(Backbone):
 
 
 class CloudEncoder(Backbone):
-    """A network for each cloud, from (B, P, 3 or 6) to (B, `size`), whose outputs are joined with the vectors."""
+    """A network for each point cloud. A frame's features are its vectors, followed by each network's output.
+
+    Args:
+        make_net: Builds a cloud's network, which maps (b, point, 3 or 6) to (b, size).
+        size: The number of features of one cloud.
+    """
 
     reads = ("vector", "cloud")
 
@@ -74,26 +103,43 @@ class CloudEncoder(Backbone):
         clouds = spec.of_kind("cloud")
         if not clouds:
             raise PfpError(f"This backbone needs a point cloud, and none of {list(spec.keys)} is one.")
-        self._keys, self.nets = [cloud.key for cloud in clouds], nn.ModuleList(map(make_net, clouds))
+        self._keys = [cloud.key for cloud in clouds]
+        self.nets = nn.ModuleList(make_net(cloud) for cloud in clouds)
         self.feature_size = vector_size + len(clouds) * size
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        return torch.cat([vectors, *(self.sensor_features(sensors, key) for key in self._keys)], dim=-1)
+        cloud_features = [self.sensor_features(sensors, key) for key in self._keys]
+        return torch.cat([vectors, *cloud_features], dim=-1)
 
     def frame_wise_keys(self) -> Collection[str]:
         return self._keys
 
-    def encode_sensor(self, key: str, values: Tensor) -> Tensor:
-        return time_distributed(values, self.nets[self._keys.index(key)])
+    def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
+        net = self.nets[self._keys.index(key)]
+        return time_distributed(frames, net)
+
+
+def required_images(spec: Spec) -> Sequence[Observation]:
+    """Return the spec's image observations, and refuse a spec that has none."""
+    images = spec.of_kind("image")
+    if not images:
+        raise PfpError(f"This backbone needs images, and none of {list(spec.keys)} holds any. Set obs_mode=rgb.")
+    return images
+
+
+def count_cameras(images: Sequence[Observation]) -> int:
+    """Count the cameras of image observations whose shapes are (cam, 3, h, w)."""
+    return sum(image.shape[0] for image in images)
 
 
 def norm_layer(name: str, width: int) -> nn.Module:
-    """For (N, width) rows."""
+    """Build the layer that `backbone.norm` names, for (row, width) inputs."""
     require_choice("backbone.norm", name, _NORMS)
     return _NORMS[name](width)
 
 
 def require_widths(setting: str, widths: Sequence[int], least: int = 1) -> None:
+    """Refuse a setting that is not a list of `least` or more layer widths."""
     if not isinstance(widths, list | tuple) or len(widths) < least:
         raise PfpError(f"{setting} must be a list of at least {least} widths, but is {widths!r}.")
     for width in widths:

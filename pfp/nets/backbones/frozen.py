@@ -4,19 +4,26 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
-from pfp.nets.backbones.base import Backbone
+from pfp.nets.backbones.base import Backbone, count_cameras, required_images
 from pfp.nets.frozen import FrozenNetwork
 
 
 class FrozenEncoder(Backbone):
-    """A frame is every camera's tokens, and then one for the vectors if there are any.
+    """A pretrained network that is never trained. A frame is each camera's tokens, then one for any vectors.
 
-    `identity` is filled in when a run starts. With `cache`, training reads the tokens from the cache. With `clip`,
-    a video network reads that many frames, which end at the one in question.
+    Args:
+        source: A Hugging Face repository or a folder.
+        revision: The revision that the user asked for. `identity` holds the commit that it resolved to.
+        tokens: Which of an image's tokens to keep: `patch`, `cls` or `mean`.
+        resolution: The side that images are resized to, in pixels.
+        cache: Whether training computes each frame's tokens once, and then reads them from the cache.
+        identity: What `pfp.nets.frozen.identify` says of the source. It is filled in when a run starts.
+        clip: How many frames a video network reads to encode one: that frame and those before it.
     """
 
     reads = ("vector", "image")
@@ -34,38 +41,49 @@ class FrozenEncoder(Backbone):
         clip: int | None = None,
     ) -> None:
         super().__init__()
-        images = spec.of_kind("image")
-        if not images:
-            raise PfpError(f"This backbone needs images, and none of {list(spec.keys)} holds any. Set obs_mode=rgb.")
-        self._keys, self.cache = [image.key for image in images], cache
+        images = required_images(spec)
+        self._keys = [image.key for image in images]
+        self.cache = cache
+        self.caches_features = cache
         self.network = FrozenNetwork(source, identity, tokens, resolution)
-        self._clip, self.reads_clips = clip or 1, clip is not None
+
         if clip is not None:
-            require_count("backbone.clip", clip)
-            tubelet = identity["architecture"].get("tubelet_size")
-            if cache or not tubelet or clip % tubelet:
-                raise PfpError(
-                    f"backbone.clip={clip} needs backbone.cache=false, and a video network whose tubelets fill it."
-                )
-        count, self.feature_size = self.network.shape
-        self.tokens = sum(image.shape[0] for image in images) * count + bool(vector_size)
+            _require_clip(clip, identity["architecture"].get("tubelet_size"), cache)
+        self._clip_length = clip or 1
+        self.reads_clips = clip is not None
+
+        tokens_per_image, self.feature_size = self.network.shape
+        state_tokens = 1 if vector_size else 0
+        self.tokens = count_cameras(images) * tokens_per_image + state_tokens
         self.state = nn.Linear(vector_size, self.feature_size) if vector_size else None
+
+    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        tokens = [self.sensor_features(sensors, key).float() for key in self._keys]
+        if self.state is not None:
+            tokens.append(rearrange(self.state(vectors).float(), "b t d -> b t 1 d"))
+        return torch.cat(tokens, dim=2)
 
     def frame_wise_keys(self) -> Collection[str]:
         return () if self.reads_clips else self._keys
 
-    def encode_sensor(self, key: str, images: Tensor) -> Tensor:
-        """(..., cameras, 3, height, width) to half-precision (..., cameras * tokens, D)."""
-        flat = images.flatten(0, -4)
-        if self.reads_clips:  # Of (B, T, ...). Before the window, its first frame repeats.
-            steps = torch.arange(images.shape[1], device=images.device)[:, None] + torch.arange(
-                1 - self._clip, 1, device=images.device
-            )
-            flat = images[:, steps.clamp(min=0)].transpose(2, 3).flatten(0, 2)
-        return self.network(flat).reshape(*images.shape[:-4], -1, self.feature_size)
+    def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
+        """Encode (b, t, cam, 3, h, w) images as (b, t, cam * token, d) tokens, in half precision."""
+        if self.reads_clips:
+            pixels = rearrange(self._clips(frames), "b t clip cam c h w -> (b t cam) clip c h w")
+        else:
+            pixels = rearrange(frames, "b t cam c h w -> (b t cam) c h w")
+        tokens = self.network(pixels)
+        return rearrange(tokens, "(b t cam) token d -> b t (cam token) d", t=frames.shape[1], cam=frames.shape[2])
 
-    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        """To (B, T, tokens, D)."""
-        pieces = [self.sensor_features(sensors, key) for key in self._keys]
-        state = [self.state(vectors)[:, :, None]] if self.state else []
-        return torch.cat([piece.float() for piece in [*pieces, *state]], dim=2)
+    def _clips(self, frames: Tensor) -> Tensor:
+        """Gather the clip that ends at each of (b, t, ...) frames, as (b, t, clip, ...)."""
+        last_steps = torch.arange(frames.shape[1], device=frames.device)
+        offsets = torch.arange(1 - self._clip_length, 1, device=frames.device)
+        steps = (last_steps[:, None] + offsets).clamp(min=0)  # Before the window, its first frame repeats.
+        return frames[:, steps]
+
+
+def _require_clip(clip: int, tubelet_size: int | None, cache: bool) -> None:
+    require_count("backbone.clip", clip)
+    if cache or not tubelet_size or clip % tubelet_size:
+        raise PfpError(f"backbone.clip={clip} needs backbone.cache=false, and a video network whose tubelets fill it.")

@@ -1,32 +1,43 @@
-"""Image encoders that are trained with the policy."""
+"""Convolutional image encoders that are trained with the policy."""
 
 import contextlib
 import io
 import math
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import pairwise
 
 import torch
-from einops import repeat
+from einops import rearrange, reduce, repeat
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
-from pfp.nets.backbones.base import Backbone, require_widths
+from pfp.nets.backbones.base import Backbone, require_widths, required_images
 from pfp.nets.pretrained import read_weights
-from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
+from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD, standardize
 
-with contextlib.redirect_stdout(io.StringIO()):  # It asks for a file of macros that these classes do not read.
+with contextlib.redirect_stdout(io.StringIO()):  # robomimic asks for a file of macros that these classes do not read.
     from robomimic.models.base_nets import SpatialSoftmax
     from robomimic.models.obs_core import VisualCore
 
+_PATCH_SIDE = 4  # Of the small network's first convolution, in pixels.
+_CHANNELS_PER_GROUP = 16  # Of the ResNet's GroupNorm, as in Diffusion Policy.
+# torchvision's names for the stages that robomimic numbers.
+_RESNET_STAGES = ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4")
+
 
 class ImageEncoder(Backbone):
-    """A network from (N, *shape) to (N, `size`) for each camera, or one `shared` by all.
+    """A network for each camera. A frame's features are its vectors, followed by each camera's features.
 
-    With `stack_frames`, a camera's frames pass through it once, as channels, and each frame gets the same features.
+    Args:
+        make_net: Builds a network for images of shape (c, h, w), which maps (b, c, h, w) to (b, size).
+        size: The number of features of one camera.
+        shared: Whether all cameras use one network.
+        stack_frames: Whether a camera's frames pass through its network together, as channels. Every frame then
+            gets the same features.
     """
 
     reads = ("vector", "image")
@@ -41,52 +52,65 @@ class ImageEncoder(Backbone):
         stack_frames: bool = False,
     ) -> None:
         super().__init__()
-        images, channels = spec.of_kind("image"), 3 * (len(spec.obs_offsets) if stack_frames else 1)
-        if not images:
-            raise PfpError(f"This backbone needs images, and none of {list(spec.keys)} holds any. Set obs_mode=rgb.")
-        shapes = [(channels, *image.shape[2:]) for image in images for _ in range(image.shape[0])]
-        if shared and len(set(shapes)) > 1:
-            raise PfpError(f"backbone.shared needs crops of one size, but they are {[shape[1:] for shape in shapes]}.")
+        images = required_images(spec)
+        self._keys = [image.key for image in images]
+        self._stack_frames = stack_frames
+
+        channels = 3 * len(spec.obs_offsets) if stack_frames else 3
+        camera_shapes: list[tuple[int, ...]] = []
+        self._first_camera_of: dict[str, int] = {}
+        for image in images:
+            cameras, _, height, width = image.shape
+            self._first_camera_of[image.key] = len(camera_shapes)
+            camera_shapes += [(channels, height, width)] * cameras
+        if shared and len(set(camera_shapes)) > 1:
+            crops = [shape[1:] for shape in camera_shapes]
+            raise PfpError(f"backbone.shared needs crops of one size, but they are {crops}.")
         require_count("backbone.size", size)
-        self._keys, self._stack_frames = [image.key for image in images], stack_frames
-        self._first_cameras = dict(
-            zip(self._keys, accumulate((image.shape[0] for image in images), initial=0), strict=False)
-        )
-        self.nets = nn.ModuleList(map(make_net, shapes[:1] if shared else shapes))
-        self.feature_size = vector_size + len(shapes) * size
+
+        net_shapes = camera_shapes[:1] if shared else camera_shapes
+        self.nets = nn.ModuleList(make_net(shape) for shape in net_shapes)
+        self.feature_size = vector_size + len(camera_shapes) * size
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        return torch.cat([vectors, *(self.sensor_features(sensors, key) for key in self._keys)], dim=-1)
+        image_features = [self.sensor_features(sensors, key) for key in self._keys]
+        return torch.cat([vectors, *image_features], dim=-1)
 
     def frame_wise_keys(self) -> Collection[str]:
         return () if self._stack_frames else self._keys
 
-    def encode_sensor(self, key: str, values: Tensor) -> Tensor:
-        features, frames = [], values.shape[1]
-        for index, camera in enumerate(values.unbind(dim=2), self._first_cameras[key]):
-            net = self.nets[index % len(self.nets)]
-            if self._stack_frames:
-                # Joined with the channels last in memory, which is how they arrive and how a CPU convolves fastest.
-                stacked = torch.cat(camera.movedim(2, -1).unbind(dim=1), dim=-1).movedim(-1, 1)
-                features.append(repeat(net(self._normalize(stacked)), "b d -> b t d", t=frames))
-            else:
-                features.append(net(self._normalize(camera.flatten(0, 1))).unflatten(0, (-1, frames)))
+    def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
+        """Encode (b, t, cam, 3, h, w) images as (b, t, cam * size) features."""
+        encode = self._encode_stacked if self._stack_frames else self._encode_each_frame
+        features = []
+        for camera, camera_frames in enumerate(frames.unbind(dim=2), start=self._first_camera_of[key]):
+            net = self.nets[camera % len(self.nets)]  # A shared network is the only one.
+            features.append(encode(net, camera_frames))
         return torch.cat(features, dim=-1)
 
+    def _encode_each_frame(self, net: nn.Module, frames: Tensor) -> Tensor:
+        images = rearrange(frames, "b t c h w -> (b t) c h w")
+        return rearrange(net(self._normalize(images)), "(b t) d -> b t d", t=frames.shape[1])
+
+    def _encode_stacked(self, net: nn.Module, frames: Tensor) -> Tensor:
+        # The channels stay last in memory, which is how they arrive and how a CPU convolves fastest.
+        each_frame = rearrange(frames, "b t c h w -> t b h w c").unbind()
+        stacked = rearrange(torch.cat(each_frame, dim=-1), "b h w c -> b c h w")
+        return repeat(net(self._normalize(stacked)), "b d -> b t d", t=frames.shape[1])
+
     def _normalize(self, images: Tensor) -> Tensor:
+        """Map pixels from [0, 1] onto [-2, 2]."""
         return (images - 0.5).mul_(4)
 
 
-class _WithoutBrightness(nn.Module):
-    def forward(self, images: Tensor) -> Tensor:
-        return images - images[..., ::4, ::4].mean(dim=(1, 2, 3), keepdim=True)
-
-
 class ConvEncoder(ImageEncoder):
-    """For a CPU: 4 x 4 patches, a convolution that halves them, and more that do not.
+    """A small network for a CPU: 4 x 4 patches, a convolution that halves their grid, and more that keep it.
 
-    Its `size` features are the places of `keypoints`, which need few demonstrations. `linear` pooling, of maps that
-    are halved once more, learns fine positions sooner.
+    Args:
+        widths: The channels of the patches, and then of each convolution.
+        pooling: How the last feature maps become `size` features. `keypoints` takes the x and y of keypoints, which
+            needs few demonstrations. `linear` halves the maps once more and projects them, which learns fine
+            positions sooner.
     """
 
     def __init__(
@@ -102,30 +126,51 @@ class ConvEncoder(ImageEncoder):
         require_widths("backbone.widths", widths, least=3)
         require_choice("backbone.pooling", pooling, ("keypoints", "linear"))
         require_count("backbone.size", size, minimum=2)
-        strides = [2, *[1] * (len(widths) - 3), 2 if pooling == "linear" else 1]
+        if pooling == "keypoints":
+            size -= size % 2  # A keypoint has two coordinates.
+        make_net = partial(_small_cnn, widths=widths, pooling=pooling, size=size)
+        super().__init__(spec, vector_size, make_net, size, shared, stack_frames)
 
-        def make_net(shape: tuple[int, ...]) -> nn.Module:
-            layers = nn.Sequential(nn.Conv2d(shape[0], widths[0], 4, stride=4), nn.ReLU(inplace=True))
-            for (before, after), stride in zip(pairwise(widths), strides, strict=True):
-                convolution = nn.Conv2d(before, after, 3, stride, padding=1)
-                layers.extend(nn.Sequential(convolution, nn.GroupNorm(1, after), nn.ReLU(inplace=True)))
-            layers.to(memory_format=torch.channels_last)
-            maps = [widths[-1], *(math.ceil(side // 4 / math.prod(strides)) for side in shape[1:])]
-            if pooling == "keypoints":
-                return nn.Sequential(layers, SpatialSoftmax(maps, size // 2), nn.Flatten())
-            head = nn.Flatten(), nn.Linear(math.prod(maps), size), nn.LayerNorm(size)
-            return nn.Sequential(_WithoutBrightness(), layers, *head)
 
-        super().__init__(
-            spec, vector_size, make_net, size // 2 * 2 if pooling == "keypoints" else size, shared, stack_frames
-        )
+class _SubtractBrightness(nn.Module):
+    """A layer that subtracts each image's mean, which it estimates from one pixel of each patch."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        sampled_pixels = images[..., ::_PATCH_SIDE, ::_PATCH_SIDE]
+        return images - reduce(sampled_pixels, "b c h w -> b 1 1 1", "mean")
+
+
+def _small_cnn(image_shape: tuple[int, ...], widths: Sequence[int], pooling: str, size: int) -> nn.Module:
+    """Build one of `ConvEncoder`'s networks."""
+    channels, height, width = image_shape
+    strides = [1] * (len(widths) - 1)
+    strides[0] = 2
+    if pooling == "linear":
+        strides[-1] = 2
+
+    trunk = nn.Sequential(nn.Conv2d(channels, widths[0], _PATCH_SIDE, stride=_PATCH_SIDE), nn.ReLU(inplace=True))
+    for (in_channels, out_channels), stride in zip(pairwise(widths), strides, strict=True):
+        trunk.append(nn.Conv2d(in_channels, out_channels, 3, stride, padding=1))
+        trunk.append(nn.GroupNorm(1, out_channels))
+        trunk.append(nn.ReLU(inplace=True))
+    trunk.to(memory_format=torch.channels_last)
+
+    map_sides = [math.ceil(side // _PATCH_SIDE / math.prod(strides)) for side in (height, width)]
+    map_shape = [widths[-1], *map_sides]
+    if pooling == "keypoints":
+        return nn.Sequential(trunk, SpatialSoftmax(map_shape, num_kp=size // 2), nn.Flatten())
+    projection = nn.Linear(math.prod(map_shape), size)
+    return nn.Sequential(_SubtractBrightness(), trunk, nn.Flatten(), projection, nn.LayerNorm(size))
 
 
 class ResNetEncoder(ImageEncoder):
     """robomimic's visual core: ResNet-18, spatial softmax and a linear layer.
 
-    BatchNorm, which an average of weights would not fit, becomes GroupNorm, or is `frozen` at its pretrained values.
-    `pretrained` names a Hugging Face repository, a folder or a safetensors file, with torchvision's key names.
+    Args:
+        keypoints: How many the spatial softmax finds.
+        norm: What replaces BatchNorm, whose running statistics would not fit an average of weights. `group` is
+            GroupNorm, and `frozen` keeps the pretrained statistics.
+        pretrained: A Hugging Face repository, a folder or a safetensors file, with torchvision's tensor names.
     """
 
     def __init__(
@@ -135,39 +180,51 @@ class ResNetEncoder(ImageEncoder):
         require_choice("backbone.norm", norm, ("group", "frozen"))
         if norm == "frozen" and pretrained is None:
             raise PfpError("backbone.norm=frozen keeps pretrained statistics, so it needs backbone.pretrained.")
-
-        def make_net(shape: tuple[int, ...]) -> nn.Module:
-            options = {"backbone_kwargs": {}, "pool_kwargs": {"num_kp": keypoints}, "feature_dimension": size}
-            with warnings.catch_warnings(action="ignore"):  # It passes torchvision a deprecated argument.
-                core = VisualCore(shape, "ResNet18Conv", "SpatialSoftmax", **options)
-            for name, layer in list(core.backbone.named_modules()):
-                if isinstance(layer, nn.BatchNorm2d):
-                    width = layer.num_features
-                    core.backbone.set_submodule(
-                        name, nn.GroupNorm(width // 16, width) if norm == "group" else FrozenBatchNorm2d(width)
-                    )
-            del core.backbone, core.pool  # `nets` holds them too, and a bundle stores each tensor once.
-            return core.nets
-
+        make_net = partial(_visual_core, keypoints=keypoints, size=size, norm=norm)
         super().__init__(spec, vector_size, make_net, size, shared)
         self._pretrained = pretrained
+        self.has_pretrained_weights = pretrained is not None
 
     def _normalize(self, images: Tensor) -> Tensor:
-        mean, spread = (images.new_tensor(own)[:, None, None] for own in (IMAGENET_MEAN, IMAGENET_SPREAD))
-        return (images - mean) / spread
+        return standardize(images, IMAGENET_MEAN, IMAGENET_SPREAD)
 
     def prepare(self) -> None:
         if self._pretrained is None:
             return
         weights = read_weights(self._pretrained)
-        stages = ["conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4"]
         for net in self.nets:
             trunk = net.get_submodule("0.nets")
             for name, tensor in trunk.state_dict().items():
-                stage, _, rest = name.partition(".")
-                source = weights.get(key := f"{stages[int(stage)]}.{rest}")
-                if source is None or source.shape != tensor.shape:
+                stage, _, name_in_stage = name.partition(".")
+                torchvision_name = f"{_RESNET_STAGES[int(stage)]}.{name_in_stage}"
+                pretrained_tensor = weights.get(torchvision_name)
+                if pretrained_tensor is None or pretrained_tensor.shape != tensor.shape:
                     raise PfpError(
-                        f"{self._pretrained} is no ResNet-18: it lacks {key} of shape {tuple(tensor.shape)}."
+                        f"{self._pretrained} is no ResNet-18: it lacks {torchvision_name} of shape "
+                        f"{tuple(tensor.shape)}."
                     )
-                tensor.copy_(source)
+                tensor.copy_(pretrained_tensor)
+
+
+def _visual_core(image_shape: tuple[int, ...], keypoints: int, size: int, norm: str) -> nn.Module:
+    """Build one of `ResNetEncoder`'s networks."""
+    with warnings.catch_warnings(action="ignore"):  # robomimic passes torchvision a deprecated argument.
+        core = VisualCore(
+            image_shape,
+            backbone_class="ResNet18Conv",
+            pool_class="SpatialSoftmax",
+            backbone_kwargs={},
+            pool_kwargs={"num_kp": keypoints},
+            feature_dimension=size,
+        )
+    for name, layer in list(core.backbone.named_modules()):
+        if isinstance(layer, nn.BatchNorm2d):
+            core.backbone.set_submodule(name, _batch_norm_replacement(norm, layer.num_features))
+    # The core lists each layer under two names, and a bundle stores each tensor once.
+    return core.nets
+
+
+def _batch_norm_replacement(norm: str, channels: int) -> nn.Module:
+    if norm == "group":
+        return nn.GroupNorm(channels // _CHANNELS_PER_GROUP, channels)
+    return FrozenBatchNorm2d(channels)

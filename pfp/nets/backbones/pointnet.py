@@ -1,4 +1,4 @@
-"""Cloud encoders that pass each point through an MLP and take the maximum."""
+"""Cloud encoders that pass each point through an MLP and take the maximum over the points."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -11,12 +11,20 @@ from pfp.core.errors import require_count
 from pfp.core.spec import Observation, Spec
 from pfp.nets.backbones.base import CloudEncoder, norm_layer, require_widths
 
+_FEATURES_PER_OCTAVE = 6  # A sine and a cosine of x, y and z.
+
 
 class PointNet(nn.Module):
-    """An MLP of `widths` on each point, a maximum over points, then `head`. No input transform.
+    """PointNet (Qi et al., 2017) without its input transform: an MLP on each point, a maximum, and then `head`.
 
-    A point's coordinates come with their sines and cosines at `octaves` doubling rates, without which a small net
-    takes long to tell apart details far smaller than the scene.
+    `head` starts empty, for the caller to fill. The MLP's last layer has no activation.
+
+    Args:
+        channels: The columns of a point: 3, or 6 with colour.
+        widths: The output of each layer of the MLP.
+        norm: What follows each of those layers: `none`, `layer` or `batch`.
+        octaves: At how many doubling frequencies a point also gets the sines and cosines of its coordinates.
+            Without them, a small network takes long to tell apart details that are far smaller than the scene.
     """
 
     rates: Tensor
@@ -24,23 +32,26 @@ class PointNet(nn.Module):
     def __init__(self, channels: int, widths: Sequence[int], norm: str, octaves: int = 0) -> None:
         super().__init__()
         self.register_buffer("rates", torch.pi / 2 * 2 ** torch.arange(octaves), persistent=False)
+        input_size = channels + _FEATURES_PER_OCTAVE * octaves
         layers: list[nn.Module] = []
-        for before, after in pairwise([channels + 6 * octaves, *widths]):
-            layers += [nn.Linear(before, after), norm_layer(norm, after), nn.ReLU(inplace=True)]
-        self.each_point, self.head = nn.Sequential(*layers[:-1]), nn.Sequential()
+        for in_width, out_width in pairwise([input_size, *widths]):
+            layers += [nn.Linear(in_width, out_width), norm_layer(norm, out_width), nn.ReLU(inplace=True)]
+        self.each_point = nn.Sequential(*layers[:-1])
+        self.head = nn.Sequential()
 
     def forward(self, clouds: Tensor) -> Tensor:
-        """(B, P, channels) to (B, D)."""
+        """Encode (b, point, channels) clouds as (b, d) features."""
         if len(self.rates):
-            phases = (clouds[..., :3, None] * self.rates).flatten(-2)
+            phases = rearrange(clouds[..., :3, None] * self.rates, "b point xyz octave -> b point (xyz octave)")
             clouds = torch.cat([clouds, phases.sin(), phases.cos()], dim=-1)
-        points = self.each_point(rearrange(clouds, "b p c -> (b p) c"))
-        # `max` has a much cheaper backward pass than `amax`.
-        return self.head(rearrange(points, "(b p) d -> b p d", p=clouds.shape[1]).max(dim=1).values)
+        features = self.each_point(rearrange(clouds, "b point c -> (b point) c"))
+        features = rearrange(features, "(b point) d -> b point d", point=clouds.shape[1])
+        # `max` has a much cheaper backward pass than `amax`, which einops's `reduce` calls.
+        return self.head(features.max(dim=1).values)
 
 
 class PointNetEncoder(CloudEncoder):
-    """PointFlowMatch's: a PointNet whose head is a Mish MLP."""
+    """PointFlowMatch's encoder: a `PointNet` for each cloud, whose head is a Mish MLP of the widths `head`."""
 
     def __init__(
         self, spec: Spec, vector_size: int, widths: Sequence[int], head: Sequence[int], norm: str, octaves: int
@@ -48,18 +59,26 @@ class PointNetEncoder(CloudEncoder):
         require_widths("backbone.widths", widths)
         require_widths("backbone.head", head, least=0)
         require_count("backbone.octaves", octaves, minimum=0)
+        head_widths = [widths[-1], *head]
 
         def make_net(cloud: Observation) -> nn.Module:
             net = PointNet(cloud.shape[1], widths, norm, octaves)
-            for before, after in pairwise([widths[-1], *head]):
-                net.head.extend(nn.Sequential(nn.Mish(), nn.Linear(before, after)))
+            for in_width, out_width in pairwise(head_widths):
+                net.head.append(nn.Mish())
+                net.head.append(nn.Linear(in_width, out_width))
             return net
 
-        super().__init__(spec, vector_size, make_net, [*widths, *head][-1])
+        super().__init__(spec, vector_size, make_net, size=head_widths[-1])
 
 
 class DP3Encoder(CloudEncoder):
-    """3D Diffusion Policy's (Ze et al., 2024): LayerNorm throughout, and an MLP for the vectors too."""
+    """3D Diffusion Policy's encoder (Ze et al., 2024): a `PointNet` with LayerNorm, and an MLP for the vectors.
+
+    Args:
+        widths: The output of each layer that is applied to a point.
+        size: The number of features of one cloud.
+        state_size: The number of features that the vectors become.
+    """
 
     def __init__(self, spec: Spec, vector_size: int, widths: Sequence[int], size: int, state_size: int) -> None:
         require_widths("backbone.widths", widths)
@@ -68,8 +87,10 @@ class DP3Encoder(CloudEncoder):
 
         def make_net(cloud: Observation) -> nn.Module:
             net = PointNet(cloud.shape[1], widths, "layer")
-            # This ReLU is the last point layer's: it is cheaper after the maximum, and the same.
-            net.head.extend(nn.Sequential(nn.ReLU(), nn.Linear(widths[-1], size), nn.LayerNorm(size)))
+            # The paper has this ReLU before the maximum. After it, it gives the same and is cheaper.
+            net.head.append(nn.ReLU())
+            net.head.append(nn.Linear(widths[-1], size))
+            net.head.append(nn.LayerNorm(size))
             return net
 
         super().__init__(spec, state_size if vector_size else 0, make_net, size)

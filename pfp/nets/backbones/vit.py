@@ -1,27 +1,37 @@
 """A vision transformer that is trained with the model."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from pfp.core.errors import PfpError, require_choice, require_count
-from pfp.core.spec import Spec
-from pfp.nets.backbones.base import Backbone
-from pfp.nets.blocks import grid_positions, require_sizes
+from pfp.core.spec import Observation, Spec
+from pfp.nets.backbones.base import Backbone, count_cameras, required_images
+from pfp.nets.blocks import MLP_EXPANSION, grid_positions, require_sizes
 from pfp.nets.frozen import FrozenNetwork, identify
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
 
-_CLASSES = {"vit": "ViTModel", "dinov2": "Dinov2Model"}
-_POSITIONS = "embeddings.position_embeddings"
+_POSITIONS = "embeddings.position_embeddings"  # (1, 1 + patches, d), with the class token's first.
+# The settings of transformers' config in which pretrained weights must match the network.
+_MATCHED_SETTINGS = ("patch_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "model_type")
 
 
 class ViTEncoder(Backbone):
-    """One network for all cameras and frames. A frame is each camera's class token and patch tokens, and then one
-    token for the vectors if there are any. `pretrained` is a Hugging Face name or a folder, of these very sizes."""
+    """One transformer for all cameras and frames.
+
+    A frame is each camera's class token and patch tokens, then one token for any vectors.
+
+    Args:
+        family: Which of transformers' architectures to build: `vit` or `dinov2`.
+        patch: The side of a patch, in pixels.
+        width, layers, heads: The transformer's sizes.
+        pretrained: A Hugging Face repository or a folder, with weights of this family and these sizes.
+    """
 
     reads = ("vector", "image")
     has_class_token = True
@@ -39,65 +49,113 @@ class ViTEncoder(Backbone):
         heads: int,
         pretrained: str | None,
     ) -> None:
-        import transformers
-
         super().__init__()
-        require_choice("backbone.family", family, _CLASSES)
+        require_choice("backbone.family", family, ("vit", "dinov2"))
         require_sizes("backbone", width, layers, heads)
         require_count("backbone.patch", patch)
-        images = spec.of_kind("image")
-        sizes = {image.shape[2:] for image in images}
-        if not images:
-            raise PfpError(f"This backbone needs images, and none of {list(spec.keys)} holds any. Set obs_mode=rgb.")
-        if len(sizes) > 1 or any(side % patch for size in sizes for side in size):
-            raise PfpError(
-                f"This backbone needs crops of one size whose sides are multiples of backbone.patch={patch}, but they "
-                f"are {sorted(sizes)}. Set model.images.size and model.images.crop."
-            )
-        self._keys, self._pretrained, size = [image.key for image in images], pretrained, sizes.pop()
-        self._grid = [side // patch for side in size]
-        self._sizes = {"patch_size": patch, "hidden_size": width, "num_hidden_layers": layers}
-        self._sizes["num_attention_heads"] = heads
-        kind = getattr(transformers, _CLASSES[family])
-        config = kind.config_class(**self._sizes, intermediate_size=4 * width, image_size=max(size))
-        self.net: Any = kind(config, add_pooling_layer=False) if family == "vit" else kind(config)
-        self._options = {"interpolate_pos_encoding": True} if family == "vit" and size[0] != size[1] else {}
-        # transformers starts the positions so small that a network from scratch long cannot tell where a patch is.
-        side = max(self._grid)
-        self.net.get_parameter(_POSITIONS).data[0, 1:, : width // 4 * 4] = grid_positions(side, side, width, base=side)
-        if (unused := getattr(self.net.embeddings, "mask_token", None)) is not None:
-            unused.requires_grad_(False)
-        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None])
-        self.register_buffer("spread", torch.tensor(IMAGENET_SPREAD)[:, None, None])
+        images = required_images(spec)
+        crop_height, crop_width = _common_crop_size(images, patch)
+        self._keys = [image.key for image in images]
+        self._pretrained = pretrained
+        self.has_pretrained_weights = pretrained is not None
+
+        # The position embeddings form a square. DINOv2 always resizes them to the crop, and ViT only if it is asked.
+        image_size = max(crop_height, crop_width)
+        self._grid_side = image_size // patch
+        self._forward_options = {}
+        if family == "vit" and crop_height != crop_width:
+            self._forward_options["interpolate_pos_encoding"] = True
+        self.net = _build_transformer(family, image_size, patch, width, layers, heads)
+        self._initialize_positions(width)
+        self.register_buffer("mean", _per_channel(IMAGENET_MEAN))
+        self.register_buffer("spread", _per_channel(IMAGENET_SPREAD))
+
+        tokens_per_image = 1 + (crop_height // patch) * (crop_width // patch)
+        state_tokens = 1 if vector_size else 0
         self.feature_size = width
-        self.tokens = sum(image.shape[0] for image in images) * (1 + math.prod(self._grid)) + bool(vector_size)
+        self.tokens = count_cameras(images) * tokens_per_image + state_tokens
         self.state = nn.Linear(vector_size, width) if vector_size else None
+
+    def _initialize_positions(self, width: int) -> None:
+        # transformers starts them so small that a network from scratch long cannot tell where a patch is.
+        positions = grid_positions(self._grid_side, self._grid_side, width, base=self._grid_side)
+        self.net.get_parameter(_POSITIONS).data[0, 1:, : positions.shape[1]] = positions
+
+    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        tokens = [self.sensor_features(sensors, key) for key in self._keys]
+        if self.state is not None:
+            tokens.append(rearrange(self.state(vectors), "b t d -> b t 1 d"))
+        return torch.cat(tokens, dim=2)
+
+    def frame_wise_keys(self) -> Collection[str]:
+        return self._keys
+
+    def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
+        """Encode (b, t, cam, 3, h, w) images as (b, t, cam * token, d) tokens."""
+        images = rearrange(frames, "b t cam c h w -> (b t cam) c h w")
+        tokens = self.net((images - self.mean) / self.spread, **self._forward_options).last_hidden_state
+        return rearrange(tokens, "(b t cam) token d -> b t (cam token) d", t=frames.shape[1], cam=frames.shape[2])
 
     def prepare(self) -> None:
         if self._pretrained is None:
             return
         identity = identify(self._pretrained, None)
-        wanted = {**self._sizes, "model_type": self.net.config.model_type}
-        if wrong := {key: own for key in wanted if (own := identity["architecture"].get(key)) != wanted[key]}:
+        self._require_same_sizes(identity["architecture"])
+        weights = FrozenNetwork(self._pretrained, identity, "patch", self.net.config.patch_size).weights()
+        positions = _resize_positions(weights[_POSITIONS], self._grid_side)
+        self.net.load_state_dict({**weights, _POSITIONS: positions})
+        self.mean.copy_(_per_channel(identity["mean"]))
+        self.spread.copy_(_per_channel(identity["spread"]))
+
+    def _require_same_sizes(self, architecture: Mapping[str, Any]) -> None:
+        mismatches = {}
+        for key in _MATCHED_SETTINGS:
+            if architecture.get(key) != getattr(self.net.config, key):
+                mismatches[key] = architecture.get(key)
+        if mismatches:
             raise PfpError(
-                f"{self._pretrained} has {wrong}. Set the backbone's family, patch, width, layers and heads."
+                f"{self._pretrained} has {mismatches}. Set the backbone's family, patch, width, layers and heads."
             )
-        weights = FrozenNetwork(self._pretrained, identity, "patch", self._sizes["patch_size"]).weights()
-        first, patches = weights[_POSITIONS][:, :1], weights[_POSITIONS][:, 1:]
-        grid = patches.mT.unflatten(2, (math.isqrt(patches.shape[1]), -1))
-        resized = interpolate(grid, (max(self._grid),) * 2, mode="bicubic").flatten(2).mT
-        self.net.load_state_dict({**weights, _POSITIONS: torch.cat([first, resized], dim=1)})
-        for name in ("mean", "spread"):
-            self.get_buffer(name).copy_(torch.tensor(identity[name])[:, None, None])
 
-    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        """To (B, T, tokens, D)."""
-        state = [self.state(vectors)[:, :, None]] if self.state else []
-        return torch.cat([*(self.sensor_features(sensors, key) for key in self._keys), *state], dim=2)
 
-    def frame_wise_keys(self) -> Collection[str]:
-        return self._keys
+def _common_crop_size(images: Sequence[Observation], patch: int) -> tuple[int, int]:
+    """Return the height and width that all crops share, and refuse crops that patches do not tile."""
+    sizes = sorted({image.shape[2:] for image in images})
+    height, width = sizes[0]
+    if len(sizes) > 1 or height % patch or width % patch:
+        raise PfpError(
+            f"This backbone needs crops of one size whose sides are multiples of backbone.patch={patch}, but they "
+            f"are {sizes}. Set model.images.size and model.images.crop."
+        )
+    return height, width
 
-    def encode_sensor(self, key: str, images: Tensor) -> Tensor:
-        tokens = self.net((images.flatten(0, 2) - self.mean) / self.spread, **self._options).last_hidden_state
-        return tokens.unflatten(0, images.shape[:3]).flatten(2, 3)
+
+def _build_transformer(family: str, image_size: int, patch: int, width: int, layers: int, heads: int) -> Any:
+    import transformers  # Slow to import, and only some backbones need it.
+
+    settings: dict[str, Any] = {
+        "image_size": image_size,
+        "patch_size": patch,
+        "hidden_size": width,
+        "intermediate_size": MLP_EXPANSION * width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+    }
+    if family == "vit":
+        return transformers.ViTModel(transformers.ViTConfig(**settings), add_pooling_layer=False)
+    net: Any = transformers.Dinov2Model(transformers.Dinov2Config(**settings))
+    net.embeddings.mask_token.requires_grad_(False)  # No patch is masked here, so it would get no gradient.
+    return net
+
+
+def _resize_positions(positions: Tensor, side: int) -> Tensor:
+    """Resize (1, 1 + patches, d) position embeddings to those of a `side` x `side` grid of patches."""
+    class_position = positions[:, :1]
+    patch_positions = positions[:, 1:]
+    grid = rearrange(patch_positions, "b (h w) d -> b d h w", h=math.isqrt(patch_positions.shape[1]))
+    resized = interpolate(grid, (side, side), mode="bicubic")
+    return torch.cat([class_position, rearrange(resized, "b d h w -> b (h w) d")], dim=1)
+
+
+def _per_channel(numbers: Sequence[float]) -> Tensor:
+    return rearrange(torch.tensor(numbers), "c -> c 1 1")

@@ -1,7 +1,16 @@
-"""Denoisers, built from `chunk_shape` (H, A), `condition_shape` (T, D) or (T, tokens, D), and `output_size`.
+"""Denoisers: the networks that a flow or diffusion policy calls at each step of sampling.
 
-Each maps a noisy chunk (B, H, A), a time (B,) and a condition to (B, H, output_size).
+Each is built from its settings and three sizes:
 
-To output a velocity or the noise, a denoiser must carry each number of its noisy input to its output. It sets
+    chunk_shape: (horizon, action).
+    condition_shape: (t, d), or (t, token, d).
+    output_size: The features that it outputs for each step of the chunk.
+
+Its `forward` takes a noisy chunk (b, horizon, action), a time (b,) and a condition (b, *condition_shape), and returns
+(b, horizon, output_size).
+
+To output a velocity or the noise, a denoiser must carry each number of its noisy input through to its output. It sets
 `carries_noise` if it is wide enough for that. Any other is asked for the clean chunk, which is smooth.
 """
+
+FEATURES_TO_CARRY_NOISE = 3  # How many hidden features a denoiser needs for each noisy number that it carries.

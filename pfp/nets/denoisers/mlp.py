@@ -3,13 +3,23 @@
 import math
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.core.errors import require_count
+from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 
 
 class ResidualMLP(nn.Module):
+    """An MLP that reads the chunk, the condition and the time as one vector.
+
+    Args:
+        width: The hidden features.
+        blocks: The number of residual blocks.
+        time_size: The features of the time's embedding.
+    """
+
     def __init__(
         self,
         chunk_shape: tuple[int, int],
@@ -22,18 +32,22 @@ class ResidualMLP(nn.Module):
         super().__init__()
         require_count("denoiser.width", width)
         require_count("denoiser.blocks", blocks)
-        chunk_size = chunk_shape[0] * chunk_shape[1]
-        self.carries_noise = 3 * chunk_size <= width
+        horizon, action_size = chunk_shape
+        chunk_size = horizon * action_size
+        self.carries_noise = FEATURES_TO_CARRY_NOISE * chunk_size <= width
         self.time = SinusoidalEmbedding(time_size)
         self.first = nn.Linear(chunk_size + math.prod(condition_shape) + time_size, width)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
-            for _ in range(blocks)
-        )
-        self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, chunk_shape[0] * output_size))
+        self.blocks = nn.ModuleList(_residual_branch(width) for _ in range(blocks))
+        self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, horizon * output_size))
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
-        hidden = self.first(torch.cat([chunk.flatten(1), condition.flatten(1), self.time(time)], dim=-1))
+        """Map a noisy chunk (b, horizon, action) at a time (b,) to (b, horizon, output_size)."""
+        inputs = torch.cat([chunk.flatten(1), condition.flatten(1), self.time(time)], dim=-1)
+        hidden = self.first(inputs)
         for block in self.blocks:
             hidden = hidden + block(hidden)
-        return self.last(hidden).unflatten(1, (chunk.shape[1], -1))
+        return rearrange(self.last(hidden), "b (horizon d) -> b horizon d", horizon=chunk.shape[1])
+
+
+def _residual_branch(width: int) -> nn.Module:
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))

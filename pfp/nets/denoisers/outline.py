@@ -1,4 +1,4 @@
-"""What the condition says of each step of a long chunk."""
+"""A shortcut from the condition to each step of a long action chunk."""
 
 import math
 
@@ -11,10 +11,10 @@ _HIDDEN_SIZE = 256
 
 
 class Outline(nn.Module):
-    """An MLP from the condition to features for each step.
+    """An MLP from the condition to `width` features for each step, which a denoiser adds to its hidden features.
 
-    A U-Net or a transformer shares its weights between steps. Over a long chunk it soon learns to smooth its noisy
-    input, and only slowly what each step should be when that input holds nothing.
+    A U-Net or a transformer shares its weights between the steps. Over a long chunk it soon learns to smooth its noisy
+    input, but only slowly what each step should be when that input is pure noise. This MLP has weights for each step.
     """
 
     def __init__(self, condition_shape: tuple[int, ...], horizon: int, width: int) -> None:
@@ -25,13 +25,14 @@ class Outline(nn.Module):
         )
 
     def forward(self, condition: Tensor) -> Tensor:
-        """(B, *condition_shape) to (B, horizon, width)."""
-        return rearrange(self.layers(condition.flatten(1)), "b (h d) -> b h d", h=self._horizon)
+        """Map a condition (b, *condition_shape) to (b, horizon, width)."""
+        features = self.layers(condition.flatten(1))
+        return rearrange(features, "b (horizon d) -> b horizon d", horizon=self._horizon)
 
 
-def outline_for(condition_shape: tuple[int, ...], horizon: int, width: int, past: int | None) -> Outline | None:
-    """One for a chunk of more than `past` steps."""
-    if past is None:
+def outline_for(condition_shape: tuple[int, ...], horizon: int, width: int, outline_past: int | None) -> Outline | None:
+    """Build an outline if the chunk has more than `outline_past` steps. With None, no chunk gets one."""
+    if outline_past is None:
         return None
-    require_count("denoiser.outline_past", past, minimum=0)
-    return Outline(condition_shape, horizon, width) if horizon > past else None
+    require_count("denoiser.outline_past", outline_past, minimum=0)
+    return Outline(condition_shape, horizon, width) if horizon > outline_past else None

@@ -3,17 +3,26 @@
 import math
 
 import torch
+from einops import pack
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_count
+from pfp.nets.blocks import INIT_STD, MLP_EXPANSION, learned
+from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
 from pfp.nets.denoisers.outline import outline_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 
 
 class TransformerDenoiser(nn.Module):
-    """A token for each action attends to the time and to the frames' tokens. If `causal`, to no later action."""
+    """A decoder with a token for each action. Its memory is a token for the time, and the condition's tokens.
 
-    hidden_actions: Tensor | None
+    Args:
+        width, layers, heads, dropout: The transformer's sizes, and its dropout probability.
+        causal: Whether an action is kept from attending to later actions.
+        outline_past: A chunk of more steps than this gets an `Outline`.
+    """
+
+    hidden_actions: Tensor | None  # (horizon, horizon), true where attention is masked.
 
     def __init__(
         self,
@@ -28,41 +37,52 @@ class TransformerDenoiser(nn.Module):
         outline_past: int | None = None,
     ) -> None:
         super().__init__()
-        require_count("denoiser.width", width, minimum=4)
-        require_count("denoiser.layers", layers)
-        require_count("denoiser.heads", heads)
-        if width % heads or width % 2 or not 0 <= dropout < 1:
-            raise PfpError(
-                f"denoiser.width ({width}) must be an even multiple of denoiser.heads ({heads}), "
-                f"and denoiser.dropout ({dropout}) from 0 to below 1."
-            )
-        (horizon, action_size), (*frames, feature_size) = chunk_shape, condition_shape
-        self.carries_noise = 3 * action_size <= width
-        self.time, self.frames = SinusoidalEmbedding(width), nn.Linear(feature_size, width)
-        self.memory_positions = nn.Parameter(0.02 * torch.randn(1 + math.prod(frames), width))
-        self.memory = nn.Sequential(nn.Linear(width, 4 * width), nn.Mish(), nn.Linear(4 * width, width))
+        _require_settings(width, layers, heads, dropout)
+        horizon, action_size = chunk_shape
+        condition_tokens = math.prod(condition_shape[:-1])
+        mlp_size = MLP_EXPANSION * width
+        self.carries_noise = FEATURES_TO_CARRY_NOISE * action_size <= width
+
+        self.time = SinusoidalEmbedding(width)
+        self.frames = nn.Linear(condition_shape[-1], width)
+        self.memory_positions = learned(1 + condition_tokens, width)
+        self.memory = nn.Sequential(nn.Linear(width, mlp_size), nn.Mish(), nn.Linear(mlp_size, width))
+
         self.actions = nn.Linear(action_size, width)
-        self.action_positions = nn.Parameter(0.02 * torch.randn(horizon, width))
+        self.action_positions = learned(horizon, width)
         self.layers = nn.ModuleList(
-            nn.TransformerDecoderLayer(width, heads, 4 * width, dropout, "gelu", batch_first=True, norm_first=True)
+            nn.TransformerDecoderLayer(width, heads, mlp_size, dropout, "gelu", batch_first=True, norm_first=True)
             for _ in range(layers)
         )
         self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, output_size))
-        later = torch.ones(horizon, horizon, dtype=torch.bool).triu(1)
-        self.register_buffer("hidden_actions", later if causal else None, persistent=False)
-        # As small as the positions, which the inputs would otherwise drown.
-        for layer in (self.frames, self.actions):
-            nn.init.normal_(layer.weight, std=0.02)
-            nn.init.zeros_(layer.bias)
+        is_later = torch.ones(horizon, horizon, dtype=torch.bool).triu(1)
+        self.register_buffer("hidden_actions", is_later if causal else None, persistent=False)
+
+        # The inputs start as small as the positions, which they would otherwise drown.
+        for projection in (self.frames, self.actions):
+            nn.init.normal_(projection.weight, std=INIT_STD)
+            nn.init.zeros_(projection.bias)
         self.outline = outline_for(condition_shape, horizon, width, outline_past)
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
-        memory = self.memory(
-            torch.cat([self.time(time)[:, None], self.frames(condition.flatten(1, -2))], dim=1) + self.memory_positions
-        )
+        """Map a noisy chunk (b, horizon, action) at a time (b,) to (b, horizon, output_size)."""
+        memory_tokens, _ = pack([self.time(time), self.frames(condition.flatten(1, -2))], "b * d")
+        memory = self.memory(memory_tokens + self.memory_positions)
+
         hidden = self.actions(chunk) + self.action_positions
         if self.outline is not None:
             hidden = hidden + self.outline(condition)
         for layer in self.layers:
             hidden = layer(hidden, memory, self.hidden_actions)
         return self.last(hidden)
+
+
+def _require_settings(width: int, layers: int, heads: int, dropout: float) -> None:
+    require_count("denoiser.width", width, minimum=4)
+    require_count("denoiser.layers", layers)
+    require_count("denoiser.heads", heads)
+    if width % heads or width % 2 or not 0 <= dropout < 1:
+        raise PfpError(
+            f"denoiser.width ({width}) must be an even multiple of denoiser.heads ({heads}), "
+            f"and denoiser.dropout ({dropout}) from 0 to below 1."
+        )

@@ -1,7 +1,8 @@
-"""The conditional 1-D U-Net over time, as described by Chi et al. (Diffusion Policy)."""
+"""The conditional 1-D U-Net over an action chunk's steps, as described by Chi et al. (Diffusion Policy)."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -9,39 +10,22 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_count
+from pfp.nets.blocks import MLP_EXPANSION
+from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
 from pfp.nets.denoisers.outline import outline_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 
 
-def _convolution(before: int, after: int, kernel: int, groups: int) -> nn.Module:
-    return nn.Sequential(nn.Conv1d(before, after, kernel, padding=kernel // 2), nn.GroupNorm(groups, after), nn.Mish())
-
-
-class _FiLMBlock(nn.Module):
-    def __init__(self, before: int, after: int, context_size: int, kernel: int, groups: int) -> None:
-        super().__init__()
-        self.first = _convolution(before, after, kernel, groups)
-        self.film = nn.Sequential(nn.Mish(), nn.Linear(context_size, 2 * after))
-        self.second = _convolution(after, after, kernel, groups)
-        self.skip = nn.Identity() if before == after else nn.Conv1d(before, after, 1)
-
-    def forward(self, hidden: Tensor, context: Tensor) -> Tensor:
-        scale, shift = self.film(context)[..., None].chunk(2, dim=1)
-        return self.second(self.first(hidden) * scale + shift) + self.skip(hidden)
-
-
-class _Stage(nn.Module):
-    def __init__(self, before: int, after: int, *block_settings: int) -> None:
-        super().__init__()
-        self.first = _FiLMBlock(before, after, *block_settings)
-        self.second = _FiLMBlock(after, after, *block_settings)
-
-    def forward(self, hidden: Tensor, context: Tensor) -> Tensor:
-        return self.second(self.first(hidden, context), context)
-
-
 class ConditionalUNet(nn.Module):
-    """Each of `widths` after the first halves the length, which may be any."""
+    """A U-Net for chunks of any horizon. The time and the condition modulate each of its blocks.
+
+    Args:
+        widths: The channels at each level. Each level after the first has half as many steps.
+        kernel: The steps that a convolution spans, an odd number.
+        groups: The groups of each GroupNorm.
+        time_size: The features of the time's embedding.
+        outline_past: A chunk of more steps than this gets an `Outline`.
+    """
 
     def __init__(
         self,
@@ -61,40 +45,86 @@ class ConditionalUNet(nn.Module):
                 f"denoiser.widths {list(widths)} must be multiples of denoiser.groups ({groups}), "
                 f"and denoiser.kernel ({kernel}) must be odd."
             )
-        self.carries_noise = 3 * chunk_shape[1] <= widths[0]
+        horizon, action_size = chunk_shape
+        self.carries_noise = FEATURES_TO_CARRY_NOISE * action_size <= widths[0]
         self.time = nn.Sequential(
             SinusoidalEmbedding(time_size),
-            nn.Linear(time_size, 4 * time_size),
+            nn.Linear(time_size, MLP_EXPANSION * time_size),
             nn.Mish(),
-            nn.Linear(4 * time_size, time_size),
+            nn.Linear(MLP_EXPANSION * time_size, time_size),
         )
-        block = (time_size + math.prod(condition_shape), kernel, groups)
-        self.entry = _Stage(chunk_shape[1], widths[0], *block)
+
+        make_stage = partial(_Stage, context_size=time_size + math.prod(condition_shape), kernel=kernel, groups=groups)
+        upward_widths = widths[::-1]
+        self.entry = make_stage(action_size, widths[0])
         self.shorten = nn.ModuleList(nn.Conv1d(width, width, 3, stride=2, padding=1) for width in widths[:-1])
-        self.down = nn.ModuleList(_Stage(narrow, wide, *block) for narrow, wide in pairwise(widths))
-        self.middle = _Stage(widths[-1], widths[-1], *block)
-        self.up = nn.ModuleList(_Stage(2 * wide, narrow, *block) for wide, narrow in pairwise(widths[::-1]))
-        self.lengthen = nn.ModuleList(nn.ConvTranspose1d(width, width, 4, 2, 1) for width in widths[-2::-1])
-        self.exit = nn.Sequential(
-            _convolution(widths[0], widths[0], kernel, groups), nn.Conv1d(widths[0], output_size, 1)
+        self.down = nn.ModuleList(make_stage(narrow, wide) for narrow, wide in pairwise(widths))
+        self.middle = make_stage(widths[-1], widths[-1])
+        self.up = nn.ModuleList(make_stage(2 * wide, narrow) for wide, narrow in pairwise(upward_widths))
+        self.lengthen = nn.ModuleList(
+            nn.ConvTranspose1d(width, width, 4, stride=2, padding=1) for width in upward_widths[1:]
         )
-        self.outline = outline_for(condition_shape, chunk_shape[0], widths[0], outline_past)
+        self.exit = nn.Sequential(
+            _conv_norm_mish(widths[0], widths[0], kernel, groups), nn.Conv1d(widths[0], output_size, 1)
+        )
+        self.outline = outline_for(condition_shape, horizon, widths[0], outline_past)
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
+        """Map a noisy chunk (b, horizon, action) at a time (b,) to (b, horizon, output_size)."""
         context = torch.cat([self.time(time), condition.flatten(1)], dim=-1)
-        hidden = self.entry(rearrange(chunk, "b h a -> b a h"), context)
-        outline = None if self.outline is None else rearrange(self.outline(condition), "b h d -> b d h")
-        if outline is not None:
-            hidden = hidden + outline
+        hidden = self.entry(rearrange(chunk, "b horizon action -> b action horizon"), context)
+        if self.outline is None:
+            hidden = self._down_and_up(hidden, context)
+        else:
+            outline = rearrange(self.outline(condition), "b horizon d -> b d horizon")
+            hidden = self._down_and_up(hidden + outline, context) + outline
+        return rearrange(self.exit(hidden), "b d horizon -> b horizon d")
+
+    def _down_and_up(self, hidden: Tensor, context: Tensor) -> Tensor:
+        """Pass (b, widths[0], horizon) features through the lower levels, and back to the same shape."""
+        lengths = []
         skips = []
         for shorten, stage in zip(self.shorten, self.down, strict=True):
-            length = hidden.shape[-1]
+            lengths.append(hidden.shape[-1])
             hidden = stage(shorten(hidden), context)
-            skips.append((hidden, length))
+            skips.append(hidden)
         hidden = self.middle(hidden, context)
-        for stage, lengthen, (skip, length) in zip(self.up, self.lengthen, reversed(skips), strict=True):
+        for stage, lengthen in zip(self.up, self.lengthen, strict=True):
+            hidden = stage(torch.cat([hidden, skips.pop()], dim=1), context)
             # Halving rounded an odd length up, so doubling gives one step too many.
-            hidden = lengthen(stage(torch.cat([hidden, skip], dim=1), context))[..., :length]
-        if outline is not None:
-            hidden = hidden + outline
-        return rearrange(self.exit(hidden), "b a h -> b h a")
+            hidden = lengthen(hidden)[..., : lengths.pop()]
+        return hidden
+
+
+class _Stage(nn.Module):
+    """Two FiLM blocks, which keep the number of steps."""
+
+    def __init__(self, in_channels: int, out_channels: int, context_size: int, kernel: int, groups: int) -> None:
+        super().__init__()
+        self.first = _FiLMBlock(in_channels, out_channels, context_size, kernel, groups)
+        self.second = _FiLMBlock(out_channels, out_channels, context_size, kernel, groups)
+
+    def forward(self, hidden: Tensor, context: Tensor) -> Tensor:
+        return self.second(self.first(hidden, context), context)
+
+
+class _FiLMBlock(nn.Module):
+    """A residual block of two convolutions. Between them, the context scales and shifts each channel."""
+
+    def __init__(self, in_channels: int, out_channels: int, context_size: int, kernel: int, groups: int) -> None:
+        super().__init__()
+        self.first = _conv_norm_mish(in_channels, out_channels, kernel, groups)
+        self.film = nn.Sequential(nn.Mish(), nn.Linear(context_size, 2 * out_channels))
+        self.second = _conv_norm_mish(out_channels, out_channels, kernel, groups)
+        self.skip = nn.Identity() if in_channels == out_channels else nn.Conv1d(in_channels, out_channels, 1)
+
+    def forward(self, hidden: Tensor, context: Tensor) -> Tensor:
+        """Map (b, in_channels, step) to (b, out_channels, step), given a context (b, context_size)."""
+        scale, shift = self.film(context)[..., None].chunk(2, dim=1)
+        modulated = self.first(hidden) * scale + shift
+        return self.second(modulated) + self.skip(hidden)
+
+
+def _conv_norm_mish(in_channels: int, out_channels: int, kernel: int, groups: int) -> nn.Module:
+    convolution = nn.Conv1d(in_channels, out_channels, kernel, padding=kernel // 2)
+    return nn.Sequential(convolution, nn.GroupNorm(groups, out_channels), nn.Mish())

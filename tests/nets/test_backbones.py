@@ -1,0 +1,38 @@
+from functools import partial
+
+import pytest
+
+from pfp.core.spec import Observation, Spec
+from pfp.nets.backbones.base import StateEncoder
+from pfp.nets.backbones.frozen import FrozenEncoder
+from pfp.nets.backbones.images import ResNetEncoder
+from pfp.nets.backbones.mixed import MixedEncoder
+from pfp.nets.backbones.vit import ViTEncoder
+from pfp.nets.frozen import identify
+from tests import pretrained
+
+SPEC = Spec((Observation("camera", "image", (1, 3, 32, 32)),), "action", 1, (0,), (0,))
+
+
+def test_by_default_a_backbone_neither_caches_nor_loads_weights():
+    backbone = StateEncoder(SPEC, 0)
+    assert not backbone.caches_features
+    assert not backbone.has_pretrained_weights
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_frozen_backbone_says_whether_it_caches_features(tmp_path, cache):
+    pretrained.save("dinov2", tmp_path)
+    source = str(tmp_path)
+    backbone = FrozenEncoder(SPEC, 0, source, None, "patch", 16, cache=cache, identity=identify(source, None))
+    assert backbone.caches_features is cache
+
+
+@pytest.mark.parametrize(("source", "expected"), [("some/folder", True), (None, False)])
+def test_a_backbone_says_whether_prepare_loads_weights(source, expected):
+    make_resnet = partial(ResNetEncoder, keypoints=4, size=8, shared=False, norm="group", pretrained=source)
+    vit = ViTEncoder(SPEC, 0, "vit", patch=16, width=8, layers=1, heads=1, pretrained=source)
+    mixed = MixedEncoder(SPEC, 0, cloud_backbone=StateEncoder, image_backbone=make_resnet)
+    assert vit.has_pretrained_weights is expected
+    assert mixed.images.has_pretrained_weights is expected
+    assert mixed.has_pretrained_weights is expected
