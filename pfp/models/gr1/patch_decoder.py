@@ -1,9 +1,9 @@
-"""An image from a few tokens, as a masked autoencoder decodes one of which every patch is masked."""
+"""GR-1's decoder from a few tokens to an image."""
 
 import math
 
 import torch
-from einops import rearrange
+from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_count
@@ -11,7 +11,14 @@ from pfp.nets.blocks import Blocks, grid_positions, learned, require_sizes
 
 
 class PatchDecoder(nn.Module):
-    """`size` is the image's height and width, and `patch` a patch's side, in pixels."""
+    """A masked autoencoder's decoder, for which every patch is masked: it draws them all from the given tokens.
+
+    Args:
+        token_size: The features of a given token.
+        size: The image's height and width, in pixels. Patches that overhang it are cut.
+        patch: The side of a patch, in pixels.
+        width, layers, heads: The transformer's sizes.
+    """
 
     positions: Tensor
 
@@ -21,14 +28,24 @@ class PatchDecoder(nn.Module):
         require_count("model.decoder.patch", patch)
         if width % 4:
             raise PfpError(f"model.decoder.width must be a multiple of 4, but is {width}.")
-        self._size, self._patch, self._grid = size, patch, [math.ceil(side / patch) for side in size]
-        self.first, self.mask, self.blocks = nn.Linear(token_size, width), learned(width), Blocks(width, layers, heads)
+        self._image_height, self._image_width = size
+        self._patch = patch
+        self._rows = math.ceil(self._image_height / patch)
+        columns = math.ceil(self._image_width / patch)
+
+        self.first = nn.Linear(token_size, width)
+        self.mask = learned(width)
+        self.blocks = Blocks(width, layers, heads)
         self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * patch**2))
-        self.register_buffer("positions", grid_positions(self._grid[0], self._grid[1], width), persistent=False)
+        self.register_buffer("positions", grid_positions(self._rows, columns, width), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(B, N, token_size) to (B, 3, height, width)."""
-        masks = (self.mask + self.positions).expand(tokens.shape[0], -1, -1)
-        patches = self.last(self.blocks(torch.cat([self.first(tokens), masks], dim=1))[:, tokens.shape[1] :])
-        images = rearrange(patches, "b (h w) (p q c) -> b c (h p) (w q)", h=self._grid[0], p=self._patch, c=3)
-        return images[..., : self._size[0], : self._size[1]]
+        """Decode (b, token, token_size) to images (b, 3, h, w)."""
+        batch_size, n_tokens, _ = tokens.shape
+        mask_tokens = repeat(self.mask + self.positions, "patch d -> b patch d", b=batch_size)
+        hidden = self.blocks(torch.cat([self.first(tokens), mask_tokens], dim=1))
+        patches = self.last(hidden[:, n_tokens:])
+        images = rearrange(
+            patches, "b (row column) (h w c) -> b c (row h) (column w)", row=self._rows, h=self._patch, c=3
+        )
+        return images[..., : self._image_height, : self._image_width]

@@ -1,43 +1,62 @@
-"""The perceiver resampler (Alayrac et al., 2022): an image's many tokens to a few."""
+"""The perceiver resampler (Alayrac et al., 2022), which reduces an image's many tokens to a few."""
 
 import torch
-from einops import rearrange
+from einops import rearrange, repeat
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from pfp.core.errors import require_count
-from pfp.nets.blocks import feed_forward, learned
-
-
-class _Layer(nn.Module):
-    def __init__(self, width: int, heads: int, head_size: int) -> None:
-        super().__init__()
-        self._heads, inner = heads, heads * head_size
-        self.token_norm, self.latent_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.queries, self.keys_and_values = nn.Linear(width, inner, False), nn.Linear(width, 2 * inner, False)
-        self.after_attention, self.mlp = nn.Linear(inner, width, False), feed_forward(width, 4 * width, bias=False)
-
-    def forward(self, latents: Tensor, tokens: Tensor) -> Tensor:
-        normed = self.latent_norm(latents)
-        queries = rearrange(self.queries(normed), "b n (h d) -> b h n d", h=self._heads)
-        read = self.keys_and_values(torch.cat([self.token_norm(tokens), normed], dim=1))
-        keys, values = rearrange(read, "b n (k h d) -> k b h n d", k=2, h=self._heads)
-        attended = rearrange(scaled_dot_product_attention(queries, keys, values), "b h n d -> b n (h d)")
-        latents = latents + self.after_attention(attended)
-        return latents + self.mlp(latents)
+from pfp.nets.blocks import MLP_EXPANSION, feed_forward, learned
 
 
 class Resampler(nn.Module):
+    """A few learned latents that attend to an image's tokens, and then stand for it.
+
+    Args:
+        width: The features of a token and of a latent.
+        latents: How many latents an image becomes.
+        layers, heads, head_size: The number of layers, and the number and features of each one's attention heads.
+    """
+
     def __init__(self, width: int, latents: int, layers: int, heads: int, head_size: int) -> None:
         super().__init__()
-        for name, value in {"latents": latents, "layers": layers, "heads": heads, "head_size": head_size}.items():
-            require_count(f"model.resampler.{name}", value)
-        self.latents, self.norm = learned(latents, width), nn.LayerNorm(width)
-        self.layers = nn.ModuleList(_Layer(width, heads, head_size) for _ in range(layers))
+        require_count("model.resampler.latents", latents)
+        require_count("model.resampler.layers", layers)
+        require_count("model.resampler.heads", heads)
+        require_count("model.resampler.head_size", head_size)
+        self.latents = learned(latents, width)
+        self.norm = nn.LayerNorm(width)
+        self.layers = nn.ModuleList(_ResamplerLayer(width, heads, head_size) for _ in range(layers))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(B, N, width) to (B, latents, width)."""
-        latents = self.latents.expand(tokens.shape[0], -1, -1)
+        """Reduce (b, token, width) to (b, latent, width)."""
+        latents = repeat(self.latents, "latent d -> b latent d", b=tokens.shape[0])
         for layer in self.layers:
             latents = layer(latents, tokens)
         return self.norm(latents)
+
+
+class _ResamplerLayer(nn.Module):
+    """Attention from the latents to the tokens and to each other, and then an MLP."""
+
+    def __init__(self, width: int, heads: int, head_size: int) -> None:
+        super().__init__()
+        self._heads = heads
+        attention_size = heads * head_size
+        self.token_norm = nn.LayerNorm(width)
+        self.latent_norm = nn.LayerNorm(width)
+        self.queries = nn.Linear(width, attention_size, bias=False)
+        self.keys_and_values = nn.Linear(width, 2 * attention_size, bias=False)
+        self.after_attention = nn.Linear(attention_size, width, bias=False)
+        self.mlp = feed_forward(width, MLP_EXPANSION * width, bias=False)
+
+    def forward(self, latents: Tensor, tokens: Tensor) -> Tensor:
+        normed_latents = self.latent_norm(latents)
+        queries = rearrange(self.queries(normed_latents), "b latent (head d) -> b head latent d", head=self._heads)
+        context = torch.cat([self.token_norm(tokens), normed_latents], dim=1)
+        keys, values = rearrange(
+            self.keys_and_values(context), "b token (kv head d) -> kv b head token d", kv=2, head=self._heads
+        )
+        attended = scaled_dot_product_attention(queries, keys, values)
+        latents = latents + self.after_attention(rearrange(attended, "b head latent d -> b latent (head d)"))
+        return latents + self.mlp(latents)

@@ -2,7 +2,7 @@
 
 import math
 
-from einops import rearrange
+from einops import rearrange, reduce
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, mse_loss
 
@@ -10,32 +10,21 @@ from pfp.core.errors import require_count
 from pfp.nets.quantization import nearest_code
 
 _COMMITMENT_WEIGHT = 0.25
-_LEAST_GRID = 4  # One token is spread over a grid of this side.
-
-
-class _Residual(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        inner = max(1, width // 3)
-        self.layers = nn.Sequential(
-            nn.ReLU(), nn.Conv2d(width, inner, 3, padding=1), nn.ReLU(), nn.Conv2d(inner, width, 1)
-        )
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps + self.layers(maps)
-
-
-def _fourfold(before: int, width: int, after: int, blocks: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(before, width, 3, padding=1),
-        *(_Residual(width) for _ in range(blocks)),
-        *(nn.ReLU(), nn.ConvTranspose2d(width, width // 2, 4, 2, 1)),
-        *(nn.ReLU(), nn.ConvTranspose2d(width // 2, after, 4, 2, 1)),
-    )
+_CODEBOOK_INIT_STD = 0.3
+_LONE_TOKEN_GRID_SIDE = 4
+_MID_GREY = 0.5
 
 
 class PixelDecoder(nn.Module):
-    """`shape` is (N, D), with N a square. With `codes`, each token is first replaced by the nearest of that many."""
+    """A VQ-VAE's decoder. It lays the tokens out as a grid of cells, enlarges that 16 times, and resizes the result.
+
+    Args:
+        shape: (token, d) of one image. The tokens form a square, and a lone token is spread over 4 x 4 cells.
+        size: The image's height and width, in pixels.
+        width: The channels of a cell.
+        blocks: The residual blocks of each of its two stages.
+        codes: If set, each cell is first replaced by the nearest of this many learned codes.
+    """
 
     def __init__(
         self, shape: tuple[int, int], size: tuple[int, ...], width: int, blocks: int, codes: int | None
@@ -43,30 +32,66 @@ class PixelDecoder(nn.Module):
         super().__init__()
         require_count("model.decoder.width", width, minimum=4)
         require_count("model.decoder.blocks", blocks, minimum=0)
-        self._side, self._size = math.isqrt(shape[0]), size
-        self._spread = _LEAST_GRID if shape[0] == 1 else 1
-        self.first = nn.Linear(shape[1], width * self._spread**2)
+        n_tokens, token_size = shape
+        self._image_size = size
+        self._grid_side = _LONE_TOKEN_GRID_SIDE if n_tokens == 1 else math.isqrt(n_tokens)
+        self._cells_per_token = self._grid_side**2 if n_tokens == 1 else 1
+        self.first = nn.Linear(token_size, width * self._cells_per_token)
         self.codebook = None
         if codes is not None:
             require_count("model.decoder.codes", codes, minimum=2)
             # Trained by gradients. The usual running means would depend on the ranks and microbatches.
             self.codebook = nn.Embedding(codes, width)
-            nn.init.normal_(self.codebook.weight, std=0.3)
-        self.stages = nn.Sequential(
-            _fourfold(width, width, width // 2, blocks), _fourfold(width // 2, width // 2, 3, blocks)
-        )
+            nn.init.normal_(self.codebook.weight, std=_CODEBOOK_INIT_STD)
+        self.stages = nn.Sequential(_upsample_4x(width, width // 2, blocks), _upsample_4x(width // 2, 3, blocks))
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, N, D) to images (B, 3, *size), about 0 to 1, and the (B,) loss of quantising."""
-        cells = self.first(tokens).unflatten(2, (self._spread**2, -1)).flatten(1, 2).float()
-        loss = cells.new_zeros(cells.shape[0])
-        if self.codebook is not None:
-            nearest = self.codebook(nearest_code(cells, self.codebook.weight))
-            pulls = (
-                mse_loss(nearest, cells.detach(), reduction="none"),
-                mse_loss(cells, nearest.detach(), reduction="none"),
-            )
-            loss = (pulls[0] + _COMMITMENT_WEIGHT * pulls[1]).mean(dim=(1, 2))
-            cells = cells + (nearest - cells).detach()
-        images = self.stages(rearrange(cells, "b (h w) d -> b d h w", h=self._side * self._spread))
-        return interpolate(images.float(), self._size, mode="bilinear") + 0.5, loss
+        """Decode (b, token, d) tokens.
+
+        Returns:
+            Images (b, 3, h, w) from about 0 to 1, and the quantisation loss (b,), which is zero without codes.
+        """
+        cells = rearrange(self.first(tokens), "b token (cell d) -> b (token cell) d", cell=self._cells_per_token)
+        cells, quantization_loss = self._quantize(cells.float())
+        images = self.stages(rearrange(cells, "b (h w) d -> b d h w", h=self._grid_side))
+        images = interpolate(images.float(), self._image_size, mode="bilinear")
+        return images + _MID_GREY, quantization_loss
+
+    def _quantize(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Replace (b, cell, d) cells z by their nearest codes e, at the loss |e - sg(z)|² + 0.25 |z - sg(e)|²."""
+        if self.codebook is None:
+            return cells, cells.new_zeros(cells.shape[0])
+        nearest = self.codebook(nearest_code(cells, self.codebook.weight))
+        codebook_loss = mse_loss(nearest, cells.detach(), reduction="none")
+        commitment_loss = mse_loss(cells, nearest.detach(), reduction="none")
+        loss = reduce(codebook_loss + _COMMITMENT_WEIGHT * commitment_loss, "b cell d -> b", "mean")
+        straight_through = cells + (nearest - cells).detach()
+        return straight_through, loss
+
+
+def _upsample_4x(in_channels: int, out_channels: int, blocks: int) -> nn.Sequential:
+    """Build a convolution, residual blocks, and two transposed convolutions that each double the sides."""
+    middle_channels = in_channels // 2
+    return nn.Sequential(
+        nn.Conv2d(in_channels, in_channels, 3, padding=1),
+        *[_ResidualBlock(in_channels) for _ in range(blocks)],
+        nn.ReLU(),
+        nn.ConvTranspose2d(in_channels, middle_channels, 4, stride=2, padding=1),
+        nn.ReLU(),
+        nn.ConvTranspose2d(middle_channels, out_channels, 4, stride=2, padding=1),
+    )
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        narrow_channels = max(1, channels // 3)
+        self.layers = nn.Sequential(
+            nn.ReLU(),
+            nn.Conv2d(channels, narrow_channels, 3, padding=1),
+            nn.ReLU(),
+            nn.Conv2d(narrow_channels, channels, 1),
+        )
+
+    def forward(self, feature_maps: Tensor) -> Tensor:
+        return feature_maps + self.layers(feature_maps)

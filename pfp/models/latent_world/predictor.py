@@ -6,10 +6,21 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError, require_count
 from pfp.nets.blocks import Block
 
+_PROJECTED_POSITION_STD = 0.5  # The papers' position embeddings, for tokens as they are, start at 1.
+_CHANGE_INIT_STD = 1e-3
+_GATE_BIAS = 1  # The gate starts near sigmoid(1), and so keeps most of each token.
+
 
 class Predictor(nn.Module):
-    """`shape` is (T, N, D). Without a `width` it works on the tokens as they are, as in the papers. With one it works
-    on a narrower projection, and predicts the change and, if `gated`, how much of each token to keep."""
+    """A transformer that predicts each frame's successor from that frame and the earlier ones.
+
+    Args:
+        shape: (t, token, d) of the longest input.
+        width: With None, it works on the tokens as they are and outputs the prediction, as in the papers. With a
+            number, it works on a projection of that width and predicts `tokens + change`.
+        layers, heads, head_size, mlp_size, dropout: The number of blocks, and what `Block` takes.
+        gated: With a `width`, it predicts `gate * tokens + change`, with a gate from 0 to 1 for each token.
+    """
 
     def __init__(
         self,
@@ -23,27 +34,38 @@ class Predictor(nn.Module):
         gated: bool = False,
     ) -> None:
         super().__init__()
-        inner = shape[2] if width is None else width
-        sizes = {"width": inner, "layers": layers, "heads": heads, "head_size": head_size, "mlp_size": mlp_size}
-        for name, value in sizes.items():
-            require_count(f"model.predictor.{name}", value)
+        n_frames, n_tokens, token_size = shape
+        is_projected = width is not None
+        hidden_size = token_size if width is None else width
+        require_count("model.predictor.width", hidden_size)
+        require_count("model.predictor.layers", layers)
+        require_count("model.predictor.heads", heads)
+        require_count("model.predictor.head_size", head_size)
+        require_count("model.predictor.mlp_size", mlp_size)
         if not 0 <= dropout < 1:
             raise PfpError(f"model.predictor.dropout must be from 0 to below 1, but is {dropout}.")
-        self.first = nn.Linear(shape[2], width) if width else nn.Identity()
-        self.positions = nn.Parameter(torch.randn(*shape[:2], inner) * (0.5 if width else 1.0))
-        self.blocks = nn.ModuleList(Block(inner, heads, head_size, mlp_size, dropout) for _ in range(layers))
-        self.norm, self.change = nn.LayerNorm(inner), nn.Linear(width, shape[2]) if width else None
-        self.kept = nn.Linear(inner, 1) if gated and width else None
+
+        self.first = nn.Linear(token_size, hidden_size) if is_projected else nn.Identity()
+        position_std = _PROJECTED_POSITION_STD if is_projected else 1.0
+        self.positions = nn.Parameter(torch.randn(n_frames, n_tokens, hidden_size) * position_std)
+        self.blocks = nn.ModuleList(Block(hidden_size, heads, head_size, mlp_size, dropout) for _ in range(layers))
+        self.norm = nn.LayerNorm(hidden_size)
+        self.change = nn.Linear(hidden_size, token_size) if is_projected else None
+        self.kept = nn.Linear(hidden_size, 1) if is_projected and gated else None
         if self.change is not None:  # It begins close to predicting that nothing changes.
-            nn.init.normal_(self.change.weight, std=1e-3)
+            nn.init.normal_(self.change.weight, std=_CHANGE_INIT_STD)
             nn.init.zeros_(self.change.bias)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(B, up to T, N, D) to the same shape."""
-        hidden = self.first(tokens) + self.positions[: tokens.shape[1]]
+        """Predict the successors of (b, t, token, d) frames, in the same shape. t may be less than the longest."""
+        n_frames = tokens.shape[1]
+        hidden = self.first(tokens) + self.positions[:n_frames]
         for block in self.blocks:
             hidden = block(hidden)
         hidden = self.norm(hidden)
         if self.change is None:
             return hidden
-        return (tokens if self.kept is None else tokens * (self.kept(hidden) + 1).sigmoid()) + self.change(hidden)
+        if self.kept is None:
+            return tokens + self.change(hidden)
+        gate = (self.kept(hidden) + _GATE_BIAS).sigmoid()
+        return tokens * gate + self.change(hidden)

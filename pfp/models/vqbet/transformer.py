@@ -1,31 +1,51 @@
-"""A transformer over frames of tokens, in which a token sees its own frame and the earlier ones."""
+"""VQ-BeT's transformer over frames of tokens."""
 
 import math
 
+from einops import rearrange
 from torch import Tensor, nn
 
-from pfp.nets.blocks import Block, learned, require_sizes
+from pfp.nets.blocks import INIT_STD, Block, learned, require_sizes
 
 
 class BlockCausalTransformer(nn.Module):
-    """`shape` is (T, N, D): frames, tokens in each, and their features."""
+    """A GPT in which a token attends to its own frame and the earlier ones. It gives one output for each frame.
+
+    Args:
+        shape: (t, token, d) of one sample's input.
+        width, layers, heads: The transformer's sizes.
+        output_size: The features of a frame's output.
+    """
 
     def __init__(self, shape: tuple[int, int, int], width: int, layers: int, heads: int, output_size: int) -> None:
         super().__init__()
         require_sizes("model", width, layers, heads)
-        self.first, self.positions = nn.Linear(shape[2], width), learned(*shape[:2], width)
+        n_frames, n_tokens, feature_size = shape
+        self.first = nn.Linear(feature_size, width)
+        self.positions = learned(n_frames, n_tokens, width)
         blocks = [Block(width, heads) for _ in range(layers)]
         self.blocks = nn.ModuleList(blocks)
         self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, output_size, bias=False))
-        residual = [layer for block in blocks for layer in (block.after_attention, block.mlp[-1])]
-        for layer in (layer for layer in self.modules() if isinstance(layer, nn.Linear)):
-            nn.init.normal_(layer.weight, std=0.02 / math.sqrt(2 * layers if layer in residual else 1))
+        self._initialize_as_gpt2(blocks)
+
+    def _initialize_as_gpt2(self, blocks: list[Block]) -> None:
+        """Draw small weights, and divide those of the N layers that add to the residual stream by √N."""
+        residual_layers: list[nn.Module] = []
+        for block in blocks:
+            residual_layers += [block.after_attention, block.mlp[-1]]
+        residual_std = INIT_STD / math.sqrt(len(residual_layers))
+        for layer in self.modules():
+            if not isinstance(layer, nn.Linear):
+                continue
+            nn.init.normal_(layer.weight, std=residual_std if layer in residual_layers else INIT_STD)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """(B, T, N, D) to (B, T, output_size), read from each frame's last token."""
+        """Map (b, t, token, d) to (b, t, output_size), which is read from each frame's last token."""
         hidden = self.first(tokens) + self.positions
-        for block in self.blocks:
-            hidden = block(hidden, read_out=block is self.blocks[-1])
-        return self.last(hidden[:, :, 0])
+        *earlier_blocks, last_block = self.blocks
+        for block in earlier_blocks:
+            hidden = block(hidden)
+        last_tokens = last_block(hidden, read_out=True)
+        return self.last(rearrange(last_tokens, "b t 1 d -> b t d"))
