@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import pfp
+from pfp.core import registry
+from pfp.runs.migrations import upgraded
 from pfp.data.writing.writer import write_zarr
 from pfp.tasks.loading import TaskData
 from tests.commands import ROOT, command, execute, metrics, prepared, results, settings, train
