@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
@@ -16,98 +17,136 @@ from pfp.data.episodes import Episodes
 from pfp.data.inference import names_of_kind
 from pfp.data.sampling.windows import OBS_PREFIX, Windows
 from pfp.evaluation.frame_checks import camera_faults
-from pfp.evaluation.pictures import draw_clouds, draw_frames, draw_traces
+from pfp.evaluation.pictures import Trace, draw_clouds, draw_frames, draw_traces
+from pfp.evaluation.spacing import evenly_spaced
 from pfp.geometry.clouds import clean_clouds
 
 SAMPLED_EPISODES = 20  # For the range of a cloud or an image, one frame of each.
-_PICTURED = 4
-_TRACED_STEPS, _TRACED_COLUMNS = 2000, 64
+_NUM_EXAMPLES = 4  # Of windows or episodes in a picture.
+_MAX_TRACED_STEPS = 2000
+_MAX_TRACED_COLUMNS = 64
 
 
-@dataclass
-class Range:
-    """The least and greatest finite value of each of a vector's columns, a cloud's axes or an image's channels."""
+@dataclass(frozen=True)
+class ColumnRange:
+    """The least and greatest value, NaN aside, of each of a vector's columns, a cloud's axes, or a whole image."""
 
     low: NDArray
     high: NDArray
 
 
-def _spread(count: int, among: int) -> list[int]:
-    return np.unique(np.linspace(0, among - 1, count).astype(int)).tolist()
-
-
-def column_range(episodes: Episodes, name: str) -> Range | None:
-    """Of all steps for a vector, and of a sample for the rest. None for what is not numbers."""
+def column_range(episodes: Episodes, name: str) -> ColumnRange | None:
+    """Measure a vector's range over all steps, and another column's over a sample. None if it holds no numbers."""
     column = episodes.require(name)
     if column.dtype.kind not in "fiub" or 0 in column.shape:
         return None
-    kind, lows, highs = kind_of(column), [], []
-    for episode in range(len(episodes)) if kind == "vector" else _spread(SAMPLED_EPISODES, len(episodes)):
-        last = int(episodes.lengths[episode]) - 1  # The last frame, since that is what a cut-off file lacks.
-        for start, stop in episodes.blocks(name, episode) if kind == "vector" else [(last, last + 1)]:
-            values = episodes.read(name, episode, start, stop)
-            values = values.reshape({"vector": (len(values), -1), "cloud": (-1, values.shape[-1])}.get(kind, (-1, 1)))
-            lows.append(np.fmin.reduce(values).astype(np.float64))
-            highs.append(np.fmax.reduce(values).astype(np.float64))
-    return Range(np.fmin.reduce(lows), np.fmax.reduce(highs))
+    lows = []
+    highs = []
+    for rows in _read_as_rows(episodes, name, kind_of(column)):
+        lows.append(np.fmin.reduce(rows).astype(np.float64))
+        highs.append(np.fmax.reduce(rows).astype(np.float64))
+    return ColumnRange(np.fmin.reduce(lows), np.fmax.reduce(highs))
+
+
+def _read_as_rows(episodes: Episodes, name: str, kind: str) -> Iterator[NDArray]:
+    """Read a column in 2D blocks, whose second axis has an entry for each range to measure."""
+    if kind == "vector":
+        for episode in range(len(episodes)):
+            for start, stop in episodes.blocks(name, episode):
+                yield rearrange(episodes.read(name, episode, start, stop), "step ... -> step (...)")
+        return
+    pattern = "... d -> (...) d" if kind == "cloud" else "... -> (...) 1"
+    for episode in evenly_spaced(SAMPLED_EPISODES, among=len(episodes)):
+        length = int(episodes.lengths[episode])
+        last_frame = episodes.read(name, episode, length - 1, length)  # It is what a cut-off file lacks.
+        yield rearrange(last_frame, pattern)
 
 
 class Pictures:
-    """Draws some of a dataset's training windows into `folder`. Iterating yields a line about each picture."""
+    """Pictures of some of a dataset's training windows. Iterating draws them, and yields a line about each.
+
+    Args:
+        folder: Where the pictures go, with `prefix` before their names.
+
+    Attributes:
+        warnings: What was found wrong with the cameras while drawing.
+    """
 
     def __init__(self, episodes: Episodes, windows: Windows, folder: Path, prefix: str = "") -> None:
-        self._episodes, self._windows, self._folder, self._prefix = episodes, windows, folder, prefix
-        indices = np.array(_spread(_PICTURED + 2, len(windows)))
-        indices = indices[1:-1] if len(indices) > 2 else indices
-        self._places = [(windows.episodes[number], step) for number, step in zip(*windows.locate(indices), strict=True)]
-        self._labels = [f"episode {episode}, step {step}" for episode, step in self._places]
-        self._batch = windows.gather(indices, position_keys(0, indices))
+        self._episodes = episodes
+        self._windows = windows
+        self._folder = folder
+        self._prefix = prefix
         self.warnings: list[str] = []
 
-    def _path(self, kind: str, key: str) -> Path:
-        stem = f"{self._prefix}{kind}-{re.sub(r'[^A-Za-z0-9_.-]', '_', key)}"
-        return self._folder / f"{stem}{'_' * len(list(self._folder.glob(f'{stem}*.png')))}.png"
+        indices = np.array(evenly_spaced(_NUM_EXAMPLES + 2, among=len(windows)))
+        if len(indices) > 2:
+            indices = indices[1:-1]  # The first and last windows are mostly padding.
+        positions, steps = windows.locate(indices)
+        self._examples = [(windows.episodes[position], step) for position, step in zip(positions, steps, strict=True)]
+        self._labels = [f"episode {episode}, step {step}" for episode, step in self._examples]
+        self._batch = windows.gather(indices, position_keys(0, indices))
 
     def __iter__(self) -> Iterator[str]:
-        yield self._actions()
-        yield from (self._cloud(item.key, item.shape[0]) for item in self._windows.spec.of_kind("cloud"))
-        yield from self._images()
+        yield self._draw_targets()
+        for cloud in self._windows.spec.of_kind("cloud"):
+            yield self._draw_cloud(cloud.key, num_points=cloud.shape[0])
+        yield from self._draw_cameras()
 
-    def _actions(self) -> str:
-        windows, traces = self._windows, {}
-        for number in _spread(_PICTURED, len(windows.episodes)):
-            one = Windows(windows.table, [windows.episodes[number]], windows.spec)
-            steps = np.arange(0, len(one), math.ceil(len(one) / _TRACED_STEPS))
-            targets = one.gather(steps, position_keys(0, steps), only=())["action"][:, 0, :_TRACED_COLUMNS]
-            traces[one.episodes[0]] = steps, targets
-        path = self._path("targets", windows.spec.action_key)
-        draw_traces(traces, f"The first target of each window, from {windows.spec.action_key}", path)
+    def _new_path(self, kind: str, key: str) -> Path:
+        safe_key = re.sub(r"[^A-Za-z0-9_.-]", "_", key)
+        stem = f"{self._prefix}{kind}-{safe_key}"
+        namesakes = list(self._folder.glob(f"{stem}*.png"))  # Two keys can have the same safe name.
+        padding = "_" * len(namesakes)
+        return self._folder / f"{stem}{padding}.png"
+
+    def _draw_targets(self) -> str:
+        spec = self._windows.spec
+        traces = []
+        for position in evenly_spaced(_NUM_EXAMPLES, among=len(self._windows.episodes)):
+            episode = self._windows.episodes[position]
+            windows = Windows(self._windows.table, [episode], spec)
+            steps = np.arange(0, len(windows), math.ceil(len(windows) / _MAX_TRACED_STEPS))
+            chunks = windows.gather(steps, position_keys(0, steps), only=())["action"]
+            traces.append(Trace(episode, steps, chunks[:, 0, :_MAX_TRACED_COLUMNS]))
+        path = self._new_path("targets", spec.action_key)
+        draw_traces(traces, f"The first target of each window, from {spec.action_key}", path)
         return str(path)
 
-    def _cloud(self, key: str, count: int) -> str:
-        table, stored, kept = self._windows.table, [], []
-        for episode, step in self._places:
+    def _draw_cloud(self, key: str, num_points: int) -> str:
+        table = self._windows.table
+        stored = []
+        cropped = []
+        for episode, step in self._examples:
             stored.append(clean_clouds(self._episodes.read(key, episode, step, step + 1))[0])
-            kept.append(table.columns[key][np.array([table.first_rows[episode] + step])][0])
-        real, inside = (np.mean([np.isfinite(cloud[:, 0]).sum() for cloud in clouds]) for clouds in (stored, kept))
-        title = f"{key}: the crop keeps {inside / real:.0%} of {real:.0f} points, and {count} are drawn"
-        path = self._path("cloud", key)
-        draw_clouds(stored, list(self._batch[OBS_PREFIX + key][:, -1]), self._labels, title, path)
+            row = table.first_rows[episode] + step
+            cropped.append(table.columns[key][np.array([row])][0])
+        stored_size = _mean_size(stored)
+        share_kept = _mean_size(cropped) / stored_size
+        title = f"{key}: the crop keeps {share_kept:.0%} of {stored_size:.0f} points, and {num_points} are drawn"
+        path = self._new_path("cloud", key)
+        received = list(self._batch[OBS_PREFIX + key][:, -1])
+        draw_clouds(stored, received, self._labels, title, path)
         return f"{path} ({title})"
 
-    def _images(self) -> Iterator[str]:
-        cameras = {}
+    def _draw_cameras(self) -> Iterator[str]:
+        frames_by_camera = {}
         for key in names_of_kind(self._episodes, "image"):
             try:
-                read = image_reader(self._episodes, key)
-                cameras[key] = [read(episode, step, step + 1)[0] for episode, step in self._places]
+                read_frames = image_reader(self._episodes, key)
+                frames_by_camera[key] = [read_frames(episode, step, step + 1)[0] for episode, step in self._examples]
             except PfpError as error:
                 self.warnings.append(str(error))
                 continue
-            path, is_observed = self._path("frames", key), key in self._windows.spec.keys
-            draw_frames(cameras[key], self._labels, key + ("" if is_observed else " (not observed)"), path)
+            path = self._new_path("frames", key)
+            title = key if key in self._windows.spec.keys else f"{key} (not observed)"
+            draw_frames(frames_by_camera[key], self._labels, title, path)
             yield str(path)
-        for index, (episode, _) in enumerate(self._places):
-            self.warnings += camera_faults(
-                {key: frames[index] for key, frames in cameras.items()}, episode, "the dataset"
-            )
+        for index, (episode, _) in enumerate(self._examples):
+            frames_of_step = {key: frames[index] for key, frames in frames_by_camera.items()}
+            self.warnings += camera_faults(frames_of_step, episode, "the dataset")
+
+
+def _mean_size(clouds: Sequence[NDArray]) -> float:
+    """Count the points of (point, 3 or 6) clouds that are padded with NaN, and average the counts."""
+    return np.mean([np.isfinite(cloud[:, 0]).sum() for cloud in clouds])

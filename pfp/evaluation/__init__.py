@@ -1,1 +1,1 @@
-"""Scoring a model in a simulator."""
+"""Scoring a model, in a simulator or on recorded data."""

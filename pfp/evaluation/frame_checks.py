@@ -1,4 +1,4 @@
-"""What is wrong with camera frames, by themselves or beside the simulator's."""
+"""Finding what is wrong with camera frames, by themselves or beside the simulator's."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import combinations
@@ -8,7 +8,10 @@ from numpy.typing import NDArray
 
 _MAX_PIXEL_ERROR = 3.0  # Mean absolute, of 255. Video compression stays below it.
 _MAX_BRIGHTNESS_CHANGE = 0.03
-_MENDS: dict[str, Callable[[NDArray], NDArray]] = {
+# A flip, a swap of channels or a lag counts as the cause if undoing it leaves less than this share of the error.
+_ERROR_LEFT_BY_FLIP = 0.7
+_ERROR_LEFT_BY_LAG = 0.5
+_FLIPS: dict[str, Callable[[NDArray], NDArray]] = {
     "flipped upside down": lambda frames: frames[..., ::-1, :, :],
     "flipped left to right": lambda frames: frames[..., ::-1, :],
     "flipped both ways": lambda frames: frames[..., ::-1, ::-1, :],
@@ -16,46 +19,69 @@ _MENDS: dict[str, Callable[[NDArray], NDArray]] = {
 
 
 def camera_faults(frames: Mapping[str, NDArray], episode: int, source: str) -> Iterator[str]:
-    """One step's (..., height, width, 3) frames, by camera, that are blank or the same as another camera's."""
+    """Describe each frame of one step that is blank, or the same as another camera's.
+
+    Args:
+        frames: (..., h, w, 3) by camera.
+        episode: The episode's number, for the message.
+        source: Where the frames come from, such as "the dataset".
+    """
     for camera, frame in frames.items():
         if np.ptp(frame, axis=(-3, -2)).max() == 0:
             yield f"Episode {episode}: {source} gives a blank frame for the camera {camera!r}."
-    for first, second in combinations(frames, 2):
-        if np.array_equal(frames[first], frames[second]):
-            yield f"Episode {episode}: {source} gives the same frame for the cameras {first!r} and {second!r}."
+    for camera, other_camera in combinations(frames, 2):
+        if np.array_equal(frames[camera], frames[other_camera]):
+            yield f"Episode {episode}: {source} gives the same frame for the cameras {camera!r} and {other_camera!r}."
 
 
 def image_mismatch(recorded: NDArray, simulated: NDArray) -> str | None:
-    """How (N, height, width, 3) uint8 frames differ from the simulator's of the same states, if they do."""
+    """Say how recorded frames differ from the simulator's frames of the same states. Both are (b, h, w, 3) uint8.
+
+    Returns:
+        The end of a sentence that begins "The images", or None if they agree.
+    """
     if recorded.shape != simulated.shape:
         return f"have shape {recorded.shape[1:]}, and the simulator's {simulated.shape[1:]}"
-    frames, truth, names = recorded.astype(np.float32), simulated.astype(np.float32), []
-    brightness = frames.mean() / max(truth.mean(), 1e-6)
+    frames = recorded.astype(np.float32)
+    reference = simulated.astype(np.float32)
+
+    causes = []
+    brightness = frames.mean() / max(reference.mean(), 1e-6)
     if abs(brightness - 1) > _MAX_BRIGHTNESS_CHANGE:
-        names.append(f"{'darker' if brightness < 1 else 'brighter'} ({brightness:.0%} of the simulator's brightness)")
+        direction = "darker" if brightness < 1 else "brighter"
+        causes.append(f"{direction} ({brightness:.0%} of the simulator's brightness)")
         frames /= max(brightness, 1e-6)
+    causes += _flips_and_swaps(frames, reference)
+    if causes:
+        return "are " + " and ".join(causes)
 
-    def error(candidate: NDArray) -> float:
-        return float(np.square(candidate - truth).mean())
+    difference = np.abs(frames - reference).mean()
+    if difference > _MAX_PIXEL_ERROR:
+        return f"differ from the simulator's by {difference:.1f} of 255 on average"
+    return None
 
-    flips = {"": lambda frames: frames, **_MENDS}
-    candidates = {(flip, bgr): mend(frames)[..., :: -1 if bgr else 1] for flip, mend in flips.items() for bgr in (0, 1)}
-    flip, bgr = min(candidates, key=lambda name: error(candidates[name]))
-    if error(candidates[flip, bgr]) < 0.7 * error(frames):
-        names += filter(None, [flip, "BGR, not RGB" if bgr else ""])
-    if names:
-        return "are " + " and ".join(names)
-    difference = np.abs(frames - truth).mean()
-    return (
-        f"differ from the simulator's by {difference:.1f} of 255 on average" if difference > _MAX_PIXEL_ERROR else None
-    )
+
+def _flips_and_swaps(frames: NDArray, reference: NDArray) -> tuple[str, ...]:
+    """Name the flip and the swap of colour channels that explain the difference from `reference`, if any do."""
+    flipped: dict[tuple[str, ...], NDArray] = {(): frames}
+    flipped |= {(name,): flip(frames) for name, flip in _FLIPS.items()}
+    errors = {}
+    for causes, candidate in flipped.items():
+        errors[causes] = _mean_squared_error(candidate, reference)
+        errors[(*causes, "BGR, not RGB")] = _mean_squared_error(candidate[..., ::-1], reference)
+    best = min(errors, key=errors.__getitem__)
+    return best if errors[best] < _ERROR_LEFT_BY_FLIP * errors[()] else ()
 
 
 def image_lag(recorded: NDArray, simulated: NDArray) -> int:
-    """By how many steps, -1, 0 or 1, an episode's (steps, height, width, 3) frames trail the simulator's."""
+    """Return by how many steps (-1, 0 or 1) an episode's (step, h, w, 3) frames trail the simulator's."""
     if recorded.shape != simulated.shape or len(recorded) < 3:
         return 0
-    inner = recorded[1:-1].astype(np.float32)
-    errors = {lag: np.square(inner - np.roll(simulated, lag, axis=0)[1:-1]).mean() for lag in (0, -1, 1)}
+    inner_frames = recorded[1:-1].astype(np.float32)
+    errors = {lag: _mean_squared_error(inner_frames, np.roll(simulated, lag, axis=0)[1:-1]) for lag in (0, -1, 1)}
     best = min(errors, key=errors.__getitem__)
-    return best if errors[best] < 0.5 * errors[0] else 0
+    return best if errors[best] < _ERROR_LEFT_BY_LAG * errors[0] else 0
+
+
+def _mean_squared_error(frames: NDArray, reference: NDArray) -> float:
+    return float(np.square(frames - reference).mean())

@@ -1,5 +1,6 @@
 """`results.json`: each episode's record, their summary, and what is needed to repeat them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,7 +20,16 @@ from pfp.tasks.base import SimulatedTask
 
 @dataclass(frozen=True)
 class EpisodeRecord:
-    """`status` is `success`, `failure`, or the simulator's `error`. `video` is relative to the results file."""
+    """How one episode ended.
+
+    Attributes:
+        status: `success`, `failure`, or `error` if the simulator failed.
+        score: From 0 to 1.
+        metrics: The other numbers that the simulator reported.
+        cause: What cut the episode short, if anything did.
+        video: A file name, relative to the results file.
+        labels: The groups that the episode belongs to, such as the order in which it reached its goals.
+    """
 
     seed: int
     status: str
@@ -33,7 +43,10 @@ class EpisodeRecord:
 
 
 def mean_of_scored(results: Mapping[str, Any], metric: str) -> float:
-    """An episode that the policy ended with a non-finite action counts as 0, as it does for the score."""
+    """Average a metric over the episodes in which the simulator did not fail.
+
+    An episode that the policy ended with a non-finite action counts as 0, as it does for the score.
+    """
     if metric in ("success_rate", "score"):
         return results[metric]
     scored = [episode for episode in results["episodes"] if episode["status"] != "error"]
@@ -49,12 +62,18 @@ def write_results(
     step: int | None = None,
     source: Path | None = None,
 ) -> dict[str, Any]:
-    orders = [sum(record.labels.get("order") == order for record in records) for order in task.orders]
+    """Write `results.json` into `folder`, and return what it holds.
+
+    Args:
+        step: The training step of the weights that were evaluated.
+        source: The run or bundle that the model was loaded from.
+    """
     episodes = [asdict(record) for record in records]
-    results = {
-        "format_version": FORMAT_VERSION,
-        **summarize(episodes),
-        **({"order_evenness": evenness(orders)} if orders else {}),
+    results = {"format_version": FORMAT_VERSION, **summarize(episodes)}
+    if task.orders:
+        orders_taken = Counter(record.labels.get("order") for record in records)
+        results["order_evenness"] = evenness([orders_taken[order] for order in task.orders])
+    results |= {
         "task": {**local_paths.hide(task.config(), "task"), "max_steps": settings.max_steps or task.max_steps},
         "num_envs": settings.num_envs or task.default_num_envs,
         "ensemble": model.description["ensemble"] if settings.ensemble is None else settings.ensemble,

@@ -1,7 +1,7 @@
 """Rolling a model out in a task's simulator: the one path for training and for the eval command."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,12 +15,14 @@ from pfp.data.columns import channels_last
 from pfp.evaluation.frame_checks import camera_faults
 from pfp.evaluation.results import EpisodeRecord
 from pfp.evaluation.settings import RolloutSettings
-from pfp.evaluation.video import VideoWriter, side_by_side
+from pfp.evaluation.video import EpisodeVideos, side_by_side
 from pfp.models.model import Model
 from pfp.sim.opengl import rendering_on
 from pfp.sim.runner import Event, play
 from pfp.sim.workers import Reply, WorkerPool
 from pfp.tasks.base import SimulatedTask
+
+_DEFAULT_FRAME_RATE = 20  # For a task without a control rate.
 
 
 def roll_out(
@@ -32,66 +34,74 @@ def roll_out(
     should_stop: Callable[[], bool] = lambda: False,
     progress: bool = False,
 ) -> list[EpisodeRecord]:
-    """Play the episodes of `settings`, or this rank's `seeds` of them, and write the first ones' videos to `folder`."""
-    task, controller = (
-        task.for_model(model.description["trained_on"]),
-        controller_for(model, ensemble=settings.ensemble),
-    )
+    """Play the episodes of `settings`, and return their records in the order of their seeds.
+
+    Args:
+        folder: Where the videos of the first episodes go.
+        seeds: This rank's share of `settings.seeds`. None is all of them.
+        should_stop: Asked at every step. If it says yes, `Interrupted` is raised.
+        progress: Whether to show a progress bar.
+    """
+    task = task.for_model(model.description["trained_on"])
+    controller = controller_for(model, ensemble=settings.ensemble)
     task.check_spec(controller.spec)
+    max_steps = controller.step_budget(settings.max_steps or task.max_steps)
+
     seeds = settings.seeds if seeds is None else seeds
-    filmed = set(settings.seeds[: settings.videos]).intersection(seeds)
+    filmed_seeds = set(settings.seeds[: settings.videos]).intersection(seeds)
     num_envs = min(settings.num_envs or task.default_num_envs, len(seeds))
-    pool = WorkerPool(
-        task.env_factory(model.spec.raw_keys, bool(filmed)), num_envs, settings.timeout, settings.in_process
-    )
-    bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)
-    device = next(model.parameters()).device
-    gpu = device.index if device.type == "cuda" else None
-    threads = max(1, usable_cores() - (0 if model.spec.action_group else num_envs))
-    records, videos = [], {}
-    broken: dict[int, str | None] = {}
-    try:
-        with rendering_on(gpu), pool, bar, _acting(model, threads):
-            max_steps = controller.step_budget(settings.max_steps or task.max_steps)
-            for event in play(pool, controller, seeds, max_steps, filmed, should_stop):
-                if event.steps == 0 and not event.last:
-                    if controller.spec.goal:
-                        controller.set_goal(event.slot, event.reply.outcome.get("goal"))
-                    broken[event.seed] = _broken_camera(event, model)
-                if event.reply.picture is not None:
-                    if event.seed not in videos:
-                        videos[event.seed] = VideoWriter(folder / f"seed-{event.seed}.mp4", task.control_hz or 20)
-                    videos[event.seed].add(side_by_side([event.reply.picture, *controller.companions(event.slot)]))
-                if event.last:
-                    if fault := broken.pop(event.seed, None):
-                        event = replace(event, reply=Reply(error=fault))
-                    if video := videos.pop(event.seed, None):
-                        video.finish()
-                    records.append(_record(event, video.path.name if video else None, task.labels_of(event.seed)))
-                    bar.update()
-    finally:
-        for video in videos.values():
-            video.discard()
+    make_env = task.env_factory(model.spec.raw_keys, bool(filmed_seeds))
+    pool = WorkerPool(make_env, num_envs, settings.timeout, settings.in_process)
+    videos = EpisodeVideos(folder, task.control_hz or _DEFAULT_FRAME_RATE)
+    progress_bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)
+
+    records = []
+    camera_fault_by_seed: dict[int, str | None] = {}
+    with closing(videos), rendering_on(_gpu_index(model)), pool, progress_bar, _acting(model, num_envs):
+        for event in play(pool, controller, seeds, max_steps, filmed_seeds, should_stop):
+            if event.steps == 0 and not event.last:
+                if controller.spec.goal:
+                    controller.set_goal(event.slot, event.reply.outcome.get("goal"))
+                camera_fault_by_seed[event.seed] = _camera_fault(event, model)
+            if event.reply.picture is not None:
+                pictures = [event.reply.picture, *controller.companions(event.slot)]
+                videos.add(event.seed, side_by_side(pictures))
+            if event.last:
+                if camera_fault := camera_fault_by_seed.pop(event.seed, None):
+                    event = replace(event, reply=Reply(error=camera_fault))
+                video_name = videos.finish(event.seed)
+                records.append(_record_of(event, video_name, task.labels_of(event.seed)))
+                progress_bar.update()
     return sorted(records, key=lambda record: record.seed)
 
 
-def _broken_camera(start: Event, model: Model) -> str | None:
-    """What is wrong with an episode's first frames. A camera that was blank in training too may be so here."""
-    habits = model.description["recorded"]["sensors"]
-    keys = [item.key for item in model.spec.of_kind("image") if habits.get(item.key, {}).get("least_contrast") != 0]
-    frames = {key: channels_last(start.reply.frame[key]) for key in keys if key in start.reply.frame}
+def _gpu_index(model: Model) -> int | None:
+    device = next(model.parameters()).device
+    return device.index if device.type == "cuda" else None
+
+
+def _camera_fault(start: Event, model: Model) -> str | None:
+    """Say what is wrong with an episode's first frames. A camera that was blank in training too may be blank here."""
+    sensor_habits = model.description["recorded"]["sensors"]
+    frames = {}
+    for camera in model.spec.of_kind("image"):
+        was_ever_blank = sensor_habits.get(camera.key, {}).get("least_contrast") == 0
+        if camera.key in start.reply.frame and not was_ever_blank:
+            frames[camera.key] = channels_last(start.reply.frame[camera.key])
     return next(camera_faults(frames, start.seed, "the simulator"), None)
 
 
 @contextmanager
-def _acting(model: Model, threads: int) -> Iterator[None]:
-    """Evaluation mode, on few threads: torch's idle ones spin, and would take the cores from the simulators.
+def _acting(model: Model, num_envs: int) -> Iterator[None]:
+    """Put the model in evaluation mode, and leave a core to each simulator: torch's idle threads would spin on them.
 
-    Beside planning, those cost nothing.
+    A world model keeps all the cores, because the simulators cost little beside its planning.
     """
-    was_training, threads_before = model.training, torch.get_num_threads()
+    simulator_cores = 0 if model.spec.action_group else num_envs
+    was_training = model.training
+    threads_before = torch.get_num_threads()
     model.eval()
-    torch.set_num_threads(threads)
+    torch.set_num_threads(max(1, usable_cores() - simulator_cores))
     try:
         yield
     finally:
@@ -99,14 +109,33 @@ def _acting(model: Model, threads: int) -> Iterator[None]:
         torch.set_num_threads(threads_before)
 
 
-def _record(end: Event, video: str | None, labels: dict[str, str]) -> EpisodeRecord:
-    if end.reply.error is not None:
-        status = "failure" if end.reply.at_fault else "error"
+def _record_of(end: Event, video_name: str | None, labels: dict[str, str]) -> EpisodeRecord:
+    """Turn an episode's last event into its record. Of the outcome, texts become labels and numbers metrics."""
+    reply = end.reply
+    if reply.error is not None:
         return EpisodeRecord(
-            end.seed, status, False, 0.0, end.steps, {}, without_folders(end.reply.error), video, labels
+            seed=end.seed,
+            status="failure" if reply.at_fault else "error",
+            success=False,
+            score=0.0,
+            steps=end.steps,
+            metrics={},
+            cause=without_folders(reply.error),
+            video=video_name,
+            labels=labels,
         )
-    labels = {**labels, **{name: value for name, value in end.reply.outcome.items() if isinstance(value, str)}}
-    metrics = {name: float(value) for name, value in end.reply.outcome.items() if name not in labels}
-    success, score = bool(metrics.pop("success")), metrics.pop("score")
-    status = "success" if success else "failure"
-    return EpisodeRecord(end.seed, status, success, score, end.steps, metrics, None, video, labels)
+    labels = labels | {name: value for name, value in reply.outcome.items() if isinstance(value, str)}
+    metrics = {name: float(value) for name, value in reply.outcome.items() if name not in labels}
+    success = bool(metrics.pop("success"))
+    score = metrics.pop("score")
+    return EpisodeRecord(
+        seed=end.seed,
+        status="success" if success else "failure",
+        success=success,
+        score=score,
+        steps=end.steps,
+        metrics=metrics,
+        cause=None,
+        video=video_name,
+        labels=labels,
+    )

@@ -5,10 +5,23 @@ from dataclasses import dataclass
 from pfp.core.errors import PfpError, require_count
 from pfp.tasks.base import FIRST_REPORT_SEED
 
+_SEED_LIMIT = 2**32
+
 
 @dataclass
 class RolloutSettings:
-    """The `rollout.*` keys. None stands for the task's own value, or the model's."""
+    """The `rollout.*` keys.
+
+    Attributes:
+        episodes: How many to play. Their seeds count up from `first_seed`.
+        num_envs: Simulators that run at once. None is the task's default.
+        max_steps: Of an episode. None is the task's limit.
+        videos: How many of the first episodes are filmed.
+        timeout: Seconds after which a silent simulator counts as hung.
+        allow_errors: Accept a score although the simulator failed in some episodes.
+        in_process: Run the simulators in this process, without workers.
+        ensemble: Average overlapping action chunks. None is as in training.
+    """
 
     episodes: int = 50
     first_seed: int = FIRST_REPORT_SEED
@@ -28,7 +41,7 @@ class RolloutSettings:
                 require_count(f"rollout.{name}", getattr(self, name))
         if not self.timeout > 0:
             raise PfpError(f"rollout.timeout must be above 0 seconds, but is {self.timeout}.")
-        if self.first_seed + self.episodes > 2**32:
+        if self.first_seed + self.episodes > _SEED_LIMIT:
             raise PfpError(f"Episode seeds must stay below 2**32, but rollout.first_seed is {self.first_seed}.")
 
     @property

@@ -10,47 +10,62 @@ from pfp.runs.migrations import upgraded
 
 RESULTS_FILE = "results.json"
 ERRORS_FILE = "action_errors.json"
+_MAX_LISTED_ERRORS = 10
+_MAX_LISTED_VIDEOS = 3
 
 
 def read_results(file: Path) -> dict[str, Any]:
+    """Read a results file, brought up to today's format."""
     return upgraded("results", read_json(file), file)
 
 
 def headline(results: Mapping[str, Any]) -> str:
-    """The success rate and the score with their intervals, then a line for each episode that had an error."""
-    first = "no episode could be scored"
-    if results["n_episodes"]:
-        (low, high), (score_low, score_high) = results["success_interval"], results["score_interval"]
-        first = (
-            f"success {results['n_successes']}/{results['n_episodes']} = {results['success_rate']:.1%} (95% interval "
-            f"{low:.1%} to {high:.1%}), score {results['score']:.3f} ({score_low:.3f} to {score_high:.3f})"
-        )
-    errors = [f"  error on seed {error['seed']}, left out: {error['cause']}" for error in results["errors"]]
-    return "\n".join([first, *errors[:10], *([f"  and {len(errors) - 10} more errors"] if errors[10:] else [])])
+    """Word the success rate and the score, then add a line for each episode in which the simulator failed."""
+    errors = results["errors"]
+    lines = [_success_and_score(results)]
+    for error in errors[:_MAX_LISTED_ERRORS]:
+        lines.append(f"  error on seed {error['seed']}, left out: {error['cause']}")
+    if len(errors) > _MAX_LISTED_ERRORS:
+        lines.append(f"  and {len(errors) - _MAX_LISTED_ERRORS} more errors")
+    return "\n".join(lines)
+
+
+def _success_and_score(results: Mapping[str, Any]) -> str:
+    if not results["n_episodes"]:
+        return "no episode could be scored"
+    success_low, success_high = results["success_interval"]
+    score_low, score_high = results["score_interval"]
+    return (
+        f"success {results['n_successes']}/{results['n_episodes']} = {results['success_rate']:.1%} "
+        f"(95% interval {success_low:.1%} to {success_high:.1%}), "
+        f"score {results['score']:.3f} ({score_low:.3f} to {score_high:.3f})"
+    )
 
 
 def require_whole_score(results: Mapping[str, Any], allow_errors: bool) -> None:
-    """The episodes that are left may be the easy ones, so their score is not the one that was asked for."""
+    """Refuse a score that leaves out episodes in which the simulator failed: the rest may be the easy ones."""
     errors = results["errors"]
-    if errors and not (allow_errors and results["n_episodes"]):
-        others = " To accept a score on the others, set rollout.allow_errors=true." if results["n_episodes"] else ""
-        raise PfpError(
-            f"The simulator failed in {len(errors)} of {len(results['episodes'])} episodes, first on seed "
-            f"{errors[0]['seed']}: {errors[0]['cause']}\nMend that, and repeat the command.{others}"
-        )
+    has_score = results["n_episodes"] > 0
+    if not errors or (allow_errors and has_score):
+        return
+    way_out = " To accept a score on the others, set rollout.allow_errors=true." if has_score else ""
+    raise PfpError(
+        f"The simulator failed in {len(errors)} of {len(results['episodes'])} episodes, first on seed "
+        f"{errors[0]['seed']}: {errors[0]['cause']}\nMend that, and repeat the command.{way_out}"
+    )
 
 
 def report(results: Mapping[str, Any], folder: Path) -> str:
-    """What a command prints last."""
+    """Word the results in `folder` in full, as a command prints them last."""
     weights = "EMA" if results["weights"] == "ema" else "raw"
     lines = [f"Results: {folder / RESULTS_FILE}", f"{results['task']['name']}, {weights} weights: {headline(results)}"]
-    for name, (low, high) in results["metric_ranges"].items():
-        lines.append(f"  {name}: mean {results['metrics'][name]:.3f}, from {low:.3f} to {high:.3f}")
-    for name, groups in results["by_label"].items():
-        lines += [
-            f"  {name} {value}: {own['n_successes']} of {own['n_episodes']} succeed" for value, own in groups.items()
-        ]
+    for metric, (low, high) in results["metric_ranges"].items():
+        lines.append(f"  {metric}: mean {results['metrics'][metric]:.3f}, from {low:.3f} to {high:.3f}")
+    for label, groups in results["by_label"].items():
+        for value, group in groups.items():
+            lines.append(f"  {label} {value}: {group['n_successes']} of {group['n_episodes']} succeed")
     if "order_evenness" in results:
         lines.append(f"  evenness of the whole orders: {results['order_evenness']:.2f}")
-    lines += [f"Video: {folder / episode['video']}" for episode in results["episodes"] if episode["video"]][:3]
+    videos = [folder / episode["video"] for episode in results["episodes"] if episode["video"]]
+    lines += [f"Video: {video}" for video in videos[:_MAX_LISTED_VIDEOS]]
     return "\n".join(lines)

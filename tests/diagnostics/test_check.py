@@ -12,16 +12,17 @@ from tests.commands import command
 @pytest.fixture(scope="module")
 def pusht_demos():
     """The agent circles in on the block."""
-    env, demos = PushTEnv(camera=True), []
+    env = PushTEnv(camera=True)
+    demos = []
     for seed in range(3):
-        frames, actions = [env.reset(seed=seed)[0]], []
+        frames = [env.reset(seed=seed)[0]]
+        actions = []
         for step in range(20):
             state = frames[-1]["state"]
             actions.append(np.float32(0.7 * state[:2] + 0.3 * state[2:4] + 15 * np.array([np.cos(step), np.sin(step)])))
             frames.append(env.step(actions[-1])[0])
-        demos.append(
-            {"action": np.stack(actions), **{key: np.stack([frame[key] for frame in frames[:-1]]) for key in frames[0]}}
-        )
+        observations = {key: np.stack([frame[key] for frame in frames[:-1]]) for key in frames[0]}
+        demos.append({"action": np.stack(actions), **observations})
     return demos
 
 

@@ -11,11 +11,12 @@ from tests.data.sampling.test_windows import split
 
 def wandering(count=4, length=40):
     """Sound data: the action is the move that follows, then the gripper's next state."""
-    generator, episodes = np.random.default_rng(0), []
+    generator = np.random.default_rng(0)
+    episodes = []
     for _ in range(count):
-        states = np.hstack(
-            [np.cumsum(generator.normal(0, 0.1, (length + 1, 2)), axis=0), generator.random((length + 1, 1)) < 0.5]
-        )
+        positions = np.cumsum(generator.normal(0, 0.1, (length + 1, 2)), axis=0)
+        gripper = generator.random((length + 1, 1)) < 0.5
+        states = np.hstack([positions, gripper])
         episodes.append({"state": states[:-1], "action": np.hstack([np.diff(states[:, :2], axis=0), states[1:, 2:]])})
     return episodes
 
@@ -28,13 +29,13 @@ def warnings_about(path, episodes, **options):
 
 def test_sound_data_gets_no_warning(tmp_path):
     assert warnings_about(tmp_path / "a", wandering()) == []
-    absolute = [{"state": item["state"][:-1], "action": item["state"][1:]} for item in wandering()]
+    absolute = [{"state": demo["state"][:-1], "action": demo["state"][1:]} for demo in wandering()]
     assert warnings_about(tmp_path / "b", absolute) == []
 
 
 @pytest.mark.parametrize("late", [1, 2])
 def test_actions_that_echo_get_the_offset_that_mends_them(tmp_path, late):
-    episodes = [{"state": item["state"][late:], "action": item["action"][:-late] * [20, 20, 1]} for item in wandering()]
+    episodes = [{"state": demo["state"][late:], "action": demo["action"][:-late] * [20, 20, 1]} for demo in wandering()]
     (warning,) = warnings_about(tmp_path / "a", episodes, action_offset=0)
     assert "columns 0, 1, 2 of the actions repeat what 'state' has shown" in warning
     assert f"action_offset={late}" in warning and warnings_about(tmp_path / "a", episodes, action_offset=late) == []
@@ -46,8 +47,8 @@ def make_constant(episodes):
 
 
 def make_idle(episodes):
-    for values in episodes[2].values():
-        values[5:21] = values[5]
+    for column in episodes[2].values():
+        column[5:21] = column[5]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,8 @@ class Walker(torch.nn.Module):
     """Moves right by `speed` a step."""
 
     spec = Spec((Observation("state", "vector", (1,)),), "action", 1, (0,), (0, 1))
-    noise_shape, n_action_steps = (1,), 2
+    noise_shape = (1,)
+    n_action_steps = 2
 
     def __init__(self, speed):
         super().__init__()
@@ -65,7 +66,8 @@ def test_start_states_do_not_depend_on_the_workers(tmp_path, num_envs, in_proces
 
 
 def test_early_success_changes_no_start_and_nothing_counts_after_it(tmp_path):
-    instant, idle = (play(tmp_path, speed, episodes=9, num_envs=4) for speed in (2.0, 0.0))
+    instant = play(tmp_path, speed=2.0, episodes=9, num_envs=4)
+    idle = play(tmp_path, speed=0.0, episodes=9, num_envs=4)
     assert [record.metrics["start"] for record in instant] == [record.metrics["start"] for record in idle]
     assert {(record.status, record.steps) for record in instant} == {("success", 1)}
     assert {(record.status, record.steps) for record in idle} == {("failure", 12)}
@@ -113,7 +115,8 @@ def test_the_score_interval_covers_the_true_mean_about_95_times_in_100():
     ("number", "statuses"), [(signal.SIGTERM, ["success"] * 2), (signal.SIGKILL, ["error", "success"])]
 )
 def test_a_signal_to_a_worker_that_is_still_starting(tmp_path, monkeypatch, number, statuses):
-    original, started = SpawnProcess.start, []
+    original = SpawnProcess.start
+    started = []
 
     def start(process):
         original(process)

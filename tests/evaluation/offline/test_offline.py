@@ -11,7 +11,8 @@ LAYOUTS = [f"dataset.{name}_layout=[position,euler,gripper]" for name in ("state
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder, episodes = tmp_path_factory.mktemp("offline"), datasets.robot_episodes(count=40, length=5)
+    folder = tmp_path_factory.mktemp("offline")
+    episodes = datasets.robot_episodes(count=40, length=5)
     renamed = [{"cmd" if key == "action" else key: values for key, values in episode.items()} for episode in episodes]
     data = datasets.write(folder / "data", renamed)
     small = ["denoiser.width=64", "denoiser.blocks=1", "dataloader.batch_size=32", "n_pred_steps=2", "n_action_steps=1"]
@@ -27,7 +28,8 @@ def evaluate(capsys, folder, out, *arguments):
 def test_errors_stand_beside_baselines_and_the_control(capsys, folder, tmp_path):
     outcome = evaluate(capsys, folder, tmp_path, f"data_path={folder}/data")
     results = json.loads((tmp_path / "action_errors.json").read_text())
-    held_out, episodes = results["held_out"], datasets.robot_episodes(count=40, length=5)
+    held_out = results["held_out"]
+    episodes = datasets.robot_episodes(count=40, length=5)
     assert len(held_out["episodes"]) == 4 and not set(held_out["episodes"]) & set(results["trained_on"]["episodes"])
     moves = np.concatenate([np.diff(episodes[number]["action"][:, :3], axis=0) for number in held_out["episodes"]])
     position = held_out["errors"]["position"]
