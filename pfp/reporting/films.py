@@ -1,7 +1,7 @@
-"""Videos of an evaluation's episodes: the ones it kept, or else of playing them again."""
+"""Videos of an evaluation's episodes: the ones that it kept, or else of playing them again."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,60 +15,86 @@ from pfp.reporting.runs import Evaluation
 
 log = logging.getLogger(__name__)
 
+_SCORE_TOLERANCE = 0.01  # Within it, an episode that is played again ends the same.
+
 
 @dataclass
 class Film:
+    """An episode's outcome in words, and its MP4 video if there is one."""
+
     caption: str
     video: bytes | None = None
 
 
-def film(evaluation: Evaluation, seeds: Sequence[int]) -> dict[int, Film]:
-    films = {}
-    for seed in seeds:
-        episode = evaluation.episodes[seed]
-        kept = evaluation.folder / f"seed-{int(seed)}.mp4"
-        caption = f"{'success' if episode['success'] else 'failure'}, score {episode['score']:.2f}"
-        films[seed] = Film(caption, kept.read_bytes() if episode.get("video") and kept.is_file() else None)
-    if missing := {seed: own for seed, own in films.items() if own.video is None}:
+def films_of(evaluation: Evaluation, seeds: Sequence[int]) -> dict[int, Film]:
+    """Return a film for each seed. If an episode cannot be played again, its caption says why."""
+    films = {seed: _kept_film(evaluation, seed) for seed in seeds}
+    without_video = {seed: film for seed, film in films.items() if film.video is None}
+    if without_video:
         try:
-            _play_again(evaluation, missing)
+            _play_again(evaluation, without_video)
         except PfpError as error:
             log.warning("No videos of %r: %s", evaluation.name, error)
-            for own in missing.values():
-                own.caption += f". No video: {local_paths.without_folders(str(error))}"
+            for film in without_video.values():
+                film.caption += f". No video: {local_paths.without_folders(str(error))}"
     return films
 
 
-def _model(evaluation: Evaluation) -> Any:
-    from pfp.runs import bundle
+def _kept_film(evaluation: Evaluation, seed: int) -> Film:
+    episode = evaluation.episodes[seed]
+    outcome = "success" if episode["success"] else "failure"
+    film = Film(f"{outcome}, score {episode['score']:.2f}")
+    file = evaluation.folder / f"seed-{int(seed)}.mp4"
+    if episode.get("video") and file.is_file():
+        film.video = file.read_bytes()
+    return film
 
-    homes = [evaluation.folder / evaluation.results["source"]] if evaluation.results["source"] else []
-    homes += [evaluation.run.path] if evaluation.run else []
-    for path in (own for home in homes for own in (home / "final", home / "best", home, *home.glob("bundles/*"))):
+
+def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
+    """Give each film the video of a new rollout from its seed."""
+    from pfp.evaluation.rollouts import roll_out  # It needs torch, which the rest of a comparison does not.
+
+    model = _load_evaluated_model(evaluation)
+    task_config = local_paths.restore(evaluation.results["task"], model.local_paths)
+    max_steps = task_config.pop("max_steps")
+    ensemble = evaluation.results["ensemble"]
+    log.info("Playing %d episodes of %r again, to film them.", len(films), evaluation.name)
+    for seed, film in films.items():
+        task = build("task", task_config)
+        settings = RolloutSettings(
+            episodes=1, first_seed=seed, videos=1, max_steps=max_steps, ensemble=ensemble, in_process=True
+        )
+        with TemporaryDirectory() as folder:
+            (record,) = roll_out(model, task, settings, Path(folder))
+            if record.video:
+                film.video = (Path(folder) / record.video).read_bytes()
+        # Alone, an episode's predictions are rounded otherwise than in a batch, which contact can amplify.
+        original = evaluation.episodes[seed]
+        if record.success != original["success"] or abs(record.score - original["score"]) > _SCORE_TOLERANCE:
+            outcome = f"{record.status}, score {record.score:.2f}"
+            film.caption += f". Played again for this video, it ends otherwise: {outcome}"
+
+
+def _load_evaluated_model(evaluation: Evaluation) -> Any:
+    """Find the weights that were evaluated by their hash, and load them with the evaluation's sampling settings."""
+    from pfp.runs import bundle  # It needs torch too.
+
+    evaluated = evaluation.results["model"]
+    for path in _places_of_weights(evaluation):
         if path.is_file() or (path / bundle.DESCRIPTION_FILE).is_file():
-            adjustable, wanted = bundle.load(path).adjustable_settings, evaluation.results["model"]
-            model = bundle.load(path, settings={key: wanted[key] for key in adjustable if key in wanted})
+            adjustable_keys = bundle.load(path).adjustable_settings
+            model = bundle.load(path, settings={key: evaluated[key] for key in adjustable_keys if key in evaluated})
             if bundle.model_hash(model) == evaluation.results["bundle_hash"]:
                 return model
     raise PfpError("the model that was evaluated is no longer there to play the episode again.")
 
 
-def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
-    from pfp.evaluation.rollouts import roll_out
-
-    model = _model(evaluation)
-    options = local_paths.restore(evaluation.results["task"], model.local_paths)
-    shared = {"max_steps": options.pop("max_steps"), "ensemble": evaluation.results["ensemble"], "in_process": True}
-    log.info("Playing %d episodes of %r again, to film them.", len(films), evaluation.name)
-    for seed, own in films.items():
-        with TemporaryDirectory() as folder:
-            (record,) = roll_out(
-                model, build("task", options), RolloutSettings(1, seed, videos=1, **shared), Path(folder)
-            )
-            own.video = (Path(folder) / record.video).read_bytes() if record.video else None
-        before = evaluation.episodes[seed]
-        if record.success != before["success"] or abs(record.score - before["score"]) > 0.01:
-            # Alone, its predictions are rounded otherwise than in a batch, which contact can amplify.
-            own.caption += (
-                f". Played again for this video, it ends otherwise: {record.status}, score {record.score:.2f}"
-            )
+def _places_of_weights(evaluation: Evaluation) -> Iterator[Path]:
+    homes = []
+    if evaluation.results["source"]:
+        homes.append(evaluation.folder / evaluation.results["source"])
+    if evaluation.run:
+        homes.append(evaluation.run.path)
+    for home in homes:
+        yield from (home / "final", home / "best", home)
+        yield from home.glob("bundles/*")

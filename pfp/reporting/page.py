@@ -6,48 +6,66 @@ from importlib.resources import files
 
 import jinja2
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pfp.reporting.comparison import HEADER, Comparison
-from pfp.reporting.films import film
+from pfp.reporting.films import films_of
+from pfp.reporting.runs import Run
 
-_CURVES = {"loss/train/total": "Training loss", "metrics/valid/action_error": "Validation action error"}
+_ERROR_CURVES = {"loss/train/total": "Training loss", "metrics/valid/action_error": "Validation action error"}
 _COLORS = {"A": "#1f6fb2", "B": "#d2691e"}
-_MAX_POINTS = 200
+_MAX_POINTS = 200  # A longer curve is averaged down to it.
+_MAX_MARKED_POINTS = 29
 
 
 def render_page(comparison: Comparison, videos: int) -> str:
-    seeds = comparison.flipped(videos)
-    films = {label: film(side[0], seeds) for label, side in comparison.sides.items()}
-    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    pages.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    template = pages.from_string(files("pfp.reporting").joinpath("compare.html").read_text(encoding="utf-8"))
+    """Return the page's HTML, with videos of the `videos` episodes on which the sides differ most."""
+    seeds = comparison.most_different_seeds(videos)
+    films = {label: films_of(side[0], seeds) for label, side in comparison.sides.items()}
+    jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    template = jinja.from_string(files("pfp.reporting").joinpath("compare.html").read_text(encoding="utf-8"))
+    curves = _training_curves(comparison)
     return template.render(
-        comparison=comparison, header=HEADER, curves=_curves(comparison), seeds=seeds, films=films, colors=_COLORS
+        comparison=comparison, header=HEADER, curves=curves, seeds=seeds, films=films, colors=_COLORS
     )
 
 
-def _curves(comparison: Comparison) -> bytes | None:
-    runs = [(label, own.run) for label, side in comparison.sides.items() for own in side if own.run]
-    titles = {
-        **_CURVES,
-        f"rollout/{comparison.metric}": f"{comparison.metric.replace('_', ' ').capitalize()}, selection seeds",
-    }
-    titles = {name: title for name, title in titles.items() if any(run.series(name) for _, run in runs)}
+def _training_curves(comparison: Comparison) -> bytes | None:
+    """Draw a PNG with a panel for each metric that some run logged. None if there is no such metric."""
+    labelled_runs: list[tuple[str, Run]] = []
+    for label, side in comparison.sides.items():
+        labelled_runs += [(label, evaluation.run) for evaluation in side if evaluation.run]
+
+    rollout_title = f"{comparison.metric.replace('_', ' ').capitalize()}, selection seeds"
+    titles = {}
+    for metric, title in {**_ERROR_CURVES, f"rollout/{comparison.metric}": rollout_title}.items():
+        if any(run.series(metric) for _, run in labelled_runs):
+            titles[metric] = title
     if not titles:
         return None
-    figure, picture = Figure(figsize=(4.2 * len(titles), 3.2), layout="constrained"), io.BytesIO()
-    for axes, (name, title) in zip(figure.subplots(1, len(titles), squeeze=False)[0], titles.items(), strict=True):
-        lines = {}
-        for label, run in runs:
-            if points := run.series(name):
-                groups = np.array_split(np.array(points), min(_MAX_POINTS, len(points)))
-                steps, values = np.array([group.mean(axis=0) for group in groups]).T
-                (lines[label],) = axes.plot(
-                    steps, values, color=_COLORS[label], marker="o" * (len(steps) < 30), markersize=4
-                )
-        axes.set(title=title, xlabel="step", yscale="log" if name in _CURVES else "linear")
-        axes.grid(alpha=0.3)
-        axes.legend(lines.values(), lines)
+
+    figure = Figure(figsize=(4.2 * len(titles), 3.2), layout="constrained")
+    panels = figure.subplots(1, len(titles), squeeze=False)[0]
+    for panel, (metric, title) in zip(panels, titles.items(), strict=True):
+        _draw_metric(panel, metric, title, labelled_runs)
+    picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=110)
     return picture.getvalue()
+
+
+def _draw_metric(panel: Axes, metric: str, title: str, labelled_runs: list[tuple[str, Run]]) -> None:
+    line_of_side = {}
+    for label, run in labelled_runs:
+        points = run.series(metric)
+        if not points:
+            continue
+        bins = np.array_split(np.array(points), min(_MAX_POINTS, len(points)))
+        steps, means = np.array([points_in_bin.mean(axis=0) for points_in_bin in bins]).T
+        marker = "o" if len(steps) <= _MAX_MARKED_POINTS else ""
+        (line,) = panel.plot(steps, means, color=_COLORS[label], marker=marker, markersize=4)
+        line_of_side[label] = line
+    panel.set(title=title, xlabel="step", yscale="log" if metric in _ERROR_CURVES else "linear")
+    panel.grid(alpha=0.3)
+    panel.legend(line_of_side.values(), line_of_side.keys())

@@ -15,51 +15,84 @@ from pfp.runs import metrics_file
 from pfp.runs.drift import HARMLESS, flatten, is_under
 from pfp.runs.folder import RunFolder, RunRecord
 
+FINAL_RESULTS = Path("rollouts", "final", RESULTS_FILE)  # Within a run's folder.
+_REQUIRED_RESULT_KEYS = {"data", "model", "bundle_hash", "run_id", "step", "source", "errors"}
+_MAX_DEPTH_IN_RUN = 4  # Of a results file, as in grid/step-N/NAME/results.json.
+
 
 def expand(setting: str, given: Any) -> list[Path]:
-    """A path, a pattern or a list of those. A name that exists is never read as a pattern."""
-    paths: dict[Path, Path] = {}
-    for text in map(str, given if isinstance(given, list) else [given]):
-        path = Path(text).expanduser()
-        if not (found := [path] if text and path.exists() else sorted(map(Path, glob.glob(str(path)) if text else []))):  # noqa: PTH207
-            raise PfpError(f"{setting}={text} matches nothing.{' Several go in [brackets].' * (',' in text)}")
-        # A pattern also meets the logs that lie beside runs.
-        paths.update({own.resolve(): own for own in found if own == path or own.is_dir() or own.suffix == ".json"})
-    if not paths:
+    """Return the distinct paths that a path, a pattern or a list of those names.
+
+    Args:
+        setting: The key that the user typed them under, for messages.
+    """
+    paths_by_target: dict[Path, Path] = {}
+    for entry in given if isinstance(given, list) else [given]:
+        for path in _matches(setting, str(entry)):
+            paths_by_target[path.resolve()] = path
+    if not paths_by_target:
         raise PfpError(f"{setting} names no folder.")
-    return list(paths.values())
+    return list(paths_by_target.values())
+
+
+def _matches(setting: str, text: str) -> list[Path]:
+    path = Path(text).expanduser()
+    if text and path.exists():  # A name that exists is never read as a pattern.
+        return [path]
+    matches = sorted(map(Path, glob.glob(str(path)))) if text else []  # noqa: PTH207  # Path.glob takes no absolute one.
+    if not matches:
+        hint = " Several go in [brackets]." if "," in text else ""
+        raise PfpError(f"{setting}={text} matches nothing.{hint}")
+    # A pattern also meets the logs that lie beside runs.
+    return [match for match in matches if match.is_dir() or match.suffix == ".json"]
 
 
 def usual_metric(task: dict[str, Any]) -> str:
-    """The one that chooses `best/`. Of a plug-in that is not loaded it is unknown, and the score stands in."""
-    return getattr(find("task", task["name"]), "metric", "score") if task["name"] in names("task") else "score"
+    """Return the metric by which a task chooses `best/`. For a plug-in that is not loaded, the score stands in."""
+    if task["name"] not in names("task"):
+        return "score"
+    return getattr(find("task", task["name"]), "metric", "score")
 
 
 @dataclass
 class Run:
+    """A training run's folder, with its record and its logged metrics."""
+
     path: Path
     record: RunRecord
 
     @classmethod
     def open(cls, path: Path) -> "Run | None":
+        """Read the run in `path`. None if it holds none."""
         record = RunFolder(path).record_if_run()
         return cls(path, record) if record else None
 
     @property
+    def name(self) -> str:
+        return self.path.absolute().name
+
+    @property
+    def seed(self) -> int:
+        return self.record.config["seed"]
+
+    @property
     def experiment(self) -> dict[str, Any]:
-        """What it shares with the runs that differ from it only in their seed."""
+        """The settings that it shares with the runs that differ from it only in their seed."""
         config = flatten(self.record.config)
         ignored = (*HARMLESS, "seed")
-        own = {key: value for key, value in config.items() if not is_under(key, ignored) and value is not None}
-        own["precision"] = config["precision"]  # A run may change it, but two that differ in it are two experiments.
-        return {**own, "steps": self.record.total_steps, "data": self.record.data_fingerprint}
+        settings = {key: value for key, value in config.items() if value is not None and not is_under(key, ignored)}
+        # A run may change its precision, but two that differ in it are two experiments.
+        settings["precision"] = config["precision"]
+        settings["steps"] = self.record.total_steps
+        settings["data"] = self.record.data_fingerprint
+        return settings
 
-    def made(self, results: dict[str, Any]) -> bool:
+    def trained_model_of(self, results: dict[str, Any]) -> bool:
         return results["run_id"] == self.record.wandb_id
 
-    def series(self, name: str) -> list[tuple[int, float]]:
-        """A metric's steps and values."""
-        return [(row["step"], row[name]) for row in self._rows if row.get(name) is not None]
+    def series(self, metric: str) -> list[tuple[int, float]]:
+        """Return each step at which a metric was logged, with its value."""
+        return [(row["step"], row[metric]) for row in self._rows if row.get(metric) is not None]
 
     @cached_property
     def _rows(self) -> list[metrics_file.Row]:
@@ -68,7 +101,7 @@ class Run:
 
 @dataclass
 class Evaluation:
-    """`run` is the one that trained its model, where that can still be found."""
+    """The `results` that a results file in `folder` holds, and the `run` that trained the model if it can be found."""
 
     name: str
     folder: Path
@@ -77,38 +110,61 @@ class Evaluation:
 
     @classmethod
     def open(cls, path: Path) -> "Evaluation":
-        places = [path] if path.is_file() else [path / RESULTS_FILE, path / "rollouts" / "final" / RESULTS_FILE]
-        if (file := next((own for own in places if own.is_file()), None)) is None:
-            raise PfpError(
-                f"{path} has no {RESULTS_FILE}, and is no run with a final evaluation. Run `pfp eval` first."
-            )
+        """Read a results file, a folder with one, or a run's final evaluation."""
+        file = _find_results_file(path)
         results = read_results(file)
-        try:
-            seeds = {own["seed"] for own in results["episodes"] if 0 <= own["score"] <= 1 and own["success"] in (0, 1)}
-            is_whole = 0 < len(seeds) == len(results["episodes"]) and results["task"]["name"] and results["obs_keys"]
-        except (KeyError, TypeError):
-            is_whole = False
-        if not is_whole or not {"data", "model", "bundle_hash", "run_id", "step", "source", "errors"} <= set(results):
+        if not _is_well_formed(results):
             raise PfpError(f"{file} is malformed: it needs pfp's keys, and one episode with a score for each seed.")
-        source = (file.parent / (results["source"] or file.name)).resolve()
-        homes = filter(
-            None, (Run.open(folder) for folder in (*file.absolute().parents[:4], source, *source.parents[:3]))
-        )
-        run = next((own for own in homes if own.made(results)), None)
-        return cls(without_folders(str(path)), file.parent, results, run)
+        return cls(without_folders(str(path)), file.parent, results, _find_run(file, results))
 
     @property
     def step(self) -> int | None:
-        """Of the weights that were evaluated."""
+        """The training step of the weights that were evaluated."""
         return self.results["step"]
 
     @property
-    def training(self) -> str:
-        """The same for two evaluations that do not stand for different training seeds."""
+    def training_id(self) -> str:
+        """A text that two evaluations share unless they stand for different experiments or training seeds."""
         if self.run is None:
             return self.results["run_id"] or self.results["bundle_hash"]
-        return json.dumps([self.run.experiment, self.run.record.config["seed"]], sort_keys=True)
+        return json.dumps([self.run.experiment, self.run.seed], sort_keys=True)
 
     @property
     def episodes(self) -> dict[int, dict[str, Any]]:
-        return {int(own["seed"]): own for own in sorted(self.results["episodes"], key=lambda own: own["seed"])}
+        """Each episode's record by its seed, in ascending order."""
+        in_order = sorted(self.results["episodes"], key=lambda episode: episode["seed"])
+        return {int(episode["seed"]): episode for episode in in_order}
+
+
+def _find_results_file(path: Path) -> Path:
+    for file in (path, path / RESULTS_FILE, path / FINAL_RESULTS):
+        if file.is_file():
+            return file
+    raise PfpError(f"{path} has no {RESULTS_FILE}, and is no run with a final evaluation. Run `pfp eval` first.")
+
+
+def _is_well_formed(results: dict[str, Any]) -> bool:
+    try:
+        episodes = results["episodes"]
+        scored_seeds = {episode["seed"] for episode in episodes if _has_outcome(episode)}
+        has_one_outcome_a_seed = 0 < len(scored_seeds) == len(episodes)
+        has_keys = results["task"]["name"] and results["obs_keys"] and _REQUIRED_RESULT_KEYS.issubset(results)
+    except (KeyError, TypeError):
+        return False
+    return bool(has_one_outcome_a_seed and has_keys)
+
+
+def _has_outcome(episode: dict[str, Any]) -> bool:
+    return 0 <= episode["score"] <= 1 and episode["success"] in (0, 1)
+
+
+def _find_run(file: Path, results: dict[str, Any]) -> Run | None:
+    """Look for the run in the folders above the results file, and then around the weights that were evaluated."""
+    source = (file.parent / (results["source"] or file.name)).resolve()
+    above_results = file.absolute().parents[:_MAX_DEPTH_IN_RUN]
+    around_weights = [source, *source.parents][:_MAX_DEPTH_IN_RUN]
+    for folder in (*above_results, *around_weights):
+        run = Run.open(folder)
+        if run and run.trained_model_of(results):
+            return run
+    return None

@@ -1,9 +1,9 @@
-"""Runs that differ only in their seed, as a row each."""
+"""A report's rows: one for each group of runs that differ only in their training seed."""
 
 import json
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from os.path import commonprefix
 from pathlib import Path
 from statistics import fmean, stdev
@@ -11,8 +11,7 @@ from typing import Any
 
 from pfp.core.errors import PfpError
 from pfp.core.local_paths import without_folders
-from pfp.evaluation.summary import RESULTS_FILE
-from pfp.reporting.runs import Evaluation, Run, usual_metric
+from pfp.reporting.runs import FINAL_RESULTS, Evaluation, Run, usual_metric
 
 log = logging.getLogger(__name__)
 
@@ -22,121 +21,220 @@ CAPTION = (
     "evaluations during training (all of them, if fewer than ten), on the episodes that chose best/, so Best is "
     "optimistic. Without rollouts, all three are validation errors."
 )
-_MOST_DIFFERENCES = 4
+_MAX_SHOWN_DIFFERENCES = 4
+
+
+@dataclass(frozen=True)
+class OverSeeds:
+    """One figure of each run in a group. It is empty if some run lacks the figure."""
+
+    per_run: Sequence[float] = ()
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.per_run) if self.per_run else None
+
+    @property
+    def std(self) -> float | None:
+        return stdev(self.per_run) if len(self.per_run) > 1 else None
+
+    def text(self, number_format: str) -> str:
+        numbers = [format(number, number_format) for number in (self.mean, self.std) if number is not None]
+        return " ± ".join(numbers) or "-"
 
 
 @dataclass
 class Row:
-    """`values` holds each run's final, best and last-ten value, or nothing where a run lacks it."""
+    """One experiment's line in a report.
+
+    Attributes:
+        differences: The settings that set it apart from the other rows, as `key=value`.
+        seeds: How many finished runs the figures are over.
+        episodes: Of a run's final evaluation.
+        evaluations: The fewest that a run had during training, and `most_evaluations` the most.
+        unfinished: Runs of the experiment that are in no figure.
+        crashed: Final episodes, of all the runs, in which the simulator failed.
+    """
 
     name: str
-    differences: list[str]
-    metric: str
-    seeds: int
-    episodes: int
-    evaluations: int
-    values: list[list[float]]
-    unfinished: int = 0  # Runs of its experiment that are in no figure.
-    crashed: int = 0  # Of all its runs' final episodes.
-    most_evaluations: int = 0  # Of a run, where `evaluations` is the fewest.
+    differences: list[str] = field(default_factory=list)
+    metric: str = "-"
+    seeds: int = 0
+    episodes: int = 0
+    evaluations: int = 0
+    most_evaluations: int = 0
+    final: OverSeeds = field(default_factory=OverSeeds)
+    best: OverSeeds = field(default_factory=OverSeeds)
+    last_ten: OverSeeds = field(default_factory=OverSeeds)
+    unfinished: int = 0
+    crashed: int = 0
 
-    def moments(self) -> list[tuple[float | None, float | None]]:
-        return [(fmean(own) if own else None, stdev(own) if len(own) > 1 else None) for own in self.values]
+    @property
+    def figures(self) -> tuple[OverSeeds, OverSeeds, OverSeeds]:
+        return self.final, self.best, self.last_ten
 
     def cells(self) -> list[str]:
-        form = ".3g" if self.metric.startswith("validation") else ".3f"
-        shown = [" ± ".join(format(value, form) for value in own if value is not None) or "-" for own in self.moments()]
-        more = [f"{len(self.differences) - _MOST_DIFFERENCES} more"] * (len(self.differences) > _MOST_DIFFERENCES)
-        names = [self.name, ", ".join(self.differences[:_MOST_DIFFERENCES] + more), self.metric]
-        counts = [
-            f"{self.seeds}" + (f" of {self.seeds + self.unfinished} finished" if self.unfinished else ""),
-            f"{self.episodes or '-'}" + (f" ({self.crashed} crashed, left out)" if self.crashed else ""),
-            f"{self.evaluations or '-'}"
-            + (f" to {self.most_evaluations}" if self.most_evaluations > self.evaluations else ""),
-        ]
-        return [*names, *counts, *shown]
+        """Return the texts under `HEADER`."""
+        differences = self.differences[:_MAX_SHOWN_DIFFERENCES]
+        if len(self.differences) > _MAX_SHOWN_DIFFERENCES:
+            differences.append(f"{len(self.differences) - _MAX_SHOWN_DIFFERENCES} more")
+        seeds = str(self.seeds)
+        if self.unfinished:
+            seeds += f" of {self.seeds + self.unfinished} finished"
+        episodes = str(self.episodes or "-")
+        if self.crashed:
+            episodes += f" ({self.crashed} crashed, left out)"
+        evaluations = str(self.evaluations or "-")
+        if self.most_evaluations > self.evaluations:
+            evaluations += f" to {self.most_evaluations}"
+        number_format = ".3g" if self.metric.startswith("validation") else ".3f"
+        figures = [figure.text(number_format) for figure in self.figures]
+        return [self.name, ", ".join(differences), self.metric, seeds, episodes, evaluations, *figures]
+
+
+@dataclass(frozen=True)
+class _Metric:
+    """A row's metric: its `title`, the names under which runs log it, and how the best value is picked."""
+
+    title: str
+    logged_at_end: str
+    logged_in_training: str
+    pick_best: Callable[[list[float]], float]
+    is_from_rollouts: bool
 
 
 def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
-    groups: dict[str, list[Run]] = {}
+    """Group the runs in `paths` by experiment, and return a row for each group.
+
+    Args:
+        metric: What to report. None is each run's usual one.
+    """
+    runs_by_experiment: dict[str, list[Run]] = {}
     unfinished: list[Run] = []
     for path in paths:
-        if (run := Run.open(path)) is None:
+        run = Run.open(path)
+        if run is None:
             log.info("Leaving out %r, which is no run.", str(path))
         elif not run.record.finished:
             unfinished.append(run)
         else:
-            groups.setdefault(json.dumps([run.experiment, _scored_on(run)], sort_keys=True), []).append(run)
+            identity = json.dumps([run.experiment, _final_episodes(run)], sort_keys=True)
+            runs_by_experiment.setdefault(identity, []).append(run)
+    groups = list(runs_by_experiment.values())
     if not groups:
         raise PfpError("None of those is a finished run. For all the runs in a folder, write 'runs=ckpt/*'.")
-    experiments = [{**runs[0].experiment, "episodes": _scored_on(runs[0])} for runs in groups.values()]
-    rows = [
-        _row(runs, _differences(own, experiments), metric)
-        for runs, own in zip(groups.values(), experiments, strict=True)
-    ]
-    for run in unfinished:
-        alike = [row for row, runs in zip(rows, groups.values(), strict=False) if runs[0].experiment == run.experiment]
-        if not alike:
-            rows.append(Row(run.path.absolute().name, [], "-", 0, 0, 0, [[], [], []]))
-        for row in alike or rows[-1:]:
-            row.unfinished += 1
-    if metric and not any(any(row.values) for row in rows):
+
+    experiments = [{**runs[0].experiment, "episodes": _final_episodes(runs[0])} for runs in groups]
+    rows = []
+    for runs, experiment in zip(groups, experiments, strict=True):
+        rows.append(_row_of(runs, _distinguishing_settings(experiment, experiments), metric))
+    if metric and not any(_has_figures(row) for row in rows):
         raise PfpError(f"No run logged the metric {metric!r}. Try success_rate or score.")
-    return rows
+
+    rows_without_figures = []
+    for run in unfinished:
+        rows_alike = [row for row, runs in zip(rows, groups, strict=True) if runs[0].experiment == run.experiment]
+        for row in rows_alike:
+            row.unfinished += 1
+        if not rows_alike:
+            rows_without_figures.append(Row(run.name, unfinished=1))
+    return rows + rows_without_figures
 
 
-def _differences(own: dict[str, Any], experiments: list[dict[str, Any]]) -> list[str]:
-    """The settings in which some other experiment differs, beginning with those of the most alike."""
-    apart = [sorted(key for key in {*own, *other} if own.get(key) != other.get(key)) for other in experiments]
-    keys = (key for keys in sorted(apart, key=len) for key in sorted(keys, key=lambda key: not key.endswith(".name")))
-    return [without_folders(f"{key}={own[key]}") for key in dict.fromkeys(keys) if key in own]
+def _has_figures(row: Row) -> bool:
+    return any(figure.per_run for figure in row.figures)
 
 
-def _scored_on(run: Run) -> list[int]:
-    """The first seed and the number of its final episodes."""
-    seeds = list(Evaluation.open(run.path).episodes) if (run.path / "rollouts/final" / RESULTS_FILE).exists() else []
-    return [*seeds[:1], len(seeds)]
+def _distinguishing_settings(experiment: dict[str, Any], experiments: list[dict[str, Any]]) -> list[str]:
+    """List the settings in which some other experiment differs, beginning with those of the most alike."""
+    differing_keys = [_differing_keys(experiment, other) for other in experiments]
+    settings = {}
+    for keys in sorted(differing_keys, key=len):
+        for key in keys:
+            if key in experiment:
+                settings[key] = without_folders(f"{key}={experiment[key]}")
+    return list(settings.values())
 
 
-def _row(runs: list[Run], differences: list[str], metric: str | None) -> Row:
-    config, seeds = runs[0].record.config, [run.record.config["seed"] for run in runs]
-    if len(set(seeds)) < len(seeds):
-        twins = [run.path.name for run, seed in zip(runs, seeds, strict=True) if seeds.count(seed) > 1]
-        raise PfpError(f"The runs {twins} have the same settings and seed, so one would count twice. Leave it out.")
-    is_played = any(runs[0].series(f"{kind}/score") for kind in ("final", "rollout"))
-    if is_played:
-        metric = metric or config["rollout"]["metric"] or usual_metric(config["task"])
-        final, during, pick = f"final/{metric}", f"rollout/{metric}", max
+def _differing_keys(experiment: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    """List the keys with different values. The names of components say most, so they come first."""
+    keys = [key for key in {*experiment, *other} if experiment.get(key) != other.get(key)]
+    return sorted(keys, key=lambda key: (not key.endswith(".name"), key))
+
+
+def _final_evaluation(run: Run) -> Evaluation | None:
+    return Evaluation.open(run.path) if (run.path / FINAL_RESULTS).exists() else None
+
+
+def _final_episodes(run: Run) -> list[int]:
+    """Return the first seed and the number of a run's final episodes, or [0] if it had none."""
+    evaluation = _final_evaluation(run)
+    return [min(evaluation.episodes), len(evaluation.episodes)] if evaluation else [0]
+
+
+def _row_of(runs: list[Run], differences: list[str], wanted_metric: str | None) -> Row:
+    _require_distinct_seeds(runs)
+    metric = _choose_metric(runs[0], wanted_metric)
+    final_results = [evaluation.results for evaluation in map(_final_evaluation, runs) if evaluation]
+    crashed = sum(len(results["errors"]) for results in final_results)
+    if crashed and metric.is_from_rollouts:
+        # The log of a run from release 1 counts crashes as failures. Its results, once migrated, do not.
+        final = _from_results(final_results, metric.title)
     else:
-        logged = metric if runs[0].series(f"metrics/valid/{metric}") else None
-        metric = logged or ("action_error" if runs[0].series("metrics/valid/action_error") else "loss")
-        final, during, pick = f"metrics/valid/{metric}", f"metrics/valid/{metric}", min
-        metric = f"validation {metric}"
+        final = _from_logs(runs, metric.logged_at_end, lambda curve: curve[-1])
 
-    def over_runs(name: str, reduce: Any) -> list[float]:
-        series = [[value for _, value in run.series(name)] for run in runs]
-        return list(map(reduce, series)) if all(series) else []
-
-    names = [run.path.absolute().name for run in runs]
-    counts = [len(run.series(during)) for run in runs]
-    finals = over_runs(final, lambda own: own[-1])
-    results = [Evaluation.open(run.path).results for run in runs if _scored_on(run)[-1]]
-    crashed = sum(len(own["errors"]) for own in results)
-    if crashed and is_played:  # The first release logged these with the crashes counted as failures.
-        summaries = [{**own["metrics"], **own} for own in results]
-        finals = [summary[metric] for summary in summaries] if all(metric in own for own in summaries) else []
+    names = [run.name for run in runs]
+    evaluation_counts = [len(run.series(metric.logged_in_training)) for run in runs]
     return Row(
-        names[0] if len(runs) == 1 else f"{commonprefix(names)}*",  # noqa: RUF071  # They are names.
-        differences,
-        metric,
-        len(runs),
-        _scored_on(runs[0])[-1],
-        min(counts),
-        [
-            finals,
-            over_runs(during, pick),
-            over_runs(during, lambda own: fmean(own[-10:])),
-        ],
+        name=names[0] if len(runs) == 1 else f"{commonprefix(names)}*",  # noqa: RUF071  # They are names, not paths.
+        differences=differences,
+        metric=metric.title,
+        seeds=len(runs),
+        episodes=_final_episodes(runs[0])[-1],
+        evaluations=min(evaluation_counts),
+        most_evaluations=max(evaluation_counts),
+        final=final,
+        best=_from_logs(runs, metric.logged_in_training, metric.pick_best),
+        last_ten=_from_logs(runs, metric.logged_in_training, lambda curve: fmean(curve[-10:])),
         crashed=crashed,
-        most_evaluations=max(counts),
     )
+
+
+def _require_distinct_seeds(runs: list[Run]) -> None:
+    seeds = [run.seed for run in runs]
+    twins = [run.path.name for run in runs if seeds.count(run.seed) > 1]
+    if twins:
+        raise PfpError(f"The runs {twins} have the same settings and seed, so one would count twice. Leave it out.")
+
+
+def _choose_metric(run: Run, wanted: str | None) -> _Metric:
+    """Choose a metric of the rollouts, or a validation error if the run had no rollouts."""
+    if run.series("final/score") or run.series("rollout/score"):
+        config = run.record.config
+        name = wanted or config["rollout"]["metric"] or usual_metric(config["task"])
+        return _Metric(name, f"final/{name}", f"rollout/{name}", pick_best=max, is_from_rollouts=True)
+    if wanted and run.series(f"metrics/valid/{wanted}"):
+        name = wanted
+    elif run.series("metrics/valid/action_error"):
+        name = "action_error"
+    else:
+        name = "loss"
+    logged = f"metrics/valid/{name}"
+    return _Metric(f"validation {name}", logged, logged, pick_best=min, is_from_rollouts=False)
+
+
+def _from_logs(runs: list[Run], metric: str, summarize_curve: Callable[[list[float]], float]) -> OverSeeds:
+    figures = []
+    for run in runs:
+        curve = [value for _, value in run.series(metric)]
+        if not curve:
+            return OverSeeds()
+        figures.append(summarize_curve(curve))
+    return OverSeeds(figures)
+
+
+def _from_results(final_results: list[dict[str, Any]], metric: str) -> OverSeeds:
+    summaries = [{**results["metrics"], **results} for results in final_results]
+    if not all(metric in summary for summary in summaries):
+        return OverSeeds()
+    return OverSeeds([summary[metric] for summary in summaries])

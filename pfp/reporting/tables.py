@@ -1,4 +1,4 @@
-"""A report as Markdown, CSV or LaTeX, in each of which users' names stay text."""
+"""A report as Markdown, CSV or LaTeX. Each escapes the names of runs, so that they stay plain text."""
 
 import csv
 import io
@@ -8,65 +8,87 @@ from collections.abc import Callable, Sequence
 from pfp.core.errors import printable
 from pfp.reporting.seeds import CAPTION, HEADER, Row
 
-_LATEX = {
-    **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
-    **{symbol: "{" + symbol + "}" for symbol in "[]*"},  # After a row's end, these would be its arguments.
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$"},
-}
+_MARKDOWN_SYMBOL = re.compile(r"([\\`*_\[\]<>|&~$!:@])")
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
+        **{symbol: "{" + symbol + "}" for symbol in "[]*"},  # After a row's end, these would be its arguments.
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "|": r"\textbar{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "±": r"$\pm$",
+    }
+)
+_CSV_HEADER = (
+    "runs",
+    "differs_in",
+    "metric",
+    "seeds",
+    "episodes",
+    "evaluations",
+    "final_mean",
+    "final_std",
+    "best_mean",
+    "best_std",
+    "last_ten_mean",
+    "last_ten_std",
+    "unfinished_seeds",
+    "crashed_episodes",
+)
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
-    def line(cells: Sequence[str]) -> str:
-        escaped = (re.sub(r"([\\`*_\[\]<>|&~$!:@])", r"\\\1", printable(cell)) for cell in cells)
-        return f"| {' | '.join(escaped)} |\n"
+    """Write the rows as a Markdown table, with the caption below it."""
+    rule = "|---" * len(HEADER) + "|"
+    body = [_markdown_line(row.cells()) for row in rows]
+    return "\n".join([_markdown_line(HEADER), rule, *body, "", CAPTION, ""])
 
-    return line(HEADER) + "|---" * len(HEADER) + "|\n" + "".join(line(row.cells()) for row in rows) + f"\n{CAPTION}\n"
+
+def _markdown_line(cells: Sequence[str]) -> str:
+    escaped = [_MARKDOWN_SYMBOL.sub(r"\\\1", printable(cell)) for cell in cells]
+    return f"| {' | '.join(escaped)} |"
 
 
 def as_csv(rows: Sequence[Row]) -> str:
-    def text(cell: str) -> str:
-        """A spreadsheet would run one that begins like a formula."""
-        return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
+    """Write the rows as CSV, with each unrounded number in a column of its own."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
-    numbers = [f"{column}_{moment}" for column in ("final", "best", "last_ten") for moment in ("mean", "std")]
-    writer.writerow(
-        [
-            "runs",
-            "differs_in",
-            "metric",
-            "seeds",
-            "episodes",
-            "evaluations",
-            *numbers,
-            "unfinished_seeds",
-            "crashed_episodes",
-        ]
-    )
+    writer.writerow(_CSV_HEADER)
     for row in rows:
-        names = [text(printable(cell)) for cell in (row.name, ", ".join(row.differences), row.metric)]
-        writer.writerow(
-            [
-                *names,
-                row.seeds,
-                row.episodes,
-                row.evaluations,
-                *(value for own in row.moments() for value in own),
-                row.unfinished,
-                row.crashed,
-            ]
-        )
+        texts = [_csv_text(text) for text in (row.name, ", ".join(row.differences), row.metric)]
+        numbers: list[float | None] = [row.seeds, row.episodes, row.evaluations]
+        for figure in row.figures:
+            numbers += [figure.mean, figure.std]
+        writer.writerow([*texts, *numbers, row.unfinished, row.crashed])
     return buffer.getvalue()
 
 
-def as_latex(rows: Sequence[Row]) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(printable(cell).translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
+def _csv_text(text: str) -> str:
+    """Quote a text that begins like a formula, which a spreadsheet would run."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
-    parts = [line(HEADER), "".join(line(row.cells()) for row in rows)]
-    return "\\hline\n".join([f"% {CAPTION}\n\\begin{{tabular}}{{lllrrrrrr}}\n", *parts, "\\end{tabular}\n"])
+
+def as_latex(rows: Sequence[Row]) -> str:
+    """Write the rows as a LaTeX `tabular`, with the caption as a comment."""
+    lines = [
+        f"% {CAPTION}",
+        r"\begin{tabular}{lllrrrrrr}",
+        r"\hline",
+        _latex_line(HEADER),
+        r"\hline",
+        *[_latex_line(row.cells()) for row in rows],
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_line(cells: Sequence[str]) -> str:
+    return " & ".join(printable(cell).translate(_LATEX_ESCAPES) for cell in cells) + r" \\"
 
 
 WRITERS: dict[str, Callable[[Sequence[Row]], str]] = {".md": as_markdown, ".csv": as_csv, ".tex": as_latex}

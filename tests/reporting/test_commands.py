@@ -29,7 +29,8 @@ def original(pusht_data, tmp_path_factory):
 def variant(original, path, successes=0, curve=(0.0,), final=0.0, changes=None, **config):
     """A copy of the run with other settings and outcomes."""
     shutil.copytree(original, path, symlinks=True)
-    record, scored = json.loads((path / "run.json").read_text()), results(path / "rollouts/final")
+    record = json.loads((path / "run.json").read_text())
+    scored = results(path / "rollouts/final")
     record["config"].update(config)
     for episode in scored["episodes"]:
         episode["success"] = episode["seed"] < 100_000 + successes
@@ -45,7 +46,8 @@ def variant(original, path, successes=0, curve=(0.0,), final=0.0, changes=None, 
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.text = [], ""
+        self.tags = []
+        self.text = ""
         self.feed(path.read_text())
 
     def handle_starttag(self, tag, attributes):
@@ -76,9 +78,10 @@ def test_report_groups_seeds_and_keeps_names_as_text(original, tmp_path, capsys)
 
 
 def test_compare_pairs_episodes_and_films_the_flipped_ones_in_a_page_that_stands_alone(original, tmp_path, capsys):
-    first, out = variant(original, tmp_path / "a", successes=1), tmp_path / "page.html"
-    second = variant(original, tmp_path / NASTY, 8, changes={"obs_keys": ["<i>"]}, precision="<script>")
-    outcome = command(capsys, "compare", f"a={first}", f"b={second}", f"out={out}", "videos=1")
+    out = tmp_path / "page.html"
+    run_a = variant(original, tmp_path / "a", successes=1)
+    run_b = variant(original, tmp_path / NASTY, 8, changes={"obs_keys": ["<i>"]}, precision="<script>")
+    outcome = command(capsys, "compare", f"a={run_a}", f"b={run_b}", f"out={out}", "videos=1")
     assert "B is better in score, by 0.875 (p = 0.016)" in outcome.out and "training-seed noise" in outcome.out
     assert "Unequal inputs" in outcome.err and "training length" not in outcome.err
     page = Page(out)
