@@ -1,10 +1,11 @@
-"""One raw observation, as training would have shown it."""
+"""Turning a robot's raw observation into the frame that training would have shown the model."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from einops import rearrange
 from numpy.typing import ArrayLike, NDArray
 
 from pfp.core.errors import PfpError
@@ -14,30 +15,52 @@ from pfp.data.columns import channels_last, thin_clouds, why_empty
 from pfp.geometry.clouds import clean_clouds, sample_points
 
 _LARGEST = 1e12  # Past it a network's squares overflow, in every prediction that has the frame in its history.
+_COLOR_TOLERANCE = 0.01  # Resizing can leave colours just outside their range.
+_MAX_UNIT_COLOR = 1.001  # Floats up to this run from 0 to 1, and not from 0 to 255.
 
 
-def prepare_frame(spec: Spec, frame: Mapping[str, ArrayLike], key: NDArray[np.int64]) -> dict[str, NDArray]:
-    """Checked copies of the observed values. Points are drawn from the (1,) `key`."""
+def prepare_frame(spec: Spec, frame: Mapping[str, ArrayLike], rng_key: NDArray[np.int64]) -> dict[str, NDArray]:
+    """Check one raw observation, and return copies of what the model observes.
+
+    Args:
+        rng_key: (1,), from which the clouds' points are drawn.
+
+    Returns:
+        By key: images as (..., h, w, 3) uint8, clouds as (point, 3 or 6), and vectors as float32.
+    """
+    raw_keys = spec.raw_keys
     if not isinstance(frame, Mapping):
-        raise PfpError(f"An observation is a dict with the keys {list(spec.raw_keys)}, not a {type(frame).__name__}.")
-    frame = {name: _numbers(name, values) if name in spec.raw_keys else () for name, values in frame.items()}
-    images = {item.key: _image(item, frame) for item in spec.of_kind("image") if item.key in frame}
-    frame.update(images)
-    for name in {name for item in spec.of_kind("cloud") for name in item.raw_keys}:
-        if np.ndim(frame.get(name, ())) == 3:  # A depth camera's points, row by row.
-            frame[name] = np.reshape(frame[name], (-1, np.shape(frame[name])[-1]))
-    shapes = {name: np.shape(values) for name, values in frame.items()}
+        raise PfpError(f"An observation is a dict with the keys {list(raw_keys)}, not a {type(frame).__name__}.")
+    arrays = {key: _as_numbers(key, value) for key, value in frame.items() if key in raw_keys}
+
+    prepared: dict[str, NDArray] = {}
+    for camera in spec.of_kind("image"):
+        if camera.key in arrays:
+            prepared[camera.key] = _prepare_image(camera.key, arrays[camera.key])
+    arrays.update(prepared)
+    for cloud in spec.of_kind("cloud"):
+        for key in cloud.raw_keys:
+            if key in arrays and arrays[key].ndim == 3:  # A depth camera's grid of points.
+                arrays[key] = rearrange(arrays[key], "h w d -> (h w) d")
+
+    # The unobserved keys are passed too, for the message that says which keys there are.
+    shapes = {key: arrays[key].shape if key in arrays else () for key in frame}
     spec.check_observations(shapes, "The observation")
-    clouds = {item.key: _cloud(item, frame, key) for item in spec.of_kind("cloud")}
-    return {
-        **images,
-        **clouds,
-        **{item.key: finite_vector(item.key, frame[item.key]) for item in spec.of_kind("vector")},
-    }
+
+    for cloud in spec.of_kind("cloud"):
+        prepared[cloud.key] = _prepare_cloud(cloud, arrays, rng_key)
+    for vector in spec.of_kind("vector"):
+        prepared[vector.key] = finite_vector(vector.key, arrays[vector.key])
+    return prepared
 
 
-def prepare_goal(spec: Spec, goal: Any, key: NDArray[np.int64]) -> dict[str, NDArray]:
-    """One raw frame, or a list of them, to (frames, ...) by key. One frame stands for a goal that is at rest."""
+def prepare_goal(spec: Spec, goal: Any, rng_key: NDArray[np.int64]) -> dict[str, NDArray]:
+    """Check a goal, and return its prepared (t, ...) frames by key.
+
+    Args:
+        goal: A list of raw frames, or a single one, which stands for a goal that is at rest.
+        rng_key: (1,), from which the clouds' points are drawn.
+    """
     if spec.goal is None:
         raise PfpError("This policy was trained without goals, so it cannot be given one.")
     frames = [goal] * spec.goal.frames if isinstance(goal, Mapping) else goal
@@ -46,37 +69,15 @@ def prepare_goal(spec: Spec, goal: Any, key: NDArray[np.int64]) -> dict[str, NDA
             f"This policy needs a goal: a dict with the keys {list(spec.goal.keys)}, or a list of {spec.goal.frames}. "
             "A simulator gives it as `goal` in the info of its reset."
         )
-    shown = tuple(item for item in spec.observations if item.key in spec.goal.keys)
-    prepared = [prepare_frame(replace(spec, observations=shown, state_layout=None), frame, key) for frame in frames]
-    return {name: np.stack([frame[name] for frame in prepared]) for name in spec.goal.keys}
-
-
-def _image(observation: Observation, frame: Mapping[str, ArrayLike]) -> NDArray[np.uint8]:
-    """From any of the forms that a dataset may hold it in."""
-    values = np.asarray(frame[observation.key])
-    if values.ndim >= 3 and (values.shape[-1] in (3, 4) or values.shape[-3] == 3):
-        values = channels_last(values)
-    if values.dtype == np.uint8 or values.size == 0:
-        return values.astype(np.uint8)
-    if not -0.01 <= values.min() <= values.max() <= 255.01:
-        span = f"from {values.min():.4g} to {values.max():.4g}"
-        raise PfpError(f"The observation's {observation.key!r} has colours {span}, expected 0 to 1 or 0 to 255.")
-    scale = 255 if values.dtype.kind == "f" and values.max() <= 1.001 else 1
-    return np.rint(values * scale).clip(0, 255).astype(np.uint8)
-
-
-def _numbers(key: str, values: ArrayLike) -> NDArray:
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        array = np.array(None)
-    if array.dtype.kind not in "fiub":
-        raise PfpError(f"The observation's {key!r} must be one array of numbers. Join its pieces with np.concatenate.")
-    return array
+    shown = tuple(observation for observation in spec.observations if observation.key in spec.goal.keys)
+    goal_spec = replace(spec, observations=shown, state_layout=None)
+    prepared = [prepare_frame(goal_spec, frame, rng_key) for frame in frames]
+    return {key: np.stack([frame[key] for frame in prepared]) for key in spec.goal.keys}
 
 
 def finite_vector(key: str, values: ArrayLike) -> NDArray:
-    vector = _numbers(key, values).astype(np.float32)
+    """Return a float32 copy of the observation's vector `key`, or refuse one that a network cannot compute with."""
+    vector = _as_numbers(key, values).astype(np.float32)
     if not np.abs(vector).max(initial=0) < _LARGEST:
         raise PfpError(
             f"The observation's {key!r} has NaN, infinite or absurdly large values, out of any range: {vector}."
@@ -84,15 +85,44 @@ def finite_vector(key: str, values: ArrayLike) -> NDArray:
     return vector
 
 
-def _cloud(observation: Observation, frame: Mapping[str, ArrayLike], key: NDArray[np.int64]) -> NDArray:
-    points, colors = np.asarray(frame[observation.key], dtype=np.float32), None
+def _as_numbers(key: str, value: ArrayLike) -> NDArray:
+    try:
+        array = np.asarray(value)
+    except ValueError:  # Its pieces differ in length.
+        array = None
+    if array is None or array.dtype.kind not in "fiub":
+        raise PfpError(f"The observation's {key!r} must be one array of numbers. Join its pieces with np.concatenate.")
+    return array
+
+
+def _prepare_image(key: str, image: NDArray) -> NDArray[np.uint8]:
+    """Convert from any form that a dataset may hold: channels first or last, from 0 to 1 or from 0 to 255."""
+    if image.ndim >= 3 and (image.shape[-1] in (3, 4) or image.shape[-3] == 3):
+        image = channels_last(image)
+    if image.dtype == np.uint8 or image.size == 0:
+        return image.astype(np.uint8)
+    darkest = image.min()
+    brightest = image.max()
+    if not (darkest >= -_COLOR_TOLERANCE and brightest <= 255 + _COLOR_TOLERANCE):
+        raise PfpError(
+            f"The observation's {key!r} has colours from {darkest:.4g} to {brightest:.4g}, expected 0 to 1 or 0 to 255."
+        )
+    scale = 255 if image.dtype.kind == "f" and brightest <= _MAX_UNIT_COLOR else 1
+    return np.rint(image * scale).clip(0, 255).astype(np.uint8)
+
+
+def _prepare_cloud(observation: Observation, arrays: Mapping[str, NDArray], rng_key: NDArray[np.int64]) -> NDArray:
+    """Crop, thin and sample a cloud, as a batch of one through the functions that training uses."""
+    points = np.asarray(arrays[observation.key], dtype=np.float32)
+    colors = None
     if observation.color_key and observation.color_scale:
-        colors = np.asarray(frame[observation.color_key])[None, :, -3:] / observation.color_scale
-    cloud = clean_clouds(points[None], colors, observation.crop_box)
-    count = np.count_nonzero(~np.isnan(cloud[0, :, 0]))
-    if count == 0:
+        colors = arrays[observation.color_key][None, :, -3:] / observation.color_scale
+    padded = clean_clouds(points[None], colors, observation.crop_box)
+    num_points = np.count_nonzero(~np.isnan(padded[0, :, 0]))
+    if num_points == 0:
         raise PfpError(f"The observation's {observation.key!r} has {why_empty(points, observation)}.")
-    if not np.isfinite(cloud[0, :count]).all():
+    cropped = padded[:, :num_points]
+    if not np.isfinite(cropped).all():
         raise PfpError(f"The observation's {observation.color_key!r} has NaN or infinite colours.")
-    frame_key = random_bits(key, observation.key, np.arange(1))[0]
-    return sample_points(thin_clouds(cloud[:, :count], observation), observation.shape[0], frame_key)[0]
+    cloud_rng_key = random_bits(rng_key, observation.key, np.arange(1))[0]
+    return sample_points(thin_clouds(cropped, observation), observation.shape[0], cloud_rng_key)[0]

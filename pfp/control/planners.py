@@ -1,12 +1,14 @@
 """Searching for the actions of least cost. A planner sees that cost and nothing else.
 
-Actions are normalised, and batched as (E episodes, S samples, H steps, A).
+Actions are normalised. A plan is (b, horizon, action) for b episodes, and candidates are (b, sample, horizon, action).
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
+from einops import rearrange, reduce, repeat
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -14,59 +16,85 @@ from pfp.core.errors import PfpError, require_count
 from pfp.tensors.noise import normal
 
 
-@dataclass
+@dataclass(frozen=True)
 class Problem:
-    """`cost` maps (N, H, A) actions and their (N,) episodes to (N,), for at most `batch_size` at a time. `low` and
-    `high` are (A,), and each episode's draws follow from its entry in (E,) `keys`. Noise is drawn for every
-    `smoothing` steps, and interpolated in between."""
+    """What a planner minimises, for several episodes at once.
+
+    Attributes:
+        cost: Maps (n, horizon, action) candidates, and the (n,) episodes that they belong to, to (n,) costs.
+        low: (action,), the least allowed action.
+        high: (action,), the greatest.
+        rng_keys: (b,), from which each episode's noise is drawn.
+        batch_size: The most candidates that `cost` is given at once.
+        smoothing: Noise is drawn for every so many steps, and interpolated in between.
+    """
 
     cost: Callable[[Tensor, Tensor], Tensor]
     low: Tensor
     high: Tensor
-    keys: Tensor
+    rng_keys: Tensor
     batch_size: int
     smoothing: int = 1
 
-    def _blocks(self, actions: Tensor) -> list[tuple[Tensor, Tensor]]:
-        episodes = torch.arange(len(actions), device=actions.device).repeat_interleave(actions.shape[1])
-        return list(zip(actions.flatten(0, 1).split(self.batch_size), episodes.split(self.batch_size), strict=True))
-
     @torch.no_grad()
-    def costs(self, actions: Tensor) -> Tensor:
-        """(E, S)."""
-        return torch.cat([self.cost(*block) for block in self._blocks(actions)]).view(actions.shape[:2])
+    def costs(self, candidates: Tensor) -> Tensor:
+        """Return the (b, sample) costs of (b, sample, horizon, action) candidates."""
+        costs = [self.cost(actions, episodes) for actions, episodes in self._batches(candidates)]
+        return rearrange(torch.cat(costs), "(b sample) -> b sample", b=len(candidates))
 
     @torch.enable_grad()
-    def gradients(self, actions: Tensor) -> Tensor:
-        blocks = [(own.detach().requires_grad_(), episodes) for own, episodes in self._blocks(actions)]
-        return torch.cat([torch.autograd.grad(self.cost(*block).sum(), block[0])[0] for block in blocks]).view_as(
-            actions
-        )
+    def gradients(self, candidates: Tensor) -> Tensor:
+        """Return the gradient of each candidate's cost, in the candidates' shape."""
+        gradients = []
+        for actions, episodes in self._batches(candidates):
+            actions = actions.detach().requires_grad_()
+            (gradient,) = torch.autograd.grad(self.cost(actions, episodes).sum(), actions)
+            gradients.append(gradient)
+        pattern = "(b sample) horizon action -> b sample horizon action"
+        return rearrange(torch.cat(gradients), pattern, b=len(candidates))
 
     def bounded(self, actions: Tensor) -> Tensor:
+        """Clamp (..., action) actions to the allowed range."""
         return actions.clamp(self.low, self.high)
+
+    def _batches(self, candidates: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Split the candidates into the arguments of `cost`."""
+        num_episodes, num_samples = candidates.shape[:2]
+        actions = rearrange(candidates, "b sample horizon action -> (b sample) horizon action")
+        episodes = repeat(torch.arange(num_episodes, device=candidates.device), "b -> (b sample)", sample=num_samples)
+        return zip(actions.split(self.batch_size), episodes.split(self.batch_size), strict=True)
 
 
 class Planner:
-    """`spread` is that of its first samples, in units of the training actions' own."""
+    """A search that improves a plan.
+
+    Args:
+        samples: Candidates for each episode in each iteration.
+        iterations: Rounds of the search.
+        spread: The standard deviation of the first candidates, in normalised units.
+    """
 
     def __init__(self, *, samples: int = 1, iterations: int = 1, spread: float = 1.0) -> None:
-        for name, value in {"samples": samples, "iterations": iterations}.items():
-            require_count(f"planner.{name}", value)
+        require_count("planner.samples", samples)
+        require_count("planner.iterations", iterations)
         _require_positive("spread", spread)
-        self.samples, self.iterations, self.spread = samples, iterations, spread
+        self.samples = samples
+        self.iterations = iterations
+        self.spread = spread
 
     def __call__(self, problem: Problem, start: Tensor) -> Tensor:
-        """Better actions (E, H, A) than `start`."""
+        """Return a (b, horizon, action) plan that costs less than `start`."""
         raise NotImplementedError
 
     def noise(self, problem: Problem, start: Tensor, iteration: int) -> Tensor:
-        """(E, S, H, A), of which each episode's first sample is zero, so that the present plan is always tried."""
-        steps, size = start.shape[1:]
-        knots = -(-(steps - 1) // problem.smoothing) + 1
-        draws = normal(problem.keys, f"plan {iteration}", (self.samples * size, knots)).to(start)
-        draws = interpolate(draws, steps, mode="linear", align_corners=True).unflatten(1, (-1, size)).mT
-        return draws * (torch.arange(self.samples, device=start.device) > 0)[:, None, None]
+        """Draw (b, sample, horizon, action) noise. The first sample is zero, so the present plan is always tried."""
+        _, horizon, action_size = start.shape
+        num_knots = math.ceil((horizon - 1) / problem.smoothing) + 1
+        knots = normal(problem.rng_keys, f"plan {iteration}", (self.samples * action_size, num_knots)).to(start)
+        noise = interpolate(knots, horizon, mode="linear", align_corners=True)
+        noise = rearrange(noise, "b (sample action) horizon -> b sample horizon action", action=action_size)
+        is_perturbed = torch.arange(self.samples, device=start.device) > 0
+        return noise * rearrange(is_perturbed, "sample -> sample 1 1")
 
 
 def _require_positive(name: str, value: float) -> None:
@@ -74,8 +102,12 @@ def _require_positive(name: str, value: float) -> None:
         raise PfpError(f"planner.{name} must be above 0, but is {value!r}.")
 
 
+def _for_each_sample(plan: Tensor) -> Tensor:
+    return rearrange(plan, "b horizon action -> b 1 horizon action")
+
+
 class CrossEntropy(Planner):
-    """Fits a Gaussian to the `elites` cheapest samples, again and again."""
+    """The cross-entropy method: each iteration fits a diagonal Gaussian to the `elites` cheapest candidates."""
 
     def __init__(self, elites: int, **shared: int) -> None:
         super().__init__(**shared)
@@ -85,16 +117,22 @@ class CrossEntropy(Planner):
         self._elites = elites
 
     def __call__(self, problem: Problem, start: Tensor) -> Tensor:
-        mean, spread = start, torch.full_like(start, self.spread)
+        mean = start
+        std = torch.full_like(start, self.spread)
         for iteration in range(self.iterations):
-            tried = problem.bounded(mean[:, None] + spread[:, None] * self.noise(problem, start, iteration))
-            best = problem.costs(tried).topk(self._elites, largest=False).indices
-            spread, mean = torch.std_mean(tried.take_along_dim(best[..., None, None], dim=1), dim=1)
+            noise = self.noise(problem, start, iteration)
+            candidates = problem.bounded(_for_each_sample(mean) + _for_each_sample(std) * noise)
+            cheapest = problem.costs(candidates).topk(self._elites, largest=False).indices
+            elites = candidates.take_along_dim(rearrange(cheapest, "b elite -> b elite 1 1"), dim=1)
+            std, mean = torch.std_mean(elites, dim=1)
         return mean
 
 
 class MPPI(Planner):
-    """Moves to the samples' mean under a softmax of their costs, in units of `temperature` times their spread."""
+    """Model predictive path integral control: each iteration moves to a weighted mean of the candidates.
+
+    weights = softmax(-costs / (temperature * std(costs)))
+    """
 
     def __init__(self, temperature: float, **shared: int) -> None:
         super().__init__(**shared)
@@ -104,16 +142,17 @@ class MPPI(Planner):
     def __call__(self, problem: Problem, start: Tensor) -> Tensor:
         mean = start
         for iteration in range(self.iterations):
-            spread = self.spread * (1 - iteration / self.iterations)  # Or the last mean would be as noisy as the first.
-            tried = problem.bounded(mean[:, None] + spread * self.noise(problem, start, iteration))
-            costs = problem.costs(tried)
-            scale = self._temperature * costs.std(dim=1, keepdim=True, correction=0).clamp(min=1e-12)
-            mean = ((-costs / scale).softmax(dim=1)[..., None, None] * tried).sum(dim=1)
+            std = self.spread * (1 - iteration / self.iterations)  # Or the last mean would be as noisy as the first.
+            candidates = problem.bounded(_for_each_sample(mean) + std * self.noise(problem, start, iteration))
+            costs = problem.costs(candidates)
+            cost_scale = self._temperature * costs.std(dim=1, keepdim=True, correction=0).clamp(min=1e-12)
+            weights = rearrange((-costs / cost_scale).softmax(dim=1), "b sample -> b sample 1 1")
+            mean = reduce(weights * candidates, "b sample horizon action -> b horizon action", "sum")
         return problem.bounded(mean)
 
 
 class GradientDescent(Planner):
-    """Adam at `rate`, falling to zero, from each of `samples` starts. The cheapest end wins."""
+    """Adam from each of `samples` starts, at a learning `rate` that falls linearly to zero. The cheapest end wins."""
 
     def __init__(self, rate: float, **shared: int) -> None:
         super().__init__(**shared)
@@ -121,21 +160,22 @@ class GradientDescent(Planner):
         self._rate = rate
 
     def __call__(self, problem: Problem, start: Tensor) -> Tensor:
-        actions = problem.bounded(start[:, None] + self.spread * self.noise(problem, start, 0))
-        optimizer = torch.optim.Adam([actions])
+        candidates = problem.bounded(_for_each_sample(start) + self.spread * self.noise(problem, start, 0))
+        optimizer = torch.optim.Adam([candidates])
         for iteration in range(self.iterations):
             optimizer.param_groups[0]["lr"] = self._rate * (1 - iteration / self.iterations)
-            actions.grad = problem.gradients(actions)
+            candidates.grad = problem.gradients(candidates)
             optimizer.step()
-            actions.copy_(problem.bounded(actions))
-        return actions[torch.arange(len(actions)), problem.costs(actions).argmin(dim=1)]
+            candidates.copy_(problem.bounded(candidates))
+        cheapest = problem.costs(candidates).argmin(dim=1)
+        return candidates[torch.arange(len(candidates)), cheapest]
 
 
 class RandomActions(Planner):
     """The baseline: one sample of the noise, whatever it costs."""
 
     def __init__(self, spread: float) -> None:
-        super().__init__(samples=2, spread=spread)
+        super().__init__(samples=2, spread=spread)  # The first sample is always zero.
 
     def __call__(self, problem: Problem, start: Tensor) -> Tensor:
         return problem.bounded(self.spread * self.noise(problem, start, 0)[:, 1])

@@ -6,7 +6,8 @@ import torch
 from pfp.control.planners import Problem
 from pfp.core.registry import build
 
-STEPS, EFFORT = 4, 0.3
+STEPS = 4
+EFFORT = 0.3
 # The last position is REACH @ actions, for each axis.
 REACH = torch.tensor([sum(0.8**age for age in range(STEPS - step)) for step in range(STEPS)])
 GOALS = torch.tensor([[2.0, -1.0], [-3.0, 0.5]])
@@ -18,11 +19,13 @@ PLANNERS = [
 
 
 def plan(config, limit=5.0, episodes=slice(None), batch_size=512):
-    goals, sizes = GOALS[episodes], []
+    goals = GOALS[episodes]
+    sizes = []
 
     def cost(actions, owners):
         sizes.append(len(actions))
-        position = speed = 0
+        position = 0
+        speed = 0
         for action in actions.unbind(dim=1):
             speed = 0.8 * speed + action
             position = position + speed
