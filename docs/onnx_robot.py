@@ -2,13 +2,20 @@
 
 import json
 import warnings
+from collections import namedtuple
 
 import numpy as np
 import onnxruntime
 
+MAX_STRAY_SHARE = 0.5  # Of a cloud's points, that may lie outside its range.
+CONTRAST_PIXELS = 32  # About so many along an image's shorter side tell whether it is blank.
+
+# What a camera shows, with the step at which it first did and the robot's vectors at that step.
+View = namedtuple("View", ["content", "since_step", "vectors"])
+
 
 class OnnxRobot:
-    """Call `act` once a dataset step. Images are uint8 (height, width, 3).
+    """An exported policy with its history and action chunk. Call `act` once a dataset step, `reset` between episodes.
 
     An input that cannot be right raises ValueError, and leaves no trace.
     """
@@ -17,96 +24,154 @@ class OnnxRobot:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         self.session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-        stored = json.loads(self.session.get_modelmeta().custom_metadata_map["pfp"])
-        if stored["format_version"] != 1:
-            raise ValueError(f"{path} has format_version {stored['format_version']}, and this example reads version 1.")
-        self.spec, self.period = stored["spec"], stored["n_action_steps"] * stored["spec"]["stride"]
-        unusual = [item for item in self.spec["observations"] if item["color_key"] or item["sampler"] == "farthest"]
-        if unusual or stored["ensemble"] or self.spec["goal"]:
+        self.input_shapes = {graph_input.name: graph_input.shape for graph_input in self.session.get_inputs()}
+
+        metadata = json.loads(self.session.get_modelmeta().custom_metadata_map["pfp"])
+        version = metadata["format_version"]
+        if version != 1:
+            raise ValueError(f"{path} has format_version {version}, and this example reads version 1.")
+        self.spec = metadata["spec"]
+        self.period = metadata["n_action_steps"] * self.spec["stride"]  # Dataset steps between predictions.
+
+        has_other_clouds = any(
+            entry["color_key"] or entry["sampler"] == "farthest" for entry in self.spec["observations"]
+        )
+        if has_other_clouds or metadata["ensemble"] or self.spec["goal"]:
             raise ValueError("This example has no goals, ensembling, coloured points or farthest-point sampling.")
-        if "guard" not in stored:
+        if "guard" not in metadata:
             warnings.warn(f"{path} holds no ranges, so wrong inputs go unnoticed. Export it again.", stacklevel=2)
-        self.guard = stored.get("guard")
-        self.shapes = {item.name: item.shape for item in self.session.get_inputs()}
+        self.guard = metadata.get("guard")
         self.reset(seed)
 
     def reset(self, seed=0):
-        self.generator, self.frames, self.step, self.stills = np.random.default_rng(seed), [], 0, {}
+        """Forget the history and the rest of the chunk."""
+        self.generator = np.random.default_rng(seed)
+        self.step = 0
+        self.frames = []
+        self.chunk = None
+        self.latest_views = {}
 
     def act(self, observation):
-        draws = self.generator.bit_generator.state
+        """Return the (action,) action for one step's arrays by key. Images are uint8 (height, width, 3)."""
+        step_in_chunk = self.step % self.period
+        history_length = 1 - self.spec["obs_offsets"][0]
+        generator_state = self.generator.bit_generator.state
         try:
-            frame = {item["key"]: self.prepare(item, observation[item["key"]]) for item in self.spec["observations"]}
-            stills = self.check(observation, frame) if self.guard else {}
-            frames = [*self.frames, frame][self.spec["obs_offsets"][0] - 1 :]
-            chunk = self.predict(frames) if self.step % self.period == 0 else self.chunk
+            frame = {}
+            for entry in self.spec["observations"]:
+                frame[entry["key"]] = self.prepare(entry, observation[entry["key"]])
+            latest_views = self.check(observation, frame) if self.guard else {}
+            frames = [*self.frames, frame][-history_length:]
+            chunk = self.predict(frames) if step_in_chunk == 0 else self.chunk
         except BaseException:
-            self.generator.bit_generator.state = draws
+            self.generator.bit_generator.state = generator_state
             raise
-        self.frames, self.stills, self.chunk, self.step = frames, stills, chunk, self.step + 1
-        return chunk[(self.step - 1) % self.period // self.spec["stride"]]
+        self.frames = frames
+        self.latest_views = latest_views
+        self.chunk = chunk
+        self.step += 1
+        return chunk[step_in_chunk // self.spec["stride"]]
 
     def predict(self, frames):
-        history = [frames[max(0, len(frames) - 1 + offset)] for offset in self.spec["obs_offsets"]]
-        inputs = {f"obs/{key}": np.stack([frame[key] for frame in history])[None] for key in frames[-1]}
-        if "noise" in self.shapes:
-            inputs["noise"] = self.generator.standard_normal((1, *self.shapes["noise"][1:]), np.float32)
-        chunk = self.session.run(["actions"], inputs)[0][0]
-        if not np.isfinite(chunk).all():
+        """Return a (horizon, action) chunk. Before an episode's first frame that frame repeats, as in training."""
+        newest = len(frames) - 1
+        history = [frames[max(0, newest + offset)] for offset in self.spec["obs_offsets"]]
+        inputs = {}
+        for key in frames[-1]:
+            inputs[f"obs/{key}"] = np.stack([frame[key] for frame in history])[None]
+        if "noise" in self.input_shapes:
+            inputs["noise"] = self.generator.standard_normal((1, *self.input_shapes["noise"][1:]), np.float32)
+        (chunks,) = self.session.run(["actions"], inputs)
+        if not np.isfinite(chunks).all():
             raise ValueError("The actions are not finite. Check the observation.")
-        return chunk
+        return chunks[0]
 
-    def prepare(self, item, values):
-        """A cloud's size varies, so it is cut and sampled out here."""
-        key = item["key"]
-        values = np.array(values, None if item["kind"] == "image" else np.float32)
-        if item["kind"] != "cloud":
-            is_right = values.dtype == np.uint8 if item["kind"] == "image" else np.isfinite(values).all()
-            if list(values.shape) != item["shape"] or not is_right:
-                raise ValueError(f"{key} must be finite, or uint8 if an image, and have the shape {item['shape']}.")
-            return values
-        if values.ndim not in (2, 3) or values.shape[-1] not in (3, 4, 6):
+    def prepare(self, entry, reading):
+        """Return a checked copy of one sensor's reading. `entry` describes the sensor in the spec's `observations`."""
+        if entry["kind"] == "cloud":
+            return self.prepare_cloud(entry, np.array(reading, np.float32))
+        if entry["kind"] == "image":
+            array = np.array(reading)
+            is_valid = array.dtype == np.uint8
+        else:
+            array = np.array(reading, np.float32)
+            is_valid = np.isfinite(array).all()
+        shape = entry["shape"]
+        if list(array.shape) != shape or not is_valid:
+            raise ValueError(f"{entry['key']} must be finite, or uint8 if an image, and have the shape {shape}.")
+        return array
+
+    def prepare_cloud(self, entry, cloud):
+        """Crop and sample a cloud. Its size varies, so the graph cannot do that."""
+        key = entry["key"]
+        if cloud.ndim not in (2, 3) or cloud.shape[-1] not in (3, 4, 6):
             raise ValueError(
-                f"The cloud {key} must be rows, or a camera's grid, of points. Its shape is {values.shape}."
+                f"The cloud {key} must be rows, or a camera's grid, of points. Its shape is {cloud.shape}."
             )
-        points = values.reshape(-1, values.shape[-1])[:, :3]
-        points = points[np.isfinite(points).all(axis=1) & points.any(axis=1)]
-        if box := item["crop_box"]:
-            points = points[((points >= box[:3]) & (points <= box[3:])).all(axis=1)]
+        points = cloud.reshape(-1, cloud.shape[-1])[:, :3]
+        is_measured = np.isfinite(points).all(axis=1) & points.any(axis=1)  # No depth comes as NaN or as zeros.
+        points = points[is_measured]
+
+        box = entry["crop_box"]
+        if box:
+            is_inside = ((points >= box[:3]) & (points <= box[3:])).all(axis=1)
+            points = points[is_inside]
         if len(points) == 0:
             raise ValueError(f"The cloud {key} has no points, or none inside the crop box {box}. Check its unit.")
-        if size := item["voxel_size"]:
-            points = points[np.unique(np.floor(points / np.float64(size)), axis=0, return_index=True)[1]]
-        return points[np.resize(self.generator.permutation(len(points)), item["shape"][0])]
+        if entry["voxel_size"]:
+            voxels = np.floor(points / np.float64(entry["voxel_size"]))
+            _, first_in_voxel = np.unique(voxels, axis=0, return_index=True)
+            points = points[first_in_voxel]
+
+        shuffled = self.generator.permutation(len(points))
+        return points[np.resize(shuffled, entry["shape"][0])]  # If there are too few, they repeat.
 
     def check(self, observation, frame):
-        """Refuse another unit or frame, and a dead camera. Returns since when each camera's view has stood."""
+        """Refuse another unit or frame, and a dead camera. Return each camera's `View`, for the next step's check."""
         vectors = {key: frame[key].ravel() for key in self.guard["shrunk"]}
-        for key, (low, high) in self.guard["ranges"].items():
-            if key in vectors:
-                values = vectors[key]
-                has_shrunk = any(np.abs(values[a:b]).max() < least for a, b, least in self.guard["shrunk"][key])
-                is_wrong = has_shrunk or ((values < low) | (values > high)).any()
-            else:
-                has_shrunk = np.ptp(frame[key], axis=0).max() < self.guard["least_spans"][key]
-                is_wrong = has_shrunk or ((frame[key] < low) | (frame[key] > high)).any(axis=1).mean() > 0.5
+        for key in self.guard["ranges"]:
+            is_wrong = self.is_far_vector(key, vectors[key]) if key in vectors else self.is_far_cloud(key, frame[key])
             if is_wrong:
                 raise ValueError(f"{key} is far outside the training range. Check its unit and its frame.")
-        stills = {}
+
+        latest_views = {}
         for key, limits in self.guard["sensors"].items():
             is_image = frame[key].dtype == np.uint8
-            views = frame[key].reshape(-1, *frame[key].shape[-3:]) if is_image else [np.asarray(observation[key])]
-            for index, view in enumerate(views):
-                stride = max(1, min(view.shape[:2]) // 32)
-                if is_image and view[::stride, ::stride].mean(axis=-1).std() < limits["contrast"]:
+            # A prepared cloud is drawn anew at every step, so only the raw one shows a repeat.
+            readings = frame[key].reshape(-1, *frame[key].shape[-3:]) if is_image else [np.asarray(observation[key])]
+            for camera, reading in enumerate(readings):
+                if is_image and contrast(reading) < limits["contrast"]:
                     raise ValueError(f"{key} is blank. Is the camera dead?")
-                stills[key, index] = view.tobytes(), self.step, vectors
-                content, since, then = self.stills.get((key, index), (None, 0, {}))
-                if content == stills[key, index][0]:
-                    stills[key, index] = content, since, then
-                    moved = any(
-                        (abs(vectors[name] - then[name]) > most).any() for name, most in limits["travel"].items()
-                    )
-                    if self.step - since > limits["steps"] and (moved or limits["must_change"]):
-                        raise ValueError(f"{key} has not changed in {self.step - since} steps. Is the camera frozen?")
-        return stills
+                content = reading.tobytes()
+                view = self.latest_views.get((key, camera))
+                if view is None or view.content != content:
+                    view = View(content, self.step, vectors)
+                else:
+                    self.check_repeated_view(key, view, vectors)
+                latest_views[key, camera] = view
+        return latest_views
+
+    def is_far_vector(self, key, vector):
+        low, high = self.guard["ranges"][key]
+        has_shrunk = any(np.abs(vector[start:stop]).max() < least for start, stop, least in self.guard["shrunk"][key])
+        return has_shrunk or ((vector < low) | (vector > high)).any()
+
+    def is_far_cloud(self, key, points):
+        low, high = self.guard["ranges"][key]
+        has_shrunk = np.ptp(points, axis=0).max() < self.guard["least_spans"][key]
+        is_stray = ((points < low) | (points > high)).any(axis=1)
+        return has_shrunk or is_stray.mean() > MAX_STRAY_SHARE
+
+    def check_repeated_view(self, key, view, vectors):
+        """Refuse a view that has repeated for too long while the robot moved."""
+        limits = self.guard["sensors"][key]
+        age = self.step - view.since_step
+        has_moved = any((abs(vectors[name] - view.vectors[name]) > far).any() for name, far in limits["travel"].items())
+        if age > limits["steps"] and (has_moved or limits["must_change"]):
+            raise ValueError(f"{key} has not changed in {age} steps. Is the camera frozen?")
+
+
+def contrast(image):
+    """Return the standard deviation of a (height, width, 3) image's brightness."""
+    stride = max(1, min(image.shape[:2]) // CONTRAST_PIXELS)
+    return image[::stride, ::stride].mean(axis=-1).std()

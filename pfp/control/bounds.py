@@ -1,34 +1,50 @@
-"""How far a robot's inputs may lie from the training data's, as plain arrays that an export can hold too."""
+"""How far a robot's inputs may lie from the training data's, as plain arrays that an export can hold too.
 
+An input outside the *near* bounds is unusual, and brings a warning. One outside the *far* bounds is wrong.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pfp.core.layouts import Layout, Part
-from pfp.core.spec import Observation
 
-_NEAR = 0.25  # Of a column's range. Past it an input is unusual, and past `_FAR` it is wrong.
-_FAR = 2.0
-_NEAR_OF_WIDEST = 0.1  # Of the widest range in its part: a column that hardly moved in training still jitters.
-_MOTION = 0.05  # Of a column's range: a move that a camera should show.
-_JUMP_STEPS = 4  # Times the largest recorded step.
-_BLANK_CONTRAST, _USUAL_BLANK_CONTRAST = 3.0, 1.0  # Of 255. The second is for a bundle that recorded none.
-_REPEAT_SECONDS, _REPEAT_STEPS = 0.5, 5
-SHRUNK = 0.04  # Of the usual magnitude: what metres are of millimetres, or radians of degrees.
-STRAY_POINTS = 0.5  # The share of a cloud that may lie far outside.
+SHRUNK_RATIO = 0.04  # Below this share of its usual size, an input is in a larger unit, as radians are to degrees.
+MAX_STRAY_SHARE = 0.5  # Of a cloud's points, that may lie outside the far bounds.
+
+# In widths of a column's recorded range.
+_NEAR_MARGIN = 0.25
+_FAR_MARGIN = 2.0
+_MOTION = 0.05  # A move that a camera should show.
+_JITTER = 0.1  # Of the widest range in a part: a column that hardly moved in training still jitters.
+_MIN_CLOUD_SPAN = 0.002  # Of the widest range of its axes.
+
+_NEAR_MARGIN_OF_CONSTANT = 0.05  # Of the magnitude of a part that never moved.
+_JUMP_FACTOR = 4  # Times the largest recorded step.
+_MAX_UNIT_ENTRY = 1.5  # Of a quaternion or a rotation matrix.
+
+_BLANK_CONTRAST = 3.0  # Of 255.
+_BLANK_CONTRAST_IF_UNRECORDED = 1.0
+_FROZEN_SECONDS = 0.5  # A view may repeat for this long, and for at least `_FROZEN_STEPS`.
+_FROZEN_STEPS = 5
+_HABIT_FACTOR = 2  # How far a sensor may exceed the worst that it did in training.
 
 
 @dataclass(frozen=True)
 class Interval:
+    """A (column,) lower and upper limit."""
+
     low: NDArray
     high: NDArray
 
-    def excludes(self, values: NDArray) -> NDArray[np.bool_]:
-        return (values < self.low) | (values > self.high)
+    def excludes(self, rows: NDArray) -> NDArray[np.bool_]:
+        """Return which entries of (..., column) rows lie outside."""
+        return (rows < self.low) | (rows > self.high)
 
-    def widened(self, margins: Any) -> "Interval":
+    def widened(self, margins: ArrayLike) -> "Interval":
         return Interval(self.low - margins, self.high + margins)
 
     def __getitem__(self, span: slice) -> "Interval":
@@ -43,57 +59,83 @@ class Interval:
         return np.maximum(np.abs(self.low), np.abs(self.high))
 
 
-def near_to(recorded: Interval) -> Interval:
-    """For the columns of one part."""
-    floor = _NEAR_OF_WIDEST * recorded.widths.max() or 0.05 * recorded.magnitudes.max() + 1e-3
-    return recorded.widened(np.maximum(_NEAR * recorded.widths, floor))
+def near_bounds(recorded: Interval) -> Interval:
+    """Widen the recorded range of one part's columns to what is not yet unusual."""
+    least_margin = _JITTER * recorded.widths.max()
+    if least_margin == 0:
+        least_margin = _NEAR_MARGIN_OF_CONSTANT * recorded.magnitudes.max() + 1e-3
+    return recorded.widened(np.maximum(_NEAR_MARGIN * recorded.widths, least_margin))
 
 
-def far_from(recorded: Interval, share_a_unit: bool) -> Interval:
-    """Where the columns may differ in their unit, a wide one must not lend a narrow one all of its width."""
+def far_bounds(recorded: Interval, share_a_unit: bool) -> Interval:
+    """Widen the recorded range of one part's columns to what is not yet wrong.
+
+    A narrow column borrows its margin from the part's widest, but only some of it if their units may differ.
+    """
     widest = recorded.widths.max()
-    floor = widest if share_a_unit else np.minimum(widest, np.maximum(recorded.magnitudes, widest / 4))
-    floor = np.maximum(floor, recorded.magnitudes / 4) if widest else np.maximum(recorded.magnitudes, 1)
-    return recorded.widened(np.maximum(_FAR * recorded.widths, floor))
+    if widest == 0:
+        least_margins = np.maximum(recorded.magnitudes, 1)
+    else:
+        borrowed = widest if share_a_unit else np.minimum(widest, np.maximum(recorded.magnitudes, widest / 4))
+        least_margins = np.maximum(borrowed, recorded.magnitudes / 4)
+    return recorded.widened(np.maximum(_FAR_MARGIN * recorded.widths, least_margins))
 
 
 def is_circular(part: Part) -> bool:
-    """Whether far-apart numbers can mean the same."""
+    """Return whether far-apart numbers can mean the same, as 0 and 360 degrees do."""
     return part.role == "rotation" or part.kind == "angle"
 
 
-class VectorBounds:
-    """For one observed vector, by its raw columns. `inner` is its recorded range in the layout `inner_layout`.
+@dataclass(frozen=True)
+class VectorPart:
+    """One part of an observed vector.
 
-    `motion` is the least change that counts as a move, and `jump` one that no step within an episode makes.
+    Attributes:
+        raw: Its columns as the robot gives them.
+        encoded: Its columns as the network sees them, where a rotation is the same however it was written.
+        recorded: The training data's range of the encoded columns.
     """
 
-    def __init__(
-        self, layout: Layout, inner_layout: Layout, inner: Interval, largest_steps: list[float] | None
-    ) -> None:
-        rows: list[list[NDArray]] = []
-        for part, inner_part in zip(layout, inner_layout, strict=True):
-            unlimited = np.full(part.size, np.inf)
-            if is_circular(part):
-                most = np.full(part.size, 1.5 if part.kind in ("quaternion", "rot6d") else 2 * part.turn)
-                most = unlimited if part.delta and part.kind == "axis_angle" else most
-                rows.append([-most, most, unlimited, unlimited])
-                continue
-            recorded = inner[inner_part.span]
-            far = far_from(recorded, share_a_unit=part.kind != "other")
-            scales = np.maximum(recorded.widths, _NEAR_OF_WIDEST * (far.widths - recorded.widths) / 2)
-            jump = np.full(part.size, recorded.widths.max() / 2 or np.inf) if part.kind == "position" else unlimited
-            if largest_steps is not None:
-                jump = np.maximum(_JUMP_STEPS * np.array(largest_steps)[part.span], 2 * _MOTION * scales)
-            rows.append([far.low, far.high, _MOTION * scales, jump])
-        low, high, self.motion, self.jump = np.hstack(rows)
-        self.far = Interval(low.astype(np.float32), high.astype(np.float32))
+    raw: Part
+    encoded: Part
+    recorded: Interval
+
+
+@dataclass(frozen=True)
+class VectorBounds:
+    """The limits of each raw column of an observed vector, or of some of its parts.
+
+    Attributes:
+        motion: The least change that counts as a move.
+        jump: A change that no step within an episode makes.
+    """
+
+    parts: tuple[VectorPart, ...]
+    far: Interval
+    motion: NDArray
+    jump: NDArray
+
+
+@dataclass(frozen=True)
+class CloudBounds:
+    """The limits of a cloud's x, y and z. A cloud that spans less than `least_span` must be in a larger unit."""
+
+    recorded: Interval
+    near: Interval
+    far: Interval
+    least_span: float
 
 
 @dataclass(frozen=True)
 class SensorBounds:
-    """A view is blank below `contrast`. It is frozen once it has stood for more than `steps` while a column of a vector
-    moved by more than its `travel`, or, if it `must_change`, whatever moved."""
+    """When a camera or depth sensor counts as dead.
+
+    Attributes:
+        contrast: Below it, an image is blank.
+        steps: A view that has repeated for longer is frozen, provided that the robot has moved meanwhile.
+        travel: By key, how far a column of a vector must go for the robot to have moved.
+        must_change: Whether a repeated view is frozen even if nothing is known to have moved.
+    """
 
     contrast: float
     steps: int
@@ -102,40 +144,94 @@ class SensorBounds:
 
 
 class Bounds:
-    """Of all that a model observes."""
+    """The limits of all that a model observes, by key. Clouds and images are both `sensors`."""
 
     def __init__(self, model: Any) -> None:
-        self._spec = model.spec
-        self._habits = model.description["recorded"]
-        self.forms: dict[str, tuple[Layout, Layout]] = {}  # Each vector's layout, and its inner one.
+        spec = model.spec
+        habits = model.description["recorded"]
         self.recorded: dict[str, Interval] = {}
+        for key, recorded_range in model.preprocessor.range_of.items():
+            self.recorded[key] = Interval(recorded_range.low.cpu().numpy(), recorded_range.high.cpu().numpy())
+
         self.vectors: dict[str, VectorBounds] = {}
-        for key, known in model.preprocessor.range_of.items():
-            self.recorded[key] = Interval(known.low.cpu().numpy(), known.high.cpu().numpy())
-        for item in self._spec.of_kind("vector"):
-            form = model.preprocessor.state_form if item.key == self._spec.state_key else None
-            plain = Layout.parse([f"other:{int(np.prod(item.shape))}"])
-            self.forms[item.key] = (form.layout, form.inner) if form else (plain, plain)
-            steps = self._habits["largest_steps"].get(item.key)
-            self.vectors[item.key] = VectorBounds(*self.forms[item.key], self.recorded[item.key], steps)
-        self.clouds = {item.key: far_cloud(self.recorded[item.key]) for item in self._spec.of_kind("cloud")}
-        self.sensors = {item.key: self._of_sensor(item) for item in self._spec.observations if item.kind != "vector"}
+        for vector in spec.of_kind("vector"):
+            form = model.preprocessor.state_form if vector.key == spec.state_key else None
+            layout = form.layout if form else Layout.parse([f"other:{math.prod(vector.shape)}"])
+            encoded_layout = form.inner if form else layout
+            largest_steps = habits["largest_steps"].get(vector.key)
+            self.vectors[vector.key] = _vector_bounds(layout, encoded_layout, self.recorded[vector.key], largest_steps)
 
-    def _of_sensor(self, item: Observation) -> SensorBounds:
-        habits = self._habits["sensors"].get(item.key)
-        steps = max(_REPEAT_STEPS, round(_REPEAT_SECONDS * (self._spec.control_hz or 0)))
-        travel = {key: bounds.motion for key, bounds in self.vectors.items()}
-        if habits is None:
-            return SensorBounds(_USUAL_BLANK_CONTRAST, 2 * steps, travel, must_change=False)
-        return SensorBounds(
-            contrast=min(_BLANK_CONTRAST, habits["least_contrast"] / 2),
-            steps=max(steps, 2 * habits["repeat_steps"]),
-            travel={
-                key: np.maximum(least, 2 * np.array(habits["repeat_travel"][key])) for key, least in travel.items()
-            },
-            must_change=habits["is_noisy"] and not self.vectors,
-        )
+        self.clouds = {cloud.key: _cloud_bounds(self.recorded[cloud.key][:3]) for cloud in spec.of_kind("cloud")}
+
+        motions = {key: bounds.motion for key, bounds in self.vectors.items()}
+        self.sensors: dict[str, SensorBounds] = {}
+        for sensor in spec.observations:
+            if sensor.kind != "vector":
+                self.sensors[sensor.key] = _sensor_bounds(habits["sensors"].get(sensor.key), motions, spec.control_hz)
 
 
-def far_cloud(recorded: Interval) -> Interval:
-    return recorded[:3].widened(recorded[:3].widths.max())
+def _vector_bounds(
+    layout: Layout, encoded_layout: Layout, recorded: Interval, largest_steps: list[float] | None
+) -> VectorBounds:
+    """Join the bounds of each part. `largest_steps` is each column's in training, which old bundles lack."""
+    parts = []
+    pieces = []
+    for raw, encoded in zip(layout, encoded_layout, strict=True):
+        part = VectorPart(raw, encoded, recorded[encoded.span])
+        parts.append(part)
+        pieces.append(_circular_bounds(part) if is_circular(raw) else _linear_bounds(part, largest_steps))
+    low = np.hstack([piece.far.low for piece in pieces]).astype(np.float32)
+    high = np.hstack([piece.far.high for piece in pieces]).astype(np.float32)
+    motion = np.hstack([piece.motion for piece in pieces])
+    jump = np.hstack([piece.jump for piece in pieces])
+    return VectorBounds(tuple(parts), Interval(low, high), motion, jump)
+
+
+def _circular_bounds(part: VectorPart) -> VectorBounds:
+    """Allow any way of writing a rotation or an angle. It may wrap around, so no change is a move or a jump."""
+    raw = part.raw
+    unlimited = np.full(raw.size, np.inf)
+    if raw.delta and raw.kind == "axis_angle":  # It is often scaled.
+        largest = unlimited
+    elif raw.kind in ("quaternion", "rot6d"):
+        largest = np.full(raw.size, _MAX_UNIT_ENTRY)
+    else:
+        largest = np.full(raw.size, 2 * raw.turn)
+    return VectorBounds((part,), Interval(-largest, largest), motion=unlimited, jump=unlimited)
+
+
+def _linear_bounds(part: VectorPart, largest_steps: list[float] | None) -> VectorBounds:
+    raw = part.raw
+    widths = part.recorded.widths
+    far = far_bounds(part.recorded, share_a_unit=raw.kind != "other")
+    scales = np.maximum(widths, _JITTER * (far.widths - widths) / 2)
+    if largest_steps is not None:
+        jump = np.maximum(_JUMP_FACTOR * np.array(largest_steps)[raw.span], 2 * _MOTION * scales)
+    elif raw.kind == "position":
+        jump = np.full(raw.size, widths.max() / 2 or np.inf)
+    else:
+        jump = np.full(raw.size, np.inf)
+    return VectorBounds((part,), far, motion=_MOTION * scales, jump=jump)
+
+
+def _cloud_bounds(recorded: Interval) -> CloudBounds:
+    widest = recorded.widths.max()
+    return CloudBounds(recorded, near_bounds(recorded), recorded.widened(widest), _MIN_CLOUD_SPAN * float(widest))
+
+
+def _sensor_bounds(
+    habits: dict[str, Any] | None, motions: dict[str, NDArray], control_hz: float | None
+) -> SensorBounds:
+    """Allow a sensor what it did in training, by its `habits`. Old bundles lack those, and get looser limits."""
+    steps = max(_FROZEN_STEPS, round(_FROZEN_SECONDS * (control_hz or 0)))
+    if habits is None:
+        return SensorBounds(_BLANK_CONTRAST_IF_UNRECORDED, _HABIT_FACTOR * steps, motions, must_change=False)
+    travel = {}
+    for key, motion in motions.items():
+        travel[key] = np.maximum(motion, _HABIT_FACTOR * np.array(habits["repeat_travel"][key]))
+    return SensorBounds(
+        contrast=min(_BLANK_CONTRAST, habits["least_contrast"] / _HABIT_FACTOR),
+        steps=max(steps, _HABIT_FACTOR * habits["repeat_steps"]),
+        travel=travel,
+        must_change=habits["is_noisy"] and not motions,
+    )

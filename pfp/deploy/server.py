@@ -5,6 +5,7 @@ import logging
 import socket
 import threading
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -13,59 +14,62 @@ from websockets.http11 import Request, Response
 from websockets.sync.server import Server, ServerConnection, serve
 
 from pfp.core.errors import PfpError
-from pfp.deploy.session import Session
+from pfp.deploy.client_handler import ClientHandler
 from pfp.deploy.settings import ServerSettings
-from pfp.deploy.wire import pack, unpack
+from pfp.deploy.wire import decode_message, encode_message
 
 log = logging.getLogger(__name__)
 
 
 def listen(model: Any, settings: ServerSettings) -> Server:
-    """It is bound, and answers once `serve_forever` is called."""
-    Session(model, settings)  # Refuses wrong settings now, and not at the first connection.
-    turn = threading.Lock()  # Predictions would only take each other's cores, and catching warnings is global.
-    metadata = {
-        "spec": model.spec.to_json(),
-        "reply": settings.reply,
-        "max_message_bytes": settings.max_message_mb * 2**20,
-    }
+    """Bind a server for the model. It answers once `serve_forever` is called."""
+    ClientHandler(model, settings)  # Refuses wrong settings now, and not at the first connection.
+    # Predictions take turns: they would only take each other's cores, and catching warnings is global.
+    prediction_lock = threading.Lock()
+    max_message_bytes = settings.max_message_mb * 2**20
+    metadata = {"spec": model.spec.to_json(), "reply": settings.reply, "max_message_bytes": max_message_bytes}
 
-    def admit(connection: ServerConnection, request: Request) -> Response | None:
-        if request.path == "/healthz":
-            return connection.respond(HTTPStatus.OK, "OK\n")
-        offered = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
-        if settings.token and not hmac.compare_digest(offered, f"Api-Key {settings.token}".encode()):
-            return connection.respond(HTTPStatus.UNAUTHORIZED, "Pass the server's token as api_key.\n")
-        return None
-
-    def converse(connection: ServerConnection) -> None:
-        session = Session(model, settings)
+    def serve_client(connection: ServerConnection) -> None:
+        handler = ClientHandler(model, settings)
         with suppress(ConnectionClosed):
-            connection.send(pack(metadata))
+            connection.send(encode_message(metadata))
             for data in connection:
-                reply: bytes | str  # The client raises an error for text.
-                try:
-                    message = unpack(data)
-                    with turn:
-                        reply = pack(session.answer(message))
-                except PfpError as error:
-                    reply = str(error)
-                except Exception as error:
-                    log.warning("A message could not be answered: %r", error)
-                    reply = f"The message could not be answered: {error!r:.300}"
-                connection.send(reply)
+                connection.send(_reply_to(data, handler, prediction_lock))
 
     try:
         return serve(
-            converse,
+            serve_client,
             settings.host,
             settings.port,
             family=socket.AF_INET6 if ":" in settings.host else socket.AF_INET,
-            process_request=admit,
+            process_request=partial(_screen_request, settings.token),
             origins=[None],  # Or any web page in a browser on this machine could connect.
             compression=None,
-            max_size=settings.max_message_mb * 2**20,
+            max_size=max_message_bytes,
             max_queue=2,
         )
     except OSError as error:
         raise PfpError(f"Cannot listen on host={settings.host} port={settings.port}: {error.strerror}.") from error
+
+
+def _screen_request(token: str | None, connection: ServerConnection, request: Request) -> Response | None:
+    """Answer a health check or a request without the token. None lets the request become a connection."""
+    if request.path == "/healthz":
+        return connection.respond(HTTPStatus.OK, "OK\n")
+    offered = "".join(request.headers.get_all("Authorization")).encode(errors="replace")
+    if token and not hmac.compare_digest(offered, f"Api-Key {token}".encode()):
+        return connection.respond(HTTPStatus.UNAUTHORIZED, "Pass the server's token as api_key.\n")
+    return None
+
+
+def _reply_to(data: bytes | str, handler: ClientHandler, prediction_lock: threading.Lock) -> bytes | str:
+    """Return the encoded answer, or else a text, which openpi's client raises as an error."""
+    try:
+        message = decode_message(data)
+        with prediction_lock:
+            return encode_message(handler.answer(message))
+    except PfpError as error:
+        return str(error)
+    except Exception as error:
+        log.warning("A message could not be answered: %r", error)
+        return f"The message could not be answered: {error!r:.300}"

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 
 from pfp.core.errors import PfpError, require_choice, require_count
 
+_VALID_TOKEN = re.compile(r"[!-~]{16,}")
+
 
 @dataclass
 class ServerSettings:
+    """Where the server listens and whom it admits, and how each client's Controller acts."""
+
     host: str
     port: int
     token: str | None
@@ -24,7 +28,7 @@ class ServerSettings:
         require_count("max_message_mb", self.max_message_mb)
         if not 0 <= self.port < 2**16:
             raise PfpError(f"port must be from 0 to 65535, but is {self.port}.")
-        if self.token is not None and not re.fullmatch(r"[!-~]{16,}", self.token):
+        if self.token is not None and not _VALID_TOKEN.fullmatch(self.token):
             raise PfpError("The token must have at least 16 characters, all printable ASCII and none a space.")
         if self.token is None and not _is_loopback(self.host):
             raise PfpError(f"Other machines can reach host={self.host}, so it needs a token. Set PFP_TOKEN.")

@@ -9,8 +9,8 @@ import onnxruntime
 import pytest
 
 import pfp
+from pfp.deploy.client_handler import ClientHandler
 from pfp.deploy.export import export
-from pfp.deploy.session import Session
 from pfp.deploy.settings import ServerSettings
 from tests import datasets
 from tests.commands import ROOT, train
@@ -54,8 +54,8 @@ def model(run):
 
 
 def served(model):
-    session = Session(model, ServerSettings("127.0.0.1", 0, None, "step", 1, 0, 0, None, True))
-    return lambda frame: session.answer(dict(frame))["actions"][0]
+    handler = ClientHandler(model, ServerSettings("127.0.0.1", 0, None, "step", 1, 0, 0, None, True))
+    return lambda frame: handler.answer(dict(frame))["actions"][0]
 
 
 @pytest.fixture(params=["controller", "server", "onnx"])
@@ -86,7 +86,8 @@ WRONG = {
 @pytest.mark.parametrize("name", WRONG)
 def test_a_wrong_input_is_named_and_leaves_no_trace(new_robot, name):
     key, spoil = WRONG[name]
-    healthy, act = new_robot(), new_robot()
+    healthy = new_robot()
+    act = new_robot()
     for step, frame in enumerate(FRAMES[:9]):
         # Between the frames that it reads, a Controller only tests that the vectors are not far out.
         if step % 4 in (0, 3) or (key == "state" and name != "kilometres"):
@@ -101,7 +102,8 @@ def test_a_frozen_sensor_stops_a_moving_robot_and_not_one_that_stands_still(new_
     with pytest.raises(ValueError, match=f"{key}.*frozen"):
         for frame in FRAMES[:14]:
             act({**frame, key: FRAMES[0][key]})
-    act, jitter = new_robot(), np.random.default_rng(0).normal(0, 1e-3, (40, 3)).astype(np.float32)
+    act = new_robot()
+    jitter = np.random.default_rng(0).normal(0, 1e-3, (40, 3)).astype(np.float32)
     assert np.isfinite([act({**FRAMES[5], "state": FRAMES[5]["state"] + noise}) for noise in jitter]).all()
 
 
@@ -119,7 +121,8 @@ def test_commands_stay_near_the_recorded_range(run, tmp_path):
     model = pfp.load(run)
     model.denoiser.last[1].bias.data += 10_000
     export(model, tmp_path / "wild.onnx", 1e-3)
-    low, high = model.preprocessor.action_range.low.numpy(), model.preprocessor.action_range.high.numpy()
+    low = model.preprocessor.action_range.low.numpy()
+    high = model.preprocessor.action_range.high.numpy()
     for act in (pfp.Controller(model).act, served(model), OnnxRobot(tmp_path / "wild.onnx").act):
         np.testing.assert_allclose(act(FRAMES[0]), high + (high - low) / 4, rtol=1e-5)
     np.testing.assert_array_equal(pfp.Controller(model, clamp=True).act(FRAMES[0]), high)
@@ -130,7 +133,7 @@ def test_commands_stay_near_the_recorded_range(run, tmp_path):
 def test_the_bare_graph_fails_on_another_unit(run, key):
     session = onnxruntime.InferenceSession(run / "policy.onnx")
     frame = {**FRAMES[0], "cloud": FRAMES[0]["cloud"][:16]}
-    inputs = {f"obs/{name}": np.stack([values] * 2)[None] for name, values in frame.items()}
+    inputs = {f"obs/{name}": np.stack([reading] * 2)[None] for name, reading in frame.items()}
     inputs["noise"] = np.zeros((1, 8, 3), np.float32)
     assert np.isfinite(session.run(None, inputs)[0]).all()
     with pytest.raises(Exception, match=f"obs/{key} is far outside the training range"):
@@ -149,7 +152,8 @@ def test_an_unusual_input_is_warned_of_once_and_the_guard_can_be_switched_off(mo
 
 def test_a_step_whose_action_is_not_finite_is_taken_back(run):
     model = pfp.load(run)
-    robot, healthy = pfp.Controller(model), pfp.Controller(pfp.load(run))
+    robot = pfp.Controller(model)
+    healthy = pfp.Controller(pfp.load(run))
     for frame in FRAMES[:9]:
         if robot.chunk is None or robot._steps % 4 == 0:
             overflow = mock.patch.object(model.denoiser, "forward", lambda chunk, *_: chunk * np.inf)
@@ -171,8 +175,9 @@ def test_only_an_episodes_first_prediction_may_lack_its_history(model):
 @pytest.mark.parametrize("sign", ["a jump", "a pause"])
 def test_the_server_drops_the_last_episodes_chunk_when_a_client_resets_unannounced(model, sign):
     start = FRAMES[0 if sign == "a jump" else 26]
-    act, clock = served(model), [0.0]
-    with mock.patch("pfp.deploy.session.time", mock.Mock(monotonic=lambda: clock[0])):
+    act = served(model)
+    clock = [0.0]
+    with mock.patch("pfp.deploy.client_handler.time", mock.Mock(monotonic=lambda: clock[0])):
         for frame in FRAMES[20:26]:
             clock[0] += 0.1
             act(frame)
@@ -182,7 +187,7 @@ def test_the_server_drops_the_last_episodes_chunk_when_a_client_resets_unannounc
 
 def test_integer_actions_come_back_whole(tmp_path):
     episodes = [
-        {"state": item["state"], "action": np.rint(item["action"] * 20).astype(int)} for item in map(episode, range(3))
+        {"state": demo["state"], "action": np.rint(demo["action"] * 20).astype(int)} for demo in map(episode, range(3))
     ]
     run = train(
         tmp_path / "run", "task=real", f"data_path={datasets.write(tmp_path / 'data', episodes)}", "max_duration=2ba"

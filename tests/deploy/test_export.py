@@ -17,10 +17,11 @@ def test_the_docs_example_acts_as_a_controller_given_the_same_noise(pusht_data, 
     options = ["task=pusht", f"data_path={pusht_data}", "model.features=pusht_corners", "dataset.subs_factor=2"]
     run = train(tmp_path / "run", *options, "max_duration=3ba", "rollout.episodes=0", "n_action_steps=2")
     assert command(capsys, "export", f"checkpoint={run}", f"out={tmp_path}/a.onnx", "model.steps=3").code == 0
-    exported, robot = OnnxRobot(tmp_path / "a.onnx"), pfp.Controller(pfp.load(run, settings={"steps": 3}), warn=False)
+    exported = OnnxRobot(tmp_path / "a.onnx")
+    robot = pfp.Controller(pfp.load(run, settings={"steps": 3}), warn=False)
     generator = np.random.default_rng(0)
 
-    def noise(keys, purpose, shape):
+    def noise(rng_keys, purpose, shape):
         return torch.from_numpy(generator.standard_normal((1, *shape), np.float32))
 
     with mock.patch("pfp.control.batched.normal", noise):
@@ -30,9 +31,9 @@ def test_the_docs_example_acts_as_a_controller_given_the_same_noise(pusht_data, 
 
 def test_the_docs_example_keeps_one_point_of_each_voxel_in_the_box():
     robot = OnnxRobot(ROOT / "tests/fixtures/release_2/policy.onnx")
-    item = {"key": "cloud", "kind": "cloud", "shape": [4, 3], "crop_box": [-1, -1, -1, 1, 1, 1], "voxel_size": 0.5}
+    entry = {"key": "cloud", "kind": "cloud", "shape": [4, 3], "crop_box": [-1, -1, -1, 1, 1, 1], "voxel_size": 0.5}
     cloud = [[0, 0, 0], [0.125] * 3, [0.25] * 3, [-0.125] * 3, [2, 0, 0], [np.nan] * 3]
-    assert sorted(robot.prepare(item, cloud).tolist()) == [[-0.125] * 3] * 2 + [[0.125] * 3] * 2
+    assert sorted(robot.prepare(entry, cloud).tolist()) == [[-0.125] * 3] * 2 + [[0.125] * 3] * 2
 
 
 @pytest.mark.parametrize("form", ["euler_deg", "quaternion", "axis_angle"])
@@ -42,19 +43,20 @@ def test_each_form_of_rotation_is_exported(form, tmp_path, capsys):
     episodes = []
     for seed in range(3):
         turns = Rotation.from_rotvec(np.random.default_rng(seed).normal([2.5, 0, 0], 0.6, (12, 3)))
-        values = {
+        written = {
             "euler_deg": turns.as_euler("xyz", degrees=True),
             "quaternion": turns.as_quat(),
             "axis_angle": turns.as_rotvec(),
         }
-        episodes.append({"state": values[form]})
+        episodes.append({"state": written[form]})
     options = [
         "task=real",
         f"data_path={datasets.write(tmp_path / 'data', episodes)}",
         f"dataset.state_layout=[{form}]",
     ]
     run = train(tmp_path / "run", *options, "max_duration=1ba", "model.steps=2", "denoiser.width=16")
-    assert (outcome := command(capsys, "export", f"checkpoint={run}", f"out={tmp_path}/a.onnx")).code == 0, outcome
+    outcome = command(capsys, "export", f"checkpoint={run}", f"out={tmp_path}/a.onnx")
+    assert outcome.code == 0, outcome
 
 
 def test_a_graph_that_differs_from_pytorch_is_not_written(arm_run, tmp_path, capsys):

@@ -18,9 +18,13 @@ from tests.commands import command
 
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning", "ignore::DeprecationWarning")
 TOKEN = "sixteen-or-more-characters"
-EPISODES = [
-    [{key: values[step] for key, values in own.items()} for step in range(9)] for own in datasets.arm_episodes()
-]
+
+
+def first_frames(episode):
+    return [{key: column[step] for key, column in episode.items()} for step in range(9)]
+
+
+EPISODES = [first_frames(episode) for episode in datasets.arm_episodes()]
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +35,8 @@ def model(arm_run):
 @contextmanager
 def serving(model, **changes):
     defaults = {"host": "127.0.0.1", "port": 0, "token": None, "reply": "step", "max_message_mb": 1}
-    with listen(
-        model, ServerSettings(**{**defaults, **changes}, seed=0, latency_steps=0, clamp=None, guard=True)
-    ) as server:
+    settings = ServerSettings(**{**defaults, **changes}, seed=0, latency_steps=0, clamp=None, guard=True)
+    with listen(model, settings) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server.socket.getsockname()[1]
 
@@ -47,12 +50,12 @@ def test_eight_clients_each_play_two_episodes_as_a_controller_of_their_own_would
     together = threading.Barrier(8)
 
     def play(number):
-        client, played = WebsocketClientPolicy("127.0.0.1", port, api_key=TOKEN), []
+        client = WebsocketClientPolicy("127.0.0.1", port, api_key=TOKEN)
+        played = []
         for step, frame in enumerate(EPISODES[number % len(EPISODES)] * 2):
             together.wait(60)
-            played.append(
-                client.infer({**frame, "prompt": "lift", **({"reset": True, "seed": number} if step == 9 else {})})
-            )
+            reset = {"reset": True, "seed": number} if step == 9 else {}
+            played.append(client.infer({**frame, "prompt": "lift", **reset}))
         client._ws.close()
         return [reply["actions"][0] for reply in played]
 
@@ -95,11 +98,9 @@ def test_a_bad_message_is_named_and_leaves_the_episode_as_it_was(model):
 
 def test_chunks_need_their_history(model):
     with serving(model, reply="chunk") as port:
-        client, robot, (first, second) = (
-            WebsocketClientPolicy("127.0.0.1", port),
-            pfp.Controller(model),
-            EPISODES[0][:2],
-        )
+        client = WebsocketClientPolicy("127.0.0.1", port)
+        robot = pfp.Controller(model)
+        first, second = EPISODES[0][:2]
         np.testing.assert_array_equal(client.infer(first)["actions"], robot.predict(first))
         with pytest.raises(RuntimeError, match="needs `history`"):
             client.infer(second)

@@ -1,0 +1,155 @@
+"""Comparing one observed vector or cloud with the training data, and wording what is off."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pfp.control.bounds import (
+    MAX_STRAY_SHARE,
+    SHRUNK_RATIO,
+    CloudBounds,
+    Interval,
+    VectorBounds,
+    VectorPart,
+    is_circular,
+    near_bounds,
+)
+from pfp.geometry.rotations import why_no_rotation
+from pfp.models.model import Model
+from pfp.processing.ranges import count_distinct
+
+# Margins of a rotation matrix's entries, and so about as many radians.
+_NEAR_ROTATION = 0.25
+_FAR_ROTATION = 1.0
+_MAX_UNUSUAL_SHARE = 0.2  # Of a cloud's points, that may lie outside the near bounds.
+_MIN_SHARE_OF_POINTS = 0.25  # Of the fewest that a cloud had in training.
+# Divided by training's scale, colours on the other scale come out far above 1, or all but black.
+_MAX_BRIGHTNESS = 1.01
+_MIN_SHARE_OF_BRIGHTNESS = 0.02
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that is off. `problem` ends a sentence that begins with the key. A wrong input must stop the policy."""
+
+    problem: str
+    is_wrong: bool
+
+
+class VectorCheck:
+    """The test of one observed vector, part by part."""
+
+    def __init__(self, model: Model, bounds: VectorBounds) -> None:
+        self._bounds = bounds
+        has_circular_part = any(is_circular(part.raw) for part in bounds.parts)
+        self._state_form = model.preprocessor.state_form if has_circular_part else None
+        near = [_near_bounds_of(part) for part in bounds.parts]
+        self._near = Interval(np.hstack([piece.low for piece in near]), np.hstack([piece.high for piece in near]))
+
+    def findings(self, vector: NDArray) -> Iterator[Finding]:
+        """Yield a finding for each part of a raw (column,) vector that is unusual or wrong."""
+        encoded = vector
+        if self._state_form is not None:
+            encoded = self._state_form.encode(torch.from_numpy(vector)).numpy()
+        is_far = self._bounds.far.excludes(vector)
+        is_unusual = self._near.excludes(encoded)
+
+        for part in self._bounds.parts:
+            columns = vector[part.raw.span]
+            is_wrong = bool(is_far[part.raw.span].any())
+            if part.raw.role == "rotation":
+                is_wrong |= why_no_rotation(columns[None], part.raw) is not None
+            if not (is_wrong or is_unusual[part.encoded.span].any()):
+                continue
+            if is_circular(part.raw):
+                is_wrong |= bool(part.recorded.widened(_FAR_ROTATION).excludes(encoded[part.encoded.span]).any())
+                problem = _describe_rotation(part, columns)
+            else:
+                is_wrong |= part.raw.size > 1 and _size_ratio(columns, part.recorded) < SHRUNK_RATIO
+                severities = is_unusual[part.encoded.span].astype(int) + is_far[part.raw.span]
+                problem = _describe_column(part, columns, int(np.argmax(severities)))
+            yield Finding(f"is outside the training range: {problem}", is_wrong)
+
+
+def _near_bounds_of(part: VectorPart) -> Interval:
+    return part.recorded.widened(_NEAR_ROTATION) if is_circular(part.raw) else near_bounds(part.recorded)
+
+
+def _describe_rotation(part: VectorPart, columns: NDArray) -> str:
+    return (
+        f"the {part.raw.name} from column {part.raw.start} on is {_rounded(columns)}, unlike any in training. "
+        "Are degrees, the order or the frame mixed up?"
+    )
+
+
+def _describe_column(part: VectorPart, columns: NDArray, index: int) -> str:
+    recorded = part.recorded
+    return (
+        f"column {part.raw.start + index} is {columns[index]:.4g}, and was {recorded.low[index]:.4g} to "
+        f"{recorded.high[index]:.4g}. {_likely_cause(columns, recorded)}"
+    )
+
+
+class CloudCheck:
+    """The test of one observed cloud: where its points lie, how many there are, and how bright."""
+
+    def __init__(self, bounds: CloudBounds, recorded_colors: Interval, fewest_points: float) -> None:
+        self._bounds = bounds
+        self._recorded_colors = recorded_colors
+        self._fewest_points = fewest_points
+
+    def findings(self, cloud: NDArray) -> Iterator[Finding]:
+        """Yield what is off in a prepared (point, 3 or 6) cloud."""
+        yield from self._point_findings(cloud[:, :3])
+        colors = cloud[:, 3:]
+        if colors.size:
+            brightness = colors.max()
+            least_brightness = _MIN_SHARE_OF_BRIGHTNESS * self._recorded_colors.high.max()
+            if brightness > _MAX_BRIGHTNESS or brightness < least_brightness:
+                problem = f"has {brightness:.3g} of full brightness at most. Are 0 to 1 and 0 to 255 mixed up?"
+                yield Finding(problem, is_wrong=True)
+
+    def _point_findings(self, points: NDArray) -> Iterator[Finding]:
+        bounds = self._bounds
+        box = Interval(points.min(axis=0), points.max(axis=0))
+        has_shrunk = box.widths.max() < bounds.least_span
+        if has_shrunk or _share_outside(bounds.near, points) > _MAX_UNUSUAL_SHARE:
+            is_far = _share_outside(bounds.far, points) > MAX_STRAY_SHARE
+            problem = (
+                f"is outside the training range: its points span {_corners(box)}, and spanned "
+                f"{_corners(bounds.recorded)}. {_likely_cause(points, bounds.recorded)} Or is it uncropped?"
+            )
+            yield Finding(problem, is_wrong=bool(has_shrunk or is_far))
+            return
+        count = count_distinct(points)
+        if count < _MIN_SHARE_OF_POINTS * min(len(points), self._fewest_points):
+            problem = f"has {count} points to use, and had at least {self._fewest_points:.0f}. Is the camera blocked?"
+            yield Finding(problem, is_wrong=True)
+
+
+def _share_outside(box: Interval, points: NDArray) -> float:
+    return box.excludes(points).any(axis=1).mean()
+
+
+def _corners(box: Interval) -> list[float]:
+    return _rounded(np.hstack([box.low, box.high]))
+
+
+def _rounded(numbers: NDArray) -> list[float]:
+    return numbers.astype(float).round(3).tolist()
+
+
+def _size_ratio(observed: NDArray, recorded: Interval) -> float:
+    return float(np.abs(observed).max() / max(recorded.magnitudes.max(), 1e-9))
+
+
+def _likely_cause(observed: NDArray, recorded: Interval) -> str:
+    ratio = _size_ratio(observed, recorded)
+    if ratio > 1 / SHRUNK_RATIO:
+        return "Is it in millimetres, degrees or another smaller unit?"
+    if ratio < SHRUNK_RATIO:
+        return "Is it in a larger unit?"
+    return "Is it in another frame, or somewhere new?"
