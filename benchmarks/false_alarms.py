@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 import pfp
-from pfp.core.registry import build
-from pfp.runs.bundle import task_config
+from pfp.runs.description import build_task
 from pfp.tasks.base import FIRST_REPORT_SEED
 
 
@@ -38,7 +37,7 @@ def main(run, episodes):
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", pfp.RangeWarning)
     model = pfp.load(run)
-    task = build("task", task_config(model))
+    task = build_task(model)
     env = task.env_factory(model.spec.raw_keys)()
     seeds = range(FIRST_REPORT_SEED, FIRST_REPORT_SEED + int(episodes))
     for name, options in {"defaults": {}, "guard=False, clamp=False": {"guard": False, "clamp": False}}.items():

@@ -46,7 +46,7 @@ def main(pusht, *names):
         optimizer.step()
         with torch.no_grad():
             sample = {key: tensor[:1] for key, tensor in batch.items()}
-            if model.eval().spec.action_group:
+            if model.eval().declaration.plans:
                 output = model.imagine(model.encode(frames_of(sample)), sample["action"])["visual"]
             else:
                 features, goal = model.encode_batch(sample)

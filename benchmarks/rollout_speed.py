@@ -39,7 +39,7 @@ def on_robosuite(model, task):
     robosuite = import_robosuite()
     names = [key.removesuffix("_image") for key in cameras]
     seeing = {"has_offscreen_renderer": True, "use_camera_obs": True, "camera_heights": 84, "camera_widths": 84}
-    arguments = {**make_arguments(robosuite, task._env_args, None), **seeing, "camera_names": names}
+    arguments = {**make_arguments(robosuite, task.simulator_args, None), **seeing, "camera_names": names}
 
     def upright(frame):
         return {**frame, **{key: frame[key][::-1] for key in cameras}}

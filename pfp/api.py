@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from pfp.cli.config.compose import Composed, compose
-from pfp.cli.config.overrides import quoted
 from pfp.cli.config.sources import options_of
 from pfp.cli.config.typed import literal_config, plain_config, typed_settings
 from pfp.core.errors import require_choice

@@ -3,9 +3,10 @@
 import logging
 import sys
 
-from pfp.cli.console import format_table, print_logs, short_errors
+from pfp.cli.console import print_logs, short_errors
 from pfp.core.errors import PfpError, printable
 from pfp.core.storage import cache_root, remove_unless_building
+from pfp.core.tables import format_table
 from pfp.data.cache_entries import list_entries
 
 log = logging.getLogger(__name__)

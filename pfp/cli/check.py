@@ -4,7 +4,6 @@ import logging
 import sys
 from dataclasses import dataclass
 
-
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
 from pfp.cli.console import EXIT_MISMATCH
@@ -13,7 +12,7 @@ from pfp.data.settings import DataSettings
 from pfp.diagnostics.replay import check_against_simulator
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.loading import TaskData
-from pfp.tasks.unused_settings import unused_in_settings, unused_with_data
+from pfp.tasks.unused_settings import unused_by_task, unused_in_settings
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,8 @@ def _check(composed: Composed) -> None:
     if not isinstance(task_data.task, SimulatedTask):
         raise PfpError("Name the simulator to check against, as in task=pusht. `pfp inspect` needs none.")
     spec = task_data.infer_spec()
-    composed.typed.refuse_unused(unused_with_data(task_data, spec))
+    recorded_keys = [key for source in task_data.sources for key in source.train.columns]  # All are compared.
+    composed.typed.refuse_unused(unused_by_task(task_data.task, recorded_keys, has_data_path=bool(settings.paths)))
 
     agrees = True
     for source in task_data.sources:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
 from pfp.core.errors import PfpError, require_count
@@ -41,8 +40,9 @@ def _collect(composed: Composed) -> None:
     task = build("task", settings.task)
     if not isinstance(task, SimulatedTask):
         raise PfpError(f"task={task.name} has no simulator to collect in.")
-    keys = task.preset(settings.obs_mode) if settings.obs_mode else None
-    composed.typed.refuse_unused(unused_by_task(task, keys or task.recorded_keys(None), has_data_path=True))
+    keys = task.keys_of_mode(settings.obs_mode) if settings.obs_mode else None
+    unused = unused_by_task(task, keys or task.recorded_keys(None))
+    composed.typed.refuse_unused({**unused, "task.demos": "episodes= says how many are collected"})
     out = Path(settings.out).expanduser()
     create_new(out, lambda path: collect(task, settings.episodes, path, keys, settings.first_seed, settings.num_envs))
     log.info("Wrote %d scripted episodes to %s", settings.episodes, out)

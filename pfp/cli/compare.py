@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
-from pfp.cli.console import format_table
 from pfp.core.errors import PfpError, printable, require_choice, require_count
 from pfp.core.storage import create_new, new_dated_folder
+from pfp.core.tables import format_table
 from pfp.reporting.comparison import HEADER, Comparison
 from pfp.reporting.runs import Evaluation, expand
 
@@ -44,7 +43,7 @@ def _compare(composed: Composed) -> None:
     for label, name in comparison.names.items():
         log.info("%s: %s", label, printable(name))
     log.info("\n%s\n\n%s", format_table(HEADER, comparison.rows()), "\n".join(comparison.verdict()))
-    for flag in comparison.flags():
+    for flag in comparison.confounders():
         log.warning("%s", printable(flag))
     from pfp.reporting.page import render_page
 

@@ -4,14 +4,13 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tabulate import tabulate
 from tqdm import tqdm
 
 from pfp.core import limits
-from pfp.core.errors import Interrupted, PfpError, printable
+from pfp.core.errors import Interrupted, PfpError
 
 EXIT_MISMATCH = 1
 EXIT_MISTAKE = 2

@@ -1,25 +1,18 @@
 """`pfp convert`."""
 
-import logging
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
 from pfp.core.errors import PfpError
 from pfp.core.registry import build
-from pfp.core.storage import create_new
-from pfp.data.episodes import NEXT_PREFIX, Episodes
 from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
-from pfp.data.writing.convert import to_robomimic, to_zarr
-
 from pfp.data.writing.copying import copy_episodes, require_writable_format
 from pfp.tasks.unused_settings import unused_by_task
-
 
 
 @dataclass

@@ -4,13 +4,12 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-
 import pfp
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
-from pfp.cli.model_choice import ModelChoice
 from pfp.core.errors import PfpError, require_extra
 from pfp.core.storage import create_new
+from pfp.runs.model_choice import ModelChoice
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pfp.core.errors import PfpError
 from pfp.data.settings import DataSettings
 from pfp.diagnostics.dataset_report import report_dataset
 from pfp.tasks.loading import TaskData
-from pfp.tasks.unused_settings import unused_in_settings, unused_with_data
+from pfp.tasks.unused_settings import unused_in_settings
 
 
 @dataclass

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
-from pfp.cli.console import format_table
 from pfp.core.errors import PfpError
 from pfp.core.storage import create_new
+from pfp.core.tables import format_table
 from pfp.reporting.runs import expand
 from pfp.reporting.seeds import CAPTION, HEADER, summarize_runs
 from pfp.reporting.tables import WRITERS

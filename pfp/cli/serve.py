@@ -4,13 +4,12 @@ import logging
 import os
 from dataclasses import dataclass
 
-
 import pfp
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
-from pfp.cli.model_choice import ModelChoice
 from pfp.core.errors import require_extra
 from pfp.deploy.settings import ServerSettings
+from pfp.runs.model_choice import ModelChoice
 
 log = logging.getLogger(__name__)
 

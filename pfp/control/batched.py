@@ -12,11 +12,11 @@ from robomimic.utils.tensor_utils import to_device, to_tensor
 
 from pfp.control.frames import prepare_frame, prepare_goal
 from pfp.core.errors import PfpError, require_count
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import ENCODED_PREFIX, GOAL_PREFIX, OBS_PREFIX
 from pfp.models.policy import Policy
-from pfp.processing.action_limits import NEAR, ActionLimits
+from pfp.processing.action_limits import DEFAULT_MARGIN, ActionLimits
 from pfp.tensors.noise import normal
 from pfp.tensors.precision import exact_float32
 
@@ -25,7 +25,7 @@ Frame = dict[str, NDArray]
 
 @dataclass
 class EpisodeState:
-    """What a controller remembers of one episode. Its dict and list are replaced and never changed, so a copy is cheap."""
+    """What a controller remembers of one episode. Its fields are replaced and never changed, so a copy is cheap."""
 
     seed: int
     step: int = 0
@@ -37,7 +37,7 @@ class EpisodeState:
     @property
     def rng_key(self) -> NDArray[np.int64]:
         """(1,): the source of this step's random draws."""
-        return position_keys(self.seed, [self.step])
+        return rng_keys_at(self.seed, [self.step])
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class BatchedController:
     """
 
     def __init__(
-        self, model: Any, latency_steps: int = 0, ensemble: bool | None = None, margin: float | None = NEAR
+        self, model: Any, latency_steps: int = 0, ensemble: bool | None = None, margin: float | None = DEFAULT_MARGIN
     ) -> None:
         self._model = model
         self.spec = self._acting_spec()

@@ -157,7 +157,7 @@ class Bounds:
         for vector in spec.of_kind("vector"):
             form = model.preprocessor.state_form if vector.key == spec.state_key else None
             layout = form.layout if form else Layout.parse([f"other:{math.prod(vector.shape)}"])
-            encoded_layout = form.inner if form else layout
+            encoded_layout = form.network_layout if form else layout
             largest_steps = habits["largest_steps"].get(vector.key)
             self.vectors[vector.key] = _vector_bounds(layout, encoded_layout, self.recorded[vector.key], largest_steps)
 
@@ -196,7 +196,7 @@ def _circular_bounds(part: VectorPart) -> VectorBounds:
     elif raw.kind in ("quaternion", "rot6d"):
         largest = np.full(raw.size, _MAX_UNIT_ENTRY)
     else:
-        largest = np.full(raw.size, 2 * raw.turn)
+        largest = np.full(raw.size, 2 * raw.full_turn)
     return VectorBounds((part,), Interval(-largest, largest), motion=unlimited, jump=unlimited)
 
 

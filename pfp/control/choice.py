@@ -5,11 +5,11 @@ from typing import Any
 from pfp.control.batched import BatchedController
 from pfp.control.planning import PlanningController
 from pfp.core.errors import PfpError
-from pfp.processing.action_limits import NEAR
+from pfp.processing.action_limits import DEFAULT_MARGIN
 
 
 def controller_for(
-    model: Any, latency_steps: int = 0, ensemble: bool | None = None, margin: float | None = NEAR
+    model: Any, latency_steps: int = 0, ensemble: bool | None = None, margin: float | None = DEFAULT_MARGIN
 ) -> BatchedController:
     """Build it, with the arguments that `BatchedController` explains."""
     if not model.declaration.plans:

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 from pfp.control.batched import History
 from pfp.control.choice import controller_for
 from pfp.control.frames import finite_vector, prepare_goal
-from pfp.control.guard import Guard, Memory
+from pfp.control.guard import Guard, GuardMemory
 from pfp.core.errors import PfpError, RangeWarning
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.models.model import Model
-from pfp.processing.action_limits import margin_of
+from pfp.processing.action_limits import clamp_margin
 
 Observation = Mapping[str, ArrayLike]
 
@@ -50,7 +50,7 @@ class Controller:
     ) -> None:
         if isinstance(model, str | os.PathLike):
             raise PfpError(f"A Controller takes a model, not a path. Pass pfp.load({str(model)!r}).")
-        self._batched = controller_for(model, latency_steps, ensemble, margin_of(clamp))
+        self._batched = controller_for(model, latency_steps, ensemble, clamp_margin(clamp))
         self._guard = Guard(model, stops=guard) if guard or warn else None
         self._batched.inspect = self._guard
         self._spec = self._batched.spec
@@ -66,13 +66,13 @@ class Controller:
         """
         seed = self._seed if seed is None else seed
         if goal is not None:
-            self._check_goal(prepare_goal(self._spec, goal, position_keys(seed, [0])))
+            self._check_goal(prepare_goal(self._spec, goal, rng_keys_at(seed, [0])))
         self._batched.reset(_SLOT, seed, goal)
         self._episode_seed = seed
         self._steps = 0
         self._predictions = 0
         if self._guard:
-            self._guard.memory = Memory()
+            self._guard.memory = GuardMemory()
 
     def _check_goal(self, goal: Mapping[str, NDArray]) -> None:
         if self._guard is None:
@@ -133,7 +133,7 @@ class Controller:
                 f"{len(given)}: the policy would take the robot to be at rest. For a new episode, call reset() first."
             )
 
-        rng_key = position_keys(self._episode_seed, [self._predictions])
+        rng_key = rng_keys_at(self._episode_seed, [self._predictions])
         with self._attempt(self._steps + self._predictions * self._batched.period):
             frames = [self._batched.prepare(observation, rng_key) for observation in given]
             padding = frames[:1] * (needed - len(frames))
@@ -146,7 +146,7 @@ class Controller:
     def _attempt(self, step: int) -> Iterator[None]:
         """Take back all that the block changes if it raises, or if one of its warnings is made an error."""
         snapshot = self._batched.snapshot(_SLOT)
-        memory = self._guard.memory if self._guard else Memory()
+        memory = self._guard.memory if self._guard else GuardMemory()
         try:
             if self._guard:
                 self._guard.step = step

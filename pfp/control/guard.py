@@ -26,7 +26,7 @@ class _LatestView:
 
 
 @dataclass(frozen=True)
-class Memory:
+class GuardMemory:
     """What a guard has seen of an episode. It is replaced and never changed, so a refused step can be taken back.
 
     Attributes:
@@ -58,7 +58,7 @@ class Guard:
             recorded_colors = self.bounds.recorded[key][3:]
             fewest_points = float(model.preprocessor.range_of[key].get_buffer("fewest"))
             self._cloud_checks[key] = CloudCheck(cloud_bounds, recorded_colors, fewest_points)
-        self.memory = Memory()
+        self.memory = GuardMemory()
         self.step = 0
 
     def __call__(self, raw: Mapping[str, ArrayLike], frame: Frame) -> None:

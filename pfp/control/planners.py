@@ -17,7 +17,7 @@ from pfp.tensors.noise import normal
 
 
 @dataclass(frozen=True)
-class Problem:
+class PlanningProblem:
     """What a planner minimises, for several episodes at once.
 
     Attributes:
@@ -82,11 +82,11 @@ class Planner:
         self.iterations = iterations
         self.spread = spread
 
-    def __call__(self, problem: Problem, start: Tensor) -> Tensor:
+    def __call__(self, problem: PlanningProblem, start: Tensor) -> Tensor:
         """Return a (b, horizon, action) plan that costs less than `start`."""
         raise NotImplementedError
 
-    def noise(self, problem: Problem, start: Tensor, iteration: int) -> Tensor:
+    def noise(self, problem: PlanningProblem, start: Tensor, iteration: int) -> Tensor:
         """Draw (b, sample, horizon, action) noise. The first sample is zero, so the present plan is always tried."""
         _, horizon, action_size = start.shape
         num_knots = math.ceil((horizon - 1) / problem.smoothing) + 1
@@ -116,7 +116,7 @@ class CrossEntropy(Planner):
             raise PfpError(f"planner.elites={elites} is more than planner.samples={self.samples}.")
         self._elites = elites
 
-    def __call__(self, problem: Problem, start: Tensor) -> Tensor:
+    def __call__(self, problem: PlanningProblem, start: Tensor) -> Tensor:
         mean = start
         std = torch.full_like(start, self.spread)
         for iteration in range(self.iterations):
@@ -139,7 +139,7 @@ class MPPI(Planner):
         _require_positive("temperature", temperature)
         self._temperature = temperature
 
-    def __call__(self, problem: Problem, start: Tensor) -> Tensor:
+    def __call__(self, problem: PlanningProblem, start: Tensor) -> Tensor:
         mean = start
         for iteration in range(self.iterations):
             std = self.spread * (1 - iteration / self.iterations)  # Or the last mean would be as noisy as the first.
@@ -159,7 +159,7 @@ class GradientDescent(Planner):
         _require_positive("rate", rate)
         self._rate = rate
 
-    def __call__(self, problem: Problem, start: Tensor) -> Tensor:
+    def __call__(self, problem: PlanningProblem, start: Tensor) -> Tensor:
         candidates = problem.bounded(_for_each_sample(start) + self.spread * self.noise(problem, start, 0))
         optimizer = torch.optim.Adam([candidates])
         for iteration in range(self.iterations):
@@ -177,5 +177,5 @@ class RandomActions(Planner):
     def __init__(self, spread: float) -> None:
         super().__init__(samples=2, spread=spread)  # The first sample is always zero.
 
-    def __call__(self, problem: Problem, start: Tensor) -> Tensor:
+    def __call__(self, problem: PlanningProblem, start: Tensor) -> Tensor:
         return problem.bounded(self.spread * self.noise(problem, start, 0)[:, 1])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pfp.control.batched import BatchedController, Frame, History
-from pfp.control.planners import Problem
+from pfp.control.planners import PlanningProblem
 from pfp.core import registry
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Goal, Spec
@@ -113,7 +113,7 @@ class PlanningController(BatchedController):
             imagined = self._model.imagine(_rows(starts, episodes), normalizer.restore(actions))
             return self._cost(imagined, _rows(goals, episodes))
 
-        problem = Problem(
+        problem = PlanningProblem(
             cost,
             normalizer(recorded_range.low)[0],
             normalizer(recorded_range.high)[0],

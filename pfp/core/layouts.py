@@ -115,7 +115,7 @@ class Part:
         return self.kind in ("other", "joints")
 
     @property
-    def turn(self) -> float:
+    def full_turn(self) -> float:
         """A full turn, in the part's unit of angle."""
         return 360.0 if self.degrees else 2 * math.pi
 

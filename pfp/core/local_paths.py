@@ -86,7 +86,7 @@ def without_folders(text: str) -> str:
     return _LEADING_FOLDERS.sub(".../", text)
 
 
-def way_to(source: Path, start: Path) -> str | None:
+def shareable_relative_path(source: Path, start: Path) -> str | None:
     """Return the relative path from the folder `start` to `source`, or None if it would reveal too much.
 
     It may name a folder of runs, a run and a bundle, but never pass through the root or above the user's home.

@@ -74,7 +74,7 @@ def become_worker(parent_id: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
-def import_for_good(name: str) -> None:
+def import_and_freeze(name: str) -> None:
     """Import a large module, then exempt all existing objects from garbage collection. Only for pfp's commands.
 
     Searching those objects again and again is a quarter of the time that importing Composer and exiting take.

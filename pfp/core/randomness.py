@@ -66,7 +66,7 @@ def bits_to_unit(bits: Any) -> Any:
     return (top_bits + 0.5) / 2**_MANTISSA_BITS
 
 
-def position_keys(seed: int, positions: ArrayLike) -> NDArray[np.int64]:
+def rng_keys_at(seed: int, positions: ArrayLike) -> NDArray[np.int64]:
     """Return the (b,) `rng_keys` of the samples at (b,) `positions` in the stream of `seed`."""
     seed_state = np.array([_as_int64(int(seed))], dtype=np.int64)
     stream_state = split_mix(seed_state, np.zeros(1, dtype=np.int64))

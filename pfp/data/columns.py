@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pfp.core.spec import Observation
 from pfp.data.episodes import Column, Episodes
-from pfp.geometry.clouds import clean_clouds, thin_by_distance, thin_by_voxels
+from pfp.geometry.clouds import clean_clouds, farthest_point_sample, thin_by_voxels
 
 Reader = Callable[[int, int, int], NDArray]  # From (episode, start, stop) to those steps, as (steps, ...).
 
@@ -170,7 +170,7 @@ def thin_clouds(clouds: NDArray, observation: Observation) -> NDArray:
         if observation.voxel_size:
             kept = thin_by_voxels(real_points, observation.voxel_size)
         else:
-            kept = thin_by_distance(real_points, n_points)
+            kept = farthest_point_sample(real_points, n_points)
         thinned[index, : len(kept)] = kept
     return thinned
 

@@ -17,7 +17,7 @@ from pfp.data.columns import Reader, model_shape, reader_for
 from pfp.data.episodes import Episodes
 from pfp.geometry.rotations import why_no_rotation
 
-SHORT_DIGEST = 12  # The characters of an episode's digest that a bundle keeps.
+SHORT_DIGEST_LENGTH = 12  # The characters of an episode's digest that a bundle keeps.
 
 
 class Rows(Protocol):
@@ -57,7 +57,7 @@ class Table:
 
     def short_digest(self, key: str, episode: int) -> str:
         """Identify an episode by its values in one column. A copy in any dataset has the same digest."""
-        return self.digests[key][episode][:SHORT_DIGEST]
+        return self.digests[key][episode][:SHORT_DIGEST_LENGTH]
 
     def digest(self, episode: int) -> str:
         """Identify an episode by its values in all columns."""

@@ -13,7 +13,7 @@ from pfp.control.bounds import Bounds
 from pfp.control.controller import Controller
 from pfp.control.frames import prepare_frame
 from pfp.core.errors import PfpError, RangeWarning, require_count
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.deploy.settings import ServerSettings
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class ClientHandler:
             return {}
 
         # Every step is checked, though the policy may not read it.
-        frame = prepare_frame(self._model.spec, message, position_keys(0, [0]))
+        frame = prepare_frame(self._model.spec, message, rng_keys_at(0, [0]))
         vectors: dict[str, NDArray] = {key: frame[key].ravel() for key in self._jumps}
         notes = []
         sign = self._sign_of_a_new_episode(episode, vectors, received_at) if self._settings.reply == "step" else None

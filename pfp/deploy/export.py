@@ -19,7 +19,7 @@ from pfp.deploy.example_inputs import example_inputs
 from pfp.deploy.exported_guard import add_guard_nodes, guard_as_json
 from pfp.deploy.operators import OPSET, ExportableFunctions, exportable_operators
 from pfp.models.policy import Policy, Tensors
-from pfp.processing.action_limits import ActionLimits, margin_of
+from pfp.processing.action_limits import ActionLimits, clamp_margin
 from pfp.runs.bundle import model_hash
 
 FORMAT_VERSION = 1
@@ -38,7 +38,7 @@ class _TracedPolicy(nn.Module):
         self._input_names = input_names
         whole_actions = policy.description["recorded"]["whole_actions"]
         self.limits = ActionLimits(
-            policy.spec.action_parts, policy.preprocessor.action_range, margin_of(clamp), whole_actions
+            policy.spec.action_parts, policy.preprocessor.action_range, clamp_margin(clamp), whole_actions
         )
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ def export(policy: Any, path: Path, tolerance: float, clamp: bool | None = None,
 
 
 def _require_exportable(policy: Any) -> None:
-    if not isinstance(policy, Policy) or not policy.spec.has_actions:
+    if policy.declaration.plans or not policy.spec.has_actions:
         raise PfpError("Only a policy that was trained on actions can be exported. A world model can be served.")
     num_bytes = sum(tensor.nbytes for tensor in policy.state_dict().values())
     if num_bytes > _MAX_BYTES:
@@ -142,7 +142,7 @@ def _largest_error(module: _TracedPolicy, session: onnxruntime.InferenceSession,
 
     # A joint that rests has so small a spread that float32's own rounding of its value is large beside it.
     magnitudes = preprocessor.action_form.encode(expected).abs()
-    for rotation in preprocessor.action_form.inner.rotations:
+    for rotation in preprocessor.action_form.network_layout.rotations:
         magnitudes[..., rotation.span] = 1.0
     rounding = _ALLOWED_ROUNDINGS * torch.finfo(torch.float32).eps * magnitudes / preprocessor.actions.scale
     return (errors - rounding).clamp(min=0).max()

@@ -12,7 +12,7 @@ from pfp.core.tables import format_table
 from pfp.data.checks.faults import listed
 from pfp.data.columns import kind_of
 from pfp.data.episodes import Episodes
-from pfp.diagnostics.inspection import SAMPLED_EPISODES, Pictures, column_range
+from pfp.diagnostics.inspection import SAMPLED_EPISODES, DatasetPictures, column_range
 from pfp.tasks.loading import TaskData
 from pfp.tasks.unused_settings import unused_with_data
 
@@ -37,7 +37,7 @@ def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys) -> N
     out = out or new_dated_folder(Path("ckpt/inspect"))
     for number, (source, windows) in enumerate(zip(task_data.sources, data.train.parts, strict=True), 1):
         prefix = f"{number}-" if len(task_data.sources) > 1 else ""
-        pictures = Pictures(source.train, windows, out, prefix)
+        pictures = DatasetPictures(source.train, windows, out, prefix)
         for line in pictures:
             log.info("  %s", line)
         warnings += pictures.warnings

@@ -11,7 +11,7 @@ from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.data.columns import image_reader, kind_of
 from pfp.data.episodes import Episodes
 from pfp.data.inference import names_of_kind
@@ -62,7 +62,7 @@ def _read_as_rows(episodes: Episodes, name: str, kind: str) -> Iterator[NDArray]
         yield rearrange(last_frame, pattern)
 
 
-class Pictures:
+class DatasetPictures:
     """Pictures of some of a dataset's training windows. Iterating draws them, and yields a line about each.
 
     Args:
@@ -85,7 +85,7 @@ class Pictures:
         positions, steps = windows.locate(indices)
         self._examples = [(windows.episodes[position], step) for position, step in zip(positions, steps, strict=True)]
         self._labels = [f"episode {episode}, step {step}" for episode, step in self._examples]
-        self._batch = windows.gather(indices, position_keys(0, indices))
+        self._batch = windows.gather(indices, rng_keys_at(0, indices))
 
     def __iter__(self) -> Iterator[str]:
         yield self._draw_targets()
@@ -107,7 +107,7 @@ class Pictures:
             episode = self._windows.episodes[position]
             windows = Windows(self._windows.table, [episode], spec)
             steps = np.arange(0, len(windows), math.ceil(len(windows) / _MAX_TRACED_STEPS))
-            chunks = windows.gather(steps, position_keys(0, steps), only=())["action"]
+            chunks = windows.gather(steps, rng_keys_at(0, steps), only=())["action"]
             traces.append(Trace(episode, steps, chunks[:, 0, :_MAX_TRACED_COLUMNS]))
         path = self._new_path("targets", spec.action_key)
         draw_traces(traces, f"The first target of each window, from {spec.action_key}", path)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.core.layouts import Layout
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.columns import kind_of, read_vectors
 from pfp.data.episodes import Episodes
@@ -17,7 +17,6 @@ from pfp.data.table import load_table
 from pfp.evaluation.spacing import evenly_spaced
 from pfp.sim.base import Frame, Simulator
 from pfp.tasks.base import SimulatedTask
-from pfp.tasks.robosuite.robomimic_env import RecordedEnv
 
 TRIAL_STEPS = 25  # Of a replay that only tries out an explanation.
 
@@ -79,7 +78,7 @@ class Replayer:
         for episode in evenly_spaced(count, among=len(self.episodes)):
             # A Controller holds each target for `stride` steps.
             steps = np.arange(self.episodes.lengths[episode]) // spec.stride * spec.stride
-            chunks = Windows(table, [episode], spec).gather(steps, position_keys(0, steps), only=())["action"]
+            chunks = Windows(table, [episode], spec).gather(steps, rng_keys_at(0, steps), only=())["action"]
             vectors = {key: read_vectors(self.episodes, key, episode) for key in self.shared_keys["vector"]}
             start = self.task.recorded_start(self.episodes, episode)
             demos.append(Demo(episode, start, vectors, actions=chunks[:, 0]))
@@ -116,7 +115,7 @@ class Replayer:
 
         Unlike a replay's, these cannot drift.
         """
-        if not (isinstance(self.env, RecordedEnv) and self.episodes.has("states")):
+        if not (self.env.restores_states and self.episodes.has("states")):
             return []
         self.env.wanted_keys = ()
         restored = []

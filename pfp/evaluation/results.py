@@ -13,7 +13,8 @@ from pfp.core.scores import evenness, summarize
 from pfp.core.storage import write_json
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.summary import RESULTS_FILE
-from pfp.runs.bundle import model_hash, package_versions
+from pfp.runs.bundle import model_hash
+from pfp.runs.description import package_versions
 from pfp.runs.migrations import FORMAT_VERSION
 from pfp.tasks.base import SimulatedTask
 
@@ -81,7 +82,7 @@ def write_results(
         "model": local_paths.hide(model.description["model"], "model"),
         "weights": model.description["weights"],
         "bundle_hash": model_hash(model),
-        "source": source and local_paths.way_to(source, folder),
+        "source": source and local_paths.shareable_relative_path(source, folder),
         "step": step,
         "run_id": model.description["run_id"],
         "data": model.description["data"],

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from pfp.control.planning import controller_for
+from pfp.control.choice import controller_for
 from pfp.core.local_paths import without_folders
 from pfp.core.processes import usable_cores
 from pfp.data.columns import channels_last
@@ -97,7 +97,7 @@ def _acting(model: Model, num_envs: int) -> Iterator[None]:
 
     A world model keeps all the cores, because the simulators cost little beside its planning.
     """
-    simulator_cores = 0 if model.spec.action_group else num_envs
+    simulator_cores = 0 if model.declaration.plans else num_envs
     was_training = model.training
     threads_before = torch.get_num_threads()
     model.eval()
@@ -115,7 +115,7 @@ def _record_of(end: Event, video_name: str | None, labels: dict[str, str]) -> Ep
     if reply.error is not None:
         return EpisodeRecord(
             seed=end.seed,
-            status="failure" if reply.at_fault else "error",
+            status="failure" if reply.agent_at_fault else "error",
             success=False,
             score=0.0,
             steps=end.steps,

@@ -8,7 +8,7 @@ from typing import Any
 import pfp
 from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_count
-from pfp.core.processes import import_for_good
+from pfp.core.processes import import_and_freeze
 from pfp.core.storage import new_dated_folder, read_json
 from pfp.core.tables import format_table
 from pfp.data.settings import DatasetSettings
@@ -47,7 +47,7 @@ def evaluate(settings: EvalSettings, typed: TypedKeys) -> dict[str, Any]:
     elif settings.task or settings.rollout != RolloutSettings():
         raise PfpError("With data_path= no simulator runs, so task and rollout.* do not apply. Leave one side out.")
 
-    import_for_good("pfp.control.choice")  # Only now, so that a mistake does not wait for torch.
+    import_and_freeze("pfp.control.choice")  # Only now, so that a mistake does not wait for torch.
     from pfp.control.planning import change_planner
 
     model = pfp.load(source, settings.device, which=settings.which, settings=settings.model)
@@ -116,7 +116,10 @@ def _roll_out(model: Any, settings: EvalSettings, source: Path, typed: TypedKeys
             f"task={task.name} has no simulator to evaluate in. If the model fits one, name it with task=. "
             "To compare its actions with recorded ones, pass data_path=."
         )
-    typed.refuse_unused(unused_by_task(task, model.spec.raw_keys, has_data_path=True))
+    of_collection = dict.fromkeys(("task.demos", "task.demo_steps"), "an evaluation collects no demonstrations")
+    typed.refuse_unused({**unused_by_task(task, model.spec.raw_keys), **of_collection})
+    if rollout.max_steps:
+        typed.refuse_unused({"task.horizon": f"rollout.max_steps={rollout.max_steps} overrides it"})
     acting_spec = controller_for(model, ensemble=rollout.ensemble).spec
     task.for_model(model.description["trained_on"]).check_spec(acting_spec)
     task.check_seeds(rollout.seeds)

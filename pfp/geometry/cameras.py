@@ -49,7 +49,7 @@ class Camera:
         """Turn an (h, w) image of distances along the forward axis into (h * w, 3) points."""
         return self.position + self._pixels_at_unit_depth() * rearrange(depth, "h w -> (h w) 1")
 
-    def misses(self, centres: NDArray, radii: NDArray) -> NDArray[np.bool_]:
+    def cannot_see(self, centres: NDArray, radii: NDArray) -> NDArray[np.bool_]:
         """Tell which spheres lie wholly beyond an edge of the view.
 
         Args:

@@ -98,7 +98,7 @@ def thin_by_voxels(cloud: NDArray, size: float) -> NDArray:
     return cloud[np.sort(by_voxel[is_first_in_voxel])]
 
 
-def thin_by_distance(cloud: NDArray, count: int) -> NDArray:
+def farthest_point_sample(cloud: NDArray, count: int) -> NDArray:
     """Keep up to `count` points of (point, c) `cloud` by farthest-point sampling.
 
     It starts from the point farthest from the mean. Its cost is the number of points times `count`, so a camera's

@@ -1,7 +1,7 @@
 """What a model needs and what it can do, as plain data.
 
-The trainer, the evaluator and the controllers read a model's declaration, and never test its name or class. Nothing here
-imports torch, so a mistake in the settings or the data is reported before that slow import.
+The trainer, the evaluator and the controllers read a model's declaration, and never test its name or class. Nothing
+here imports torch, so a mistake in the settings or the data is reported before that slow import.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -84,10 +84,10 @@ class Declaration:
 
     Attributes:
         window: What one training sample holds.
-        controller: What runs it. `chunks` executes the actions of `predict`. `planning` searches with `imagine`. A model
-            that can do both lets one of its settings choose.
-        losses: The weight of each loss that `forward` returns by name. Each is logged. Empty for a policy whose `forward`
-            returns the errors of its actions.
+        controller: What runs it. `chunks` executes the actions of `predict`. `planning` searches with `imagine`. A
+            model that can do both lets one of its settings choose.
+        losses: The weight of each loss that `forward` returns by name. Each is logged. Empty for a policy whose
+            `forward` returns the errors of its actions.
         accepts_videos: Whether datasets without actions may be trained on, by their future frames.
         needs_pixels: Whether a batch must hold the images beside a frozen backbone's cached features.
         couples_samples: Whether the loss of a sample depends on the others in its batch, which then cannot be split.

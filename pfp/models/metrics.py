@@ -1,4 +1,4 @@
-"""Means that leave out padding, and validation metrics. Each metric is fed the output of `eval_forward` with its name."""
+"""Means that leave out padding, and validation metrics. A metric is fed the `eval_forward` output of its name."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from torchmetrics import MeanMetric, Metric
 
 
 def mean_over_recorded(values: Tensor, recorded: Tensor) -> Tensor:
-    """Average each sample's values over the steps that were recorded, and so not over the padding past an episode's end.
+    """Average each sample's values over the steps that were recorded, and not over the padding past an episode's end.
 
     Args:
         values: (N, steps, ...). N is B, or a multiple of it where each sample is drawn several times in a row.

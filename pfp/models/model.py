@@ -16,7 +16,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from pfp.core.errors import PfpError
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import FUTURE_PREFIX, PIXELS_PREFIX, Mixture, frames_of
 from pfp.models.declaration import Declaration, ask
@@ -157,7 +157,7 @@ class Model(ComposerModel):
         """Gather up to `size` evenly spaced windows, on the model's device."""
         places = (np.arange(size) + _OFF_THE_EDGE) / size * len(windows)
         indices = np.unique(places.astype(int))
-        batch = windows.gather(indices, position_keys(0, indices))
+        batch = windows.gather(indices, rng_keys_at(0, indices))
         device = self.preprocessor.action_extent.device
         return {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
 

@@ -33,7 +33,7 @@ def report(model: "WorldModel", train: Mixture, valid: Mixture) -> ValidationRep
 
 
 def _longest_windows(model: "WorldModel", windows: Mixture) -> tuple[int, Mixture]:
-    """Return a number of steps, and the windows of that length: `open_loop_steps`, or fewer if no episode is as long."""
+    """Return a number of steps, and windows of that length: `open_loop_steps`, or fewer if no episode is as long."""
     first_action = model.spec.action_offsets[0]
     history_actions = -model.spec.obs_offsets[0]
     for steps in range(model.open_loop_steps, 0, -1):

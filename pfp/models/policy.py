@@ -69,7 +69,7 @@ class Policy(Model):
         self.preprocessor = Preprocessor(spec, relative, derived_features, scaling, scale_rotations, images)
         self.backbone = backbone(self.preprocessor.output_spec, self.preprocessor.vector_size)
         self.backbone.require_readable(spec)
-        self.error_layout = self.preprocessor.action_form.inner  # Of the errors that `forward` returns.
+        self.error_layout = self.preprocessor.action_form.network_layout  # Of the errors that `forward` returns.
 
     @abstractmethod
     def forward(self, batch: Tensors) -> Tensor | Tensors:
@@ -85,7 +85,7 @@ class Policy(Model):
     @property
     def chunk_shape(self) -> tuple[int, int]:
         """The shape of a normalised chunk: H, and A with each absolute rotation as 6 numbers."""
-        return len(self.spec.action_offsets), self.preprocessor.action_form.inner.size
+        return len(self.spec.action_offsets), self.preprocessor.action_form.network_layout.size
 
     @property
     def condition_shape(self) -> tuple[int, ...]:
@@ -138,7 +138,7 @@ class Policy(Model):
     def _encode_stills(
         self, stills: Mapping[str, Tensor], frames: Mapping[str, Tensor], rng_keys: Tensor | None
     ) -> list[Tensor]:
-        """Encode each frame of `stills` as a history in which nothing moves, from the anchor of the present `frames`."""
+        """Encode each frame of `stills` as a history in which nothing moves, from the anchor of `frames`."""
         anchor = self.preprocessor.anchor(frames)
         count = next(iter(stills.values())).shape[1]
         encoded = []
@@ -168,12 +168,12 @@ class Policy(Model):
         return [key for key in self.backbone.frame_wise_keys() if not self.preprocessor.is_anchored(key)]
 
     def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
-        """Turn raw (B, T, ...) frames of a reusable sensor into what `encode` takes in their place as `encoded/<key>`."""
+        """Turn raw (B, T, ...) frames of a reusable sensor into what `encode` takes as `encoded/<key>`."""
         no_anchor = frames.new_zeros(len(frames), 1)
         return self.backbone.encode_sensor(key, self.preprocessor.sensor(key, frames, no_anchor))
 
     def training_inputs(self, batch: Tensors) -> tuple[Tensors, Tensor, Tensor]:
-        """Return a batch's features with any goal joined in, its normalised actions (N, *chunk_shape), and (N,) rng keys.
+        """Return a batch's features with any goal, its normalised actions (N, *chunk_shape), and (N,) rng keys.
 
         In training, each of the B samples is there `draws` times in a row, each time with another key.
         """
@@ -222,7 +222,7 @@ class Policy(Model):
 
         form = self.preprocessor.action_form
         squares = (form.encode(predicted) - form.encode(batch["action"])).square()
-        raw_errors = _mean_by_role(squares, form.inner, batch["recorded"])
+        raw_errors = _mean_by_role(squares, form.network_layout, batch["recorded"])
         return {
             **losses,
             "action_error": action_error,
@@ -248,8 +248,6 @@ class Policy(Model):
         if "labelled" not in batch:
             return recorded_actions
         return recorded_actions * batch["labelled"] if "action" in name else torch.ones_like(recorded_actions)
-
-
 
 
 def _mean_by_role(values: Tensor, layout: Layout, recorded: Tensor) -> Tensors:

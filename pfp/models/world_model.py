@@ -70,7 +70,7 @@ class WorldModel(Model):
 
     @abstractmethod
     def forward(self, batch: Tensors) -> Any:
-        """Return each declared loss by name, as (B,). `self.window(batch)` has the frames, `batch["action"]` the rest."""
+        """Return each declared loss by name, as (B,), from the frames `self.window(batch)` and `batch["action"]`."""
 
     @abstractmethod
     def predict_next(self, latents: Latents, actions: Tensor) -> Latents:

@@ -85,7 +85,7 @@ def _frame_causal_attention(queries: Tensor, keys: Tensor, values: Tensor, visib
     return rearrange(attended, "t b head token d -> b t token (head d)")
 
 
-class Blocks(nn.ModuleList):
+class TransformerBlocks(nn.ModuleList):
     """A stack of blocks over one set of tokens, which all attend to each other."""
 
     def __init__(self, width: int, layers: int, heads: int) -> None:
@@ -99,7 +99,7 @@ class Blocks(nn.ModuleList):
         return rearrange(hidden, "b 1 token d -> b token d")
 
 
-def learned(*shape: int) -> nn.Parameter:
+def learned_embedding(*shape: int) -> nn.Parameter:
     """Create a learned embedding, which starts as small Gaussian noise."""
     return nn.Parameter(INIT_STD * torch.randn(*shape))
 

@@ -8,14 +8,14 @@ from pfp.core.layouts import Layout
 from pfp.processing.ranges import Range
 from pfp.tensors.rotations import orthonormalize_6d
 
-NEAR = 0.25  # The default margin on each side, as a share of a column's recorded range.
+DEFAULT_MARGIN = 0.25  # The default margin on each side, as a share of a column's recorded range.
 _MIN_ROTATION_MARGIN = 0.25  # In radians. A rotation may always leave its recorded range by this much.
 
 
-def margin_of(clamp: bool | None) -> float | None:
-    """Turn a user's `clamp` into a margin: `NEAR` by default, 0 for true, and None (no limits) for false."""
+def clamp_margin(clamp: bool | None) -> float | None:
+    """Turn a user's `clamp` into a margin: `DEFAULT_MARGIN` by default, 0 for true, and None (no limits) for false."""
     if clamp is None:
-        return NEAR
+        return DEFAULT_MARGIN
     return 0.0 if clamp else None
 
 
@@ -64,7 +64,7 @@ def _column_margins(layout: Layout, spans: Tensor, share: float) -> Tensor:
         # The columns are clamped one by one, which would bend a rotation that is only a little outside.
         is_delta_vector = part.delta and part.size == 3
         if part.role == "rotation" and not is_delta_vector:
-            min_margin = _MIN_ROTATION_MARGIN * part.turn / (2 * torch.pi)
+            min_margin = _MIN_ROTATION_MARGIN * part.full_turn / (2 * torch.pi)
             margins[part.span] = margins[part.span].clamp(min=min_margin)
     return margins
 

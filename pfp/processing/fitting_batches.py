@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from robomimic.utils.tensor_utils import to_tensor
 from torch import Tensor
 
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, Mixture
 
 _WINDOWS_FOR_STATISTICS = 2**16
@@ -41,6 +41,6 @@ def _gather(
 ) -> Iterator[dict[str, Tensor]]:
     for start in range(0, len(indices), batch_size):
         chosen = indices[start : start + batch_size]
-        rng_keys = position_keys(0, chosen)  # A fixed seed, so that the statistics do not depend on the run's.
+        rng_keys = rng_keys_at(0, chosen)  # A fixed seed, so that the statistics do not depend on the run's.
         batch = to_tensor(windows.gather(chosen, rng_keys, only=list(keys)))
         yield {name: tensor.to(device) for name, tensor in batch.items()}

@@ -59,7 +59,7 @@ class ImageSettings:
                 raise PfpError(f"model.images.{name} must be from 0 to {maximum}, but is {strength!r}.")
 
     @property
-    def varying(self) -> list[str]:
+    def random_settings(self) -> list[str]:
         """The names of the settings that make one frame come out differently at random."""
         jitter_names = [name for name in _MAX_JITTERS if getattr(self, name)]
         return jitter_names if self.crop == 1 else ["crop", *jitter_names]

@@ -100,7 +100,7 @@ class Preprocessor(nn.Module):
         agent_size = self._arms[0].size if self._arms else 0
         self.vector_size = agent_size + sum(sizes.values())
 
-        action_layout = self.action_form.inner
+        action_layout = self.action_form.network_layout
         state_axes = _anchor_axes(state_layout, sizes.get(str(spec.state_key), 0), self._arms[:1])
         action_axes = _anchor_axes(action_layout, action_layout.size, self._arms)
         self.register_buffer("state_anchor_axes", state_axes, persistent=False)
@@ -125,13 +125,13 @@ class Preprocessor(nn.Module):
     def _encoded_state_layout(self) -> Layout | None:
         if self.features is not None:
             return self.features.layout
-        return self.state_form.inner if self.state_form else None
+        return self.state_form.network_layout if self.state_form else None
 
     def _empty_range(self, observation: Observation) -> Range:
         if observation.kind == "cloud":
             return CloudRange(observation.shape[1])
         if observation.key == self.spec.state_key and self.state_form:
-            return Range(self.state_form.inner.size)
+            return Range(self.state_form.network_layout.size)
         return Range(math.prod(observation.shape))
 
     @property
@@ -224,7 +224,7 @@ class Preprocessor(nn.Module):
     # Actions
 
     def normalize_actions(self, actions: Tensor, anchor: Tensor) -> Tensor:
-        """Turn raw (b, horizon, action) chunks into normalised ones, in the layout `action_form.inner`."""
+        """Turn raw (b, horizon, action) chunks into normalised ones, in the layout `action_form.network_layout`."""
         return self.actions(self._relative_actions(actions, anchor))
 
     def restore_actions(self, normalized: Tensor, anchor: Tensor) -> Tensor:
@@ -287,21 +287,21 @@ class Preprocessor(nn.Module):
 
     def _finish_fitting(self, windows: Mixture) -> None:
         if not self._scale_rotations:
-            for part in self.action_form.inner.rotations:
+            for part in self.action_form.network_layout.rotations:
                 self.actions.leave_alone(part.span)
         self._widen_ranges(windows)
         for targets, _ in self.targets(windows):
             self.action_extent = self.action_extent.maximum(targets.nan_to_num().abs().max())
 
     def _widen_ranges(self, windows: Mixture) -> None:
-        for block in windows.recorded(self.spec.action_key):
+        for block in windows.iter_rows(self.spec.action_key):
             actions = torch.from_numpy(block).reshape(len(block), -1)
             self.action_range.widen(self.action_form.with_deltas_wrapped(actions))
         for key in self._cloud_keys:
-            for block in windows.recorded(key, CLOUDS_FOR_STATISTICS):
+            for block in windows.iter_rows(key, CLOUDS_FOR_STATISTICS):
                 self.range_of[key].widen(torch.from_numpy(block))
         for key in self._vector_keys:
-            for block in windows.recorded(key):
+            for block in windows.iter_rows(key):
                 vectors = torch.from_numpy(block)
                 if key == self.spec.state_key and self.state_form:
                     vectors = self.state_form.encode(vectors)

@@ -14,7 +14,7 @@ _ANGLE_KINDS = ("euler", "angle")
 
 
 class Representation:
-    """The conversion between the robot's `layout` and the network's `inner` one.
+    """The conversion between the robot's `layout` and the `network_layout`.
 
     | The robot's part         | Inside                                  |
     |--------------------------|-----------------------------------------|
@@ -30,12 +30,12 @@ class Representation:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.inner = Layout.parse([_inner_word(part) for part in layout])
+        self.network_layout = Layout.parse([_inner_word(part) for part in layout])
 
     def encode(self, raw: Tensor) -> Tensor:
         """Convert (..., layout.size) to (..., inner.size)."""
         pieces = []
-        for part, inner_part in zip(self.layout, self.inner, strict=True):
+        for part, inner_part in zip(self.layout, self.network_layout, strict=True):
             pieces.append(_encode_part(raw[..., part.span], part, inner_part))
         return torch.cat(pieces, dim=-1)
 
@@ -45,7 +45,7 @@ class Representation:
         Rotations come out valid. Where one can be written in several ways, the way nearest to `recorded` is chosen.
         """
         pieces = []
-        for part, inner_part in zip(self.layout, self.inner, strict=True):
+        for part, inner_part in zip(self.layout, self.network_layout, strict=True):
             pieces.append(_decode_part(encoded[..., inner_part.span], part, inner_part, recorded))
         return torch.cat(pieces, dim=-1)
 
@@ -75,7 +75,7 @@ def _inner_word(part: Part) -> str:
 
 def _encode_part(columns: Tensor, part: Part, inner_part: Part) -> Tensor:
     if _is_absolute_angle(part):
-        radians = columns * (2 * math.pi / part.turn)
+        radians = columns * (2 * math.pi / part.full_turn)
         return torch.cat([radians.cos(), radians.sin()], dim=-1)
     if str(part) != str(inner_part):
         matrix = to_matrix(columns, part)
@@ -99,8 +99,8 @@ def _decode_part(columns: Tensor, part: Part, inner_part: Part, recorded: Range)
 def _decode_angle(cos_and_sin: Tensor, part: Part, recorded: Range) -> Tensor:
     """Convert (..., 2) to a (..., 1) angle as it was recorded: about zero, or from zero to a whole turn."""
     radians = torch.atan2(cos_and_sin[..., 1:], cos_and_sin[..., :1])
-    angle = radians * (part.turn / (2 * math.pi))
-    half_turn = part.turn / 2
+    angle = radians * (part.full_turn / (2 * math.pi))
+    half_turn = part.full_turn / 2
     recorded_middle = (recorded.low[part.span] + recorded.high[part.span]) / 2
     centre = torch.round(recorded_middle / half_turn) * half_turn
     return centre + wrap_angles(angle - centre, part)

@@ -113,7 +113,7 @@ class Comparison:
         interval = _interval_text(difference)
         return f"{evidence} are too few to tell which is better in {metric}: B - A may be from {interval}."
 
-    def flags(self) -> Iterator[str]:
+    def confounders(self) -> Iterator[str]:
         """Describe what else may explain a difference."""
         return confounders(self.sides)
 

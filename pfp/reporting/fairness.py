@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError
 from pfp.core.local_paths import hide, without_folders
 from pfp.reporting.runs import Evaluation, Run
-from pfp.runs.drift import changes, flatten
+from pfp.runs.drift import changes
 
 Sides = Mapping[str, Sequence[Evaluation]]  # By label, "A" and "B".
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import pfp
 from pfp.core import local_paths
 from pfp.core.errors import PfpError
-from pfp.core.registry import build
 from pfp.evaluation.settings import RolloutSettings
 from pfp.reporting.runs import Evaluation
 
@@ -60,7 +60,7 @@ def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
     ensemble = evaluation.results["ensemble"]
     log.info("Playing %d episodes of %r again, to film them.", len(films), evaluation.name)
     for seed, film in films.items():
-        task = build("task", task_config)
+        task = build_task(model, task_config)
         settings = RolloutSettings(
             episodes=1, first_seed=seed, videos=1, max_steps=max_steps, ensemble=ensemble, in_process=True
         )
@@ -82,8 +82,8 @@ def _load_evaluated_model(evaluation: Evaluation) -> Any:
     evaluated = evaluation.results["model"]
     for path in _places_of_weights(evaluation):
         if path.is_file() or (path / bundle.DESCRIPTION_FILE).is_file():
-            adjustable_keys = bundle.load(path).adjustable_settings
-            model = bundle.load(path, settings={key: evaluated[key] for key in adjustable_keys if key in evaluated})
+            adjustable_keys = pfp.load(path).adjustable_settings
+            model = pfp.load(path, settings={key: evaluated[key] for key in adjustable_keys if key in evaluated})
             if bundle.model_hash(model) == evaluation.results["bundle_hash"]:
                 return model
     raise PfpError("the model that was evaluated is no longer there to play the episode again.")

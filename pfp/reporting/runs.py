@@ -7,12 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pfp.core.config_keys import flatten, is_under
 from pfp.core.errors import PfpError
 from pfp.core.local_paths import without_folders
 from pfp.core.registry import find, names
 from pfp.evaluation.summary import RESULTS_FILE, read_results
 from pfp.runs import metrics_file
-from pfp.runs.drift import HARMLESS, flatten, is_under
+from pfp.runs.drift import HARMLESS
 from pfp.runs.folder import RunFolder, RunRecord
 
 FINAL_RESULTS = Path("rollouts", "final", RESULTS_FILE)  # Within a run's folder.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.storage import read_json, staged, write_json
-from pfp.nets.frozen import FrozenNetwork
+from pfp.nets.frozen_network import FrozenNetwork
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.migrations import upgraded
 
@@ -75,7 +75,7 @@ def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) ->
 
 
 def locate(path: Path, which: str = "final") -> Path:
-    """Return the bundle or Composer checkpoint that `path` means. In a run folder, that is the bundle called `which`."""
+    """Return the bundle or Composer checkpoint that `path` means. In a run folder, the bundle called `which`."""
     require_choice("which", which, ("final", "best"))
     if path.name in (WEIGHTS_FILE, DESCRIPTION_FILE):
         return path.parent

@@ -85,7 +85,7 @@ def play(
             if np.isfinite(action).all():
                 requests[slot] = Request(agent.wanted_keys(slot), running[slot].is_filmed, action=action)
             else:
-                replies[slot] = Reply(error="the policy's action was not finite", at_fault=True)
+                replies[slot] = Reply(error="the policy's action was not finite", agent_at_fault=True)
 
         free_slots = [slot for slot in range(pool.size) if slot not in running]
         for slot, seed in zip(free_slots, waiting_seeds, strict=False):  # Slots come first, so zip drops no seed.

@@ -199,7 +199,7 @@ class Painter:
         original_groups = model.geom_group.copy()
         if self._fast:  # Without shadows and reflections, geoms out of view change no pixel, but MuJoCo draws them.
             radii = np.where(model.geom_rbound > 0, model.geom_rbound, np.inf)  # A plane's is 0.
-            model.geom_group[camera.misses(data.geom_xpos, radii)] = _UNDRAWN_GROUP
+            model.geom_group[camera.cannot_see(data.geom_xpos, radii)] = _UNDRAWN_GROUP
         try:
             mujoco.mjv_updateScene(
                 model, data, self._scene_options, None, self._free_camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene

@@ -56,7 +56,7 @@ class Reply:
         outcome: The info of the reset or step.
         picture: The (h, w, 3) video frame, if one was requested.
         error: Why the request failed. The fields above then mean nothing.
-        at_fault: Whether the agent caused the error, rather than the simulator.
+        agent_at_fault: Whether the agent caused the error, rather than the simulator.
     """
 
     frame: Frame = field(default_factory=dict)
@@ -64,7 +64,7 @@ class Reply:
     outcome: dict[str, Any] = field(default_factory=dict)
     picture: NDArray[np.uint8] | None = None
     error: str | None = None
-    at_fault: bool = False
+    agent_at_fault: bool = False
 
 
 class WorkerPool:

@@ -57,17 +57,20 @@ class Task:
         return [self.data_path(keys)]
 
     def data_path(self, keys: Collection[str] = ()) -> Path:
-        """Locate the task's dataset: `$PFP_DATA/<name>` if that exists, or else `own_data(keys)`."""
-        data_root = os.environ.get("PFP_DATA")
-        if data_root:
-            folder = Path(data_root).expanduser()
-            if not folder.is_dir():
-                raise PfpError(f"PFP_DATA is {data_root}, which is not a folder. Mend or unset it.")
-            if (folder / self.name).exists():
-                return folder / self.name
-        return self.own_data(keys)
+        """Locate the task's dataset: `$PFP_DATA/<name>` if that exists, or else `default_data(keys)`."""
+        return self.provided_data() or self.default_data(keys)
 
-    def own_data(self, keys: Collection[str]) -> Path:
+    def provided_data(self) -> Path | None:
+        """Return `$PFP_DATA/<name>`, if that exists."""
+        data_root = os.environ.get("PFP_DATA")
+        if not data_root:
+            return None
+        folder = Path(data_root).expanduser()
+        if not folder.is_dir():
+            raise PfpError(f"PFP_DATA is {data_root}, which is not a folder. Mend or unset it.")
+        return folder / self.name if (folder / self.name).exists() else None
+
+    def default_data(self, keys: Collection[str]) -> Path:
         """Download or collect a dataset that has at least the columns `keys`, and return its path."""
         raise PfpError(f"task={self.name} has no data of its own. Pass data_path=.")
 
@@ -98,7 +101,7 @@ class Task:
     def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
         """Raise a `PfpError` if the dataset was not recorded in this task."""
 
-    def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
+    def complete_dataset_settings(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
         """Fill in the `dataset.*` settings that the user left unset and the task knows, such as the layouts."""
         return settings
 
@@ -189,7 +192,7 @@ class SimulatedTask(Task):
             module, extra_name = self.extra
             require_extra(f"task={self.name}", extra_name, module)
 
-    def preset(self, obs_mode: str | None) -> Sequence[str]:
+    def keys_of_mode(self, obs_mode: str | None) -> Sequence[str]:
         """Return the columns that `obs_mode` observes. None stands for the default mode."""
         mode = obs_mode or next(iter(self.obs_presets))
         require_choice(f"With task={self.name}, obs_mode", mode, self.obs_presets)
@@ -241,7 +244,7 @@ class SimulatedTask(Task):
     def check_seeds(self, seeds: range) -> None:
         """Raise a `PfpError` if these episodes cannot be played, as when there are too few stored starts."""
 
-    def check_apart(self, selection: range, reported: range) -> None:
+    def check_seeds_disjoint(self, selection: range, reported: range) -> None:
         """Raise a `PfpError` if a seed that chooses the best checkpoint gives the same episode as a reported one."""
 
     def labels_of(self, seed: int) -> dict[str, str]:
@@ -251,7 +254,7 @@ class SimulatedTask(Task):
     # The hooks of `Task`, answered from the simulator
 
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
-        return self.preset(obs_mode)
+        return self.keys_of_mode(obs_mode)
 
     def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
         env = self.for_recording().env_factory()()  # Without cameras: training alone needs no renderer.
@@ -259,7 +262,7 @@ class SimulatedTask(Task):
         compatibility.require_recorded_in(episodes, self.name)
         compatibility.require_columns(episodes, env, obs_keys, target_key, self.name)
 
-    def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
+    def complete_dataset_settings(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
         state_layout = settings.state_layout
         if not state_layout and self.state_key in obs_keys:
             state_layout = list(self.state_layout)

@@ -9,7 +9,7 @@ from pfp.core.errors import PfpError
 from pfp.core.registry import build, names
 from pfp.core.spec import Goal, Spec
 from pfp.data.checks.faults import find_faults, find_notes
-from pfp.data.checks.settling import settled
+from pfp.data.checks.settling import refine_spec_from_values
 from pfp.data.columns import kind_of
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
@@ -82,11 +82,13 @@ class TaskData:
         obs_keys = self._choose_obs_keys(labelled[0])
         for episodes in labelled:
             self.task.check_data(episodes, obs_keys)
-        dataset_settings = self.task.complete(replace(settings.dataset, control_hz=control_hz), obs_keys)
+        dataset_settings = self.task.complete_dataset_settings(
+            replace(settings.dataset, control_hz=control_hz), obs_keys
+        )
         spec = infer_spec(labelled[0], obs_keys, dataset_settings, settings.n_obs_steps, settings.n_pred_steps)
         # Called for its refusals, which must come while an undeclared layout is still None.
         rigid_motion(spec, dataset_settings.rigid_motion)
-        spec = settled(spec, labelled, dataset_settings, for_policy, loaded)
+        spec = refine_spec_from_values(spec, labelled, dataset_settings, for_policy, loaded)
         return self._with_goal(spec)
 
     def _infer_video_spec(self) -> Spec:
@@ -170,7 +172,7 @@ def _needed_keys(task: Task, settings: DataSettings) -> list[str]:
     """List the columns that the task's own data must have."""
     keys = list(settings.obs_keys or ())
     if not keys and isinstance(task, SimulatedTask):
-        keys += task.preset(settings.obs_mode)
+        keys += task.keys_of_mode(settings.obs_mode)
     if settings.dataset.use_pc_color:
         keys.append("pcd_color")
     return keys

@@ -16,7 +16,7 @@ from pfp.data.columns import read_vectors
 from pfp.data.episodes import Episodes
 from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
-from pfp.data.table import SHORT_DIGEST
+from pfp.data.table import SHORT_DIGEST_LENGTH
 from pfp.sim.reaching import GOAL_SOURCES, Goals
 from pfp.tasks.scripted import NOTHING_IS_COLLECTED, ScriptedTask
 
@@ -120,7 +120,7 @@ class ReachingTask(ScriptedTask):
         if len(seeds) > count:
             raise PfpError(f"{self.goal_file} has {count} goals, which {len(seeds)} episodes would repeat. Play fewer.")
 
-    def check_apart(self, selection: range, reported: range) -> None:
+    def check_seeds_disjoint(self, selection: range, reported: range) -> None:
         if self.goal_source != "file":
             return
         count = self._count_goals_in_file()
@@ -154,7 +154,7 @@ class ReachingTask(ScriptedTask):
         held_out = []
         for episode in np.flatnonzero(episodes.lengths > self.goal_steps).tolist():
             actions = read_vectors(episodes, "action", episode)
-            if digest_of([actions])[:SHORT_DIGEST] not in seen_digests:
+            if digest_of([actions])[:SHORT_DIGEST_LENGTH] not in seen_digests:
                 states = read_vectors(episodes, "state", episode)
                 held_out.append((states, actions))
         if not held_out:

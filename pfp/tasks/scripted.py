@@ -57,10 +57,10 @@ class ScriptedTask(SimulatedTask):
         """List those of `keys` that are this task's images."""
         return [key for key in self.image_keys if key in keys]
 
-    def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
+    def complete_dataset_settings(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
         if "agent_state" in obs_keys and "state" not in obs_keys:
             settings = replace(settings, state_layout=settings.state_layout or list(self.agent_layout))
-        return super().complete(settings, obs_keys)
+        return super().complete_dataset_settings(settings, obs_keys)
 
     def recorded_keys(self, keys: Sequence[str] | None) -> Sequence[str]:
         return ["state", "agent_state", *self.cameras_among(keys or ())]
@@ -84,5 +84,5 @@ class ScriptedTask(SimulatedTask):
             unused["image_size"] = "none of the task's images is observed (obs_mode=rgb observes them)"
         return unused
 
-    def own_data(self, keys: Collection[str]) -> Path:
+    def default_data(self, keys: Collection[str]) -> Path:
         return collect_once(self, self.demos, self.recorded_keys(list(keys)), ".zarr")

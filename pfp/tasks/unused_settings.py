@@ -36,8 +36,8 @@ def unused_in_settings(settings: DataSettings) -> dict[str, str]:
 
 def unused_with_data(task_data: TaskData, spec: Spec) -> dict[str, str]:
     """Find those that follow from the datasets, the task and what is observed."""
-    settings = task_data.settings
-    unused = unused_by_task(task_data.task, spec.raw_keys, has_data_path=bool(settings.paths))
+    has_data_path = bool(task_data.settings.paths or task_data.task.provided_data())
+    unused = unused_by_task(task_data.task, spec.raw_keys, has_data_path)
     if not spec.of_kind("cloud"):
         unused.update({f"dataset.{key}": "no point cloud is observed" for key in _CLOUD_KEYS})
     if len(task_data.sources) == 1:
@@ -48,5 +48,5 @@ def unused_with_data(task_data: TaskData, spec: Spec) -> dict[str, str]:
     return unused
 
 
-def unused_by_task(task: Task, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+def unused_by_task(task: Task, obs_keys: Collection[str], has_data_path: bool = False) -> dict[str, str]:
     return {f"task.{key}": reason for key, reason in task.unused_settings(obs_keys, has_data_path).items()}

@@ -40,7 +40,7 @@ def compose(left: Tensor, right: Tensor) -> Tensor:
 
 def wrap_angles(angles: Tensor, part: Part) -> Tensor:
     """Bring angles in `part`'s unit within half a turn of zero. Those that are there already keep every bit."""
-    return angles - part.turn * torch.round(angles / part.turn)
+    return angles - part.full_turn * torch.round(angles / part.full_turn)
 
 
 @without_autocast()
@@ -88,7 +88,7 @@ def _both_euler_angles(matrix: Tensor, part: Part, centre: Tensor) -> tuple[Tens
     """Find a rotation's two sets of Euler angles, each within half a turn of `centre` (3,)."""
     usual = roma.rotmat_to_euler(part.order, matrix, degrees=part.degrees)
     first_angle, middle_angle, last_angle = usual.unbind(dim=-1)
-    half_turn = part.turn / 2
+    half_turn = part.full_turn / 2
     repeats_first_axis = part.order[0] == part.order[2]
     mirrored_middle = -middle_angle if repeats_first_axis else half_turn - middle_angle
     alternative = torch.stack([first_angle + half_turn, mirrored_middle, last_angle + half_turn], dim=-1)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pfp
-from pfp.evaluation.offline.errors import POLICY, predict_episode
+from pfp.evaluation.offline.predictions import POLICY, predict_episode
 from pfp.models.policy import Policy
 from pfp.testing.model import ModelContract, act
 from pfp.testing.runs import metrics, prepared, settings

@@ -12,10 +12,8 @@ from unittest import mock
 
 import pytest
 import torch
-from omegaconf import DictConfig
 
 from pfp.cli.config.compose import Composed, compose
-from pfp.cli.config.plugins import import_plugins
 from pfp.models.model import Tensors
 from pfp.runs import metrics_file
 from pfp.runs.checkpoint import load_plain_data

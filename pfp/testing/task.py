@@ -41,7 +41,7 @@ class TaskContract:
     @pytest.fixture(scope="class")
     @classmethod
     def keys(cls, task: SimulatedTask) -> Sequence[str]:
-        return task.preset(settings(*cls.overrides).obs_mode)
+        return task.keys_of_mode(settings(*cls.overrides).obs_mode)
 
     @pytest.fixture(scope="class")
     @classmethod

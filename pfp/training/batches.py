@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from pfp.core.processes import become_worker
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.sampler import ShuffledStream, WeightedStream, batch_positions
 from pfp.data.sampling.windows import Batch, Mixture
 
@@ -31,7 +31,7 @@ class StepBatches(Dataset):
 
     def __getitem__(self, step: int) -> dict[str, Tensor]:
         positions = batch_positions(step, self._batch_size, self._rank, self._world_size)
-        batch = self._windows.gather(self._stream[positions], position_keys(self._seed, positions))
+        batch = self._windows.gather(self._stream[positions], rng_keys_at(self._seed, positions))
         return as_tensors({**batch, "position": positions})
 
 

@@ -5,15 +5,15 @@ So pfp's defaults and recipes are free to change. Whether the result is still th
 
 import logging
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError
-from pfp.runs.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes, flatten
+from pfp.runs.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes
 from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
 from pfp.runs.naming import check_composer_path
 
@@ -42,7 +42,7 @@ class Choices:
 
 
 def continued_config(composed: Config, choices: Choices, folder: RunFolder | None) -> Config:
-    """Return `composed` for a new run. For the run in `folder`, or a branch, lay the `choices` over its stored config."""
+    """Return `composed` for a new run. For the run in `folder`, or a branch, lay `choices` over its config."""
     record = folder.read_record() if folder else None
     keys_of_the_command = list(OF_THE_COMMAND)
     if folder and record and folder.has_taken_a_step(record):

@@ -40,7 +40,7 @@ def use_cached_features(model: Model, data: Split, moves_agent: bool, task_augme
 
 def _settings_that_vary_frames(model: Model, moves_agent: bool, task_augments: bool) -> Sequence[str]:
     image_settings = model.preprocessor.image_settings
-    varying = [f"model.images.{name}" for name in image_settings.varying]
+    varying = [f"model.images.{name}" for name in image_settings.random_settings]
     # A lone frame is centred on its own agent. Older frames and goals are centred on the newest one's.
     if image_settings.top_down_view and (len(model.spec.obs_offsets) > 1 or model.spec.goal):
         varying.append("model.images.top_down_view")

@@ -15,7 +15,6 @@ from pfp.models.declaration import Declaration, declaration_of
 from pfp.tasks.base import SimulatedTask, Task
 from pfp.tasks.loading import TaskData
 from pfp.tasks.reaching import ReachingTask
-from pfp.tasks.unused_settings import unused_with_data
 from pfp.training import unused_settings
 from pfp.training.continuation import StoredModel
 from pfp.training.settings import TrainRolloutSettings, TrainSettings
@@ -80,7 +79,7 @@ def load_job(
         source_description = _description_at(settings.load_path) if settings.load_path else None
         spec = _infer_spec(task_data, settings, declaration, source_description)
         seen_episodes = source_description["trained_on"] if source_description else []
-    typed.refuse_unused({**unused_with_data(task_data, spec), **unused_settings.with_the_data(task, spec)})
+    typed.refuse_unused(unused_settings.with_the_data(settings, task_data, spec))
     _require_batch_within_limit(spec, settings.dataloader.batch_size)
 
     data = task_data.split(spec, seen=seen_episodes)
@@ -139,7 +138,7 @@ def _check_rollouts(task: SimulatedTask, spec: Spec, rollout: TrainRolloutSettin
     task.check_spec(spec)
     task.check_seeds(rollout.selection.seeds)
     task.check_seeds(rollout.final.seeds)
-    task.check_apart(rollout.selection.seeds, rollout.final.seeds)
+    task.check_seeds_disjoint(rollout.selection.seeds, rollout.final.seeds)
 
 
 def _require_batch_within_limit(spec: Spec, batch_size: int) -> None:

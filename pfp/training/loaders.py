@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from pfp.core.processes import starting_workers
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.sampler import batch_positions
 from pfp.data.sampling.windows import Mixture
 from pfp.training.batches import StepBatches, as_tensors, start_worker
@@ -32,7 +32,9 @@ _VALIDATION_SEED = -1  # No run's seed, and the same for all runs, so that their
 class TrainLoader(Callback):
     """The training dataloader. As a callback too, it learns the step to start from, and logs the time spent waiting."""
 
-    def __init__(self, windows: Mixture, settings: LoaderSettings, timetable: Timetable, seed: int, pin_memory: bool) -> None:
+    def __init__(
+        self, windows: Mixture, settings: LoaderSettings, timetable: Timetable, seed: int, pin_memory: bool
+    ) -> None:
         self.batch_size = settings.batch_size // dist.get_world_size()
         self._batches = StepBatches(windows, settings.batch_size, seed, dist.get_global_rank(), dist.get_world_size())
         self._settings = settings
@@ -105,5 +107,5 @@ class ValidationLoader:
             positions = batch_positions(step, self._global_batch_size, dist.get_global_rank(), dist.get_world_size())
             positions = positions[: max(1, np.count_nonzero(positions < count))]
             indices = self._chosen[positions % count]
-            batch = self._windows.gather(indices, position_keys(_VALIDATION_SEED, indices))
+            batch = self._windows.gather(indices, rng_keys_at(_VALIDATION_SEED, indices))
             yield as_tensors({**batch, "counted": positions < count})

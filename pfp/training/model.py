@@ -41,7 +41,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
     """Return the description, and fill `paths` with what its stand-ins for local paths mean."""
     dataset = job.settings.dataset
     with_actions = job.data.train.labelled()
-    trained_on = set()
+    trained_on: set[str] = set()
     for windows in with_actions.parts:
         trained_on.update(windows.table.short_digest(job.spec.action_key, episode) for episode in windows.episodes)
 

@@ -9,7 +9,7 @@ from pfp.core.config_keys import TypedKeys
 from pfp.core.spec import Spec
 from pfp.models.declaration import Declaration
 from pfp.models.policy import Policy
-from pfp.nets.frozen import identify
+from pfp.nets.frozen_network import identify
 from pfp.processing.preprocessing import why_not_relative
 from pfp.training.job import TrainingJob
 

@@ -73,7 +73,8 @@ def _prepare_ranks(batch_size: int, device_name: str, device: torch.device) -> N
     ranks = dist.get_world_size()
     if batch_size % ranks:
         raise PfpError(
-            f"dataloader.batch_size={batch_size} is the batch of all ranks together, and {ranks} ranks do not divide it."
+            f"dataloader.batch_size={batch_size} is the batch of all ranks together, and {ranks} ranks do not "
+            "divide it."
         )
     if ranks > 1 and (device.type == "mps" or ":" in device_name):
         raise PfpError(f"Several ranks cannot share device={device}. Set device=cuda or device=cpu.")

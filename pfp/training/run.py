@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from pfp.core.config_keys import TypedKeys, is_under
-from pfp.core.processes import import_for_good
+from pfp.core.processes import import_and_freeze
 from pfp.evaluation.summary import RESULTS_FILE, read_results, report
 from pfp.runs.drift import changed_keys
 from pfp.runs.folder import RunFolder, RunRecord
@@ -23,7 +23,7 @@ def train(
     typed: TypedKeys | None = None,
     on_named: Callable[[str], None] = lambda name: None,
 ) -> RunFolder:
-    """Begin, continue or extend the run, and return its folder. If its name has to be made up, `on_named` is told it."""
+    """Begin, continue or extend the run, and return its folder. If its name is made up, `on_named` is told it."""
     config = asdict(settings)
     folder = RunFolder(settings.run_path(settings.run_name or "unnamed"))
     record = folder.read_record() if settings.run_name else None
@@ -45,7 +45,7 @@ def train(
             _report(folder)
             return folder
 
-    import_for_good("pfp.training.launch")
+    import_and_freeze("pfp.training.launch")
     from pfp.training.launch import launch, try_one_batch
 
     if settings.prepare_only:
@@ -59,7 +59,9 @@ def train(
 def _without_stored_values(typed: TypedKeys, stored: Mapping[str, Any], config: Mapping[str, Any]) -> TypedKeys:
     """Keep the typed keys that change something. The command that began a run must always continue it."""
     changed = changed_keys(stored, config, free=())
-    return TypedKeys({key: value for key, value in typed.values.items() if any(is_under(name, [key]) for name in changed)})
+    return TypedKeys(
+        {key: value for key, value in typed.values.items() if any(is_under(name, [key]) for name in changed)}
+    )
 
 
 def _is_finished(folder: RunFolder, record: RunRecord, total_steps: int, embed_backbone: bool) -> bool:

@@ -1,9 +1,7 @@
 """The keys of `pfp train`, typed and checked. Their defaults and meanings are in conf/train.yaml."""
 
 import math
-import re
 from dataclasses import dataclass, fields, replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -206,7 +204,6 @@ class TrainSettings(DataSettings):
         if self.run_name is not None:
             check_run_name(self.run_name)
         self.timetable(1)  # Refuses a time that is written wrongly.
-
 
     def run_path(self, run_name: str) -> Path:
         return run_path(self.ckpt_dir, run_name)

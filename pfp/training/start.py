@@ -65,7 +65,9 @@ def _branch(path: Path, config: dict[str, Any], fingerprint: str, total_steps: i
     return StartingPoint(record, checkpoint.step, path)
 
 
-def open_run(folder: RunFolder, job: TrainingJob, config: dict[str, Any], model: Model, held: ExitStack) -> StartingPoint:
+def open_run(
+    folder: RunFolder, job: TrainingJob, config: dict[str, Any], model: Model, held: ExitStack
+) -> StartingPoint:
     """Lock `folder` for as long as `held` is open, and begin or continue its run."""
     # First, so that a wrong load_path or resume_from leaves no folder behind.
     fresh = fresh_start(job, config, model) if folder.read_record() is None else None

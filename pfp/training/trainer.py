@@ -101,7 +101,9 @@ class RunTrainer:
         def is_due(state: State, event: Event) -> bool:
             return event == Event.BATCH_END and job.timetable.due(int(state.timestamp.batch), job.timetable.validation)
 
-        loader = ValidationLoader(job.data.valid, job.settings.dataloader.batch_size, job.settings.validation.max_windows)
+        loader = ValidationLoader(
+            job.data.valid, job.settings.dataloader.batch_size, job.settings.validation.max_windows
+        )
         return Evaluator(
             label="valid",
             dataloader=_data_spec(loader),

@@ -43,5 +43,3 @@ def trainer_options(config: Mapping[str, Any], device: torch.device) -> dict[str
     if not (microbatch == "auto" and device.type == "cuda"):
         require_count("trainer.device_train_microbatch_size (`auto` needs CUDA)", microbatch)
     return options
-
-

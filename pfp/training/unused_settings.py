@@ -6,8 +6,9 @@ Each function maps such keys to a reason that completes "KEY has no effect, beca
 from pfp.core.layouts import ROLES
 from pfp.core.spec import Spec
 from pfp.models.declaration import Declaration
-from pfp.tasks.base import SimulatedTask, Task
-from pfp.tasks.unused_settings import unused_in_settings
+from pfp.tasks.base import SimulatedTask
+from pfp.tasks.loading import TaskData
+from pfp.tasks.unused_settings import unused_in_settings, unused_with_data
 from pfp.training.settings import TrainSettings
 
 # `rollout.ensemble` is not among them, because the model keeps it for its controller.
@@ -67,9 +68,12 @@ def _switched_off(settings: TrainSettings) -> dict[str, str]:
     return unused
 
 
-def with_the_data(task: Task, spec: Spec) -> dict[str, str]:
+def with_the_data(settings: TrainSettings, task_data: TaskData, spec: Spec) -> dict[str, str]:
     """Find those that follow from the task, and from what is observed and predicted."""
-    unused = {}
+    task = task_data.task
+    unused = unused_with_data(task_data, spec)
+    if settings.grid.goal_source:  # The grid's jobs may read what the run's own source of goals does not.
+        unused = {key: reason for key, reason in unused.items() if not key.startswith("task.goal")}
     if not isinstance(task, SimulatedTask):
         unused.update(dict.fromkeys(_PLAYING_KEYS, f"task={task.name} has no simulator"))
     if not spec.of_kind("image"):

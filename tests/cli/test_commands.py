@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 import pfp
-from pfp.cli.train import sweep_run_name
+from pfp.cli.sweeps import sweep_run_name
 from pfp.evaluation.video import filmstrip
 from tests.commands import QUICK_ROLLOUTS, TINY, at_step, command, execute, results
 

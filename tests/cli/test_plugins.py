@@ -8,8 +8,8 @@ import pytest
 
 import pfp
 from pfp.core import registry
-from pfp.runs.migrations import upgraded
 from pfp.data.writing.writer import write_zarr
+from pfp.runs.migrations import upgraded
 from pfp.tasks.loading import TaskData
 from tests.commands import ROOT, command, execute, metrics, prepared, results, settings, train
 from tests.models.test_contract import SMALL_VQBET

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from pfp.control.planners import Problem
+from pfp.control.planners import PlanningProblem
 from pfp.core.registry import build
 
 STEPS = 4
@@ -31,7 +31,9 @@ def plan(config, limit=5.0, episodes=slice(None), batch_size=512):
             position = position + speed
         return (position - goals[owners]).square().sum(dim=1) + EFFORT * actions.square().sum(dim=(1, 2))
 
-    problem = Problem(cost, torch.full((2,), -limit), torch.full((2,), limit), torch.arange(2)[episodes], batch_size)
+    problem = PlanningProblem(
+        cost, torch.full((2,), -limit), torch.full((2,), limit), torch.arange(2)[episodes], batch_size
+    )
     actions = build("planner", config)(problem, torch.zeros(len(goals), STEPS, 2))
     assert max(sizes) <= batch_size
     return actions

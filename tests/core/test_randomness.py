@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from scipy import stats
 
-from pfp.core.randomness import position_keys, split_mix, uniform
+from pfp.core.randomness import rng_keys_at, split_mix, uniform
 from pfp.tensors import noise
 
 
@@ -12,18 +12,18 @@ def test_split_mix_gives_the_reference_sequence():
 
 
 def test_numpy_and_torch_draw_the_same_numbers():
-    rng_keys = position_keys(3, np.arange(50))
+    rng_keys = rng_keys_at(3, np.arange(50))
     np.testing.assert_array_equal(noise.uniform(torch.from_numpy(rng_keys), "a", (7,)), uniform(rng_keys, "a", 7))
 
 
 def test_a_draw_does_not_depend_on_its_batch():
-    whole = uniform(position_keys(0, np.arange(10)), "a", 4)
-    np.testing.assert_array_equal(uniform(position_keys(0, [7, 2]), "a", 4), whole[[7, 2]])
+    whole = uniform(rng_keys_at(0, np.arange(10)), "a", 4)
+    np.testing.assert_array_equal(uniform(rng_keys_at(0, [7, 2]), "a", 4), whole[[7, 2]])
 
 
 def test_normal_draws_are_normal_and_independent():
     def draw(seed, purpose):
-        return noise.normal(torch.from_numpy(position_keys(seed, np.arange(20_000))), purpose, (2,)).numpy()
+        return noise.normal(torch.from_numpy(rng_keys_at(seed, np.arange(20_000))), purpose, (2,)).numpy()
 
     draws = draw(0, "a")
     assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01

@@ -14,7 +14,7 @@ from timing import peak_memory, private_megabytes
 from torch.utils.data import DataLoader
 
 import pfp
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.core.storage import building, remove
 from pfp.data.cache import CachedColumn, cached_column
 from pfp.data.cache_entries import build_entry
@@ -105,7 +105,7 @@ def image_episodes(count, length, size):
 def test_a_sample_reads_its_two_frames_and_no_more(tmp_path, count):
     windows = image_windows(datasets.write(tmp_path / "data", image_episodes(count, 30, 8)))
     with mock.patch.object(CachedColumn, "__getitem__", autospec=True, side_effect=CachedColumn.__getitem__) as read:
-        windows.gather(np.arange(5, 50, 5), position_keys(0, np.arange(9)))
+        windows.gather(np.arange(5, 50, 5), rng_keys_at(0, np.arange(9)))
     axes_and_rows_per_sample = [(len(call.args[0].shape), call.args[1].size / 9) for call in read.call_args_list]
     assert sorted(axes_and_rows_per_sample) == [(2, 2), (2, 16), (4, 2)]
 

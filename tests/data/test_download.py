@@ -49,7 +49,7 @@ def test_pusht_downloads_once(server, pusht_data, tmp_path, monkeypatch):
     files = (path for path in pusht_data.rglob("*") if path.is_file())
     server.body = zipped({f"{prefix}/{path.relative_to(pusht_data)}": path.read_bytes() for path in files})
     monkeypatch.setattr(pusht, "DATA_URL", server.url)
-    monkeypatch.setattr(pusht, "DATA_DIGEST", contents_digest(pusht_data), raising=False)
+    monkeypatch.setattr(pusht, "DATA_DIGEST", contents_digest(pusht_data))
     monkeypatch.setenv("PFP_CACHE", str(tmp_path))
     assert [len(pfp.open_episodes(pusht.PushTTask().data_path())) for _ in range(2)] == [6, 6]
     assert server.requests == 1

@@ -8,9 +8,9 @@ from scipy import stats
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from pfp.core.randomness import position_keys, random_bits
+from pfp.core.randomness import random_bits, rng_keys_at
 from pfp.geometry.cameras import Camera
-from pfp.geometry.clouds import clean_clouds, resize_evenly, sample_points, thin_by_distance, thin_by_voxels
+from pfp.geometry.clouds import clean_clouds, farthest_point_sample, resize_evenly, sample_points, thin_by_voxels
 from pfp.geometry.poses import matrix_from_6d, pack_pose, unpack_pose
 from pfp.tensors.rotations import orthonormalize_6d
 
@@ -37,7 +37,7 @@ def test_a_cameras_rays_start_at_the_top_left():
 @given(st.integers(1, 30), st.integers(1, 40), st.integers(0, 5))
 def test_sampling_matches_a_brute_force_version(available, count, padding):
     points = np.random.default_rng(available).normal(size=(available, 3)).astype(np.float32)
-    rng_keys = position_keys(0, [count])
+    rng_keys = rng_keys_at(0, [count])
     ranks = random_bits(rng_keys, "points", np.arange(available))[0].tolist()
     order = sorted(range(available), key=ranks.__getitem__)
     padded = np.vstack([np.zeros((padding, 3)), points, np.full((padding, 3), np.nan)])
@@ -47,7 +47,7 @@ def test_sampling_matches_a_brute_force_version(available, count, padding):
 
 def test_every_point_is_as_likely_as_another():
     clouds = np.tile(np.arange(1.0, 21)[None, :, None], (4000, 1, 3))
-    chosen = sample_points(clouds, 5, position_keys(0, np.arange(4000)))[..., 0]
+    chosen = sample_points(clouds, 5, rng_keys_at(0, np.arange(4000)))[..., 0]
     assert stats.chisquare(np.unique(chosen, return_counts=True)[1]).pvalue > 0.01
 
 
@@ -62,7 +62,7 @@ def test_farthest_points_match_a_brute_force_version(available, count):
     chosen = [max(points, key=lambda point: math.dist(point[:3], centre))]
     while len(chosen) < min(count, available):
         chosen.append(max(points, key=lambda point: min(math.dist(point[:3], other[:3]) for other in chosen)))
-    assert sorted(thin_by_distance(np.array(points), count).tolist()) == sorted(chosen)
+    assert sorted(farthest_point_sample(np.array(points), count).tolist()) == sorted(chosen)
 
 
 def test_a_dense_cloud_is_covered_by_its_farthest_points():
@@ -72,7 +72,7 @@ def test_a_dense_cloud_is_covered_by_its_farthest_points():
         distances, _ = KDTree(kept).query(points)
         return distances.max()
 
-    assert largest_gap(thin_by_distance(points, 100)) < 0.13 < largest_gap(points[:100])
+    assert largest_gap(farthest_point_sample(points, 100)) < 0.13 < largest_gap(points[:100])
 
 
 @given(st.integers(1, 200))

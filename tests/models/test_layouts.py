@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 import pfp
 from pfp.control.frames import prepare_frame
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.windows import frames_of
 from pfp.geometry.rotations import to_rotation
 from pfp.training.job import load_job
@@ -62,7 +62,7 @@ def test_each_of_two_arms_is_measured_from_itself(tmp_path, delta):
 def test_a_rigid_motion_moves_each_sample_whole_and_differently(tmp_path, form, delta):
     overrides, indices = rewritten(tmp_path / "data", form, delta), np.zeros(400, int)
     still, moved = (load_job(settings(*overrides, *extra)) for extra in ([], MOVED))
-    before, after = (job.data.train.gather(indices, position_keys(0, np.arange(400))) for job in (still, moved))
+    before, after = (job.data.train.gather(indices, rng_keys_at(0, np.arange(400))) for job in (still, moved))
     state_part, action_part = still.spec.state_layout.parts[1], still.spec.action_layout.parts[1]
 
     def seen_from_the_gripper(batch):
@@ -114,7 +114,7 @@ def test_a_raw_cloud_gives_the_tensor_that_training_saw(tmp_path, sampler):
     job = load_job(
         settings(*rewritten(tmp_path / "data", "euler"), *options, "n_obs_steps=1", "dataset.use_pc_color=true")
     )
-    keys, stored = position_keys(0, [0]), pfp.open_episodes(tmp_path / "data")
+    keys, stored = rng_keys_at(0, [0]), pfp.open_episodes(tmp_path / "data")
     clutter = np.vstack([np.random.default_rng(0).uniform(2, 3, (5000, 6)), np.full((9, 6), np.nan), np.zeros((9, 6))])
     raw = {"state": stored.read("state", 0)[0], "point_cloud": np.vstack([clutter, stored.read("point_cloud", 0)[0]])}
     seen = frames_of(job.data.train.gather(np.array([0]), keys))["point_cloud"][0, 0]

@@ -6,7 +6,7 @@ import torch
 from long_chunks import measure, smooth_episodes
 
 import pfp
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.windows import Windows
 from pfp.training.batches import as_tensors
 from pfp.training.job import load_job
@@ -44,7 +44,7 @@ def test_the_loss_and_the_reported_error_are_means_over_recorded_actions(tmp_pat
     model = pfp.load(run)
     (valid,) = load_job(settings(*options)).data.valid.parts
     steps = np.arange(5)
-    batch = as_tensors(Windows(valid.table, valid.episodes, model.spec).gather(steps, position_keys(-1, steps)))
+    batch = as_tensors(Windows(valid.table, valid.episodes, model.spec).gather(steps, rng_keys_at(-1, steps)))
     assert batch["recorded"].sum(dim=1).tolist() == [5, 4, 3, 2, 1]
 
     with torch.no_grad():

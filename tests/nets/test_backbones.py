@@ -8,7 +8,7 @@ from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.nets.backbones.images import ResNetEncoder
 from pfp.nets.backbones.mixed import MixedEncoder
 from pfp.nets.backbones.vit import ViTEncoder
-from pfp.nets.frozen import identify
+from pfp.nets.frozen_network import identify
 from tests import pretrained
 
 SPEC = Spec((Observation("camera", "image", (1, 3, 32, 32)),), "action", 1, (0,), (0,))

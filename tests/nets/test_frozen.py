@@ -4,7 +4,7 @@ import transformers
 
 import pfp
 from pfp.models.vqbet.transformer import BlockCausalTransformer
-from pfp.nets.frozen import FrozenNetwork, identify
+from pfp.nets.frozen_network import FrozenNetwork, identify
 from tests import pretrained
 
 # From normalised pixels to the patch tokens, by each model's own interface.

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pfp.core.spec import Observation
-from pfp.geometry.clouds import thin_by_distance
+from pfp.geometry.clouds import farthest_point_sample
 from pfp.models.flow.paths import step_sizes
 from pfp.nets.backbones.pointmlp import PointMLP, farthest_order
 from pfp.nets.backbones.pointnet import PointNet
@@ -67,7 +67,7 @@ def test_pointmlp_samples_the_farthest_points_and_ignores_their_order():
     observation = Observation("cloud", "cloud", (32, 3))
     net = PointMLP(observation, widths=[8, 8, 16], neighbours=4, blocks=1, bottleneck=2, size=5, norm="layer")
     cloud = torch.randn(2, 32, 3)
-    np.testing.assert_array_equal(cloud[0, farthest_order(cloud, 9)[0]], thin_by_distance(cloud[0].numpy(), 9))
+    np.testing.assert_array_equal(cloud[0, farthest_order(cloud, 9)[0]], farthest_point_sample(cloud[0].numpy(), 9))
     torch.testing.assert_close(net(cloud[:, torch.randperm(32)]), net(cloud))
     assert not torch.allclose(net(2 * cloud), net(cloud))
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import pfp
+from pfp.core.config_keys import flatten, is_under
 from pfp.core.storage import read_json
 from pfp.evaluation.summary import read_results, report
 from pfp.reporting.runs import Evaluation
 from pfp.runs import bundle
-from pfp.runs.drift import flatten, is_under
 from pfp.runs.folder import RunFolder
 from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, metrics, settings, train
 from tests.fixtures.store_release import data_of, output_of

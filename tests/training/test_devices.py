@@ -19,12 +19,12 @@ from pfp.models.flow.paths import shape_noise
 from pfp.models.flow.policy import FlowPolicy
 from pfp.models.latent_world.image_metrics import ImageMetrics
 from pfp.nets.backbones.pointmlp import PointMLP
-from pfp.nets.frozen import FrozenNetwork, identify
+from pfp.nets.frozen_network import FrozenNetwork, identify
 from pfp.nets.quantization import nearest_code
 from pfp.processing.representation import Representation
 from pfp.sim import opengl
 from pfp.testing.second_device import pretend_device, second_device
-from pfp.training import launch
+from pfp.training import parts
 from tests import datasets, pretrained
 from tests.commands import at_step, last_state, metrics, results, train, train_until_killed
 
@@ -141,7 +141,7 @@ def test_deterministic_mode_is_set_before_the_device_is_used(base, tmp_path, mon
         raise LookupError(os.environ["CUBLAS_WORKSPACE_CONFIG"])
 
     try:
-        with mock.patch.object(launch, "resolve_device", resolve), pytest.raises(LookupError, match=":4096:8"):
+        with mock.patch.object(parts, "resolve_device", resolve), pytest.raises(LookupError, match=":4096:8"):
             train(tmp_path / "run", *base, "+trainer.deterministic_mode=true")
     finally:
         torch.use_deterministic_algorithms(False)
@@ -150,7 +150,7 @@ def test_deterministic_mode_is_set_before_the_device_is_used(base, tmp_path, mon
 def test_composers_gpu_leaves_tf32_off():
     with mock.patch.multiple(torch.cuda, is_available=lambda: True, set_device=mock.Mock(), current_device=lambda: 1):
         was_allowed = torch.backends.cudnn.allow_tf32
-        launch._composer_device(torch.device("cuda:1"))
+        parts._composer_device(torch.device("cuda:1"))
         torch.backends.cudnn.allow_tf32 = was_allowed
     assert not torch.backends.cuda.matmul.allow_tf32
 

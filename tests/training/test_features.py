@@ -7,7 +7,7 @@ from safetensors import safe_open
 
 import pfp
 from pfp.data.episodes import Episodes
-from pfp.nets.frozen import FrozenNetwork
+from pfp.nets.frozen_network import FrozenNetwork
 from pfp.testing.model import synthetic_episodes
 from tests import datasets, pretrained
 from tests.commands import last_state, metrics, train

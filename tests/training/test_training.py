@@ -84,7 +84,8 @@ def test_best_follows_success_when_validation_disagrees(base, tmp_path):
 
     overrides = [*base, "rollout.interval=10ba", "rollout.metric=success_rate", "bundle.interval=10ba"]
     with mock.patch("pfp.training.callbacks.rollouts.roll_out", roll_out):
-        assert training.train(settings(*overrides, f"ckpt_dir={tmp_path}", "run_name=run")) == 1.0
+        folder = training.train(settings(*overrides, f"ckpt_dir={tmp_path}", "run_name=run"))
+    assert folder.read_record().selection_metric == 1.0
     losses = {row["step"]: row["metrics/valid/loss"] for row in metrics(tmp_path / "run") if "rollout/score" in row}
     assert min(losses, key=losses.get) != 10
     best, at_10 = pfp.load(tmp_path / "run", which="best"), pfp.load(tmp_path / "run/bundles/step-10")

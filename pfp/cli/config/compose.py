@@ -52,7 +52,9 @@ class Composed:
     @property
     def folders(self) -> list[Path]:
         """The folders that were searched for options."""
-        return [Path(source.path) for source in self.hydra.runtime.config_sources if source.schema == YamlFolder.scheme()]
+        return [
+            Path(source.path) for source in self.hydra.runtime.config_sources if source.schema == YamlFolder.scheme()
+        ]
 
     @property
     def choices(self) -> Choices:

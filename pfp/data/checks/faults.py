@@ -98,7 +98,7 @@ def _stray_points(windows: Windows) -> Iterator[str]:
 def _sample_points(windows: Windows, key: str) -> NDArray[np.float64]:
     """Return (point, 3) positions from the clouds to which the normalisation is fitted."""
     blocks = []
-    for clouds in windows.recorded(key, CLOUDS_FOR_STATISTICS):
+    for clouds in windows.iter_rows(key, CLOUDS_FOR_STATISTICS):
         stride = 1 + clouds.shape[1] // _POINTS_PER_CLOUD
         blocks.append(rearrange(clouds[:, ::stride, :3], "b point xyz -> (b point) xyz"))
     points = np.concatenate(blocks)

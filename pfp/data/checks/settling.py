@@ -19,7 +19,7 @@ from pfp.data.vectors import VectorColumn
 log = logging.getLogger(__name__)
 
 
-def settled(
+def refine_spec_from_values(
     spec: Spec, datasets: Sequence[Episodes], settings: DatasetSettings, for_policy: bool, loaded: Spec | None
 ) -> Spec:
     """Refine a spec from the datasets' values: delay late actions, and add wrapping angles to the layouts.

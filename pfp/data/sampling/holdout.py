@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Windows
-from pfp.data.table import SHORT_DIGEST, Table
+from pfp.data.table import SHORT_DIGEST_LENGTH, Table
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class HoldOut:
             group_labels: Each episode's label, if episodes are grouped.
         """
         for digest in digests:
-            if digest[:SHORT_DIGEST] in self._seen:
+            if digest[:SHORT_DIGEST_LENGTH] in self._seen:
                 self._is_held_out[digest] = False
         taggings = [digests] if group_labels is None else [digests, group_labels]
 
@@ -103,4 +103,4 @@ def drop_trained_episodes(valid: Sequence[Windows], train: Sequence[Windows], se
 
 def _short_digests(windows: Windows) -> dict[int, str]:
     digests = identifying_digests(windows.table, windows.spec)
-    return {episode: digests[episode][:SHORT_DIGEST] for episode in windows.episodes}
+    return {episode: digests[episode][:SHORT_DIGEST_LENGTH] for episode in windows.episodes}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.randomness import permutations, position_keys
+from pfp.core.randomness import permutations, rng_keys_at
 
 
 class ShuffledStream:
@@ -31,7 +31,7 @@ class ShuffledStream:
         return indices
 
     def _order_of(self, epoch: int) -> NDArray[np.intp]:
-        return permutations(position_keys(self._seed, [epoch]), "order", self._size)[0]
+        return permutations(rng_keys_at(self._seed, [epoch]), "order", self._size)[0]
 
 
 class WeightedStream(ShuffledStream):
@@ -45,7 +45,7 @@ class WeightedStream(ShuffledStream):
     def __init__(self, sizes: Sequence[int], weights: Sequence[float], seed: int) -> None:
         self._quotas = [max(1, round(sum(sizes) * weight / sum(weights))) for weight in weights]
         super().__init__(sum(self._quotas), seed)
-        rng_keys = position_keys(seed, np.arange(len(sizes)))
+        rng_keys = rng_keys_at(seed, np.arange(len(sizes)))
         self._streams = [ShuffledStream(size, int(rng_key)) for size, rng_key in zip(sizes, rng_keys, strict=True)]
         self._first_windows = np.cumsum(sizes) - sizes
 

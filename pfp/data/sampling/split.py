@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pfp.core.errors import PfpError
-from pfp.core.randomness import permutations, position_keys
+from pfp.core.randomness import permutations, rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.checks.spikes import without_spikes
 from pfp.data.episodes import Episodes, ReadOptions
@@ -99,7 +99,7 @@ def open_source(path: Path, settings: DatasetSettings, allow_raw: bool = False, 
     return Source(train, None)
 
 
-def prepared_table(episodes: Episodes, spec: Spec, settings: DatasetSettings) -> Table:
+def load_mended_table(episodes: Episodes, spec: Spec, settings: DatasetSettings) -> Table:
     """Load a dataset's table, and mend its spikes if the settings ask for that."""
     table = load_table(episodes, spec, settings.cache)
     return without_spikes(table, spec) if settings.spikes == "interpolate" else table
@@ -125,10 +125,10 @@ def split_sources(
     train = []
     valid = []
     for source in sources:
-        table = prepared_table(source.train, spec, settings)
-        order = permutations(position_keys(settings.split_seed, [0]), "split", len(source.train))[0].tolist()
+        table = load_mended_table(source.train, spec, settings)
+        order = permutations(rng_keys_at(settings.split_seed, [0]), "split", len(source.train))[0].tolist()
         if source.valid is not None:
-            valid_table = prepared_table(source.valid, spec, settings)
+            valid_table = load_mended_table(source.valid, spec, settings)
             _set_task_goals(valid_table, source.valid, spec, task_by, preferred=[])
             valid.append(Windows(valid_table, range(len(source.valid)), spec))
         elif settings.train_fraction < 1:

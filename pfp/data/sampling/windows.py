@@ -195,7 +195,7 @@ class Windows:
         clouds = sample_points(column[rows.ravel()], observation.shape[0], frame_rng_keys.ravel())
         return rearrange(clouds, "(b t) point c -> b t point c", t=n_frames)
 
-    def recorded(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
+    def iter_rows(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
         """Yield a column's (n, ...) rows in blocks, neither sampled nor augmented.
 
         There is one row for each window or, with a `limit`, for up to that many evenly spaced windows.
@@ -247,10 +247,10 @@ class Mixture:
         """Cut other windows from the same episodes, without augmentation."""
         return Mixture([Windows(part.table, part.episodes, spec) for part in self.parts])
 
-    def recorded(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
-        """Yield a column's rows as `Windows.recorded` does. The `limit` applies to each dataset."""
+    def iter_rows(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
+        """Yield a column's rows as `Windows.iter_rows` does. The `limit` applies to each dataset."""
         for part in self.parts:
-            yield from part.recorded(key, limit)
+            yield from part.iter_rows(key, limit)
 
     def gather(self, indices: NDArray, rng_keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
         """Read a batch as `Windows.gather` does, each sample from its dataset."""

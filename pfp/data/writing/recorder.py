@@ -73,6 +73,8 @@ class Recorder:
             raise PfpError("This Recorder is closed.")
         readings = dict(observation)
         if action is not None:
+            if "action" in readings:
+                raise PfpError("The observation has a column called 'action' too, and one would be lost. Rename it.")
             readings["action"] = action
         step = {name: _to_checked_array(name, reading) for name, reading in readings.items()}
         self._require_same_columns(step)

@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from pfp.core.errors import PfpError
-from pfp.core.registry import build
 from pfp.data.checks.late_actions import find_lateness
 from pfp.data.checks.spikes import spike_faults
 from pfp.data.episodes import Episodes, are_one_rate
-from pfp.data.sampling.split import open_source, prepared_table
+from pfp.data.sampling.split import load_mended_table, open_source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table
 from pfp.models.policy import Policy
-from pfp.runs.bundle import task_config
+from pfp.runs.description import build_task
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +46,8 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
             f"them step by step anyway, set dataset.control_hz={model.spec.control_hz:g}."
         )
 
-    episodes = build("task", task_config(model)).adapt(episodes)
-    table = prepared_table(episodes, model.spec, settings)
+    episodes = build_task(model).adapt(episodes)
+    table = load_mended_table(episodes, model.spec, settings)
     if settings.spikes is None:
         for fault in spike_faults(table, model.spec):
             raise PfpError(f"In {path}: {fault}")

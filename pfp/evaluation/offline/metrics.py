@@ -12,7 +12,7 @@ from scipy.stats import circmean
 from pfp.core.layouts import Part
 from pfp.core.spec import Spec
 from pfp.data.checks.angles import wrapped
-from pfp.evaluation.offline.errors import MEAN, Predictions
+from pfp.evaluation.offline.predictions import MEAN, Predictions
 from pfp.geometry.rotations import to_rotation
 
 
@@ -42,7 +42,7 @@ def mean_action(parts: Sequence[Part], actions: NDArray) -> NDArray:
             angles_from_mean = (rotations * rotations.mean().inv()).magnitude()
             mean[part.span] = actions[angles_from_mean.argmin(), part.span]
         elif part.kind == "angle":
-            mean[part.span] = circmean(actions[:, part.span], high=part.turn)
+            mean[part.span] = circmean(actions[:, part.span], high=part.full_turn)
     return mean
 
 
@@ -60,7 +60,7 @@ def squared_errors(part: Part, predicted: NDArray, recorded: NDArray) -> NDArray
         return unpack(np.square(angles), leading_axes, "*")[0]
     errors = predicted[..., part.span] - recorded[..., part.span].astype(np.float64)
     if part.kind == "angle":
-        errors = wrapped(errors, part.turn)
+        errors = wrapped(errors, part.full_turn)
     return np.square(errors).sum(axis=-1)
 
 

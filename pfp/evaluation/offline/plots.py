@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from pfp.core.layouts import Part
-from pfp.evaluation.offline.errors import MEAN, POLICY, REPEAT, SHUFFLED, Predictions
 from pfp.evaluation.offline.metrics import named_parts
+from pfp.evaluation.offline.predictions import MEAN, POLICY, REPEAT, SHUFFLED, Predictions
 from pfp.evaluation.pictures import PLAIN_TEXT, save_figure
 from pfp.models.policy import Policy
 from pfp.processing.ranges import Range

@@ -11,13 +11,14 @@ from pfp.core import local_paths
 from pfp.core.errors import PfpError
 from pfp.core.storage import write_json
 from pfp.data.table import Table
-from pfp.evaluation.offline.errors import MEAN, POLICY, REPEAT, SHUFFLED, predict_episode
 from pfp.evaluation.offline.metrics import named_parts, summarize_errors
 from pfp.evaluation.offline.plots import draw_episode, draw_errors
+from pfp.evaluation.offline.predictions import MEAN, POLICY, REPEAT, SHUFFLED, predict_episode
 from pfp.evaluation.spacing import evenly_spaced
 from pfp.evaluation.summary import ERRORS_FILE
 from pfp.models.policy import Policy
-from pfp.runs.bundle import model_hash, package_versions
+from pfp.runs.bundle import model_hash
+from pfp.runs.description import package_versions
 
 FORMAT_VERSION = 1
 # What the file's keys are called in tables and plots.

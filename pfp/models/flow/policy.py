@@ -50,7 +50,7 @@ class FlowPolicy(Policy):
         self._noise = noise
         self._times = times
         self._step_sizes = step_sizes(schedule, steps)
-        action_layout = self.preprocessor.action_form.inner
+        action_layout = self.preprocessor.action_form.network_layout
         self.paths = Geodesics(action_layout) if rotations == "so3" else Lines(action_layout)
 
         output_layouts = {"velocity": self.paths.velocity_layout, "target": self.paths.layout}
@@ -70,7 +70,9 @@ class FlowPolicy(Policy):
         state_form = self.preprocessor.state_form
         if self._noise == "near_current" and state_form:
             state = state_form.encode(frames[str(self.spec.state_key)][:, -1])
-            features["rotations"] = torch.stack([state[:, part.span] for part in state_form.inner.rotations], dim=1)
+            features["rotations"] = torch.stack(
+                [state[:, part.span] for part in state_form.network_layout.rotations], dim=1
+            )
         return features
 
     def forward(self, batch: Tensors) -> Tensor:

@@ -7,7 +7,7 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_count
-from pfp.nets.blocks import Blocks, grid_positions, learned, require_sizes
+from pfp.nets.blocks import TransformerBlocks, grid_positions, learned_embedding, require_sizes
 
 
 class PatchDecoder(nn.Module):
@@ -34,8 +34,8 @@ class PatchDecoder(nn.Module):
         columns = math.ceil(self._image_width / patch)
 
         self.first = nn.Linear(token_size, width)
-        self.mask = learned(width)
-        self.blocks = Blocks(width, layers, heads)
+        self.mask = learned_embedding(width)
+        self.blocks = TransformerBlocks(width, layers, heads)
         self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * patch**2))
         self.register_buffer("positions", grid_positions(self._rows, columns, width), persistent=False)
 

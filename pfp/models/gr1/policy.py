@@ -21,7 +21,7 @@ from pfp.models.gr1.resampler import Resampler
 from pfp.models.metrics import mean_over_recorded
 from pfp.models.model import ValidationReport, picture_of
 from pfp.models.policy import Policy, Tensors
-from pfp.nets.blocks import Blocks, learned, require_sizes
+from pfp.nets.blocks import TransformerBlocks, learned_embedding, require_sizes
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
 
 _PICTURED_SAMPLES = 8
@@ -84,10 +84,10 @@ class GR1Policy(Policy):
         self.scales = nn.Parameter(torch.zeros(frames, self._cameras, 1, width))
         self.shifts = nn.Parameter(torch.zeros(frames, self._cameras, 1, width))
         self.state_token = nn.Linear(feature_size, width) if has_state else None
-        self.state_shifts = learned(frames, width) if has_state else None
-        self.action_queries = learned(horizon, width)
-        self.image_queries = learned(future_frames, self._cameras, 1 + resampler["latents"], width)
-        self.blocks = Blocks(width, layers, heads)
+        self.state_shifts = learned_embedding(frames, width) if has_state else None
+        self.action_queries = learned_embedding(horizon, width)
+        self.image_queries = learned_embedding(future_frames, self._cameras, 1 + resampler["latents"], width)
+        self.blocks = TransformerBlocks(width, layers, heads)
 
         hidden = max(1, width // 2)
         self.action_head = nn.Sequential(

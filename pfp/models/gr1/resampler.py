@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from pfp.core.errors import require_count
-from pfp.nets.blocks import MLP_EXPANSION, feed_forward, learned
+from pfp.nets.blocks import MLP_EXPANSION, feed_forward, learned_embedding
 
 
 class Resampler(nn.Module):
@@ -24,7 +24,7 @@ class Resampler(nn.Module):
         require_count("model.resampler.layers", layers)
         require_count("model.resampler.heads", heads)
         require_count("model.resampler.head_size", head_size)
-        self.latents = learned(latents, width)
+        self.latents = learned_embedding(latents, width)
         self.norm = nn.LayerNorm(width)
         self.layers = nn.ModuleList(_ResamplerLayer(width, heads, head_size) for _ in range(layers))
 

@@ -5,7 +5,7 @@ import math
 from einops import rearrange
 from torch import Tensor, nn
 
-from pfp.nets.blocks import INIT_STD, Block, learned, require_sizes
+from pfp.nets.blocks import INIT_STD, Block, learned_embedding, require_sizes
 
 
 class BlockCausalTransformer(nn.Module):
@@ -22,7 +22,7 @@ class BlockCausalTransformer(nn.Module):
         require_sizes("model", width, layers, heads)
         n_frames, n_tokens, feature_size = shape
         self.first = nn.Linear(feature_size, width)
-        self.positions = learned(n_frames, n_tokens, width)
+        self.positions = learned_embedding(n_frames, n_tokens, width)
         blocks = [Block(width, heads) for _ in range(layers)]
         self.blocks = nn.ModuleList(blocks)
         self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, output_size, bias=False))

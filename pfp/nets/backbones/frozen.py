@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
 from pfp.nets.backbones.base import Backbone, count_cameras, required_images
-from pfp.nets.frozen import FrozenNetwork
+from pfp.nets.frozen_network import FrozenNetwork
 
 
 class FrozenEncoder(Backbone):
@@ -22,7 +22,7 @@ class FrozenEncoder(Backbone):
         tokens: Which of an image's tokens to keep: `patch`, `cls` or `mean`.
         resolution: The side that images are resized to, in pixels.
         cache: Whether training computes each frame's tokens once, and then reads them from the cache.
-        identity: What `pfp.nets.frozen.identify` says of the source. It is filled in when a run starts.
+        identity: What `pfp.nets.frozen_network.identify` says of the source. It is filled in when a run starts.
         clip: How many frames a video network reads to encode one: that frame and those before it.
     """
 
@@ -43,7 +43,6 @@ class FrozenEncoder(Backbone):
         super().__init__()
         images = required_images(spec)
         self._keys = [image.key for image in images]
-        self.cache = cache
         self.caches_features = cache
         self.network = FrozenNetwork(source, identity, tokens, resolution)
 

@@ -13,7 +13,7 @@ from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Observation, Spec
 from pfp.nets.backbones.base import Backbone, count_cameras, required_images
 from pfp.nets.blocks import MLP_EXPANSION, grid_positions, require_sizes
-from pfp.nets.frozen import FrozenNetwork, identify
+from pfp.nets.frozen_network import FrozenNetwork, identify
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
 
 _POSITIONS = "embeddings.position_embeddings"  # (1, 1 + patches, d), with the class token's first.

@@ -7,7 +7,7 @@ from einops import pack
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_count
-from pfp.nets.blocks import INIT_STD, MLP_EXPANSION, learned
+from pfp.nets.blocks import INIT_STD, MLP_EXPANSION, learned_embedding
 from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
 from pfp.nets.denoisers.outline import outline_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
@@ -45,11 +45,11 @@ class TransformerDenoiser(nn.Module):
 
         self.time = SinusoidalEmbedding(width)
         self.frames = nn.Linear(condition_shape[-1], width)
-        self.memory_positions = learned(1 + condition_tokens, width)
+        self.memory_positions = learned_embedding(1 + condition_tokens, width)
         self.memory = nn.Sequential(nn.Linear(width, mlp_size), nn.Mish(), nn.Linear(mlp_size, width))
 
         self.actions = nn.Linear(action_size, width)
-        self.action_positions = learned(horizon, width)
+        self.action_positions = learned_embedding(horizon, width)
         self.layers = nn.ModuleList(
             nn.TransformerDecoderLayer(width, heads, mlp_size, dropout, "gelu", batch_first=True, norm_first=True)
             for _ in range(layers)

@@ -101,7 +101,7 @@ class LiberoTask(SimulatedTask):
 
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
         """Observe both cameras, and those of the preset's vectors that the dataset has."""
-        return [key for key in self.preset(obs_mode) if key in CAMERAS or episodes.has(key)]
+        return [key for key in self.keys_of_mode(obs_mode) if key in CAMERAS or episodes.has(key)]
 
     def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
         """Fit the task to the first dataset, which alone says which tasks are played."""

@@ -21,6 +21,7 @@ from pfp.tasks.pusht.geometry import STATE_SIZE, mirror_images, mirror_points, m
 
 DATA_URL = "https://diffusion-policy.cs.columbia.edu/data/training/pusht.zip"
 _DATA_MEMBER = "pusht/pusht_cchi_v7_replay.zarr"
+DATA_DIGEST = "0ded769837129ade008c1c34fa940b5f180fb1004d62371f919a7cd28da3aca6"  # Of its 206 episodes, unpacked.
 _MAX_DATA_BYTES = 2**30
 _MIRROR_OF_COLUMN = {"state": mirror_states, "agent_pos": mirror_points, IMAGE_KEY: mirror_images}
 
@@ -62,17 +63,17 @@ class PushTTask(SimulatedTask):
             return episodes
         return MappedEpisodes(episodes, {"agent_pos": "state[:2]"})
 
-    def complete(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
+    def complete_dataset_settings(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
         if "agent_pos" in obs_keys and "state" not in obs_keys:
             settings = replace(settings, state_layout=settings.state_layout or ["position:2"])
-        return super().complete(settings, obs_keys)
+        return super().complete_dataset_settings(settings, obs_keys)
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
         first_state = episodes.read("state", episode, 0, 1)[0]
         return {"options": {"state": first_state}}
 
-    def own_data(self, keys: Collection[str]) -> Path:
-        return fetch_zip(DATA_URL, cache_root() / "downloads" / "pusht", _DATA_MEMBER, _MAX_DATA_BYTES)
+    def default_data(self, keys: Collection[str]) -> Path:
+        return fetch_zip(DATA_URL, cache_root() / "downloads" / "pusht", _DATA_MEMBER, _MAX_DATA_BYTES, DATA_DIGEST)
 
     def augmentation(self) -> Augmentation | None:
         return mirror_half if self.mirror else None

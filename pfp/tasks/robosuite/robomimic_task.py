@@ -85,15 +85,15 @@ class RobomimicTask(CameraTask):
 
     def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
         unused = super().unused_settings(obs_keys, has_data_path)
-        unused["pose_frame"] = "the frame is always inferred from the dataset's actions"
         if has_data_path:
+            unused["pose_frame"] = "the frame is inferred from the dataset's actions"
             unused["env_args"] = "the simulator is built from the env_args in data_path"
         return unused
 
     # The simulator.
 
     @property
-    def _env_args(self) -> dict[str, Any]:
+    def simulator_args(self) -> dict[str, Any]:
         """The file's `env_args` or, before there is a file, those of a stock Panda in `env_name`."""
         if self.env_args is None and self.env_name is None:
             raise PfpError("task=robomimic needs data_path=FILE.hdf5, or task.env_name= to record demonstrations in.")
@@ -106,24 +106,24 @@ class RobomimicTask(CameraTask):
 
     @property
     def control_hz(self) -> float:
-        return self._env_args["env_kwargs"].get("control_freq", _DEFAULT_CONTROL_HZ)
+        return self.simulator_args["env_kwargs"].get("control_freq", _DEFAULT_CONTROL_HZ)
 
     @property
     def max_steps(self) -> int:
-        return self.horizon or robomimic_file.benchmark_horizon(self._env_args["env_name"])
+        return self.horizon or robomimic_file.benchmark_horizon(self.simulator_args["env_name"])
 
     @property
     def state_layout(self) -> tuple[str, ...]:
         """Empty for several robots, or all their targets would be measured from the first robot's position."""
-        return ("position",) if len(robot_names(self._env_args)) == 1 else ()
+        return ("position",) if len(robot_names(self.simulator_args)) == 1 else ()
 
     @property
     def action_layout(self) -> tuple[str, ...]:
         """Empty unless every robot is one arm with a gripper, under pose control of fixed stiffness."""
-        if not has_pose_control(self._env_args):
+        if not has_pose_control(self.simulator_args):
             return ()
-        n_arms = len(arm_controllers(self._env_args))
-        if probe_simulator(self._env_args).shapes["action"] != (_ARM_ACTION_SIZE * n_arms,):
+        n_arms = len(arm_controllers(self.simulator_args))
+        if probe_simulator(self.simulator_args).shapes["action"] != (_ARM_ACTION_SIZE * n_arms,):
             return ()
         if self.actions == "absolute":
             return ("position", "axis_angle", "gripper") * n_arms
@@ -143,16 +143,16 @@ class RobomimicTask(CameraTask):
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> "partial[RecordedEnv]":
         rendering = self.rendering(keys, videos, cloud_from_depth=True)
-        contents = probe_simulator(self._env_args)
+        contents = probe_simulator(self.simulator_args)
         cloud_cameras = tuple(self.cloud_cameras or DEFAULT_CAMERAS) if CLOUD_KEY in keys else ()
         image_cameras = [key.removesuffix(IMAGE_SUFFIX) for key in rendering.images]
         for camera in (*cloud_cameras, *image_cameras):
             require_choice("A camera", camera, contents.camera_names)
 
-        needs_absolute_control = self.actions == "absolute" and not declares_absolute_actions(self._env_args)
+        needs_absolute_control = self.actions == "absolute" and not declares_absolute_actions(self.simulator_args)
         workspace: Any = tuple(self.workspace) if self.workspace else None
         recording = Recording(
-            env_args=self._env_args,
+            env_args=self.simulator_args,
             pose_frame=self.pose_frame if needs_absolute_control else None,
             shapes=contents.shapes,
             cloud_cameras=cloud_cameras,
@@ -197,7 +197,7 @@ class RobomimicTask(CameraTask):
 
     def adapt(self, episodes: Episodes) -> Episodes:
         """Convert the file's delta actions, if absolute ones are asked for."""
-        if self.actions != "absolute" or robomimic_file.frame_of_stored_poses(episodes, self._env_args):
+        if self.actions != "absolute" or robomimic_file.frame_of_stored_poses(episodes, self.simulator_args):
             return episodes
         return AbsoluteActions(episodes, replace(self, actions="delta").env_factory())
 
@@ -206,7 +206,7 @@ class RobomimicTask(CameraTask):
         if obs_mode is None:
             obs_mode = self._infer_obs_mode(episodes)
             log.info("Inferred obs_mode=%s from the file's columns.", obs_mode)
-        keys = self.preset(obs_mode)
+        keys = self.keys_of_mode(obs_mode)
         missing_keys = [key for key in keys if not episodes.has(key)]
         if missing_keys:
             raise PfpError(
@@ -223,7 +223,7 @@ class RobomimicTask(CameraTask):
     def regenerate(self, episodes: Episodes, obs_mode: str) -> RegeneratedObservations:
         """Return the file with this mode's observations, and all low-dimensional ones, made anew from its states."""
         task = replace(self.fitted_to(episodes), render=self.render)  # How the file was rendered no longer matters.
-        keys = [key for key in task.recorded_keys(task.preset(obs_mode)) if key != "states"]
+        keys = [key for key in task.recorded_keys(task.keys_of_mode(obs_mode)) if key != "states"]
         regenerated = RegeneratedObservations(episodes, task.env_factory(keys), keys, task.recorded_start)
         regenerated.metadata["task_settings"] = task.recording_metadata()["task_settings"]
         regenerated.drop_stored_renderings()  # They were made with other settings than the file now records.
@@ -232,9 +232,9 @@ class RobomimicTask(CameraTask):
     def data_faults(self, episodes: Episodes, spec: Spec) -> Iterator[str]:
         """Report an `object` column from before robosuite 1.5, which changed the order or sign of some of its parts."""
         is_made_by_pfp = "task_settings" in episodes.metadata
-        if not predates_robosuite_1_5(self._env_args) or "object" not in spec.keys or is_made_by_pfp:
+        if not predates_robosuite_1_5(self.simulator_args) or "object" not in spec.keys or is_made_by_pfp:
             return
-        origin = f"{episodes.path} is from robosuite {self._env_args.get('env_version', '1.4 or earlier')}"
+        origin = f"{episodes.path} is from robosuite {self.simulator_args.get('env_version', '1.4 or earlier')}"
         if not episodes.has("states"):
             yield (
                 f"{origin}, and has no `states` to show that its 'object' is what {version('robosuite')} gives. "
@@ -261,7 +261,7 @@ class RobomimicTask(CameraTask):
 
     # Collecting demonstrations.
 
-    def own_data(self, keys: Collection[str]) -> Path:
+    def default_data(self, keys: Collection[str]) -> Path:
         task = replace(self, actions=None, horizon=None)
         return collect_once(task, self.demos, task.recorded_keys(list(keys)), ".hdf5")
 
@@ -270,12 +270,12 @@ class RobomimicTask(CameraTask):
 
         if self.actions == "absolute":
             raise PfpError("Demonstrations are recorded as deltas. Pass task.actions=absolute when you train on them.")
-        scene = _SCENES_WITH_EXPERT[self._env_args["env_name"]]
+        scene = _SCENES_WITH_EXPERT[self.simulator_args["env_name"]]
         return as_deltas(scene.expert(seed))
 
     def recorded_keys(self, keys: Sequence[str] | None) -> Sequence[str]:
         """Record every low-dimensional column, `keys`, and the colours of a cloud among them."""
-        recorded = [*probe_simulator(self._env_args).shapes, *(keys or ())]
+        recorded = [*probe_simulator(self.simulator_args).shapes, *(keys or ())]
         if CLOUD_KEY in recorded:
             recorded.append(CLOUD_COLOR_KEY)
         return [key for key in dict.fromkeys(recorded) if key != "action"]
@@ -284,7 +284,7 @@ class RobomimicTask(CameraTask):
         metadata = super().recording_metadata()
         config = self.config()
         metadata["task_settings"].update(cloud_cameras=config["cloud_cameras"], workspace=config["workspace"])
-        metadata["env_args"] = self._env_args
+        metadata["env_args"] = self.simulator_args
         return metadata
 
 

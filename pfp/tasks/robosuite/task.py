@@ -95,7 +95,7 @@ class TabletopTask(CameraTask):
         fallbacks = {**infer_camera_settings(episodes), **self._cloud_settings_or_defaults()}
         return with_recorded_settings(self, episodes, fallbacks)
 
-    def own_data(self, keys: Collection[str]) -> Path:
+    def default_data(self, keys: Collection[str]) -> Path:
         """Collect the poses and the cloud, and those images that are among `keys`."""
         default_source = "depth" if CLOUD_COLOR_KEY in keys else "rays"
         task = replace(self, other_scene_cloud=False, cloud_source=self.cloud_source or default_source)

@@ -1,7 +1,6 @@
 """Small Composer callbacks around the training step."""
 
 import math
-import sys
 from typing import Any
 
 import torch
@@ -10,9 +9,8 @@ from composer.loggers import Logger
 from composer.utils import dist
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
-from tqdm import tqdm
 
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.training.callbacks.checkpoints import diverged
 
@@ -27,7 +25,7 @@ class Reseed(Callback):
     def batch_start(self, state: State, logger: Logger) -> None:
         # Negative, so as to be no sample's position.
         position = -1 - (int(state.timestamp.batch) * dist.get_world_size() + dist.get_global_rank())
-        seed = int(position_keys(self._seed, [position])[0]) % 2**63
+        seed = int(rng_keys_at(self._seed, [position])[0]) % 2**63
         torch.default_generator.manual_seed(seed)
         if self._device_type != "cpu":
             getattr(torch, self._device_type).manual_seed(seed)
@@ -65,7 +63,7 @@ class FiniteLoss(Callback):
 
 
 class KeepConfiguredRates(Callback):
-    """Puts the configured learning rates back after a checkpoint is loaded, so that a branch from it may change them."""
+    """Puts the configured learning rates back after a checkpoint is loaded, so that a branch may change them."""
 
     def __init__(self, optimizer: Optimizer, schedule: LambdaLR) -> None:
         self._optimizer = optimizer
@@ -80,5 +78,3 @@ class KeepConfiguredRates(Callback):
         factor = self._schedule.lr_lambdas[0](int(state.timestamp.batch))
         for group, configured in zip(self._optimizer.param_groups, self._configured, strict=True):
             group.update(configured, lr=configured["initial_lr"] * factor)
-
-

@@ -9,7 +9,7 @@ import torch
 from einops import rearrange
 
 import pfp
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.sampler import WeightedStream
 from pfp.data.sampling.windows import frames_of
 from tests import datasets
@@ -129,7 +129,7 @@ def test_the_controller_and_the_dataset_give_the_network_the_same_cropped_cloud(
         pfp.Controller(model, seed=4).act({key: column[1] for key, column in clean()[0].items()})
     given = {"state": received[0]["state"], **dict(call.args for call in encode.call_args_list)}
     windows = split(path, n_obs_steps=1, n_points=16, use_pc_color=True, crop_box=box, train_fraction=1).train
-    from_dataset = frames_of(windows.gather(np.array([1]), position_keys(4, [0])))
+    from_dataset = frames_of(windows.gather(np.array([1]), rng_keys_at(4, [0])))
     as_tensors = {key: torch.from_numpy(frames) for key, frames in from_dataset.items()}
     torch.testing.assert_close(given, as_tensors, rtol=0, atol=0)
     assert np.abs(from_dataset["pcd_xyz"][..., :2]).max() <= 1 < np.abs(clean()[0]["pcd_xyz"][1, :, :2]).max()
@@ -143,7 +143,7 @@ def test_a_mixture_keeps_each_datasets_windows(tmp_path):
     mixed = split(paths, train_fraction=1).train
     alone = split(paths[0], train_fraction=1).train
     indices = np.array([20, 3, 29, 16])
-    rng_keys = position_keys(0, indices)
+    rng_keys = rng_keys_at(0, indices)
     np.testing.assert_equal(mixed.gather(indices, rng_keys), alone.gather(np.array([6, 3, 15, 2]), rng_keys))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import pfp
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.training.job import load_job
 from tests import datasets
 from tests.commands import settings
@@ -22,7 +22,7 @@ def test_a_future_goal_keeps_its_gap_and_stays_in_the_episode(tmp_path):
     ).data.train
 
     def goals(index):
-        batch = windows.gather(np.full(200, index), position_keys(0, np.arange(200)))
+        batch = windows.gather(np.full(200, index), rng_keys_at(0, np.arange(200)))
         return np.unique(batch["goal/state"][..., 0], axis=0).tolist()
 
     assert goals(3) == [[6, 7], [7, 8], [8, 9]] and goals(8) == [[8, 9]] and goals(10) == [[100, 100]]

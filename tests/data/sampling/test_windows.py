@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pfp
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Observation, Spec
 from pfp.data.inference import infer_obs_keys, infer_spec
 from pfp.data.sampling.sampler import ShuffledStream, batch_positions
@@ -28,7 +28,7 @@ def split(path, n_obs_steps=2, n_pred_steps=3, obs_mode=None, **options):
 
 def everything(windows):
     """Gather all windows as one batch."""
-    return windows.gather(np.arange(len(windows)), position_keys(0, np.arange(len(windows))))
+    return windows.gather(np.arange(len(windows)), rng_keys_at(0, np.arange(len(windows))))
 
 
 @given(

@@ -55,7 +55,7 @@ def test_present_and_future_share_an_augmentation_that_samples_and_cameras_do_no
     same = batch["obs/front"][:1, :1].expand(4, 2, -1, -1, -1)
     batch.update({f"{time}/{camera}": same for time in ("obs", "future") for camera in ("front", "side")})
     with mock.patch.object(model.backbone, "encode_sensor", wraps=model.backbone.encode_sensor) as embed:
-        future = model._outputs(batch)[2]
+        future = model._predictions(batch).true_images
     torch.testing.assert_close(torch.cat([call.args[1] for call in embed.call_args_list], dim=2), future)
     assert not torch.equal(future[0], future[1]) and not torch.equal(future[:, :, 0], future[:, :, 1])
 
@@ -67,7 +67,7 @@ def test_neither_future_frames_nor_labels_reach_the_action_and_acting_decodes_no
     }
     seen = []
     model.action_head.register_forward_hook(lambda module, inputs, output: seen.append(output))
-    assert not torch.equal(model.eval()(batch), model(changed))
+    assert not torch.equal(model.eval()(batch)["images"], model(changed)["images"])
     with mock.patch.object(model.decoder, "forward", side_effect=AssertionError):
         model.predict(model.encode_batch(batch)[0], torch.zeros(4, 0))
     assert torch.equal(seen[0], seen[1]) and torch.allclose(seen[0], seen[2], atol=1e-6)
@@ -99,7 +99,7 @@ def test_a_folder_of_videos_is_a_dataset(videos, tmp_path):
 
 def test_two_ranks_agree_with_one_where_batches_have_no_labels(demos, videos, tmp_path):
     options = [*SMALL, f"data_path=[{demos},{videos}]", "dataset.weights=[1,12]", "dataloader.batch_size=4"]
-    options += ["max_duration=6ba", "dataset.n_points=16", "lr_scheduler.num_warmup_steps=2", "device=cpu"]
+    options += ["max_duration=6ba", "lr_scheduler.num_warmup_steps=2", "device=cpu"]
     alone = metrics(train(tmp_path / "one", *options))
     execute("composer", "-n", 2, "train/train.py", *options, f"ckpt_dir={tmp_path}", "run_name=two")
     assert min(row["loss/train/actions"] for row in alone) == 0

@@ -8,7 +8,7 @@ import torchvision
 import pfp
 from pfp.data.sampling.windows import frames_of
 from pfp.models.latent_world.image_metrics import ImageMetrics
-from pfp.nets.frozen import FrozenNetwork
+from pfp.nets.frozen_network import FrozenNetwork
 from pfp.training.job import load_job
 from tests import datasets, pretrained
 from tests.commands import last_state, metrics, prepared, settings, train

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import pfp
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Observation, Spec
 from pfp.tasks.pusht.env import PushTEnv
 from pfp.tasks.pusht.features import BlockCorners, MagnifiedGaps
@@ -81,7 +81,7 @@ def test_a_mirrored_episode_is_an_episode_with_the_same_score():
 
 
 def test_mirroring_takes_half_of_the_samples_each_as_a_whole():
-    batch = {"key": position_keys(0, np.arange(400)), "action": np.ones((400, 3, 2)), "obs/state": np.ones((400, 2, 5))}
+    batch = {"key": rng_keys_at(0, np.arange(400)), "action": np.ones((400, 3, 2)), "obs/state": np.ones((400, 2, 5))}
     mirrored = mirror_half(batch)
     flipped = np.hstack([mirrored["action"][..., 0], mirrored["obs/state"][..., 0]]) == 511
     assert (flipped == flipped[:, :1]).all() and 160 < flipped[:, 0].sum() < 240
@@ -90,7 +90,7 @@ def test_mirroring_takes_half_of_the_samples_each_as_a_whole():
 def test_an_image_policy_sees_no_block_pose_and_its_mirror_is_the_simulators(pusht_data):
     task = PushTTask(mirror=True)
     state = np.float32([120, 300, 200, 150, 0.7])
-    assert task.preset("rgb") == ("agent_pos", "img")
+    assert task.keys_of_mode("rgb") == ("agent_pos", "img")
     episodes = task.adapt(pfp.open_episodes(pusht_data))
     np.testing.assert_array_equal(episodes.read("agent_pos", 1), episodes.read("state", 1)[:, :2])
     env = task.env_factory(["img"])()

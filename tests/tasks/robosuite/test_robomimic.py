@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import pfp
-from pfp.cli.eval import _task
 from pfp.cli.main import main
 from pfp.core.registry import build
 from pfp.data.formats.robomimic import open_hdf5
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
+from pfp.runs.description import build_task
 from pfp.sim import opengl
 from pfp.tasks.loading import TaskData
 from pfp.tasks.robosuite.robomimic_env import RecordedEnv
@@ -164,7 +164,7 @@ def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rende
     assert (record.status, record.steps, np.flatnonzero(rendered).tolist()) == ("error", 8, [0, 3, 4, 7, 8])
     assert "Episode 100000: the simulator gives the same frame for the cameras 'agentview_image' and" in record.cause
 
-    assert _task(model.description["task"], settings("task=robomimic").task).image_shape == (32, 32)
+    assert build_task(model, settings("task=robomimic").task).image_shape == (32, 32)
     with mock.patch.object(opengl, "find_backend", lambda: None):
         outcome = command(capsys, "eval", f"checkpoint={run}", f"out={tmp_path}/out")
     assert outcome.code == 2 and "apt install libegl1" in outcome.err and not (tmp_path / "out").exists()

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pfp.control.batched import predict_chunks
-from pfp.core.randomness import position_keys
+from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.windows import OBS_PREFIX, Windows
 from pfp.data.table import Table
 from pfp.models.policy import Policy
@@ -67,7 +67,7 @@ def predict_episode(model: Policy, table: Table, episode: int) -> Predictions:
     recorded_batches = []
     predicted_batches = defaultdict(list)
     for batch_steps in np.array_split(steps, math.ceil(num_steps / _BATCH_SIZE)):
-        rng_keys = position_keys(0, batch_steps)
+        rng_keys = rng_keys_at(0, batch_steps)
         batch = windows.gather(batch_steps, rng_keys)
         recorded_batches.append(batch["action"])
         predicted_batches[POLICY].append(predict_chunks(model, batch))
@@ -111,7 +111,7 @@ def _nearest_steps(model: Policy, table: Table, episode: int, donor: int) -> NDA
     donor_states = encoded_states(donor)
     spread = torch.cat([states, donor_states]).std(dim=0)
     if state_form:
-        for part in state_form.inner:  # One scale for a part, or its stillest column would decide.
+        for part in state_form.network_layout:  # One scale for a part, or its stillest column would decide.
             spread[part.span] = spread[part.span].max()
     spread = spread.clamp(min=1e-6)
     _, nearest = KDTree((donor_states / spread).numpy()).query((states / spread).numpy())
