@@ -53,6 +53,7 @@ def _kept_film(evaluation: Evaluation, seed: int) -> Film:
 def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
     """Give each film the video of a new rollout from its seed."""
     from pfp.evaluation.rollouts import roll_out  # It needs torch, which the rest of a comparison does not.
+    from pfp.runs.description import build_task
 
     model = _load_evaluated_model(evaluation)
     task_config = local_paths.restore(evaluation.results["task"], model.local_paths)

@@ -10,7 +10,7 @@ from pfp.data.settings import DataSettings
 from pfp.tasks.base import Task
 from pfp.tasks.loading import TaskData
 
-_CLOUD_KEYS = ("n_points", "point_sampler", "voxel_size", "use_pc_color", "crop_box")
+_CLOUD_KEYS = ("n_points", "point_sampler", "voxel_size")
 _SPLIT_KEYS = ("dataset.split_seed", "dataset.group_by")
 
 

@@ -72,7 +72,7 @@ def test_a_users_experiment_counts_as_typed_where_it_leaves_the_defaults(arm_dat
     [
         ("eval checkpoint={run} dataset.max_episodes=3", "dataset.max_episodes"),
         ("eval checkpoint={run}/final which=best", "which=best"),
-        ("inspect data_path={data} obs_mode=state dataset.use_pc_color=true", "dataset.use_pc_color"),
+        ("inspect data_path={data} obs_mode=state dataset.n_points=8", "dataset.n_points"),
         ("convert data_path={data} out={out}.zarr task.image_size=64", "task.image_size"),
         ("collect out={out}.zarr obs_mode=state task.image_size=64", "task.image_size"),
     ],
