@@ -49,8 +49,14 @@ trainer:  # passed on to Composer's Trainer
   device_train_microbatch_size: null
   dist_timeout: null  # seconds. null: long enough for the rollouts
 
+# Composer's objects or your own, as in +callbacks.speed._target_=composer.callbacks.SpeedMonitor +callbacks.speed.window_size=10
+callbacks: {}
+algorithms: {}
+loggers: {}
+
 run_name: null  # null: one is made up
 ckpt_dir: ckpt
+remote_dir: null  # such as s3://bucket/prefix: keeps a copy of the run there, and continues from it
 save_each_n_epochs: null  # null, with no save_interval: after each tenth of the run, and at least every 3 minutes
 save_interval: null  # a time; overrides save_each_n_epochs
 save_num_checkpoints_to_keep: 3  # -1: all

@@ -36,6 +36,9 @@ class DatasetSettings:
     """The `dataset.*` keys: how a dataset is read, checked, split and cut into windows."""
 
     columns: dict[str, Any] = field(default_factory=dict)
+    episodes: list[int] | None = None
+    exclude_episodes: list[int] | None = None
+    mix_by_position: bool = False
     filter_key: str | None = None
     valid_filter_key: str | None = None
     flip_images: bool | None = None

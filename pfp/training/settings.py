@@ -163,9 +163,13 @@ class TrainSettings(DataSettings):
     compile: bool
     device: str
     trainer: dict[str, Any]
+    callbacks: dict[str, Any]
+    algorithms: dict[str, Any]
+    loggers: dict[str, Any]
 
     run_name: str | None
     ckpt_dir: str
+    remote_dir: str | None
     save_each_n_epochs: int | None
     save_interval: str | None
     save_num_checkpoints_to_keep: int

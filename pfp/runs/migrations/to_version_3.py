@@ -16,7 +16,10 @@ _BUILT_IN = {
 
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
-    """Nothing in it changed."""
+    """Give each new key the value that version 2 had without being told."""
+    config = record["config"]
+    config["dataset"].update(episodes=None, exclude_episodes=None, mix_by_position=True)
+    config.update(callbacks={}, algorithms={}, loggers={}, remote_dir=None)
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
