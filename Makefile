@@ -66,5 +66,5 @@ reproduce: $(INSTALLED)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra cube --extra maze \
-		--extra export --extra serve --extra dev --overrides overrides.txt \
+		--extra export --extra serve --extra s3 --extra tensorboard --extra mlflow --extra dev --overrides overrides.txt \
 		--excludes excludes.txt --universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' -o requirements.txt

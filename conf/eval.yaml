@@ -9,8 +9,9 @@ defaults:
 
 run_name: null
 ckpt_dir: ckpt
+remote_dir: null  # where the run called run_name is kept, in place of ckpt_dir
 which: final  # or best
-checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint
+checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint; or an s3:// or hf:// address
 device: auto  # cpu, cuda or mps
 out: null  # a folder without results. null: a new one under eval/ in the run's folder, or else in ckpt_dir
 

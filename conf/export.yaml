@@ -6,8 +6,9 @@ defaults:
 
 run_name: null
 ckpt_dir: ckpt
+remote_dir: null  # where the run called run_name is kept, in place of ckpt_dir
 which: final  # or best
-checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint
+checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint; or an s3:// or hf:// address
 model: {}  # changes that need no retraining, such as model.steps=4
 out: ???  # a new NAME.onnx
 tolerance: 1.0e-4  # in normalised action units

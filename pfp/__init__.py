@@ -13,6 +13,7 @@ _HOMES = {
     "Declaration": "pfp.models.declaration",
     "DynamicsWindow": "pfp.models.declaration",
     "GymTask": "pfp.tasks.gym.task",
+    "Interrupted": "pfp.core.errors",
     "PfpError": "pfp.core.errors",
     "Policy": "pfp.models.policy",
     "RangeWarning": "pfp.core.errors",

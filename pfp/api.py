@@ -1,34 +1,57 @@
 """`pfp.train` and `pfp.evaluate`: compose a config, then call the library. The commands of those names end here too."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pfp.cli.config.compose import Composed, compose
+from pfp.cli.config.objects import build_extras, names_a_class
 from pfp.cli.config.sources import options_of
 from pfp.cli.config.typed import literal_config, plain_config, typed_settings
-from pfp.core.errors import require_choice
+from pfp.core.caller import callers_state
+from pfp.core.errors import PfpError, require_choice
 from pfp.evaluation import run as evaluation
 from pfp.runs.folder import RunFolder
 from pfp.runs.naming import run_path
 from pfp.training import run as training
-from pfp.training.continuation import continued_config
+from pfp.training.continuation import Config, continued_config
+from pfp.training.extras import Extras
+from pfp.training.fine_tuning import with_source_settings
 from pfp.training.settings import TrainSettings
 
 
-def train(overrides: Sequence[str] = ()) -> Path:
-    """Begin, continue or extend a run, as `pfp train` does with these overrides. Return its folder."""
-    return train_composed(compose("train", overrides)).path
+def train(
+    overrides: Sequence[str] = (),
+    callbacks: Sequence[Any] = (),
+    algorithms: Sequence[Any] = (),
+    loggers: Sequence[Any] = (),
+) -> Path:
+    """Begin, continue or extend a run, as `pfp train` does with these overrides, and return its folder.
+
+    The Composer objects are used beside any that the overrides name. It raises `PfpError` for a mistake, and
+    `Interrupted` once it has saved after Ctrl-C or SIGTERM.
+    """
+    for name, objects in {"callbacks": callbacks, "algorithms": algorithms, "loggers": loggers}.items():
+        if not isinstance(objects, list | tuple):
+            raise PfpError(f"{name} must be a list, but is {objects!r:.200}.")
+    with callers_state():
+        return train_composed(compose("train", overrides), passed=Extras(callbacks, algorithms, loggers)).path
 
 
 def evaluate(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Score a run folder, bundle or checkpoint, as `pfp eval` does. Return what its results file holds."""
-    return evaluate_composed(compose("eval", overrides), checkpoint=os.fspath(run))
+    """Score a run folder, bundle or checkpoint, as `pfp eval` does, and return what its `results.json` holds."""
+    with callers_state():
+        return evaluate_composed(compose("eval", overrides), checkpoint=os.fspath(run))
 
 
 def train_composed(
-    composed: Composed, run_name: str | None = None, on_named: Callable[[str], None] = lambda name: None
+    composed: Composed,
+    run_name: str | None = None,
+    on_named: Callable[[str], None] = lambda name: None,
+    passed: Extras | None = None,
 ) -> RunFolder:
     """`run_name` replaces the config's. If neither names the run, `on_named` is told the name that is made up."""
     config = plain_config(composed.config)
@@ -36,12 +59,63 @@ def train_composed(
     folder = None
     if config["run_name"] is not None:
         folder = RunFolder(run_path(str(config["ckpt_dir"]), str(config["run_name"])))
+    extras = _with_passed_objects(build_extras(config), passed or Extras(), config)
 
-    choices = composed.choices
-    settings = typed_settings(literal_config(continued_config(config, choices, folder)), TrainSettings)
+    with _remote_copy(config, folder) as mirror:
+        settings = _settings_of_the_run(config, composed, folder)
+        if mirror:
+            mirror.start(settings.save_num_checkpoints_to_keep)
+            extras = replace(extras, checks=[mirror.require_lease])
+        return training.train(settings, composed.choices, composed.typed, on_named, extras)
+
+
+def _with_passed_objects(built: Extras, passed: Extras, config: Config) -> Extras:
+    """Join them to those of the config. Algorithms define the experiment, so their classes are entered in `config`."""
+    if passed.algorithms:
+        names = [type(algorithm).__qualname__ for algorithm in passed.algorithms]
+        config["algorithms"] = {**config["algorithms"], "passed_to_pfp_train": names}
+    return replace(
+        built,
+        callbacks=[*built.callbacks, *passed.callbacks],
+        algorithms=[*built.algorithms, *passed.algorithms],
+        loggers=[*built.loggers, *passed.loggers],
+    )
+
+
+def _settings_of_the_run(config: Config, composed: Composed, folder: RunFolder | None) -> TrainSettings:
+    """Lay the command's config over the one that the run has stored, or over that of the model which it fine-tunes."""
+    run_config = continued_config(config, composed.choices, folder)
+    if run_config is config and config["load_path"]:
+        run_config = with_source_settings(config, composed.choices)
+    for name, value in run_config["trainer"].items():
+        if names_a_class(value) and value != config["trainer"].get(name):
+            raise PfpError(f"The run was started with an object as trainer.{name}. Pass that again.")
+
+    settings = typed_settings(literal_config(run_config), TrainSettings)
     for planner in settings.grid.planner:
         require_choice("One of grid.planner", planner, options_of("planner", composed.folders))
-    return training.train(settings, choices, composed.typed, on_named)
+    return settings
+
+
+@contextmanager
+def _remote_copy(config: Config, folder: RunFolder | None) -> Iterator[Any]:
+    """Restore the run from any `remote_dir`. Yield the `Mirror` that keeps that up to date, on rank 0."""
+    if not config["remote_dir"] or config["prepare_only"]:
+        yield None
+        return
+    if folder is None:
+        raise PfpError("remote_dir needs a run_name, by which the same command finds the run again.")
+
+    from pfp.runs.remote import mirror  # It needs torch.
+    from pfp.runs.remote.store import RemoteFolder
+
+    remote = RemoteFolder(f"{str(config['remote_dir']).rstrip('/')}/{folder.path.name}")
+    if os.environ.get("RANK", "0") == "0":
+        with mirror.mirrored(folder, remote) as uploads:
+            yield uploads
+    else:
+        mirror.with_patience(lambda: mirror.restore(folder, remote), mirror.PATIENCE_AT_START)
+        yield None
 
 
 def evaluate_composed(composed: Composed, checkpoint: str | None = None) -> dict[str, Any]:

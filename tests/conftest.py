@@ -30,6 +30,8 @@ def _own_environment(tmp_path_factory):
         patch.setenv("PFP_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         patch.delenv("PFP_DATA", raising=False)
         patch.setitem(BUILT_IN["task"], "reach", "tests.toy:ReachTask")
         yield

@@ -19,10 +19,12 @@ from pfp.cli.config.plugins import config_folders, import_plugins
 from pfp.cli.config.sources import CONF, options_of, searching
 from pfp.cli.console import print_logs, short_errors
 from pfp.core.errors import PfpError
+from pfp.core.processes import own_this_process
 
 
 def run_command(command: str, action: Callable[[Composed], Any]) -> None:
     """Call `action` with conf/<command>.yaml under the overrides in `sys.argv`."""
+    own_this_process()
     print_logs()
     if {"-h", "--help"} & set(sys.argv):
         print(_help(command))

@@ -13,6 +13,7 @@ COMMANDS = {
     "compare": "tell whether one policy is better than another, episode by episode",
     "export": "write a policy as ONNX, checked against PyTorch",
     "serve": "let robots act with a policy over a websocket",
+    "push": "publish a model on the Hugging Face Hub",
     "collect": "record a scripted expert's demonstrations",
     "inspect": "show a dataset, and warn of faults in it",
     "check": "test whether a dataset agrees with a simulator",

@@ -22,6 +22,8 @@ _M_MMAP_THRESHOLD = -3
 _KEPT_FREE_BYTES = 2**29
 _LARGEST_HEAP_ALLOCATION_BYTES = 2**25
 
+_is_command = threading.Event()
+
 
 def usable_cores() -> int:
     """Count the cores that this process may use, once the other ranks on its machine have their share."""
@@ -52,13 +54,18 @@ def exit_with_parent(parent_id: int) -> None:
 def starting_workers() -> Iterator[None]:
     """Make processes that are spawned in this block hold back stop signals until they call `become_worker`.
 
-    A worker's initializer alone would run too late: a signal could end the worker during its imports.
+    A worker's initializer alone would run too late: a signal could end the worker during its imports. Nor do they run
+    the program's main module again, as they otherwise would, so a script that calls pfp needs no main guard.
     """
     resource_tracker.ensure_running()  # If it started inside the block, it would unblock the signals.
     previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    main_module = vars(sys.modules["__main__"])
+    origin: dict[str, object] = {name: main_module[name] for name in ("__file__", "__spec__") if name in main_module}
+    main_module.update(dict.fromkeys(origin))  # multiprocessing finds the module by these.
     try:
         yield
     finally:
+        main_module.update(origin)
         signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
@@ -74,12 +81,17 @@ def become_worker(parent_id: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
+def own_this_process() -> None:
+    """Say that the process is one of pfp's commands, and not a program that calls pfp."""
+    _is_command.set()
+
+
 def import_and_freeze(name: str) -> None:
-    """Import a large module, then exempt all existing objects from garbage collection. Only for pfp's commands.
+    """In a command, import a large module, and then exempt all existing objects from garbage collection.
 
     Searching those objects again and again is a quarter of the time that importing Composer and exiting take.
     """
-    if name in sys.modules or not gc.isenabled():
+    if name in sys.modules or not (_is_command.is_set() and gc.isenabled()):
         return
     gc.disable()
     try:

@@ -77,7 +77,8 @@ def _make_folder(settings: EvalSettings, source: Path) -> Path:
         folder = Path(settings.out).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         return folder
-    home = source if (source / "run.json").exists() else Path(settings.ckpt_dir).expanduser()
+    is_local_run = (source / "run.json").exists() and not settings.is_remote
+    home = source if is_local_run else Path(settings.ckpt_dir).expanduser()
     return new_dated_folder(home / "eval")
 
 
@@ -128,7 +129,7 @@ def _roll_out(model: Any, settings: EvalSettings, source: Path, typed: TypedKeys
     out = _make_folder(settings, source)
     step = bundle.step_of(bundle.locate(source, settings.which))
     records = roll_out(model, task, rollout, out, progress=True)
-    results = write_results(out, records, model, task, rollout, step, source)
+    results = write_results(out, records, model, task, rollout, step, None if settings.is_remote else source)
     log.info("%s", report(results, out))
     require_whole_score(results, rollout.allow_errors)
     return read_json(out / RESULTS_FILE)

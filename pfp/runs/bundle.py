@@ -15,10 +15,10 @@ from pfp.core.errors import PfpError, require_choice
 from pfp.core.storage import read_json, staged, write_json
 from pfp.nets.frozen_network import FrozenNetwork
 from pfp.runs.checkpoint import read_checkpoint
+from pfp.runs.folder import BUNDLE_FILES
 from pfp.runs.migrations import upgraded
 
-WEIGHTS_FILE = "model.safetensors"
-DESCRIPTION_FILE = "model.json"
+DESCRIPTION_FILE, WEIGHTS_FILE = BUNDLE_FILES
 FROZEN_PREFIX = "frozen/"  # Before the name of each tensor of an embedded frozen backbone.
 _LISTED_PROBLEMS = 3
 

@@ -6,8 +6,9 @@ import pickle
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.torch_version import TorchVersion
@@ -18,7 +19,11 @@ from pfp.runs.migrations import upgraded
 # Composer files each object's state under its class's name, so these names are part of the format.
 RECORD_KEY = "RunRecorder"
 EMA_KEY = "WarmupEMA"
-_ALGORITHMS = {EMA_KEY, "MixedPrecision", "GradientClipping", "SteadyReduction"}
+
+# What a checkpoint may hold beside Python's and torch's plain data. NumPy's arrays of objects are not among them.
+_NUMPY_TYPES = {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}
+_NUMPY_BUILDERS = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float32(0).__reduce__()[0]]
+_PLAIN_TYPES: list[Any] = [datetime.timedelta, TorchVersion, *_NUMPY_BUILDERS, *_NUMPY_TYPES]
 
 
 @dataclass
@@ -31,8 +36,8 @@ class Checkpoint:
     weights: dict[str, Tensor]
 
 
-def load_plain_data(path: Path) -> Any:
-    with torch.serialization.safe_globals([datetime.timedelta, TorchVersion]):
+def load_plain_data(path: Path | BinaryIO) -> Any:
+    with torch.serialization.safe_globals(_PLAIN_TYPES):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
@@ -52,8 +57,6 @@ def read_checkpoint(path: Path) -> Checkpoint:
         state = stored["state"]
         record = upgraded("checkpoint", state["callbacks"][RECORD_KEY], path)
         algorithms = dict(state["algorithms"])
-        if unknown := set(algorithms) - _ALGORITHMS:  # Composer evaluates the stored text of some of its own.
-            raise KeyError(unknown)
         averaged = algorithms[EMA_KEY]["parameters"] if EMA_KEY in algorithms else {}
         return Checkpoint(
             step=int(state["timestamp"]["Timestamp"]["batch"]),

@@ -8,6 +8,7 @@ from pfp.core.config_keys import flatten, is_under
 
 # A key stands for everything under it. These belong to a machine or a command, so a continued run keeps none of them.
 OF_THE_COMMAND = (
+    "callbacks",
     "ckpt_dir",
     "compile",
     "dataloader.num_workers",
@@ -20,19 +21,25 @@ OF_THE_COMMAND = (
     "grid.submitit",
     "hydra",
     "log_wandb",
+    "loggers",
     "plugins",
     "precision",
     "prepare_only",
+    "remote_dir",
     "rollout.in_process",
     "rollout.num_envs",
     "rollout.timeout",
     "run_name",
+    "trainer.auto_log_hparams",
+    "trainer.compile_config",
     "trainer.console_log_interval",
     "trainer.console_stream",
     "trainer.device_train_microbatch_size",
     "trainer.dist_timeout",
+    "trainer.load_progress_bar",
     "trainer.log_to_console",
     "trainer.log_traces",
+    "trainer.profiler",
     "trainer.progress_bar",
     "trainer.python_log_level",
     "wandb",
@@ -59,6 +66,7 @@ HARMLESS = (
 )
 # What a new run may change as well, when it branches from another's checkpoint.
 FREE_IN_A_BRANCH = (
+    "algorithms",
     "grad_clip_norm",
     "load_path",
     "lr_scheduler",

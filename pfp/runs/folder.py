@@ -17,6 +17,8 @@ from pfp.runs import metrics_file
 from pfp.runs.drift import changes
 from pfp.runs.migrations import FORMAT_VERSION, upgraded
 
+RECORD_FILE = "run.json"
+BUNDLE_FILES = ("model.json", "model.safetensors")
 _LOCK_PATIENCE = 3.0  # s: enough for the ranks of a launcher that was just killed to follow it.
 
 
@@ -40,13 +42,19 @@ class RunRecord:
     frozen_sha256: str | None = None
     choices: dict[str, Any] | None = None
     local_paths: dict[str, str] = field(default_factory=dict)  # By the stand-ins that its bundles hold.
+    stateful_callbacks: list[str] = field(default_factory=list)  # The user's, by class, whose state has been saved.
     has_checkpoint: bool = False
     finished: bool = False
+    stopped_at: int | None = None  # The step at which a callback ended training, if that was before `total_steps`.
     selection_metric: float | None = None  # What a sweeper is told.
 
     @property
     def total_steps(self) -> int:
         return self.durations[-1][1]
+
+    @property
+    def final_step(self) -> int:
+        return self.stopped_at or self.total_steps
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -69,7 +77,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._record_file = path / "run.json"
+        self._record_file = path / RECORD_FILE
 
     def read_record(self) -> RunRecord | None:
         """Return the record, or None if no run has started here."""

@@ -15,6 +15,7 @@ from pfp.runs import bundle
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.description import build_model
 from pfp.runs.migrations import upgraded
+from pfp.runs.remote.fetch import local_copy
 from pfp.tensors.devices import resolve_device
 
 
@@ -29,12 +30,13 @@ def load(
     """Load a model, ready to act, from a run folder, a bundle or one of a run's Composer checkpoints.
 
     Args:
+        path: A path, an address in S3 such as `s3://bucket/prefix/run_name`, or `hf://OWNER/NAME[@REVISION]`.
         which: `final` or `best`, for a run folder.
         settings: New values for those of the model's settings that need no retraining, such as `steps`.
         allow: The caller's own classes by name, which the bundle may then build.
     """
     target_device = resolve_device(device)
-    source = bundle.locate(Path(path).expanduser(), which)
+    source = bundle.locate(local_copy(path, which), which)
     description, weights = bundle.read(source)
     try:
         description["model"].update(settings or {})
@@ -58,6 +60,13 @@ def load(
             )
         network.weights()  # Any download is now, not at a robot's first step.
     return model.to(target_device).eval()
+
+
+def read_description(path: str) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the description of the model that `load` would load, and the local paths that its stand-ins mean."""
+    source = bundle.locate(local_copy(path))
+    description, _ = bundle.read(source)
+    return description, _paths_of_its_run(source, description)
 
 
 def _paths_of_its_run(source: Path, description: Mapping[str, Any]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pfp.core.errors import PfpError, suggest
 from pfp.runs.naming import check_run_name
+from pfp.runs.remote.fetch import is_address, local_copy
 
 
 @dataclass
@@ -13,18 +14,27 @@ class ModelChoice:
     plugins: list[str]
     run_name: str | None
     ckpt_dir: str
+    remote_dir: str | None
     which: str
     checkpoint: str | None
     model: dict[str, Any]
 
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.remote_dir) or is_address(self.checkpoint or "")
+
     def source(self) -> Path:
-        """Return the run folder, bundle or checkpoint that the keys name."""
+        """Return the run folder, bundle or checkpoint that the keys name. One that is remote is fetched first."""
         if (self.run_name is None) == (self.checkpoint is None):
             raise PfpError("Name the model with one of run_name= and checkpoint=.")
         if self.run_name is None:
+            if self.remote_dir:
+                raise PfpError("remote_dir has no effect, because checkpoint= names the model. It may be an address.")
             return self._checkpoint_path()
 
         check_run_name(self.run_name)
+        if self.remote_dir:
+            return local_copy(f"{self.remote_dir.rstrip('/')}/{self.run_name}", self.which)
         root = Path(self.ckpt_dir).expanduser()
         if not (root / self.run_name).is_dir():
             runs = [record.parent.name for record in root.glob("*/run.json")]
@@ -32,7 +42,7 @@ class ModelChoice:
         return root / self.run_name
 
     def _checkpoint_path(self) -> Path:
-        path = Path(str(self.checkpoint)).expanduser()
+        path = local_copy(str(self.checkpoint), self.which)
         if self.which == "best" and (path.is_file() or (path / "model.json").exists()) and path.name != "best":
             raise PfpError(f"which=best has no effect, because checkpoint={path} is one model, and not a run folder.")
         return path

@@ -17,7 +17,7 @@ def repair_bundles(folder: RunFolder, record: RunRecord, embed_backbone: bool) -
     damage = _damage_of(final)
     if damage:
         with folder.locked():
-            is_rebuilt = _rebuild(final, record.total_steps, embed_backbone)
+            is_rebuilt = _rebuild(final, record.final_step, embed_backbone)
         if not is_rebuilt:
             log.info("%s The last steps are trained again.", damage)
             return False

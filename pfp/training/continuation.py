@@ -44,7 +44,7 @@ class Choices:
 def continued_config(composed: Config, choices: Choices, folder: RunFolder | None) -> Config:
     """Return `composed` for a new run. For the run in `folder`, or a branch, lay `choices` over its config."""
     record = folder.read_record() if folder else None
-    keys_of_the_command = list(OF_THE_COMMAND)
+    keys_of_the_command = [*OF_THE_COMMAND, "algorithms"]  # No object is built because a stored run names it.
     if folder and record and folder.has_taken_a_step(record):
         stored = record.to_json()
     elif composed["resume_from"] is not None:
@@ -58,8 +58,11 @@ def continued_config(composed: Config, choices: Choices, folder: RunFolder | Non
         return composed
     config = deepcopy(stored["config"])
     for key in [*chosen_keys, *keys_of_the_command]:
-        _copy_key(key, composed, config)
+        copy_key(key, composed, config)
     _refuse_stored_import(config, composed)
+
+    if stored["config"]["remote_dir"] and not composed["remote_dir"] and not composed["resume_from"]:
+        log.warning("Without remote_dir, the run's copy in %s is not kept up to date.", stored["config"]["remote_dir"])
 
     kept = changes(config, composed, (*HARMLESS, *_ORIGIN))
     if len(kept) > _LISTED_CHANGES:
@@ -99,13 +102,13 @@ def _looks_like_another_option(name: str, choices: Choices, stored: Config, comp
     return any(stored.get(key) != composed.get(key) for key in telling_keys)
 
 
-def _copy_key(key: str, source: Config, target: Config) -> None:
+def copy_key(key: str, source: Config, target: Config) -> None:
     """Give `target` the value that `source` has for a dotted key, or remove the key if `source` lacks it."""
     # A column's name may hold dots itself, so a key is split only where both sides have a section.
     if key not in source and key not in target and "." in key:
         key, _, inner_key = key.partition(".")
         if isinstance(source.get(key), dict) and isinstance(target.get(key), dict):
-            _copy_key(inner_key, source[key], target[key])
+            copy_key(inner_key, source[key], target[key])
             return
     if key in source:
         target[key] = deepcopy(source[key])

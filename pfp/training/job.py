@@ -2,8 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pfp.core import limits, registry
@@ -17,6 +16,7 @@ from pfp.tasks.loading import TaskData
 from pfp.tasks.reaching import ReachingTask
 from pfp.training import unused_settings
 from pfp.training.continuation import StoredModel
+from pfp.training.extras import Extras
 from pfp.training.settings import TrainRolloutSettings, TrainSettings
 from pfp.training.timetable import Timetable
 
@@ -45,6 +45,7 @@ class TrainingJob:
     source_description: dict[str, Any] | None
     whole_actions: bool
     choices: dict[str, Any] | None = None
+    extras: Extras = field(default_factory=Extras)
 
     @property
     def simulated_task(self) -> SimulatedTask | None:
@@ -115,9 +116,9 @@ def _require_same_task(name: str, stored_plugins: list[str] | None) -> None:
 
 
 def _description_at(load_path: str) -> dict[str, Any]:
-    from pfp.runs import bundle  # It needs torch.
+    from pfp.runs.loading import read_description  # It needs torch.
 
-    description, _ = bundle.read(bundle.locate(Path(load_path).expanduser()))
+    description, _ = read_description(load_path)
     return description
 
 

@@ -20,12 +20,14 @@ from pfp.models.model import Model
 from pfp.tasks.base import SimulatedTask
 from pfp.tensors.devices import resolve_device
 from pfp.training.algorithms.precision import MixedPrecision
+from pfp.training.extras import Extras
 from pfp.training.features import use_cached_features
 from pfp.training.job import TrainingJob
 from pfp.training.model import build_model
 from pfp.training.optimization import SCHEDULES, build_optimizer
 from pfp.training.settings import TrainRolloutSettings
 from pfp.training.trainer_options import trainer_options
+from pfp.training.user_objects import checked
 
 _RANK_TIMEOUT = 1800.0  # s, beside the time for rollouts.
 
@@ -40,6 +42,7 @@ class TrainerParts:
     device: torch.device
     composer_device: Device
     options: dict[str, Any]
+    extras: Extras
 
 
 def build_parts(job: TrainingJob) -> TrainerParts:
@@ -51,8 +54,9 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     _prepare_ranks(settings.dataloader.batch_size, settings.device, device)
     if settings.compile and device.type == "cpu":
         _require_compiler()
+    extras = checked(job.extras)
     require_choice("lr_scheduler.name", settings.lr_scheduler.name, SCHEDULES)
-    options = trainer_options(settings.trainer, device)
+    options = trainer_options(settings.trainer, extras.trainer_objects, device)
     options.setdefault("dist_timeout", _rank_timeout(job.simulated_task, settings.rollout))
     if job.declaration.couples_samples:
         _require_whole_batches(settings.dataloader.batch_size, options.get("device_train_microbatch_size"))
@@ -66,7 +70,8 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     use_cached_features(model, job.data, moves_agent, task_augments=bool(job.task.augmentation()))
 
     optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
-    return TrainerParts(model, optimizer, MixedPrecision(settings.precision, device), device, composer_device, options)
+    precision = MixedPrecision(settings.precision, device)
+    return TrainerParts(model, optimizer, precision, device, composer_device, options, extras)
 
 
 def _prepare_ranks(batch_size: int, device_name: str, device: torch.device) -> None:

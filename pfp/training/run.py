@@ -11,6 +11,7 @@ from pfp.evaluation.summary import RESULTS_FILE, read_results, report
 from pfp.runs.drift import changed_keys
 from pfp.runs.folder import RunFolder, RunRecord
 from pfp.training.continuation import Choices, find_stored_model
+from pfp.training.extras import Extras
 from pfp.training.job import load_job
 from pfp.training.settings import TrainSettings
 
@@ -22,6 +23,7 @@ def train(
     choices: Choices | None = None,
     typed: TypedKeys | None = None,
     on_named: Callable[[str], None] = lambda name: None,
+    extras: Extras | None = None,
 ) -> RunFolder:
     """Begin, continue or extend the run, and return its folder. If its name is made up, `on_named` is told it."""
     config = asdict(settings)
@@ -34,16 +36,18 @@ def train(
     if typed and stored_model:
         typed = _without_stored_values(typed, stored_model.config, config)
     job = load_job(settings, stored_model, typed)
+    job.extras = extras or Extras()
     job.choices = asdict(choices) if choices else None
 
     if record is not None:
         folder.require_same_experiment(record, config, job.data.fingerprint if stored_model else None)
         if _is_finished(folder, record, job.timetable.total, settings.bundle.embed_backbone):
-            log.info("This run has already finished its %d steps.", record.total_steps)
+            log.info("This run has already finished its %d steps.", record.final_step)
             if any(record.config["rollout"][key] != config["rollout"][key] for key in ("final_episodes", "first_seed")):
                 log.warning("Its score stands, on the episodes that it finished with. For others, use `pfp eval`.")
             _report(folder)
             return folder
+        job.extras.require_callbacks(record.stateful_callbacks)
 
     import_and_freeze("pfp.training.launch")
     from pfp.training.launch import launch, try_one_batch

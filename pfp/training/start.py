@@ -114,10 +114,11 @@ def _resume(folder: RunFolder, record: RunRecord, config: dict[str, Any], step: 
         )
     if total_steps > record.total_steps:
         log.info("Extending the run from %d to %d steps.", record.total_steps, total_steps)
-        folder.retire_final(record.total_steps)
+        folder.retire_final(record.final_step)
         record.durations.append([step, total_steps])
 
     log.info("Resuming from step %d of %d.", step, total_steps)
     record.config = config
     record.finished = False
+    record.stopped_at = None
     return StartingPoint(record, step, folder.path / LATEST)

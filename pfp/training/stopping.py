@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,10 +20,17 @@ class StopRequest:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """SIGTERM and SIGINT ask for a stop, and a second SIGINT stops at once. Under submitit, so does its
-        warning of a preemption or a time limit, SIGUSR2."""
-        numbers = [signal.SIGINT, signal.SIGTERM, *([signal.SIGUSR2] if under_submitit() else [])]
-        before = {number: signal.signal(number, self._handle) for number in numbers}
+        """Take SIGTERM and SIGINT, and submitit's warning SIGUSR2, as requests to stop. A second SIGINT stops at once.
+
+        Python cannot set a handler outside the main thread, nor put back one that C code installed. Those are left.
+        """
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if under_submitit():
+            numbers.append(signal.SIGUSR2)
+        if threading.current_thread() is not threading.main_thread():
+            numbers = []
+        replaceable = [number for number in numbers if signal.getsignal(number) is not None]
+        before = {number: signal.signal(number, self._handle) for number in replaceable}
         try:
             yield
         finally:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pfp.core.errors import PfpError
 
@@ -33,3 +34,8 @@ def in_batches(setting: str, time: str, batches_per_unit: Mapping[str, float]) -
         raise PfpError(f"{setting}={time} must be a number above 0 and a unit ({units}), such as 500ba.")
     batches = float(match["number"]) * batches_per_unit[match["unit"]]
     return max(1, math.ceil(round(batches, 6)))  # Rounded first, or 0.1dur of 30 batches would be 4.
+
+
+def last_step(state: Any) -> int:
+    """Return the step at which a Composer `State` ends. Its `stop_training` moves that to the present step."""
+    return int(state.max_duration.value)

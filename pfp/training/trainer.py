@@ -1,23 +1,26 @@
 """Putting a job's parts together in a Composer Trainer, and running it."""
 
+import logging
 import os
 from contextlib import nullcontext, suppress
 from typing import Any
 
 from composer import Trainer
 from composer.algorithms import GradientClipping
-from composer.callbacks import LRMonitor
+from composer.callbacks import CheckpointSaver, LRMonitor
 from composer.core import Algorithm, Callback, DataSpec, Evaluator, Event, State
 from composer.loggers import LoggerDestination
 from composer.utils import dist
-from torch.optim.lr_scheduler import LambdaLR
 
 from pfp.core.errors import Interrupted, PfpError
+from pfp.models.model import Model
 from pfp.runs.folder import RunFolder
+from pfp.runs.latest import LATEST
 from pfp.training.algorithms.ema import WarmupEMA
 from pfp.training.algorithms.reduction import SteadyReduction
 from pfp.training.callbacks.bundles import BundleWriter
 from pfp.training.callbacks.checkpoints import AtomicSaver, RunRecorder
+from pfp.training.callbacks.extras import Checks, EarlyEnd, NoStoredCode, ReseedEverything
 from pfp.training.callbacks.grid import EvaluationGrid
 from pfp.training.callbacks.progress import Progress
 from pfp.training.callbacks.reports import ValidationReporter
@@ -33,6 +36,12 @@ from pfp.training.parts import TrainerParts
 from pfp.training.ranks import on_rank_zero
 from pfp.training.start import StartingPoint
 from pfp.training.stopping import StopRequest
+from pfp.training.timetable import last_step
+from pfp.training.user_objects import changes_the_model, stored_apart
+
+log = logging.getLogger(__name__)
+
+_OPTIONAL_CLASSES = (Checks, Compile, EvaluationGrid, RolloutCallback, SteadyReduction, WandBLogger, WarmupEMA)
 
 
 class RunTrainer:
@@ -44,6 +53,7 @@ class RunTrainer:
         self._job = job
         self._parts = parts
         self._folder = folder
+        self._start = start
         self._record = start.record
         self._stop = stop
         settings = job.settings
@@ -57,34 +67,102 @@ class RunTrainer:
         self._bundles = self._bundle_writer()
         self._rollouts = self._rollout_callback()
         self._grid = self._evaluation_grid()
-        loader = self._train_loader()
-        schedule = build_schedule(parts.optimizer, settings.lr_scheduler, start.record.durations)
+        self._loader = self._train_loader()
+        self._schedule = build_schedule(parts.optimizer, settings.lr_scheduler, start.record.durations)
+        keep = settings.save_num_checkpoints_to_keep
+        self._saver = AtomicSaver(folder, start.record, job.timetable, keep, stop, parts.extras)
 
+    def run(self) -> None:
+        """Train to the end, evaluate, and write `final/`. Raises `Interrupted` if it is stopped first."""
+        extras = self._parts.extras
+        algorithms = self._algorithms()
+        callbacks = self._callbacks()
+        loggers = self._loggers()
+        # pfp's optional ones count even when they are off, so that a user's object keeps its name from run to run.
+        taken_names = {type(part).__qualname__ for part in [*algorithms, *callbacks, *loggers, self._saver]}
+        taken_names.update(kind.__qualname__ for kind in _OPTIONAL_CLASSES)
+
+        # Composer resumes by the first saver that it finds, and pfp's must come after all that has state.
+        other_savers = [callback for callback in extras.callbacks if isinstance(callback, CheckpointSaver)]
+        other_callbacks = [callback for callback in extras.callbacks if callback not in other_savers]
+        all_callbacks = [*callbacks, *other_callbacks, self._saver, *other_savers]
+        try:
+            with stored_apart(extras.objects, taken_names):
+                layers = _tensor_shapes(self._parts.model)
+                self._build_trainer([*algorithms, *extras.algorithms], all_callbacks, [*loggers, *extras.loggers])
+                self._run_trainer(layers)
+        finally:
+            self._parts.precision.close()
+
+    def _build_trainer(
+        self, algorithms: list[Algorithm], callbacks: list[Callback], loggers: list[LoggerDestination]
+    ) -> None:
+        parts = self._parts
+        is_one_node = dist.get_world_size() == dist.get_local_world_size()
         self.trainer = Trainer(
-            model=model,
-            train_dataloader=_data_spec(loader),
+            model=parts.model,
+            train_dataloader=_data_spec(self._loader),
             eval_dataloader=self._evaluator(),
-            max_duration=f"{job.timetable.total}ba",
+            max_duration=f"{self._job.timetable.total}ba",
             optimizers=parts.optimizer,
-            schedulers=schedule,
+            schedulers=self._schedule,
             step_schedulers_every_batch=True,
-            algorithms=self._algorithms(),
-            callbacks=self._callbacks(loader, schedule),
-            loggers=self._loggers(),
-            run_name=folder.path.name,
+            algorithms=algorithms,
+            callbacks=callbacks,
+            loggers=loggers,
+            run_name=self._folder.path.name,
             # With several nodes, autoresume has each delete one and the same signal file, which fails on a shared disk.
-            autoresume=dist.get_world_size() == dist.get_local_world_size(),
-            load_path=str(start.checkpoint) if start.checkpoint else None,
+            # With no local checkpoint, it would take an unchecked one from a logger.
+            autoresume=is_one_node and (self._folder.path / LATEST).exists(),
+            load_path=str(self._start.checkpoint) if self._start.checkpoint else None,
             spin_dataloaders=False,
             device=parts.composer_device,
             precision="fp32",  # Until MixedPrecision says otherwise.
-            seed=settings.seed,
+            seed=self._job.settings.seed,
             **{"progress_bar": False, **parts.options},
         )
         if not os.environ.get("ENGINE_DEBUG"):  # Composer formats 150 messages a step, and only then looks at this.
             self.trainer.engine._debug_log = lambda event, msg: None  # type: ignore[method-assign]
-        parameter_count = sum(parameter.numel() for parameter in model.parameters())
+        parameter_count = sum(parameter.numel() for parameter in parts.model.parameters())
         self.trainer.logger.log_hyperparameters({"parameters": parameter_count})
+
+    def _run_trainer(self, layers: dict[str, Any]) -> None:
+        try:
+            if _tensor_shapes(self._parts.model) != layers:
+                raise changes_the_model("One of the algorithms or callbacks")
+            final_step = self._train_and_evaluate()
+        except (Interrupted, PfpError):
+            with suppress(OSError):  # A full disk may be what stopped the run.
+                self._metrics.finish(self.trainer.logger)
+            raise
+        else:
+            self._metrics.finish(self.trainer.logger)
+            if dist.get_global_rank() == 0:
+                self._record.finished = True
+                self._record.stopped_at = final_step if final_step < self._job.timetable.total else None
+                self._record.selection_metric = self._bundles.best_value()
+                self._folder.write_record(self._record)
+        finally:
+            self.trainer.engine.close()  # Trainer.close also waits for the other ranks, which may be gone.
+
+    def _train_and_evaluate(self) -> int:
+        """Return the step of the final model."""
+        state = self.trainer.state
+        if state.timestamp.batch < last_step(state):
+            self.trainer.fit()
+        final_step = int(state.timestamp.batch)
+        if final_step < self._job.timetable.total:
+            log.info("A callback has ended training at step %d of %d.", final_step, self._job.timetable.total)
+            self._saver.save(state)  # It may have done so at an epoch's end, after that step's save.
+
+        if self._rollouts:
+            self._rollouts.finish(state, self.trainer.logger)
+        self._bundles.write("final", final_step)
+        if self._grid:
+            self._grid.finish(final_step)
+        if self._rollouts:  # Last, so that the model is there. Repeating the command plays the episodes again.
+            on_rank_zero(self._rollouts.require_whole_score)
+        return final_step
 
     def _train_loader(self) -> TrainLoader:
         settings = self._job.settings
@@ -144,60 +222,37 @@ class RunTrainer:
             algorithms.append(SteadyReduction())
         return algorithms
 
-    def _callbacks(self, loader: TrainLoader, schedule: LambdaLR) -> list[Callback]:
-        """List them in the order in which they run. The saver is last, so that it stores the others' state."""
+    def _callbacks(self) -> list[Callback]:
+        """List pfp's own, but for the saver, in the order in which they run."""
         settings = self._job.settings
-        timetable = self._job.timetable
+        extras = self._parts.extras
         model = self._parts.model
         callbacks = [
+            NoStoredCode(),
             FiniteLoss(),
+            Checks(extras.checks) if extras.checks else None,
             Compile(model) if settings.compile else None,
-            loader,
+            self._loader,
             Reseed(settings.seed, self._parts.device),
-            KeepConfiguredRates(self._parts.optimizer, schedule),
+            ReseedEverything(settings.seed, self._parts.device.type) if extras.objects else None,
+            KeepConfiguredRates(self._parts.optimizer, self._schedule),
             LRMonitor(),
-            Progress(timetable.total),
+            Progress(self._job.timetable.total),
             RunRecorder(model.description, self._record),
+            EarlyEnd(self._job.timetable.total),
             ValidationReporter(model, self._job.data, self._folder.path),
             self._bundles,
             self._rollouts,
             self._grid,
-            AtomicSaver(self._folder, self._record, timetable, settings.save_num_checkpoints_to_keep, self._stop),
         ]
         return [callback for callback in callbacks if callback is not None]
 
     def _loggers(self) -> list[LoggerDestination]:
         return [self._metrics, self._wandb] if self._wandb else [self._metrics]
 
-    def run(self) -> None:
-        """Train to the end, evaluate, and write `final/`. Raises `Interrupted` if it is stopped first."""
-        try:
-            self._train_and_evaluate()
-        except (Interrupted, PfpError):
-            with suppress(OSError):  # A full disk may be what stopped the run.
-                self._metrics.finish(self.trainer.logger)
-            raise
-        else:
-            self._metrics.finish(self.trainer.logger)
-            if dist.get_global_rank() == 0:
-                self._record.finished = True
-                self._record.selection_metric = self._bundles.best_value()
-                self._folder.write_record(self._record)
-        finally:
-            self._parts.precision.close()
-            self.trainer.engine.close()  # Trainer.close also waits for the other ranks, which may be gone.
 
-    def _train_and_evaluate(self) -> None:
-        total_steps = self._job.timetable.total
-        if self.trainer.state.timestamp.batch < total_steps:
-            self.trainer.fit()
-        if self._rollouts:
-            self._rollouts.finish(self.trainer.state, self.trainer.logger)
-        self._bundles.write("final", total_steps)
-        if self._grid:
-            self._grid.finish(total_steps)
-        if self._rollouts:  # Last, so that the model is there. Repeating the command plays the episodes again.
-            on_rank_zero(self._rollouts.require_whole_score)
+def _tensor_shapes(model: Model) -> dict[str, Any]:
+    return {name: tensor.shape for name, tensor in model.state_dict().items()}
 
 
 def _data_spec(loader: Any) -> DataSpec:

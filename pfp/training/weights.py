@@ -13,6 +13,7 @@ from pfp.data.settings import DatasetSettings
 from pfp.models.model import Model
 from pfp.runs import bundle
 from pfp.runs.drift import changed_keys, changes
+from pfp.runs.remote.fetch import local_copy
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def initialize(
         if part.source_setting and settings.get(part.source_setting) and name not in new_parts:
             raise PfpError(f"With load_path, {part.source_setting} needs reinitialize=[{name}].")
 
-    source = bundle.locate(Path(load_path).expanduser())
+    source = bundle.locate(local_copy(load_path))
     description, weights = bundle.read(source)
     _require_same_meaning(model, description, source, new_parts, dataset)
 

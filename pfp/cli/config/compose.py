@@ -56,7 +56,7 @@ class Composed:
             Path(source.path) for source in self.hydra.runtime.config_sources if source.schema == YamlFolder.scheme()
         ]
 
-    @property
+    @cached_property
     def choices(self) -> Choices:
         return choices_of(self.hydra, self._user_files)
 

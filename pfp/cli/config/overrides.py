@@ -11,15 +11,18 @@ from pfp.core import limits
 from pfp.core.errors import PfpError
 
 # A new key in one of these sections of a command needs no `+`.
-_OPEN_SECTIONS = {
-    "train": ("dataset.columns", "optimizer", "trainer"),
+_OPEN_SECTIONS: dict[str, tuple[str, ...]] = {
+    "train": ("dataset.columns", "optimizer", "trainer", "callbacks", "algorithms", "loggers"),
     "eval": ("dataset.columns", "task", "model", "planner"),
     "check": ("dataset.columns",),
     "convert": ("dataset.columns",),
     "inspect": ("dataset.columns",),
     "export": ("model",),
     "serve": ("model",),
+    "push": ("model",),
 }
+# With load_path these come from the source, whose keys Hydra does not know.
+_INHERITED_SECTIONS = ("model", "backbone", "denoiser", "planner")
 # Their values are users' text, which Hydra's grammar would split at a comma or refuse for an accent.
 _TEXT_KEYS = (
     "a",
@@ -30,6 +33,8 @@ _TEXT_KEYS = (
     "host",
     "load_path",
     "out",
+    "remote_dir",
+    "repo",
     "resume_from",
     "run_name",
     "runs",
@@ -44,7 +49,10 @@ def for_hydra(command: str, arguments: Sequence[str], sweeping: bool = False) ->
     """Quote users' text, and mark the keys of open sections as new. Flags pass as they are."""
     for argument in arguments:
         _refuse_deep_nesting(argument)
-    return [_rewritten(argument, _OPEN_SECTIONS.get(command, ()), sweeping) for argument in arguments]
+    open_sections = _OPEN_SECTIONS.get(command, ())
+    if any(argument.lstrip("+").startswith("load_path=") for argument in arguments):
+        open_sections = (*open_sections, *_INHERITED_SECTIONS)
+    return [_rewritten(argument, open_sections, sweeping) for argument in arguments]
 
 
 def quoted(text: str) -> str:

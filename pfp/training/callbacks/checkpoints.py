@@ -18,9 +18,11 @@ from pfp.core.storage import commit
 from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
 from pfp.runs.latest import LATEST, link_latest
 from pfp.runs.migrations import FORMAT_VERSION
+from pfp.training.extras import Extras
 from pfp.training.ranks import any_rank
 from pfp.training.stopping import StopRequest
-from pfp.training.timetable import Timetable
+from pfp.training.timetable import Timetable, last_step
+from pfp.training.user_objects import require_plain_state
 
 
 class RunRecorder(Callback):
@@ -45,7 +47,7 @@ class AtomicSaver(CheckpointSaver):
     """
 
     def __init__(
-        self, folder: RunFolder, record: RunRecord, timetable: Timetable, keep: int, stop: StopRequest
+        self, folder: RunFolder, record: RunRecord, timetable: Timetable, keep: int, stop: StopRequest, extras: Extras
     ) -> None:
         # Composer's own saving is switched off. Autoresume still takes the folder and the link's name from here.
         super().__init__(str(folder.path), latest_filename=LATEST, save_interval=lambda *_: False, overwrite=True)
@@ -54,6 +56,7 @@ class AtomicSaver(CheckpointSaver):
         self._timetable = timetable
         self._keep = keep
         self._stop = stop
+        self._extras = extras
         self._saved_at = time.monotonic()
 
     def batch_checkpoint(self, state: State, logger: Logger) -> None:
@@ -61,24 +64,27 @@ class AtomicSaver(CheckpointSaver):
         is_overdue = time.monotonic() - self._saved_at > self._timetable.save_seconds
         is_asked = any_rank(self._stop.is_set() or is_overdue, state.device)
         is_stopping = is_asked and any_rank(self._stop.is_set(), state.device)
-        if is_asked or self._timetable.due(step, self._timetable.save):
-            self._save(state)
+        if is_asked or self._timetable.due(step, self._timetable.save) or step == last_step(state):
+            self.save(state)
             self._saved_at = time.monotonic()
         if is_stopping:
             raise Interrupted(f"Saved at step {step} of {self._timetable.total}.")
 
-    def _save(self, state: State) -> None:
+    def save(self, state: State) -> None:
         step = int(state.timestamp.batch)
         if not all(torch.isfinite(parameter).all() for parameter in state.model.parameters()):
             raise diverged("a weight", step)
+        require_plain_state(self._extras.objects)
         path = self._run_folder.path / f"ep{step // self._timetable.epoch}-ba{step}-rank0.pt"
         _write_checkpoint(state, path)
         if dist.get_global_rank() != 0:
             return
 
         link_latest(path)
-        if not self._record.has_checkpoint:
+        stateful = [type(callback).__name__ for callback in self._extras.callbacks if callback.state_dict()]
+        if not self._record.has_checkpoint or stateful != self._record.stateful_callbacks:
             self._record.has_checkpoint = True
+            self._record.stateful_callbacks = stateful
             self._run_folder.write_record(self._record)
         if self._keep > 0:
             for old in list_checkpoints(self._run_folder.path)[: -self._keep]:

@@ -21,7 +21,7 @@ from pfp.tasks.base import SimulatedTask
 from pfp.training.callbacks.bundles import BundleWriter
 from pfp.training.settings import TrainRolloutSettings
 from pfp.training.stopping import StopRequest
-from pfp.training.timetable import Timetable
+from pfp.training.timetable import Timetable, last_step
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,8 @@ class RolloutCallback(Callback):
         self._select(state, logger)
 
     def batch_checkpoint(self, state: State, logger: Logger) -> None:
-        is_due = self._timetable.due(int(state.timestamp.batch), self._timetable.rollout)
+        step = int(state.timestamp.batch)
+        is_due = self._timetable.due(step, self._timetable.rollout) or step == last_step(state)
         self._owes_selection = is_due and self._settings.episodes > 0
         with suppress(Interrupted):  # The saver, which comes later, saves and stops.
             self._select(state, logger)

@@ -23,12 +23,19 @@ class Reseed(Callback):
         self._device_type = device.type
 
     def batch_start(self, state: State, logger: Logger) -> None:
-        # Negative, so as to be no sample's position.
-        position = -1 - (int(state.timestamp.batch) * dist.get_world_size() + dist.get_global_rank())
-        seed = int(rng_keys_at(self._seed, [position])[0]) % 2**63
-        torch.default_generator.manual_seed(seed)
-        if self._device_type != "cpu":
-            getattr(torch, self._device_type).manual_seed(seed)
+        seed_torch(step_seed(self._seed, state), self._device_type)
+
+
+def step_seed(seed: int, state: State) -> int:
+    # Negative, so as to be no sample's position.
+    position = -1 - (int(state.timestamp.batch) * dist.get_world_size() + dist.get_global_rank())
+    return int(rng_keys_at(seed, [position])[0]) % 2**63
+
+
+def seed_torch(seed: int, device_type: str) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device_type != "cpu":
+        getattr(torch, device_type).manual_seed(seed)
 
 
 class Compile(Callback):

@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from numbers import Real
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +19,7 @@ from pfp.training.loggers.curves import draw_curves
 
 _COMPOSER_BOOKKEEPING = ("time/batch", "time/sample", "time/epoch", "trainer/")
 _SECONDS_BETWEEN_DRAWINGS = 60
+_PLACE_IN_THE_RUN = ("step", "epoch", "format_version")
 _EVALUATION = ("metrics/", "rollout/", "final/", "grid/")
 
 
@@ -69,8 +71,11 @@ class MetricsLog(LoggerDestination):
 
     def log_metrics(self, metrics: dict[str, Any], step: int | None = None) -> None:
         for name, value in metrics.items():
-            if not name.startswith(_COMPOSER_BOOKKEEPING):
-                self._row[name] = float(value) if math.isfinite(value) else None
+            # A user's callback may log text or arrays, for loggers that take those.
+            is_number = isinstance(value, Real) or (hasattr(value, "shape") and math.prod(value.shape) == 1)
+            if is_number and not name.startswith(_COMPOSER_BOOKKEEPING) and name not in _PLACE_IN_THE_RUN:
+                number = float(value.item() if hasattr(value, "item") else value)
+                self._row[name] = number if math.isfinite(number) else None
 
     def merge(self, step: int, metrics: Row) -> None:
         """Add to the row of a step that may be long past."""

@@ -60,7 +60,8 @@ class WandBLogger(LoggerDestination):
             self._run.log(row)
 
     def upload_file(self, state: State, remote_file_name: str, file_path: Path, *, overwrite: bool) -> None:
-        if self._run is not None:
+        """Take videos and pictures. Other loggers and the profiler offer their files here too."""
+        if self._run is not None and file_path.suffix in (".mp4", ".png"):
             import wandb
 
             media = (

@@ -1,0 +1,37 @@
+"""`pfp push`."""
+
+import logging
+from dataclasses import dataclass
+
+import pfp
+from pfp.cli.command import run_command
+from pfp.cli.config.compose import Composed
+from pfp.runs.model_choice import ModelChoice
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class PushSettings(ModelChoice):
+    repo: str
+    private: bool
+    replace: bool
+
+
+def main() -> None:
+    run_command("push", _push)
+
+
+def _push(composed: Composed) -> None:
+    settings = composed.settings(PushSettings)
+    source = settings.source()
+    # These need torch.
+    from pfp.evaluation.publishing import reportable_results
+    from pfp.runs import bundle
+    from pfp.runs.remote.hub import push, require_repo_name
+
+    require_repo_name(settings.repo)
+    model = pfp.load(source, which=settings.which, settings=settings.model)
+    step = bundle.step_of(bundle.locate(source, settings.which))
+    commit = push(model, settings.repo, step, reportable_results(model, source), settings.private, settings.replace)
+    log.info('Pushed. Load it with pfp.load("hf://%s@%s").', settings.repo, commit)

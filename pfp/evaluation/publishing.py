@@ -1,0 +1,24 @@
+"""Finding the scores that may be published with a model."""
+
+from pathlib import Path
+from typing import Any
+
+from pfp.evaluation.summary import RESULTS_FILE, read_results
+from pfp.runs.bundle import model_hash
+from pfp.tasks.base import FIRST_REPORT_SEED
+
+
+def reportable_results(model: Any, source: Path) -> list[dict[str, Any]]:
+    """Return every result in the model's run that is of these weights and settings, whole, and on unseen seeds."""
+    runs = [folder for folder in (source, *source.absolute().parents[:2]) if (folder / "run.json").is_file()]
+    if not runs:
+        return []
+    files = [*runs[0].glob(f"rollouts/final*/{RESULTS_FILE}"), *runs[0].glob(f"eval/*/{RESULTS_FILE}")]
+    identity = model_hash(model)
+
+    reportable = []
+    for results in map(read_results, sorted(files)):
+        is_unseen = all(episode["seed"] >= FIRST_REPORT_SEED for episode in results["episodes"])
+        if results["bundle_hash"] == identity and is_unseen and results["n_episodes"] and not results["errors"]:
+            reportable.append(results)
+    return reportable

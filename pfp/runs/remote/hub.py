@@ -1,0 +1,57 @@
+"""Publishing a bundle on the Hugging Face Hub."""
+
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi
+from huggingface_hub.errors import HTTPError
+
+from pfp.core import local_paths
+from pfp.core.errors import PfpError
+from pfp.runs import bundle
+from pfp.runs.remote.model_card import model_card
+
+
+def require_repo_name(repo: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, flags=re.ASCII):
+        raise PfpError(f"repo={repo} must be written OWNER/NAME.")
+
+
+def push(
+    model: Any, repo: str, step: int | None, results: Sequence[Mapping[str, Any]], private: bool, replace: bool
+) -> str:
+    """Commit the bundle and its model card to `repo`, which is created if need be. Return the commit's id."""
+    # A bundle of the first release may still hold paths of the machine that it was trained on.
+    for section in ("model", "task"):
+        model.description[section] = local_paths.hide(model.description[section], section)
+
+    hub = HfApi()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "bundle"
+        bundle.save(model, folder, embed_backbone=True, step=step)
+        (folder / "README.md").write_text(model_card(model.description, repo, step, results), encoding="utf-8")
+        try:
+            hub.create_repo(repo, private=private, exist_ok=True)
+            _require_free(hub, repo, private, replace)
+            commit = hub.upload_folder(repo_id=repo, folder_path=folder, commit_message="Add a pfp bundle")
+        except (OSError, HTTPError) as error:
+            cause = " ".join(str(error).split())[:300]
+            raise PfpError(f"Cannot push to {repo}. Have you run `hf auth login`? {cause}") from error
+    return commit.oid
+
+
+def _require_free(hub: HfApi, repo: str, private: bool, replace: bool) -> None:
+    info = hub.model_info(repo)
+    if bool(info.private) != private:
+        state = "private" if info.private else "public"
+        raise PfpError(f"{repo} exists and is {state}. To push there, pass private={str(bool(info.private)).lower()}.")
+    taken = {file.rfilename for file in info.siblings or ()} & {
+        bundle.DESCRIPTION_FILE,
+        bundle.WEIGHTS_FILE,
+        "README.md",
+    }
+    if taken and not replace:
+        raise PfpError(f"{repo} already holds {', '.join(sorted(taken))}. To commit over that, pass replace=true.")

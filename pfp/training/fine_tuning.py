@@ -1,0 +1,117 @@
+"""A fine-tuned run takes its source's model and window settings, where the user has not chosen others."""
+
+import logging
+from collections.abc import Mapping
+from copy import deepcopy
+from functools import reduce
+from typing import Any
+
+from pfp.core import local_paths
+from pfp.core.config_keys import flatten, is_under
+from pfp.core.errors import PfpError
+from pfp.core.spec import Spec
+from pfp.models.declaration import declaration_of
+from pfp.runs.drift import changed_keys
+from pfp.training.continuation import Choices, Config, copy_key
+
+log = logging.getLogger(__name__)
+
+# The sections of a config that a description nests inside its `model`.
+_NESTED_SECTIONS = {"backbone": "backbone", "denoiser": "denoiser", "planner": "planning"}
+# Typing one of these chooses what is observed.
+_OBSERVATION_KEYS = ("obs_keys", "obs_mode", "proprioception")
+
+
+def with_source_settings(composed: Config, choices: Choices) -> Config:
+    """Return `composed` with the settings of the model at its `load_path`, under the user's own."""
+    from pfp.runs.loading import read_description  # It needs torch.
+
+    description, paths = read_description(str(composed["load_path"]))
+    source_model = local_paths.restore(description["model"], paths)
+    chooses_a_model = not {"model", "experiment"}.isdisjoint(choices.chosen_options)
+    if chooses_a_model and composed["model"].get("name") != source_model["name"]:
+        return composed  # The weights will be refused, with the differences.
+
+    is_adapted = bool(composed["reinitialize"])
+    inherited = {
+        **_model_settings(source_model, description["plugins"], is_adapted),
+        **_window_settings(Spec.from_json(description["spec"]), is_adapted),
+    }
+    user_keys = [*choices.typed_keys, *choices.chosen_options]
+    for file_keys in choices.file_keys.values():
+        user_keys += file_keys
+    if any(key in user_keys for key in _OBSERVATION_KEYS):
+        inherited.pop("obs_keys", None)
+
+    config = deepcopy(composed)
+    for key, value in inherited.items():
+        _set_key(config, key, value)
+    for key in user_keys:
+        if is_under(key, inherited) or key in config:
+            copy_key(key, composed, config)
+
+    for key, value in flatten({"backbone": config["backbone"]}).items():
+        if key.endswith(".source") and local_paths.is_stand_in(str(value)):
+            raise PfpError(f"The model at load_path took its backbone from a local folder. Name that with {key}=.")
+
+    changed = changed_keys(composed, config, free=())
+    taken = [key for key in inherited if any(is_under(name, [key]) for name in changed)]
+    if taken:
+        log.info("From the model at load_path: %s.", ", ".join(taken))
+    return config
+
+
+def _set_key(config: Config, key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    reduce(dict.__getitem__, sections, config)[name] = value
+
+
+def _model_settings(source_model: Mapping[str, Any], plugins: list[str], is_adapted: bool) -> dict[str, Any]:
+    """Turn a description's `model` back into the sections of a config."""
+    model = deepcopy(dict(source_model))
+    settings = {section: model.pop(key) for section, key in _NESTED_SECTIONS.items() if key in model}
+    if "n_action_steps" in model:
+        settings["n_action_steps"] = model.pop("n_action_steps")
+    if model.get("features"):
+        model["features"] = model["features"]["name"]
+    if is_adapted:  # They depend on the state and the actions, which may be new.
+        model.update({key: None for key in ("relative", "features") if key in model})
+    settings["model"] = model
+
+    frozen = settings["backbone"].get("image_backbone", settings["backbone"])
+    if "identity" in frozen:
+        frozen["revision"] = frozen.pop("identity")["revision"]
+
+    # These name where the source got some of its first weights. Now they all come from the source.
+    for part in declaration_of(source_model, plugins).replaceable.values():
+        if part.source_setting and part.source_setting in flatten(settings):
+            _set_key(settings, part.source_setting, None)
+    return settings
+
+
+def _window_settings(spec: Spec, is_adapted: bool) -> dict[str, Any]:
+    """Return the keys from which this spec was derived. With `reinitialize`, the inputs and outputs may be others."""
+    settings: dict[str, Any] = {"n_obs_steps": len(spec.obs_offsets)}
+    if spec.action_group:
+        settings["dataset.frameskip"] = spec.action_group
+    else:
+        settings["n_pred_steps"] = len(spec.action_offsets)
+        settings["dataset.subs_factor"] = spec.stride
+    if spec.goal:
+        settings.update({f"goal.{name}": getattr(spec.goal, name) for name in ("source", "frames", "min_gap")})
+    if is_adapted:
+        return settings
+
+    settings["obs_keys"] = list(spec.keys)
+    for name in ("state_layout", "action_layout"):
+        layout = getattr(spec, name)
+        if layout:
+            settings[f"dataset.{name}"] = layout.words()
+    for cloud in spec.of_kind("cloud")[:1]:
+        settings["dataset.n_points"] = cloud.shape[0]
+        settings["dataset.point_sampler"] = cloud.sampler or "random"
+        settings["dataset.crop_box"] = list(cloud.crop_box) if cloud.crop_box else None
+        settings["dataset.use_pc_color"] = cloud.color_key is not None
+        if cloud.voxel_size:
+            settings["dataset.voxel_size"] = cloud.voxel_size
+    return settings

@@ -1,0 +1,54 @@
+"""`load_path` brings the source's model and window settings."""
+
+import pytest
+import torch
+
+import pfp
+from tests import pretrained
+from tests.commands import metrics, train
+from tests.datasets import write
+from tests.models.latent_world.conftest import sliding_episodes
+from tests.models.test_contract import SMALL_VQBET
+
+QUICK = ["task=real", "max_duration=2ba", "dataloader.batch_size=4", "validation.interval=1dur", "device=cpu"]
+WINDOW = ["n_obs_steps=3", "n_pred_steps=5", "n_action_steps=2", "dataset.subs_factor=2", "goal.source=future"]
+CLOUDS = ["dataset.n_points=12", "dataset.point_sampler=voxel", "dataset.voxel_size=0.02", "backbone.widths=[8]"]
+
+
+@pytest.fixture(scope="module")
+def source(arm_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source") / "run"
+    return train(folder, *QUICK, f"data_path={arm_data}", *SMALL_VQBET, *WINDOW, *CLOUDS)
+
+
+def assert_same_model(tuned, source):
+    assert (tuned.spec, tuned.description["model"]) == (source.spec, source.description["model"])
+    torch.testing.assert_close(dict(tuned.named_parameters()), dict(source.named_parameters()))
+
+
+def test_nothing_needs_retyping_and_the_same_command_continues(source, arm_data, tmp_path):
+    options = [*QUICK, f"data_path={arm_data}", f"load_path={source}/final", f"ckpt_dir={tmp_path}", "run_name=tuned"]
+    assert_same_model(pfp.load(pfp.train([*options, "optimizer.lr=0"])), pfp.load(source))
+    assert len(metrics(pfp.train([*options, "max_duration=3ba"]))) == 3
+
+
+def test_what_is_typed_wins(source, arm_data, tmp_path):
+    options = [*QUICK, f"data_path={arm_data}", f"load_path={source}", f"ckpt_dir={tmp_path}"]
+    tuned = pfp.load(pfp.train([*options, "model.temperature=0.5", "n_action_steps=1"]))
+    assert (tuned.description["model"]["temperature"], tuned.n_action_steps, tuned.chunk_shape[0]) == (0.5, 1, 5)
+    with pytest.raises(pfp.PfpError, match="other inputs or outputs"):
+        pfp.train([*options, "n_obs_steps=2"])
+    with pytest.raises(pfp.PfpError, match=r'model\.name: was "vqbet", is now "diffusion"'):
+        pfp.train([*options, "model=diffusion"])
+    with pytest.raises(pfp.PfpError, match="no setting 'temprature'"):
+        pfp.train([*options, "model.temprature=0.5"])
+
+
+def test_a_world_model_on_a_frozen_backbone_too(tmp_path):
+    pretrained.save("dinov2", tmp_path / "net")
+    data = [*QUICK, f"data_path={write(tmp_path / 'data', sliding_episodes())}"]
+    model = ["model=prejepa", "model.predictor.layers=1", "model.open_loop_steps=1", "dataset.frameskip=2"]
+    backbone = ["backbone=dinov2", f"backbone.source={tmp_path}/net", "backbone.resolution=16"]
+    source = train(tmp_path / "source", *data, *model, *backbone, "obs_keys=[camera]", "planner=mppi")
+    tuned = pfp.train([*data, f"load_path={source}", f"ckpt_dir={tmp_path}", "optimizer.lr=0"])
+    assert_same_model(pfp.load(tuned), pfp.load(source))
