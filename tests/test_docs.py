@@ -1,5 +1,6 @@
-"""The docs' commands, run at a tiny size, and their links. Those of extending.md run in tasks/test_plugins.py."""
+"""The docs' commands, run at a tiny size, and their links. Those of extending.md run in cli/test_plugins.py."""
 
+import json
 import re
 import shlex
 import shutil
@@ -15,11 +16,25 @@ from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, execute, needs_o
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCRIPTS = {"composer train/train.py": "pfp train", "python eval/eval.py": "pfp eval"}
+CLOUD_EXPERIMENTS = {"+experiment=real_pcd", "+experiment=gentle", "+experiment=can_flow"}
+EXPERIMENTS_WITHOUT_SIMULATOR = {"+experiment=real_pcd", "+experiment=gentle"}
 NO_ROLLOUTS = ["rollout.episodes=0", "rollout.final_episodes=0"]
-SMALL = {
-    "train": [*TINY, *QUICK_ROLLOUTS, "max_duration=2ba", "rollout.in_process=true", "rollout.videos=0"],
-    "eval": ["rollout.episodes=2", "rollout.max_steps=6", "rollout.in_process=true", "rollout.videos=0"],
-}
+NO_WORKERS_OR_VIDEOS = ["rollout.in_process=true", "rollout.videos=0"]
+
+
+def small_settings(name, arguments):
+    """List the overrides that make a command quick. pfp refuses any that would have no effect on it."""
+    if name == "eval" and not any(word.startswith("data_path=") for word in arguments):
+        return ["rollout.episodes=2", "rollout.max_steps=6", *NO_WORKERS_OR_VIDEOS]
+    if name != "train":
+        return []
+
+    observes_clouds = CLOUD_EXPERIMENTS.intersection(arguments)
+    small = [word for word in TINY if observes_clouds or not word.startswith("dataset.n_points=")]
+    small.append("max_duration=2ba")
+    if {"task=real", "rollout.episodes=0", *EXPERIMENTS_WITHOUT_SIMULATOR}.isdisjoint(arguments):
+        small += [*QUICK_ROLLOUTS, *NO_WORKERS_OR_VIDEOS]
+    return small
 
 
 def blocks(page, language):
@@ -36,7 +51,7 @@ def commands(page):
 
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch, pusht_data):
-    """Runs commands in an empty folder, each with `SMALL` and the overrides that are given under its name."""
+    """Run commands in an empty folder, each with its `small_settings` and the overrides given under its name."""
     shutil.copytree(pusht_data, tmp_path / "data/pusht")
     monkeypatch.setenv("PFP_DATA", str(tmp_path / "data"))
     monkeypatch.chdir(tmp_path)
@@ -44,9 +59,9 @@ def run(capsys, tmp_path, monkeypatch, pusht_data):
     def run(lines, **smaller):
         assert lines
         for name, *arguments in lines:
-            simulates = name != "eval" or "data_path" not in " ".join(arguments)
-            small = SMALL.get(name, []) if simulates else []
-            added = {word.partition("=")[0]: word for word in [*small, *smaller.get(name, [])]}
+            given = smaller.get(name, [])
+            small = small_settings(name, [*arguments, *given])
+            added = {word.partition("=")[0]: word for word in [*small, *given]}
             kept = [word for word in arguments if word.partition("=")[0] not in added]
             outcome = command(capsys, name, *kept, *added.values())
             assert outcome.code == 0, (name, arguments, outcome)
@@ -64,16 +79,43 @@ def test_the_readme(run, tmp_path, arm_data):
 
 
 @pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
+def test_the_tutorial(run, tmp_path):
+    run(commands("docs/tutorial.md"), collect=["episodes=3", "num_envs=1"])
+    (played,) = tmp_path.glob("ckpt/first/eval/*/results.json")
+    assert results(played.parent)["n_episodes"] == 2
+    assert (tmp_path / "ckpt/first/curves.png").exists()
+    assert len(list(tmp_path.glob("ckpt/first/eval/*/action_errors.json"))) == 1
+
+    names = {}
+    exec(blocks("docs/tutorial.md", "python")[0], names)
+    assert np.isfinite(names["action"]).sum() == 10
+
+
+def test_an_experiment_file_of_the_users(run, tmp_path, arm_data):
+    shutil.copytree(arm_data, "demos.zarr")
+    experiment = tmp_path / "my_conf/experiment/gentle.yaml"
+    experiment.parent.mkdir(parents=True)
+    experiment.write_text(blocks("docs/configuration.md", "yaml")[0])
+    run(commands("docs/configuration.md"))
+    stored = json.loads((tmp_path / "ckpt/gentle/run.json").read_text())["config"]
+    assert (stored["optimizer"]["lr"], stored["n_pred_steps"]) == (5e-4, 16)
+
+
+@pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
 def test_from_recording_a_robot_to_exporting_its_policy(run):
     class Robot:
         """Replays four recorded episodes, again and again."""
 
-        episodes, episode, step, sent = datasets.robot_episodes(4), 0, -1, 0
+        episodes = datasets.robot_episodes(4)
+        episode = 0
+        step = -1
+        sent = 0
 
         def done(self):
             self.step += 1
             if over := self.step == 12:
-                self.episode, self.step = self.episode + 1, -1
+                self.episode += 1
+                self.step = -1
             return over
 
         def read(self, key):
@@ -84,7 +126,8 @@ def test_from_recording_a_robot_to_exporting_its_policy(run):
 
     robot = Robot()
     names = {"pfp": pfp, "done": robot.done, "send": robot.send}
-    names["read_state"], names["read_cloud"] = lambda: robot.read("state"), lambda: robot.read("point_cloud")[:, :3]
+    names["read_state"] = lambda: robot.read("state")
+    names["read_cloud"] = lambda: robot.read("point_cloud")[:, :3]
     names["read_teleoperator"] = lambda: np.append((robot.read("action") - robot.read("state"))[:6], robot.step < 6)
     recording, acting = blocks("docs/robot.md", "python")
     exec(recording.replace("range(50)", "range(6)"), names)
@@ -121,9 +164,9 @@ def test_sweeps_reports_and_comparisons(run, tmp_path):
 
 def test_models(run, tmp_path, arm_data):
     swap, *with_videos = commands("docs/models.md")
-    run([swap], train=["task=real", "~task.demos", f"data_path={arm_data}", *NO_ROLLOUTS])
-    episodes = [{"front": own["front"], "state": own["robot_state"][:, :3]} for own in synthetic_episodes()]
-    episodes = [{**own, "action": own["state"][::-1]} for own in episodes]
+    run([swap], train=["task=real", "~task.demos", f"data_path={arm_data}"])
+    episodes = [{"front": episode["front"], "state": episode["robot_state"][:, :3]} for episode in synthetic_episodes()]
+    episodes = [{**episode, "action": episode["state"][::-1]} for episode in episodes]
     run([["convert", f"data_path={datasets.write(tmp_path / 'source.zarr', episodes)}", "out=demos.hdf5"]])
     (tmp_path / "videos").mkdir()
     for number, episode in enumerate(episodes):
@@ -132,7 +175,7 @@ def test_models(run, tmp_path, arm_data):
             writer.add(frame)
         writer.finish()
     sizes = ["model.width=32", "model.layers=1", "model.decoder.width=32", "model.images.crop=28", "backbone.layers=1"]
-    run(with_videos, train=[*sizes, *NO_ROLLOUTS])
+    run(with_videos, train=sizes)
     assert len(list(tmp_path.glob("ckpt/*/final"))) == 4
 
 
@@ -140,7 +183,7 @@ def test_models(run, tmp_path, arm_data):
 def test_world_models(run, tmp_path):
     pretrained.save("dinov2", tmp_path / "net")
     sizes = ["backbone.source=net", "backbone.resolution=16", "task.demos=4", "task.demo_steps=24", "planner.horizon=2"]
-    training, *evaluations, _ = commands("docs/world_models.md")  # world_models/test_goals.py runs a grid.
+    training, *evaluations, _ = commands("docs/world_models.md")  # latent_world/test_goals.py runs a grid.
     run([training, *evaluations], train=[*sizes, *NO_ROLLOUTS, "model.open_loop_steps=2"], eval=["rollout.episodes=1"])
     planners = {results(folder)["model"]["planning"]["name"] for folder in tmp_path.glob("ckpt/maze/eval/*")}
     assert planners == {"mppi", "random"}
@@ -171,5 +214,5 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            anchors = [re.sub(r"[^\w\- ]", "", own).lower().replace(" ", "-") for own in headings]
+            anchors = [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]
             assert anchor in anchors, file
