@@ -28,6 +28,8 @@ from pfp.testing.runs import (  # noqa: F401  # The tests take all their helpers
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
+# Those of TINY that take effect in any run, and so may be typed.
+TYPED_TINY = [word for word in TINY if not word.startswith(("dataset.n_points", "save_each_n_epochs"))]
 QUICK_ROLLOUTS = ["rollout.episodes=2", "rollout.final_episodes=3", "rollout.max_steps=6", "rollout.num_envs=2"]
 needs_opengl = pytest.mark.skipif(find_backend() is None, reason="no OpenGL backend renders here")
 needs_pybullet = pytest.mark.skipif(find_spec("pybullet") is None, reason="the blockpush extra is not installed")

@@ -2,9 +2,11 @@ import gc
 import logging
 import os
 from pathlib import Path
+from unittest import mock
 
 import hypothesis
 import pytest
+from matplotlib.image import imsave
 
 from pfp.core.registry import BUILT_IN
 from tests import datasets
@@ -34,6 +36,13 @@ def _own_environment(tmp_path_factory):
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         patch.delenv("PFP_DATA", raising=False)
         patch.setitem(BUILT_IN["task"], "reach", "tests.toy:ReachTask")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _blank_curves():
+    """Drawing them is a fifth of a tiny run. training/loggers/test_curves.py looks at the real ones."""
+    with mock.patch("pfp.training.loggers.curves.draw_curves", lambda metrics_file, picture: imsave(picture, [[0]])):
         yield
 
 

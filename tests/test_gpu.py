@@ -18,7 +18,8 @@ def test_it_trains_resumes_and_acts_as_on_the_cpu(arm_data, tmp_path, precision,
     shared = ["task=real", f"data_path={arm_data}", f"denoiser={denoiser}", "max_duration=20ba", "save_interval=5ba"]
     overrides = [*shared, f"device={DEVICE}", f"precision={precision}", "dataloader.num_workers=1"]
     train_until_killed(tmp_path / "run", 12, *overrides)
-    run, on_cpu = train(tmp_path / "run", *overrides), train(tmp_path / "cpu", *shared)
+    run = train(tmp_path / "run", *overrides)
+    on_cpu = train(tmp_path / "cpu", *shared)
     assert metrics(run)[0]["loss/train/total"] == pytest.approx(metrics(on_cpu)[0]["loss/train/total"], rel=0.05)
     assert (last_state(run)["metadata"]["precision"] != "fp32") == (DEVICE == "cuda" and precision != "fp32")
     frame = {key: values[0] for key, values in datasets.arm_episodes()[0].items()}

@@ -26,7 +26,8 @@ def test_an_experiment_is_named_after_its_task_or_labelled_as_a_papers(name):
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_one_word_swaps_a_part_of_any_experiment(name):
     swaps = ["model=diffusion", "backbone=pointmlp", "denoiser=unet", "planner=random"]
-    swapped, plain = settings(f"+experiment={name}", *swaps), settings(*swaps)
+    swapped = settings(f"+experiment={name}", *swaps)
+    plain = settings(*swaps)
     for group in ("model", "backbone", "denoiser", "planner"):
         assert set(getattr(swapped, group)) == set(getattr(plain, group))
 

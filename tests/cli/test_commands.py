@@ -8,7 +8,7 @@ import pytest
 import pfp
 from pfp.cli.sweeps import sweep_run_name
 from pfp.evaluation.video import filmstrip
-from tests.commands import QUICK_ROLLOUTS, TINY, at_step, command, execute, results
+from tests.commands import QUICK_ROLLOUTS, TINY, TYPED_TINY, at_step, command, execute, results
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +118,7 @@ def test_sweep_names_stay_apart_and_inside_the_folder():
 def test_a_fresh_eval_repeats_the_rollouts_of_training(capsys, pusht_data, tmp_path):
     rollouts = ["rollout.max_steps=40", "rollout.num_envs=2", "device=cpu"]
     arguments = ["task=pusht", f"data_path={pusht_data}", "max_duration=10ba", "run_name=run"]
-    assert command(capsys, "train", *TINY, *arguments, *QUICK_ROLLOUTS, *rollouts).code == 0
+    assert command(capsys, "train", *TYPED_TINY, *arguments, *QUICK_ROLLOUTS, *rollouts).code == 0
     execute("python", "eval/eval.py", f"ckpt_dir={tmp_path}/ckpt", "run_name=run", *rollouts, "rollout.episodes=3")
     (fresh,) = tmp_path.glob("ckpt/run/eval/*")
     assert results(fresh) == {**results(tmp_path / "ckpt/run/rollouts/final"), "source": "../.."}

@@ -17,17 +17,24 @@ from tests.toy import NOTHING_RECORDED
 class Echo(torch.nn.Module):
     """Predicts, for chunk step h, the two observed states and h."""
 
-    noise_shape, n_action_steps, description = (1,), 2, {"ensemble": False, "recorded": NOTHING_RECORDED}
+    declaration = pfp.Declaration()
+    noise_shape = (1,)
+    n_action_steps = 2
+    description = {"ensemble": False, "recorded": NOTHING_RECORDED}
 
     def __init__(self, stride):
         super().__init__()
         self.unused = torch.nn.Parameter(torch.zeros(1))
-        observations, layout = (Observation("state", "vector", (1,)),), Layout.parse(["other:3"])
+        observations = (Observation("state", "vector", (1,)),)
+        layout = Layout.parse(["other:3"])
         self.spec = Spec(observations, "action", 3, (-stride, 0), (0, stride, 2 * stride), stride, action_layout=layout)
         self.preprocessor = Preprocessor(self.spec, relative=False)
 
     def reusable_keys(self):
         return []
+
+    def ensemble_weights(self, count):
+        return None
 
     def encode_batch(self, batch):
         return batch["obs/state"][..., 0], None
@@ -37,7 +44,8 @@ class Echo(torch.nn.Module):
 
 
 def test_history_and_chunks():
-    robot, reused = pfp.Controller(Echo(stride=1), guard=False, warn=False), np.zeros(1, np.float32)
+    robot = pfp.Controller(Echo(stride=1), guard=False, warn=False)
+    reused = np.zeros(1, np.float32)
     actions = []
     for step in range(5):
         reused[0] = 10 + step
@@ -48,7 +56,9 @@ def test_history_and_chunks():
 
 
 def test_strided_targets_are_held_and_only_used_frames_are_wanted():
-    robot, actions, wanted = pfp.Controller(Echo(stride=3), guard=False, warn=False), [], []
+    robot = pfp.Controller(Echo(stride=3), guard=False, warn=False)
+    actions = []
+    wanted = []
     for step in range(7):
         wanted += [step] if robot.wanted_keys else []
         actions.append(robot.act({key: [step] for key in robot.wanted_keys}).tolist())
@@ -56,9 +66,11 @@ def test_strided_targets_are_held_and_only_used_frames_are_wanted():
 
 
 def test_a_slot_acts_like_a_single_controller_with_its_seed(arm_run):
-    model, episodes = pfp.load(arm_run), datasets.arm_episodes()
+    model = pfp.load(arm_run)
+    episodes = datasets.arm_episodes()
     frames = [[{key: values[step] for key, values in item.items()} for step in range(9)] for item in episodes[:2]]
-    batched, actions = BatchedController(model), []
+    batched = BatchedController(model)
+    actions = []
     batched.reset(0, seed=1)
     batched.reset(1, seed=2)
     for step in range(9):
@@ -107,7 +119,8 @@ def test_a_whole_chunk_on_request():
 
 
 def test_actions_are_clamped_on_request_and_never_not_finite(arm_run):
-    model, episodes = pfp.load(arm_run), datasets.arm_episodes()
+    model = pfp.load(arm_run)
+    episodes = datasets.arm_episodes()
     far = {"robot_state": episodes[0]["robot_state"][0] + ([5] * 3 + [0] * 7), "pcd_xyz": episodes[0]["pcd_xyz"][0]}
     free, held = (pfp.Controller(model, clamp=clamp, guard=False, warn=False).predict(far) for clamp in (False, True))
     assert free[:, :3].min() > 1
@@ -142,7 +155,8 @@ def colored_model(tmp_path_factory):
     ],
 )
 def test_an_input_outside_the_training_range_is_refused_with_a_cause(colored_model, key, scale, shift, message):
-    robot, frame = pfp.Controller(colored_model), {name: own[0] for name, own in datasets.robot_episodes()[0].items()}
+    robot = pfp.Controller(colored_model)
+    frame = {name: values[0] for name, values in datasets.robot_episodes()[0].items()}
     with pytest.raises(pfp.PfpError, match=f"'{key}'.*{message}"):
         robot.act({**frame, key: frame[key] * scale + shift})
 
@@ -152,12 +166,13 @@ def test_new_episodes_and_rewritten_angles_are_not_warned_of(colored_model):
     with warnings.catch_warnings(action="error"):
         for episode in datasets.robot_episodes(seed=1):
             episode["state"][:, 3:6] %= 2 * np.pi
-            actions = [robot.act({key: own[step] for key, own in episode.items()}) for step in range(10)]
+            actions = [robot.act({key: values[step] for key, values in episode.items()}) for step in range(10)]
     assert np.abs(actions)[:, 3].min() > 2
 
 
 def test_what_stops_a_robot_stops_it_at_every_step(colored_model):
-    robot, frame = pfp.Controller(colored_model), {name: own[0] for name, own in datasets.robot_episodes()[0].items()}
+    robot = pfp.Controller(colored_model)
+    frame = {name: values[0] for name, values in datasets.robot_episodes()[0].items()}
     for _ in range(2):
         with pytest.raises(pfp.PfpError, match="millimetres"):
             robot.act({**frame, "state": 1000 * frame["state"]})

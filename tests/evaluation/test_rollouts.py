@@ -14,6 +14,7 @@ from pfp.core.spec import Observation, Spec
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.summary import headline
+from pfp.models.declaration import Declaration
 from pfp.processing.preprocessing import Preprocessor
 from tests.toy import NOTHING_RECORDED, ReachTask, start_of
 
@@ -22,6 +23,7 @@ class Walker(torch.nn.Module):
     """Moves right by `speed` a step."""
 
     spec = Spec((Observation("state", "vector", (1,)),), "action", 1, (0,), (0, 1))
+    declaration = Declaration()
     noise_shape = (1,)
     n_action_steps = 2
 

@@ -21,7 +21,8 @@ def rewritten(folder, form, delta=False, arms=1):
     """The overrides for `robot_episodes` in another layout. A second arm works 2 m away."""
     episodes = datasets.robot_episodes(count=4)
     for episode in episodes:
-        state, action = episode["state"], episode["action"]
+        state = episode["state"]
+        action = episode["action"]
         now, then = (Rotation.from_euler("xyz", poses[:, 3:6]) for poses in (state, action))
         for key, position, rotation, apart in [
             ("state", state[:, :3], now, 2),
@@ -29,17 +30,15 @@ def rewritten(folder, form, delta=False, arms=1):
         ]:
             rest = [FORMS[form](rotation), episode[key][:, 6:]]
             episode[key] = np.hstack([piece for arm in range(arms) for piece in (position + apart * arm, *rest)])
-    state, action = (
-        ["position", form, "gripper"],
-        [f"{'delta_' * delta}position", f"{'delta_' * delta}{form}", "gripper"],
-    )
+    state = ["position", form, "gripper"]
+    action = [f"{'delta_' * delta}position", f"{'delta_' * delta}{form}", "gripper"]
     layouts = [f"dataset.state_layout={state * arms}", f"dataset.action_layout={action * arms}"]
     return ["task=real", f"data_path={datasets.write(folder, episodes)}", "dataset.train_fraction=1", *layouts]
 
 
 @pytest.mark.parametrize("form", ["euler", "euler_ZYX_deg", "quaternion_wxyz", "axis_angle"])
 def test_the_network_sees_the_same_whatever_the_layout(tmp_path, form):
-    (model, batch), (plain, plain_batch) = (prepared(rewritten(tmp_path / own, own)) for own in (form, "rot6d"))
+    (model, batch), (plain, plain_batch) = (prepared(rewritten(tmp_path / name, name)) for name in (form, "rot6d"))
     features, target = model.training_inputs(batch)[:2]
     torch.testing.assert_close((features, target), plain.training_inputs(plain_batch)[:2], atol=2e-3, rtol=0)
     restored = model.preprocessor.restore_actions(target, features["anchor"])
@@ -60,17 +59,18 @@ def test_each_of_two_arms_is_measured_from_itself(tmp_path, delta):
     ("form", "delta"), [("rot6d", False), ("euler", False), ("quaternion", True), ("axis_angle", True)]
 )
 def test_a_rigid_motion_moves_each_sample_whole_and_differently(tmp_path, form, delta):
-    overrides, indices = rewritten(tmp_path / "data", form, delta), np.zeros(400, int)
+    overrides = rewritten(tmp_path / "data", form, delta)
+    indices = np.zeros(400, int)
     still, moved = (load_job(settings(*overrides, *extra)) for extra in ([], MOVED))
     before, after = (job.data.train.gather(indices, rng_keys_at(0, np.arange(400))) for job in (still, moved))
-    state_part, action_part = still.spec.state_layout.parts[1], still.spec.action_layout.parts[1]
+    state_part = still.spec.state_layout.parts[1]
+    action_part = still.spec.action_layout.parts[1]
 
     def seen_from_the_gripper(batch):
-        state, action = batch["obs/state"][:, -1], batch["action"][:, 3]
-        back, target = (
-            to_rotation(state[:, state_part.span], state_part).inv(),
-            to_rotation(action[:, action_part.span], action_part),
-        )
+        state = batch["obs/state"][:, -1]
+        action = batch["action"][:, 3]
+        back = to_rotation(state[:, state_part.span], state_part).inv()
+        target = to_rotation(action[:, action_part.span], action_part)
         point = batch["obs/point_cloud"][:, 0, 5] - state[:, :3]
         turn = back * target * back.inv() if delta else back * target
         return np.hstack(
@@ -84,7 +84,7 @@ def test_a_rigid_motion_moves_each_sample_whole_and_differently(tmp_path, form, 
 
     np.testing.assert_allclose(seen_from_the_gripper(after), seen_from_the_gripper(before), atol=1e-5)
     shifts = (after["obs/state"] - before["obs/state"])[:, -1, :3]
-    first, second = (to_rotation(own["obs/state"][:, -1, state_part.span], state_part) for own in (after, before))
+    first, second = (to_rotation(batch["obs/state"][:, -1, state_part.span], state_part) for batch in (after, before))
     np.testing.assert_allclose([shifts.std(axis=0), (first * second.inv()).as_rotvec().std(axis=0) / 2], 0.1, rtol=0.12)
 
 
@@ -114,7 +114,8 @@ def test_a_raw_cloud_gives_the_tensor_that_training_saw(tmp_path, sampler):
     job = load_job(
         settings(*rewritten(tmp_path / "data", "euler"), *options, "n_obs_steps=1", "dataset.use_pc_color=true")
     )
-    keys, stored = rng_keys_at(0, [0]), pfp.open_episodes(tmp_path / "data")
+    keys = rng_keys_at(0, [0])
+    stored = pfp.open_episodes(tmp_path / "data")
     clutter = np.vstack([np.random.default_rng(0).uniform(2, 3, (5000, 6)), np.full((9, 6), np.nan), np.zeros((9, 6))])
     raw = {"state": stored.read("state", 0)[0], "point_cloud": np.vstack([clutter, stored.read("point_cloud", 0)[0]])}
     seen = frames_of(job.data.train.gather(np.array([0]), keys))["point_cloud"][0, 0]
@@ -139,8 +140,8 @@ def test_an_unlikely_layout_is_refused(tmp_path, delta, declared, message):
 
 
 def test_differences_of_wrapped_angles_are_clamped_as_the_small_turns_they_are(tmp_path):
-    episodes = [{**own, "action": own["action"] - own["state"]} for own in datasets.robot_episodes()]
-    assert max(own["action"][:, 3].max() for own in episodes) > 6
+    episodes = [{**episode, "action": episode["action"] - episode["state"]} for episode in datasets.robot_episodes()]
+    assert max(episode["action"][:, 3].max() for episode in episodes) > 6
     layouts = [
         "dataset.state_layout=[position,euler,gripper]",
         "dataset.action_layout=[delta_position,delta_euler,other]",

@@ -75,8 +75,10 @@ def test_noising_and_sampling_match_diffusers(build, kind, steps):
     name = "ddpm" if kind is DDPMScheduler else "ddim"
     options = ["model=diffusion", "model.prediction=epsilon", "model.scaling=min_max", f"model.scheduler={name}"]
     model, batch, features, target = build(*options, f"model.steps={steps}")
-    reference, condition = kind(100, beta_schedule="squaredcos_cap_v2"), features["condition"]
-    noise, levels = normal(batch["key"], "noise", model.chunk_shape), (100 * uniform(batch["key"], "time")).long()
+    reference = kind(100, beta_schedule="squaredcos_cap_v2")
+    condition = features["condition"]
+    noise = normal(batch["key"], "noise", model.chunk_shape)
+    levels = (100 * uniform(batch["key"], "time")).long()
     expected = model.denoiser(reference.add_noise(target, noise, levels), levels.float(), condition) - noise
     torch.testing.assert_close(model(batch), expected, atol=1e-5, rtol=0)
 

@@ -42,8 +42,10 @@ def test_its_run_continues_and_seeds_others(tmp_path, capsys):
         "branch": [f"resume_from={RELEASE}/run/ep0-ba4-rank0.pt"],
     }
     for name, start in starts.items():
+        # The stored run was given a key that had no effect. A new run may not be.
+        options = [word for word in OPTIONS if name != "tuned" or not word.startswith("dataset.n_points")]
         outcome = command(
-            capsys, "train", *OPTIONS, *start, "max_duration=5ba", f"ckpt_dir={tmp_path}", f"run_name={name}"
+            capsys, "train", *options, *start, "max_duration=5ba", f"ckpt_dir={tmp_path}", f"run_name={name}"
         )
         assert outcome.code == 0, outcome
         assert metrics(tmp_path / name)[-1]["step"] == 5
@@ -59,7 +61,8 @@ def release_3(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_stopped_run_acts_as_it_did_and_continues_by_the_command_that_began_it(name, release_3, capsys):
-    words, run = RUNS[name]["command"], Path("runs", name)
+    words = RUNS[name]["command"]
+    run = Path("runs", name)
     for source, key in {f"bundles/{name}": "bundle_output", run / "latest-rank0.pt": "checkpoint_output"}.items():
         np.testing.assert_allclose(output_of(source, data_of(words)), RUNS[name][key], rtol=1e-5, atol=1e-4)
     assert bundle.model_hash(pfp.load(f"bundles/{name}")) == RUNS[name]["bundle_hash"]
@@ -68,7 +71,8 @@ def test_a_stopped_run_acts_as_it_did_and_continues_by_the_command_that_began_it
     outcome = command(capsys, "train", *words)
     assert outcome.code == 0 and "Resuming from step 2 of 4" in outcome.out, outcome
     assert metrics(run)[:2] == before and [row["step"] for row in metrics(run)] == [1, 2, 3, 4]
-    continued, unbroken = pfp.load(run), pfp.load(f"bundles/{name}")
+    continued = pfp.load(run)
+    unbroken = pfp.load(f"bundles/{name}")
     assert (continued.spec, continued.description["model"]) == (unbroken.spec, unbroken.description["model"])
     assert continued.description["trained_on"] == unbroken.description["trained_on"]
 

@@ -32,7 +32,7 @@ def test_leaving_out_unseen_geoms_changes_no_pixel(fast):
         camera = Camera(position, Camera.looking_at(position, [0, 0, 0], 40, 1).axes, 40, (32, 48))
         picture = painter.picture(data, camera)
         n_drawn = painter._scene.ngeom
-        with mock.patch.object(Camera, "misses", return_value=[]):
+        with mock.patch.object(Camera, "cannot_see", return_value=[]):
             np.testing.assert_array_equal(picture, painter.picture(data, camera))
         assert (n_drawn < painter._scene.ngeom) == fast
     painter.close()

@@ -44,13 +44,15 @@ def sbatch(script, *arguments):
 
 
 def srun(*arguments):
-    arguments, output = list(arguments), None
+    arguments = list(arguments)
+    output = None
     while arguments[0].startswith("--"):
         option = arguments.pop(0)
         if option in ("--output", "--error"):
             output = arguments.pop(0)
     total = int(os.environ["SLURM_NTASKS"])
-    per_node, tasks = total // int(os.environ["SLURM_JOB_NUM_NODES"]), []
+    per_node = total // int(os.environ["SLURM_JOB_NUM_NODES"])
+    tasks = []
     for rank in range(total):
         place = {"SLURM_PROCID": rank, "SLURM_NODEID": rank // per_node, "SLURM_LOCALID": rank % per_node}
         log = Path(output.replace("%j", JOB_ID).replace("%t", str(rank))).open("a") if output else None  # noqa: SIM115

@@ -106,7 +106,8 @@ def test_metrics_geometry_and_distances_are_the_same_under_autocast(dtype):
     torch.manual_seed(0)
     true = 0.8 + 0.05 * torch.rand(2, 1, 3, 16, 16)
     decoded = true + 0.02 * torch.randn_like(true)
-    angles, codebook = torch.randn(5, 4, 6), 300 + torch.randn(64, 8)
+    angles = torch.randn(5, 4, 6)
+    codebook = 300 + torch.randn(64, 8)
     computations = [
         lambda: ImageMetrics(None)(decoded, true),
         lambda: Representation(Layout.parse(["euler"])).encode(angles[..., :3]),

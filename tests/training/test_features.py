@@ -36,10 +36,8 @@ def test_cached_and_live_features_train_the_same_policy_and_a_hit_computes_nothi
 
 
 def test_bundles_embed_the_backbone_unless_told_not_to_and_checkpoints_never_do(tmp_path, options):
-    whole, light = (
-        train(tmp_path / "whole", *options),
-        train(tmp_path / "light", *options, "bundle.embed_backbone=false"),
-    )
+    whole = train(tmp_path / "whole", *options)
+    light = train(tmp_path / "light", *options, "bundle.embed_backbone=false")
     names = [set(safe_open(run / "final/model.safetensors", "pt").keys()) for run in (whole, light)]
     assert names[0] > names[1] == set(last_state(whole)["model"])
     expected = act(light)

@@ -8,7 +8,7 @@ import pytest
 from kill_and_resume import compare
 
 import pfp
-from tests.commands import BIN, ROOT, TINY, execute, metrics, results, train, train_until_killed
+from tests.commands import BIN, ROOT, TYPED_TINY, execute, metrics, results, train, train_until_killed
 
 
 def free_port():
@@ -29,7 +29,7 @@ def assert_close_runs(run, reference):
 def test_two_nodes_carry_on_the_run_of_one_process(base, unbroken, tmp_path):
     train_until_killed(tmp_path / "run", 6, *base)
     node = ["-n", "1", "--world_size", "2", "--master_addr", "127.0.0.1", "--master_port", str(free_port())]
-    arguments = ["train/train.py", *TINY, *base, "device=cpu", f"ckpt_dir={tmp_path}", "run_name=run"]
+    arguments = ["train/train.py", *TYPED_TINY, *base, "device=cpu", f"ckpt_dir={tmp_path}", "run_name=run"]
     env = {"OMP_NUM_THREADS": "1"}
     second = subprocess.Popen([BIN / "composer", *node, "--node_rank", "1", *arguments], cwd=ROOT, env=os.environ | env)
     try:
@@ -41,7 +41,7 @@ def test_two_nodes_carry_on_the_run_of_one_process(base, unbroken, tmp_path):
 
 
 def test_two_ranks_match_one_process(base, unbroken, tmp_path):
-    execute("composer", "-n", 2, "train/train.py", *TINY, *base, "device=cpu", f"ckpt_dir={tmp_path}")
+    execute("composer", "-n", 2, "train/train.py", *TYPED_TINY, *base, "device=cpu", f"ckpt_dir={tmp_path}")
     (run,) = tmp_path.iterdir()  # They agreed on a made-up name.
     assert_close_runs(run, unbroken)
 
@@ -54,7 +54,7 @@ def test_a_batch_that_the_ranks_do_not_divide_is_refused(base, tmp_path, monkeyp
 
 @pytest.mark.cluster
 def test_killed_launchers_end_as_an_unbroken_one_and_leave_no_process(base, tmp_path):
-    overrides = [*TINY, *base, "device=cpu", "max_duration=240ba", "rollout.in_process=false"]
+    overrides = [*TYPED_TINY, *base, "device=cpu", "max_duration=240ba", "rollout.in_process=false"]
     result = compare(
         tmp_path, kills=2, ranks=2, overrides=[*overrides, "rollout.num_envs=1", "rollout.interval=0.5dur"]
     )

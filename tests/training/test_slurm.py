@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands import BIN, ROOT, TINY, execute, metrics
+from tests.commands import BIN, ROOT, TYPED_TINY, execute, metrics
 from tests.training.test_launcher import free_port
 
 pytestmark = pytest.mark.cluster
@@ -41,7 +41,7 @@ def job(pusht_data, tmp_path):
     """Its only checkpoint before the end is the one that a warning causes."""
     times = ["max_duration=400ba", "save_interval=1dur", "validation.interval=1dur"]
     return [
-        *TINY[:3],
+        *TYPED_TINY,
         *times,
         "task=real",
         f"data_path={pusht_data}",

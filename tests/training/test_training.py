@@ -44,13 +44,12 @@ def test_the_rate_warms_up_and_follows_the_cosine(unbroken):
 
 
 def test_ema_matches_its_closed_form_across_a_resume_and_is_what_is_published(base, tmp_path):
-    run, overrides = (
-        tmp_path / "run",
-        [*base, "max_duration=20ba", "save_interval=1ba", "save_num_checkpoints_to_keep=-1"],
-    )
+    run = tmp_path / "run"
+    overrides = [*base, "max_duration=20ba", "save_interval=1ba", "save_num_checkpoints_to_keep=-1"]
     train_until_killed(run, 9, *overrides)
     train(run, *overrides)
-    name, decays = "denoiser.first.weight", [1 - step**-0.75 for step in range(1, 21)]
+    name = "denoiser.first.weight"
+    decays = [1 - step**-0.75 for step in range(1, 21)]
     raw = [torch.load(next(run.glob(f"*-ba{n}-*")), weights_only=False)["state"]["model"][name] for n in range(1, 21)]
     expected = sum((1 - decays[n]) * math.prod(decays[n + 1 :]) * raw[n].double() for n in range(20))
     published = load_file(run / "final/model.safetensors")[name]
@@ -88,7 +87,8 @@ def test_best_follows_success_when_validation_disagrees(base, tmp_path):
     assert folder.read_record().selection_metric == 1.0
     losses = {row["step"]: row["metrics/valid/loss"] for row in metrics(tmp_path / "run") if "rollout/score" in row}
     assert min(losses, key=losses.get) != 10
-    best, at_10 = pfp.load(tmp_path / "run", which="best"), pfp.load(tmp_path / "run/bundles/step-10")
+    best = pfp.load(tmp_path / "run", which="best")
+    at_10 = pfp.load(tmp_path / "run/bundles/step-10")
     assert bundle.model_hash(best) == bundle.model_hash(at_10)
 
 
@@ -120,10 +120,11 @@ def test_any_optimizer_and_the_clipping(base, tmp_path):
 
 @pytest.mark.parametrize(("precision", "dtype"), [("auto", torch.float32), ("bf16", torch.bfloat16)])
 def test_precision_on_a_cpu(base, tmp_path, precision, dtype):
-    seen, original = set(), FlowPolicy.forward
+    seen = set()
+    original = FlowPolicy.forward
 
     def forward(model, batch):
-        with model.denoiser.first.register_forward_hook(lambda own, _, out: seen.add((own.training, out.dtype))):
+        with model.denoiser.first.register_forward_hook(lambda layer, _, out: seen.add((layer.training, out.dtype))):
             return original(model, batch)
 
     with mock.patch.object(FlowPolicy, "forward", forward):
@@ -136,12 +137,15 @@ def wandb_records(folder):
     """What an offline W&B run stored, read with W&B's own schema from its block log."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    content, position, payload = next(folder.glob("*.wandb")).read_bytes(), 7, b""
+    content = next(folder.glob("*.wandb")).read_bytes()
+    position = 7
+    payload = b""
     while position + 7 <= len(content):
         if -position % 32768 in range(1, 7):
             position += -position % 32768
             continue
-        length, kind = int.from_bytes(content[position + 4 : position + 6], "little"), content[position + 6]
+        length = int.from_bytes(content[position + 4 : position + 6], "little")
+        kind = content[position + 6]
         payload += content[position + 7 : position + 7 + length]
         position += 7 + length
         if kind in (1, 4):

@@ -160,7 +160,7 @@ def test_the_profiler_another_saver_and_other_arguments_of_the_trainer_work(tiny
     events = json.loads((tmp_path / "traces/merged_trace.json").read_text())
     assert {"event/forward", "aten::linear"} <= {event["name"] for event in events}
     assert any((tmp_path / "copies").glob("*-ba3-*.pt")) and (run / "ep0-ba3-rank0.pt").exists()
-    assert len(metrics(pfp.train([*tiny, "run_name=run"]))) == 12
+    assert len(metrics(pfp.train([*tiny, "run_name=run", "+callbacks.CheckpointSaver=null"]))) == 12
 
 
 def test_mlflow_gets_the_metrics(tiny, tmp_path, monkeypatch):

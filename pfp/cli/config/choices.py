@@ -34,6 +34,10 @@ def shipped_files() -> list[str]:
 
 def user_files(hydra: HydraConf) -> Iterator[UserFile]:
     """Hydra's public API does not say which files it composed, so its list of them is made again."""
+    shipped = shipped_files()
+    if _has_only_shipped_files(hydra, shipped):
+        return
+
     search_path = ConfigSearchPathImpl()
     for source in hydra.runtime.config_sources:
         search_path.append(source.provider, f"{source.schema}://{source.path}")
@@ -41,7 +45,6 @@ def user_files(hydra: HydraConf) -> Iterator[UserFile]:
     overrides = parsed(hydra.overrides.task)
     composed = create_defaults_list(repository, hydra.job.config_name, overrides, prepend_hydra=True, skip_missing=True)
 
-    shipped = shipped_files()
     for default in composed.defaults:
         name = str(default.config_path).removesuffix(".yaml")
         loaded = repository.load_config(str(default.config_path))
@@ -50,6 +53,14 @@ def user_files(hydra: HydraConf) -> Iterator[UserFile]:
         content: Any = OmegaConf.to_container(loaded.config)
         values = flatten(content, f"{default.package}." if default.package else "")
         yield UserFile(name, values, " ".join(map(_in_words, loaded.defaults_list or ())))
+
+
+def _has_only_shipped_files(hydra: HydraConf, shipped: list[str]) -> bool:
+    """Tell the usual case quickly: no folder of the user's was searched, and every chosen option is one of pfp's."""
+    providers = {source.provider for source in hydra.runtime.config_sources}
+    options = [f"{group}/{option}" for group, option in hydra.runtime.choices.items() if option is not None]
+    names = [hydra.job.config_name, *(name for name in options if not name.startswith("hydra/"))]
+    return providers <= {"hydra", SHIPPED_PROVIDER, "main", "schema"} and set(names) <= set(shipped)
 
 
 def _in_words(entry: InputDefault) -> str:

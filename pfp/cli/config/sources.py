@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import deepcopy
+from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -89,7 +91,7 @@ def _read_yaml(file: Path) -> tuple[str, DictConfig]:
         content = file.read_bytes()
         text = content.decode(yaml.reader.Reader(content).encoding).removeprefix("\N{BYTE ORDER MARK}")
         text = "\n".join(text.splitlines())
-        config = OmegaConf.create(text)
+        config = deepcopy(_parsed(text))
     except yaml.MarkedYAMLError as error:
         place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
@@ -102,6 +104,12 @@ def _read_yaml(file: Path) -> tuple[str, DictConfig]:
         raise PfpError(f"{file} must hold lines of `key: value`, but is a list.")
     _check_defaults_list(OmegaConf.to_container(config), file)
     return text, config
+
+
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> Any:
+    """A sweep or a notebook composes the same files many times, and parsing them is most of that work."""
+    return OmegaConf.create(text)
 
 
 def _check_defaults_list(content: Any, file: Path) -> None:

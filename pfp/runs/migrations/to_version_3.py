@@ -17,6 +17,7 @@ _BUILT_IN = {
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
     """Give each new key the value that version 2 had without being told."""
+    record.update(stopped_at=None, stateful_callbacks=[])
     config = record["config"]
     config["dataset"].update(episodes=None, exclude_episodes=None, mix_by_position=True)
     config.update(callbacks={}, algorithms={}, loggers={}, remote_dir=None)

@@ -15,7 +15,7 @@ from composer.utils import dist
 
 from pfp.core.storage import write_text
 from pfp.runs.metrics_file import FILE, FORMAT_VERSION, Row, read_rows
-from pfp.training.loggers.curves import draw_curves
+from pfp.training.loggers import curves
 
 _COMPOSER_BOOKKEEPING = ("time/batch", "time/sample", "time/epoch", "trainer/")
 _SECONDS_BETWEEN_DRAWINGS = 60
@@ -126,7 +126,7 @@ class MetricsLog(LoggerDestination):
     def _draw(self, logger: Logger) -> None:
         started = time.monotonic()
         if self._file is not None:
-            draw_curves(self._path, self._path.with_name("curves.png"))
+            curves.draw_curves(self._path, self._path.with_name("curves.png"))
             logger.upload_file("curves", self._path.with_name("curves.png"))
         # The file grows, so drawing is held to about 1% of the run's time.
         self._next_drawing = time.monotonic() + max(_SECONDS_BETWEEN_DRAWINGS, 100 * (time.monotonic() - started))

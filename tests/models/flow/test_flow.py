@@ -31,8 +31,10 @@ def test_a_tiny_policy_learns_a_two_mode_task_and_keeps_both_modes(tmp_path):
 def test_relative_actions_move_with_the_scene(arm_run, arm_data):
     model = pfp.load(arm_run)
     model.denoiser.first.weight.data[:, 80:83] = model.denoiser.first.weight.data[:, 157:160] = 0  # Own position.
-    frames, shift = frames_of(prepared(["task=real", f"data_path={arm_data}"])[1]), torch.tensor([0.3, -0.2, 0.1])
-    pose_shift, noise = torch.cat([shift, torch.zeros(7)]), torch.randn(4, *model.noise_shape)
+    frames = frames_of(prepared(["task=real", f"data_path={arm_data}"])[1])
+    shift = torch.tensor([0.3, -0.2, 0.1])
+    pose_shift = torch.cat([shift, torch.zeros(7)])
+    noise = torch.randn(4, *model.noise_shape)
     moved = {"pcd_xyz": frames["pcd_xyz"] + shift, "robot_state": frames["robot_state"] + pose_shift}
     expected = model.predict(model.encode(frames), noise) + pose_shift
     torch.testing.assert_close(model.predict(model.encode(moved), noise), expected, atol=1e-4, rtol=0)
@@ -72,7 +74,8 @@ def test_constant_columns_train_and_come_back_exactly(tmp_path):
 def test_a_real_robots_data_gives_actions_in_its_units(real_data, tmp_path):
     path = real_data / "demogen/flower.zarr"
     run = train(tmp_path / "run", "task=real", f"data_path={path}", "max_duration=60ba", "validation.interval=1dur")
-    episodes, robot = pfp.open_episodes(path), pfp.Controller(pfp.load(run))
+    episodes = pfp.open_episodes(path)
+    robot = pfp.Controller(pfp.load(run))
     states, clouds, recorded = (episodes.read(key, 0) for key in ("state", "point_cloud", "action"))
     actions = np.array(
         [robot.act({"state": state, "point_cloud": cloud}) for state, cloud in zip(states, clouds, strict=True)]
@@ -82,12 +85,13 @@ def test_a_real_robots_data_gives_actions_in_its_units(real_data, tmp_path):
 
 def test_fine_tuning_frees_a_constant_action_and_remembers_the_earlier_episodes(tmp_path):
     moving = datasets.robot_episodes(count=3)
-    still = [{**own, "action": own["action"] * ([1] * 6 + [0])} for own in moving]
+    still = [{**episode, "action": episode["action"] * ([1] * 6 + [0])} for episode in moving]
     shared = ["task=real", "max_duration=2ba", "save_interval=1ba", "dataset.train_fraction=1"]
     base = train(tmp_path / "base", *shared, f"data_path={datasets.write(tmp_path / 'still', still)}")
     tuning = [*shared, f"data_path={datasets.write(tmp_path / 'moving', moving)}", f"load_path={base}"]
     train_until_killed(tmp_path / "tuned", 2, *tuning)
-    model, actions = pfp.load(train(tmp_path / "tuned", *tuning)), torch.tensor(moving[0]["action"][None, 4:])
+    model = pfp.load(train(tmp_path / "tuned", *tuning))
+    actions = torch.tensor(moving[0]["action"][None, 4:])
     anchor = torch.zeros(1, 1)
     torch.testing.assert_close(
         model.preprocessor.restore_actions(model.preprocessor.normalize_actions(actions, anchor), anchor), actions

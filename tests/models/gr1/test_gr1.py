@@ -20,7 +20,7 @@ SMALL += ["dataset.action_layout=null"]
 
 @pytest.fixture(scope="module")
 def demos(tmp_path_factory):
-    episodes = [{**own, "action": own["robot_state"][:, :3]} for own in synthetic_episodes()]
+    episodes = [{**episode, "action": episode["robot_state"][:, :3]} for episode in synthetic_episodes()]
     return datasets.write(tmp_path_factory.mktemp("gr1") / "demos.zarr", episodes)
 
 
@@ -37,14 +37,14 @@ def videos(tmp_path_factory):
 
 
 def test_a_window_reads_only_its_frames_and_the_future_follows_the_chunk(demos):
-    windows, asked = (
-        load_job(
-            settings(*SMALL, f"data_path={demos}", "dataset.train_fraction=1", "dataset.action_offset=0")
-        ).data.train,
-        [],
-    )
+    windows = load_job(
+        settings(*SMALL, f"data_path={demos}", "dataset.train_fraction=1", "dataset.action_offset=0")
+    ).data.train
+    asked = []
     read = CachedColumn.__getitem__
-    with mock.patch.object(CachedColumn, "__getitem__", lambda own, rows: asked.append(rows.size) or read(own, rows)):
+    with mock.patch.object(
+        CachedColumn, "__getitem__", lambda column, rows: asked.append(rows.size) or read(column, rows)
+    ):
         batch = windows.gather(np.array([3]), np.array([0]), only=["front"])
     np.testing.assert_array_equal(batch["future/front"][0], synthetic_episodes()[0]["front"][[7, 8]])
     assert asked == [4, 2, 2], "actions, observed frames and future frames"
@@ -63,7 +63,8 @@ def test_present_and_future_share_an_augmentation_that_samples_and_cameras_do_no
 def test_neither_future_frames_nor_labels_reach_the_action_and_acting_decodes_nothing(demos):
     model, batch = prepared([*SMALL, f"data_path={demos}"])
     changed = {
-        name: own.flip(0) if name.startswith("future/") or name == "action" else own for name, own in batch.items()
+        name: values.flip(0) if name.startswith("future/") or name == "action" else values
+        for name, values in batch.items()
     }
     seen = []
     model.action_head.register_forward_hook(lambda module, inputs, output: seen.append(output))
@@ -117,10 +118,8 @@ def test_fine_tuning_after_videos_alone_names_the_parts_that_must_be_new(demos, 
     options = [*SMALL, f"data_path={demos}", f"load_path={first}", "optimizer.lr=0"]
     with pytest.raises(pfp.PfpError, match=r"(?s)cameras: was ..video.*reinitialize=\[actions,cameras,state\]"):
         train(tmp_path / "tuned", *options, "reinitialize=[actions]")
-    tuned, before = (
-        pfp.load(train(tmp_path / "tuned", *options, "reinitialize=[actions,cameras,state]")),
-        pfp.load(first),
-    )
+    tuned = pfp.load(train(tmp_path / "tuned", *options, "reinitialize=[actions,cameras,state]"))
+    before = pfp.load(first)
     for part in ("blocks", "decoder", "resampler"):
         torch.testing.assert_close(tuned.get_submodule(part).state_dict(), before.get_submodule(part).state_dict())
     torch.testing.assert_close(
@@ -133,7 +132,8 @@ def test_a_pretrained_vit_gives_its_own_tokens(demos, tmp_path, family):
     real = pretrained.save(family, tmp_path)
     sizes = ["backbone.patch=8", "backbone.width=48", "backbone.heads=2", f"backbone.family={family}"]
     options = [*SMALL, f"data_path={demos}", f"backbone.pretrained={tmp_path}"]
-    backbone, images = prepared([*options, *sizes])[0].backbone.eval(), torch.rand(2, 3, 32, 32)
+    backbone = prepared([*options, *sizes])[0].backbone.eval()
+    images = torch.rand(2, 3, 32, 32)
     scaled = (images - torch.tensor(pretrained.MEAN)[:, None, None]) / torch.tensor(pretrained.SPREAD)[:, None, None]
     expected = real(scaled, **{"interpolate_pos_encoding": True} if family == "vit" else {}).last_hidden_state
     torch.testing.assert_close(

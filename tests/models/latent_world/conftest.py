@@ -7,14 +7,15 @@ from tests.commands import train
 
 def sliding_episodes(count=12, length=14):
     """A square slides along a line by the action, which `place` records."""
-    generator, episodes = np.random.default_rng(0), []
+    generator = np.random.default_rng(0)
+    episodes = []
     for _ in range(count):
         places = generator.integers(0, 4, length + 1)
         images = np.zeros((length, 16, 16, 3), np.uint8)
         for image, place in zip(images, places, strict=False):
             image[4:12, 4 * place : 4 * place + 4] = 255
         columns = {"place": places[:-1, None], "action": np.diff(places)[:, None]}
-        episodes.append({"camera": images, **{key: own.astype(np.float32) for key, own in columns.items()}})
+        episodes.append({"camera": images, **{key: values.astype(np.float32) for key, values in columns.items()}})
     return episodes
 
 

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import pfp
-from pfp.core.registry import build
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
-from pfp.runs import bundle
+from pfp.runs.description import build_task
 from pfp.sim.reaching import Goals
 from pfp.tasks.collect import collect
 from pfp.tasks.point_maze.task import PointMazeTask
@@ -55,7 +54,8 @@ def test_eval_swaps_the_planner_and_an_open_loop_plan_is_the_whole_episode(run, 
 
 
 def test_the_simulators_state_and_success_flag_do_not_steer_the_planner(run, tmp_path):
-    model, step = pfp.load(run), PushTPoseEnv.step
+    model = pfp.load(run)
+    step = PushTPoseEnv.step
 
     def actions(scrambled):
         sent = []
@@ -68,9 +68,7 @@ def test_the_simulators_state_and_success_flag_do_not_steer_the_planner(run, tmp
             return frame, reward, done, cut, outcome
 
         with mock.patch.object(PushTPoseEnv, "step", spy):
-            roll_out(
-                model, build("task", bundle.task_config(model)), RolloutSettings(2, videos=0, in_process=True), tmp_path
-            )
+            roll_out(model, build_task(model), RolloutSettings(2, videos=0, in_process=True), tmp_path)
         return sent
 
     honest = actions(False)
@@ -80,7 +78,7 @@ def test_the_simulators_state_and_success_flag_do_not_steer_the_planner(run, tmp
 
 def test_dataset_goals_are_held_out_reachable_and_not_met_at_the_start(run, explored):
     model = pfp.load(run)
-    task = build("task", bundle.task_config(model)).for_model(model.description["trained_on"])
+    task = build_task(model).for_model(model.description["trained_on"])
     ((states, actions),) = task.goals().recorded
     env = task.env_factory()()
     for seed in range(3):
@@ -93,7 +91,8 @@ def test_dataset_goals_are_held_out_reachable_and_not_met_at_the_start(run, expl
 
 
 def test_a_pose_is_reached_within_20_pixels_and_20_degrees_across_the_wrap():
-    env, goal = PushTPoseEnv(Goals(), camera=False), np.array([100, 100, 200, 200, 0.1])
+    env = PushTPoseEnv(Goals(), camera=False)
+    goal = np.array([100, 100, 200, 200, 0.1])
     offsets = [[12, 0, 0, 15, 0], [13, 0, 0, 16, 0], [0, 0, 0, 0, 6.0], [0, 0, 0, 0, 0.36], [0, 0, 0, 0, 7.0]]
     assert [env.distance(goal + offset, goal) < 1 for offset in offsets] == [True, False, True, False, False]
 

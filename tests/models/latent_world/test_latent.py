@@ -23,7 +23,8 @@ def test_windows_group_their_actions_and_stay_inside_their_episodes(sliding):
         "model.prediction_offset=2",
         "dataset.train_fraction=1",
     ]
-    windows, episode = load_job(settings(*options)).data.train, sliding_episodes()[0]
+    windows = load_job(settings(*options)).data.train
+    episode = sliding_episodes()[0]
     assert len(windows) == 12 * (14 - 8)
     batch = windows.gather(np.array([5]), np.array([0]))
     np.testing.assert_array_equal(np.hstack([batch["obs/place"], batch["future/place"]])[0], episode["place"][5::2])
@@ -42,22 +43,25 @@ def test_no_frame_sees_a_later_frame_or_action(sliding, tmp_path, variant):
     }[variant]
     pretrained.save("vjepa2", tmp_path)
     model, batch = prepared([*sliding, "n_obs_steps=3", "dataset.frameskip=2", *extra])
-    frames, actions = frames_of(batch), batch["action"].clone()
-    changed = {key: torch.cat([own[:, :2], 1 - own[:, 2:]], dim=1) for key, own in frames.items()}
+    frames = frames_of(batch)
+    actions = batch["action"].clone()
+    changed = {key: torch.cat([values[:, :2], 1 - values[:, 2:]], dim=1) for key, values in frames.items()}
     actions[:, -2:] += 1
     before, after = (
-        model.eval().predict(model.encode(own), moves) for own, moves in [(frames, batch["action"]), (changed, actions)]
+        model.eval().predict(model.encode(seen), moves)
+        for seen, moves in [(frames, batch["action"]), (changed, actions)]
     )
     for name in ("visual", "place"):
         assert torch.equal(before[name][:, :2], after[name][:, :2]) and not torch.equal(before[name], after[name])
-    earlier = {key: torch.cat([1 - own[:, :1], own[:, 1:]], dim=1) for key, own in frames.items()}
+    earlier = {key: torch.cat([1 - values[:, :1], values[:, 1:]], dim=1) for key, values in frames.items()}
     reads_clips = not torch.equal(model.encode(earlier)["visual"][:, 1], model.encode(frames)["visual"][:, 1])
     assert reads_clips == (variant == "video")
 
 
 def test_the_loss_is_the_mean_over_all_but_the_action_channels(sliding):
     model, batch = prepared([*sliding, "+model.repeats.place=2", "model.use_decoder=false"])
-    latents, actions = model.encode(model.window(batch)), torch.zeros(4, 3, 10)
+    latents = model.encode(model.window(batch))
+    actions = torch.zeros(4, 3, 10)
     outputs = []
     model.predictor.register_forward_hook(lambda module, inputs, output: outputs.append(output))
     total = model.loss(model(batch), batch)["total"]
@@ -74,8 +78,10 @@ def test_rows_of_nan_are_padding_and_stray_nans_are_refused(small, tmp_path):
     model, batch = prepared([*options, f"data_path={datasets.write(tmp_path / 'padded', episodes)}"], batch_size=32)
     assert len(load_job(settings(*options, f"data_path={tmp_path}/padded")).data.train) == 12 * (12 - 3)
     model.loss(model(batch), batch)["total"].backward()
-    assert all(own.grad.isfinite().all() for own in model.parameters())
-    assert model.preprocessor.vectors.mean.item() == pytest.approx(np.nanmean([own["place"] for own in episodes]))
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+    assert model.preprocessor.vectors.mean.item() == pytest.approx(
+        np.nanmean([episode["place"] for episode in episodes])
+    )
     episodes[0]["place"][2] = np.inf
     with pytest.raises(pfp.PfpError, match="infinite"):
         prepared([*options, f"data_path={datasets.write(tmp_path / 'broken', episodes)}"])
@@ -112,10 +118,11 @@ def test_a_controller_plans_to_its_goal_and_encodes_each_frame_once(trained, goa
 def test_each_part_has_its_own_rate_and_the_decoder_trains_nothing_else(sliding):
     backbone = ["backbone=vit", "backbone.patch=8", "backbone.width=16", "backbone.layers=1", "model.images.crop=1"]
     rates = ["model.rates.encoder=1e-6", "model.rates.embedders=0", "model.rates.decoder=3e-4"]
-    model, batch = prepared([*(own for own in sliding if not own.startswith("backbone")), *backbone, *rates])
-    rate_of = {id(own): group.get("lr") for group in model.parameter_groups() for own in group["params"]}
+    model, batch = prepared([*(word for word in sliding if not word.startswith("backbone")), *backbone, *rates])
+    rate_of = {id(weight): group.get("lr") for group in model.parameter_groups() for weight in group["params"]}
     found = {
-        name: {rate_of.get(id(own), "frozen") for own in part.parameters()} for name, part in model.named_children()
+        name: {rate_of.get(id(weight), "frozen") for weight in part.parameters()}
+        for name, part in model.named_children()
     }
     assert [found[name] for name in ("backbone", "embedders", "predictor", "decoder")] == [
         {1e-6},
@@ -125,7 +132,7 @@ def test_each_part_has_its_own_rate_and_the_decoder_trains_nothing_else(sliding)
     ]
     model.loss(model(batch), batch)["decoder"].backward()
     assert {
-        name.split(".")[0] for name, own in model.named_parameters() if own.grad is not None and own.grad.any()
+        name.split(".")[0] for name, weight in model.named_parameters() if weight.grad is not None and weight.grad.any()
     } == {"decoder"}
 
 
@@ -143,7 +150,8 @@ def test_a_decoder_is_trained_apart_or_afterwards_and_taken_by_another_run(slidi
 
 def test_compiling_changes_no_name_in_a_checkpoint(sliding, tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "true")
-    graphs, real = [], torch.compile  # Dynamo is real. Inductor would take a minute, and a C++ compiler.
+    graphs = []
+    real = torch.compile
     with mock.patch("torch.compile", lambda call: real(call, backend=lambda graph, _: graphs.append(graph) or graph)):
         compiled = train(tmp_path / "run", *sliding, "compile=true", "dataset.train_fraction=1")
     assert graphs and set(last_state(compiled)["model"]) == set(pfp.load(compiled).state_dict())

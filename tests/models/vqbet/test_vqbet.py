@@ -36,7 +36,8 @@ def test_it_keeps_both_modes_and_logs_its_metrics(tmp_path, toy, shared_offsets_
         "task.name=reach",
         *rollouts,
     )
-    final, row = results(run / "rollouts/final"), metrics(run)[-1]
+    final = results(run / "rollouts/final")
+    row = metrics(run)[-1]
     ends = np.array([episode["metrics"]["end"] for episode in final["episodes"]])
     assert final["success_rate"] >= 0.9 and min((ends > 0.9).sum(), (ends < -0.9).sum()) >= 10
     assert final["metric_ranges"]["end"] == [ends.min(), ends.max()] and 0.25 <= row["metrics/valid/code_usage"] <= 1
@@ -79,7 +80,8 @@ def test_a_run_killed_during_and_after_the_fitting_ends_as_an_unbroken_one(tmp_p
 
 
 def test_each_stage_brings_the_decoding_closer():
-    chunks, errors = torch.randn(500, 2, generator=torch.Generator().manual_seed(0)), []
+    chunks = torch.randn(500, 2, generator=torch.Generator().manual_seed(0))
+    errors = []
     for stages in (1, 3):
         torch.manual_seed(0)
         tokenizer = ActionTokenizer(2, stages, codes=4, latent_size=8)

@@ -170,11 +170,11 @@ def test_an_outage_is_reported_and_retried_and_loses_nothing(options, server, un
         wait_until(lambda: "up to date again" in caplog.text)
 
     monkeypatch.setattr(mirror, "PATIENCE_AT_END", 0.1)
-    with pytest.raises(pfp.PfpError, match="is whole. Repeat the command to upload the rest"):
+    with pytest.raises(pfp.PfpError, match=r"is whole\. Repeat the command to upload the rest"):
         pfp.train(options, callbacks=[At({1: go_down, 3: come_back_once_reported, 5: go_down})])
+    server.is_down = False
     assert 8 not in remote_steps(server)
 
-    server.is_down = False
     assert_same_run(pfp.train(options), unbroken)
     assert model_hash(pfp.load(server.address)) == model_hash(pfp.load(unbroken))
 

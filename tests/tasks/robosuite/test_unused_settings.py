@@ -23,8 +23,8 @@ ROBOMIMIC_CLOUD = {"cloud_cameras", "workspace"}
         (LiftTask(cloud_source="depth"), ["pcd_xyz"], False, IMAGE),
         (LiftTask(), ["pcd_xyz"], True, {*IMAGE, "demos"}),
         (LiftTask(cloud_source="rays"), ["pcd_xyz"], True, {*IMAGE, "render", "demos"}),
-        (RobomimicTask(), ["object"], False, {*IMAGE, *ROBOMIMIC_CLOUD, "render", "pose_frame"}),
-        (RobomimicTask(), ["sideview_image"], False, {*ROBOMIMIC_CLOUD, "pose_frame"}),
+        (RobomimicTask(), ["object"], False, {*IMAGE, *ROBOMIMIC_CLOUD, "render"}),
+        (RobomimicTask(), ["sideview_image"], False, ROBOMIMIC_CLOUD),
         (RobomimicTask(), ["pcd_xyz"], True, {*IMAGE, "demos", "env_args", "pose_frame"}),
     ],
 )
