@@ -20,10 +20,10 @@ class Echo(torch.nn.Module):
     declaration = pfp.Declaration()
     noise_shape = (1,)
     n_action_steps = 2
-    description = {"ensemble": False, "recorded": NOTHING_RECORDED}
 
     def __init__(self, stride):
         super().__init__()
+        self.description = {"ensemble": False, "recorded": NOTHING_RECORDED}
         self.unused = torch.nn.Parameter(torch.zeros(1))
         observations = (Observation("state", "vector", (1,)),)
         layout = Layout.parse(["other:3"])
