@@ -21,6 +21,7 @@ dataset:
   libero_upside_down: true  # for a LIBERO file that does not say
   allow_missing_chunks: false  # zarr: read an absent chunk as the fill value
   cache: true  # false: decode clouds and images again for every batch
+  compress: null  # keep camera frames as JPEG. null: if raw ones would take over 1 GB, or small ones over 4 GB
   weights: null  # each dataset's share of the samples. null: by its size
   subs_factor: 1  # dataset steps between a window's frames, and between its actions
   action_offset: null  # dataset steps by which the targets start later. null: as many as the actions were stored late

@@ -4,3 +4,5 @@ size: 64  # of a camera's features
 shared: false  # one network for all cameras
 norm: group  # or frozen: the pretrained BatchNorm
 pretrained: null  # a Hugging Face name, a folder or a safetensors file
+stages: 4  # residual stages that are kept. Each one less doubles the resolution of the keypoints' maps
+frozen_stages: 0  # of those, how many keep their pretrained weights, with the stem

@@ -15,11 +15,12 @@ NO_ACTIONS = "no actions"  # The action key of a model that was trained on video
 
 _OFFSET_FIELDS = ("obs_offsets", "action_offsets", "future_offsets")
 _LAYOUT_FIELDS = ("state_layout", "action_layout")
+_STORAGE_FIELDS = ("resized", "compressed")
 
 
 @dataclass(frozen=True)
 class Observation:
-    """One observed column. The attributes after `shape` are for point clouds only.
+    """One observed column. The last two attributes are for images, and the five before them for point clouds.
 
     Attributes:
         key: The column's name.
@@ -31,6 +32,9 @@ class Observation:
         sampler: How the cloud is thinned before its points are drawn: not at all (`random`), to one point in each
             cube of side `voxel_size` (`voxel`), or by farthest-point sampling (`farthest`).
         voxel_size: In the unit of the points.
+        resized: The height and width to which the recorded frames are shrunk before they are cached. A model takes
+            frames of that size as well as of `shape`.
+        compressed: Whether training sees the frames after a round trip through JPEG.
     """
 
     key: str
@@ -41,6 +45,15 @@ class Observation:
     color_scale: float | None = None
     sampler: str | None = None
     voxel_size: float | None = None
+    resized: tuple[int, int] | None = None
+    compressed: bool = False
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """One frame as a training batch holds it."""
+        if self.resized is None:
+            return self.shape
+        return (*self.shape[:-3], *self.resized, self.shape[-1])
 
     @property
     def raw_keys(self) -> tuple[str, ...]:
@@ -200,7 +213,7 @@ class Spec:
     def to_json(self) -> dict[str, Any]:
         """Convert the spec to the lists and dicts that are stored with a model."""
         fields = dict(vars(self))
-        fields["observations"] = [_tuples_to_lists(vars(observation)) for observation in self.observations]
+        fields["observations"] = [_observation_to_json(observation) for observation in self.observations]
         for name in _OFFSET_FIELDS:
             fields[name] = list(fields[name])
         for name in _LAYOUT_FIELDS:
@@ -219,6 +232,12 @@ class Spec:
             fields[name] = Layout.parse(stored[name]) if stored[name] else None
         fields["goal"] = Goal(**_lists_to_tuples(stored["goal"])) if stored["goal"] else None
         return cls(**fields)
+
+
+def _observation_to_json(observation: Observation) -> dict[str, Any]:
+    # A model's hash covers its spec, so frames that are kept as recorded add nothing to it.
+    fields = {name: value for name, value in vars(observation).items() if value or name not in _STORAGE_FIELDS}
+    return _tuples_to_lists(fields)
 
 
 def _tuples_to_lists(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,13 +5,17 @@ A column's folder holds three files:
     entry.json    its label, shape, dtype and number of episodes
     rows.bin      the raw bytes of all episodes' rows, end to end
     digests.txt   one line for each episode whose rows have been written
+
+frame_cache.py builds the cameras' columns on these.
 """
 
+import errno
 import hashlib
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -89,8 +93,7 @@ def cached_column(compute: ComputeEpisode, fingerprint: str, lengths: Sequence[i
         lengths: The number of steps in each episode.
         label: Describes the column in progress bars and in `pfp cache list`.
     """
-    name = hashlib.sha256(f"{FORMAT_VERSION} {fingerprint}".encode()).hexdigest()[:COLUMN_NAME_LENGTH]
-    folder = cache_root() / "columns" / name
+    folder = column_folder(fingerprint)
     column = _open_finished(folder, lengths)
     if column is None:
         with building(folder):
@@ -99,19 +102,30 @@ def cached_column(compute: ComputeEpisode, fingerprint: str, lengths: Sequence[i
     return column
 
 
+def column_folder(fingerprint: str) -> Path:
+    """Return where the column with this fingerprint belongs."""
+    name = hashlib.sha256(f"{FORMAT_VERSION} {fingerprint}".encode()).hexdigest()[:COLUMN_NAME_LENGTH]
+    return cache_root() / "columns" / name
+
+
+def read_digests(folder: Path) -> list[str]:
+    """Read a column's digests, without a last one that was cut off."""
+    lines = (folder / DIGESTS_FILE).read_text()
+    return lines.split()[: len(lines) // DIGEST_LINE_BYTES]
+
+
 def _open_partial(folder: Path, lengths: Sequence[int]) -> CachedColumn | None:
     """Open what has been written so far. An episode counts once both its rows and its digest are whole."""
     try:
         entry = read_json(folder / ENTRY_FILE)
-        digest_lines = (folder / DIGESTS_FILE).read_text()
+        digests = read_digests(folder)
         stored_bytes = (folder / ROWS_FILE).stat().st_size
     except (PfpError, OSError):
         return None
     column = CachedColumn(folder / ROWS_FILE, tuple(entry["shape"]), entry["dtype"], digests=[])
     episode_ends = np.cumsum(lengths) * column.row_bytes
     n_with_rows = int(np.searchsorted(episode_ends, stored_bytes, side="right"))
-    n_with_digest = len(digest_lines) // DIGEST_LINE_BYTES
-    column.digests = digest_lines.split()[: min(n_with_rows, n_with_digest)]
+    column.digests = digests[:n_with_rows]
     return column
 
 
@@ -128,33 +142,53 @@ def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label:
         column = CachedColumn(folder / ROWS_FILE, shape, first_block.dtype.name, digests=[])
 
     missing_rows = sum(lengths[len(column.digests) :])
-    _require_free_space(folder.parent, missing_rows * column.row_bytes, label)
+    require_free_space(missing_rows * column.row_bytes, label)
     if not column.digests:
-        _start_entry(folder, column, len(lengths), label)
-    _append_missing_episodes(folder, column, compute, lengths, label)
+        start_entry(folder, column.shape, column.dtype, len(lengths), label)
+    with reporting_a_full_disk(folder):
+        _append_missing_episodes(folder, column, compute, lengths, label)
 
     finished = _open_finished(folder, lengths)
     assert finished is not None
     return finished
 
 
-def _require_free_space(folder: Path, needed_bytes: int, label: str) -> None:
+def require_free_space(needed_bytes: float, label: str, remedies: Sequence[str] = ()) -> None:
+    """Refuse to cache more than the disk has room for. `remedies` are further ways out, for the message."""
+    folder = cache_root() / "columns"
+    folder.mkdir(parents=True, exist_ok=True)
     free_bytes = shutil.disk_usage(folder).free
     if needed_bytes > free_bytes:
+        ways_out = ", ".join(["Set PFP_CACHE to a larger disk", "run `pfp cache clear`", *remedies])
         raise PfpError(
-            f"Caching {label} needs {needed_bytes / 1e9:.2f} GB, but {folder} has {free_bytes / 1e9:.2f} GB free. Set "
-            "PFP_CACHE to a larger disk, run `pfp cache clear`, or read without the cache: dataset.cache=false."
+            f"Caching {label} needs {needed_bytes / 1e9:.2f} GB, but {folder} has {free_bytes / 1e9:.2f} GB free. "
+            f"{ways_out}, or read without the cache: dataset.cache=false."
         )
 
 
-def _start_entry(folder: Path, column: CachedColumn, n_episodes: int, label: str) -> None:
+@contextmanager
+def reporting_a_full_disk(folder: Path) -> Iterator[None]:
+    """Explain a disk that fills while the column in `folder` is written, though it had room at the start."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise PfpError(
+            f"The disk of {folder} is full. Make room and start again, and caching carries on. Or set PFP_CACHE to a "
+            "larger disk."
+        ) from error
+
+
+def start_entry(folder: Path, shape: Sequence[int], dtype: str, n_episodes: int, label: str) -> None:
+    """Empty a column's folder, and describe the column that will fill it."""
     for name in COLUMN_FILES:
         (folder / name).unlink(missing_ok=True)
     entry = {
         "format_version": FORMAT_VERSION,
         "label": label,
-        "shape": list(column.shape),
-        "dtype": column.dtype,
+        "shape": list(shape),
+        "dtype": dtype,
         "episodes": n_episodes,
     }
     write_json(folder / ENTRY_FILE, entry)

@@ -12,7 +12,8 @@ from pfp.core.storage import build_once, cache_root, read_json, write_json
 ENTRY_FILE = "entry.json"
 DIGESTS_FILE = "digests.txt"
 ROWS_FILE = "rows.bin"
-COLUMN_FILES = (ENTRY_FILE, DIGESTS_FILE, ROWS_FILE)
+SPANS_FILE = "spans.bin"  # Only for compressed frames.
+COLUMN_FILES = (ENTRY_FILE, DIGESTS_FILE, ROWS_FILE, SPANS_FILE)
 COLUMN_NAME_LENGTH = 24  # Hexadecimal digits in the name of a column's folder.
 DIGEST_LINE_BYTES = 65  # A SHA-256 in hexadecimal, and a newline.
 

@@ -45,6 +45,7 @@ class DatasetSettings:
     libero_upside_down: bool = True
     allow_missing_chunks: bool = False
     cache: bool = True
+    compress: bool | None = None
     weights: list[float] | None = None
     subs_factor: int = 1
     action_offset: int | None = None

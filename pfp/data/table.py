@@ -1,10 +1,10 @@
 """The columns that a model uses, checked and ready to be gathered by row."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,10 @@ from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
 from pfp.data.cache import cached_column, digest_of
 from pfp.data.columns import Reader, model_shape, reader_for
+from pfp.data.decoding import decode_episodes
 from pfp.data.episodes import Episodes
+from pfp.data.frame_cache import CameraEntry, announce_and_require_space
+from pfp.data.frame_storage import as_stored
 from pfp.geometry.rotations import why_no_rotation
 
 SHORT_DIGEST_LENGTH = 12  # The characters of an episode's digest that a bundle keeps.
@@ -37,6 +40,7 @@ class Table:
         goal_rows: (episodes,) the row of each episode's goal, if goals come from tasks.
         labelled: False for videos, of which only the images are real.
         pixels: The images whose place in `columns` has been taken by cached features.
+        recorded: The images that `columns` holds shrunk or compressed, as they were recorded. They are slow to read.
     """
 
     columns: Mapping[str, Rows]
@@ -45,6 +49,11 @@ class Table:
     goal_rows: NDArray[np.int64] | None = None
     labelled: bool = True
     pixels: Mapping[str, Rows] = field(default_factory=dict)
+    recorded: Mapping[str, Rows] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker reads only the cache, and so need not open the dataset.
+        return {**vars(self), "recorded": {}}
 
     @cached_property
     def first_rows(self) -> NDArray[np.int64]:
@@ -66,18 +75,29 @@ class Table:
 
 
 class _UncachedColumn:
-    """A column that reads and decodes each row from the dataset when it is asked for."""
+    """A column that reads and decodes its rows from the dataset when they are asked for."""
 
-    def __init__(self, read: Reader, lengths: NDArray) -> None:
-        self._read = read
-        self._end_rows = np.cumsum(lengths)
-        self._first_rows = self._end_rows - lengths
+    def __init__(self, episodes: Episodes, observation: Observation) -> None:
+        self._episodes = episodes
+        self._observation = observation
+        self._end_rows = np.cumsum(episodes.lengths)
+        self._first_rows = self._end_rows - episodes.lengths
+
+    @cached_property
+    def _read(self) -> Reader:
+        return reader_for(self._episodes, self._observation)
 
     def __getitem__(self, rows: NDArray) -> NDArray:
         episodes = np.searchsorted(self._end_rows, rows, side="right")
         steps = rows - self._first_rows[episodes]
-        frames = [self._read(episode, step, step + 1) for episode, step in zip(episodes, steps, strict=True)]
-        return np.concatenate(frames)
+        # Rows that follow each other are read together, which saves a video's decoder from seeking.
+        starts_a_run = np.append(True, (np.diff(rows) != 1) | (np.diff(episodes) != 0))
+        run_starts = np.flatnonzero(starts_a_run)
+        blocks = []
+        for start, length in zip(run_starts, np.diff(run_starts, append=len(rows)), strict=True):
+            block = self._read(episodes[start], steps[start], steps[start] + length)
+            blocks.append(as_stored(block, self._observation) if self._observation.kind == "image" else block)
+        return np.concatenate(blocks)
 
 
 def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
@@ -93,16 +113,27 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
     is_world_model = bool(spec.action_group)
     # The targets may be an observed column, which is then loaded once.
     used = {observation.key: observation for observation in (targets, *spec.observations)}
-    columns = {}
-    digests = {}
+    cameras = [observation for observation in used.values() if observation.kind == "image"]
+    columns: dict[str, Rows] = {}
+    digests: dict[str, list[str]] = {key: [] for key in used}  # `Table.digest` depends on this order.
     for key, observation in used.items():
-        padded = is_world_model and observation.kind == "vector"
-        columns[key], digests[key] = _load_column(episodes, observation, use_cache, padded)
+        if observation not in cameras:
+            padded = is_world_model and observation.kind == "vector"
+            columns[key], digests[key] = _load_column(episodes, observation, use_cache, padded)
     table = Table(columns, episodes.lengths, digests, labelled=not episodes.metadata.get("unlabelled"))
-
     if table.labelled and not is_world_model:
         _require_rotations(episodes, table, spec.action_key, spec.action_layout)
         _require_rotations(episodes, table, str(spec.state_key), spec.state_layout)
+
+    # The cameras come last, so that a fault in another column is found before minutes of decoding.
+    for camera, (rows, camera_digests) in zip(cameras, _load_cameras(episodes, cameras, use_cache), strict=True):
+        columns[camera.key] = rows
+        digests[camera.key] = camera_digests
+    table.recorded = {
+        camera.key: _UncachedColumn(episodes, replace(camera, resized=None, compressed=False))
+        for camera in cameras
+        if camera.resized or camera.compressed
+    }
     return table
 
 
@@ -127,8 +158,23 @@ def _require_rotations(episodes: Episodes, table: Table, key: str, layout: Layou
                 raise episodes.fault(key, episode, f"does not hold the declared {part.name} in {place}: {problem}")
 
 
+def _load_cameras(
+    episodes: Episodes, cameras: Sequence[Observation], use_cache: bool
+) -> Iterator[tuple[Rows, list[str]]]:
+    """Yield each camera's rows, and the digest of each episode's recorded frames."""
+    if not use_cache:
+        for camera in cameras:
+            yield _UncachedColumn(episodes, camera), list(decode_episodes(episodes, camera, 0, "Checking"))
+        return
+    entries = [CameraEntry(episodes, camera, _cache_fingerprint(episodes, camera, padded=False)) for camera in cameras]
+    announce_and_require_space(entries, episodes.path)
+    for entry in entries:
+        column = entry.open()
+        yield column, column.digests
+
+
 def _load_column(episodes: Episodes, observation: Observation, use_cache: bool, padded: bool) -> tuple[Rows, list[str]]:
-    """Return a column's rows, and the digest of each episode's. If it may be `padded`, rows of NaN are let through."""
+    """Return a vector's or a cloud's rows, and each episode's digest. If `padded`, rows of NaN are let through."""
 
     @cache
     def reader() -> Reader:
@@ -147,13 +193,13 @@ def _load_column(episodes: Episodes, observation: Observation, use_cache: bool, 
     if observation.kind == "vector":
         episode_rows = [np.concatenate(list(read_episode(episode))) for episode in range(len(episodes))]
         return np.concatenate(episode_rows), [digest_of([rows]) for rows in episode_rows]
-    uncached = _UncachedColumn(reader(), episodes.lengths)
+    uncached = _UncachedColumn(episodes, observation)
     return uncached, [digest_of(read_episode(episode)) for episode in range(len(episodes))]
 
 
 def _cache_fingerprint(episodes: Episodes, observation: Observation, padded: bool) -> str:
     """Describe everything on which a column's cached rows depend."""
-    if observation.sampler != "farthest":
+    if observation.kind != "image" and observation.sampler != "farthest":
         # The other samplers draw their points for each batch, so runs that differ in the number share an entry.
         observation = replace(observation, shape=())
     stamps = [episodes.stamp(key) for key in observation.raw_keys]

@@ -11,6 +11,7 @@ from torch.nn.functional import interpolate
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation
+from pfp.data.frame_storage import size_with_shorter_side
 from pfp.processing.color_jitter import jitter
 from pfp.processing.image_settings import ImageSettings
 from pfp.tensors.devices import antialiasing_for
@@ -50,9 +51,7 @@ class ImagePipeline:
         *camera_axes, height, width, _ = observation.shape
         self._cameras = math.prod(camera_axes)
 
-        shorter_side = min(height, width)
-        scale = (settings.size or shorter_side) / shorter_side
-        self._resized_size = (round(height * scale), round(width * scale))
+        self._resized_size = size_with_shorter_side(height, width, settings.size)
         self._crop_size = [_crop_side(side, settings.crop) for side in self._resized_size]
         self._spare_pixels = [side - kept for side, kept in zip(self._resized_size, self._crop_size, strict=True)]
         self._check_crop()
@@ -75,7 +74,8 @@ class ImagePipeline:
         """Process a batch of frames.
 
         Args:
-            frames: uint8 (b, t, ..., h, w, 3), with any axes of cameras in the middle.
+            frames: uint8 (b, t, ..., h, w, 3), with any axes of cameras in the middle. They have the recorded size,
+                or have been shrunk already.
             rng_keys: (b,), for a random crop and jitter. Without them the crop is central, and the colours stay.
             agent: (b, 2 or more), the agent's newest position. Only `top_down_view` needs it.
 

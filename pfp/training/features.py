@@ -53,6 +53,9 @@ def _settings_that_vary_frames(model: Model, moves_agent: bool, task_augments: b
 
 def _swap_for_tokens(model: Model, backbone: FrozenEncoder, table: Table, key: str) -> None:
     inputs = ["features", backbone.network.fingerprint, model.preprocessor.images[key].shape, table.digests[key]]
+    camera = next(observation for observation in model.spec.observations if observation.key == key)
+    if camera.resized or camera.compressed:  # The digests are of the recorded frames.
+        inputs.append((camera.resized, camera.compressed))
     view = model.preprocessor.image_settings.top_down_view
     if view:
         inputs.append((list(view), table.digests[str(model.spec.state_key)], model.spec.state_layout))

@@ -10,8 +10,10 @@ from pfp.core import limits, registry
 from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
+from pfp.data.frame_storage import with_frame_storage
 from pfp.data.sampling.split import Split
 from pfp.models.declaration import Declaration, declaration_of
+from pfp.processing.image_settings import ImageSettings
 from pfp.tasks.base import SimulatedTask, Task
 from pfp.tasks.loading import TaskData
 from pfp.tasks.reaching import ReachingTask
@@ -129,7 +131,9 @@ def _infer_spec(
         task_data = replace(task_data, settings=replace(settings, obs_mode="state"))
     source_spec = Spec.from_json(source_description["spec"]) if source_description else None
     spec = task_data.infer_spec(declaration.learns_chunks, source_spec)
-    return declaration.window.applied_to(spec, settings.dataset.frameskip)
+    spec = declaration.window.applied_to(spec, settings.dataset.frameskip)
+    shorter_side = ImageSettings.parse(settings.model.get("images")).size
+    return with_frame_storage(spec, task_data.sources, shorter_side, settings.dataset.compress)
 
 
 def _check_rollouts(task: SimulatedTask, spec: Spec, rollout: TrainRolloutSettings) -> None:
@@ -143,7 +147,9 @@ def _check_rollouts(task: SimulatedTask, spec: Spec, rollout: TrainRolloutSettin
 
 def _require_batch_within_limit(spec: Spec, batch_size: int) -> None:
     frames = len(spec.obs_offsets) + len(spec.future_offsets) + (spec.goal.frames if spec.goal else 0)
-    frame_bytes = sum(math.prod(column.shape) * (1 if column.kind == "image" else 4) for column in spec.observations)
+    frame_bytes = 0
+    for column in spec.observations:
+        frame_bytes += math.prod(column.batch_shape) * (1 if column.kind == "image" else 4)
     action_bytes = 4 * len(spec.action_offsets) * spec.action_size
     batch_bytes = batch_size * (frames * frame_bytes + action_bytes)
     if batch_bytes > limits.BATCH_BYTES:

@@ -77,7 +77,7 @@ def with_the_data(settings: TrainSettings, task_data: TaskData, spec: Spec) -> d
     if not isinstance(task, SimulatedTask):
         unused.update(dict.fromkeys(_PLAYING_KEYS, f"task={task.name} has no simulator"))
     if not spec.of_kind("image"):
-        unused["model.images"] = "no image is observed"
+        unused.update(dict.fromkeys(("model.images", "dataset.compress"), "no image is observed"))
     for role in set(ROLES) - set(spec.action_parts.by_role()):
         unused[f"model.loss_weights.{role}"] = f"the action's layout, {spec.action_parts.words()}, has no {role}"
     return unused

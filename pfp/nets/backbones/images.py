@@ -27,6 +27,9 @@ _PATCH_SIDE = 4  # Of the small network's first convolution, in pixels.
 _CHANNELS_PER_GROUP = 16  # Of the ResNet's GroupNorm, as in Diffusion Policy.
 # torchvision's names for the stages that robomimic numbers.
 _RESNET_STAGES = ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4")
+_STEM_LAYERS = 4  # Of those, before the first residual stage.
+_STEM_STRIDE = 4
+_STAGE_CHANNELS = (64, 128, 256, 512)
 
 
 class ImageEncoder(Backbone):
@@ -171,17 +174,34 @@ class ResNetEncoder(ImageEncoder):
         norm: What replaces BatchNorm, whose running statistics would not fit an average of weights. `group` is
             GroupNorm, and `frozen` keeps the pretrained statistics.
         pretrained: A Hugging Face repository, a folder or a safetensors file, with torchvision's tensor names.
+        stages: How many of the four residual stages are kept. Each one less doubles the resolution of the maps in
+            which the keypoints are found.
+        frozen_stages: How many of those, with the stem before them, keep their pretrained weights.
     """
 
     def __init__(
-        self, spec: Spec, vector_size: int, keypoints: int, size: int, shared: bool, norm: str, pretrained: str | None
+        self,
+        spec: Spec,
+        vector_size: int,
+        keypoints: int,
+        size: int,
+        shared: bool,
+        norm: str,
+        pretrained: str | None,
+        stages: int = 4,
+        frozen_stages: int = 0,
     ) -> None:
         require_count("backbone.keypoints", keypoints)
         require_choice("backbone.norm", norm, ("group", "frozen"))
         if norm == "frozen" and pretrained is None:
             raise PfpError("backbone.norm=frozen keeps pretrained statistics, so it needs backbone.pretrained.")
-        make_net = partial(_visual_core, keypoints=keypoints, size=size, norm=norm)
+        _check_stages(stages, frozen_stages, norm)
+        make_net = partial(_visual_core, keypoints=keypoints, size=size, norm=norm, stages=stages)
         super().__init__(spec, vector_size, make_net, size, shared)
+        if frozen_stages:
+            for net in self.nets:
+                for layer in list(net.get_submodule("0.nets").children())[: _STEM_LAYERS + frozen_stages]:
+                    layer.requires_grad_(False)
         self._pretrained = pretrained
         self.has_pretrained_weights = pretrained is not None
 
@@ -206,7 +226,21 @@ class ResNetEncoder(ImageEncoder):
                 tensor.copy_(pretrained_tensor)
 
 
-def _visual_core(image_shape: tuple[int, ...], keypoints: int, size: int, norm: str) -> nn.Module:
+def _check_stages(stages: int, frozen_stages: int, norm: str) -> None:
+    require_count("backbone.stages", stages)
+    require_count("backbone.frozen_stages", frozen_stages, minimum=0)
+    if stages > len(_STAGE_CHANNELS):
+        raise PfpError(f"backbone.stages is {stages}, but a ResNet-18 has {len(_STAGE_CHANNELS)}.")
+    if frozen_stages > stages:
+        raise PfpError(f"backbone.frozen_stages={frozen_stages} is more than backbone.stages={stages}.")
+    if frozen_stages and norm != "frozen":
+        raise PfpError(
+            f"backbone.frozen_stages={frozen_stages} keeps pretrained layers as they are, so it needs "
+            "backbone.norm=frozen. To train them all, set backbone.frozen_stages=0."
+        )
+
+
+def _visual_core(image_shape: tuple[int, ...], keypoints: int, size: int, norm: str, stages: int) -> nn.Module:
     """Build one of `ResNetEncoder`'s networks."""
     with warnings.catch_warnings(action="ignore"):  # robomimic passes torchvision a deprecated argument.
         core = VisualCore(
@@ -220,6 +254,11 @@ def _visual_core(image_shape: tuple[int, ...], keypoints: int, size: int, norm: 
     for name, layer in list(core.backbone.named_modules()):
         if isinstance(layer, nn.BatchNorm2d):
             core.backbone.set_submodule(name, _batch_norm_replacement(norm, layer.num_features))
+    if stages < len(_STAGE_CHANNELS):
+        del core.backbone.nets[_STEM_LAYERS + stages :]
+        stride = _STEM_STRIDE * 2 ** (stages - 1)
+        map_sides = [math.ceil(side / stride) for side in image_shape[1:]]
+        core.nets[1] = SpatialSoftmax([_STAGE_CHANNELS[stages - 1], *map_sides], num_kp=keypoints)
     # The core lists each layer under two names, and a bundle stores each tensor once.
     return core.nets
 

@@ -19,7 +19,11 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     """Give each new key the value that version 2 had without being told."""
     config = record["config"]
     config["dataset"].update(episodes=None, exclude_episodes=None, mix_by_position=True)
+    config["dataset"]["compress"] = False
     config.update(callbacks={}, algorithms={}, loggers={}, remote_dir=None)
+    for backbone in (config["backbone"], config["backbone"].get("image_backbone", {})):
+        if backbone.get("name") == "resnet18":
+            backbone.update(stages=4, frozen_stages=0)
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:

@@ -1,0 +1,267 @@
+"""The cache's entries for cameras, which many threads fill at once.
+
+Raw frames are stored as any other column is. For compressed ones, `rows.bin` holds JPEG files end to end, in the order
+in which the threads finished them, and `spans.bin` says where each row's are. `digests.txt` is of the recorded
+frames either way, so a dataset's fingerprint does not depend on how they are stored.
+"""
+
+import logging
+import math
+import os
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pfp.core.errors import PfpError
+from pfp.core.spec import Observation
+from pfp.core.storage import building
+from pfp.data import cache
+from pfp.data.cache_entries import DIGEST_LINE_BYTES, DIGESTS_FILE, ROWS_FILE, SPANS_FILE
+from pfp.data.columns import image_reader
+from pfp.data.decoding import count_threads, decode_episodes, is_long_read
+from pfp.data.episodes import Episodes
+from pfp.data.frame_storage import MAX_FRAME_BYTES, from_jpegs, shrink, to_jpegs
+
+log = logging.getLogger(__name__)
+
+_SPAN = np.dtype([("start", "<i8"), ("stop", "<i8")])  # Of one JPEG file, in bytes.
+_PROBED_EPISODES = 3  # The estimates come from the first block of this many.
+
+
+@dataclass
+class CompressedColumn:
+    """Frames that are stored as JPEG, and decoded on request. The attributes are `CachedColumn`'s."""
+
+    file: Path
+    shape: tuple[int, ...]
+    digests: list[str]
+
+    @cached_property
+    def _spans(self) -> NDArray:
+        shape = (self.shape[0], _images_per_row(self.shape))
+        return np.asarray(np.memmap(self.file.with_name(SPANS_FILE), _SPAN, mode="r", shape=shape))
+
+    @cached_property
+    def _descriptor(self) -> int:
+        # Read and not mapped, so that hours of frames never count as this process's memory.
+        descriptor = os.open(self.file, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        return descriptor
+
+    def __getitem__(self, rows: NDArray) -> NDArray[np.uint8]:
+        spans = self._spans[rows].ravel().tolist()
+        try:
+            return from_jpegs(
+                [os.pread(self._descriptor, stop - start, start) for start, stop in spans], self.shape[1:]
+            )
+        except (RuntimeError, ValueError) as error:
+            raise PfpError(f"{self.file} is damaged ({error}). Run `pfp cache clear`, and start again.") from error
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker opens the files again.
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def _images_per_row(column_shape: Sequence[int]) -> int:
+    return math.prod(column_shape[1:-3])
+
+
+@dataclass(frozen=True)
+class _Progress:
+    """How far an entry's build has come: its whole episodes' digests, and how much of `rows.bin` they need."""
+
+    digests: list[str]
+    rows_bytes: int
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    """What caching a camera's missing steps will take. `seconds` is None if that is too short to measure."""
+
+    n_steps: int
+    n_bytes: float
+    seconds: float | None
+
+
+class CameraEntry:
+    """One camera of one dataset in the cache, which may be missing or unfinished.
+
+    Args:
+        fingerprint: Names the entry. It must change whenever the stored frames may have.
+    """
+
+    def __init__(self, episodes: Episodes, camera: Observation, fingerprint: str) -> None:
+        self.camera = camera
+        self.folder = cache.column_folder(fingerprint)
+        self._episodes = episodes
+        self._shape = (int(episodes.lengths.sum()), *camera.batch_shape)
+        self._end_rows = np.cumsum(episodes.lengths)
+
+    @property
+    def form(self) -> str:
+        """How the frames are stored, in words."""
+        height, width = self.camera.batch_shape[-3:-1]
+        return f"{width}x{height}, {'JPEG' if self.camera.compressed else 'raw'}"
+
+    def open(self) -> cache.CachedColumn | CompressedColumn:
+        """Return the column, after decoding the episodes that it lacks."""
+        progress = self._progress()
+        if len(progress.digests) < len(self._episodes):
+            with building(self.folder):
+                self._build(self._progress())  # Another process may have built it while this one waited for the lock.
+                progress = self._progress()
+        if self.camera.compressed:
+            return CompressedColumn(self.folder / ROWS_FILE, self._shape, progress.digests)
+        return cache.CachedColumn(self.folder / ROWS_FILE, self._shape, "uint8", progress.digests)
+
+    def estimate(self) -> _Estimate:
+        """Predict the rest of the build. If that is long, a few blocks are decoded and timed."""
+        missing = range(len(self._progress().digests), len(self._episodes))
+        n_steps = int(self._episodes.lengths[missing].sum())
+        raw_bytes = n_steps * math.prod(self.camera.batch_shape)
+        if not is_long_read(self.camera, n_steps):
+            most_jpeg_bytes = n_steps * _images_per_row(self._shape) * MAX_FRAME_BYTES
+            return _Estimate(n_steps, min(raw_bytes, most_jpeg_bytes) if self.camera.compressed else raw_bytes, None)
+
+        read = image_reader(self._episodes, self.camera.key)
+        probed_steps = 0
+        probed_bytes = 0
+        started = time.perf_counter()
+        for episode in missing[:: math.ceil(len(missing) / _PROBED_EPISODES)]:
+            for start, stop in self._episodes.blocks(self.camera.key, episode)[:1]:
+                frames = read(episode, start, stop)
+                cache.digest_of([frames])
+                probed_bytes += sum(len(piece) for piece in _encode(frames, self.camera))
+                probed_steps += len(frames)
+        scale = n_steps / max(1, probed_steps)
+        seconds = scale * (time.perf_counter() - started) / count_threads(self._episodes, self.camera, missing)
+        return _Estimate(n_steps, scale * probed_bytes, seconds)
+
+    def _progress(self) -> _Progress:
+        """See what has been written. An episode counts once both its frames and its digest are whole."""
+        try:
+            digests = cache.read_digests(self.folder)
+            stored_bytes = (self.folder / ROWS_FILE).stat().st_size
+            needed_bytes = self._bytes_up_to_each_episode(len(digests))
+        except OSError:
+            return _Progress([], 0)
+        n_whole = int(np.searchsorted(needed_bytes, stored_bytes, side="right"))
+        return _Progress(digests[:n_whole], int(needed_bytes[n_whole - 1]) if n_whole else 0)
+
+    def _bytes_up_to_each_episode(self, n_episodes: int) -> NDArray[np.int64]:
+        """Find how long `rows.bin` must be to hold one episode, two, and so on, as far as `spans.bin` tells."""
+        end_rows = self._end_rows[:n_episodes]
+        if not self.camera.compressed:
+            return end_rows * math.prod(self.camera.batch_shape)
+        stops = np.fromfile(self.folder / SPANS_FILE, _SPAN)["stop"]
+        end_images = end_rows * _images_per_row(self._shape)
+        furthest_stops = np.maximum.accumulate(np.append(0, stops))
+        return furthest_stops[end_images[end_images <= len(stops)]]
+
+    def _build(self, progress: _Progress) -> None:
+        n_done = len(progress.digests)
+        n_episodes = len(self._episodes)
+        if n_done == n_episodes:
+            return
+        if n_done == 0:
+            label = f"{self.camera.key} of {self._episodes.path.absolute()} ({self.form})"
+            cache.start_entry(self.folder, self._shape, "uint8", n_episodes, label)
+
+        first_rows = self._end_rows - self._episodes.lengths
+        with (
+            cache.reporting_a_full_disk(self.folder),
+            closing(_FrameWriter(self.folder, self.camera, first_rows, progress.rows_bytes)) as writer,
+            (self.folder / DIGESTS_FILE).open("a") as digests_file,
+            closing(decode_episodes(self._episodes, self.camera, n_done, "Caching", writer.write)) as digests,
+        ):
+            digests_file.truncate(n_done * DIGEST_LINE_BYTES)
+            for digest in digests:
+                writer.sync()  # The digest declares the episode whole, also after a power cut.
+                print(digest, file=digests_file, flush=True)
+
+
+def _encode(frames: NDArray[np.uint8], camera: Observation) -> list[bytes]:
+    """Turn recorded (step, ..., h, w, 3) frames into what `rows.bin` holds of them."""
+    shrunk = shrink(frames, camera)
+    return to_jpegs(shrunk) if camera.compressed else [shrunk.tobytes()]
+
+
+class _FrameWriter:
+    """Stores blocks of recorded frames, which may come from several threads and in any order.
+
+    Args:
+        first_rows: (episodes,) the row at which each episode starts.
+        kept_bytes: How much of `rows.bin` an earlier build's whole episodes need. The rest is dropped.
+    """
+
+    def __init__(self, folder: Path, camera: Observation, first_rows: NDArray, kept_bytes: int) -> None:
+        self._camera = camera
+        self._first_rows = first_rows
+        self._lock = threading.Lock()
+        self._closing = ExitStack()
+        self._files: dict[str, BinaryIO] = {}
+        for name in (ROWS_FILE, SPANS_FILE) if camera.compressed else (ROWS_FILE,):
+            (folder / name).touch()
+            self._files[name] = self._closing.enter_context((folder / name).open("r+b"))
+        self._files[ROWS_FILE].truncate(kept_bytes)
+
+    def write(self, episode: int, step: int, frames: NDArray[np.uint8]) -> None:
+        """Store an episode's (step, ..., h, w, 3) frames, which begin at `step`."""
+        row = int(self._first_rows[episode]) + step
+        pieces = _encode(frames, self._camera)
+        rows_file = self._files[ROWS_FILE]
+        with self._lock:
+            if self._camera.compressed:
+                offset = rows_file.seek(0, os.SEEK_END)
+                self._write_spans(row * len(pieces) // len(frames), offset, pieces)
+            else:
+                rows_file.seek(row * math.prod(self._camera.batch_shape))
+            rows_file.writelines(pieces)
+
+    def _write_spans(self, first_image: int, offset: int, jpegs: Sequence[bytes]) -> None:
+        sizes = [len(jpeg) for jpeg in jpegs]
+        spans = np.empty(len(jpegs), _SPAN)
+        spans["stop"] = offset + np.cumsum(sizes)
+        spans["start"] = spans["stop"] - sizes
+        self._files[SPANS_FILE].seek(first_image * _SPAN.itemsize)
+        self._files[SPANS_FILE].write(spans.tobytes())
+
+    def sync(self) -> None:
+        """Wait until all that was written is on the disk."""
+        for file in self._files.values():
+            with self._lock:
+                file.flush()
+            os.fsync(file.fileno())
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def announce_and_require_space(entries: Sequence[CameraEntry], dataset: Path) -> None:
+    """Say what caching a dataset's cameras will take, if that is long, and refuse to start without room for it."""
+    estimates = {entry: entry.estimate() for entry in entries}
+    missing = {entry: estimate for entry, estimate in estimates.items() if estimate.n_steps}
+    if not missing:
+        return
+    n_bytes = sum(estimate.n_bytes for estimate in missing.values())
+    remedies = ["shrink the frames with model.images.size"]
+    if not entries[0].camera.compressed:
+        remedies.append("store a new run's as JPEG with dataset.compress=true")
+    cache.require_free_space(n_bytes, f"the cameras of {dataset}", remedies)
+
+    seconds = sum(estimate.seconds or 0 for estimate in missing.values())
+    if seconds:
+        duration = f"{seconds / 60:.0f} min" if seconds >= 120 else f"{math.ceil(seconds)} s"
+        lines = [f"Caching the cameras of {dataset} will take about {n_bytes / 1e9:.2f} GB and {duration}:"]
+        for entry, estimate in missing.items():
+            lines.append(f"  {entry.camera.key}: {estimate.n_steps:,} steps, stored as {entry.form}")
+        log.info("%s", "\n".join(lines))
