@@ -12,6 +12,7 @@ from pfp.core.tables import format_table
 from pfp.data.checks.faults import listed
 from pfp.data.columns import kind_of
 from pfp.data.episodes import Episodes
+from pfp.data.frame_storage import with_frame_storage
 from pfp.diagnostics.inspection import SAMPLED_EPISODES, DatasetPictures, column_range
 from pfp.tasks.loading import TaskData
 from pfp.tasks.unused_settings import unused_with_data
@@ -32,6 +33,7 @@ def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys) -> N
 
     spec = task_data.infer_spec()
     typed.refuse_unused(unused_with_data(task_data, spec))
+    spec = with_frame_storage(spec, task_data.sources, None, task_data.settings.dataset.compress)
     data = task_data.split(spec)
     log.info("%s\nPictures:", data.summary)
     out = out or new_dated_folder(Path("ckpt/inspect"))

@@ -16,6 +16,7 @@ from pfp.data.vectors import VectorColumn, all_transitions
 
 _SAMPLED_EPISODES = 12  # Of each dataset.
 _SAMPLED_STEPS = 100  # Of each of those episodes.
+_STEPS_AT_ONCE = 20
 _CONTRAST_GRID = 32  # Contrast is measured on about this many pixels a side.
 _CHANGE_STRIDE = 7  # Two frames are compared at every seventh value.
 _NOISY_SHARE = 0.5  # A camera is noisy if every frame changes more than this share of its values.
@@ -107,15 +108,23 @@ class _SensorWatcher:
         """Take in the frames of (steps,) consecutive rows."""
         states = {key: VectorColumn(table, key).at(rows) for key in self.repeat_travel}
         shown: dict[int, _ShownFrame] = {}  # By view.
-        for step in range(len(rows)):
-            views = views_of(self._sensor, table.columns[self._sensor.key][rows[step : step + 1]][0])
-            for view, frame in enumerate(views):
+        for step, reading in enumerate(self._readings(table, rows)):
+            for view, frame in enumerate(views_of(self._sensor, reading)):
                 previous = shown.get(view)
                 self._note_frame(frame, previous)
                 if previous is not None and previous.frame.tobytes() == frame.tobytes():
                     self._note_repeat(states, previous.since, step)
                 else:
                     shown[view] = _ShownFrame(frame, since=step)
+
+    def _readings(self, table: Table, rows: NDArray) -> Iterator[NDArray]:
+        key = self._sensor.key
+        column = table.columns[key]
+        if not self.repeat_travel:
+            # Without vectors only its noise shows that a camera is alive, and shrinking and compressing remove that.
+            column = table.recorded.get(key, column)
+        for start in range(0, len(rows), _STEPS_AT_ONCE):
+            yield from column[rows[start : start + _STEPS_AT_ONCE]]
 
     def _note_frame(self, frame: NDArray, previous: _ShownFrame | None) -> None:
         if self._sensor.kind == "image":
