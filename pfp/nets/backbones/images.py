@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -255,7 +256,8 @@ def _visual_core(image_shape: tuple[int, ...], keypoints: int, size: int, norm: 
         if isinstance(layer, nn.BatchNorm2d):
             core.backbone.set_submodule(name, _batch_norm_replacement(norm, layer.num_features))
     if stages < len(_STAGE_CHANNELS):
-        del core.backbone.nets[_STEM_LAYERS + stages :]
+        # Without robomimic's wrapper, which insists on the fourth stage's shape, but under the same names.
+        core.nets[0] = nn.Sequential(OrderedDict(nets=core.backbone.nets[: _STEM_LAYERS + stages]))
         stride = _STEM_STRIDE * 2 ** (stages - 1)
         map_sides = [math.ceil(side / stride) for side in image_shape[1:]]
         core.nets[1] = SpatialSoftmax([_STAGE_CHANNELS[stages - 1], *map_sides], num_kp=keypoints)
