@@ -18,7 +18,7 @@ from pfp.runs.folder import RunFolder
 from pfp.runs.naming import run_path
 from pfp.training import run as training
 from pfp.training.continuation import Config, continued_config
-from pfp.training.extras import Extras
+from pfp.training.extras import Extras, named_by_class
 from pfp.training.fine_tuning import with_source_settings
 from pfp.training.settings import TrainSettings
 
@@ -37,8 +37,9 @@ def train(
     for name, objects in {"callbacks": callbacks, "algorithms": algorithms, "loggers": loggers}.items():
         if not isinstance(objects, list | tuple):
             raise PfpError(f"{name} must be a list, but is {objects!r:.200}.")
+    passed = Extras(named_by_class(callbacks), named_by_class(algorithms), named_by_class(loggers))
     with callers_state():
-        return train_composed(compose("train", overrides), passed=Extras(callbacks, algorithms, loggers)).path
+        return train_composed(compose("train", overrides), passed=passed).path
 
 
 def evaluate(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -63,22 +64,21 @@ def train_composed(
 
     with _remote_copy(config, folder) as mirror:
         settings = _settings_of_the_run(config, composed, folder)
-        if mirror:
-            mirror.start(settings.save_num_checkpoints_to_keep)
-            extras = replace(extras, checks=[mirror.require_lease])
+        extras = replace(extras, remote_copy=mirror)
         return training.train(settings, composed.choices, composed.typed, on_named, extras)
 
 
 def _with_passed_objects(built: Extras, passed: Extras, config: Config) -> Extras:
     """Join them to those of the config. Algorithms define the experiment, so their classes are entered in `config`."""
+    for key in built.by_key.keys() & passed.by_key.keys():
+        raise PfpError(f"{key} is also the name of an object that was passed in Python. Give it another.")
     if passed.algorithms:
-        names = [type(algorithm).__qualname__ for algorithm in passed.algorithms]
-        config["algorithms"] = {**config["algorithms"], "passed_to_pfp_train": names}
+        config["algorithms"] = {**config["algorithms"], "passed_to_pfp_train": list(passed.algorithms)}
     return replace(
         built,
-        callbacks=[*built.callbacks, *passed.callbacks],
-        algorithms=[*built.algorithms, *passed.algorithms],
-        loggers=[*built.loggers, *passed.loggers],
+        callbacks={**built.callbacks, **passed.callbacks},
+        algorithms={**built.algorithms, **passed.algorithms},
+        loggers={**built.loggers, **passed.loggers},
     )
 
 

@@ -147,7 +147,7 @@ def find(group: str, name: str, allow: Mapping[str, type] | None = None, plugins
     if name in installed(group).names:
         return _named(group, name, installed(group)[name].load())
 
-    advice = "pass plugins=[module], or in Python import that module first."
+    advice = "pass plugins=[module], or in Python import that module first. A package does not bring its modules."
     if name in BUILT_IN[group]:
         raise PfpError(f"This was made with a plug-in's {group} {name!r}, not with pfp's of that name. So {advice}")
     raise PfpError(f"No {group} is called {name!r}. {suggest(name, names(group))} If it is a plug-in's, {advice}")

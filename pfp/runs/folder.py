@@ -42,7 +42,7 @@ class RunRecord:
     frozen_sha256: str | None = None
     choices: dict[str, Any] | None = None
     local_paths: dict[str, str] = field(default_factory=dict)  # By the stand-ins that its bundles hold.
-    stateful_callbacks: list[str] = field(default_factory=list)  # The user's, by class, whose state has been saved.
+    stateful_callbacks: dict[str, str] = field(default_factory=dict)  # The class of each whose state has been saved.
     has_checkpoint: bool = False
     finished: bool = False
     stopped_at: int | None = None  # The step at which a callback ended training, if that was before `total_steps`.

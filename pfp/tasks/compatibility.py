@@ -60,7 +60,8 @@ def require_observations(spec: Spec, env: Simulator, has_goals: bool, simulator_
     spec.check_observations(shapes, simulator_name)
     if spec.goal and not has_goals:
         raise PfpError(
-            f"{simulator_name} gives no goals. Set goal.source=null, or train without rollouts: rollout.episodes=0."
+            f"{simulator_name} gives no goals, which a planner or a policy with goal.source needs. Train without "
+            "rollouts: rollout.episodes=0. If it is your own and does give goals, set has_goals = True in its task."
         )
 
 

@@ -129,6 +129,8 @@ def read_branch_point(resume_from: str) -> Any:
     """Return the `Checkpoint` that `resume_from` names."""
     from pfp.runs.checkpoint import read_checkpoint  # It needs torch.
 
+    if "://" in resume_from:
+        raise PfpError(f"resume_from={resume_from} must be a file on this machine. Download it, or use remote_dir.")
     path = Path(resume_from).expanduser().absolute()
     check_composer_path(path)
     if not path.is_file():

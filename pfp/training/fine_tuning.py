@@ -37,7 +37,11 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
         **_model_settings(source_model, description["plugins"], is_adapted),
         **_window_settings(Spec.from_json(description["spec"]), is_adapted),
     }
-    user_keys = [*choices.typed_keys, *choices.chosen_options]
+    user_keys = list(choices.typed_keys)
+    for group in choices.chosen_options:
+        # `model=flow` only repeats what the source is, where `model=flow_target` asks for settings.
+        if choices.options[group] != inherited.get(group, {}).get("name"):
+            user_keys.append(group)
     for file_keys in choices.file_keys.values():
         user_keys += file_keys
     if any(key in user_keys for key in _OBSERVATION_KEYS):

@@ -76,13 +76,25 @@ def launch(job: TrainingJob, config: dict[str, Any], on_named: Callable[[str], N
             start = on_rank_zero(lambda: open_run(folder, job, {**config, "run_name": name}, parts.model, held))
             _announce(folder, job, parts)
             held.enter_context(stop.listening())
-            RunTrainer(job, parts, folder, start, stop).run()
+            _train(RunTrainer(job, parts, folder, start, stop), job)
     except Interrupted:
         dist.barrier()  # Or the launcher, seeing one rank exit, would kill rank 0 while it finishes its files.
         stop.hand_over_to_submitit()
         raise
     dist.barrier()
     return folder
+
+
+def _train(trainer: RunTrainer, job: TrainingJob) -> None:
+    remote_copy = job.extras.remote_copy
+    if remote_copy:
+        remote_copy.start(job.settings.save_num_checkpoints_to_keep)
+    try:
+        trainer.run()
+    except Interrupted:
+        if remote_copy:  # Now, while signals are still caught, and before another rank or submitit ends the process.
+            remote_copy.finish_after_a_stop()
+        raise
 
 
 def _announce(folder: RunFolder, job: TrainingJob, parts: TrainerParts) -> None:

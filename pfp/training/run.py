@@ -45,6 +45,8 @@ def train(
             log.info("This run has already finished its %d steps.", record.final_step)
             if any(record.config["rollout"][key] != config["rollout"][key] for key in ("final_episodes", "first_seed")):
                 log.warning("Its score stands, on the episodes that it finished with. For others, use `pfp eval`.")
+            if job.extras.remote_copy:  # An outage may have kept the run's end from it.
+                job.extras.remote_copy.start(settings.save_num_checkpoints_to_keep)
             _report(folder)
             return folder
         job.extras.require_callbacks(record.stateful_callbacks)

@@ -20,7 +20,7 @@ from pfp.training.algorithms.ema import WarmupEMA
 from pfp.training.algorithms.reduction import SteadyReduction
 from pfp.training.callbacks.bundles import BundleWriter
 from pfp.training.callbacks.checkpoints import AtomicSaver, RunRecorder
-from pfp.training.callbacks.extras import Checks, EarlyEnd, NoStoredCode, ReseedEverything
+from pfp.training.callbacks.extras import EarlyEnd, LeaseCheck, NoStoredCode, ReseedEverything
 from pfp.training.callbacks.grid import EvaluationGrid
 from pfp.training.callbacks.progress import Progress
 from pfp.training.callbacks.reports import ValidationReporter
@@ -40,8 +40,6 @@ from pfp.training.timetable import last_step
 from pfp.training.user_objects import changes_the_model, stored_apart
 
 log = logging.getLogger(__name__)
-
-_OPTIONAL_CLASSES = (Checks, Compile, EvaluationGrid, RolloutCallback, SteadyReduction, WandBLogger, WarmupEMA)
 
 
 class RunTrainer:
@@ -75,21 +73,19 @@ class RunTrainer:
     def run(self) -> None:
         """Train to the end, evaluate, and write `final/`. Raises `Interrupted` if it is stopped first."""
         extras = self._parts.extras
-        algorithms = self._algorithms()
-        callbacks = self._callbacks()
-        loggers = self._loggers()
-        # pfp's optional ones count even when they are off, so that a user's object keeps its name from run to run.
-        taken_names = {type(part).__qualname__ for part in [*algorithms, *callbacks, *loggers, self._saver]}
-        taken_names.update(kind.__qualname__ for kind in _OPTIONAL_CLASSES)
-
+        algorithms = [*self._algorithms(), *extras.algorithms.values()]
+        loggers = [*self._loggers(), *extras.loggers.values()]
         # Composer resumes by the first saver that it finds, and pfp's must come after all that has state.
-        other_savers = [callback for callback in extras.callbacks if isinstance(callback, CheckpointSaver)]
-        other_callbacks = [callback for callback in extras.callbacks if callback not in other_savers]
-        all_callbacks = [*callbacks, *other_callbacks, self._saver, *other_savers]
+        other_savers = [callback for callback in extras.callbacks.values() if isinstance(callback, CheckpointSaver)]
+        other_callbacks = [callback for callback in extras.callbacks.values() if callback not in other_savers]
+        callbacks = [*self._callbacks(), *other_callbacks, self._saver, *other_savers]
+        if self._start.checkpoint:
+            for saver in other_savers:  # It saves the steps since the checkpoint again.
+                saver.overwrite = True
         try:
-            with stored_apart(extras.objects, taken_names):
+            with stored_apart(extras.by_key):
                 layers = _tensor_shapes(self._parts.model)
-                self._build_trainer([*algorithms, *extras.algorithms], all_callbacks, [*loggers, *extras.loggers])
+                self._build_trainer(algorithms, callbacks, loggers)
                 self._run_trainer(layers)
         finally:
             self._parts.precision.close()
@@ -230,11 +226,11 @@ class RunTrainer:
         callbacks = [
             NoStoredCode(),
             FiniteLoss(),
-            Checks(extras.checks) if extras.checks else None,
+            LeaseCheck(extras.remote_copy) if extras.remote_copy else None,
             Compile(model) if settings.compile else None,
             self._loader,
             Reseed(settings.seed, self._parts.device),
-            ReseedEverything(settings.seed, self._parts.device.type) if extras.objects else None,
+            ReseedEverything(settings.seed, self._parts.device.type) if extras.by_key else None,
             KeepConfiguredRates(self._parts.optimizer, self._schedule),
             LRMonitor(),
             Progress(self._job.timetable.total),

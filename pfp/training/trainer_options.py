@@ -1,11 +1,13 @@
 """The arguments that a user passes on to Composer's Trainer."""
 
 import inspect
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from composer import Trainer
+from composer.core import Time, TimeUnit
 from composer.distributed import DDPSyncStrategy
 
 from pfp.core.errors import PfpError, require_choice, require_count, suggest
@@ -72,7 +74,24 @@ def trainer_options(config: Mapping[str, Any], objects: Mapping[str, Any], devic
     if "ddp_sync_strategy" in options:
         strategies = [strategy.value for strategy in DDPSyncStrategy]
         require_choice("trainer.ddp_sync_strategy", options["ddp_sync_strategy"], strategies)
+    if "python_log_level" in options:
+        require_choice(
+            "trainer.python_log_level", str(options["python_log_level"]).upper(), logging.getLevelNamesMapping()
+        )
+    if options.get("eval_subset_num_batches", -1) != -1:
+        require_count("trainer.eval_subset_num_batches", options["eval_subset_num_batches"])
+    if "console_log_interval" in options:
+        _require_console_interval(options["console_log_interval"], options.get("log_to_console"))
     microbatch = options.get("device_train_microbatch_size", 1)
     if not (microbatch == "auto" and device.type == "cuda"):
         require_count("trainer.device_train_microbatch_size (`auto` needs CUDA)", microbatch)
     return options
+
+
+def _require_console_interval(interval: Any, logs_to_console: bool | None) -> None:
+    if not logs_to_console:
+        raise PfpError("trainer.console_log_interval has no effect, because trainer.log_to_console is not true.")
+    try:
+        Time.from_input(interval, TimeUnit.EPOCH)
+    except (ValueError, TypeError) as error:
+        raise PfpError(f"trainer.console_log_interval must be a time such as 10ba, but is {interval!r}.") from error

@@ -34,7 +34,7 @@ def test_nothing_needs_retyping_and_the_same_command_continues(source, arm_data,
 
 def test_what_is_typed_wins(source, arm_data, tmp_path):
     options = [*QUICK, f"data_path={arm_data}", f"load_path={source}", f"ckpt_dir={tmp_path}"]
-    tuned = pfp.load(pfp.train([*options, "model.temperature=0.5", "n_action_steps=1"]))
+    tuned = pfp.load(pfp.train([*options, "model=vqbet", "model.temperature=0.5", "n_action_steps=1"]))
     assert (tuned.description["model"]["temperature"], tuned.n_action_steps, tuned.chunk_shape[0]) == (0.5, 1, 5)
     with pytest.raises(pfp.PfpError, match="other inputs or outputs"):
         pfp.train([*options, "n_obs_steps=2"])

@@ -10,7 +10,7 @@ import pytest
 import torch
 from composer import Trainer
 from composer.algorithms import BlurPool, GradientClipping
-from composer.callbacks import CheckpointSaver, EarlyStopper
+from composer.callbacks import CheckpointSaver, EarlyStopper, LoadCheckpoint
 from composer.core import Algorithm, Callback, Event
 from composer.loggers import TensorboardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -77,6 +77,8 @@ def test_they_run_together_from_yaml_and_from_python_and_resume_exactly(tiny, tm
     words = ["train", "--config-dir", tmp_path, "+experiment=objects", *tiny, "run_name=yaml"]
     with pytest.raises(Killed):
         command(capsys, *words, "+callbacks.kill._target_=tests.user_objects.KillAt", "+callbacks.kill.step=10")
+    ones, tens = IN_YAML.splitlines(keepends=True)[2:4]
+    (tmp_path / "experiment/objects.yaml").write_text(IN_YAML.replace(ones + tens, tens + ones))
     assert command(capsys, *words).code == 0
     assert_same_run(tmp_path / "ckpt/yaml", unbroken)
 
@@ -101,9 +103,9 @@ def test_nothing_is_built_because_a_stored_run_names_it(tiny, tmp_path):
 
     with pytest.raises(pfp.PfpError, match=r"algorithms\.noise\._target_: was"):
         pfp.train([*options, counter])
-    with pytest.raises(pfp.PfpError, match=r"state of the callback 'BatchCounter'.*\+callbacks\.BatchCounter=null"):
+    with pytest.raises(pfp.PfpError, match=r"callback 'ones', a BatchCounter.*\+callbacks\.ones=null"):
         pfp.train([*options, noise])
-    run = pfp.train([*options, noise, "+callbacks.BatchCounter=null"])
+    run = pfp.train([*options, noise, "+callbacks.ones=null"])
     assert (run / "final").exists() and not (tmp_path / "planted").exists()
 
 
@@ -200,6 +202,15 @@ class AddsALayer(Algorithm):
         (["+callbacks.speed.window_size=3"], {}, r"needs its class, as in \+callbacks.speed._target_="),
         (["+callbacks.speed._target_=composer.callbacks.Sped"], {}, "callbacks.speed cannot be built"),
         (["+callbacks.a._target_=tests.user_objects.KillAt"], {}, "callbacks.a cannot be built.*'step'"),
+        ([], {"callbacks": [LoadCheckpoint("any.pt")]}, "known to hold no code"),
+        (["+algorithms.freeze._target_=composer.algorithms.LayerFreezing"], {}, "equals an unbroken one"),
+        (["+algorithms.mix._target_=composer.algorithms.MixUp"], {}, "is for classifiers"),
+        ([], {"callbacks": [EarlyStopper("action_eror", "valid")]}, "monitor.*action_error"),
+        ([], {"callbacks": [EarlyStopper("action_error", "eval")]}, "dataloader_label.*valid"),
+        (["trainer.console_log_interval=5ba"], {}, "log_to_console is not true"),
+        (["trainer.console_log_interval=foo", "trainer.log_to_console=true"], {}, "a time such as"),
+        (["trainer.python_log_level=foo"], {}, "python_log_level"),
+        (["trainer.eval_subset_num_batches=x"], {}, "eval_subset_num_batches"),
         (["trainer.save_folder=elsewhere"], {}, "promise that no kill or full disk loses a run.*ckpt_dir="),
     ],
 )

@@ -32,7 +32,7 @@ class ForesightPolicy(pfp.Policy):
         features, target, _ = self.training_inputs(batch)
         action_errors = self._chunk(features["condition"]) - target
 
-        true_future = self.encode_future(batch).detach()  # (B, 1, D)
+        true_future = self.encode_future(batch).detach()  # (N, 1, D)
         future_errors = self.future_head(features["condition"])[:, None] - true_future
         return {
             "actions": self.action_loss(action_errors, batch),

@@ -130,7 +130,10 @@ def _explain(error: Exception, command: str, arguments: Sequence[str], folders: 
     if isinstance(error, MissingConfigException) and error.options:
         missing = str(error.missing_cfg_file)
         hint = suggest(missing.rpartition("/")[2], error.options)
-        return f"{first_line}. {hint} One of your own needs conf/{missing}.yaml (not .yml) in its plug-in's package."
+        return (
+            f"{first_line}. {hint} One of your own needs conf/{missing}.yaml (not .yml) in a package that is "
+            "installed as a plug-in, or named in plugins=[...]."
+        )
 
     unknown = re.match(r"Could not override '(?P<key>[^']+)'", first_line)
     if unknown and unknown["key"] == "experiment":

@@ -18,8 +18,9 @@ def build_extras(config: Mapping[str, Any]) -> Extras:
     for section in ("callbacks", "algorithms", "loggers"):
         if not isinstance(config[section], dict):
             raise PfpError(f"{section} must hold named objects, as in +{section}.NAME._target_=my_module.MyClass.")
-        chosen = {name: settings for name, settings in config[section].items() if settings is not None}
-        built[section] = [_build(f"{section}.{name}", settings) for name, settings in chosen.items()]
+        # They run in this order, which must not depend on how the command was typed.
+        names = sorted((name for name, settings in config[section].items() if settings is not None), key=str)
+        built[section] = {str(name): _build(f"{section}.{name}", config[section][name]) for name in names}
 
     trainer_objects = {}
     for name, value in config["trainer"].items():

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from pfp.core.errors import Interrupted, PfpError
+from pfp.core.errors import PfpError
 from pfp.core.storage import read_json, remove, write_json
 from pfp.runs.folder import RECORD_FILE, RunFolder, checkpoint_step
 from pfp.runs.remote.lease import Lease, LostLease
@@ -41,7 +41,7 @@ def mirrored(folder: RunFolder, remote: RemoteFolder) -> Iterator["Mirror"]:
         mirror = with_patience(lambda: Mirror(folder, remote, lease, restored), PATIENCE_AT_START)
         try:
             yield mirror
-        except (Interrupted, PfpError):
+        except Exception:
             mirror.finish_after_a_stop()
             raise
         else:
@@ -141,7 +141,7 @@ class Mirror:
     def finish_after_a_stop(self) -> None:
         """As `finish`, but briefly, and without hiding why the run stopped."""
         try:
-            if not self._lease.lost:
+            if not (self._lease.lost or self._is_stopping.is_set()):
                 self.finish(PATIENCE_WHEN_STOPPED)
         except PfpError as error:
             log.warning("%s", error)

@@ -48,6 +48,9 @@ def restore(folder: RunFolder, remote: RemoteFolder) -> list[str]:
             others = [name for name in names if checkpoint_step(name) is None and name != RECORD_FILE]
             for name in others:
                 remote.download(name, downloads.path / name)
+            local_record = folder.read_record()
+            if local_record and local_record.finished and not remote_record.finished:  # Extended elsewhere.
+                folder.retire_final(local_record.final_step)
             # The record makes the folder a run. Until the checkpoint is there too, a killed restore is begun again.
             restored = [RECORD_FILE, *others, checkpoint]
             for name in restored:
@@ -61,17 +64,20 @@ def restore(folder: RunFolder, remote: RemoteFolder) -> list[str]:
 def _is_further_on(remote_record: RunRecord, remote_checkpoints: list[str], folder: RunFolder, address: str) -> bool:
     local_record = folder.read_record()
     local_checkpoints = checkpoints_among(path.name for path in folder.path.glob("*.pt"))
+    is_local_used = local_record and (local_checkpoints or local_record.has_checkpoint or local_record.finished)
+    is_remote_used = remote_checkpoints or remote_record.has_checkpoint or remote_record.finished
+    if local_record and is_local_used and is_remote_used and local_record.wandb_id != remote_record.wandb_id:
+        raise PfpError(
+            f"{folder.path} and {address} are two different runs of one name, and neither is overwritten. Choose "
+            "another ckpt_dir to continue the remote one, or another remote_dir to continue the local one."
+        )
+
     if not remote_checkpoints:
         if remote_record.has_checkpoint and not local_checkpoints:
             raise PfpError(f"The run in {address} has lost its checkpoints. Restore one, or choose another run_name.")
         return False
     if local_record is None or not local_checkpoints:
         return True
-    if local_record.wandb_id != remote_record.wandb_id:
-        raise PfpError(
-            f"{folder.path} and {address} are two different runs of one name, and neither is overwritten. Choose "
-            "another ckpt_dir to continue the remote one, or another remote_dir to continue the local one."
-        )
 
     remote_progress = (_step(remote_checkpoints[-1]), remote_record.total_steps, remote_record.finished)
     local_progress = (_step(local_checkpoints[-1]), local_record.total_steps, local_record.finished)

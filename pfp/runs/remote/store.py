@@ -116,7 +116,8 @@ class RemoteFolder:
         except (exceptions.NoCredentialsError, exceptions.ParamValidationError) as error:
             raise PfpError(f"Cannot use {self.address}: {error}. It takes the AWS_* variables or ~/.aws.") from error
         except exceptions.ClientError as error:
-            is_lasting = _status(error) in (400, 401, 403, 404)
+            is_timeout = error.response["Error"].get("Code") == "RequestTimeout"  # S3 sends it with status 400.
+            is_lasting = _status(error) in (400, 401, 403, 404) and not is_timeout
             raise (PfpError if is_lasting else Outage)(f"{self.address} answered: {error}") from error
         except (exceptions.BotoCoreError, Boto3Error, ConnectionError, FileNotFoundError) as error:
             raise Outage(f"Cannot reach {self.address}: {error}") from error

@@ -74,14 +74,14 @@ class AtomicSaver(CheckpointSaver):
         step = int(state.timestamp.batch)
         if not all(torch.isfinite(parameter).all() for parameter in state.model.parameters()):
             raise diverged("a weight", step)
-        require_plain_state(self._extras.objects)
+        require_plain_state(self._extras.by_key.values())
         path = self._run_folder.path / f"ep{step // self._timetable.epoch}-ba{step}-rank0.pt"
         _write_checkpoint(state, path)
         if dist.get_global_rank() != 0:
             return
 
         link_latest(path)
-        stateful = [type(callback).__name__ for callback in self._extras.callbacks if callback.state_dict()]
+        stateful = self._extras.stateful_callbacks
         if not self._record.has_checkpoint or stateful != self._record.stateful_callbacks:
             self._record.has_checkpoint = True
             self._record.stateful_callbacks = stateful

@@ -2,7 +2,6 @@
 
 import random
 import weakref
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from composer.core import Callback, State
 from composer.loggers import Logger
 
 from pfp.training.callbacks.step import seed_torch, step_seed
+from pfp.training.extras import RemoteCopy
 from pfp.training.timetable import last_step
 
 
@@ -38,15 +38,14 @@ class ReseedEverything(Callback):
         seed_torch(seed, self._device_type)
 
 
-class Checks(Callback):
-    """Calls functions that may raise, after each step."""
+class LeaseCheck(Callback):
+    """Stops the run once another machine has taken its remote copy over."""
 
-    def __init__(self, checks: Sequence[Callable[[], None]]) -> None:
-        self._checks = checks
+    def __init__(self, remote_copy: RemoteCopy) -> None:
+        self._remote_copy = remote_copy
 
     def batch_end(self, state: State, logger: Logger) -> None:
-        for check in self._checks:
-            check()
+        self._remote_copy.require_lease()
 
 
 class EarlyEnd(Callback):

@@ -1,6 +1,8 @@
 """A run's copy in S3, against moto's server on this machine. benchmarks/remote_kills.py uses a real one."""
 
 import shutil
+import signal
+import sys
 import threading
 import time
 import uuid
@@ -16,6 +18,7 @@ import pfp
 from pfp.runs.bundle import model_hash
 from pfp.runs.remote import lease, mirror
 from pfp.runs.remote.store import RemoteFolder
+from pfp.training.stopping import StopRequest
 from tests.commands import Killed, assert_same_run, command, metrics
 from tests.user_objects import KillAt
 
@@ -222,3 +225,32 @@ def test_two_runs_of_one_name_overwrite_neither(options, server, unbroken, tmp_p
 def test_mistakes_are_explained(options, change, message):
     with pytest.raises(pfp.PfpError, match=message):
         pfp.train([*options, change])
+
+
+def test_another_run_of_the_name_overwrites_nothing_even_without_checkpoints(options, tiny, server, unbroken, tmp_path):
+    pfp.train([*options, "seed=1", f"ckpt_dir={tmp_path}/other"])
+    local = shutil.copytree(unbroken, tmp_path / "ckpt/run", ignore=shutil.ignore_patterns("*.pt"))
+    with pytest.raises(pfp.PfpError, match="two different runs"):
+        pfp.train(options)
+    assert model_hash(pfp.load(local)) == model_hash(pfp.load(unbroken))
+
+    with pytest.raises(pfp.PfpError, match="seed"):
+        pfp.train([*options, "seed=5", "save_num_checkpoints_to_keep=1", f"ckpt_dir={tmp_path}/other"])
+    assert remote_steps(server) == [4, 6, 8]
+
+
+def test_a_final_model_stays_retired_when_its_machine_catches_up(options, server, tmp_path):
+    pfp.train(options)
+    kill_once_uploaded([*options, "max_duration=16ba", f"ckpt_dir={tmp_path}/other"], server, 10)
+    wait_until(lambda: "final/model.json" not in RemoteFolder(server.address).objects())
+    kill_once_uploaded([*options, "max_duration=16ba"], server, 12)
+    assert "final/model.json" not in RemoteFolder(server.address).objects()
+    assert not (tmp_path / "ckpt/run/final").exists()
+
+
+def test_a_stop_is_uploaded_before_submitit_ends_the_process(options, server, monkeypatch):
+    monkeypatch.setattr(mirror, "POLL_SECONDS", 60)
+    monkeypatch.setattr(StopRequest, "hand_over_to_submitit", lambda request: sys.exit(1))
+    with pytest.raises(SystemExit):
+        pfp.train(options, callbacks=[At({2: lambda: signal.raise_signal(signal.SIGTERM)})])
+    assert remote_steps(server)[-1] == 3
