@@ -9,6 +9,8 @@ proprioception: false
 n_obs_steps: 5
 n_pred_steps: 5
 n_action_steps: 5
+model:
+  every_frame: true
 dataset:
   split_seed: 42
 epochs: 400

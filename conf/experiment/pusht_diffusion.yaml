@@ -1,5 +1,5 @@
 # @package _global_
-# pusht_flow_corners with DDIM in place of flow matching.
+# pusht_flow with DDIM in place of flow matching.
 defaults:
-  - pusht_flow_corners
+  - pusht_flow
   - override /model: diffusion

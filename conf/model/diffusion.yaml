@@ -5,3 +5,4 @@ train_steps: 100
 betas: squaredcos_cap_v2  # linear or scaled_linear
 prediction: null  # v_prediction, sample or epsilon. null: v_prediction if the denoiser is wide enough for the chunk, else sample
 clip: true  # estimates of the clean chunk, to the training data's extent
+every_frame: false  # also denoise the action of each earlier observed frame

@@ -12,3 +12,4 @@ offset_weight: 10.0
 offset_codes: recorded  # whose offsets are trained: the recorded chunk's codes, or sampled ones
 temperature: 1.0  # of the sampled codes
 shared_offsets_past: 256  # in a chunk of more numbers, all codes share one offset head. null: never
+every_frame: false  # train a chunk for each observed frame, and not for the newest alone

@@ -127,6 +127,7 @@ class Spec:
         goal: The goal frames, for a goal-conditioned model.
         future_offsets: The steps of the frames that a model which predicts frames is trained on.
         action_group: The steps between a world model's frames. With it, windows lie wholly inside their episodes.
+        earlier_actions: Whether a training sample also holds the action taken in each frame before the newest.
     """
 
     observations: tuple[Observation, ...]
@@ -142,6 +143,7 @@ class Spec:
     goal: Goal | None = None
     future_offsets: tuple[int, ...] = ()
     action_group: int | None = None
+    earlier_actions: bool = False
 
     def __post_init__(self) -> None:
         self._check_action_layout()
@@ -219,6 +221,8 @@ class Spec:
         for name in _LAYOUT_FIELDS:
             fields[name] = fields[name].words() if fields[name] else None
         fields["goal"] = _tuples_to_lists(vars(self.goal)) if self.goal else None
+        if not self.earlier_actions:  # A model's hash covers its spec.
+            del fields["earlier_actions"]
         return fields
 
     @classmethod

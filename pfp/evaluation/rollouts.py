@@ -50,7 +50,8 @@ def roll_out(
     seeds = settings.seeds if seeds is None else seeds
     filmed_seeds = set(settings.seeds[: settings.videos]).intersection(seeds)
     num_envs = min(settings.num_envs or task.default_num_envs, len(seeds))
-    make_env = task.env_factory(model.spec.raw_keys, bool(filmed_seeds))
+    env_factory = task.env_factory_with_goals if controller.spec.goal else task.env_factory
+    make_env = env_factory(model.spec.raw_keys, bool(filmed_seeds))
     pool = WorkerPool(make_env, num_envs, settings.timeout, settings.in_process)
     videos = EpisodeVideos(folder, task.control_hz or _DEFAULT_FRAME_RATE)
     progress_bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)

@@ -4,6 +4,7 @@ The trainer, the evaluator and the controllers read a model's declaration, and n
 here imports torch, so a mistake in the settings or the data is reported before that slow import.
 """
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
@@ -16,9 +17,13 @@ from pfp.core.spec import Spec
 
 @dataclass(frozen=True)
 class ChunkWindow:
-    """A policy's training sample: `n_obs_steps` frames, then `n_pred_steps` actions, then `future_frames` frames."""
+    """A policy's training sample: `n_obs_steps` frames, then `n_pred_steps` actions, then `future_frames` frames.
+
+    With `earlier_actions`, it also holds the action that was taken in each frame before the newest.
+    """
 
     future_frames: int = 0
+    earlier_actions: bool = False
 
     def __post_init__(self) -> None:
         require_count("A ChunkWindow's future_frames", self.future_frames, minimum=0)
@@ -29,7 +34,8 @@ class ChunkWindow:
             raise PfpError(f"dataset.frameskip={frameskip} is for world models. A policy takes dataset.subs_factor.")
         last_action = spec.action_offsets[-1]
         future_offsets = [last_action + spec.stride * (1 + frame) for frame in range(self.future_frames)]
-        return replace(spec, future_offsets=tuple(future_offsets))
+        earlier_actions = self.earlier_actions and len(spec.obs_offsets) > 1
+        return replace(spec, future_offsets=tuple(future_offsets), earlier_actions=earlier_actions)
 
 
 @dataclass(frozen=True)
@@ -141,6 +147,8 @@ def declaration_of(settings: Mapping[str, Any], plugins: Collection[str] | None 
 
 def ask(declare: Callable[[Mapping[str, Any]], Declaration], settings: Mapping[str, Any]) -> Declaration:
     """Call a model's `declare`, and word the error for a setting that is missing."""
+    if "self" in inspect.signature(declare).parameters:
+        raise PfpError(f"{declare.__qualname__} is called before there is a model. Drop `self`, and add @staticmethod.")
     try:
         return declare(settings)
     except KeyError as error:

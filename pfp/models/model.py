@@ -2,7 +2,7 @@
 
 import pfp.models.composer_import  # noqa: F401  # isort: skip  # It must come before Composer.
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -28,6 +28,8 @@ from pfp.tensors.precision import without_autocast
 
 Tensors = dict[str, Tensor]
 
+_WINDOWS_FOR_THE_BACKBONE = 1024
+_WINDOWS_AT_ONCE = 32
 _OFF_THE_EDGE = 0.37  # Keeps evenly spaced windows from all falling on the first steps of equally long episodes.
 
 
@@ -97,7 +99,8 @@ class Model(ComposerModel):
         if not isinstance(outputs, Mapping) or set(outputs) != set(weights):
             returned = list(outputs) if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
             raise PfpError(
-                f"{type(self).__name__} declares the losses {list(weights)}, but its forward returns {returned}."
+                f"{type(self).__name__} declares the losses {list(weights)}, but its forward returns {returned}. "
+                "Its `declare` must return a Declaration with a weight for each."
             )
         for name, values in outputs.items():
             if values.ndim != 1:
@@ -157,6 +160,22 @@ class Model(ComposerModel):
         """Gather up to `size` evenly spaced windows, on the model's device."""
         places = (np.arange(size) + _OFF_THE_EDGE) / size * len(windows)
         indices = np.unique(places.astype(int))
+        return self._gather(windows, indices)
+
+    @torch.no_grad()
+    def fit_backbone(self, windows: Mixture) -> None:
+        """Offer the backbone evenly spaced windows, a few at a time. They are gathered only if it asks for them."""
+
+        def samples() -> Iterator[Tensors]:
+            indices = windows.evenly_spaced(_WINDOWS_FOR_THE_BACKBONE)
+            for start in range(0, len(indices), _WINDOWS_AT_ONCE):
+                frames = frames_of(self._gather(windows, indices[start : start + _WINDOWS_AT_ONCE]))
+                _, sensors = self.preprocessor(frames, self.preprocessor.anchor(frames))
+                yield sensors
+
+        self.backbone.fit(samples())
+
+    def _gather(self, windows: Mixture, indices: NDArray) -> Tensors:
         batch = windows.gather(indices, rng_keys_at(0, indices))
         device = self.preprocessor.action_extent.device
         return {name: torch.from_numpy(values).to(device) for name, values in batch.items()}

@@ -58,6 +58,12 @@ class Policy(Model):
             require_choice("A key of model.loss_weights", role, ROLES)
             require_weight(f"model.loss_weights.{role}", weight)
 
+        if spec.earlier_actions and relative:
+            raise PfpError(
+                "model.every_frame=true needs model.relative=false. Positions that are measured from the newest frame "
+                "would tell each earlier frame where its actions led."
+            )
+
         self.spec = spec
         self.n_action_steps = n_action_steps
         self.selection_metric = "action_error" if spec.has_actions else "loss"
@@ -109,6 +115,7 @@ class Policy(Model):
         with_actions = windows.labelled()
         if with_actions:
             self.preprocessor.fit(with_actions)
+        self.fit_backbone(windows)
 
     def adapt_to(self, windows: Mixture) -> None:
         with_actions = windows.labelled()
@@ -131,9 +138,13 @@ class Policy(Model):
         return {"condition": torch.cat(self._encode_stills(goal, frames, rng_keys), dim=-1)}
 
     def encode_future(self, batch: Tensors) -> Tensor:
-        """Return the backbone's features of each future frame: (B, F, D), or (B, F, tokens, D)."""
+        """Return the backbone's features of each future frame: (N, F, D), or (N, F, tokens, D)."""
         stills = self._encode_stills(frames_of(batch, FUTURE_PREFIX), frames_of(batch), self.augmentation_keys(batch))
-        return torch.stack([still[:, -1] for still in stills], dim=1)
+        return self._for_each_draw(torch.stack([still[:, -1] for still in stills], dim=1))
+
+    def _for_each_draw(self, values: Tensor) -> Tensor:
+        """Turn (B, ...) into (N, ...)."""
+        return repeat(values, "b ... -> (b draw) ...", draw=self._draws if self.training else 1)
 
     def _encode_stills(
         self, stills: Mapping[str, Tensor], frames: Mapping[str, Tensor], rng_keys: Tensor | None
@@ -183,12 +194,10 @@ class Policy(Model):
         if self._draws == 1 or not self.training:
             return features, target, batch["key"]
 
-        def for_each_draw(values: Tensor) -> Tensor:
-            return repeat(values, "b ... -> (b draw) ...", draw=self._draws)
-
         draw_numbers = torch.arange(self._draws, device=target.device)
         rng_keys = rearrange(random_bits(batch["key"], "draws", draw_numbers), "b draw -> (b draw)")
-        return {name: for_each_draw(values) for name, values in features.items()}, for_each_draw(target), rng_keys
+        features = {name: self._for_each_draw(values) for name, values in features.items()}
+        return features, self._for_each_draw(target), rng_keys
 
     @property
     def loss_names(self) -> list[str]:

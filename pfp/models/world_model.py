@@ -9,7 +9,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from pfp.core.errors import require_count
+from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture
 from pfp.models import open_loop
@@ -52,6 +52,10 @@ class WorldModel(Model):
     ) -> None:
         super().__init__()
         require_count("model.open_loop_steps", open_loop_steps)
+        if not spec.action_group:
+            raise PfpError(
+                f'The Declaration of {type(self).__name__} needs window=pfp.DynamicsWindow() and controller="planning".'
+            )
         self.spec = spec
         self.planning = planning
         self.open_loop_steps = open_loop_steps
@@ -114,9 +118,16 @@ class WorldModel(Model):
         for end in range(first_end, actions.shape[1] + 1, self.step_size):
             start = end - self.step_size - (count_frames(latents) - 1) * frameskip
             newest = self.predict_next(latents, actions[:, start:end])
+            self._require_one_frame(newest, latents)
             imagined.append(newest)
             latents = {name: torch.cat([latents[name], newest[name]], dim=1)[:, -history:] for name in newest}
         return {name: torch.cat([step[name] for step in imagined], dim=1) for name in latents}
+
+    def _require_one_frame(self, predicted: Latents, latents: Latents) -> None:
+        needed = {name: tuple(values[:, :1].shape) for name, values in latents.items()}
+        shapes = {name: tuple(values.shape) for name, values in predicted.items()}
+        if shapes != needed:
+            raise PfpError(f"{type(self).__name__}.predict_next must return the shapes {needed}, but gives {shapes}.")
 
     def goal_cost(self, imagined: Latents, goal: Latents) -> Tensor:
         """Return how far each of (N, frames) imagined latents lies from its goal's, which are (N, 1, ...).
@@ -131,7 +142,9 @@ class WorldModel(Model):
 
     def prepare(self, windows: Mixture) -> None:
         self.backbone.prepare()
-        self.preprocessor.fit(windows.with_spec(self.preprocessor.spec))
+        lone_frames = windows.with_spec(self.preprocessor.spec)
+        self.preprocessor.fit(lone_frames)
+        self.fit_backbone(lone_frames)
 
     def adapt_to(self, windows: Mixture) -> None:
         self.preprocessor.adapt_to(windows.with_spec(self.preprocessor.spec))

@@ -1,7 +1,9 @@
 """Pretrained vision networks from Hugging Face's transformers, which pfp never trains."""
 
 import hashlib
+import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from pfp.tensors.precision import exact_float32
 _PREPROCESSING_FILES = ("preprocessor_config.json", "video_preprocessor_config.json")
 _UNUSED_SETTINGS = ("id2label", "label2id", "_name_or_path")
 _UNSAFE_SETTING_PREFIXES = ("_", "attn_", "auto_")  # Such settings can name code for transformers to fetch.
+SUMMARY_TOKENS = 2  # The class token and the mean, which `every_token` puts before the patches.
 _RESNET_STRIDE = 32  # The pixels that one cell of a ResNet's last feature map spans, which serves as its patch size.
 
 
@@ -129,16 +132,20 @@ class FrozenNetwork:
         identity: What `identify` returned for it.
         tokens: Which tokens it returns: every `patch`, their `mean`, or the class token `cls`.
         resolution: The side that images are resized to, in pixels.
+        grid: Average the patches down to this many a side.
 
     Attributes:
         shape: (token, d) of one image.
     """
 
-    def __init__(self, source: str, identity: Mapping[str, Any], tokens: str, resolution: int) -> None:
+    def __init__(
+        self, source: str, identity: Mapping[str, Any], tokens: str, resolution: int, grid: int | None = None
+    ) -> None:
         self.source = source
         self.identity = Identity(**identity)
         self._token_kind = tokens
         self._resolution = resolution
+        self._grid = grid
         self._net: Any = None
 
         architecture = self.identity.architecture
@@ -156,37 +163,68 @@ class FrozenNetwork:
                 f"backbone.resolution={resolution} must be a multiple of the patch size of {source}, {patch}."
             )
         self._n_patches = (resolution // patch) ** 2
-        n_tokens = self._n_patches if tokens == "patch" else 1
+        if grid is not None:
+            require_count("backbone.grid", grid)
+            if tokens != "patch" or (resolution // patch) % grid:
+                raise PfpError(
+                    f"backbone.grid={grid} needs backbone.tokens=patch, and must divide the {resolution // patch} "
+                    f"patches a side that backbone.resolution={resolution} gives."
+                )
+        n_kept_patches = grid**2 if grid else self._n_patches
+        n_tokens = n_kept_patches if tokens == "patch" else 1
         feature_size = architecture.get("hidden_size") or architecture["hidden_sizes"][-1]
         self.shape = (n_tokens, feature_size)
 
     @property
     def fingerprint(self) -> str:
-        """Everything that decides its outputs, for the cache to name them by."""
+        """Everything that decides what `every_token` returns, for the cache to name that by."""
         identity = self.identity
-        return repr((identity.sha256, identity.mean, identity.spread, self._token_kind, self._resolution))
+        return repr((identity.sha256, identity.mean, identity.spread, self._resolution))
+
+    @property
+    def selection(self) -> tuple[str, int | None]:
+        """Everything that decides what `select` keeps."""
+        return self._token_kind, self._grid
+
+    @property
+    def keeps_every_patch(self) -> bool:
+        return self.selection == ("patch", None)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Encode images as the chosen tokens, (b, *shape). The argument is that of `every_token`."""
+        return self.select(self.every_token(images))
 
     @torch.no_grad()
-    def __call__(self, images: Tensor) -> Tensor:
-        """Encode images as tokens.
+    def every_token(self, images: Tensor, in_bf16: bool = False) -> Tensor:
+        """Encode images as their class token, the mean of their patch tokens, and then those patch tokens.
 
         Args:
             images: (b, 3, h, w) from 0 to 1. A video network also takes clips (b, clip, 3, h, w), and returns the
                 tokens of each clip's end.
+            in_bf16: Whether to compute in bf16, and not in float32.
 
         Returns:
-            (b, token, d) in half precision, as the cache holds them.
+            (b, token, d) in half precision, as the cache holds them. Without a class token, the first is of no use.
         """
         net = self._loaded_net().to(images.device)
         with exact_float32(), antialiasing_for(images.device):
-            all_tokens = self._all_tokens(net, self._preprocess(images))
+            pixels = self._preprocess(images)
+            with torch.autocast(images.device.type, torch.bfloat16) if in_bf16 else nullcontext():
+                all_tokens = self._all_tokens(net, pixels).float()
         # The class token comes first, then any registers, then the patches.
-        if self._token_kind == "cls":
-            return all_tokens[:, :1].half()
-        patch_tokens = all_tokens[:, -self._n_patches :]
-        if self._token_kind == "mean":
-            return reduce(patch_tokens, "b token d -> b 1 d", "mean").half()
-        return patch_tokens.half()
+        patches = all_tokens[:, -self._n_patches :]
+        return torch.cat([all_tokens[:, :1], reduce(patches, "b token d -> b 1 d", "mean"), patches], dim=1).half()
+
+    def select(self, every_token: Tensor) -> Tensor:
+        """Keep the chosen tokens of (..., token, d), which `every_token` returned."""
+        class_token, mean, patches = every_token.split([1, 1, self._n_patches], dim=-2)
+        if self._token_kind != "patch":
+            return class_token if self._token_kind == "cls" else mean
+        if self._grid is None:
+            return patches
+        cell = math.isqrt(self._n_patches) // self._grid
+        pattern = "... (row cell_row column cell_column) d -> ... (row column) d"
+        return reduce(patches.float(), pattern, "mean", row=self._grid, cell_row=cell, cell_column=cell).half()
 
     def _preprocess(self, images: Tensor) -> Tensor:
         """Resize and standardise (..., 3, h, w) images."""

@@ -109,6 +109,13 @@ class Task:
         """Return a function that varies a training batch by a symmetry of the task, if one is switched on."""
         return None
 
+    def reflection(self) -> Callable[[str, NDArray], NDArray] | None:
+        """Return the function that reflects a column's frames, if `augmentation` does that and nothing else.
+
+        The mirrored frames' features can then be cached too. `pfp.data.sampling.mirror` chooses the samples.
+        """
+        return None
+
     def data_faults(self, episodes: Episodes, spec: Spec) -> Iterator[str]:
         """Yield each reason why a model trained on this dataset would be scored wrongly. A new run refuses any."""
         return iter(())
@@ -230,6 +237,10 @@ class SimulatedTask(Task):
     def for_model(self, trained_on: Collection[str]) -> Self:
         """Return the variant of this task that scores a model which has seen the episodes with these digests."""
         return self
+
+    def env_factory_with_goals(self, keys: Collection[str], videos: bool) -> EnvFactory:
+        """Return `env_factory` for a model that needs goals. Override it where making them is costly."""
+        return self.env_factory(keys, videos)
 
     def check_spec(self, spec: Spec) -> None:
         """Raise a `PfpError` if a model with this spec cannot act in the simulator."""

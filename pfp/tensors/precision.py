@@ -28,3 +28,10 @@ def exact_float32() -> Iterator[None]:
             yield
     finally:
         torch.backends.cudnn.allow_tf32 = tf32_was_allowed
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Tell whether the device computes in bf16 with instructions of its own, and so faster than in float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

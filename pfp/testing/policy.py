@@ -28,10 +28,16 @@ class PolicyContract(ModelContract):
     def test_padding_is_no_target(self, options: list[str]) -> None:
         model, batch = prepared(options)
         batch["recorded"] = torch.zeros_like(batch["recorded"])
-        if "future_recorded" in batch:
-            batch["future_recorded"] = torch.zeros_like(batch["future_recorded"])
+        for name in batch.keys() & {"future_recorded", "earlier_recorded"}:
+            batch[name] = torch.zeros_like(batch[name])
         losses = model.loss(model(batch), batch)
         assert [name for name in model.loss_names if losses[name] != 0] == []
+
+    def test_it_takes_several_draws_unless_it_declares_them_unused(self, options: list[str]) -> None:
+        if "model.draws" in load_job(settings(*options)).declaration.unused_settings:
+            pytest.skip("It draws nothing in training.")
+        model, batch = prepared([*options, "model.draws=3"], batch_size=2)
+        assert model.sample_losses(model(batch), batch)["total"].shape == (6,)
 
     def test_it_trains_validates_loads_and_acts(self, run: Path) -> None:
         assert np.isfinite([metrics(run)[-1][f"metrics/valid/{name}"] for name in ("loss", "action_error")]).all()

@@ -39,6 +39,9 @@ def model_config(job: TrainingJob) -> dict[str, Any]:
     offered = {"n_action_steps": settings.n_action_steps, "denoiser": settings.denoiser, "planning": settings.planner}
     config = _with_what_the_model_takes(config, offered, job.typed)
 
+    if config.get("every_frame") and not job.spec.earlier_actions:
+        job.typed.refuse_unused({"model.every_frame": "with n_obs_steps=1, the newest frame is the only one"})
+
     frozen = config["backbone"].get("image_backbone", config["backbone"])
     if frozen.get("name") == "frozen":
         frozen["identity"] = identify(str(frozen.get("source")), frozen.get("revision"))
@@ -46,7 +49,7 @@ def model_config(job: TrainingJob) -> dict[str, Any]:
     if isinstance(config.get("features"), str):
         config["features"] = {"name": config["features"]}
     if config.get("relative", False) is None:
-        reason = why_not_relative(job.spec)
+        reason = "model.every_frame is on" if job.spec.earlier_actions else why_not_relative(job.spec)
         config["relative"] = reason is None
         log.info("Positions are %s.", f"absolute: {reason}" if reason else "relative to the agent")
     if job.source_description and job.source_description["model"]["name"] == config["name"]:

@@ -27,7 +27,7 @@ from pfp.training.model import build_model
 from pfp.training.optimization import SCHEDULES, build_optimizer
 from pfp.training.settings import TrainRolloutSettings
 from pfp.training.trainer_options import trainer_options
-from pfp.training.user_objects import checked
+from pfp.training.user_objects import checked, require_watched_metrics
 
 _RANK_TIMEOUT = 1800.0  # s, beside the time for rollouts.
 
@@ -66,8 +66,9 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     if job.simulated_task:  # Now, and not at the first rollout.
         acting_spec = controller_for(model, ensemble=settings.rollout.ensemble).spec
         job.simulated_task.for_model(model.description["trained_on"]).check_spec(acting_spec)
+    require_watched_metrics(extras, list(model.get_metrics()) if job.data.valid else [])
     moves_agent = bool(settings.dataset.rigid_motion.translation)
-    use_cached_features(model, job.data, moves_agent, task_augments=bool(job.task.augmentation()))
+    use_cached_features(model, job.data, job.task, moves_agent)
 
     optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
     precision = MixedPrecision(settings.precision, device)

@@ -66,7 +66,8 @@ def _require_same_meaning(
 ) -> None:
     """Refuse weights that have the right shapes, but were trained on other inputs or for other outputs."""
     replaceable = model.declaration.replaceable
-    free = ["spec.control_hz", *(key for name in new_parts for key in replaceable[name].frees)]
+    free = ["spec.control_hz", "spec.earlier_actions"]
+    free += [key for name in new_parts for key in replaceable[name].frees]
     if dataset.action_offset is None:  # The offsets then follow from how each dataset was stored.
         free += ["spec.action_offsets", "spec.future_offsets"]
     if model.spec.action_parts.positions and "spec.action_layout" not in free:

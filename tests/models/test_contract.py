@@ -53,6 +53,7 @@ class TestDDPMOnPointMLP(PolicyContract):
 class TestDDIMOnJitteredImages(PolicyContract):
     overrides = (
         *("model=diffusion", "model.prediction=sample", "model.steps=4", "model.draws=2", *SMALL_TRANSFORMER),
+        "model.every_frame=true",
         *(
             "obs_mode=rgb",
             "backbone=cnn",
@@ -93,6 +94,7 @@ class TestVQBeTOnPatchesWithGoals(PolicyContract):
         "backbone.resolution=16",
         "goal.source=future",
         "goal.frames=2",
+        *("backbone.components=8", "model.every_frame=true", "model.offset_codes=sampled", "model.draws=2"),
     )
 
     @pytest.fixture(scope="class", autouse=True)

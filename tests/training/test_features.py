@@ -3,14 +3,18 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from safetensors import safe_open
 
 import pfp
 from pfp.data.episodes import Episodes
 from pfp.nets.frozen_network import FrozenNetwork
 from pfp.testing.model import synthetic_episodes
+from pfp.training.features import use_cached_features
+from pfp.training.job import load_job
+from pfp.training.model import build_model
 from tests import datasets, pretrained
-from tests.commands import last_state, metrics, train
+from tests.commands import last_state, metrics, settings, train
 
 FRAME = {key: values[0] for key, values in synthetic_episodes()[0].items()}
 
@@ -29,7 +33,7 @@ def act(run):
 
 def test_cached_and_live_features_train_the_same_policy_and_a_hit_computes_nothing(tmp_path, options):
     first = train(tmp_path / "first", *options)
-    with mock.patch.object(FrozenNetwork, "__call__") as embed, mock.patch.object(Episodes, "blocks") as decode:
+    with mock.patch.object(FrozenNetwork, "every_token") as embed, mock.patch.object(Episodes, "blocks") as decode:
         again = train(tmp_path / "again", *options)
     assert (embed.call_count, decode.call_count) == (0, 0) and metrics(again) == metrics(first)
     np.testing.assert_allclose(act(train(tmp_path / "live", *options, "backbone.cache=false")), act(first), atol=1e-3)
@@ -60,3 +64,52 @@ def test_augmenting_cached_features_is_refused(tmp_path, options, augmentation):
     with pytest.raises(pfp.PfpError, match=r"backbone\.cache=false"):
         train(tmp_path / "run", *options, f"model.images.{augmentation}")
     assert not (tmp_path / "run").exists()
+
+
+def conditions(*options):
+    """Return what the network reads of some training windows: from their images, and then from the cache."""
+    job = load_job(settings(*options))
+    torch.manual_seed(0)
+    model = build_model(job).eval()
+    model.prepare(job.data.train)
+    model.requires_grad_(False)
+    live = model.encode_batch(model.evenly_spaced_batch(job.data.train, 16))[0]["condition"]
+    use_cached_features(model, job.data, job.task, moves_agent=False)
+    return live, model.encode_batch(model.evenly_spaced_batch(job.data.train, 16))[0]["condition"]
+
+
+def test_every_choice_of_tokens_comes_from_one_encoding(options):
+    options = [*options, "backbone.resolution=32"]
+    patches, _ = conditions(*options)
+    for choice in ("backbone.tokens=cls", "backbone.tokens=mean", "backbone.grid=2"):
+        with mock.patch("pfp.training.features._encode_episode") as encode:
+            live, cached = conditions(*options, choice)
+        assert encode.call_count == 0
+        np.testing.assert_allclose(cached, live, atol=5e-3)
+
+    patches = patches[:, :, :-1]  # Without the state's token.
+    b, t, _, d = patches.shape
+    np.testing.assert_allclose(
+        cached[:, :, :-1], patches.reshape(b, t, -1, 2, 2, 2, 2, d).mean(dim=(4, 6)).flatten(2, 4), atol=5e-3
+    )
+
+
+def test_mirrored_samples_read_the_tokens_of_mirrored_images(tmp_path):
+    generator = np.random.default_rng(0)
+    episodes = datasets.pusht_episodes()
+    for episode in episodes:
+        episode["img"] = generator.integers(0, 256, (len(episode["state"]), 96, 96, 3), dtype=np.uint8)
+    pusht_data = datasets.write(tmp_path / "pusht.zarr", episodes)
+    pretrained.save("dinov2", tmp_path / "net")
+    options = ["+experiment=pusht_patch_diffusion", f"data_path={pusht_data}", f"backbone.source={tmp_path}/net"]
+    options += ["backbone.resolution=16", "model.images.top_down_view=[0,0,512,512]"]
+    live, cached = conditions(*options, "task.mirror=true")
+    unmirrored, _ = conditions(*options, "task.mirror=false")
+    np.testing.assert_allclose(cached, live, atol=2e-2)
+    assert (live - unmirrored).abs().max() > 0.5
+
+
+def test_bf16_tokens_are_close_to_the_exact_ones_and_cached_apart(options):
+    _, exact = conditions(*options)
+    _, rounded = conditions(*options, "backbone.cache_precision=bf16")
+    assert 0 < (rounded - exact).abs().max() < 0.1

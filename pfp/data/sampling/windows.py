@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pfp.core.randomness import random_bits, uniform
 from pfp.core.spec import Goal, Observation, Spec
+from pfp.data.sampling.mirror import is_mirrored
 from pfp.data.table import Rows, Table
 from pfp.geometry.clouds import sample_points
 
@@ -43,6 +44,10 @@ class Windows:
     Args:
         episodes: The numbers of the chosen episodes in the table. An episode's place in this list is its slot.
         augmentations: Applied in turn to each gathered batch.
+
+    Attributes:
+        mirrored_columns: For a column of cached features, those of the mirrored frames. An augmentation cannot make
+            them, so the samples that it mirrors are read from here.
     """
 
     def __init__(
@@ -52,6 +57,7 @@ class Windows:
         self.episodes = list(episodes)
         self.spec = spec
         self._augmentations = augmentations
+        self.mirrored_columns: Mapping[str, Rows] = {}
         self._lengths = table.lengths[self.episodes]
         self._first_rows = table.first_rows[self.episodes]
 
@@ -105,6 +111,11 @@ class Windows:
             obs/<column>       (b, t, ...)
             goal/<column>      (b, goal frames, ...), if the spec has a goal
 
+            And if the spec has earlier actions:
+
+            earlier_action     (b, t - 1, action), the first of the chunk of each frame before the newest
+            earlier_recorded   (b, t - 1), false where that frame is padding
+
             And if the spec has future frames:
 
             labelled           (b,), false for a video, whose actions are not real
@@ -116,7 +127,9 @@ class Windows:
         slots, steps = self.locate(indices)
         observations = [observation for observation in spec.observations if only is None or observation.key in only]
 
-        actions = self.table.columns[spec.action_key][self._rows_at(slots, steps, spec.action_offsets)]
+        earlier_frames = spec.obs_offsets[:-1] if spec.earlier_actions else ()
+        action_offsets = [*(frame + spec.action_offsets[0] for frame in earlier_frames), *spec.action_offsets]
+        actions = self.table.columns[spec.action_key][self._rows_at(slots, steps, action_offsets)]
         batch = {
             "key": rng_keys,
             # A column of scalars has no action axis yet.
@@ -133,6 +146,11 @@ class Windows:
 
         for augment in self._augmentations:
             batch = augment(batch)
+        if spec.earlier_actions:  # They are split off only now, so that every augmentation has moved them.
+            batch["earlier_action"], batch["action"] = np.split(batch["action"], [len(earlier_frames)], axis=1)
+            has_frame = steps[:, None] + np.array(earlier_frames) >= 0
+            has_action = self._is_recorded(slots, steps, action_offsets[: len(earlier_frames)])
+            batch["earlier_recorded"] = has_frame & has_action
         return batch
 
     def _gather_future(
@@ -188,6 +206,8 @@ class Windows:
     def _frames(self, observation: Observation, rows: NDArray, rng_keys: NDArray, purpose: str) -> NDArray:
         """Read the (b, t, ...) frames in (b, t) rows. Each cloud's points are drawn anew, for this `purpose`."""
         column = self.table.columns[observation.key]
+        if observation.key in self.mirrored_columns:
+            return _read_either(column, self.mirrored_columns[observation.key], is_mirrored(rng_keys), rows)
         if observation.kind != "cloud":
             return _read_rows(column, rows)
         n_frames = rows.shape[1]
@@ -211,6 +231,14 @@ class Windows:
 def _read_rows(column: Rows, rows: NDArray) -> NDArray:
     """Read (b, t) rows of a column as (b, t, ...)."""
     return rearrange(column[rows.ravel()], "(b t) ... -> b t ...", t=rows.shape[1])
+
+
+def _read_either(plain: Rows, mirrored: Rows, are_mirrored: NDArray[np.bool_], rows: NDArray) -> NDArray:
+    """Read each sample's (t,) rows from one of two columns."""
+    pieces = [(chosen, column) for chosen, column in ((~are_mirrored, plain), (are_mirrored, mirrored)) if chosen.any()]
+    frames = np.concatenate([_read_rows(column, rows[chosen]) for chosen, column in pieces])
+    sample_of_each_frame = np.concatenate([np.flatnonzero(chosen) for chosen, _ in pieces])
+    return frames[np.argsort(sample_of_each_frame)]
 
 
 class Mixture:

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pfp.models.declaration import Declaration
+from pfp.models.declaration import ChunkWindow, Declaration
 
 
 def declare(settings: Mapping[str, Any]) -> Declaration:
-    return Declaration(weight_settings=("prediction", "train_steps", "betas"))
+    return Declaration(
+        window=ChunkWindow(earlier_actions=settings.get("every_frame", False)),
+        weight_settings=("prediction", "train_steps", "betas"),
+    )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import torch
 from diffusers.schedulers.scheduling_ddim import DDIMScheduler
 from diffusers.schedulers.scheduling_ddpm import DDPMScheduler
 from torch import Tensor, nn
@@ -11,7 +12,9 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.models.diffusion import declaration
+from pfp.models.every_frame import chunk_of_each_frame
 from pfp.models.policy import Policy, Tensors
+from pfp.nets.denoisers.transformer import TransformerDenoiser
 
 _MOST_SIGNAL_AT_START = 0.15  # The share of the variance that is the clean chunk's, at the first level of sampling.
 
@@ -35,6 +38,7 @@ class DiffusionPolicy(Policy):
         betas: str = "squaredcos_cap_v2",
         prediction: str | None = None,
         clip: bool = True,
+        every_frame: bool = False,  # The declaration applies it.
         **shared: Any,
     ) -> None:
         super().__init__(spec, **shared)
@@ -45,7 +49,12 @@ class DiffusionPolicy(Policy):
         self._steps = train_steps if steps is None else steps
         require_count("model.steps", self._steps)
 
-        self.denoiser = denoiser(self.chunk_shape, self.condition_shape, self.chunk_shape[1])
+        horizon, action_size = self.chunk_shape
+        self._earlier_steps = len(spec.obs_offsets) - 1 if spec.earlier_actions else 0
+        self._denoised_shape = (self._earlier_steps + horizon, action_size)
+        self.denoiser = denoiser(self._denoised_shape, self.condition_shape, action_size)
+        if self._earlier_steps and isinstance(self.denoiser, TransformerDenoiser):
+            self.denoiser.hide_later_frames()
         if prediction is None:
             # A velocity holds the noise, which a denoiser that is narrower than the chunk cannot pass through.
             prediction = "v_prediction" if getattr(self.denoiser, "carries_noise", False) else "sample"
@@ -81,16 +90,24 @@ class DiffusionPolicy(Policy):
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
         """The chunk that sampling starts from and, for DDPM, the noise that each step but the last adds."""
-        return (self._steps if self._is_stochastic else 1, *self.chunk_shape)
+        return (self._steps if self._is_stochastic else 1, *self._denoised_shape)
 
     def forward(self, batch: Tensors) -> Tensor:
         features, target, rng_keys = self.training_inputs(batch)
-        noise = self.normal(rng_keys, "noise", self.chunk_shape)
+        if self._earlier_steps:
+            chunks, _ = chunk_of_each_frame(batch, self.preprocessor, features["anchor"])
+            target = torch.cat([chunks[:, :-1, 0], target], dim=1)
+        noise = self.normal(rng_keys, "noise", self._denoised_shape)
         level = (self.uniform(rng_keys, "time") * len(self._noising)).long()
         output = self._denoise(self._noising.add_noise(target, noise, level), level, features["condition"])
         if self._prediction == "v_prediction":
             return output - self._noising.get_velocity(target, noise, level)
         return output - (noise if self._prediction == "epsilon" else target)
+
+    def sample_losses(self, outputs: Any, batch: Tensors) -> Tensors:
+        if self._earlier_steps:
+            batch = {**batch, "recorded": torch.cat([batch["earlier_recorded"], batch["recorded"]], dim=1)}
+        return super().sample_losses(outputs, batch)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
         condition = self.condition(features, goal)
@@ -107,7 +124,7 @@ class DiffusionPolicy(Policy):
                 added_noise = noise[:, (index + 1) % noise.shape[1]]
                 options = {"eta": 1.0, "use_clipped_model_output": True, "variance_noise": added_noise}
             chunk = sampler.step(output, level, chunk, **options).prev_sample
-        return self.preprocessor.restore_actions(chunk, features["anchor"])
+        return self.preprocessor.restore_actions(chunk[:, self._earlier_steps :], features["anchor"])
 
     def _denoise(self, chunk: Tensor, level: Tensor, condition: Tensor) -> Tensor:
         return self.denoiser(chunk, level.float(), condition).float()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pfp.models.declaration import Declaration, require_weight
+from pfp.models.declaration import ChunkWindow, Declaration, require_weight
 
 
 def declare(settings: Mapping[str, Any]) -> Declaration:
@@ -13,6 +13,7 @@ def declare(settings: Mapping[str, Any]) -> Declaration:
         unused["model.draws"] = "with model.offset_codes=recorded, training draws nothing at random"
 
     return Declaration(
+        window=ChunkWindow(earlier_actions=settings.get("every_frame", False)),
         losses={"codes": 1.0, "offsets": require_weight("model.offset_weight", settings["offset_weight"])},
         inherited_settings=("shared_offsets_past",),
         unused_settings=unused,

@@ -13,6 +13,7 @@ from torchmetrics import MaxMetric, Metric
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture
+from pfp.models.every_frame import chunk_of_each_frame
 from pfp.models.metrics import mean_over_recorded, named
 from pfp.models.policy import Policy, Tensors
 from pfp.models.vqbet import declaration
@@ -60,6 +61,7 @@ class VQBeTPolicy(Policy):
         offset_codes: str,
         temperature: float,
         shared_offsets_past: int | None = None,
+        every_frame: bool = False,  # The declaration applies it.
         **shared: Any,
     ) -> None:
         super().__init__(spec, **shared)
@@ -110,17 +112,33 @@ class VQBeTPolicy(Policy):
     def forward(self, batch: Tensors) -> Tensors:
         """Return the focal loss of the codes, and the mean absolute error of the normalised chunk."""
         features, target, rng_keys = self.training_inputs(batch)
-        logits, read_out = self._read(features["condition"])
+        if not self.spec.earlier_actions:
+            recorded = repeat(batch["recorded"], "b horizon -> (b draw) horizon", draw=len(target) // len(batch["key"]))
+            noise = self.normal(rng_keys, "codes", self.noise_shape)
+            return self._chunk_losses(*self._read(features["condition"]), target, recorded, noise)
+
+        chunks, recorded = chunk_of_each_frame(batch, self.preprocessor, features["anchor"])
+        frames = chunks.shape[1]
+        noise = self.normal(rng_keys, "codes", (frames, *self.noise_shape))
+        logits, read_out = self._read(features["condition"], frames)
+        losses = self._chunk_losses(logits, read_out, *(values.flatten(0, 1) for values in (chunks, recorded, noise)))
+        has_action = recorded[..., 0]
+        return {
+            name: mean_over_recorded(rearrange(values, "(n t) -> n t", t=frames), has_action)
+            for name, values in losses.items()
+        }
+
+    def _chunk_losses(
+        self, logits: Tensor, read_out: Tensor, target: Tensor, recorded: Tensor, noise: Tensor
+    ) -> Tensors:
+        """Return the (N,) losses of what `_read` gave, for (N, H, A) targets whose `recorded` steps (N, H) count."""
         true_codes = self.tokenizer.encode(_flat(target))
         log_likelihoods = logits.log_softmax(dim=-1).gather(2, true_codes[..., None])[..., 0]
 
-        offset_codes = true_codes
-        if self._offset_codes == "sampled":
-            offset_codes = self._sample(logits, self.normal(rng_keys, "codes", self.noise_shape))
-        offset_loss = mean_over_recorded((self._chunk(offset_codes, read_out) - target).abs(), batch["recorded"])
+        offset_codes = self._sample(logits, noise) if self._offset_codes == "sampled" else true_codes
+        offset_loss = mean_over_recorded((self._chunk(offset_codes, read_out) - target).abs(), recorded)
 
-        draws = len(target) // len(batch["key"])
-        has_action = repeat(batch["recorded"][:, 0], "b -> (b draw) 1", draw=draws)
+        has_action = recorded[:, :1]
         focal = -((1 - log_likelihoods.exp()) ** _FOCAL_POWER) * log_likelihoods * has_action
         code_loss = _FIRST_STAGE_WEIGHT * focal[:, 0] + _LATER_STAGE_WEIGHT * focal[:, 1:].sum(dim=1)
         return {"codes": code_loss, "offsets": offset_loss}
@@ -130,13 +148,13 @@ class VQBeTPolicy(Policy):
         chunk = self._chunk(self._sample(logits, noise), read_out)
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
-    def _read(self, condition: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the logits (N, stages, codes), and the newest frame's (N, features) that the offset head reads."""
+    def _read(self, condition: Tensor, frames: int = 1) -> tuple[Tensor, Tensor]:
+        """Read the newest `frames` frames: their (N·frames, stages, codes) logits, and the offset head's features."""
         tokens = condition if condition.ndim == 4 else rearrange(condition, "n t d -> n t 1 d")
-        read_out = self.transformer(tokens)[:, -1]
+        read_out = rearrange(self.transformer(tokens)[:, -frames:], "n t d -> (n t) d")
         logits = rearrange(self.code_head(read_out).float(), "n (stage code) -> n stage code", code=self._codes)
         if self._shares_offsets:
-            read_out = torch.cat([read_out, tokens[:, -1].mean(dim=1)], dim=1)
+            read_out = torch.cat([read_out, rearrange(tokens[:, -frames:].mean(dim=2), "n t d -> (n t) d")], dim=1)
         return logits, read_out
 
     def _sample(self, logits: Tensor, noise: Tensor) -> Tensor:

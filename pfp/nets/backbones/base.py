@@ -1,6 +1,6 @@
 """The base class of backbones, and the parts that several of them share."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import ClassVar
 
 import torch
@@ -66,6 +66,9 @@ class Backbone(nn.Module):
 
     def prepare(self) -> None:
         """Load any pretrained weights. Only a new run calls this, so a bundle loads without their source."""
+
+    def fit(self, samples: Iterable[Mapping[str, Tensor]]) -> None:
+        """Take any statistics of the training data, after `prepare`. Each of `samples` is `forward`'s `sensors`."""
 
     def require_readable(self, spec: Spec) -> None:
         """Refuse a spec with a kind of observation that this backbone does not take."""

@@ -1,16 +1,18 @@
 """The tokens of a frozen vision network, as in Patch Policy."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from pfp.core.errors import PfpError, require_count
+from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.nets.backbones.base import Backbone, count_cameras, required_images
 from pfp.nets.frozen_network import FrozenNetwork
+from pfp.nets.token_compression import TokenCompression
+from pfp.tensors.precision import has_bf16
 
 
 class FrozenEncoder(Backbone):
@@ -24,6 +26,9 @@ class FrozenEncoder(Backbone):
         cache: Whether training computes each frame's tokens once, and then reads them from the cache.
         identity: What `pfp.nets.frozen_network.identify` says of the source. It is filled in when a run starts.
         clip: How many frames a video network reads to encode one: that frame and those before it.
+        grid: Average the patch tokens down to this many a side.
+        standardize, components: See `TokenCompression`. Keeping only some components standardises too.
+        cache_precision: `fp32`, `bf16`, or `auto` for bf16 where the hardware has it. Acting always takes float32.
     """
 
     reads = ("vector", "image")
@@ -39,28 +44,52 @@ class FrozenEncoder(Backbone):
         cache: bool,
         identity: Mapping[str, Any],
         clip: int | None = None,
+        grid: int | None = None,
+        standardize: bool = False,
+        components: int | None = None,
+        cache_precision: str = "fp32",
     ) -> None:
         super().__init__()
         images = required_images(spec)
         self._keys = [image.key for image in images]
         self.caches_features = cache
-        self.network = FrozenNetwork(source, identity, tokens, resolution)
+        self.network = FrozenNetwork(source, identity, tokens, resolution, grid)
+        require_choice("backbone.cache_precision", cache_precision, ("fp32", "bf16", "auto"))
+        self._cache_precision = cache_precision
 
         if clip is not None:
             _require_clip(clip, identity["architecture"].get("tubelet_size"), cache)
         self._clip_length = clip or 1
         self.reads_clips = clip is not None
 
-        tokens_per_image, self.feature_size = self.network.shape
-        state_tokens = 1 if vector_size else 0
-        self.tokens = count_cameras(images) * tokens_per_image + state_tokens
+        tokens_per_image, token_size = self.network.shape
+        image_tokens = count_cameras(images) * tokens_per_image
+        self.tokens = image_tokens + (1 if vector_size else 0)
+        self.feature_size = components or token_size
+        is_compressed = standardize or components is not None
+        self.compression = TokenCompression((image_tokens, token_size), components) if is_compressed else None
         self.state = nn.Linear(vector_size, self.feature_size) if vector_size else None
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        tokens = self._image_tokens(sensors)
+        if self.compression is not None:
+            tokens = self.compression(tokens).float()
+        if self.state is None:
+            return tokens
+        return torch.cat([tokens, rearrange(self.state(vectors).float(), "b t d -> b t 1 d")], dim=2)
+
+    def _image_tokens(self, sensors: Mapping[str, Tensor]) -> Tensor:
         tokens = [self.sensor_features(sensors, key).float() for key in self._keys]
-        if self.state is not None:
-            tokens.append(rearrange(self.state(vectors).float(), "b t d -> b t 1 d"))
-        return torch.cat(tokens, dim=2)
+        return tokens[0] if len(tokens) == 1 else torch.cat(tokens, dim=2)
+
+    def fit(self, samples: Iterable[Mapping[str, Tensor]]) -> None:
+        if self.compression is not None:
+            self.compression.fit(self._image_tokens(sensors)[:, -1] for sensors in samples)
+
+    def caches_in_bf16(self, device: torch.device) -> bool:
+        if self._cache_precision == "auto":
+            return has_bf16(device)
+        return self._cache_precision == "bf16"
 
     def frame_wise_keys(self) -> Collection[str]:
         return () if self.reads_clips else self._keys

@@ -1,6 +1,6 @@
 """A backbone for point clouds and images together."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 import torch
@@ -53,6 +53,9 @@ class MixedEncoder(Backbone):
     def prepare(self) -> None:
         self.clouds.prepare()
         self.images.prepare()
+
+    def fit(self, samples: Iterable[Mapping[str, Tensor]]) -> None:
+        self.images.fit(samples)
 
 
 def _without_kind(spec: Spec, kind: str) -> Spec:

@@ -23,6 +23,7 @@ class TransformerDenoiser(nn.Module):
     """
 
     hidden_actions: Tensor | None  # (horizon, horizon), true where attention is masked.
+    hidden_memory: Tensor | None  # (horizon, 1 + t * token), likewise.
 
     def __init__(
         self,
@@ -57,12 +58,27 @@ class TransformerDenoiser(nn.Module):
         self.last = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, output_size))
         is_later = torch.ones(horizon, horizon, dtype=torch.bool).triu(1)
         self.register_buffer("hidden_actions", is_later if causal else None, persistent=False)
+        self.register_buffer("hidden_memory", None, persistent=False)
+        self._frames = condition_shape[0]
+        self._steps_without_outline = 0
 
         # The inputs start as small as the positions, which they would otherwise drown.
         for projection in (self.frames, self.actions):
             nn.init.normal_(projection.weight, std=INIT_STD)
             nn.init.zeros_(projection.bias)
         self.outline = outline_for(condition_shape, horizon, width, outline_past)
+
+    def hide_later_frames(self) -> None:
+        """Let the chunk start in the oldest frame, and keep each action from all that a later frame could tell it."""
+        frame_of_action = torch.arange(len(self.action_positions)).clamp(max=self._frames - 1)
+        tokens_in_frame = (len(self.memory_positions) - 1) // self._frames
+        frame_of_token = torch.arange(self._frames).repeat_interleave(tokens_in_frame)
+        frame_of_memory = torch.cat([torch.zeros(1, dtype=torch.long), frame_of_token])  # All actions see the time.
+
+        self.hidden_memory = frame_of_memory > frame_of_action[:, None]
+        if self.hidden_actions is None:
+            self.hidden_actions = frame_of_action > frame_of_action[:, None]
+        self._steps_without_outline = self._frames - 1  # It reads every frame.
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
         """Map a noisy chunk (b, horizon, action) at a time (b,) to (b, horizon, output_size)."""
@@ -71,9 +87,10 @@ class TransformerDenoiser(nn.Module):
 
         hidden = self.actions(chunk) + self.action_positions
         if self.outline is not None:
-            hidden = hidden + self.outline(condition)
+            has_outline = torch.arange(chunk.shape[1], device=chunk.device) >= self._steps_without_outline
+            hidden = hidden + self.outline(condition) * has_outline[:, None]
         for layer in self.layers:
-            hidden = layer(hidden, memory, self.hidden_actions)
+            hidden = layer(hidden, memory, self.hidden_actions, self.hidden_memory)
         return self.last(hidden)
 
 

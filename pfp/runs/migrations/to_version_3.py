@@ -17,7 +17,7 @@ _BUILT_IN = {
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
     """Give each new key the value that version 2 had without being told."""
-    record.update(stopped_at=None, stateful_callbacks=[])
+    record.update(stopped_at=None, stateful_callbacks={})
     config = record["config"]
     config["dataset"].update(episodes=None, exclude_episodes=None, mix_by_position=True)
     config["dataset"]["compress"] = False
@@ -25,6 +25,10 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     for backbone in (config["backbone"], config["backbone"].get("image_backbone", {})):
         if backbone.get("name") == "resnet18":
             backbone.update(stages=4, frozen_stages=0)
+        if backbone.get("name") == "frozen":
+            backbone.update(cache_precision="fp32", grid=None, standardize=False, components=None)
+    if config["model"].get("name") in ("diffusion", "vqbet"):
+        config["model"]["every_frame"] = False
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:

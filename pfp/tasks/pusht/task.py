@@ -1,18 +1,21 @@
 """The Push-T benchmark, with the human demonstrations of Chi et al. (Diffusion Policy)."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pfp.core.errors import PfpError
-from pfp.core.randomness import uniform
 from pfp.core.storage import cache_root
 from pfp.data.download import fetch_zip
 from pfp.data.episodes import Episodes
 from pfp.data.mapping import MappedEpisodes
-from pfp.data.sampling.windows import Augmentation, Batch, frames_of
+from pfp.data.sampling.mirror import is_mirrored
+from pfp.data.sampling.windows import Augmentation, Batch
 from pfp.data.settings import DatasetSettings
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import SimulatedTask
@@ -78,21 +81,25 @@ class PushTTask(SimulatedTask):
     def augmentation(self) -> Augmentation | None:
         return mirror_half if self.mirror else None
 
+    def reflection(self) -> Callable[[str, NDArray], NDArray] | None:
+        return reflect if self.mirror else None
+
+
+def reflect(column: str, values: NDArray) -> NDArray:
+    """Reflect an observed column, or the actions, across the goal's axis."""
+    if column != "action" and column not in _MIRROR_OF_COLUMN:
+        raise PfpError(f"task.mirror cannot reflect the observed {column!r}. Set task.mirror=false.")
+    return _MIRROR_OF_COLUMN.get(column, mirror_points)(values)
+
 
 def mirror_half(batch: Batch) -> Batch:
     """Reflect each sample with probability 1/2: its observations, goals, future frames and actions together."""
-    unknown_keys = set(frames_of(batch)) - set(_MIRROR_OF_COLUMN)
-    if unknown_keys:
-        raise PfpError(f"task.mirror cannot reflect the observed {sorted(unknown_keys)}. Set task.mirror=false.")
-    rng_keys = batch["key"]
-    is_mirrored = uniform(rng_keys, "mirror", 1)[:, 0] < 0.5
-
+    chosen = is_mirrored(batch["key"])
     mirrored = dict(batch)
     for name, array in batch.items():
         holds_frames = "/" in name  # As in "obs/state" and "goal/img".
-        if holds_frames or name == "action":
-            column = name.rpartition("/")[2]
-            reflect = _MIRROR_OF_COLUMN.get(column, mirror_points)
+        holds_features = array.dtype == np.float16  # Those were read from the cache of mirrored frames.
+        if (holds_frames and not holds_features) or name == "action":
             mirrored[name] = array.copy()
-            mirrored[name][is_mirrored] = reflect(array[is_mirrored])
+            mirrored[name][chosen] = reflect(name.rpartition("/")[2], array[chosen])
     return mirrored

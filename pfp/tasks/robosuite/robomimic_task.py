@@ -14,8 +14,10 @@ import numpy as np
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.episodes import Episodes
+from pfp.sim.rehearsal import RehearsedGoals
 from pfp.sim.robosuite.base import IMAGE_SUFFIX
 from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
+from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
 from pfp.tasks.cameras import DEFAULT_CAMERAS, CameraTask, infer_camera_settings, require_names
 from pfp.tasks.collect import collect_once
@@ -66,6 +68,7 @@ class RobomimicTask(CameraTask):
 
     name = "robomimic"
     replay_tolerance = 0.01  # robosuite's recorder leaves its controller at another pose for the first step.
+    has_goals = True
     state_key = "robot0_eef_pos"
     cloud_settings = ("cloud_cameras", "workspace")
     collection_settings = ("demos",)  # Not `env_name`, which `fitted_to` checks against the file.
@@ -161,9 +164,27 @@ class RobomimicTask(CameraTask):
         )
         return partial(RecordedEnv, recording, rendering)
 
+    def env_factory_with_goals(self, keys: Collection[str], videos: bool) -> EnvFactory:
+        recording, rendering = self.env_factory(keys, videos).args
+        recording = replace(recording, expert_scene=self._scene_for_goals())
+        return partial(RehearsedGoals, partial(RecordedEnv, recording, rendering), self.expert, self.max_steps)
+
+    def _scene_for_goals(self) -> scenes.Scene:
+        env_args = self.simulator_args
+        is_steerable = robot_names(env_args) == ["Panda"] and "delta_position" in self.action_layout
+        if env_args["env_name"] not in _SCENES_WITH_EXPERT or not is_steerable:
+            raise PfpError(
+                "This simulator gives no goals. A scripted expert makes them, and there is one only for "
+                f"{', '.join(_SCENES_WITH_EXPERT)} with a Panda and delta actions. Set goal.source=null, or train "
+                "without rollouts: rollout.episodes=0."
+            )
+        return _SCENES_WITH_EXPERT[env_args["env_name"]]
+
     def check_spec(self, spec: Spec) -> None:
         if self.env_args is None:
             raise PfpError("Only a model that was trained with task=robomimic knows which simulator to build.")
+        if spec.goal:
+            self._scene_for_goals()
         super().check_spec(spec)
 
     # Reading a file.

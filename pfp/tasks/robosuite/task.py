@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from pfp.core.errors import require_choice, require_count
 from pfp.data.episodes import Episodes
 from pfp.geometry.poses import POSE_LAYOUT
+from pfp.sim.rehearsal import RehearsedGoals
 from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
@@ -40,6 +41,7 @@ class TabletopTask(CameraTask):
     default_cloud_cameras: ClassVar[tuple[str, ...]] = ("front", "side", "wrist")
     cloud_settings = ("cloud_cameras", "cloud_source", "other_scene_cloud")
     collection_settings = ("demos",)
+    has_goals = True
     control_hz = CONTROL_HZ
     state_key = "robot_state"
     state_layout = POSE_LAYOUT
@@ -70,6 +72,9 @@ class TabletopTask(CameraTask):
             from_other_scene=self.other_scene_cloud,
         )
         return partial(TabletopEnv, self.scene, self.rendering(keys, videos, cloud.from_depth), cloud)
+
+    def env_factory_with_goals(self, keys: Collection[str], videos: bool) -> EnvFactory:
+        return partial(RehearsedGoals, self.env_factory(keys, videos), self.expert, self.max_steps)
 
     def renders_cloud(self, obs_keys: Collection[str], has_data_path: bool) -> bool:
         if self.cloud_source is None:  # A dataset that has not been read yet may still choose depth.

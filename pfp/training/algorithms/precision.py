@@ -9,7 +9,7 @@ from composer.core import Algorithm, Event, State
 from composer.loggers import Logger
 
 from pfp.core.errors import PfpError
-from pfp.tensors.precision import exact_float32
+from pfp.tensors.precision import exact_float32, has_bf16
 
 log = logging.getLogger(__name__)
 
@@ -61,16 +61,15 @@ class MixedPrecision(Algorithm):
 
 def _resolve_precision(precision: str, device: torch.device) -> str:
     if device.type == "cuda":
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        if precision == "bf16" and not has_bf16:
+        if precision == "bf16" and not has_bf16(device):
             raise PfpError("precision=bf16 needs a newer GPU than this one. Use fp16 or auto.")
         if precision == "auto":
-            return "bf16" if has_bf16 else "fp16"
+            return "bf16" if has_bf16(device) else "fp16"
         return precision
     if precision == "fp16":
         raise PfpError(
             f"precision=fp16 needs loss scaling, which runs only on CUDA, not on {device}. Use fp32 or bf16."
         )
-    if precision == "bf16" and device.type == "cpu" and not torch.cpu._is_avx512_bf16_supported():
+    if precision == "bf16" and device.type == "cpu" and not has_bf16(device):
         log.warning("This CPU has no AVX-512 bf16 instructions, so precision=bf16 may be far slower than fp32.")
     return "fp32" if precision == "auto" else precision

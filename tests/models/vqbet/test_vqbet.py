@@ -100,7 +100,7 @@ def test_codes_are_sampled_by_their_probabilities_and_the_loss_is_focal(arm_data
     assert model.loss(model(batch), batch)["codes"].item() == pytest.approx(5.5 * 0.75**2 * np.log(4))
 
 
-def test_pusht_gives_its_goal_to_rollouts_and_lift_has_none(tmp_path, pusht_data):
+def test_pusht_gives_its_goal_to_rollouts_and_a_task_without_any_refuses(tmp_path, pusht_data):
     rollouts = ["rollout.episodes=0", "rollout.final_episodes=2", "rollout.max_steps=3", "rollout.in_process=true"]
     options = ["task=pusht", f"data_path={pusht_data}", "goal.source=task", "rollout.ensemble=true", "max_duration=1ba"]
     final = results(train(tmp_path / "run", *options, *rollouts) / "rollouts/final")
