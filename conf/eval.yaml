@@ -29,6 +29,8 @@ data_path: null
 dataset:
   max_episodes: 20  # of those held out, and of those trained on
   columns: {}  # in addition to the model's own renamed and joined columns
+  episodes: null  # [numbers] to use, as the dataset itself numbers them. null: all
+  exclude_episodes: null  # [numbers] to leave out
   filter_key: null  # robomimic: only the demos in mask/KEY
   flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as in training
   spikes: null  # interpolate or keep. null: as in training

@@ -1,6 +1,10 @@
 """What a column's name suggests that it holds, by the conventions of public datasets."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
+
+from pfp.data.episodes import Episodes
 
 STATE_NAMES = ("robot_state", "state", "agent_pos", "observation.state", "proprio", "robot_eef_pose", "obs")
 # Only a simulator knows where the objects are, so these are not observed beside a camera.
@@ -29,6 +33,28 @@ def suggests_camera(name: str) -> bool:
 def may_be_command(name: str) -> bool:
     """Tell whether a vector could hold the actions: its name says so (`joint_target`), or says nothing (`u`)."""
     return bool(_COMMAND.search(name)) or not _MEASUREMENT_OR_LABEL.search(name)
+
+
+def entry_names(episodes: Episodes, column: str) -> list[str] | None:
+    """Return what the dataset calls each entry of a vector, such as its joints. None unless it names each one."""
+    if column not in episodes.columns:
+        return None
+    names = _flattened_names(episodes.metadata.get("names", {}).get(column))
+    return names if names and episodes.columns[column].shape == (len(names),) else None
+
+
+def _flattened_names(declared: Any) -> list[str]:
+    """Read names that are given as a list, in groups such as `{"motors": [...]}`, or each with its position."""
+    if isinstance(declared, Mapping):
+        if all(isinstance(position, int) for position in declared.values()):
+            return sorted(declared, key=declared.__getitem__)
+        if len(declared) == 1:
+            return _flattened_names(list(declared.values()))
+        # Two arms may have joints of the same names.
+        return [f"{group}.{name}" for group, members in declared.items() for name in _flattened_names(members)]
+    if isinstance(declared, list):
+        return [name for members in declared for name in _flattened_names(members)]
+    return [] if declared is None else [str(declared)]
 
 
 def color_column_of(cloud: str) -> str:

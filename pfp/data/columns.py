@@ -18,6 +18,7 @@ _MIN_IMAGE_SIDE = 8  # Smaller stacks are matrices, such as poses.
 _PIXEL_SIZES = (3, 4)  # RGB or RGBA.
 _POINT_SIZES = (3, 4, 6)  # xyz, alone or followed by one more value or by a colour.
 _COLOR_OVERSHOOT = 1.001  # Rounding may take a colour past its scale by this factor.
+_MAX_UNIT_COLOR = 2.0  # Colours that stay below it were meant to run from 0 to 1, though a filter may overshoot.
 _PROBED_EPISODES = 8  # The scale of a column's colours is judged from this many episodes,
 _PROBED_FRAMES = 8  # and this many frames of each.
 
@@ -59,24 +60,29 @@ def channels_last(images: NDArray) -> NDArray:
     return rearrange(images, "... c h w -> ... h w c")
 
 
-def color_scale(episodes: Episodes, key: str, channels: slice = slice(None)) -> float:
-    """Find the value of full brightness, 1 or 255. `channels` picks the colours from the column's last axis."""
+def color_scale(episodes: Episodes, key: str) -> float:
+    """Find the value of full brightness, 1 or 255, in an image or in a cloud's colours."""
     if episodes.require(key).dtype.kind != "f":
         return 255.0
     probed_episodes = np.unique(np.linspace(0, len(episodes) - 1, _PROBED_EPISODES).astype(int))
     for episode in probed_episodes:
-        middle = int(episodes.lengths[episode]) // 2
-        colors = episodes.read(key, episode, middle, middle + _PROBED_FRAMES)[..., channels]
-        if (colors > _COLOR_OVERSHOOT).any():
+        if (_probe_colors(episodes, key, episode) > _MAX_UNIT_COLOR).any():
             return 255.0
     return 1.0
+
+
+def _probe_colors(episodes: Episodes, key: str, episode: int) -> NDArray:
+    """Read the colours of a few steps in an episode's middle, without the depths or positions that lie beside them."""
+    middle = int(episodes.lengths[episode]) // 2
+    steps = episodes.read(key, episode, middle, middle + _PROBED_FRAMES)
+    return channels_last(steps) if kind_of(episodes.columns[key]) == "image" else steps[..., -3:]
 
 
 def cloud_color_scale(episodes: Episodes, observation: Observation) -> float | None:
     """Find the value of full brightness in a cloud's colours. Return None if they are not observed."""
     if observation.color_key is None:
         return None
-    return color_scale(episodes, observation.color_key, channels=slice(-3, None))
+    return color_scale(episodes, observation.color_key)
 
 
 def reader_for(episodes: Episodes, observation: Observation, padded: bool = False) -> Reader:
@@ -131,6 +137,11 @@ def _require_colors_in_range(episodes: Episodes, key: str, episode: int, colors:
     high = colors.max()
     if not (1 - _COLOR_OVERSHOOT) * scale <= low <= high <= scale * _COLOR_OVERSHOOT:
         raise episodes.fault(key, episode, f"has colours from {low:.4g} to {high:.4g}, expected 0 to {scale:.0f}")
+    if scale > 1 and 0 < high <= _MAX_UNIT_COLOR:
+        # These steps may only be dark. If the episode's middle is as dark, with fractions, its scale is another.
+        probed = _probe_colors(episodes, key, episode)
+        if not (probed > _MAX_UNIT_COLOR).any() and (probed % 1 > 0).any():
+            raise episodes.fault(key, episode, "has colours from 0 to 1, and other episodes from 0 to 255")
 
 
 def _read_clouds(

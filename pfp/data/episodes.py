@@ -3,16 +3,21 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError, suggest
+from pfp.data.numbering import EpisodeChoice
+
+if TYPE_CHECKING:
+    from pfp.data.formats.hub import HubSnapshot
 
 NEXT_PREFIX = "next_obs/"
 
@@ -22,12 +27,20 @@ _RATE_TOLERANCE = 1.02  # So that 29.97 Hz counts as 30.
 _QUOTED_CHARACTERS = 200  # Of another library's error message.
 
 
+class RecordingError(Exception):
+    """What is wrong with one column of one episode, from a verb on. `Episodes.read` adds where it lies."""
+
+
 @dataclass(frozen=True)
 class Column:
-    """The shape and dtype of one step of a column, as stored."""
+    """The shape and dtype of one step of a column, as stored.
+
+    A camera that has not been fetched `is_provisional`: it is as declared, until `Episodes.require` has looked.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype
+    is_provisional: bool = field(default=False, repr=False, compare=False)
 
     @property
     def is_numeric(self) -> bool:
@@ -42,6 +55,8 @@ class ReadOptions:
     Attributes:
         allow_raw: Admit a robomimic file that has no observations.
         with_next: Also list robomimic's `next_obs/` columns. They show the future, so only a copy may read them.
+        choice: The episodes to read. A reader does not look at the others, which may be damaged or not fetched.
+        hub: Where to fetch the dataset's files from, if it is on the Hub.
     """
 
     filter_key: str | None = None
@@ -50,6 +65,8 @@ class ReadOptions:
     allow_raw: bool = False
     libero_upside_down: bool = True
     with_next: bool = False
+    choice: EpisodeChoice = field(default_factory=EpisodeChoice)
+    hub: "HubSnapshot | None" = None
 
     def lists(self, column: str) -> bool:
         """Tell whether a reader should offer this column."""
@@ -59,17 +76,23 @@ class ReadOptions:
 class Episodes(ABC):
     """Read-only episodes with named columns. The actions, if any, are called `action`.
 
-    A format's reader fills in the attributes, and implements `files` and `_read`.
+    A format's reader calls `_choose`, fills in the attributes, and implements `files` and `_read`. Methods take an
+    episode's position, from 0. Messages name it by its entry in `numbers`.
 
     Attributes:
         lengths: (episodes,) the number of steps in each.
         columns: The readable columns, by name.
         unreadable: For each column that the dataset declares but cannot supply, the reason.
+        without_values: The unreadable columns for which nothing was ever stored, so that nothing is lost with them.
+        declared_cameras: The columns that the format calls colour cameras, readable or not.
         metadata: Whichever of these the format knows:
             `control_hz`, or `rates` where its files differ;
             `task`, `task_settings` and `env_args`, which describe the simulator;
             `masks`, the episodes of each filter key;
             `state_keys`, the columns to observe;
+            `names`, what the entries of each vector are called;
+            `further_actions`, the columns that command the robot beside `action`;
+            `episode_arrays`, the dtype of each episode attribute that was stored as an array;
             `not_observed`, robomimic's columns outside `obs/`;
             the flags `last_action_is_padding`, `observed_after_action` and `images_upright`.
     """
@@ -82,7 +105,20 @@ class Episodes(ABC):
         self.options = options
         self.columns: dict[str, Column] = {}
         self.unreadable: dict[str, str] = {}
+        self.without_values: set[str] = set()
+        self.declared_cameras: set[str] = set()
         self.metadata: dict[str, Any] = {}
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        """The number by which the dataset itself knows each episode, as `dataset.episodes` takes them."""
+        return list(range(len(self)))
+
+    def _choose(self, numbers: Sequence[int]) -> list[int]:
+        """Given the numbers of all stored episodes, note the chosen ones and return their positions among them."""
+        positions = self.options.choice.positions_in(numbers, self.path)
+        self.numbers = [numbers[position] for position in positions]
+        return positions
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -105,6 +141,8 @@ class Episodes(ABC):
             rows = self._read(column, episode, steps.start, steps.stop)
         except PfpError:
             raise
+        except RecordingError as error:
+            raise self.fault(column, episode, str(error)) from error
         except Exception as error:  # Each codec has its own errors for a damaged file.
             reason = explain_failure(error, self.files(column, episode))
             raise self.fault(column, episode, f"cannot be read: {reason}") from error
@@ -134,7 +172,13 @@ class Episodes(ABC):
 
     def fault(self, column: str, episode: int, problem: str) -> PfpError:
         """Make an error that says where in the dataset a problem lies. `problem` starts with a verb."""
-        return PfpError(f"{self.path}: column {column!r} of episode {episode}{self._known_as(episode)} {problem}.")
+        known_as = self._known_as(episode)
+        message = f"{self.path}: column {column!r} of episode {self.numbers[episode]}{known_as} {problem}."
+        file = next(iter(self.files(column, episode)), self.path) if self.has(column) else self.path
+        is_named_file = file.suffix[1:2].isalpha()  # A zarr chunk, such as `3.0`, tells a user nothing.
+        if is_named_file and file.name not in message:
+            message += f" Its file is {file}."
+        return PfpError(message)
 
     def note_rates(self, rates: Iterable[float | None]) -> None:
         """Store the control rates that the dataset's files state, in Hz. None stands for a file that states none."""
@@ -161,13 +205,17 @@ class Episodes(ABC):
 
     def stamp(self, column: str) -> str:
         """Hash the sizes and change times of a column's files. It is cheap, and changes whenever the values may."""
-        files: set[Path] = set()
+        files = set(self._index_files())
         for episode in range(len(self)):
             files.update(self.files(column, episode))
         digest = hashlib.sha256(repr((column, self.options, self.lengths.tolist())).encode())
         for file in sorted(files):
-            digest.update(repr((str(file.absolute()), _size_and_change_times(file))).encode())
+            digest.update(repr((str(file.absolute()), size_and_change_times(file))).encode())
         return digest.hexdigest()
+
+    def _index_files(self) -> Iterable[Path]:
+        """List the files that say where the episodes lie in the others."""
+        return []
 
     def _known_as(self, episode: int) -> str:
         """Return the format's name for an episode, in brackets, if it has one."""
@@ -182,7 +230,8 @@ class Episodes(ABC):
         """Read (stop - start, ...) rows. `read` has checked the arguments, and asks for at least one step."""
 
 
-def _size_and_change_times(file: Path) -> tuple[int, int, int] | None:
+def size_and_change_times(file: Path) -> tuple[int, int, int] | None:
+    """Return what changes whenever a file is written, or None if it does not exist."""
     if not file.exists():
         return None
     status = file.stat()
@@ -203,6 +252,8 @@ def explain_failure(error: Exception, files: Iterable[Path]) -> str:
         if _is_lfs_pointer(file):
             return f"{file} is a Git LFS pointer, not the data; run `git lfs pull`"
     suspect = files[0] if files else "a file"
+    if isinstance(error, RecordingError):
+        return f"{suspect} {error}"
     message = " ".join(str(error).split())[:_QUOTED_CHARACTERS]
     return f"{suspect} may be cut off or damaged ({type(error).__name__}: {message})"
 

@@ -53,6 +53,10 @@ def infer_obs_keys(episodes: Episodes, obs_mode: str | None) -> list[str]:
     """
     mode = obs_mode or _default_obs_mode(episodes)
     require_choice("obs_mode", mode, OBS_MODES)
+    if obs_mode is None and mode == "rgb":
+        refuse_unreadable_sensors(episodes, "pcd")  # It would have been preferred.
+    if mode != "state":
+        refuse_unreadable_sensors(episodes, mode)
     states = _state_columns(episodes, mode)
     if mode == "state":
         keys = states + [name for name in OBJECT_STATE_NAMES if episodes.has(name)]
@@ -64,6 +68,20 @@ def infer_obs_keys(episodes: Episodes, obs_mode: str | None) -> list[str]:
         keys = robot_states + sensors
     log.info("Inferred obs_mode=%s and obs_keys=[%s] from the dataset's columns.", mode, ",".join(keys))
     return keys
+
+
+def refuse_unreadable_sensors(episodes: Episodes, mode: str) -> None:
+    """Refuse a camera (`rgb`) or a cloud (`pcd`) that was recorded but cannot be read, and so would go unobserved."""
+    for name, reason in episodes.unreadable.items():
+        if mode == "rgb":
+            is_sensor = name in episodes.declared_cameras or (suggests_camera(name) and not suggests_geometry(name))
+        else:
+            is_sensor = suggests_geometry(name) and "depth" not in name.lower()
+        if is_sensor and name not in episodes.without_values:
+            raise PfpError(
+                f"{episodes.path}: {name!r} cannot be read: {reason}. Mend that, leave a damaged episode out with "
+                "dataset.exclude_episodes=[...], or name the columns to observe with obs_keys=[...]."
+            )
 
 
 def _default_obs_mode(episodes: Episodes) -> str:
@@ -114,7 +132,7 @@ def _refuse_unobserved_sensors(episodes: Episodes, obs_keys: Sequence[str]) -> N
 
 def _looks_like_a_sensor(episodes: Episodes, name: str) -> bool:
     if name in episodes.unreadable:
-        return suggests_geometry(name) or suggests_camera(name)
+        return name in episodes.declared_cameras or suggests_geometry(name) or suggests_camera(name)
     column = episodes.columns[name]
     return column.is_numeric and kind_of(column) != "vector"
 
@@ -181,6 +199,8 @@ def infer_video_spec(
     cameras = names_of_kind(episodes, "image")
     for key in obs_keys or ():
         require_choice("In data without actions, each of obs_keys is a camera, and obs_keys", key, cameras)
+    if not obs_keys:
+        refuse_unreadable_sensors(episodes, "rgb")
     keys = obs_keys or cameras
     if not keys:
         raise PfpError(f"{episodes.path} has neither actions nor images to observe, but {describe_columns(episodes)}.")
@@ -225,6 +245,7 @@ def _choose_targets(
     action_offset = settings.action_offset or 0
     if not settings.future_states:
         if episodes.has("action"):
+            _refuse_forgotten_actions(episodes)
             return _Targets("action", action_offset, settings.action_layout)
         candidates = possible_actions(episodes, obs_keys)
         if candidates:
@@ -237,6 +258,19 @@ def _choose_targets(
         raise PfpError(f"{episodes.path} has no action column, and no state is observed whose future could stand in.")
     log.info("Without an action column, the targets are future values of %r.", state_key)
     return _Targets(state_key, action_offset + settings.subs_factor, settings.action_layout or state_layout)
+
+
+def _refuse_forgotten_actions(episodes: Episodes) -> None:
+    """Refuse commands beside `action` that are not all zero, unless the user has said what the actions are."""
+    joined = episodes.metadata.get("joined", ())
+    for name in episodes.metadata.get("further_actions", ()):
+        if name in joined or "action" in joined or name not in episodes.columns:
+            continue
+        if any(episodes.read(name, episode).any() for episode in range(len(episodes))):
+            raise PfpError(
+                f"{episodes.path} also commands the robot through {name!r}. To predict both, set "
+                f"dataset.columns.action=[action,{name}]. To leave it out, set dataset.columns.action=[action]."
+            )
 
 
 def _describe_observations(

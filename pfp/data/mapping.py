@@ -11,8 +11,10 @@ import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, suggest
+from pfp.data.column_names import entry_names
 from pfp.data.episodes import NEXT_PREFIX, Column, Episodes
+from pfp.data.views import EpisodesView
 
 _SLICED_NAME = re.compile(r"(.+)\[(\d*):(\d*)\]")
 
@@ -25,7 +27,26 @@ class _Piece:
     span: slice
 
 
-class MappedEpisodes(Episodes):
+def needed_mapping(episodes: Episodes, mapping: Mapping[str, str | Sequence[str]]) -> dict[str, str | Sequence[str]]:
+    """Leave out of `mapping` the renamings of a column that this dataset already has under its new name only."""
+    renamings = _renamings(mapping)
+    done = [new for new, old in renamings.items() if episodes.has(new) and not episodes.has(old)]
+    return {new: made_of for new, made_of in mapping.items() if new not in done}
+
+
+def require_renamings_used(datasets: Sequence[Episodes], mapping: Mapping[str, str | Sequence[str]]) -> None:
+    """Refuse a renaming that `needed_mapping` left out for each of these datasets, since it must be mistyped."""
+    for new, old in _renamings(mapping).items():
+        if not any(old in episodes.metadata.get("joined", ()) for episodes in datasets):
+            advice = suggest(old, datasets[0].columns)
+            raise PfpError(f"dataset.columns.{new}={old}, but the data has no column {old!r}. {advice}")
+
+
+def _renamings(mapping: Mapping[str, str | Sequence[str]]) -> dict[str, str]:
+    return {new: old for new, old in mapping.items() if isinstance(old, str) and not _SLICED_NAME.fullmatch(old)}
+
+
+class MappedEpisodes(EpisodesView):
     """A view of `source` in which some columns are renamed or joined.
 
     `mapping` says what each new column is made of:
@@ -36,12 +57,7 @@ class MappedEpisodes(Episodes):
     """
 
     def __init__(self, source: Episodes, mapping: Mapping[str, str | Sequence[str]]) -> None:
-        super().__init__(source.path, source.options)
-        self._source = source
-        self.format_name = source.format_name
-        self.lengths = source.lengths
-        self.unreadable = dict(source.unreadable)
-
+        super().__init__(source)
         new_names = {old: new for new, old in mapping.items() if isinstance(old, str) and source.has(old)}
         self._mapping = dict(mapping)
         for old, new in new_names.items():
@@ -86,7 +102,24 @@ class MappedEpisodes(Episodes):
         for name in self._mapping:
             joined.update(piece.name for piece in self._pieces(name))
         metadata["joined"] = sorted(joined)
+        if "names" in metadata:
+            kept = {name: names for name, names in metadata["names"].items() if name not in self._mapping}
+            mapped = {name: self._entry_names(name) for name in self._mapping}
+            metadata["names"] = kept | {name: names for name, names in mapped.items() if names}
         return metadata
+
+    def _entry_names(self, column: str) -> list[str] | None:
+        """Name the entries of a new column. A stored column of one entry stands for it by its own name."""
+        if self._is_whole_column(column):
+            return entry_names(self._source, self._pieces(column)[0].name)
+        names = []
+        for piece in self._pieces(column):
+            size = math.prod(self._source.columns[piece.name].shape)
+            stored_names = entry_names(self._source, piece.name)
+            if stored_names is None and size > 1:
+                return None
+            names += (stored_names or [piece.name])[piece.span]
+        return names
 
     def _is_whole_column(self, column: str) -> bool:
         """Tell whether it is one stored column, under that column's name or another."""
@@ -122,12 +155,6 @@ class MappedEpisodes(Episodes):
         return files
 
     def stamp(self, column: str) -> str:
-        shape = self.columns[column].shape
+        shape = self.require(column).shape
         piece_stamps = [(self._source.stamp(piece.name), piece.span) for piece in self._pieces(column)]
         return repr((shape, piece_stamps))
-
-    def episode_metadata(self, episode: int) -> Mapping[str, Any]:
-        return self._source.episode_metadata(episode)
-
-    def _known_as(self, episode: int) -> str:
-        return self._source._known_as(episode)

@@ -1,9 +1,8 @@
 """Episodes without actions, for a model that can learn from their frames."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +13,12 @@ from pfp.data.columns import image_reader, image_shape
 from pfp.data.episodes import Column, Episodes
 from pfp.data.formats.video import resize_frames
 from pfp.data.inference import describe_columns, names_of_kind
+from pfp.data.views import EpisodesView
 
 log = logging.getLogger(__name__)
 
 
-class UnlabelledEpisodes(Episodes):
+class UnlabelledEpisodes(EpisodesView):
     """A view of the videos in `source` that has the columns of `spec`.
 
     Images are resized to the spec's sizes. If the source has only one camera, it stands for each of the spec's.
@@ -26,11 +26,9 @@ class UnlabelledEpisodes(Episodes):
     """
 
     def __init__(self, source: Episodes, spec: Spec) -> None:
-        super().__init__(source.path, source.options)
-        self._source = source
+        super().__init__(source)
         self._spec = spec
-        self.format_name = source.format_name
-        self.lengths = source.lengths
+        self.unreadable = {}
         self.metadata = {"unlabelled": True}
 
         self.columns = {vector.key: Column(vector.shape, np.dtype(np.float32)) for vector in spec.of_kind("vector")}
@@ -72,15 +70,11 @@ class UnlabelledEpisodes(Episodes):
             return repr(("unlabelled", shape, self._source.stamp(self._source_cameras[column])))
         return repr(("unlabelled", shape, self.lengths.tolist()))
 
-    def episode_metadata(self, episode: int) -> Mapping[str, Any]:
-        return self._source.episode_metadata(episode)
-
-    def _known_as(self, episode: int) -> str:
-        return self._source._known_as(episode)
-
 
 def _choose_source_camera(source: Episodes, camera: Observation) -> str:
     """Name the column of `source` that stands for one of the spec's cameras."""
+    if camera.key in source.unreadable:
+        source.require(camera.key)  # It refuses, where another camera would have stood in unnoticed.
     available = names_of_kind(source, "image")
     if camera.key in available:
         name = camera.key
@@ -91,7 +85,7 @@ def _choose_source_camera(source: Episodes, camera: Observation) -> str:
             f"{source.path} has no actions, and so must have the camera {camera.key!r}, or just one camera. "
             f"It has {describe_columns(source)}."
         )
-    shape = image_shape(source.columns[name])
+    shape = image_shape(source.require(name))
     if name != camera.key or shape != camera.shape:
         log.info("%s: %r %s stands for %r %s.", source.path, name, shape, camera.key, camera.shape)
     return name

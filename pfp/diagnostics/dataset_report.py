@@ -12,6 +12,7 @@ from pfp.core.tables import format_table
 from pfp.data.checks.faults import listed
 from pfp.data.columns import kind_of
 from pfp.data.episodes import Episodes
+from pfp.data.numbering import as_ranges
 from pfp.diagnostics.inspection import SAMPLED_EPISODES, DatasetPictures, column_range
 from pfp.tasks.loading import TaskData
 from pfp.tasks.unused_settings import unused_with_data
@@ -54,12 +55,13 @@ def _log_lengths(episodes: Episodes) -> None:
     lengths = episodes.lengths
     rate = episodes.metadata.get("control_hz")
     log.info(
-        "%s\n%s: %d episodes, %s steps%s\nSteps an episode: %d to %d, median %d (%s)\n",
+        "%s\n%s: %d episodes, %s steps%s\nEpisode numbers: %s\nSteps an episode: %d to %d, median %d (%s)\n",
         episodes.path,
         episodes.format_name,
         len(episodes),
         f"{lengths.sum():,}",
         f" at {rate:g} Hz" if rate else "",
+        as_ranges(episodes.numbers),
         lengths.min(),
         lengths.max(),
         np.median(lengths),

@@ -84,7 +84,7 @@ class DatasetPictures:
             indices = indices[1:-1]  # The first and last windows are mostly padding.
         positions, steps = windows.locate(indices)
         self._examples = [(windows.episodes[position], step) for position, step in zip(positions, steps, strict=True)]
-        self._labels = [f"episode {episode}, step {step}" for episode, step in self._examples]
+        self._labels = [f"episode {episodes.numbers[episode]}, step {step}" for episode, step in self._examples]
         self._batch = windows.gather(indices, rng_keys_at(0, indices))
 
     def __iter__(self) -> Iterator[str]:
@@ -108,7 +108,7 @@ class DatasetPictures:
             windows = Windows(self._windows.table, [episode], spec)
             steps = np.arange(0, len(windows), math.ceil(len(windows) / _MAX_TRACED_STEPS))
             chunks = windows.gather(steps, rng_keys_at(0, steps), only=())["action"]
-            traces.append(Trace(episode, steps, chunks[:, 0, :_MAX_TRACED_COLUMNS]))
+            traces.append(Trace(self._episodes.numbers[episode], steps, chunks[:, 0, :_MAX_TRACED_COLUMNS]))
         path = self._new_path("targets", spec.action_key)
         draw_traces(traces, f"The first target of each window, from {spec.action_key}", path)
         return str(path)
@@ -144,7 +144,7 @@ class DatasetPictures:
             yield str(path)
         for index, (episode, _) in enumerate(self._examples):
             frames_of_step = {key: frames[index] for key, frames in frames_by_camera.items()}
-            self.warnings += camera_faults(frames_of_step, episode, "the dataset")
+            self.warnings += camera_faults(frames_of_step, self._episodes.numbers[episode], "the dataset")
 
 
 def _mean_size(clouds: Sequence[NDArray]) -> float:

@@ -155,8 +155,9 @@ def _image_mismatches(replayer: Replayer, first_frames: Sequence[Frame]) -> Iter
     recorded_frames = []
     for demo, simulated_frame in zip(replayer.demos, first_frames, strict=True):
         recorded_frames.append({key: read(demo.episode, 0, 1)[0] for key, read in readers.items()})
-        yield from camera_faults(recorded_frames[-1], demo.episode, "the dataset")
-        yield from camera_faults({key: simulated_frame[key] for key in readers}, demo.episode, "the simulator")
+        number = replayer.episodes.numbers[demo.episode]
+        yield from camera_faults(recorded_frames[-1], number, "the dataset")
+        yield from camera_faults({key: simulated_frame[key] for key in readers}, number, "the simulator")
     for key in readers:
         recorded = np.stack([frame[key] for frame in recorded_frames])
         simulated = np.stack([frame[key] for frame in first_frames])

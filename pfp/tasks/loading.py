@@ -13,8 +13,9 @@ from pfp.data.checks.settling import refine_spec_from_values
 from pfp.data.columns import kind_of
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
+from pfp.data.mixing import require_same_cameras
 from pfp.data.sampling.rigid_motion import rigid_motion
-from pfp.data.sampling.split import Source, Split, open_source, split_sources
+from pfp.data.sampling.split import Source, Split, open_sources, split_sources
 from pfp.data.settings import DatasetSettings, DataSettings
 from pfp.data.unlabelled import UnlabelledEpisodes
 from pfp.tasks.base import SimulatedTask, Task
@@ -50,7 +51,7 @@ class TaskData:
         task: Task = build("task", settings.task or {"name": "real"})
         keys = _needed_keys(task, settings)  # First, so that a wrong obs_mode is refused before any data is fetched.
         paths = settings.paths or task.data_paths(keys)
-        sources = [open_source(path, settings.dataset) for path in paths]
+        sources = open_sources(paths, settings.dataset)
         videos = _find_videos(sources, settings.dataset) if allow_videos else []
         labelled = _labelled_datasets(sources, videos)
         if not labelled:
@@ -80,6 +81,8 @@ class TaskData:
             return self._infer_video_spec()
 
         obs_keys = self._choose_obs_keys(labelled[0])
+        if not settings.obs_keys and not isinstance(self.task, SimulatedTask):
+            require_same_cameras(labelled, obs_keys)
         for episodes in labelled:
             self.task.check_data(episodes, obs_keys)
         dataset_settings = self.task.complete_dataset_settings(
@@ -135,7 +138,8 @@ class TaskData:
         are_far_apart = bool(all_rates) and max(all_rates) > _MAX_VIDEO_RATE_RATIO * min(all_rates)
         if are_far_apart or not are_one_rate(action_rates):
             raise PfpError(
-                f"The data was recorded at different rates, in Hz: {'; '.join(descriptions)}. Train on them apart or, "
+                f"The data was recorded at different rates, in Hz: {'; '.join(descriptions)}. A step would "
+                "stand for different times, so one policy cannot learn from both. Train on them apart or, "
                 "to take all of it for one rate anyway, set dataset.control_hz."
             )
         return action_rates[0] if action_rates else None

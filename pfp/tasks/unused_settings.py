@@ -42,6 +42,8 @@ def unused_with_data(task_data: TaskData, spec: Spec) -> dict[str, str]:
         unused.update({f"dataset.{key}": "no point cloud is observed" for key in _CLOUD_KEYS})
     if len(task_data.sources) == 1:
         unused["dataset.weights"] = "there is only one dataset"
+        if task_data.sources[0].valid is None:
+            unused["dataset.mix_by_position"] = "there is only one dataset"
     if all(source.valid is not None for source in task_data.sources):
         reason = "the validation episodes are given, so nothing is split"
         unused.update(dict.fromkeys(("dataset.train_fraction", *_SPLIT_KEYS), reason))

@@ -11,6 +11,7 @@ from pfp.core.layouts import Layout
 from pfp.core.spec import Spec
 from pfp.data.checks.late_actions import find_lateness
 from pfp.data.checks.spikes import spike_faults
+from pfp.data.numbered_table import number_in
 from pfp.data.sampling.split import Split
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, Windows
 from pfp.data.settings import DatasetSettings
@@ -21,6 +22,7 @@ _MIN_IDLE_STEPS = 10  # Or a second's steps, if those are more.
 _MAX_IDLE_CHANGE = 1e-3  # In one step, as a share of an entry's range.
 _MAX_STRAY_STRETCH = 5  # The factor by which a cloud's farthest hundredth may stretch its spread.
 _POINTS_PER_CLOUD = 2048  # At most this many are searched for stray ones.
+_MAX_SIZE_RATIO = 20  # Between the datasets of a mixture. A degree is 57 times as small as a radian.
 _MUCH_CLOSER = 0.25  # The ratio of two distances at which the data contradicts a layout.
 
 
@@ -44,6 +46,8 @@ def find_faults(data: Split, spec: Spec, settings: DatasetSettings) -> list[str]
             messages += [f"{doubt} If not, set dataset.trust_layouts=true." for doubt in doubts]
         faults += _name_the_dataset(messages, number, data)
 
+    if not settings.mix_by_position:
+        faults += _different_units(data.train.parts, spec)
     if data.valid and settings.spikes is None:
         for windows in data.valid.parts:
             is_checked = any(windows.table is training.table for training in data.train.parts)
@@ -79,6 +83,23 @@ def _layouts_by_key(spec: Spec) -> dict[str, Layout | None]:
     layouts = {spec.state_key: spec.state_layout} if spec.state_key else {}
     layouts[spec.action_key] = spec.action_layout
     return layouts
+
+
+def _different_units(parts: Sequence[Windows], spec: Spec) -> Iterator[str]:
+    """Find the vectors in which most entries are far larger in one dataset than in the first."""
+    for number, windows in enumerate(parts[1:], start=2):
+        for first, other in zip(vector_columns(parts[0].table, spec), vector_columns(windows.table, spec), strict=True):
+            first_sizes = np.abs(first.bounds).max(axis=0)
+            other_sizes = np.abs(other.bounds).max(axis=0)
+            is_used = (first_sizes > 0) & (other_sizes > 0)
+            if not is_used.any():
+                continue
+            ratio = np.exp(np.median(np.log(other_sizes[is_used] / first_sizes[is_used])))
+            if not 1 / _MAX_SIZE_RATIO < ratio < _MAX_SIZE_RATIO:
+                yield (
+                    f"{first.key!r} is {ratio:.3g} times as large in dataset {number} as in dataset 1. Are they in "
+                    "different units, such as degrees and radians? If not, set dataset.mix_by_position=true."
+                )
 
 
 def _stray_points(windows: Windows) -> Iterator[str]:
@@ -159,7 +180,7 @@ def _constant_entries(column: VectorColumn, layout: Layout | None) -> Iterator[s
 def _duplicate_episodes(table: Table, spec: Spec) -> Iterator[str]:
     episodes_by_digest = defaultdict(list)
     for episode, digest in enumerate(table.digests[spec.action_key]):
-        episodes_by_digest[digest].append(episode)
+        episodes_by_digest[digest].append(number_in(table, episode))
     duplicates = [episodes for episodes in episodes_by_digest.values() if len(episodes) > 1]
     if duplicates:
         yield (
@@ -175,7 +196,8 @@ def _idle_stretches(columns: Sequence[VectorColumn], control_hz: float | None) -
     if not is_long.any():
         return
     lengths = (stops - starts)[is_long]
-    episodes, steps = columns[0].locate(starts[is_long])
+    positions, steps = columns[0].locate(starts[is_long])
+    episodes = [number_in(columns[0].table, position) for position in positions]
     longest = lengths.argmax()
     yield (
         f"Idle stretches in episodes {listed(np.unique(episodes).tolist())}; the longest is {lengths[longest]} steps "

@@ -4,28 +4,46 @@ A reader is imported only when it is needed, because its libraries load slowly.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pfp.core.errors import PfpError
 from pfp.core.limits import check_dataset_size, why_too_large
 from pfp.data.episodes import Episodes, ReadOptions
+from pfp.data.formats.hub import HubAddress, find_snapshot
 from pfp.data.mapping import MappedEpisodes
+from pfp.data.numbering import EpisodeChoice, numbers_from_names
 
 HDF5_SUFFIXES = (".hdf5", ".h5")
 ZARR_GROUP_FILES = (".zgroup", "zarr.json")  # In zarr v2 and v3.
 
 _FORMATS = (
-    "a zarr replay buffer (folder or .zip), robomimic, LIBERO or stable-worldmodel HDF5, LeRobot, .pth tensors, "
-    "or MP4 files"
+    "a zarr replay buffer (folder or .zip), robomimic, LIBERO, ALOHA or stable-worldmodel HDF5, LeRobot, "
+    ".pth tensors, or MP4 files"
 )
 _MAX_CHILDREN_SEARCHED = 50
+_MAX_SHOWN_NAMES = 10
+_SIGN_OF_A_DATASET = re.compile(
+    r"""
+    \.                                    # the path is itself a file
+    | \.zgroup | zarr\.json | meta/info\.json
+    | [^/]+\.(hdf5|h5|pth|npy)
+    | ([^/]+/)?[^/]+\.mp4
+    | (.+/)?demo_\d+/actions\.npy
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_EPISODE_FILE = re.compile(r"episode_\d+")
 
 
 def open_episodes(
     path: str | os.PathLike[str],
     *,
     columns: Mapping[str, str | Sequence[str]] | None = None,
+    episodes: Iterable[int] | None = None,
+    exclude_episodes: Iterable[int] | None = None,
     filter_key: str | None = None,
     flip_images: bool | None = None,
     allow_missing_chunks: bool = False,
@@ -33,18 +51,60 @@ def open_episodes(
     """Open a dataset for reading. The keywords are the `dataset.*` keys of the same names.
 
     Args:
-        path: The dataset's file or folder.
+        path: The dataset's file or folder, or `hf://datasets/OWNER/NAME[@REVISION]`.
         columns: New column names, each with the stored column, or list of columns, that it is made from.
+        episodes: The episodes to read, by the dataset's own numbers. The result lists them as `numbers`, and its
+            methods count them from 0.
+        exclude_episodes: The episodes to leave out.
         filter_key: The name of a robomimic mask. Only its episodes are read.
         flip_images: Whether to turn a robomimic or LIBERO file's images upside down. By default the file decides.
         allow_missing_chunks: Whether to read a chunk that a zarr store lacks as the array's fill value.
     """
     options = ReadOptions(filter_key=filter_key, flip_images=flip_images, allow_missing_chunks=allow_missing_chunks)
-    return open_with(Path(path).expanduser(), options, columns)
+    options = replace(options, choice=EpisodeChoice.parse(episodes, exclude_episodes))
+    return open_with(*made_local(Path(path).expanduser(), options), columns)
+
+
+def made_local(path: Path, options: ReadOptions) -> tuple[Path, ReadOptions]:
+    """Fetch what it takes to open a dataset on the Hub, and return its local path and the options to open it with.
+
+    A LeRobot dataset fetches its tables and videos as they are read. A local dataset is returned as it is.
+    """
+    address = HubAddress.parse(path)
+    if address is None:
+        return path, options
+    hub = find_snapshot(address)
+    files = hub.files_under(hub.path)
+    options = replace(options, hub=hub)
+    if hub.path / "meta/info.json" in files:
+        hub.fetch(file for file in hub.files_under(hub.path / "meta") if "stats" not in file.name)
+        return hub.path, options
+
+    stored_hdf5 = [file for file in files if file.parent == hub.path and file.suffix.lower() in HDF5_SUFFIXES]
+    if stored_hdf5 and all(_EPISODE_FILE.fullmatch(file.stem) for file in stored_hdf5):
+        from pfp.data.formats.hdf5 import layout_of
+
+        numbers = numbers_from_names([file.stem for file in stored_hdf5])
+        chosen = options.choice.positions_in(numbers, address)
+        hub.fetch(stored_hdf5[position] for position in chosen)
+        if layout_of([stored_hdf5[position] for position in chosen]) == "ALOHA":
+            choice = EpisodeChoice.parse([numbers[position] for position in chosen], None)
+            return hub.path, replace(options, choice=choice)
+
+    # A repository may be a collection of terabytes, so its names are judged before anything is fetched.
+    names = [file.relative_to(hub.path).as_posix() for file in files]
+    if not any(_SIGN_OF_A_DATASET.fullmatch(name.removeprefix("train/")) for name in names):
+        contents = sorted({name.partition("/")[0] for name in names if not name.startswith(".")})
+        raise PfpError(
+            f"{address} is not a dataset that pfp reads: {_FORMATS}. It holds {', '.join(contents[:_MAX_SHOWN_NAMES])}. "
+            f"To read a part of it, name that, as in {address}/PATH."
+        )
+    hub.fetch(stored_hdf5 or files)
+    return hub.path, options
 
 
 def open_with(path: Path, options: ReadOptions, columns: Mapping[str, str | Sequence[str]] | None = None) -> Episodes:
-    """Open a dataset as `open_episodes` does, with the full set of `options`."""
+    """Open a local dataset as `open_episodes` does, with the full set of `options`."""
     if not path.exists():
         raise PfpError(f"There is no dataset at {path.absolute()}. Check data_path.")
     reader = _reader_for(path)
@@ -85,10 +145,7 @@ def _reader_for(path: Path) -> type[Episodes] | None:
 
     files = hdf5_files(path)
     if files:
-        from pfp.data.formats.robomimic import RobomimicEpisodes
-        from pfp.data.formats.stable_worldmodel import StableWorldModelEpisodes, is_stable_worldmodel
-
-        return StableWorldModelEpisodes if is_stable_worldmodel(files[0]) else RobomimicEpisodes
+        return _hdf5_reader_for(files)
 
     _refuse_other_worldmodel_layouts(path)
     from pfp.data.formats.tensor_folder import TensorFolderEpisodes, is_tensor_folder
@@ -99,6 +156,18 @@ def _reader_for(path: Path) -> type[Episodes] | None:
     if videos_by_camera(path):
         return VideoEpisodes
     return None
+
+
+def _hdf5_reader_for(files: Sequence[Path]) -> type[Episodes]:
+    from pfp.data.formats.aloha import AlohaEpisodes
+    from pfp.data.formats.hdf5 import layout_of
+    from pfp.data.formats.robomimic import RobomimicEpisodes
+    from pfp.data.formats.stable_worldmodel import StableWorldModelEpisodes
+
+    layout = layout_of(files)
+    if layout == "ALOHA":
+        return AlohaEpisodes
+    return StableWorldModelEpisodes if layout == "stable-worldmodel" else RobomimicEpisodes
 
 
 def _refuse_other_worldmodel_layouts(path: Path) -> None:
@@ -134,7 +203,10 @@ def _check_lengths(episodes: Episodes) -> None:
     if len(episodes) == 0:
         raise PfpError(f"{episodes.path} has no episodes.")
     if episodes.lengths.min() < 1:
-        raise PfpError(f"{episodes.path} has an episode with no steps.")
+        number = episodes.numbers[episodes.lengths.argmin()]
+        raise PfpError(
+            f"{episodes.path} has an episode with no steps. Leave it out with dataset.exclude_episodes=[{number}]."
+        )
     steps = episodes.lengths.sum(dtype=float)  # The lengths in a damaged file could overflow an integer.
     check_dataset_size(len(episodes), steps, episodes.path)
 

@@ -1,6 +1,7 @@
 """Turning a column of a parquet table into a NumPy array."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +10,26 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
-_DEPTH_MODES = ("I;16", "I", "F")  # Pillow's modes with one channel of more than 8 bits, which RGB would clip.
+# Pillow's modes with one channel of more than 8 bits, which RGB would clip.
+DEPTH_MODES = ("I;16", "I;16B", "I;16L", "I", "F")
 
 
-def column_to_numpy(column: pa.Array, root: Path) -> NDArray:
+def column_to_numpy(column: pa.Array, locate: Callable[[str], Path]) -> NDArray:
     """Convert a column of numbers, nested lists or Hugging Face images to a (step, ...) array.
 
     Args:
         column: One entry for each step.
-        root: The folder from which the paths of images that are not embedded start.
+        locate: Gives the file of an image that is not embedded, from its stored path.
     """
     if pa.types.is_struct(column.type):
-        return np.stack([_decode_image(image, root) for image in column.to_pylist()])
+        return np.stack([_decode_image(image, locate) for image in column.to_pylist()])
     return _stack_nested_lists(column)
 
 
-def _decode_image(stored: dict[str, Any], root: Path) -> NDArray:
-    source = io.BytesIO(stored["bytes"]) if stored["bytes"] else root / stored["path"]
+def _decode_image(stored: dict[str, Any], locate: Callable[[str], Path]) -> NDArray:
+    source = io.BytesIO(stored["bytes"]) if stored["bytes"] else locate(stored["path"])
     with Image.open(source) as image:
-        if image.mode in _DEPTH_MODES:
+        if image.mode in DEPTH_MODES:
             return np.asarray(image)
         return np.asarray(image.convert("RGB"))
 

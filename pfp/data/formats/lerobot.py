@@ -4,7 +4,10 @@ Shapes come from the files, and totals and splits are ignored: published `info.j
 The lerobot package is not used, because it pins other versions of pfp's dependencies.
 """
 
+import logging
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +16,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from pfp.core.errors import PfpError
-from pfp.data.episodes import Column, Episodes, ReadOptions, explain_failure, opening
+from pfp.data.episodes import Column, Episodes, ReadOptions, RecordingError, are_one_rate, explain_failure, opening
 from pfp.data.formats.arrow import column_to_numpy
-from pfp.data.formats.lerobot_meta import read_episode_entries, read_info, read_tasks
-from pfp.data.formats.video import duration_of, read_frames
+from pfp.data.formats.frame_timing import RowTimes, frame_period, frames_of_rows, row_rate
+from pfp.data.formats.lerobot_meta import read_episode_entries, read_info, read_tasks, shared_video_spans
+from pfp.data.formats.lerobot_tables import LeRobotTables
+from pfp.data.formats.video import first_frame, frame_times, read_frames_at
+
+log = logging.getLogger(__name__)
 
 # Fields of an episode's entry that only say where it lies in these files. So do all fields with a slash.
 _LOCATION_FIELDS = ("episode_index", "length", "dataset_from_index", "dataset_to_index")
+_TIMED_EPISODES = 5  # The control rate is measured in this many.
+_MAX_RATE_RATIO = 10  # Timestamps that are further from the declared rate are not in seconds.
+_KEPT_MATCHES = 256
+_SPAN_MARGIN = 0.45  # In frame periods: how far before an episode's stated start its first frame may lie.
 
 
 class LeRobotEpisodes(Episodes):
@@ -28,49 +38,95 @@ class LeRobotEpisodes(Episodes):
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
-        self._info = read_info(path)
-        self._entries = read_episode_entries(self._info)
-        self._cached_source: tuple[Path, str] | None = None
-        self._cached_table: pa.Table = None
+        self._info = read_info(path, options.hub)
+        self._tables = LeRobotTables(self._info)
+        self._frames_of = lru_cache(_KEPT_MATCHES)(self._match_frames)
+
+        all_entries = read_episode_entries(self._info)
+        self._shared_spans = shared_video_spans(self._info, all_entries)
+        chosen = self._choose([entry["episode_index"] for entry in all_entries])
+        self._entries = [all_entries[position] for position in chosen]
 
         features = self._info.features
         self.format_name = f"LeRobot {self._info.version}"
         self.lengths = np.array([entry["length"] for entry in self._entries], dtype=np.int64)
-        self.metadata = {
-            "control_hz": self._info.fps,
-            "names": {name: feature["names"] for name, feature in features.items() if feature.get("names")},
-            "robot_type": self._info.robot_type,
-            "tasks": read_tasks(self._info),
-        }
-
+        self.declared_cameras = self._info.cameras
         if self._entries:
             self._find_columns()
         for name in features:
             if not self.has(name):
                 self.unreadable[name] = "meta/info.json declares it, but it is no video and in no parquet file"
+                self.without_values.add(name)
+        self.metadata = {
+            "control_hz": self._control_rate(),
+            "names": {name: feature["names"] for name, feature in features.items() if feature.get("names")},
+            "robot_type": self._info.robot_type,
+            "tasks": read_tasks(self._info),
+        }
 
     def _find_columns(self) -> None:
         """Learn each column's shape and type by reading the dataset's first step."""
-        first_table = self._file("data", episode=0)
+        first_table = self._info.fetched(self._tables.file_of(self._entries[0]))
         with opening(first_table):
             first_row = next(pq.ParquetFile(first_table).iter_batches(batch_size=1))
-        video_columns = self._info.video_columns
-        table_columns = [name for name in first_row.schema.names if name not in video_columns]
+        for name in first_row.schema.names:
+            if name not in self._info.video_columns:
+                self._learn_column(name, first_row)
+        for name in self._info.video_columns:
+            # A camera on the Hub is not fetched before it is asked for.
+            declared = self._info.declared_column(name) if self.options.hub else None
+            if declared:
+                self.columns[name] = declared
+            else:
+                self._learn_column(name)
 
-        for name in table_columns + video_columns:
-            try:
-                if name in video_columns:
-                    first_step = self._read_video(name, episode=0, start=0, stop=1)
-                else:
-                    first_step = column_to_numpy(first_row[name], self.path)
-                self.columns[name] = Column(first_step.shape[1:], first_step.dtype)
-            except PfpError as error:
-                self.unreadable[name] = f"in episode 0, {str(error).rstrip('.')}"
-            except Exception as error:  # Each codec has its own errors for a damaged file.
-                self.unreadable[name] = f"in episode 0, {explain_failure(error, self.files(name, 0))}"
+    def _learn_column(self, name: str, first_row: pa.RecordBatch | None = None) -> None:
+        """Describe a table's column from its `first_row`, or else a video from its first frame."""
+        file = self._info.fetched(self._file(name, 0))
+        try:
+            if first_row is None:
+                first_step = first_frame(file, self._info.is_depth(name))
+            else:
+                first_step = column_to_numpy(first_row[name], self._info.fetched_from_root)[0, ...]
+            self.columns[name] = Column(first_step.shape, first_step.dtype)
+        except Exception as error:  # Each codec has its own errors for a damaged file.
+            self.unreadable[name] = f"in episode {self.numbers[0]}, {explain_failure(error, [file])}"
+            self.columns.pop(name, None)
+
+    def require(self, column: str) -> Column:
+        if super().require(column).is_provisional:
+            self._learn_column(column)
+        return super().require(column)
+
+    def _control_rate(self) -> float:
+        """Return the declared rate, unless the timestamps show that the recording did not keep to it."""
+        fps = self._info.fps
+        rates = []
+        for entry in self._entries[:: max(1, len(self) // _TIMED_EPISODES)]:
+            with suppress(OSError, KeyError, RecordingError, pa.ArrowException):  # Reading it will report that.
+                timestamps = self._tables.bookkeeping("timestamp", entry)
+                rates.append(None if timestamps is None else row_rate(timestamps.astype(float)))
+        in_seconds = [rate for rate in rates if rate and 1 / _MAX_RATE_RATIO < rate / fps < _MAX_RATE_RATIO]
+        measured = round(float(np.median(in_seconds)), 2) if in_seconds else fps
+        if are_one_rate([measured, fps]):
+            return fps
+        log.info("%s was recorded at %g Hz by its timestamps, though it declares %g.", self.path, measured, fps)
+        return measured
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
-        return [self._file(column, episode)]
+        file = self._file(column, episode)
+        if column in self._info.video_columns:  # The table's timestamps choose the frames.
+            return [file, self._tables.file_of(self._entries[episode])]
+        return [file]
+
+    def _index_files(self) -> Iterable[Path]:
+        return [self.path / "meta/info.json", *self._info.episode_lists()]
+
+    def stamp(self, column: str) -> str:
+        if self.options.hub:  # All are about to be read, and are fetched faster side by side.
+            self.options.hub.fetch(self._info.locate(column, entry) for entry in self._entries)
+            self.options.hub.fetch(self._tables.file_of(entry) for entry in self._entries)
+        return super().stamp(column)
 
     def episode_metadata(self, episode: int) -> dict[str, Any]:
         """Return the episode's entry in `meta/`, without the fields that only locate it in these files."""
@@ -80,55 +136,69 @@ class LeRobotEpisodes(Episodes):
         return metadata
 
     def _file(self, column: str, episode: int) -> Path:
-        return self._info.locate(column, self._entries[episode])
+        entry = self._entries[episode]
+        return self._info.locate(column, entry) if column in self._info.video_columns else self._tables.file_of(entry)
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
-        if column in self._info.video_columns:
-            return self._read_video(column, episode, start, stop)
-        return self._read_rows(column, episode, start, stop)
+        if column not in self._info.video_columns:
+            return self._tables.read(column, self._entries[episode], start, stop)
+        positions = self._frames_of(column, episode)[start:stop].tolist()
+        return read_frames_at(self._file(column, episode), positions, self._info.is_depth(column))
 
-    def _read_rows(self, column: str, episode: int, start: int, stop: int) -> NDArray:
+    def _match_frames(self, column: str, episode: int) -> NDArray:
+        """Find the (step,) position of each row's frame in the episode's video file."""
         entry = self._entries[episode]
-        file = self._file(column, episode)
-        table = self._load_table(file, column)
-        if self._info.is_v3:
-            rows = np.flatnonzero(table["episode_index"].to_numpy() == entry["episode_index"])
-        else:
-            rows = np.arange(len(table))
-        if len(rows) != entry["length"]:
-            raise self.fault(column, episode, f"has {len(rows)} rows in {file.name}, but meta/ says {entry['length']}")
-        steps = table[column].take(rows[start:stop]).combine_chunks()
-        return column_to_numpy(steps, self.path)
+        rows = self._row_times(episode)
+        try:
+            times = frame_times(self._info.fetched(self._file(column, episode)))
+            if f"videos/{column}/from_timestamp" not in entry:
+                return _frames_in_whole_file(rows, times)
+            return self._frames_in_span(column, entry, rows, times - times[0])
+        except RecordingError as error:
+            advice = f"To go on without it, set dataset.exclude_episodes=[{self.numbers[episode]}]"
+            raise self.fault(column, episode, f"{error}. {advice}") from error
 
-    def _load_table(self, file: Path, column: str) -> pa.Table:
-        """Load one column of a file. The last is kept, since a v3 file holds many episodes, which are read in turn."""
-        if self._cached_source != (file, column):
-            names = [column, "episode_index"] if self._info.is_v3 else [column]
-            self._cached_table = pq.ParquetFile(file).read(names)
-            self._cached_source = (file, column)
-        return self._cached_table
-
-    def _read_video(self, column: str, episode: int, start: int, stop: int) -> NDArray:
-        file = self._file(column, episode)
-        return read_frames(file, start, stop, rate=self._info.fps, offset=self._video_offset(column, episode))
-
-    def _video_offset(self, column: str, episode: int) -> float:
-        """Find the time of the episode's first step in its video file, in seconds."""
+    def _row_times(self, episode: int) -> RowTimes:
         entry = self._entries[episode]
-        fps = self._info.fps
-        begin = entry.get(f"videos/{column}/from_timestamp", 0.0)
-        end = entry.get(f"videos/{column}/to_timestamp") or duration_of(self._file(column, episode))
-        if end is None:
-            return begin
+        try:
+            counters = self._tables.bookkeeping("frame_index", entry)
+            seconds = self._tables.bookkeeping("timestamp", entry)
+        except (OSError, pa.ArrowException) as error:
+            reason = explain_failure(error, [self._tables.file_of(entry)])
+            raise RecordingError(f"has no timestamps to choose its frames by: {reason}") from error
+        if seconds is None:
+            seconds = (np.arange(entry["length"]) if counters is None else counters) / self._info.fps
+        return RowTimes(seconds.astype(float), self._info.fps, counters)
 
-        frame_count = round((end - begin) * fps)
-        spare_frames = frame_count - entry["length"]
-        if spare_frames < 0:
-            raise self.fault(column, episode, f"has video for {frame_count} of its {entry['length']} steps")
-        if spare_frames == 0 or "timestamp" not in self.columns:
-            return begin  # The frames are the rows, also where timestamps count from the end of the first step.
+    def _frames_in_span(self, column: str, entry: dict[str, Any], rows: RowTimes, times: NDArray) -> NDArray:
+        """Match rows to the frames of their episode's part of a file that holds many episodes."""
+        other_number = self._shared_spans.get((column, entry["episode_index"]))
+        if other_number is not None:
+            raise RecordingError(
+                f"is given the frames of episode {other_number} by meta/episodes, so its file_index or its "
+                "from_timestamp there is stale"
+            )
+        begin = entry[f"videos/{column}/from_timestamp"] or 0.0
+        end = entry.get(f"videos/{column}/to_timestamp") or np.inf
+        margin = _SPAN_MARGIN * frame_period(times, rows.fps)
+        first, stop = np.searchsorted(times, [begin - margin, end - margin])
+        return first + frames_of_rows(rows, times[first:stop] - begin)
 
-        # Rows were trimmed and the video was not. The first timestamp tells how many went from the front.
-        first_timestamp = float(self.read("timestamp", episode, 0, 1).item())
-        skipped_frames = min(spare_frames, round(first_timestamp * fps))
-        return begin + skipped_frames / fps
+
+def _frames_in_whole_file(rows: RowTimes, times: NDArray) -> NDArray:
+    """Match rows to an episode's own video. If its clock does not start at 0, the rows' clock may or may not."""
+    matches = []
+    errors = []
+    for origin in dict.fromkeys([times[0], 0.0]):
+        try:
+            matches.append(frames_of_rows(rows, times - origin))
+        except RecordingError as error:
+            errors.append(error)
+    if not matches:
+        raise errors[0]
+    if not np.array_equal(matches[0], matches[-1]):
+        raise RecordingError(
+            f"has spare frames and a video that starts at {times[0]:.3f} s, and its timestamps may count from there "
+            "or from 0"
+        )
+    return matches[0]

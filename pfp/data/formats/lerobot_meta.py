@@ -5,19 +5,24 @@ The lists are JSON lines in v2, and parquet tables in v3.
 
 import json
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from pfp.core.errors import PfpError
-from pfp.data.episodes import opening
+from pfp.data.column_names import suggests_geometry
+from pfp.data.episodes import Column, opening
+from pfp.data.formats.hub import HubSnapshot
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 
 _DEFAULT_EPISODES_PER_CHUNK = 1000
+_MAX_OVERLAP_FRAMES = 1.5  # Converters round the end of an episode's video, some of them upwards.
 _TEMPLATE_FIELD = re.compile(r"\{(?P<name>\w+)(?::(?P<format>\d{1,2}d))?\}")  # Such as {episode_index:06d}.
 
 
@@ -35,6 +40,7 @@ class DatasetInfo:
         robot_type: The robot's name, if given.
         table_template: The path of a parquet table, with fields to fill in.
         video_template: The path of a video, with fields to fill in.
+        hub: Where the files are fetched from, if the dataset is on the Hub.
     """
 
     root: Path
@@ -46,11 +52,60 @@ class DatasetInfo:
     robot_type: str | None
     table_template: str
     video_template: str
+    hub: HubSnapshot | None = None
 
     @property
     def is_v3(self) -> bool:
         """Whether a file holds many episodes. In v2, each episode has its own."""
         return self.version == "v3.0"
+
+    @property
+    def cameras(self) -> set[str]:
+        """The columns that are declared as videos or images, other than depth maps."""
+        pictures = [name for name, feature in self.features.items() if feature["dtype"] in ("video", "image")]
+        return {name for name in pictures if not self.is_depth(name)}
+
+    def is_depth(self, column: str) -> bool:
+        """Tell whether a column is declared or named as a depth map."""
+        details = self._video_details(column)
+        return bool(details.get("is_depth_map") or details.get("video.is_depth_map") or suggests_geometry(column))
+
+    def _video_details(self, column: str) -> dict[str, Any]:
+        feature = self.features[column]
+        return feature.get("info") or feature.get("video_info") or {}
+
+    def declared_column(self, column: str) -> Column | None:
+        """Describe a video from its declaration alone. Return None if that does not give its size."""
+        shape = list(self.features[column].get("shape") or ())
+        if len(shape) != 3 or not all(isinstance(size, int) for size in shape):
+            return None
+        height, width = shape[1:] if shape[0] < shape[2] and shape[0] <= 3 else shape[:2]
+        pixel_format = str(self._video_details(column).get("video.pix_fmt"))
+        if self.is_depth(column) and pixel_format.endswith(("le", "be")):  # Only formats above 8 bits have an order.
+            return Column((height, width, 1), np.dtype(np.uint16), is_provisional=True)
+        return Column((height, width, 3), np.dtype(np.uint8), is_provisional=True)
+
+    def fetched(self, file: Path) -> Path:
+        """Return one of the dataset's files, after downloading it if it is on the Hub."""
+        if self.hub:
+            self.hub.fetch([file])
+        return file
+
+    def fetched_from_root(self, name: str) -> Path:
+        """Return the file at this path inside the dataset, as `fetched` does."""
+        return self.fetched(self.root / name)
+
+    def table_files(self) -> list[Path]:
+        """List the parquet files in `data/`, fetched or not."""
+        folder = self.root / "data"
+        files = self.hub.files_under(folder) if self.hub else folder.rglob("[!.]*")
+        return sorted(file for file in files if file.suffix == ".parquet")
+
+    def episode_lists(self) -> list[Path]:
+        """List the files that hold the episodes' entries."""
+        if self.is_v3:
+            return sorted(self.root.glob("meta/episodes/*/[!.]*.parquet"))
+        return [self.root / "meta/episodes.jsonl"]
 
     def locate(self, column: str, entry: Mapping[str, Any]) -> Path:
         """Return the file that holds `column` for the episode with this `entry` from `read_episode_entries`."""
@@ -80,7 +135,7 @@ class DatasetInfo:
             ) from error
 
 
-def read_info(root: Path) -> DatasetInfo:
+def read_info(root: Path, hub: HubSnapshot | None = None) -> DatasetInfo:
     """Read `meta/info.json` of the dataset in the folder `root`."""
     file = root / "meta/info.json"
     with opening(file):
@@ -89,6 +144,8 @@ def read_info(root: Path) -> DatasetInfo:
         if version not in VERSIONS:
             raise PfpError(f"{root} is a LeRobot {version} dataset, and pfp reads {', '.join(VERSIONS)}.")
         features = stored.get("features", {})
+        if not 0 < float(stored["fps"]) < np.inf:
+            raise PfpError(f"{file} has fps {stored['fps']}, which must be above 0.")
         return DatasetInfo(
             root=root,
             version=version,
@@ -99,24 +156,48 @@ def read_info(root: Path) -> DatasetInfo:
             robot_type=stored.get("robot_type"),
             table_template=stored.get("data_path"),
             video_template=stored.get("video_path"),
+            hub=hub,
         )
 
 
 def read_episode_entries(info: DatasetInfo) -> list[dict[str, Any]]:
     """Read each episode's entry, in the order of `episode_index`. It has a `length`, and whatever else was stored."""
-    if info.is_v3:
-        files = sorted(info.root.glob("meta/episodes/*/*.parquet"))
-        read_rows = _read_table_without_statistics
-    else:
-        files = [info.root / "meta/episodes.jsonl"]
-        read_rows = _read_json_lines
-
-    entries = []
-    for file in files:
+    read_rows = _read_table_without_statistics if info.is_v3 else _read_json_lines
+    entries: dict[int, dict[str, Any]] = {}
+    for file in info.episode_lists():
         with opening(file):
             for row in read_rows(file):
-                entries.append({**row, "episode_index": int(row["episode_index"]), "length": int(row["length"])})
-    return sorted(entries, key=lambda entry: entry["episode_index"])
+                number = int(row["episode_index"])
+                entry = {**row, "episode_index": number, "length": int(row["length"])}
+                if entries.setdefault(number, entry) != entry:
+                    raise PfpError(f"{file} lists episode {number} again, and differently. Remove the stale entry.")
+    return [entries[number] for number in sorted(entries)]
+
+
+def shared_video_spans(info: DatasetInfo, entries: Sequence[Mapping[str, Any]]) -> dict[tuple[str, int], int]:
+    """Find the episodes whose part of a video file overlaps another's.
+
+    Returns:
+        By the column and the number of the later of two such episodes, the number of the earlier.
+    """
+    shared = {}
+    for column in info.video_columns:
+        spans_by_file = defaultdict(list)
+        for entry in entries:
+            begin = entry.get(f"videos/{column}/from_timestamp")
+            end = entry.get(f"videos/{column}/to_timestamp")
+            if begin is not None and end is not None:
+                spans_by_file[info.locate(column, entry)].append((begin, end, entry["episode_index"]))
+        for spans in spans_by_file.values():
+            taken_until = -np.inf
+            taken_by = -1
+            for begin, end, number in sorted(spans):
+                if begin < taken_until - _MAX_OVERLAP_FRAMES / info.fps:
+                    shared[column, max(number, taken_by)] = min(number, taken_by)
+                if end > taken_until:
+                    taken_until = end
+                    taken_by = number
+    return shared
 
 
 def read_tasks(info: DatasetInfo) -> dict[str, Any]:

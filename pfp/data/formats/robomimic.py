@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError, require_format
 from pfp.data.episodes import NEXT_PREFIX, Column, Episodes, ReadOptions, opening
 from pfp.data.formats import hdf5_files
+from pfp.data.formats.hdf5 import open_hdf5
 from pfp.data.formats.robomimic_file import (
     demo_arrays,
     demo_length,
@@ -24,6 +25,7 @@ from pfp.data.formats.robomimic_file import (
     stated_control_rate,
     to_plain,
 )
+from pfp.data.numbering import numbers_from_names
 
 FORMAT_VERSION = 1  # Of the attributes that pfp's writer adds.
 # A demo has this attribute if its source had NaN for the last action, which the file replaces with the one before.
@@ -36,14 +38,9 @@ _ROBOT_STATE_KEY = re.compile(
     r"|(ee|gripper|joint)_states"  # LIBERO's names
 )
 _MAX_IMAGE_CHANNELS = 4
-
-
-def open_hdf5(file: Path) -> h5py.File:
-    """Open an HDF5 file for reading, whatever its compression."""
-    import hdf5plugin  # noqa: F401  # Registers Blosc, Zstandard and other filters.
-
-    with opening(file):
-        return h5py.File(file, "r", locking=False)  # Read-only and network file systems often refuse locks.
+_INITIAL_STATE = "initial_state/"  # Isaac Lab's group of arrays that have one row for the whole demo.
+_MAX_ATTRIBUTE_VALUES = 4096
+_STEP_ARRAYS = ("obs/", NEXT_PREFIX, "actions", "rewards", "dones", "states")
 
 
 @dataclass(frozen=True)
@@ -63,26 +60,51 @@ class RobomimicEpisodes(Episodes):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
         self._open_files = {file: open_hdf5(file) for file in hdf5_files(path)}
-        self._demos: list[_Demo] = []
+        self._demos = self._chosen_demos()
+        self._episode_arrays: dict[str, str] = {}  # The dtype of each array that describes a whole demo, by location.
         self._locations: dict[str, str] = {}  # Of each column, inside a demo's group.
         self._is_upside_down: dict[Path, bool] = {}
         self._unshared_attributes: dict[Path, dict[str, Any]] = {}
 
         lengths = []
-        for file, hdf5 in self._open_files.items():
-            with opening(file):
-                names = demo_names(file, hdf5, options.filter_key)
-                data = hdf5["data"]
-                lengths += [demo_length(data[name]) for name in names]
-                self._demos += [_Demo(file, name) for name in names]
-                self._require_observations(file, data[names[0]])
-                self._add_columns(file, data[names[0]])
-                self._is_upside_down[file] = self._stores_images_upside_down(data.attrs)
+        seen_observations: set[str] = set()
+        for episode, demo in enumerate(self._demos):
+            with opening(demo.file):
+                group = self._group(episode)
+                lengths.append(demo_length(group))
+                observations = set(group.get("obs", ()))
+                is_first_of_file = demo.file not in self._is_upside_down
+                if is_first_of_file:
+                    self._require_observations(demo.file, group)
+                if is_first_of_file or observations - seen_observations:  # The first demo may lack a camera.
+                    self._add_columns(demo.file, group, only_new=not is_first_of_file)
+                    seen_observations |= observations
+                if is_first_of_file:
+                    self._is_upside_down[demo.file] = self._stores_images_upside_down(group.parent.attrs)
         self.lengths = np.array(lengths, dtype=np.int64)
+        self._open_files = {demo.file: self._open_files[demo.file] for demo in self._demos}
 
         first_file = self._demos[0].file
         with opening(first_file):
             self._read_metadata(self._open_files[first_file]["data"].attrs)
+
+    def _chosen_demos(self) -> list[_Demo]:
+        """List the demos to read. They are numbered before any mask is applied, so that a mask changes no number."""
+        demos = []
+        in_mask = set()
+        for file, hdf5 in self._open_files.items():
+            with opening(file):
+                demos += [_Demo(file, name) for name in demo_names(file, hdf5, filter_key=None)]
+                in_mask.update(_Demo(file, name) for name in demo_names(file, hdf5, self.options.filter_key))
+        numbers = numbers_from_names([demo.name for demo in demos])
+        chosen = [position for position in self._choose(numbers) if demos[position] in in_mask]
+        if not chosen:
+            raise PfpError(
+                f"dataset.episodes and dataset.exclude_episodes leave no demo of mask/{self.options.filter_key} in "
+                f"{self.path}."
+            )
+        self.numbers = [numbers[position] for position in chosen]
+        return [demos[position] for position in chosen]
 
     def _require_observations(self, file: Path, demo: h5py.Group) -> None:
         if demo.get("obs"):
@@ -98,17 +120,23 @@ class RobomimicEpisodes(Episodes):
                 "`pfp convert data_path=FILE obs_mode=rgb out=NEW.hdf5`; obs_mode may also be pcd or state."
             )
 
-    def _add_columns(self, file: Path, demo: h5py.Group) -> None:
-        """Add the arrays of a file's first demo as columns. One that is empty or changes its shape is unreadable."""
+    def _add_columns(self, file: Path, demo: h5py.Group, only_new: bool) -> None:
+        """Add a demo's arrays as columns. One that is empty or changes its shape is unreadable."""
         arrays = demo_arrays(demo)
         for location, array in arrays.items():
             name = _column_name(location, arrays)
             is_view_of_obs = location.startswith(NEXT_PREFIX) and array.is_virtual  # pfp's writer makes these.
             if not self.options.lists(location) or is_view_of_obs or name in self.unreadable:
                 continue
+            if only_new and (name in self.columns or not location.startswith("obs/")):
+                continue
+            if _describes_whole_demo(location, array, demo_length(demo)):
+                self._episode_arrays[location] = array.dtype.name
+                continue
             self._locations[name] = location
             if len(array) == 0:
                 self._mark_unreadable(name, f"it is empty in {demo.name} of {file.name}")
+                self.without_values.add(name)
                 continue
             shape = array.shape[1:]
             earlier = self.columns.setdefault(name, Column(shape, array.dtype))
@@ -146,6 +174,9 @@ class RobomimicEpisodes(Episodes):
         self._read_masks()
         self.note_rates({stated_control_rate(stated) for stated in attributes_by_file.values()})
         self._note_column_roles()
+        self.metadata.pop("episode_arrays", None)
+        if self._episode_arrays:
+            self.metadata["episode_arrays"] = self._episode_arrays
 
         if self.format_name == "LIBERO" and is_original_libero(attributes):
             self.metadata["observed_after_action"] = True  # Regenerated copies observe before the action, as usual.
@@ -167,7 +198,7 @@ class RobomimicEpisodes(Episodes):
             self.metadata["file_attributes"] = shared
 
     def _read_masks(self) -> None:
-        """Note the numbers of the episodes that each filter key selects."""
+        """Note the positions of the episodes that each filter key selects."""
         members: dict[str, set[_Demo]] = {}
         for file, hdf5 in self._open_files.items():
             for filter_key, mask in hdf5.get("mask", {}).items():
@@ -184,7 +215,8 @@ class RobomimicEpisodes(Episodes):
         self.metadata["not_observed"] = [
             name for name, location in self._locations.items() if location == name and "obs/" not in name
         ]
-        state_keys = sorted(name for name in self.columns if _ROBOT_STATE_KEY.fullmatch(name))
+        filled = [name for name, column in self.columns.items() if 0 not in column.shape]  # A wiper has no fingers.
+        state_keys = sorted(name for name in filled if _ROBOT_STATE_KEY.fullmatch(name))
         if state_keys:
             if "object" in self.columns:
                 state_keys.append("object")
@@ -200,7 +232,9 @@ class RobomimicEpisodes(Episodes):
         if self.format_name == "LIBERO":
             metadata["task"] = file.stem.removesuffix("_demo")
         metadata.update(self._unshared_attributes[file])
-        metadata.update(_without(plain_attributes(self._group(episode)), [BLANK_LAST_ACTION]))
+        group = self._group(episode)
+        metadata.update(_without(plain_attributes(group), [BLANK_LAST_ACTION]))
+        metadata.update({name: to_plain(group[name][()]) for name in self._episode_arrays if name in group})
         return metadata
 
     def _group(self, episode: int) -> h5py.Group:
@@ -228,6 +262,17 @@ class RobomimicEpisodes(Episodes):
         if demo.file == self.path:
             return f" ({demo.name})"
         return f" ({demo.name} in {demo.file.name})"
+
+
+def _describes_whole_demo(location: str, array: h5py.Dataset, length: int) -> bool:
+    """Tell whether an array is a few numbers about the demo, and so an attribute of it, with no row for each step."""
+    if (
+        location.startswith(_STEP_ARRAYS)
+        or array.dtype.kind not in "fiub"
+        or not 0 < array.size <= _MAX_ATTRIBUTE_VALUES
+    ):
+        return False
+    return location.startswith(_INITIAL_STATE) or len(array) == 1 < length
 
 
 def _column_name(location: str, all_locations: Collection[str]) -> str:

@@ -23,7 +23,8 @@ def demo_names(file: Path, hdf5: h5py.File, filter_key: str | None) -> list[str]
     if not names:
         contents = ", ".join(list(hdf5)[:_MAX_SHOWN_GROUPS]) or "nothing"
         raise PfpError(
-            f"{file} has neither robomimic's data/demo_N groups nor stable-worldmodel's ep_len. It holds: {contents}."
+            f"{file} has neither robomimic's data/demo_N groups nor stable-worldmodel's ep_len, and is no ALOHA "
+            f"episode. It holds: {contents}."
         )
     if filter_key is not None:
         names = _demos_in_mask(file, hdf5, filter_key, names)

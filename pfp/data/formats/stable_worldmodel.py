@@ -11,15 +11,9 @@ from pfp.core.errors import PfpError
 from pfp.core.limits import check_dataset_size
 from pfp.data.episodes import Column, Episodes, ReadOptions, opening
 from pfp.data.formats import hdf5_files
-from pfp.data.formats.robomimic import open_hdf5
+from pfp.data.formats.hdf5 import open_hdf5
 
 _INDEX_ARRAYS = ("ep_len", "ep_offset")
-
-
-def is_stable_worldmodel(file: Path) -> bool:
-    """Tell whether an HDF5 file is in stable-worldmodel's layout."""
-    with open_hdf5(file) as hdf5:
-        return "ep_len" in hdf5
 
 
 class StableWorldModelEpisodes(Episodes):
@@ -45,6 +39,9 @@ class StableWorldModelEpisodes(Episodes):
                     self.columns[name] = Column(node.shape[1:], node.dtype)
         if self._first_rows.shape != self.lengths.shape:
             raise PfpError(f"{self._file} has {len(self.lengths)} ep_len but {len(self._first_rows)} ep_offset.")
+        chosen = self._choose(range(len(self.lengths)))
+        self.lengths = self.lengths[chosen]
+        self._first_rows = self._first_rows[chosen]
         self.metadata["last_action_is_padding"] = True  # No action leaves the last frame, so it may be NaN.
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
@@ -54,6 +51,8 @@ class StableWorldModelEpisodes(Episodes):
         array = self._hdf5[column]
         first_row = self._first_rows[episode]
         end_row = first_row + self.lengths[episode]
+        if first_row < 0:
+            raise self.fault(column, episode, f"has the ep_offset {first_row}")
         if end_row > len(array):
             raise self.fault(column, episode, f"ends at row {end_row}, but has {len(array)} rows")
         return array[first_row + start : first_row + stop]

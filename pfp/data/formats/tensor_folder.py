@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes, ReadOptions, explain_failure, opening
 from pfp.data.formats.safe_pickle import load_array
-from pfp.data.formats.video import read_frames
+from pfp.data.formats.video import first_frame, read_frames
+from pfp.data.numbering import last_number_in, numbers_from_names
 
 _ARRAY_SUFFIXES = (".pth", ".npy", ".pkl")
 # The first of these files that exists becomes the column. The others keep their names.
@@ -45,8 +46,7 @@ class TensorFolderEpisodes(Episodes):
         super().__init__(path, options)
         self._padded_files: dict[str, Path] = {}  # The columns that have one file for all episodes.
         self._episode_files: dict[str, list[Path]] = {}  # The columns that have a file for each episode.
-        self._cached_file: Path | None = None
-        self._cached_array: NDArray = np.empty(0)
+        self._last_loaded: tuple[Path | None, NDArray] = (None, np.empty(0))
 
         array_files = _array_files(path)
         if "action" in array_files:
@@ -57,14 +57,17 @@ class TensorFolderEpisodes(Episodes):
             self._find_columns()
 
     def _open_padded(self, array_files: dict[str, Path]) -> None:
-        self.lengths = self._padded_lengths(array_files)
+        lengths = self._padded_lengths(array_files)
+        self._stored_episodes = len(lengths)
+        self.lengths = lengths[self._choose(range(len(lengths)))]
         for name, file in array_files.items():
             if name not in _LENGTH_FILE_NAMES and file.suffix != ".pkl":
                 self._padded_files[name] = file
         for pattern in _FRAME_PATTERNS:
-            frame_files = _frame_files(self.path, pattern, len(self))
+            frame_files = _frame_files(self.path, pattern, len(lengths))
             if frame_files:
-                self._episode_files["pixels"] = frame_files
+                self._episode_files["pixels"] = [frame_files[number] for number in self.numbers]
+                self.declared_cameras.add("pixels")
 
     def _padded_lengths(self, array_files: dict[str, Path]) -> NDArray[np.int64]:
         """Read the episodes' lengths from a file of lengths or of masks. Without one, nothing is padding."""
@@ -84,8 +87,12 @@ class TensorFolderEpisodes(Episodes):
         return lengths
 
     def _open_demo_folders(self, folders: list[Path]) -> None:
-        for name, file in _array_files(folders[0]).items():
-            self._episode_files[name] = [folder / file.name for folder in folders]
+        chosen = self._choose(numbers_from_names([folder.name for folder in folders]))
+        folders = [folders[position] for position in chosen]
+        for demo in folders:  # Not only the first, which may lack a camera.
+            for name, file in _array_files(demo).items():
+                if name not in self._episode_files:
+                    self._episode_files[name] = [folder / file.name for folder in folders]
         lengths = []
         for file in self._episode_files["action"]:
             with opening(file):
@@ -97,7 +104,8 @@ class TensorFolderEpisodes(Episodes):
         """Learn each column's shape and type by reading the dataset's first step."""
         for name in [*self._padded_files, *self._episode_files]:
             try:
-                first_step = self._read(name, episode=0, start=0, stop=1)
+                file = self._file(name, 0)
+                first_step = first_frame(file)[None] if file.suffix == ".mp4" else self._read(name, 0, start=0, stop=1)
                 self.columns[name] = Column(first_step.shape[1:], first_step.dtype)
             except PfpError as error:
                 self.unreadable[name] = str(error).rstrip(".")
@@ -122,10 +130,11 @@ class TensorFolderEpisodes(Episodes):
 
     def _load(self, file: Path) -> NDArray:
         """Load a file's array. The last is kept, since the episodes of a padded file are read in turn."""
-        if self._cached_file != file:
-            self._cached_array = load_array(file)
-            self._cached_file = file
-        return self._cached_array
+        last_file, array = self._last_loaded  # One attribute, so that threads never see half of a change.
+        if last_file != file:
+            array = load_array(file)
+            self._last_loaded = (file, array)
+        return array
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         file = self._file(column, episode)
@@ -134,9 +143,10 @@ class TensorFolderEpisodes(Episodes):
 
         steps = self._load(file)
         if column in self._padded_files:
-            if steps.ndim < 2 or len(steps) != len(self):
-                raise PfpError(f"{file} has shape {steps.shape}, expected ({len(self)} episodes, steps, ...).")
-            steps = steps[episode]
+            if steps.ndim < 2 or len(steps) != self._stored_episodes:
+                expected = f"({self._stored_episodes} episodes, steps, ...)"
+                raise PfpError(f"{file} has shape {steps.shape}, expected {expected}.")
+            steps = steps[self.numbers[episode]]
 
         length = self.lengths[episode]
         may_have_padding = bool(self._padded_files)
@@ -160,7 +170,7 @@ def _demo_folders(path: Path) -> list[Path]:
     folders = []
     for pattern in _DEMO_PATTERNS:
         folders += [file.parent for file in path.glob(pattern)]
-    return sorted(folders, key=lambda folder: (folder.parent, _last_number_in(folder.name)))
+    return sorted(folders, key=lambda folder: (folder.parent, last_number_in(folder.name)))
 
 
 def _frame_files(path: Path, pattern: str, episode_count: int) -> list[Path]:
@@ -171,7 +181,7 @@ def _frame_files(path: Path, pattern: str, episode_count: int) -> list[Path]:
     file_of_episode = {}
     for file in path.glob(pattern):
         name = str(file.relative_to(path).with_suffix(""))
-        file_of_episode[_last_number_in(name)] = file
+        file_of_episode[last_number_in(name)] = file
     if not file_of_episode:
         return []
 
@@ -180,8 +190,3 @@ def _frame_files(path: Path, pattern: str, episode_count: int) -> list[Path]:
         expected_name = pattern.replace("[0-9]", "").replace("*", f"{episode:03d}")
         files.append(file_of_episode.get(episode, path / expected_name))
     return files
-
-
-def _last_number_in(name: str) -> int:
-    numbers = re.findall(r"\d+", name)
-    return int(numbers[-1]) if numbers else -1

@@ -1,9 +1,16 @@
-"""Reading frames from a video file, with PyAV."""
+"""Reading frames from a video file, with PyAV.
 
+A frame is known by its position in the order of showing. `frame_times` says when each is shown, so nothing here
+assumes a constant frame rate.
+"""
+
+import atexit
+import os
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from fractions import Fraction
-from itertools import chain
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +20,11 @@ from einops import pack, unpack
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-# How far a frame may lie before or after the time of the step that it serves, in frame periods.
-_MAX_FRAMES_EARLY = 0.5
-_MAX_FRAMES_LATE = 0.75
-_FIRST_REWIND_SECONDS = 0.5
+from pfp.data.episodes import RecordingError, are_one_rate, size_and_change_times
+
+_KEPT_INDEXES = 128
+_IDLE_DECODERS = max(8, 2 * (os.cpu_count() or 1))
+_MAX_FRAMES_SKIPPED = 8  # To get further ahead than this, a seek is faster than decoding.
 
 
 @contextmanager
@@ -24,101 +32,238 @@ def _open_stream(file: Path) -> Iterator[Any]:
     """Yield the first video stream of `file`."""
     # Python opens the file, so that FFmpeg never takes its name for a URL or a pattern.
     with file.open("rb") as handle, av.open(handle, "r") as container:
-        yield container.streams.video[0]
-
-
-def read_frames(file: Path, start: int, stop: int, rate: float | None = None, offset: float = 0.0) -> NDArray[np.uint8]:
-    """Decode the frame at `offset + step / rate` seconds, for each step from `start` to before `stop`.
-
-    Args:
-        file: The video.
-        start: The first step.
-        stop: The step after the last.
-        rate: Steps a second. By default it is the video's frame rate, so that a step is a frame.
-        offset: The time of step 0, in seconds.
-
-    Returns:
-        (stop - start, h, w, 3) RGB, from 0 to 255.
-    """
-    with _open_stream(file) as stream:
+        stream = container.streams.video[0]
         # Frame threads outlive a read, and PyAV 15 can deadlock in ending them once torchvision has set its log level.
         stream.thread_type = "SLICE"
-        video_rate = float(_frame_rate(stream) or rate or 1)
-        step_times = offset + np.arange(start, stop) / (rate or video_rate)
-        max_early = _MAX_FRAMES_EARLY / video_rate
-        max_late = _MAX_FRAMES_LATE / video_rate
-
-        images: list[NDArray] = []
-        for frame in _decode_from(stream, step_times[0], tolerance=max_early):
-            frame_time = float(_time_of(frame, stream))
-            # One frame serves several steps if they are closer together than the frames.
-            for step_time in step_times[len(images) :]:
-                if step_time >= frame_time + max_early:
-                    break
-                if step_time < frame_time - max_late:
-                    raise ValueError(f"it has no frame at {step_time:.3f} s")
-                images.append(frame.to_ndarray(format="rgb24"))
-            if len(images) == len(step_times):
-                return np.stack(images)
-    raise EOFError(f"it ends before step {start + len(images)}")
+        yield stream
 
 
-def _decode_from(stream: Any, time: float, tolerance: float) -> Iterator[Any]:
-    """Decode frames in order, starting no later than `time + tolerance` seconds.
+@dataclass(frozen=True, eq=False)
+class _FrameIndex:
+    """Where the frames of one version of a file lie.
 
-    With B-frames a seek can land too late. It is then repeated from further and further back.
+    Attributes:
+        ticks: (frame,) rising, the time of each frame in units of `tick_seconds`.
+        keyframes: The positions of the frames from which decoding can start, rising. The first is 0.
     """
-    rewind = 0.0
-    while True:
-        if time > 0:
-            ticks = int((time - rewind) / stream.time_base)
-            stream.container.seek(_first_tick(stream) + ticks, stream=stream)
-        frames = stream.container.decode(stream)
-        first_frame = next(frames, None)
-        is_at_beginning = rewind >= time
-        if first_frame is None:
-            if is_at_beginning:
-                return frames
-        elif is_at_beginning or _time_of(first_frame, stream) < time + tolerance:
-            return chain([first_frame], frames)
-        rewind = min(time, 2 * rewind + _FIRST_REWIND_SECONDS)
+
+    file: Path
+    ticks: NDArray[np.int64]
+    tick_seconds: float
+    keyframes: NDArray[np.int64]
 
 
-def _first_tick(stream: Any) -> int:
-    return stream.start_time or 0
+def _index_of(file: Path) -> _FrameIndex:
+    return _build_index(file.absolute(), size_and_change_times(file))
 
 
-def _time_of(frame: Any, stream: Any) -> Fraction:
-    """Return the seconds from the stream's start to `frame`."""
-    return (frame.pts - _first_tick(stream)) * stream.time_base
-
-
-def _frame_rate(stream: Any) -> Fraction | None:
-    return stream.guessed_rate or stream.average_rate
-
-
-def duration_of(file: Path) -> float | None:
-    """Return a video's length in seconds, or None if the file does not state it."""
+@lru_cache(_KEPT_INDEXES)
+def _build_index(file: Path, version: object) -> _FrameIndex:
+    """List a file's packets, without decoding them. `version` only keeps a rewritten file from an old index."""
+    ticks = []
+    key_ticks = []
     with _open_stream(file) as stream:
-        if stream.frames and stream.guessed_rate:
-            return float(stream.frames / stream.guessed_rate)
+        tick_seconds = float(stream.time_base)
+        if stream.container.format.name == "avi" and stream.codec_context.has_b_frames:
+            raise RecordingError("is an AVI with B-frames, whose times AVI does not store; encode it as MP4")
+        for packet in stream.container.demux(stream):
+            if packet.size == 0 or packet.is_discard:
+                continue
+            if packet.pts is None:
+                raise RecordingError("does not store the times of its frames; encode it as MP4")
+            ticks.append(packet.pts)
+            if packet.is_keyframe:
+                key_ticks.append(packet.pts)
+    if not ticks:
+        raise EOFError("it has no frames")
+    ordered = np.unique(ticks)
+    if len(ordered) < len(ticks):
+        raise RecordingError("gives several frames the same time, so their order is unknown; encode it again")
+    return _FrameIndex(file, ordered, tick_seconds, keyframes=np.union1d([0], np.searchsorted(ordered, key_ticks)))
+
+
+def frame_times(file: Path) -> NDArray[np.float64]:
+    """Return the (frame,) rising times at which a video's frames are shown, in seconds. The first need not be 0."""
+    index = _index_of(file)
+    return index.ticks * index.tick_seconds
+
+
+@dataclass(frozen=True)
+class VideoExtent:
+    """A video's number of frames, and its frames a second if it has more than one or states them."""
+
+    frames: int
+    rate: float | None
+
+
+def measure_video(file: Path) -> VideoExtent:
+    """Count a video's frames. Only its header is read if the count, duration and rate there agree."""
+    with _open_stream(file) as stream:
+        stated_rate = float(stream.guessed_rate or 0) or None
+        stated_seconds = float((stream.duration or 0) * stream.time_base)
+        stated_frames = stream.frames
+    if stated_rate and stated_frames and abs(stated_seconds * stated_rate - stated_frames) < 0.01:
+        return VideoExtent(stated_frames, stated_rate)
+
+    times = frame_times(file)
+    if len(times) == 1:
+        return VideoExtent(1, stated_rate)
+    seconds = times[-1] - times[0]
+    if len(times) < stated_frames and seconds + 2 * np.diff(times).max() < stated_seconds:
+        raise EOFError(f"it holds {len(times)} of its {stated_frames} frames")
+    mean_rate = float((len(times) - 1) / seconds)
+    keeps_stated_rate = stated_rate and are_one_rate([stated_rate, mean_rate])
+    return VideoExtent(len(times), stated_rate if keeps_stated_rate else round(mean_rate, 2))
+
+
+class _Decoder:
+    """An open video that remembers where it is, so that consecutive reads decode each frame once.
+
+    Attributes:
+        position: That of the frame that was decoded last, or -1.
+    """
+
+    def __init__(self, index: _FrameIndex) -> None:
+        self.index = index
+        self._resources = ExitStack()
+        self._open()
+
+    def _open(self) -> None:
+        self._stream = self._resources.enter_context(_open_stream(self.index.file))
+        self._frames = self._stream.container.decode(self._stream)
+        self._frame: Any = None
+        self.position = -1
+
+    def close(self) -> None:
+        self._frames.close()
+        self._resources.close()
+
+    def frame_at(self, position: int) -> Any:
+        """Decode the frame at this position."""
+        keyframes = self.index.keyframes[: np.searchsorted(self.index.keyframes, position, side="right")]
+        if position < self.position or keyframes[-1] > self.position + _MAX_FRAMES_SKIPPED:
+            self._go_to_one_of(keyframes)
+        while self.position < position:
+            self._advance()
+        return self._frame
+
+    def _advance(self) -> None:
+        """Decode the next frame, and make sure that it is the one that the index expects."""
+        self.position += 1
+        self._frame = next(self._frames, None)
+        if self._frame is None:
+            raise EOFError(f"it ends before frame {self.position}")
+        if self._frame.pts != self.index.ticks[self.position] or self._frame.is_corrupt:
+            raise ValueError(f"frame {self.position} cannot be decoded")
+
+    def _go_to_one_of(self, keyframes: NDArray) -> None:
+        """Go to the last of these keyframes. With B-frames a seek can land too late, and then aims further back."""
+        keyframe = int(keyframes[-1])
+        tick = int(self.index.ticks[keyframe])
+        distance = 1
+        while distance < len(keyframes):
+            self._frames.close()
+            self._stream.container.seek(int(self.index.ticks[keyframes[-distance]]), stream=self._stream)
+            self._frames = self._stream.container.decode(self._stream)
+            self._frame = next((frame for frame in self._frames if frame.pts >= tick), None)
+            if self._frame is not None and self._frame.pts == tick and not self._frame.is_corrupt:
+                self.position = keyframe
+                return
+            distance *= 2
+        self.close()
+        self._open()
+
+
+class _IdleDecoders:
+    """The decoders that reads have left open, for whichever thread reads on from there."""
+
+    def __init__(self) -> None:
+        self._decoders: list[_Decoder] = []
+        self._lock = threading.Lock()
+        atexit.register(self._close_all)
+        # A forked process would share their file offsets, and lack their threads.
+        os.register_at_fork(
+            before=self._close_and_hold, after_in_parent=self._lock.release, after_in_child=self._lock.release
+        )
+
+    def _close_all(self) -> None:
+        while self._decoders:
+            self._decoders.pop().close()
+
+    def _close_and_hold(self) -> None:
+        self._lock.acquire()
+        self._close_all()
+
+    @contextmanager
+    def borrow(self, index: _FrameIndex, position: int) -> Iterator[_Decoder]:
+        """Lend the decoder of this file that stands just before `position`, or a new one."""
+        decoder = self._take(index, position) or _Decoder(index)
+        try:
+            yield decoder
+        except BaseException:
+            decoder.close()
+            raise
+        if decoder.position == len(index.ticks) - 1:
+            decoder.close()
+            return
+        with self._lock:
+            self._decoders.append(decoder)
+            if len(self._decoders) > _IDLE_DECODERS:
+                self._decoders.pop(0).close()
+
+    def _take(self, index: _FrameIndex, position: int) -> _Decoder | None:
+        # One that stands elsewhere is left, since another thread may be between two blocks of its episode.
+        with self._lock:
+            for decoder in self._decoders:
+                if decoder.index is index and 0 <= position - decoder.position <= _MAX_FRAMES_SKIPPED:
+                    self._decoders.remove(decoder)
+                    return decoder
         return None
 
 
-def rate_of(file: Path) -> float | None:
-    """Return a video's frames a second, or None if the file does not state them."""
-    with _open_stream(file) as stream:
-        rate = _frame_rate(stream)
-        return float(rate) if rate else None
+_idle_decoders = _IdleDecoders()
 
 
-def count_frames(file: Path) -> int:
-    """Count a video's frames as `read_frames` numbers them, which is by their times. Nothing is decoded."""
+def read_frames(file: Path, start: int, stop: int) -> NDArray:
+    """Decode a video's frames from position `start` to before `stop`, as `read_frames_at` does."""
+    return read_frames_at(file, range(start, stop))
+
+
+def read_frames_at(file: Path, positions: Sequence[int], is_depth: bool = False) -> NDArray:
+    """Decode the frames at these positions, which is fastest if they rise.
+
+    Args:
+        is_depth: Whether the video is declared to hold depths, which may be stored as the brightness of a colour video.
+
+    Returns:
+        (frame, h, w, 3) uint8 RGB or, for depths of more than 8 bits, (frame, h, w, 1) uint16 as they are stored.
+    """
+    index = _index_of(file)
+    if max(positions) >= len(index.ticks):
+        raise EOFError(f"it ends after {len(index.ticks)} frames")
+    with _idle_decoders.borrow(index, positions[0]) as decoder:
+        return np.stack([_to_array(decoder.frame_at(position), is_depth) for position in positions])
+
+
+def first_frame(file: Path, is_depth: bool = False) -> NDArray:
+    """Decode a video's first frame as `read_frames_at` would, without reading the rest of the file."""
     with _open_stream(file) as stream:
-        packets = stream.container.demux(stream)
-        ticks = [packet.pts for packet in packets if packet.pts is not None and not packet.is_discard]
-        seconds = (max(ticks) - min(ticks)) * stream.time_base
-        return round(seconds * (_frame_rate(stream) or 1)) + 1
+        for frame in stream.container.decode(stream):
+            return _to_array(frame, is_depth)
+    raise EOFError("it has no frames")
+
+
+def _to_array(frame: Any, is_depth: bool) -> NDArray:
+    components = frame.format.components
+    holds_one_value = len(components) == 1 or (is_depth and components[0].is_luma)
+    if holds_one_value and 8 < components[0].bits <= 16:
+        plane = frame.planes[0]
+        padded_rows = np.frombuffer(plane, ">u2" if frame.format.is_big_endian else "<u2").reshape(frame.height, -1)
+        pixels = padded_rows[:, : frame.width, None].astype(np.uint16)
+    else:
+        pixels = frame.to_ndarray(format="rgb24")
+    # A phone stores its frames as the sensor saw them, with the turn that makes them upright.
+    return np.rot90(pixels, round(frame.rotation / 90))
 
 
 def resize_frames(frames: NDArray[np.uint8], size: Sequence[int]) -> NDArray[np.uint8]:

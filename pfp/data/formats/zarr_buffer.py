@@ -57,18 +57,31 @@ class ZarrEpisodes(Episodes):
         else:
             self.metadata = {"attributes": attributes}  # Another writer's attributes may mean anything.
 
-        self._ends = self._read_ends()
-        self.lengths = np.diff(self._ends, prepend=0)
-        empty_episodes = np.flatnonzero(self.lengths < 1)
-        if empty_episodes.size:
-            raise PfpError(f"{path}: meta/episode_ends must rise, but does not at episode {empty_episodes[0]}.")
+        ends = self._read_ends()
+        lengths = np.diff(ends, prepend=0)
+        chosen = self._choose(range(len(ends)))
+        is_faulty = lengths < 0
+        is_faulty[chosen] |= lengths[chosen] == 0  # An empty episode can be left out, but ends that fall spoil all.
+        if is_faulty.any():
+            raise PfpError(f"{path}: meta/episode_ends must rise, but does not at episode {is_faulty.argmax()}.")
+        self._total_rows = int(lengths.sum())
+        self._ends = ends[chosen]
+        self.lengths = lengths[chosen]
+        if "masks" in self.metadata:
+            position_of = {number: position for position, number in enumerate(self.numbers)}
+            for filter_key, members in self.metadata["masks"].items():
+                self.metadata["masks"][filter_key] = [
+                    position_of[member] for member in members if member in position_of
+                ]
 
         self._arrays: dict[str, zarr.Array] = {}
         self._open_columns()
 
+    def _index_files(self) -> Iterable[Path]:
+        return [self.path] if self._store.is_zip else sorted((self.path / EPISODE_ENDS).iterdir())
+
     def _read_ends(self) -> NDArray[np.int64]:
-        files = [self.path] if self._store.is_zip else sorted((self.path / EPISODE_ENDS).iterdir())
-        with opening(*files):
+        with opening(*self._index_files()):
             array = self._store.open_array(EPISODE_ENDS)
             if array.ndim != 1:
                 raise PfpError(f"{self.path}: meta/episode_ends must be a list, but has shape {array.shape}.")
@@ -92,7 +105,7 @@ class ZarrEpisodes(Episodes):
 
     def episode_metadata(self, episode: int) -> Mapping[str, Any]:
         """Return the attributes that pfp's writer stored for an episode, if any."""
-        return self._episode_attributes[episode] if self._episode_attributes else {}
+        return self._episode_attributes[self.numbers[episode]] if self._episode_attributes else {}
 
     @cached_property
     def _episode_attributes(self) -> list[dict[str, Any]]:
@@ -130,7 +143,7 @@ class ZarrEpisodes(Episodes):
 
     def _check_row_count(self, column: str) -> None:
         rows = self._arrays[column].shape[0]
-        expected = self._ends[-1]
+        expected = self._total_rows
         may_have_unfinished_episode = self.metadata.get(RECORDED)
         if rows < expected or (rows > expected and not may_have_unfinished_episode):
             raise PfpError(f"{self.path}: column {column!r} has {rows} rows, but the episodes have {expected}.")

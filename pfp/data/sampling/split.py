@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pfp.core.errors import PfpError
@@ -11,8 +12,12 @@ from pfp.core.randomness import permutations, rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.checks.spikes import without_spikes
 from pfp.data.episodes import Episodes, ReadOptions
-from pfp.data.formats import open_with
+from pfp.data.formats import made_local, open_with
 from pfp.data.known_states import join_known_states
+from pfp.data.mapping import MappedEpisodes, needed_mapping, require_renamings_used
+from pfp.data.mixing import match_joints
+from pfp.data.numbered_table import with_numbers
+from pfp.data.numbering import EpisodeChoice
 from pfp.data.sampling.goals import episode_labels, task_goal_rows
 from pfp.data.sampling.holdout import HoldOut, drop_trained_episodes, identifying_digests
 from pfp.data.sampling.windows import Augmentation, Mixture, Windows
@@ -69,29 +74,36 @@ class Split:
         )
 
 
-def open_source(path: Path, settings: DatasetSettings, allow_raw: bool = False, with_next: bool = False) -> Source:
+def open_source(
+    path: Path,
+    settings: DatasetSettings,
+    allow_raw: bool = False,
+    with_next: bool = False,
+    is_mixed: bool = False,
+    only_valid: bool = False,
+) -> Source:
     """Open the datasets in `train/` and `valid/` (or `val/`) under `path`, or else the one at `path`.
 
-    `allow_raw` and `with_next` are as in `ReadOptions`.
+    Each of two folders counts its episodes by itself, so the settings choose episodes in `train/` only.
+
+    Args:
+        allow_raw, with_next: As in `ReadOptions`.
+        is_mixed: Other datasets are opened too, for which a renaming in `settings.columns` may be meant.
+        only_valid: Open `valid/`, if there is one, as if it were the whole dataset.
     """
-    options = ReadOptions(
-        filter_key=settings.filter_key,
-        flip_images=settings.flip_images,
-        allow_missing_chunks=settings.allow_missing_chunks,
-        allow_raw=allow_raw,
-        libero_upside_down=settings.libero_upside_down,
-        with_next=with_next,
-    )
+    path, options = made_local(path, _read_options(settings, allow_raw, with_next))
 
     def open_episodes(location: Path, read_options: ReadOptions) -> Episodes:
-        return join_known_states(open_with(location, read_options, settings.columns))
+        episodes = open_with(location, read_options)
+        columns = needed_mapping(episodes, settings.columns) if is_mixed else settings.columns
+        return join_known_states(MappedEpisodes(episodes, columns) if columns else episodes)
 
     if (path / "train").exists():
+        folder = next((path / name for name in ("valid", "val") if (path / name).exists()), None)
+        if folder and only_valid:
+            return Source(open_episodes(folder, options), None)
         train = open_episodes(path / "train", options)
-        for name in ("valid", "val"):
-            if (path / name).exists():
-                return Source(train, open_episodes(path / name, options))
-        return Source(train, None)
+        return Source(train, open_episodes(folder, replace(options, choice=EpisodeChoice())) if folder else None)
 
     train = open_episodes(path, options)
     if settings.valid_filter_key:
@@ -99,9 +111,37 @@ def open_source(path: Path, settings: DatasetSettings, allow_raw: bool = False, 
     return Source(train, None)
 
 
+def _read_options(settings: DatasetSettings, allow_raw: bool, with_next: bool) -> ReadOptions:
+    return ReadOptions(
+        filter_key=settings.filter_key,
+        flip_images=settings.flip_images,
+        allow_missing_chunks=settings.allow_missing_chunks,
+        allow_raw=allow_raw,
+        libero_upside_down=settings.libero_upside_down,
+        with_next=with_next,
+        choice=EpisodeChoice.parse(settings.episodes, settings.exclude_episodes),
+    )
+
+
+def open_sources(paths: Sequence[Path], settings: DatasetSettings) -> list[Source]:
+    """Open the datasets of a run, with the entries of their vectors in one order."""
+    is_mixed = len(paths) > 1
+    if is_mixed and not EpisodeChoice.parse(settings.episodes, settings.exclude_episodes).takes_all:
+        raise PfpError(
+            f"dataset.episodes and dataset.exclude_episodes take one dataset's numbers, but there are {len(paths)} "
+            "datasets. Copy the wanted episodes with `pfp convert`, which takes both keys, and mix the copy."
+        )
+    sources = [open_source(path, settings, is_mixed=is_mixed) for path in paths]
+    datasets = [source.train for source in sources]
+    require_renamings_used(datasets, settings.columns)
+    if settings.mix_by_position:
+        return sources
+    return [source.map(partial(match_joints, datasets=datasets)) for source in sources]
+
+
 def load_mended_table(episodes: Episodes, spec: Spec, settings: DatasetSettings) -> Table:
     """Load a dataset's table, and mend its spikes if the settings ask for that."""
-    table = load_table(episodes, spec, settings.cache)
+    table = with_numbers(load_table(episodes, spec, settings.cache), episodes.numbers)
     return without_spikes(table, spec) if settings.spikes == "interpolate" else table
 
 

@@ -35,6 +35,7 @@ def to_zarr(episodes: Episodes, columns: Sequence[str], path: Path) -> None:
         for name in columns:
             for start, stop in episodes.blocks(name, episode):
                 block = episodes.read(name, episode, start, stop)
+                _require_lossless(episodes, name, episode, block, episodes.columns[name].dtype)
                 writer.append(name, _decode_text(block))
         writer.end_episode(int(episodes.lengths[episode]))
 
@@ -56,13 +57,17 @@ def to_robomimic(
     readers = {name: _robomimic_reader(episodes, name) for name in columns}
     metadata = _copied_metadata(episodes)
     not_observed = metadata.pop("not_observed", ())
+    episode_arrays = metadata.pop("episode_arrays", {})
 
     with h5py.File(path, "w-") as file:
         data = _write_header(file, metadata, total_steps=int(episodes.lengths.sum()))
         for episode in _with_progress(episodes):
             length = int(episodes.lengths[episode])
             demo = data.create_group(f"demo_{episode}")
-            _set_attributes(demo, attributes[episode] if attributes else episodes.episode_metadata(episode))
+            stated = dict(attributes[episode] if attributes else episodes.episode_metadata(episode))
+            for location in episode_arrays.keys() & stated.keys():
+                demo[location] = np.array(stated.pop(location), episode_arrays[location])
+            _set_attributes(demo, stated)
             demo.attrs["num_samples"] = length
             last_action = episodes.read("action", episode, length - 1)
             if np.isnan(last_action).all():
@@ -74,7 +79,7 @@ def to_robomimic(
                 array = _write_array(demo, location, length, blocks)
                 is_text = array.dtype.kind == "O"
                 if location.startswith("obs/") and NEXT_PREFIX + name not in columns and not is_text:
-                    _link_next_observation(demo, name)
+                    _link_next_observation(demo, location.removeprefix("obs/"))
             _fill_in_rewards_and_dones(demo, length)
 
 
@@ -111,16 +116,23 @@ def _robomimic_reader(episodes: Episodes, name: str) -> Reader:
     return partial(episodes.read, name)
 
 
+def _require_lossless(episodes: Episodes, name: str, episode: int, block: NDArray, dtype: np.dtype) -> None:
+    """Refuse fractions in a column that began with whole numbers, since zarr gives the whole column one type."""
+    if dtype.kind in "iub" and block.dtype != dtype and not np.array_equal(block, np.nan_to_num(block).astype(dtype)):
+        raise episodes.fault(name, episode, f"holds {block.dtype} values that the first episode's {dtype} cannot hold")
+
+
 def _read_as_uint8(episodes: Episodes, name: str, scale: float, episode: int, start: int, stop: int) -> NDArray:
     """Read images whose colours run from 0 to `scale` as (step, h, w, 3) uint8, unless that would lose anything."""
     images = episodes.read(name, episode, start, stop)
     levels = channels_last(images) * np.float32(_MAX_COLOR_LEVEL / scale)
     rounded = np.rint(levels).clip(0, _MAX_COLOR_LEVEL)
     fits_8_bits = np.abs(levels - rounded).max() < _MAX_ROUNDING_ERROR
-    has_transparency = images.shape[-1] == 4 and (images[..., 3] != scale).any()
-    if has_transparency or not fits_8_bits:
+    has_fourth_channel = images.shape[-1] == 4 and (images[..., 3] != scale).any()
+    if has_fourth_channel or not fits_8_bits:
+        lost = "values, its fourth channel among them," if has_fourth_channel else "values"
         raise episodes.fault(
-            name, episode, "would lose values as robomimic's 8-bit RGB. Write a .zarr, which keeps all"
+            name, episode, f"would lose {lost} as robomimic's 8-bit RGB. Write a .zarr, which keeps all"
         )
     return rounded.astype(np.uint8)
 
@@ -162,7 +174,7 @@ def _robomimic_location(name: str, not_observed: Collection[str]) -> str:
     """Return where in a demo's group the column `name` belongs."""
     if name in _ROBOMIMIC_NAMES:
         return _ROBOMIMIC_NAMES[name]
-    if name in not_observed or name.startswith(NEXT_PREFIX):
+    if name in not_observed or name.startswith((NEXT_PREFIX, "obs/")):
         return name
     return f"obs/{name}"
 

@@ -21,7 +21,7 @@ def require_writable_format(out: Path) -> None:
 
 def copy_episodes(episodes: Episodes, out: Path, keep: Sequence[str] | None, is_remade: bool) -> None:
     """Write the columns in `keep`, or all. `is_remade` says that the observations come from a simulator."""
-    for name in keep or []:
+    for name in keep or list(episodes.columns):
         episodes.require(name)
     if not keep:
         _report_unreadable(episodes, must_be_whole=not is_remade)
@@ -46,7 +46,7 @@ def _report_unreadable(episodes: Episodes, must_be_whole: bool) -> None:
 
 def _files_of(episodes: Episodes, column: str) -> list[Path]:
     """List the files that may hold an unreadable column's values. There are none if it is only declared, or empty."""
-    if episodes.unreadable[column].startswith(("it is empty", "meta/info.json declares")):
+    if column in episodes.without_values:
         return []
     try:
         return [file for episode in range(len(episodes)) for file in episodes.files(column, episode)]

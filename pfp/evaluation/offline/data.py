@@ -10,6 +10,7 @@ from pfp.core.errors import PfpError
 from pfp.data.checks.late_actions import find_lateness
 from pfp.data.checks.spikes import spike_faults
 from pfp.data.episodes import Episodes, are_one_rate
+from pfp.data.mapping import require_renamings_used
 from pfp.data.sampling.split import load_mended_table, open_source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table
@@ -36,6 +37,7 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
         spikes=typed.spikes or trained["spikes"],
     )
     episodes = _open_episodes(path, settings)
+    require_renamings_used([episodes], typed.columns)
     if typed.flip_images is None and trained["flip_images"] is not None and model.spec.of_kind("image"):
         episodes = _flipped_as_trained(episodes, path, replace(settings, flip_images=trained["flip_images"]))
 
@@ -62,7 +64,7 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
 
 
 def _open_episodes(path: Path, settings: DatasetSettings) -> Episodes:
-    source = open_source(path, settings)
+    source = open_source(path, settings, is_mixed=True, only_valid=True)  # The model may have learnt from a mixture.
     return source.valid or source.train
 
 

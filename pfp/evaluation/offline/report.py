@@ -54,9 +54,9 @@ def evaluate_offline(model: Policy, table: Table, groups: Mapping[str, Sequence[
     """Write the errors and plots of each group of episodes to `folder`, and return each group's errors."""
     parts = named_parts(model.spec)
     summaries = {}
-    for group, numbers in groups.items():
+    for group, positions in groups.items():
         title = GROUPS[group]
-        episodes = [predict_episode(model, table, number) for number in tqdm(numbers, title, delay=2)]
+        episodes = [predict_episode(model, table, position) for position in tqdm(positions, title, delay=2)]
         summaries[group] = summarize_errors(episodes, parts, model.n_action_steps)
         draw_errors(summaries[group], model.n_action_steps, PREDICTORS, title, folder / f"{group}-errors.png")
         for predictions in episodes[:_PLOTTED_EPISODES]:

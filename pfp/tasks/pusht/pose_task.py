@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes
+from pfp.data.views import EpisodesView
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
 from pfp.tasks.pusht.env import IMAGE_KEY, IMAGE_SIZE
@@ -76,19 +77,13 @@ def _actions_are_targets(episodes: Episodes) -> bool:
     return not are_nearer_to_zero
 
 
-class _RelativeMoves(Episodes):
+class _RelativeMoves(EpisodesView):
     """The benchmark's data as `PushTPoseEnv` would record it: with `agent_state`, and actions relative to the agent."""
 
     def __init__(self, source: Episodes) -> None:
-        super().__init__(source.path, source.options)
-        self._source = source
-        self.format_name = source.format_name
-        self.lengths = source.lengths
+        super().__init__(source)
         self.metadata = {**source.metadata, "task": PushTPoseTask.name}
         self.columns = {**source.columns, "agent_state": Column((4,), np.dtype(np.float32))}
-
-    def __reduce__(self) -> tuple:
-        return type(self), (self._source,)
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         if column not in _DERIVED_COLUMNS:
@@ -109,5 +104,5 @@ class _RelativeMoves(Episodes):
 
     def stamp(self, column: str) -> str:
         if column in _DERIVED_COLUMNS:
-            return f"relative {super().stamp(column)}"
+            return repr(("relative", column, self._source.stamp("state"), self._source.stamp("action")))
         return self._source.stamp(column)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes
+from pfp.data.views import EpisodesView
 from pfp.sim.base import Frame
 from pfp.sim.robosuite.base import IMAGE_SUFFIX
 from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
@@ -20,7 +21,7 @@ _RENDERED_SUFFIXES = (IMAGE_SUFFIX, "_depth", CLOUD_KEY, CLOUD_COLOR_KEY)
 _MAX_QUOTED_ERROR = 300  # Characters.
 
 
-class _ResimulatedEpisodes(Episodes):
+class _ResimulatedEpisodes(EpisodesView):
     """A dataset with some columns added or replaced by simulated ones. A subclass supplies `_simulate`.
 
     Args:
@@ -30,16 +31,12 @@ class _ResimulatedEpisodes(Episodes):
     """
 
     def __init__(self, source: Episodes, make_env: Callable[[], RecordedEnv], simulated: Mapping[str, Column]) -> None:
-        super().__init__(source.path, source.options)
+        super().__init__(source)
         if "states" not in source.columns or 0 in source.columns["states"].shape:
             raise PfpError(f"{source.path} has no simulator `states`, from which {', '.join(simulated)} would be made.")
-        self.format_name = source.format_name
-        self.lengths = source.lengths
-        self.metadata = dict(source.metadata)
         self.columns = {**source.columns, **simulated}
         self.unreadable = {key: reason for key, reason in source.unreadable.items() if key not in simulated}
 
-        self._source = source
         self._make_env = make_env
         self._simulated = simulated
         # An episode's columns are read one after another, and one simulation serves them all.
@@ -53,9 +50,6 @@ class _ResimulatedEpisodes(Episodes):
         if column not in self._simulated:
             return self._source.stamp(column)
         return repr((column, self._source.stamp("states"), self._source.stamp("action"), version("robosuite")))
-
-    def episode_metadata(self, episode: int) -> Mapping[str, Any]:
-        return self._source.episode_metadata(episode)
 
     @cached_property
     def _env(self) -> RecordedEnv:
@@ -71,14 +65,13 @@ class _ResimulatedEpisodes(Episodes):
         if self._cached_episode != episode:
             try:
                 self._cached_frames = self._simulate(episode)
+            except PfpError:
+                raise
             except ValueError as error:
                 cause = " ".join(str(error).split())[:_MAX_QUOTED_ERROR]
                 raise self.fault("states", episode, f"cannot be used: {cause}") from error
             self._cached_episode = episode
         return np.stack([frame[column] for frame in self._cached_frames[start:stop]])
-
-    def _known_as(self, episode: int) -> str:
-        return self._source._known_as(episode)
 
 
 class AbsoluteActions(_ResimulatedEpisodes):

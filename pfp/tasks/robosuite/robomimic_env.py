@@ -19,6 +19,7 @@ from pfp.sim.base import Frame, StepResult, sparse_reward_step, vector_spaces
 from pfp.sim.robosuite.base import Rendering, RobosuiteEnv, pose_spaces
 from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY, Box, cloud_columns, cloud_spaces
 from pfp.sim.robosuite.startup import global_numpy_seed
+from pfp.tasks.robosuite import old_models
 from pfp.tasks.robosuite.env_args import EnvArgs, make_arguments, robot_controllers
 from pfp.tasks.robosuite.scenes import Scene
 
@@ -94,7 +95,7 @@ class RecordedEnv(RobosuiteEnv):
         is_recorded_start = "state" in options
         with global_numpy_seed(0 if is_recorded_start else self._draw_scene_seed()):
             if options.get("model_file"):
-                self._env.reset_from_xml_string(self._env.edit_model_xml(options["model_file"]))
+                self._env.reset_from_xml_string(self._loadable_model(options["model_file"]))
             else:
                 self._env.reset()
         self._adopt_model()
@@ -105,6 +106,11 @@ class RecordedEnv(RobosuiteEnv):
         # A collected file stores each episode's model, as robomimic's do.
         info = {"model_file": self._env.model.get_xml()} if self._recording.expert_scene else {}
         return self.observe(), info
+
+    def _loadable_model(self, model_file: str) -> str:
+        if old_models.is_loadable(model_file):
+            return self._env.edit_model_xml(model_file)
+        return old_models.with_recorded_scene(self._env.model.get_xml(), model_file)
 
     def step(self, action: NDArray) -> StepResult:
         import mujoco
@@ -211,6 +217,12 @@ class RecordedEnv(RobosuiteEnv):
 
     def _make_env(self, robosuite: Any) -> Any:
         env_args = self._recording.env_args
+        if env_args["env_name"] not in robosuite.ALL_ENVIRONMENTS:
+            raise PfpError(
+                f"The file was recorded in {env_args['env_name']!r}, which robosuite {version('robosuite')} does not "
+                "have. It comes from another package, such as MimicGen, so pfp can neither replay the file nor make "
+                "observations from its states. To train on the observations that it holds, pass task=real."
+            )
         env = robosuite.make(env_args["env_name"], **make_arguments(robosuite, env_args, self._recording.pose_frame))
         update_sensors = env._update_observables
 
@@ -256,6 +268,8 @@ def _probe_simulator(env_args_json: str) -> SimulatorContents:
     try:
         with closing(RecordedEnv(Recording(env_args, pose_frame=None, shapes={}), Rendering())) as env:
             return env.contents()
+    except PfpError:
+        raise
     except Exception as error:  # robosuite reports a wrong argument in many ways.
         cause = " ".join(str(error).split())[:_MAX_QUOTED_ERROR]
         raise PfpError(

@@ -1,7 +1,5 @@
 """What a robomimic file does not state, and pfp infers from its values or from robomimic's conventions."""
 
-import logging
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +8,11 @@ import numpy as np
 from pfp.data.episodes import Episodes
 from pfp.tasks.robosuite.env_args import EnvArgs, arm_controllers, declares_absolute_actions, has_pose_control
 
-log = logging.getLogger(__name__)
-
 # An absolute target stays this close to the gripper, and a delta stays nowhere near the gripper's position.
 _MAX_TARGET_DISTANCE = 0.2  # m
 # Three deltas within ±1 are at most √3 long, and a gripper that points down is turned by about π.
 _MIN_ABSOLUTE_ANGLE = 2  # rad
 _OBJECT_TOLERANCE = 0.005  # m, or a quaternion's units
-_GRIP_SITE_SINCE_1_5 = re.compile(r"gripper\d+_(right|left)_grip_site")
 
 
 @dataclass(frozen=True)
@@ -85,16 +80,14 @@ def frame_of_stored_poses(episodes: Episodes, env_args: EnvArgs) -> str | None:
     return likely_frame if np.median(angles) > _MIN_ABSOLUTE_ANGLE else None
 
 
-def loadable_model_file(episodes: Episodes, episode: int) -> str | None:
-    """Return an episode's MuJoCo XML, unless it has none or it is from before robosuite 1.5, which renamed parts."""
+def recorded_model_file(episodes: Episodes, episode: int, env_name: str) -> str | None:
+    """Return an episode's MuJoCo XML, if it has one. Refuse an episode whose scene cannot be restored without it."""
     model_file = episodes.episode_metadata(episode).get("model_file")
-    if not model_file:
-        return None
-    if _GRIP_SITE_SINCE_1_5.search(model_file):
-        return model_file
-    if episode == 0:
-        log.warning("%s has older robosuite's model files, so objects of random size may differ.", episodes.path)
-    return None
+    if not model_file and env_name == "Door":
+        raise episodes.fault(
+            "states", episode, "does not say where the door stands, and the demo has no attribute model_file that does"
+        )
+    return model_file or None
 
 
 def differing_object_columns(recorded: Episodes, simulated: Episodes) -> list[int]:

@@ -135,6 +135,9 @@ class RobomimicTask(CameraTask):
         robot_keys = []
         for robot in range(n_robots):
             robot_keys += [f"robot{robot}_{sensor}" for sensor in _ROBOT_SENSORS]
+        if self.env_args:  # A gripper without fingers, such as Wipe's, has no joints to observe.
+            shapes = probe_simulator(self.env_args).shapes
+            robot_keys = [key for key in robot_keys if shapes.get(key) != (0,)]
         return {
             "state": (*robot_keys, "object"),
             "rgb": (*robot_keys, *self.image_keys),
@@ -255,7 +258,7 @@ class RobomimicTask(CameraTask):
         """Restore an episode that pfp collected from its seed, and any other from its first state and its model."""
         if episodes.has("seed") and episodes.metadata.get("task") == self.name:
             return super().recorded_start(episodes, episode)
-        model_file = robomimic_file.loadable_model_file(episodes, episode)
+        model_file = robomimic_file.recorded_model_file(episodes, episode, self.simulator_args["env_name"])
         state = episodes.read("states", episode, 0, 1)[0]
         return {"options": {"state": state, "model_file": model_file}}
 

@@ -140,7 +140,7 @@ def test_broken_robomimic_files_are_named(tmp_path):
     with h5py.File(path, "a") as file:
         del file["data/demo_10/obs/object"], file["data/demo_2/obs/agentview_image"]
         file["data/demo_10/obs/object"] = np.ones((3, 10))
-    with pytest.raises(pfp.PfpError, match=r"demo.hdf5: column 'object' of episode 2 \(demo_10\) has 3 steps"):
+    with pytest.raises(pfp.PfpError, match=r"demo.hdf5: column 'object' of episode 10 \(demo_10\) has 3 steps"):
         split(path, obs_mode="state")
     (tmp_path / "cut.hdf5").write_bytes(path.read_bytes()[:3000])
     (tmp_path / "lfs.hdf5").write_bytes(LFS_POINTER)

@@ -62,7 +62,7 @@ def test_a_failed_conversion_leaves_nothing_and_keep_gets_round_a_broken_column(
     with h5py.File(source, "a") as file:
         del file["data/demo_10/obs/object"]
     arguments = ["convert", f"data_path={source}", f"out={tmp_path}/out.zarr"]
-    assert "'object' of episode 2 (demo_10) is missing" in command(capsys, *arguments).err
+    assert "'object' of episode 10 (demo_10) is missing" in command(capsys, *arguments).err
     assert list(tmp_path.iterdir()) == [source]
     assert command(capsys, *arguments, "keep=[action,state]", "dataset.columns.state=robot0_eef_pos").code == 0
     assert list(pfp.open_episodes(tmp_path / "out.zarr").columns) == ["action", "state"]
