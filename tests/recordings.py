@@ -64,8 +64,8 @@ class Take:
 
 def joint_values(number, steps, joints=JOINTS):
     """Each joint moves in a way of its own, whichever column it is stored in."""
-    phases = np.array([sum(name.encode()) for name in joints])
-    return np.sin(0.3 * np.asarray(steps)[:, None] + phases + number).astype(np.float32)
+    speeds = np.array([{"shoulder": 0.2, "elbow": 0.45, "claw": 0.8}.get(name, 1.0) for name in joints])
+    return np.sin(speeds * np.asarray(steps)[:, None] + number).astype(np.float32)
 
 
 def _table_of(take, fps, joints):

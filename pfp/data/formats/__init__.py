@@ -96,8 +96,8 @@ def made_local(path: Path, options: ReadOptions) -> tuple[Path, ReadOptions]:
     if not any(_SIGN_OF_A_DATASET.fullmatch(name.removeprefix("train/")) for name in names):
         contents = sorted({name.partition("/")[0] for name in names if not name.startswith(".")})
         raise PfpError(
-            f"{address} is not a dataset that pfp reads: {_FORMATS}. It holds {', '.join(contents[:_MAX_SHOWN_NAMES])}. "
-            f"To read a part of it, name that, as in {address}/PATH."
+            f"{address} is not a dataset that pfp reads: {_FORMATS}. It holds "
+            f"{', '.join(contents[:_MAX_SHOWN_NAMES])}. To read a part of it, name that, as in {address}/PATH."
         )
     hub.fetch(stored_hdf5 or files)
     return hub.path, options

@@ -7,6 +7,7 @@ The lerobot package is not used, because it pins other versions of pfp's depende
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 _LOCATION_FIELDS = ("episode_index", "length", "dataset_from_index", "dataset_to_index")
 _TIMED_EPISODES = 5  # The control rate is measured in this many.
 _MAX_RATE_RATIO = 10  # Timestamps that are further from the declared rate are not in seconds.
+_FLOAT32_PRECISION = 2e-7  # Timestamps are stored with it.
 _KEPT_MATCHES = 256
 _SPAN_MARGIN = 0.45  # In frame periods: how far before an episode's stated start its first frame may lie.
 
@@ -168,7 +170,10 @@ class LeRobotEpisodes(Episodes):
             raise RecordingError(f"has no timestamps to choose its frames by: {reason}") from error
         if seconds is None:
             seconds = (np.arange(entry["length"]) if counters is None else counters) / self._info.fps
-        return RowTimes(seconds.astype(float), self._info.fps, counters)
+        seconds = seconds.astype(float)
+        nominal = np.rint(seconds * self._info.fps) / self._info.fps
+        is_nominal = np.isclose(seconds, nominal, rtol=_FLOAT32_PRECISION, atol=0)
+        return RowTimes(np.where(is_nominal, nominal, seconds), self._info.fps, counters)
 
     def _frames_in_span(self, column: str, entry: dict[str, Any], rows: RowTimes, times: NDArray) -> NDArray:
         """Match rows to the frames of their episode's part of a file that holds many episodes."""
@@ -182,7 +187,7 @@ class LeRobotEpisodes(Episodes):
         end = entry.get(f"videos/{column}/to_timestamp") or np.inf
         margin = _SPAN_MARGIN * frame_period(times, rows.fps)
         first, stop = np.searchsorted(times, [begin - margin, end - margin])
-        return first + frames_of_rows(rows, times[first:stop] - begin)
+        return first + frames_of_rows(replace(rows, seconds=begin + rows.seconds), times[first:stop])
 
 
 def _frames_in_whole_file(rows: RowTimes, times: NDArray) -> NDArray:

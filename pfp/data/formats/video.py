@@ -10,12 +10,14 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from einops import pack, unpack
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
@@ -49,7 +51,7 @@ class _FrameIndex:
 
     file: Path
     ticks: NDArray[np.int64]
-    tick_seconds: float
+    tick_seconds: Fraction
     keyframes: NDArray[np.int64]
 
 
@@ -63,7 +65,7 @@ def _build_index(file: Path, version: object) -> _FrameIndex:
     ticks = []
     key_ticks = []
     with _open_stream(file) as stream:
-        tick_seconds = float(stream.time_base)
+        tick_seconds = stream.time_base
         if stream.container.format.name == "avi" and stream.codec_context.has_b_frames:
             raise RecordingError("is an AVI with B-frames, whose times AVI does not store; encode it as MP4")
         for packet in stream.container.demux(stream):
@@ -85,7 +87,7 @@ def _build_index(file: Path, version: object) -> _FrameIndex:
 def frame_times(file: Path) -> NDArray[np.float64]:
     """Return the (frame,) rising times at which a video's frames are shown, in seconds. The first need not be 0."""
     index = _index_of(file)
-    return index.ticks * index.tick_seconds
+    return index.ticks * index.tick_seconds.numerator / index.tick_seconds.denominator
 
 
 @dataclass(frozen=True)
@@ -132,20 +134,22 @@ class _Decoder:
         self._stream = self._resources.enter_context(_open_stream(self.index.file))
         self._frames = self._stream.container.decode(self._stream)
         self._frame: Any = None
+        self._reformatter: Any = VideoReformatter()
         self.position = -1
 
     def close(self) -> None:
         self._frames.close()
         self._resources.close()
+        self._reformatter = None
 
-    def frame_at(self, position: int) -> Any:
+    def pixels_at(self, position: int, is_depth: bool) -> NDArray:
         """Decode the frame at this position."""
         keyframes = self.index.keyframes[: np.searchsorted(self.index.keyframes, position, side="right")]
         if position < self.position or keyframes[-1] > self.position + _MAX_FRAMES_SKIPPED:
             self._go_to_one_of(keyframes)
         while self.position < position:
             self._advance()
-        return self._frame
+        return _to_array(self._frame, is_depth, self._reformatter)
 
     def _advance(self) -> None:
         """Decode the next frame, and make sure that it is the one that the index expects."""
@@ -242,18 +246,18 @@ def read_frames_at(file: Path, positions: Sequence[int], is_depth: bool = False)
     if max(positions) >= len(index.ticks):
         raise EOFError(f"it ends after {len(index.ticks)} frames")
     with _idle_decoders.borrow(index, positions[0]) as decoder:
-        return np.stack([_to_array(decoder.frame_at(position), is_depth) for position in positions])
+        return np.stack([decoder.pixels_at(position, is_depth) for position in positions])
 
 
 def first_frame(file: Path, is_depth: bool = False) -> NDArray:
     """Decode a video's first frame as `read_frames_at` would, without reading the rest of the file."""
     with _open_stream(file) as stream:
         for frame in stream.container.decode(stream):
-            return _to_array(frame, is_depth)
+            return _to_array(frame, is_depth, VideoReformatter())
     raise EOFError("it has no frames")
 
 
-def _to_array(frame: Any, is_depth: bool) -> NDArray:
+def _to_array(frame: Any, is_depth: bool, reformatter: VideoReformatter) -> NDArray:
     components = frame.format.components
     holds_one_value = len(components) == 1 or (is_depth and components[0].is_luma)
     if holds_one_value and 8 < components[0].bits <= 16:
@@ -261,7 +265,8 @@ def _to_array(frame: Any, is_depth: bool) -> NDArray:
         padded_rows = np.frombuffer(plane, ">u2" if frame.format.is_big_endian else "<u2").reshape(frame.height, -1)
         pixels = padded_rows[:, : frame.width, None].astype(np.uint16)
     else:
-        pixels = frame.to_ndarray(format="rgb24")
+        # PyAV's own reformatter lives on with its threads, for which a forked worker would wait for ever.
+        pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
     # A phone stores its frames as the sensor saw them, with the turn that makes them upright.
     return np.rot90(pixels, round(frame.rotation / 90))
 

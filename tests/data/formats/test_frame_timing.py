@@ -67,7 +67,7 @@ def draw_one_frame_a_row(rng, count):
     same_clock = row_clock == frame_clock or (rate == FPS and habit != "slows")
     if rng.random() < 0.2 and frame_clock == 0 and same_clock:
         shown = np.delete(shown, rng.integers(1, count - 1))
-    counters = np.arange(len(kept)) if same_clock and rng.random() < 0.5 else kept
+    counters = np.arange(len(kept)) if rng.random() < 0.5 else kept
     take = Take(0, kept, clocks[row_clock][kept], counters, shown, clocks[frame_clock][shown])
     truth = np.where(np.isin(kept, shown), kept, -1)
     is_plain = (same_clock or is_whole) and (truth >= 0).all()
@@ -76,10 +76,10 @@ def draw_one_frame_a_row(rng, count):
 
 def draw_free_camera(rng, count):
     """A camera with a rate of its own. A row's frame is the nearest."""
-    rate = rng.choice([15, 20, 25, 50, 60])
+    rate = rng.choice([14, 20, 26, 50, 60])  # No row lies midway between two of their frames.
     kept = draw_kept_rows(rng, count)
     frame_times = np.arange(np.ceil(count / FPS * rate)) / rate
-    truth = np.abs(frame_times - (kept / FPS - 1e-6)[:, None]).argmin(axis=1)
+    truth = np.abs(frame_times - kept[:, None] / FPS).argmin(axis=1)
     take = Take(0, kept, frames=np.arange(len(frame_times)), frame_times=frame_times)
     return Recording(take, truth, is_plain=len(kept) == count)
 

@@ -57,3 +57,11 @@ def test_a_blind_policy_and_seen_data_are_called_that(capsys, folder, tmp_path):
 def test_data_that_does_not_fit_leaves_nothing(capsys, folder, tmp_path, pusht_data):
     outcome = evaluate(capsys, folder, tmp_path / "out", f"data_path={pusht_data}", "dataset.columns.action=action")
     assert outcome.code == 2 and "no column 'point_cloud'" in outcome.err and not (tmp_path / "out").exists()
+
+
+def test_chosen_episodes_are_reported_by_their_own_numbers(capsys, folder, tmp_path):
+    choice = ["dataset.episodes=[3,17,30]", "dataset.exclude_episodes=[3]"]
+    assert evaluate(capsys, folder, tmp_path, f"data_path={folder}/data", *choice).code == 0
+    results = json.loads((tmp_path / "action_errors.json").read_text())
+    reported = [number for group in ("held_out", "trained_on") for number in results.get(group, {}).get("episodes", [])]
+    assert sorted(reported) == [17, 30] and len(list(tmp_path.glob("*-episode-17.png"))) == 1
