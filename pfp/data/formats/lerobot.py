@@ -77,10 +77,21 @@ class LeRobotEpisodes(Episodes):
         for name in self._info.video_columns:
             # A camera on the Hub is not fetched before it is asked for.
             declared = self._info.declared_column(name) if self.options.hub else None
-            if declared:
+            if self._is_former_spelling(name):
+                self.unreadable[name] = "meta/info.json declares it, but its videos are under another spelling"
+                self.without_values.add(name)
+            elif declared:
                 self.columns[name] = declared
             else:
                 self._learn_column(name)
+
+    def _is_former_spelling(self, camera: str) -> bool:
+        """Tell whether a camera without videos is another's second declaration, as `egoview` is of `ego_view`."""
+        namesakes = [name for name in self._info.video_columns if _letters_of(name) == _letters_of(camera)]
+        if len(namesakes) == 1:
+            return False
+        stored = [name for name in namesakes if self._info.holds(self._file(name, 0))]
+        return bool(stored) and camera not in stored
 
     def _learn_column(self, name: str, first_row: pa.RecordBatch | None = None) -> None:
         """Describe a table's column from its `first_row`, or else a video from its first frame."""
@@ -188,6 +199,10 @@ class LeRobotEpisodes(Episodes):
         margin = _SPAN_MARGIN * frame_period(times, rows.fps)
         first, stop = np.searchsorted(times, [begin - margin, end - margin])
         return first + frames_of_rows(replace(rows, seconds=begin + rows.seconds), times[first:stop])
+
+
+def _letters_of(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 def _frames_in_whole_file(rows: RowTimes, times: NDArray) -> NDArray:

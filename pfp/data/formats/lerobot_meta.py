@@ -85,6 +85,10 @@ class DatasetInfo:
             return Column((height, width, 1), np.dtype(np.uint16), is_provisional=True)
         return Column((height, width, 3), np.dtype(np.uint8), is_provisional=True)
 
+    def holds(self, file: Path) -> bool:
+        """Tell whether the dataset has this file, fetched or not."""
+        return file in self.hub.files_under(self.root) if self.hub else file.exists()
+
     def fetched(self, file: Path) -> Path:
         """Return one of the dataset's files, after downloading it if it is on the Hub."""
         if self.hub:

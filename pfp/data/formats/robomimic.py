@@ -91,7 +91,7 @@ class RobomimicEpisodes(Episodes):
     def _chosen_demos(self) -> list[_Demo]:
         """List the demos to read. They are numbered before any mask is applied, so that a mask changes no number."""
         demos = []
-        in_mask = set()
+        in_mask: set[_Demo] = set()
         for file, hdf5 in self._open_files.items():
             with opening(file):
                 demos += [_Demo(file, name) for name in demo_names(file, hdf5, filter_key=None)]

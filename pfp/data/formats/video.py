@@ -258,6 +258,7 @@ def first_frame(file: Path, is_depth: bool = False) -> NDArray:
 
 
 def _to_array(frame: Any, is_depth: bool, reformatter: VideoReformatter) -> NDArray:
+    pixels: NDArray
     components = frame.format.components
     holds_one_value = len(components) == 1 or (is_depth and components[0].is_luma)
     if holds_one_value and 8 < components[0].bits <= 16:

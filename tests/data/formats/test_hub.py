@@ -108,7 +108,9 @@ def hub(tmp_path, monkeypatch):
 
 
 def test_only_the_episodes_and_cameras_that_are_used_are_fetched(hub, tmp_path):
-    local = write_lerobot(tmp_path / "data", [Take(number) for number in (0, 2, 7)], [TOP, WRIST])
+    local = write_lerobot(
+        tmp_path / "data", [Take(number, frames=np.arange(12) + number) for number in (0, 2, 7)], [TOP, WRIST]
+    )
     hub.push(local)
 
     def fingerprint(path):

@@ -164,6 +164,15 @@ def test_a_camera_that_is_lost_in_the_first_episode_is_not_left_out(tmp_path):
     assert split(path, exclude_episodes=[0]).train.parts[0].spec.keys == ("observation.state", TOP, WRIST)
 
 
+def test_a_camera_without_any_video_is_refused_unless_it_is_anothers_former_spelling(tmp_path):
+    path = write_lerobot(tmp_path, [Take(0)], ["ego_view", "egoview", "side"])
+    (path / "videos/egoview/episode_000000.mp4").unlink()
+    assert split(path).train.parts[0].spec.keys == ("observation.state", "ego_view", "side")
+    (path / "videos/side/episode_000000.mp4").unlink()
+    with pytest.raises(pfp.PfpError, match=r"'side' cannot be read: .* is missing"):
+        split(path)
+
+
 def test_a_camera_that_the_first_demo_lacks_is_not_left_out(tmp_path):
     with h5py.File(write_robomimic(tmp_path / "a.hdf5"), "a") as file:
         file["data/demo_2/obs/wrist_image"] = file["data/demo_10/obs/wrist_image"] = np.ones((4, 8, 8, 3), np.uint8)

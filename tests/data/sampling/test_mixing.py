@@ -12,12 +12,13 @@ from tests import datasets
 from tests.commands import settings
 from tests.recordings import JOINTS, TOP, WRIST, Take, joint_values, numbers_on, write_lerobot
 
+AS_STORED = ["dataset.train_fraction=1", "dataset.action_offset=0"]
 ROTATED = ("claw", "shoulder", "elbow")
 
 
 def mixed(folder, *overrides):
     paths = ",".join(str(path) for path in sorted(folder.iterdir()))
-    task_data = TaskData.open(settings("task=real", f"data_path=[{paths}]", "dataset.train_fraction=1", *overrides))
+    task_data = TaskData.open(settings("task=real", f"data_path=[{paths}]", *AS_STORED, *overrides))
     spec = task_data.infer_spec()
     return task_data, task_data.split(spec), spec
 
