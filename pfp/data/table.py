@@ -41,6 +41,7 @@ class Table:
         labelled: False for videos, of which only the images are real.
         pixels: The images whose place in `columns` has been taken by cached features.
         recorded: The images that `columns` holds shrunk or compressed, as they were recorded. They are slow to read.
+        numbers: The dataset's own number for each episode. None counts them from 0.
     """
 
     columns: Mapping[str, Rows]
@@ -50,6 +51,7 @@ class Table:
     labelled: bool = True
     pixels: Mapping[str, Rows] = field(default_factory=dict)
     recorded: Mapping[str, Rows] = field(default_factory=dict)
+    numbers: Sequence[int] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker reads only the cache, and so need not open the dataset.
@@ -63,6 +65,10 @@ class Table:
     def episode(self, key: str, episode: int) -> NDArray:
         """Return one column of one episode, as (steps, ...)."""
         return self.columns[key][self.first_rows[episode] + np.arange(self.lengths[episode])]
+
+    def number_of(self, episode: int) -> int:
+        """Return the number by which a user knows the episode at this position."""
+        return int(episode if self.numbers is None else self.numbers[episode])
 
     def short_digest(self, key: str, episode: int) -> str:
         """Identify an episode by its values in one column. A copy in any dataset has the same digest."""

@@ -47,6 +47,11 @@ def unused_with_data(task_data: TaskData, spec: Spec) -> dict[str, str]:
     if all(source.valid is not None for source in task_data.sources):
         reason = "the validation episodes are given, so nothing is split"
         unused.update(dict.fromkeys(("dataset.train_fraction", *_SPLIT_KEYS), reason))
+    elif task_data.settings.dataset.train_fraction == 1 and not any(source.valid for source in task_data.sources):
+        reason = "dataset.train_fraction is 1, so no episode is held out"
+        unused.update(dict.fromkeys(("validation", "dataset.group_by"), reason))
+        if task_data.settings.dataset.max_episodes is None:  # The seed also chooses those.
+            unused["dataset.split_seed"] = reason
     return unused
 
 

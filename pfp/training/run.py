@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from pfp.core.config_keys import TypedKeys, is_under
 from pfp.core.processes import import_and_freeze
+from pfp.data.formats.hub import pinned_data_path
 from pfp.evaluation.summary import RESULTS_FILE, read_results, report
 from pfp.runs.drift import changed_keys
 from pfp.runs.folder import RunFolder, RunRecord
@@ -26,9 +27,11 @@ def train(
     extras: Extras | None = None,
 ) -> RunFolder:
     """Begin, continue or extend the run, and return its folder. If its name is made up, `on_named` is told it."""
-    config = asdict(settings)
     folder = RunFolder(settings.run_path(settings.run_name or "unnamed"))
     record = folder.read_record() if settings.run_name else None
+    earlier_data_path = record.config["data_path"] if record else None
+    settings = replace(settings, data_path=pinned_data_path(settings.data_path, earlier_data_path))
+    config = asdict(settings)
     if record is not None:
         folder.require_same_experiment(record, config, fingerprint=None)
 

@@ -11,7 +11,6 @@ from pfp.core.layouts import Layout
 from pfp.core.spec import Spec
 from pfp.data.checks.late_actions import find_lateness
 from pfp.data.checks.spikes import spike_faults
-from pfp.data.numbered_table import number_in
 from pfp.data.sampling.split import Split
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, Windows
 from pfp.data.settings import DatasetSettings
@@ -180,7 +179,7 @@ def _constant_entries(column: VectorColumn, layout: Layout | None) -> Iterator[s
 def _duplicate_episodes(table: Table, spec: Spec) -> Iterator[str]:
     episodes_by_digest = defaultdict(list)
     for episode, digest in enumerate(table.digests[spec.action_key]):
-        episodes_by_digest[digest].append(number_in(table, episode))
+        episodes_by_digest[digest].append(table.number_of(episode))
     duplicates = [episodes for episodes in episodes_by_digest.values() if len(episodes) > 1]
     if duplicates:
         yield (
@@ -197,7 +196,7 @@ def _idle_stretches(columns: Sequence[VectorColumn], control_hz: float | None) -
         return
     lengths = (stops - starts)[is_long]
     positions, steps = columns[0].locate(starts[is_long])
-    episodes = [number_in(columns[0].table, position) for position in positions]
+    episodes = [columns[0].table.number_of(position) for position in positions]
     longest = lengths.argmax()
     yield (
         f"Idle stretches in episodes {listed(np.unique(episodes).tolist())}; the longest is {lengths[longest]} steps "

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from pfp.core.spec import Spec
 from pfp.data.checks.angles import FULL_TURNS
-from pfp.data.numbered_table import number_in
 from pfp.data.table import Rows, Table
 from pfp.data.vectors import VectorColumn, vector_columns
 
@@ -38,7 +37,7 @@ def spike_faults(table: Table, spec: Spec) -> Iterator[str]:
         entry = spikes[0].entry
         row = spikes[0].rows.start
         (episode,), (step,) = column.locate(np.array([row]))
-        number = number_in(table, episode)
+        number = table.number_of(episode)
         usual_low, usual_high = np.nanquantile(column.at(column.sampled_rows())[:, entry], [_TAIL, 1 - _TAIL])
         yield (
             f"{column.key!r} has {len(spikes)} spike(s). The first is {column.at_row(row)[entry]:g} in column "

@@ -16,7 +16,6 @@ from pfp.data.formats import made_local, open_with
 from pfp.data.known_states import join_known_states
 from pfp.data.mapping import MappedEpisodes, needed_mapping, require_renamings_used
 from pfp.data.mixing import match_joints
-from pfp.data.numbered_table import with_numbers
 from pfp.data.numbering import EpisodeChoice
 from pfp.data.sampling.goals import episode_labels, task_goal_rows
 from pfp.data.sampling.holdout import HoldOut, drop_trained_episodes, identifying_digests
@@ -141,7 +140,8 @@ def open_sources(paths: Sequence[Path], settings: DatasetSettings) -> list[Sourc
 
 def load_mended_table(episodes: Episodes, spec: Spec, settings: DatasetSettings) -> Table:
     """Load a dataset's table, and mend its spikes if the settings ask for that."""
-    table = with_numbers(load_table(episodes, spec, settings.cache), episodes.numbers)
+    table = load_table(episodes, spec, settings.cache)
+    table.numbers = episodes.numbers
     return without_spikes(table, spec) if settings.spikes == "interpolate" else table
 
 

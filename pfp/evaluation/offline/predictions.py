@@ -13,7 +13,6 @@ from torch import Tensor
 
 from pfp.control.batched import predict_chunks
 from pfp.core.randomness import rng_keys_at
-from pfp.data.numbered_table import number_in
 from pfp.data.sampling.windows import OBS_PREFIX, Windows
 from pfp.data.table import Table
 from pfp.models.policy import Policy
@@ -84,7 +83,7 @@ def predict_episode(model: Policy, table: Table, episode: int) -> Predictions:
 
     has_last_action = steps[:, None] >= spec.stride
     is_inside_episode = steps[:, None] + np.array(spec.action_offsets) < num_steps
-    return Predictions(number_in(table, episode), recorded, predicted, counted=has_last_action & is_inside_episode)
+    return Predictions(table.number_of(episode), recorded, predicted, counted=has_last_action & is_inside_episode)
 
 
 def _find_donor(table: Table, episode: int, camera_keys: list[str]) -> int | None:

@@ -167,6 +167,15 @@ def test_a_pinned_address_outlasts_a_push_and_needs_no_network(hub, tmp_path, mo
         pfp.open_episodes(ADDRESS)
 
 
+def test_a_run_continues_on_the_commit_that_it_began_with(hub, tmp_path):
+    first = hub.push(write_lerobot(tmp_path / "first", [Take(0), Take(1)]))
+    options = ["task=real", f"data_path={ADDRESS}", "obs_mode=state", "run_name=run", f"ckpt_dir={tmp_path}/ckpt"]
+    pfp.train([*options, "max_duration=1ba"])
+    hub.push(write_lerobot(tmp_path / "second", [Take(2), Take(3)]))
+    record = json.loads((pfp.train([*options, "max_duration=2ba"]) / "run.json").read_text())
+    assert (record["config"]["data_path"], record["total_steps"]) == (f"{ADDRESS}@{first}", 2)
+
+
 def test_other_formats_are_fetched_from_a_part_of_a_repository(hub, capsys, tmp_path):
     write_aloha(tmp_path / "data/aloha", [0, 1, 10])
     datasets.write(tmp_path / "data/other/a.zarr", datasets.numbered_episodes([3, 4]))
