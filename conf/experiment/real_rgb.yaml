@@ -14,7 +14,7 @@ backbone:
   frozen_stages: 2
 model:
   draws: 16  # the cameras' networks are nearly all of the cost
-  images: {size: 120, crop: 0.9, brightness: 0.2, contrast: 0.2, saturation: 0.2, hue: 0.03}
+  images: {size: 120, crop: 0.95, brightness: 0.2, contrast: 0.2, saturation: 0.2, hue: 0.03}
 dataloader:
   batch_size: 16
 optimizer:

@@ -1,7 +1,9 @@
 from functools import partial
 
 import pytest
+import torch
 
+from pfp.core.errors import PfpError
 from pfp.core.spec import Observation, Spec
 from pfp.nets.backbones.base import StateEncoder
 from pfp.nets.backbones.frozen import FrozenEncoder
@@ -36,3 +38,19 @@ def test_a_backbone_says_whether_prepare_loads_weights(source, expected):
     assert vit.has_pretrained_weights is expected
     assert mixed.images.has_pretrained_weights is expected
     assert mixed.has_pretrained_weights is expected
+
+
+@pytest.mark.parametrize(("stages", "frozen_stages", "trained"), [(1, 1, ""), (3, 2, "6"), (2, 0, "045")])
+def test_a_resnet_keeps_and_trains_the_stages_that_it_is_told_to(stages, frozen_stages, trained):
+    spec = Spec((Observation("camera", "image", (1, 3, 37, 50)),), "action", 1, (0,), (0,))
+    backbone = ResNetEncoder(spec, 0, 4, 8, False, "frozen", "some/folder", stages, frozen_stages)
+    backbone.encode_sensor("camera", torch.rand(1, 1, 1, 3, 37, 50)).sum().backward()
+    trunk = backbone.nets[0].get_submodule("0.nets")
+    assert len(trunk) == 4 + stages
+    assert {name[0] for name, weight in trunk.named_parameters() if weight.grad is not None} == set(trained)
+
+
+@pytest.mark.parametrize(("norm", "stages", "frozen_stages"), [("frozen", 5, 0), ("frozen", 2, 3), ("group", 4, 1)])
+def test_stages_that_cannot_be_are_refused(norm, stages, frozen_stages):
+    with pytest.raises(PfpError, match="stages"):
+        ResNetEncoder(SPEC, 0, 4, 8, False, norm, "some/folder", stages, frozen_stages)
