@@ -62,3 +62,8 @@ def test_augmenting_cached_features_is_refused(tmp_path, options, augmentation):
     with pytest.raises(pfp.PfpError, match=r"backbone\.cache=false"):
         train(tmp_path / "run", *options, f"model.images.{augmentation}")
     assert not (tmp_path / "run").exists()
+
+
+def test_features_of_compressed_frames_are_cached_apart(tmp_path, options):
+    raw = train(tmp_path / "raw", *options, "max_duration=1ba")
+    assert metrics(train(tmp_path / "jpeg", *options, "max_duration=1ba", "dataset.compress=true")) != metrics(raw)
