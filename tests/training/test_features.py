@@ -113,3 +113,8 @@ def test_bf16_tokens_are_close_to_the_exact_ones_and_cached_apart(options):
     _, exact = conditions(*options)
     _, rounded = conditions(*options, "backbone.cache_precision=bf16")
     assert 0 < (rounded - exact).abs().max() < 0.1
+
+
+def test_features_of_compressed_frames_are_cached_apart(tmp_path, options):
+    raw = train(tmp_path / "raw", *options, "max_duration=1ba")
+    assert metrics(train(tmp_path / "jpeg", *options, "max_duration=1ba", "dataset.compress=true")) != metrics(raw)
