@@ -12,7 +12,7 @@ import pfp
 from pfp.evaluation.video import VideoWriter
 from pfp.testing.model import synthetic_episodes
 from tests import datasets, pretrained
-from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, execute, needs_opengl, results
+from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, execute, metrics, needs_opengl, results
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCRIPTS = {"composer train/train.py": "pfp train", "python eval/eval.py": "pfp eval"}
@@ -31,6 +31,8 @@ def small_settings(name, arguments):
 
     observes_clouds = CLOUD_EXPERIMENTS.intersection(arguments)
     small = [word for word in TINY if observes_clouds or not word.startswith("dataset.n_points=")]
+    if any(word.startswith("+experiment=pusht") for word in arguments):  # They hold no episode out.
+        small.remove("validation.interval=10ba")
     small.append("max_duration=2ba")
     if {"task=real", "rollout.episodes=0", *EXPERIMENTS_WITHOUT_SIMULATOR}.isdisjoint(arguments):
         small += [*QUICK_ROLLOUTS, *NO_WORKERS_OR_VIDEOS]
@@ -89,6 +91,16 @@ def test_the_tutorial(run, tmp_path):
     names = {}
     exec(blocks("docs/tutorial.md", "python")[0], names)
     assert np.isfinite(names["action"]).sum() == 10
+
+
+def test_composers_objects(run, monkeypatch):
+    run(commands("docs/composer.md"))
+    train = pfp.train
+    small = small_settings("train", ["+experiment=pusht_flow"])
+    monkeypatch.setattr(pfp, "train", lambda overrides, **objects: train([*overrides, *small], **objects))
+    names = {}
+    exec(blocks("docs/composer.md", "python")[0], names)
+    assert metrics(names["run"])[-1]["batches"] == 2
 
 
 def test_an_experiment_file_of_the_users(run, tmp_path, arm_data):
