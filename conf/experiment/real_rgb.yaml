@@ -3,15 +3,12 @@
 defaults:
   - override /task: real
   - override /model: flow_target
-  - override /backbone: resnet18_imagenet
+  - override /backbone: resnet18_imagenet_short
 
 obs_mode: rgb
 n_obs_steps: 1  # a second frame doubles the cost, and tempts a policy to carry on its last motion without looking
 n_pred_steps: 16
 n_action_steps: 8
-backbone:
-  stages: 3  # the fourth would leave 4x5 places for a keypoint
-  frozen_stages: 2
 model:
   draws: 16  # the cameras' networks are nearly all of the cost
   images: {size: 120, crop: 0.95, brightness: 0.2, contrast: 0.2, saturation: 0.2, hue: 0.03}

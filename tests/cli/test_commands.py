@@ -49,7 +49,7 @@ def _in_empty_folder(tmp_path, monkeypatch):
         ("train task=real data_path={arm} +model.step=3", "Did you mean 'steps'"),
         ("train task=real data_path={arm} optimizer.beta=0.9", "Did you mean 'betas'"),
         ("train task=real data_path={arm} lr_scheduler.name=cos", "lr_scheduler.name=cos is not known"),
-        ("train task=real data_path={arm} trainer.autoresume=false", "is set by pfp"),
+        ("train task=real data_path={arm} trainer.autoresume=false", "would break pfp's promise"),
         ("train task=real data_path={arm} load_path=nowhere", "no run, bundle or checkpoint"),
         ("train task=real data_path={arm} dataset.crop_box=[5,5,5,6,6,6]", "no points inside dataset.crop_box"),
         ("train task=real data_path=[{arm},{pusht}]", "has no column 'robot_state'"),

@@ -35,4 +35,5 @@ def declare(settings: Mapping[str, Any]) -> Declaration:
         losses={"actions": 1.0, "images": require_weight("model.image_weight", settings["image_weight"])},
         accepts_videos=True,
         replaceable=_REPLACEABLE,
+        unused_settings={"model.draws": "GR-1 draws no noise"},
     )

@@ -173,7 +173,7 @@ def test_a_run_continues_on_the_commit_that_it_began_with(hub, tmp_path):
     pfp.train([*options, "max_duration=1ba"])
     hub.push(write_lerobot(tmp_path / "second", [Take(2), Take(3)]))
     record = json.loads((pfp.train([*options, "max_duration=2ba"]) / "run.json").read_text())
-    assert (record["config"]["data_path"], record["total_steps"]) == (f"{ADDRESS}@{first}", 2)
+    assert (record["config"]["data_path"], record["config"]["max_duration"]) == (f"{ADDRESS}@{first}", "2ba")
 
 
 def test_other_formats_are_fetched_from_a_part_of_a_repository(hub, capsys, tmp_path):

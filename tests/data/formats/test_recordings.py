@@ -1,7 +1,6 @@
 """Ordinary recordings that are easy to misread. Each is read rightly, or refused with the cause."""
 
 import json
-import multiprocessing
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ import pfp
 from pfp.data.columns import image_reader
 from pfp.data.formats import video
 from tests import datasets
-from tests.commands import command
+from tests.commands import command, execute
 from tests.data.formats.test_formats import write_robomimic
 from tests.data.sampling.test_windows import everything, split
 from tests.recordings import (
@@ -144,15 +143,21 @@ def test_threads_share_one_dataset(tmp_path):
         assert all(pool.map(is_right, np.random.default_rng(0).integers(20, size=60).tolist()))
 
 
+READ_ON_IN_A_FORK = """
+import multiprocessing, sys, numpy, pfp
+episodes = pfp.open_episodes(sys.argv[1])
+episodes.read("video", 0, 0, 20)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    in_worker = pool.apply_async(episodes.read, ("video", 0, 20, 23)).get(timeout=60)
+numpy.save(sys.argv[2], [in_worker, episodes.read("video", 0, 20, 23)])
+"""
+
+
 def test_a_forked_worker_reads_on_from_where_its_parent_stopped(tmp_path):
-    episodes = pfp.open_episodes(write_video(tmp_path / "a.mp4", STEPS).parent)
-    episodes.read("video", 0, 0, 10)
-    context = multiprocessing.get_context("fork")
-    with ThreadPoolExecutor(1) as thread:  # One in which PyAV has not written a video.
-        thread.submit(episodes.read, "video", 0, 10, 20).result()
-        with thread.submit(context.Pool, 1).result() as pool:
-            frames = pool.apply_async(episodes.read, ("video", 0, 20, 23)).get(timeout=60)
-    assert numbers_on(frames) == numbers_on(episodes.read("video", 0, 20, 23)) == [20, 21, 22]
+    video = write_video(tmp_path / "a.mp4", STEPS)
+    # In a new process, since writing a video leaves threads behind that no fork survives.
+    execute("python", "-c", READ_ON_IN_A_FORK, video.parent, tmp_path / "frames.npy")
+    assert [numbers_on(frames) for frames in np.load(tmp_path / "frames.npy")] == [[20, 21, 22]] * 2
 
 
 def test_a_camera_that_is_lost_in_the_first_episode_is_not_left_out(tmp_path):
