@@ -1,9 +1,10 @@
 # @package _global_
-# pusht_flow_corners with VQ-BeT in place of flow matching.
+# pusht_flow with VQ-BeT in place of flow matching.
 defaults:
-  - pusht_flow_corners
+  - pusht_flow
   - override /model: vqbet
 
-n_pred_steps: 12
-n_action_steps: 6
-max_duration: 7000ba
+n_pred_steps: 8  # the codes of a short chunk are finer
+max_duration: 9000ba
+optimizer:
+  lr: 1.5e-3
