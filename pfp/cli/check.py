@@ -29,7 +29,9 @@ def main() -> None:
 def _check(composed: Composed) -> None:
     settings = composed.settings(CheckSettings)
     require_count("episodes", settings.episodes)
-    composed.typed.refuse_unused(unused_in_settings(settings))
+    composed.typed.refuse_unused(
+        {**unused_in_settings(settings), "dataset.compress": "a replay reads the recorded frames"}
+    )
     task_data = TaskData.open(settings)
     if not isinstance(task_data.task, SimulatedTask):
         raise PfpError("Name the simulator to check against, as in task=pusht. `pfp inspect` needs none.")
