@@ -2,4 +2,4 @@
 # pusht_flow with DDIM in place of flow matching.
 defaults:
   - pusht_flow
-  - override /model: diffusion
+  - override /model: diffusion_4_steps

@@ -1,21 +1,11 @@
 # @package _global_
-# Push-T from the frozen DINOv2 patch tokens of its images, and the agent's position.
+# pusht_patch_vqbet_centred with diffusion in place of VQ-BeT. Its MLP reads all the tokens as one vector.
 defaults:
-  - override /task: pusht
-  - override /model: diffusion
-  - override /backbone: dinov2_coarse
-  - override /denoiser: transformer
+  - pusht_patch_vqbet_centred
+  - override /model: diffusion_4_steps
+  - override /denoiser: mlp_deep
 
-obs_mode: rgb
-n_obs_steps: 1
-n_pred_steps: 12
-n_action_steps: 8
-dataset:
-  train_fraction: 1.0
-max_duration: 12000ba
+model:
+  draws: 4
 optimizer:
-  weight_decay: 0.01
-lr_scheduler:
-  num_warmup_steps: 300
-rollout:
-  interval: 1dur
+  lr: 1.5e-3

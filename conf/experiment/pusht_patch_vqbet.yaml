@@ -1,5 +1,20 @@
 # @package _global_
-# pusht_patch_diffusion with VQ-BeT in place of diffusion.
+# Push-T from the frozen DINOv2 patch tokens of its images, and the agent's position.
 defaults:
-  - pusht_patch_diffusion
+  - override /task: pusht
   - override /model: vqbet_narrow
+  - override /backbone: dinov2_coarse
+
+obs_mode: rgb
+n_obs_steps: 1
+n_pred_steps: 12
+n_action_steps: 8
+dataset:
+  train_fraction: 1.0
+max_duration: 12000ba
+optimizer:
+  weight_decay: 0.01
+lr_scheduler:
+  num_warmup_steps: 300
+rollout:
+  interval: 1dur

@@ -1,8 +1,11 @@
 # @package _global_
-# pusht_patch_vqbet on images that are centred on the agent.
+# pusht_patch_vqbet on compressed tokens, of images that are centred on the agent and mirrored.
 defaults:
   - pusht_patch_vqbet
+  - override /backbone: dinov2_compact
 
+task:
+  mirror: true
 n_action_steps: 6
 model:
   images:

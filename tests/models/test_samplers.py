@@ -70,6 +70,16 @@ def test_diffusions(build, scheduler, prediction):
     assert_exact(model, batch, features)
 
 
+def test_trailing_steps_start_in_pure_noise_and_must_be_even(build):
+    model, batch, features, _ = build("model=diffusion_4_steps")
+    levels = []
+    model._denoise = lambda chunk, level, _: levels.append(int(level[0])) or chunk
+    model.predict(features, normal(batch["key"], "sampling", model.noise_shape))
+    assert levels == [99, 74, 49, 24]
+    with pytest.raises(pfp.PfpError, match="must divide"):
+        build("model=diffusion_4_steps", "model.steps=60")
+
+
 @pytest.mark.parametrize(("kind", "steps"), [(DDIMScheduler, 10), (DDPMScheduler, 10), (DDPMScheduler, 100)])
 def test_noising_and_sampling_match_diffusers(build, kind, steps):
     name = "ddpm" if kind is DDPMScheduler else "ddim"

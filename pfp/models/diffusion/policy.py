@@ -26,7 +26,7 @@ class DiffusionPolicy(Policy):
     """
 
     declare = staticmethod(declaration.declare)
-    adjustable_settings = (*Policy.adjustable_settings, "steps", "scheduler", "clip")
+    adjustable_settings = (*Policy.adjustable_settings, "steps", "spacing", "scheduler", "clip")
 
     def __init__(
         self,
@@ -34,6 +34,7 @@ class DiffusionPolicy(Policy):
         denoiser: Callable[..., nn.Module],
         scheduler: str = "ddim",
         steps: int | None = 10,
+        spacing: str = "leading",
         train_steps: int = 100,
         betas: str = "squaredcos_cap_v2",
         prediction: str | None = None,
@@ -43,6 +44,7 @@ class DiffusionPolicy(Policy):
     ) -> None:
         super().__init__(spec, **shared)
         require_choice("model.scheduler", scheduler, ("ddpm", "ddim"))
+        require_choice("model.spacing", spacing, ("leading", "trailing"))
         require_choice("model.betas", betas, ("squaredcos_cap_v2", "linear", "scaled_linear"))
         require_choice("model.prediction", prediction or "sample", ("epsilon", "sample", "v_prediction"))
         require_count("model.train_steps", train_steps)
@@ -66,12 +68,16 @@ class DiffusionPolicy(Policy):
             "num_train_timesteps": train_steps,
             "beta_schedule": betas,
             "prediction_type": prediction,
+            "timestep_spacing": spacing,
         }
         self._noising: Any = DDPMScheduler(**self._schedule)
-        self._require_start_in_noise(train_steps)
+        if spacing == "leading":
+            self._require_start_in_noise(train_steps)
+        elif train_steps % self._steps:  # diffusers would step to other levels than those that it then visits.
+            raise PfpError(f"With model.spacing=trailing, model.steps={steps} must divide train_steps={train_steps}.")
 
     def _require_start_in_noise(self, train_steps: int) -> None:
-        """diffusers spaces the levels evenly upwards from 0, so some counts of steps never reach the noisy ones."""
+        """`leading` spaces the levels evenly upwards from 0, so some counts of steps never reach the noisy ones."""
 
         def starts_in_noise(steps: int) -> bool:
             first_level = (steps - 1) * (train_steps // steps)

@@ -29,6 +29,8 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
             backbone.update(cache_precision="fp32", grid=None, standardize=False, components=None)
     if config["model"].get("name") in ("diffusion", "vqbet"):
         config["model"]["every_frame"] = False
+    if config["model"].get("name") == "diffusion":
+        config["model"]["spacing"] = "leading"
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:

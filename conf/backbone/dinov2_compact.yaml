@@ -1,0 +1,4 @@
+defaults:
+  - dinov2_coarse
+
+components: 32

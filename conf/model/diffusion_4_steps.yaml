@@ -1,0 +1,5 @@
+defaults:
+  - diffusion
+
+steps: 4
+spacing: trailing
