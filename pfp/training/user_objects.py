@@ -134,4 +134,4 @@ def _subclass(original: Any, stored_name: str) -> type:
     members = {"__qualname__": stored_name, "__module__": original.__module__}
     if issubclass(original, EarlyStopper) and original.state_dict is Callback.state_dict:
         members.update({name: vars(_EarlyStopperState)[name] for name in ("state_dict", "load_state_dict")})
-    return type(original)(original.__name__, (original,), members)  # type: ignore[no-any-return]
+    return type(original)(original.__name__, (original,), members)
