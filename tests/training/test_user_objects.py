@@ -211,6 +211,7 @@ class AddsALayer(Algorithm):
         (["trainer.console_log_interval=foo", "trainer.log_to_console=true"], {}, "a time such as"),
         (["trainer.python_log_level=foo"], {}, "python_log_level"),
         (["trainer.eval_subset_num_batches=x"], {}, "eval_subset_num_batches"),
+        (["trainer=null"], {}, "must hold the Trainer's arguments"),
         (["trainer.save_folder=elsewhere"], {}, "promise that no kill or full disk loses a run.*ckpt_dir="),
     ],
 )

@@ -22,6 +22,8 @@ def build_extras(config: Mapping[str, Any]) -> Extras:
         names = sorted((name for name, settings in config[section].items() if settings is not None), key=str)
         built[section] = {str(name): _build(f"{section}.{name}", config[section][name]) for name in names}
 
+    if not isinstance(config["trainer"], dict):
+        raise PfpError("trainer must hold the Trainer's arguments, as in trainer.deterministic_mode=true.")
     trainer_objects = {}
     for name, value in config["trainer"].items():
         if names_a_class(value):
