@@ -23,7 +23,8 @@ pusht:
     pusht_diffusion: {train: +experiment=pusht_diffusion, episodes: 100, about: State}
     pusht_vqbet: {train: +experiment=pusht_vqbet, episodes: 100, about: State}
     pusht_flow_rgb: {train: +experiment=pusht_flow_rgb, episodes: 100, about: 96-pixel images centred on the agent}
-    pusht_patch_diffusion: {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens}
+    pusht_patch_diffusion:
+      {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens of centred images}
     pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: Patch tokens}
     pusht_patch_vqbet_centred:
       {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images}
