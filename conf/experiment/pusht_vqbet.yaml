@@ -2,7 +2,7 @@
 # pusht_flow with VQ-BeT in place of flow matching.
 defaults:
   - pusht_flow
-  - override /model: vqbet
+  - override /model: vqbet_cool
 
 n_pred_steps: 8  # the codes of a short chunk are finer
 max_duration: 9000ba

@@ -1,0 +1,4 @@
+defaults:
+  - vqbet
+
+temperature: 0.4
