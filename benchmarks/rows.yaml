@@ -28,8 +28,14 @@ pusht:
     pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: Patch tokens}
     pusht_patch_vqbet_centred:
       {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images}
-    pusht_cls_vqbet_centred:
-      {train: +experiment=pusht_patch_vqbet_centred backbone.tokens=cls, episodes: 100, about: Their class token}
+    pusht_cls_diffusion:
+      train: +experiment=pusht_patch_diffusion backbone.tokens=cls backbone.components=null backbone.standardize=true
+      episodes: 100
+      about: The class token of centred images
+    pusht_mean_diffusion:
+      train: +experiment=pusht_patch_diffusion backbone.tokens=mean backbone.components=null backbone.standardize=true
+      episodes: 100
+      about: The mean token of centred images
 
 two_objects:
   columns: [Demonstrations collected, "Entered, of 2", Success, Evenness of orders, Episodes, Minutes, Commit]
