@@ -2,6 +2,7 @@
 # pusht_patch_vqbet on compressed tokens, of images that are centred on the agent and mirrored.
 defaults:
   - pusht_patch_vqbet
+  - override /model: vqbet_narrow_cool
   - override /backbone: dinov2_compact
 
 task:

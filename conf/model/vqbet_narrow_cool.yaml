@@ -1,0 +1,4 @@
+defaults:
+  - vqbet_narrow
+
+temperature: 0.4
