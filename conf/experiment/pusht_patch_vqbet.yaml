@@ -1,14 +1,15 @@
 # @package _global_
-# Push-T from the frozen DINOv2 patch tokens of its images, and the agent's position.
+# Push-T from the frozen DINOv2 patch tokens of its images alone. As in the paper, the agent's position is withheld.
 defaults:
   - override /task: pusht
-  - override /model: vqbet_narrow
-  - override /backbone: dinov2_coarse
+  - override /model: vqbet_narrow_cool
+  - override /backbone: dinov2_compact
 
 obs_mode: rgb
+proprioception: false
 n_obs_steps: 1
 n_pred_steps: 12
-n_action_steps: 8
+n_action_steps: 6
 dataset:
   train_fraction: 1.0
 max_duration: 12000ba
