@@ -27,6 +27,7 @@ dataset:
   action_offset: null  # dataset steps by which the targets start later. null: as many as the actions were stored late
   future_states: false  # the targets are the state's later values, though another column may be the actions
   frameskip: 1  # for a world model: dataset steps between frames, whose actions are taken as one
+  window_stride: 1  # and between its windows. It divides frameskip. A frozen backbone encodes only those frames
   n_points: 128  # drawn from each cloud
   point_sampler: random  # or voxel: at random, of one point a voxel; or farthest
   voxel_size: 0.01  # in the cloud's unit

@@ -26,6 +26,9 @@ rollout:
   allow_errors: false  # exit with 0, on the other episodes, though the simulator crashed in some
   in_process: false  # run the simulators without subprocesses, for debugging
 
+ranker: null  # a world model's run folder, bundle or address. Of the policy's chunks, it picks the one nearest to the goal
+proposals: 16  # chunks that it chooses among
+
 data_path: null
 dataset:
   max_episodes: 20  # of those held out, and of those trained on

@@ -19,6 +19,7 @@ planner:  # for a world model. Its steps are the model's, of dataset.frameskip a
   warm_start: true  # begin with the rest of the last plan
   cost: last  # the last imagined frame's distance from the goal; or all, each counting twice the one before
   proprio_weight: 0.0  # of the observed vectors' distance, beside the images'
+  proprio_entries: null  # of the vectors, joined, that count in that distance, such as [0,1] to leave out speeds. null: all
   smoothing: 1  # the search's noise is drawn for every so many actions, and interpolated
   batch_size: 128  # sequences imagined at once, which bounds the memory
 dataloader:

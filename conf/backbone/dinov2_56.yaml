@@ -2,3 +2,4 @@ defaults:
   - dinov2
 
 resolution: 56
+components: 32

@@ -1,24 +1,34 @@
 # @package _global_
-# Push-T from DINOv2-small's 36 patch tokens at 84 pixels, on the human demonstrations and exploratory episodes.
+# Push-T from DINOv2-small's 36 patch tokens at 84 pixels. It learns from the human demonstrations, noisy replays of
+# them, and exploratory episodes.
 defaults:
   - override /task: pusht_pose
   - override /model: prejepa_pusht
-  - override /backbone: dinov2_coarse
+  - override /backbone: dinov2_compact
   - override /planner: cem_wide
 
 task:
+  demos: 900
+  replays: 2400
+  demo_steps: 51  # so that the last step is a fifth one
   stop_at_goal: true
 obs_mode: rgb
 n_obs_steps: 1
 dataloader:
-  batch_size: 48
+  batch_size: 128
 dataset:
   frameskip: 5
+  window_stride: 5
+  compress: false  # the simulator's frames are not JPEG
 planner:
   execute: 5  # or it would put off its arrival with every new plan
   smoothing: 5
-  proprio_weight: 25.0  # 20 px of the agent's position are 0.004 in its embedding
-max_duration: 5000ba  # later, its errors compound faster
+  proprio_weight: 5.0
+  proprio_entries: [0, 1]
+  batch_size: 1024
+max_duration: 8000ba
+optimizer:
+  weight_decay: 0.05
 validation:
   interval: 0.2dur
 rollout:

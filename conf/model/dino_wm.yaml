@@ -1,5 +1,7 @@
 name: latent_world_model
 prediction_offset: 1  # frames ahead
+imagined_steps: 1  # in training, go on from its own predictions until it is this many predictions ahead
+components: null  # predict only this many principal components of all of a frame's tokens together, as one token
 join: features  # the embeddings of the action and the vectors go on every token; or are extra tokens
 embedding_size: 10
 embedding_sizes: {}  # by column, or action, as in +model.embedding_sizes.action=20
@@ -19,6 +21,7 @@ decoder:
   width: 24
   blocks: 1
   codes: null  # quantise its input to this many
+  share: 1.0  # of the samples that it trains on. It may cost more than the predictor
   source: null  # a run or bundle to take it from
 rates:  # null: optimizer.lr. 0: frozen
   encoder: 0

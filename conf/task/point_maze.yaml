@@ -4,6 +4,7 @@ demo_steps: 60
 image_size: null  # a side. null: the dataset's, or else 224
 horizon: 100  # the step budget of an episode
 goal_source: state  # state: both ends are drawn. dataset or random_actions: those lead on from a held-out state. Or file
+hard_goals: true  # draw only goals that no straight move of the agent reaches
 goal_steps: 25  # how many actions lead there
 goals_from: null  # the dataset with the held-out episodes. null: the first that is trained on
 goal_file: null  # an .npz with the states start and goal, a row an episode

@@ -12,6 +12,7 @@ from pfp.core.registry import build
 from pfp.core.storage import create_new
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.collect import collect
+from pfp.tasks.reaching import ReachingTask
 from pfp.tasks.unused_settings import unused_by_task
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ class CollectSettings:
     obs_mode: str | None
     first_seed: int
     num_envs: int | None
+    replay: str | None
+    replay_noise: float
 
 
 def main() -> None:
@@ -42,7 +45,14 @@ def _collect(composed: Composed) -> None:
         raise PfpError(f"task={task.name} has no simulator to collect in.")
     keys = task.keys_of_mode(settings.obs_mode) if settings.obs_mode else None
     unused = unused_by_task(task, keys or task.recorded_keys(None))
-    composed.typed.refuse_unused({**unused, "task.demos": "episodes= says how many are collected"})
+    unused.update(dict.fromkeys(("task.demos", "task.replays"), "episodes= says how many are collected"))
+    if settings.replay is None:
+        unused["replay_noise"] = "replay names no dataset"
+    composed.typed.refuse_unused(unused)
+    if settings.replay is not None:
+        if not isinstance(task, ReachingTask):
+            raise PfpError(f"replay= makes data for world models, in a task such as pusht_pose, not in {task.name}.")
+        task = task.replaying(Path(settings.replay).expanduser(), settings.replay_noise)
     out = Path(settings.out).expanduser()
     create_new(out, lambda path: collect(task, settings.episodes, path, keys, settings.first_seed, settings.num_envs))
     log.info("Wrote %d scripted episodes to %s", settings.episodes, out)

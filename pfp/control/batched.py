@@ -15,6 +15,7 @@ from pfp.core.errors import PfpError, require_count
 from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import ENCODED_PREFIX, GOAL_PREFIX, OBS_PREFIX
+from pfp.models.model import Tensors
 from pfp.models.policy import Policy
 from pfp.processing.action_limits import DEFAULT_MARGIN, ActionLimits
 from pfp.tensors.noise import normal
@@ -99,6 +100,15 @@ class BatchedController:
     def step_budget(self, most: int) -> int:
         """Return how many steps an episode may take, if the task allows `most`."""
         return most
+
+    @property
+    def trained_on(self) -> Collection[str]:
+        """The digests of the episodes that whatever chooses the actions has seen."""
+        return self._model.description["trained_on"]
+
+    def baseline(self) -> "BatchedController | None":
+        """Return a controller of random actions, if its score belongs beside this one's."""
+        return None
 
     def companions(self, slot: int) -> list[NDArray[np.uint8]]:
         """Return pictures to show beside the slot's in a video."""
@@ -201,17 +211,22 @@ class BatchedController:
     @exact_float32()
     def predict(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
         """Return raw chunks (B, H, A) for B histories and their (B,) `rng_keys`."""
-        goals = [self._goal_of(history.slot) for history in histories] if self.spec.goal else []
+        return predict_chunks(self._model, self._batch_of(histories, rng_keys))
+
+    def _batch_of(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> Frame:
+        """Gather what the policy reads of the frames and the goals."""
+        spec = self._model.spec
+        goals = [self._goal_of(history.slot) for history in histories] if spec.goal else []
         for key in self._model.reusable_keys():
             self._encode_once(key, [frame for history in histories for frame in history.frames], are_goals=False)
             self._encode_once(key, goals, are_goals=True)
 
         batch = {"key": rng_keys}
-        for key in histories[0].frames[0]:
+        for key in _keys_among(histories[0].frames[0], spec.keys):
             batch[OBS_PREFIX + key] = np.array([[frame[key] for frame in history.frames] for history in histories])
-        for key in goals[0] if goals else ():
+        for key in _keys_among(goals[0], spec.goal.keys) if goals else ():
             batch[GOAL_PREFIX + key] = np.array([goal[key] for goal in goals])
-        return predict_chunks(self._model, batch)
+        return batch
 
     @torch.no_grad()
     def _encode_once(self, key: str, frames: Sequence[Frame], are_goals: bool) -> None:
@@ -226,12 +241,27 @@ class BatchedController:
             frame[ENCODED_PREFIX + key] = encoded if are_goals else encoded[0]
 
 
+def _keys_among(frame: Frame, columns: Collection[str]) -> list[str]:
+    """List a frame's keys that hold one of the columns, raw or encoded."""
+    return [key for key in frame if key in columns or key.removeprefix(ENCODED_PREFIX) in columns]
+
+
 @torch.no_grad()
 @exact_float32()
-def predict_chunks(model: Policy, batch: Frame) -> NDArray:
-    """Return raw actions (B, H, A) for a batch of windows, with noise from its rng keys."""
+def predict_chunks(model: Policy, batch: Frame, samples: int = 1) -> NDArray:
+    """Return raw actions (B * samples, H, A) for a batch of windows, with noise from its rng keys.
+
+    A window's samples follow each other, and its first does not depend on how many there are.
+    """
     device = next(model.parameters()).device
     tensors = to_tensor(dict(batch))
-    noise = normal(tensors["key"], "sampling", model.noise_shape).to(device)
+    noise = normal(tensors["key"], "sampling", (samples, *model.noise_shape)).flatten(0, 1).to(device)
     features, goal = model.encode_batch(to_device(tensors, device))
+    if samples > 1:
+        features = _repeated(features, samples)
+        goal = goal and _repeated(goal, samples)
     return model.predict(features, noise, goal).cpu().numpy()
+
+
+def _repeated(tensors: Tensors, samples: int) -> Tensors:
+    return {name: values.repeat_interleave(samples, dim=0) for name, values in tensors.items()}

@@ -4,14 +4,21 @@ from typing import Any
 
 from pfp.control.batched import BatchedController
 from pfp.control.planning import PlanningController
+from pfp.control.ranking import Ranking, RankingController
 from pfp.core.errors import PfpError
 from pfp.processing.action_limits import DEFAULT_MARGIN
 
 
 def controller_for(
-    model: Any, latency_steps: int = 0, ensemble: bool | None = None, margin: float | None = DEFAULT_MARGIN
+    model: Any,
+    latency_steps: int = 0,
+    ensemble: bool | None = None,
+    margin: float | None = DEFAULT_MARGIN,
+    ranking: Ranking | None = None,
 ) -> BatchedController:
     """Build it, with the arguments that `BatchedController` explains."""
+    if ranking is not None:
+        return RankingController(model, ranking, latency_steps, ensemble, margin)
     if not model.declaration.plans:
         return BatchedController(model, latency_steps, ensemble, margin)
     if ensemble:

@@ -13,9 +13,11 @@ from pfp.control.batched import History
 from pfp.control.choice import controller_for
 from pfp.control.frames import finite_vector, prepare_goal
 from pfp.control.guard import Guard, GuardMemory
+from pfp.control.ranking import USUAL_PROPOSALS, Ranking
 from pfp.core.errors import PfpError, RangeWarning
 from pfp.core.randomness import rng_keys_at
 from pfp.models.model import Model
+from pfp.models.world_model import WorldModel
 from pfp.processing.action_limits import clamp_margin
 
 Observation = Mapping[str, ArrayLike]
@@ -35,6 +37,7 @@ class Controller:
         guard: Raise `PfpError` for an input far outside the training range, or for a dead camera.
         warn: Give a `RangeWarning` for an input that is only unusual.
         ensemble: Predict for every action, and average the chunks. None is as in training.
+        ranker: A world model. It picks, of the policy's `proposals` chunks, the one that leads nearest to the goal.
     """
 
     def __init__(
@@ -47,16 +50,21 @@ class Controller:
         guard: bool = True,
         warn: bool = True,
         ensemble: bool | None = None,
+        ranker: WorldModel | None = None,
+        proposals: int = USUAL_PROPOSALS,
     ) -> None:
         if isinstance(model, str | os.PathLike):
             raise PfpError(f"A Controller takes a model, not a path. Pass pfp.load({str(model)!r}).")
-        self._batched = controller_for(model, latency_steps, ensemble, clamp_margin(clamp))
+        if ranker is None and proposals != USUAL_PROPOSALS:
+            raise PfpError("proposals has no effect without a ranker.")
+        ranking = None if ranker is None else Ranking(ranker, proposals)
+        self._batched = controller_for(model, latency_steps, ensemble, clamp_margin(clamp), ranking)
         self._guard = Guard(model, stops=guard) if guard or warn else None
         self._batched.inspect = self._guard
         self._spec = self._batched.spec
         self._seed = seed
         self._warn = warn
-        self._vector_shapes = {vector.key: vector.shape for vector in self._spec.of_kind("vector")}
+        self._vector_shapes = {vector.key: vector.shape for vector in model.spec.of_kind("vector")}
         self.reset()
 
     def reset(self, goal: Any = None, *, seed: int | None = None) -> None:

@@ -1,7 +1,6 @@
 """A world model and a planner, as a controller. It knows nothing of what the model's latents hold."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -11,12 +10,12 @@ from einops import rearrange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pfp.control.batched import BatchedController, Frame, History
-from pfp.control.planners import PlanningProblem
+from pfp.control.batched import BatchedController, History
+from pfp.control.imagination import Imagination, rows_of
+from pfp.control.planners import PlanningProblem, RandomActions
 from pfp.core import registry
-from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Goal, Spec
-from pfp.models.model import picture_of
 from pfp.models.world_model import Latents, WorldModel
 from pfp.tensors.precision import exact_float32
 
@@ -30,6 +29,7 @@ class PlanSettings:
     warm_start: bool
     cost: str
     proprio_weight: float
+    proprio_entries: list[int] | None
     batch_size: int
     smoothing: int
 
@@ -37,7 +37,6 @@ class PlanSettings:
         require_count("planner.horizon", self.horizon)
         require_count("planner.batch_size", self.batch_size)
         require_count("planner.smoothing", self.smoothing)
-        require_choice("planner.cost", self.cost, ("last", "all"))
         if self.execute is not None:
             require_count("planner.execute", self.execute)
             if self.execute > self.horizon:
@@ -65,7 +64,7 @@ class Plan:
 
     start: Latents  # Each (1, 1, ...).
     actions: Tensor  # Normalised, (steps, A).
-    images: Tensor | None = None  # (frames, 3, height, width): the start and what is imagined, once they are drawn.
+    pictures: NDArray[np.uint8] | None = None  # What `imagined_pictures` returns, once it is drawn.
 
 
 class PlanningController(BatchedController):
@@ -74,12 +73,10 @@ class PlanningController(BatchedController):
     _model: WorldModel
 
     def __init__(self, model: WorldModel, latency_steps: int = 0) -> None:
-        if model.cannot_plan:
-            raise PfpError(model.cannot_plan)
+        self._imagination = Imagination(model)
         search_options = dict(model.planning)
         self.settings = PlanSettings(**{name: search_options.pop(name, None) for name in _SHARED_KEYS})
         self._planner = registry.build("planner", search_options, plugins=model.description["plugins"])
-        self._encoded_goals: dict[int, Latents] = {}
         super().__init__(model, latency_steps, ensemble=False)
 
     def _acting_spec(self) -> Spec:
@@ -95,25 +92,32 @@ class PlanningController(BatchedController):
         """An open-loop plan is the whole episode."""
         return most if self.settings.execute else min(most, len(self.spec.action_offsets))
 
+    def baseline(self) -> BatchedController | None:
+        return None if isinstance(self._planner, RandomActions) else _RandomController(self._model)
+
     def set_goal(self, slot: int, goal: Any) -> None:
-        self._encoded_goals.pop(slot, None)
+        self._imagination.forget_goal(slot)
         super().set_goal(slot, goal)
 
     @torch.no_grad()
     @exact_float32()
     def predict(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
         slots = [history.slot for history in histories]
-        goals = self._goal_latents(slots)
-        newest_frames = [{key: values[None] for key, values in history.frames[-1].items()} for history in histories]
-        starts = self._encode(newest_frames)
-        normalizer = self._model.preprocessor.actions
-        recorded_range = self._model.preprocessor.action_range
+        goals = {slot: self._goal_of(slot) for slot in slots}
+        situations = self._imagination.situations([history.frames[-1] for history in histories], goals)
 
         def cost(actions: Tensor, episodes: Tensor) -> Tensor:
-            imagined = self._model.imagine(_rows(starts, episodes), normalizer.restore(actions))
-            return self._cost(imagined, _rows(goals, episodes))
+            return self._imagination.costs(situations, self._model.preprocessor.actions.restore(actions), episodes)
 
-        problem = PlanningProblem(
+        plans = self._planner(self._problem(cost, rng_keys), self._first_guesses(slots))
+        for index, slot in enumerate(slots):
+            self._episodes[slot].plan = Plan(rows_of(situations.starts, slice(index, index + 1)), plans[index])
+        return self._raw(plans)
+
+    def _problem(self, cost: Callable[[Tensor, Tensor], Tensor], rng_keys: NDArray[np.int64]) -> PlanningProblem:
+        normalizer = self._model.preprocessor.actions
+        recorded_range = self._model.preprocessor.action_range
+        return PlanningProblem(
             cost,
             normalizer(recorded_range.low)[0],
             normalizer(recorded_range.high)[0],
@@ -121,26 +125,11 @@ class PlanningController(BatchedController):
             self.settings.batch_size,
             self.settings.smoothing,
         )
-        plans = self._planner(problem, self._first_guesses(slots))
 
-        for index, slot in enumerate(slots):
-            self._episodes[slot].plan = Plan(_rows(starts, slice(index, index + 1)), plans[index])
-        return normalizer.restore(plans).clamp(recorded_range.low, recorded_range.high).cpu().numpy()
-
-    def _goal_latents(self, slots: Sequence[int]) -> Latents:
-        """Return the slots' goals as (B, 1, ...) latents. Each goal is encoded only once."""
-        for slot in slots:
-            goal = self._goal_of(slot)
-            if slot not in self._encoded_goals:
-                self._encoded_goals[slot] = self._encode([goal])
-        goals = [self._encoded_goals[slot] for slot in slots]
-        return {name: torch.cat([goal[name] for goal in goals]) for name in goals[0]}
-
-    def _encode(self, frames: Sequence[Frame]) -> Latents:
-        """Encode B lone frames, each (1, ...) by column."""
-        device = self._model.preprocessor.action_range.low.device
-        stacked = {key: np.stack([frame[key] for frame in frames]) for key in self.spec.keys}
-        return self._model.encode({key: torch.from_numpy(values).to(device) for key, values in stacked.items()})
+    def _raw(self, plans: Tensor) -> NDArray:
+        recorded_range = self._model.preprocessor.action_range
+        actions = self._model.preprocessor.actions.restore(plans)
+        return actions.clamp(recorded_range.low, recorded_range.high).cpu().numpy()
 
     def _first_guesses(self, slots: Sequence[int]) -> Tensor:
         """Return normalised (B, steps, A) actions to search from: the mean action, after any rest of the last plan."""
@@ -153,44 +142,40 @@ class PlanningController(BatchedController):
                 guesses[index, :-executed] = last_plan.actions[executed:]
         return guesses
 
-    def _cost(self, imagined: Latents, goal: Latents) -> Tensor:
-        """Return (N,) costs. With `planner.cost=all`, each frame counts twice as much as the one before."""
-        if self.settings.cost == "last":
-            imagined = {name: values[:, -1:] for name, values in imagined.items()}
-        frame_costs = self._model.goal_cost(imagined, goal)
-        frame_numbers = torch.arange(frame_costs.shape[1], device=frame_costs.device)
-        return frame_costs @ (frame_numbers * math.log(2)).softmax(dim=0)
-
-    @torch.no_grad()
     def companions(self, slot: int) -> list[NDArray[np.uint8]]:
-        """Return the frame that the plan imagines for about now, if the model can draw it, and the goal.
-
-        Both are of the first camera.
-        """
-        images = self.spec.of_kind("image")
-        if not images:
+        """Return the frame that the plan imagines for about now, if the model can draw it, and the goal."""
+        if not self.spec.of_kind("image"):
             return []
-        goal = rearrange(self._goal_of(slot)[images[0].key], "... h w c -> (...) h w c")[0]
+        goal = self.goal_picture(slot)
+        if not self._model.can_draw:
+            return [goal]
         episode = self._episodes[slot]
         if episode.plan is None:
-            can_draw = self._model.draw(self._goal_latents([slot])) is not None
-            return [np.zeros_like(goal), goal] if can_draw else [goal]
-
-        imagined = self._imagined_images(episode.plan)
-        if imagined is None:
-            return [goal]
+            return [np.zeros_like(goal), goal]
         steps_into_plan = (episode.step - 1) % self.period + 1
-        now = imagined[round(steps_into_plan / self._model.step_size)]
-        return [picture_of(rearrange(now, "c h w -> 1 1 c h w")), goal]
+        return [self.imagined_pictures(slot)[round(steps_into_plan / self._model.step_size)], goal]
 
-    def _imagined_images(self, plan: Plan) -> Tensor | None:
-        if plan.images is None and self._model.draw(plan.start) is not None:
+    def goal_picture(self, slot: int) -> NDArray[np.uint8]:
+        """Return the goal's (h, w, 3) image in the first camera."""
+        camera = self.spec.of_kind("image")[0]
+        return rearrange(self._goal_of(slot)[camera.key], "... h w c -> (...) h w c")[0]
+
+    @torch.no_grad()
+    def imagined_pictures(self, slot: int) -> NDArray[np.uint8]:
+        """Draw the latest plan's start and each frame that it imagines, as (frames, h, w, 3) of the first camera."""
+        plan = self._episodes[slot].plan
+        if plan.pictures is None:
             imagined = self._model.imagine(plan.start, self._model.preprocessor.actions.restore(plan.actions[None]))
             images = self._model.draw({name: torch.cat([plan.start[name], imagined[name]], dim=1) for name in imagined})
             assert images is not None
-            plan.images = images[0, :, 0]
-        return plan.images
+            pictures = rearrange(255 * images[0, :, 0].clamp(0, 1), "frame c h w -> frame h w c")
+            plan.pictures = pictures.round().byte().cpu().numpy()
+        return plan.pictures
 
 
-def _rows(latents: Latents, rows: Tensor | slice) -> Latents:
-    return {name: values[rows] for name, values in latents.items()}
+class _RandomController(PlanningController):
+    """Acts as `planner=random` does, without running the model."""
+
+    def predict(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
+        problem = self._problem(lambda actions, episodes: actions.new_zeros(len(actions)), rng_keys)
+        return self._raw(RandomActions(spread=1.0)(problem, self._first_guesses([each.slot for each in histories])))

@@ -20,6 +20,7 @@ BUILT_IN = {
         "vqbet": "pfp.models.vqbet.policy:VQBeTPolicy",
         "gr1": "pfp.models.gr1.policy:GR1Policy",
         "latent_world_model": "pfp.models.latent_world.model:LatentWorldModel",
+        "lewm": "pfp.models.lewm.model:LeWorldModel",
     },
     "planner": {
         "cem": "pfp.control.planners:CrossEntropy",
@@ -58,6 +59,7 @@ BUILT_IN = {
         "cube": "pfp.tasks.cube.task:CubeTask",
         "blockpush": "pfp.tasks.blockpush.task:BlockPushTask",
         "point_maze": "pfp.tasks.point_maze.task:PointMazeTask",
+        "wall": "pfp.tasks.wall.task:WallTask",
         "pusht_pose": "pfp.tasks.pusht.pose_task:PushTPoseTask",
         "libero": "pfp.tasks.libero.task:LiberoTask",
         "real": "pfp.tasks.real.task:RealTask",

@@ -51,6 +51,7 @@ class DatasetSettings:
     action_offset: int | None = None
     future_states: bool = False
     frameskip: int = 1
+    window_stride: int = 1
     n_points: int = 128
     point_sampler: str = "random"
     voxel_size: float = 0.01
@@ -74,6 +75,12 @@ class DatasetSettings:
         require_count("dataset.action_offset", self.action_offset or 0, minimum=0)
         require_choice("dataset.spikes", self.spikes or "keep", ("interpolate", "keep"))
         require_count("dataset.frameskip", self.frameskip)
+        require_count("dataset.window_stride", self.window_stride)
+        if self.frameskip % self.window_stride:
+            raise PfpError(
+                f"dataset.window_stride={self.window_stride} is for world models, and must divide "
+                f"dataset.frameskip={self.frameskip}."
+            )
         self._check_clouds()
         self._check_episodes()
         if self.control_hz is not None and not self.control_hz > 0:

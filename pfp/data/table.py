@@ -21,6 +21,7 @@ from pfp.data.frame_storage import as_stored
 from pfp.geometry.rotations import why_no_rotation
 
 SHORT_DIGEST_LENGTH = 12  # The characters of an episode's digest that a bundle keeps.
+REPLAYED_EPISODES = "replayed_episodes"  # In the metadata of noisy replays: the short digests of their originals.
 
 
 class Rows(Protocol):
@@ -42,6 +43,8 @@ class Table:
         pixels: The images whose place in `columns` has been taken by cached features.
         recorded: The images that `columns` holds shrunk or compressed, as they were recorded. They are slow to read.
         numbers: The dataset's own number for each episode. None counts them from 0.
+        replayed: The short digests of the episodes of which these are noisy replays. Those count as trained on.
+        window_stride: Windows start only at multiples of this step, so only those steps' frames need features.
     """
 
     columns: Mapping[str, Rows]
@@ -52,6 +55,8 @@ class Table:
     pixels: Mapping[str, Rows] = field(default_factory=dict)
     recorded: Mapping[str, Rows] = field(default_factory=dict)
     numbers: Sequence[int] | None = None
+    replayed: Sequence[str] = ()
+    window_stride: int = 1
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker reads only the cache, and so need not open the dataset.

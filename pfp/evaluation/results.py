@@ -62,12 +62,14 @@ def write_results(
     settings: RolloutSettings,
     step: int | None = None,
     source: Path | None = None,
+    ranking: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write `results.json` into `folder`, and return what it holds.
 
     Args:
         step: The training step of the weights that were evaluated.
         source: The run or bundle that the model was loaded from.
+        ranking: What chose among the model's chunks, if anything did.
     """
     episodes = [asdict(record) for record in records]
     results = {"format_version": FORMAT_VERSION, **summarize(episodes)}
@@ -78,6 +80,7 @@ def write_results(
         "task": {**local_paths.hide(task.config(), "task"), "max_steps": settings.max_steps or task.max_steps},
         "num_envs": settings.num_envs or task.default_num_envs,
         "ensemble": model.description["ensemble"] if settings.ensemble is None else settings.ensemble,
+        "ranking": ranking,
         "obs_keys": list(model.spec.keys),
         "model": local_paths.hide(model.description["model"], "model"),
         "weights": model.description["weights"],

@@ -1,20 +1,25 @@
 """Rolling a model out in a task's simulator: the one path for training and for the eval command."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from tqdm import tqdm
 
+from pfp.control.batched import BatchedController
 from pfp.control.choice import controller_for
+from pfp.control.planning import PlanningController
 from pfp.core.local_paths import without_folders
 from pfp.core.processes import usable_cores
 from pfp.data.columns import channels_last
 from pfp.evaluation.frame_checks import camera_faults
+from pfp.evaluation.plan_figures import PlanFigures
 from pfp.evaluation.results import EpisodeRecord
 from pfp.evaluation.settings import RolloutSettings
+from pfp.evaluation.summary import RANDOM_SUCCESS
 from pfp.evaluation.video import EpisodeVideos, side_by_side
 from pfp.models.model import Model
 from pfp.sim.opengl import rendering_on
@@ -33,6 +38,7 @@ def roll_out(
     seeds: Sequence[int] | None = None,
     should_stop: Callable[[], bool] = lambda: False,
     progress: bool = False,
+    controller: BatchedController | None = None,
 ) -> list[EpisodeRecord]:
     """Play the episodes of `settings`, and return their records in the order of their seeds.
 
@@ -41,9 +47,10 @@ def roll_out(
         seeds: This rank's share of `settings.seeds`. None is all of them.
         should_stop: Asked at every step. If it says yes, `Interrupted` is raised.
         progress: Whether to show a progress bar.
+        controller: What runs the model. None is the one that it declares.
     """
-    task = task.for_model(model.description["trained_on"])
-    controller = controller_for(model, ensemble=settings.ensemble)
+    controller = controller or controller_for(model, ensemble=settings.ensemble)
+    task = task.for_model(controller.trained_on)
     task.check_spec(controller.spec)
     max_steps = controller.step_budget(settings.max_steps or task.max_steps)
 
@@ -51,29 +58,53 @@ def roll_out(
     filmed_seeds = set(settings.seeds[: settings.videos]).intersection(seeds)
     num_envs = min(settings.num_envs or task.default_num_envs, len(seeds))
     env_factory = task.env_factory_with_goals if controller.spec.goal else task.env_factory
-    make_env = env_factory(model.spec.raw_keys, bool(filmed_seeds))
+    make_env = env_factory(controller.spec.raw_keys, bool(filmed_seeds))
     pool = WorkerPool(make_env, num_envs, settings.timeout, settings.in_process)
-    videos = EpisodeVideos(folder, task.control_hz or _DEFAULT_FRAME_RATE)
     progress_bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)
 
     records = []
+    with rendering_on(_gpu_index(model)), pool, progress_bar, _acting(model, num_envs):
+        events = play(pool, controller, seeds, max_steps, filmed_seeds, should_stop)
+        with closing(_records_of(events, model, controller, task, folder)) as finished:
+            for record in finished:
+                records.append(record)
+                progress_bar.update()
+        if baseline := controller.baseline():
+            _add_baseline(records, play(pool, baseline, seeds, max_steps, (), should_stop))
+    return sorted(records, key=lambda record: record.seed)
+
+
+def _records_of(
+    events: Iterator[Event], model: Any, controller: BatchedController, task: SimulatedTask, folder: Path
+) -> Generator[EpisodeRecord, None, None]:
+    """Give the controller each episode's goal, film what has pictures, and yield each record as its episode ends."""
+    figures = None
+    if isinstance(controller, PlanningController) and model.can_draw:
+        figures = PlanFigures(controller, model.step_size, folder)
+
     camera_fault_by_seed: dict[int, str | None] = {}
-    with closing(videos), rendering_on(_gpu_index(model)), pool, progress_bar, _acting(model, num_envs):
-        for event in play(pool, controller, seeds, max_steps, filmed_seeds, should_stop):
+    with closing(EpisodeVideos(folder, task.control_hz or _DEFAULT_FRAME_RATE)) as videos:
+        for event in events:
             if event.steps == 0 and not event.last:
                 if controller.spec.goal:
                     controller.set_goal(event.slot, event.reply.outcome.get("goal"))
                 camera_fault_by_seed[event.seed] = _camera_fault(event, model)
             if event.reply.picture is not None:
-                pictures = [event.reply.picture, *controller.companions(event.slot)]
-                videos.add(event.seed, side_by_side(pictures))
+                videos.add(event.seed, side_by_side([event.reply.picture, *controller.companions(event.slot)]))
+                if figures:
+                    figures.add(event, event.reply.picture)
             if event.last:
                 if camera_fault := camera_fault_by_seed.pop(event.seed, None):
                     event = replace(event, reply=Reply(error=camera_fault))
-                video_name = videos.finish(event.seed)
-                records.append(_record_of(event, video_name, task.labels_of(event.seed)))
-                progress_bar.update()
-    return sorted(records, key=lambda record: record.seed)
+                yield _record_of(event, videos.finish(event.seed), task.labels_of(event.seed))
+
+
+def _add_baseline(records: Sequence[EpisodeRecord], events: Iterator[Event]) -> None:
+    """Note in each record whether random actions succeed in the same episode."""
+    record_of_seed = {record.seed: record for record in records}
+    for event in events:
+        if event.last and event.reply.error is None:
+            record_of_seed[event.seed].metrics[RANDOM_SUCCESS] = float(event.reply.outcome["success"])
 
 
 def _gpu_index(model: Model) -> int | None:

@@ -21,7 +21,9 @@ from pfp.tasks.unused_settings import unused_by_task
 
 log = logging.getLogger(__name__)
 
-_WRITTEN_FILES = (RESULTS_FILE, ERRORS_FILE, "seed-*.mp4", "held_out-*.png", "trained_on-*.png")
+_COLLECTION_KEYS = ("task.demos", "task.demo_steps", "task.replays")
+_COST_KEYS = ("cost", "proprio_weight", "proprio_entries")
+_WRITTEN_FILES = (RESULTS_FILE, ERRORS_FILE, "seed-*.mp4", "seed-*.png", "held_out-*.png", "trained_on-*.png")
 
 
 @dataclass
@@ -35,6 +37,8 @@ class EvalSettings(ModelChoice):
     dataset: DatasetSettings
     task: dict[str, Any]
     planner: dict[str, Any]
+    ranker: str | None
+    proposals: int
 
 
 def evaluate(settings: EvalSettings, typed: TypedKeys) -> dict[str, Any]:
@@ -44,21 +48,34 @@ def evaluate(settings: EvalSettings, typed: TypedKeys) -> dict[str, Any]:
     _require_free_folder(settings.out)
     if settings.data_path is None:
         typed.refuse_unused({"dataset": "it says how to read data_path, which is not set"})
-    elif settings.task or settings.rollout != RolloutSettings():
-        raise PfpError("With data_path= no simulator runs, so task and rollout.* do not apply. Leave one side out.")
+    elif settings.task or settings.rollout != RolloutSettings() or settings.ranker:
+        raise PfpError(
+            "With data_path= no simulator runs, so task, ranker and rollout.* do not apply. Leave one side out."
+        )
+    if settings.ranker is None:
+        typed.refuse_unused({"proposals": "ranker names no world model"})
 
     import_and_freeze("pfp.control.choice")  # Only now, so that a mistake does not wait for torch.
     from pfp.control.planning import change_planner
 
     model = pfp.load(source, settings.device, which=settings.which, settings=settings.model)
+    ranker = None if settings.ranker is None else pfp.load(settings.ranker, settings.device)
+    if ranker is not None:
+        _refuse_search_keys(settings.planner)
     if settings.planner:
-        if not model.declaration.plans:
+        world_model = model if ranker is None else ranker
+        if not world_model.declaration.plans:
             raise PfpError("planner is for world models, and this is a policy.")
-        change_planner(model, settings.planner)
+        change_planner(world_model, settings.planner)
 
     if settings.data_path is not None:
         return _compare_with_recorded(model, settings, source)
-    return _roll_out(model, settings, source, typed)
+    return _roll_out(model, ranker, settings, source, typed)
+
+
+def _refuse_search_keys(planner: dict[str, Any]) -> None:
+    for key in planner.keys() - _COST_KEYS:
+        raise PfpError(f"planner.{key} has no effect, because a ranker does not search. It reads {_COST_KEYS}.")
 
 
 def _require_free_folder(out: str | None) -> None:
@@ -103,8 +120,9 @@ def _compare_with_recorded(model: Any, settings: EvalSettings, source: Path) -> 
     return read_json(out / ERRORS_FILE)
 
 
-def _roll_out(model: Any, settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:
+def _roll_out(model: Any, ranker: Any, settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:
     from pfp.control.choice import controller_for
+    from pfp.control.ranking import Ranking
     from pfp.evaluation.results import write_results
     from pfp.evaluation.rollouts import roll_out
     from pfp.runs import bundle
@@ -117,19 +135,21 @@ def _roll_out(model: Any, settings: EvalSettings, source: Path, typed: TypedKeys
             f"task={task.name} has no simulator to evaluate in. If the model fits one, name it with task=. "
             "To compare its actions with recorded ones, pass data_path=."
         )
-    of_collection = dict.fromkeys(("task.demos", "task.demo_steps"), "an evaluation collects no demonstrations")
-    typed.refuse_unused({**unused_by_task(task, model.spec.raw_keys), **of_collection})
+    ranking = None if ranker is None else Ranking(ranker, settings.proposals)
+    controller = controller_for(model, ensemble=rollout.ensemble, ranking=ranking)
+    of_collection = dict.fromkeys(_COLLECTION_KEYS, "an evaluation collects no demonstrations")
+    typed.refuse_unused({**unused_by_task(task, controller.spec.raw_keys), **of_collection})
     if rollout.max_steps:
         typed.refuse_unused({"task.horizon": f"rollout.max_steps={rollout.max_steps} overrides it"})
-    acting_spec = controller_for(model, ensemble=rollout.ensemble).spec
-    task.for_model(model.description["trained_on"]).check_spec(acting_spec)
+    task.for_model(controller.trained_on).check_spec(controller.spec)
     task.check_seeds(rollout.seeds)
     _warn_if_not_comparable(rollout, source)
 
     out = _make_folder(settings, source)
     step = bundle.step_of(bundle.locate(source, settings.which))
-    records = roll_out(model, task, rollout, out, progress=True)
-    results = write_results(out, records, model, task, rollout, step, None if settings.is_remote else source)
+    records = roll_out(model, task, rollout, out, progress=True, controller=controller)
+    local_source = None if settings.is_remote else source
+    results = write_results(out, records, model, task, rollout, step, local_source, ranking and ranking.provenance())
     log.info("%s", report(results, out))
     require_whole_score(results, rollout.allow_errors)
     return read_json(out / RESULTS_FILE)

@@ -10,6 +10,7 @@ from pfp.runs.migrations import upgraded
 
 RESULTS_FILE = "results.json"
 ERRORS_FILE = "action_errors.json"
+RANDOM_SUCCESS = "random_actions_success"  # A metric of each planned episode.
 _MAX_LISTED_ERRORS = 10
 _MAX_LISTED_VIDEOS = 3
 
@@ -35,10 +36,12 @@ def _success_and_score(results: Mapping[str, Any]) -> str:
         return "no episode could be scored"
     success_low, success_high = results["success_interval"]
     score_low, score_high = results["score_interval"]
+    baseline = results["metrics"].get(RANDOM_SUCCESS)
+    beside_baseline = "" if baseline is None else f"; random actions {baseline:.1%}"
     return (
         f"success {results['n_successes']}/{results['n_episodes']} = {results['success_rate']:.1%} "
         f"(95% interval {success_low:.1%} to {success_high:.1%}), "
-        f"score {results['score']:.3f} ({score_low:.3f} to {score_high:.3f})"
+        f"score {results['score']:.3f} ({score_low:.3f} to {score_high:.3f}){beside_baseline}"
     )
 
 
@@ -58,9 +61,12 @@ def require_whole_score(results: Mapping[str, Any], allow_errors: bool) -> None:
 def report(results: Mapping[str, Any], folder: Path) -> str:
     """Word the results in `folder` in full, as a command prints them last."""
     weights = "EMA" if results["weights"] == "ema" else "raw"
-    lines = [f"Results: {folder / RESULTS_FILE}", f"{results['task']['name']}, {weights} weights: {headline(results)}"]
+    ranked = f", the best of {results['ranking']['proposals']} chunks" if results["ranking"] else ""
+    lines = [f"Results: {folder / RESULTS_FILE}"]
+    lines.append(f"{results['task']['name']}, {weights} weights{ranked}: {headline(results)}")
     for metric, (low, high) in results["metric_ranges"].items():
-        lines.append(f"  {metric}: mean {results['metrics'][metric]:.3f}, from {low:.3f} to {high:.3f}")
+        if metric != RANDOM_SUCCESS:
+            lines.append(f"  {metric}: mean {results['metrics'][metric]:.3f}, from {low:.3f} to {high:.3f}")
     for label, groups in results["by_label"].items():
         for value, group in groups.items():
             lines.append(f"  {label} {value}: {group['n_successes']} of {group['n_episodes']} succeed")

@@ -97,6 +97,7 @@ class Declaration:
         accepts_videos: Whether datasets without actions may be trained on, by their future frames.
         needs_pixels: Whether a batch must hold the images beside a frozen backbone's cached features.
         couples_samples: Whether the loss of a sample depends on the others in its batch, which then cannot be split.
+        joins_ranks: Whether such a loss gathers the samples of all ranks itself. Only microbatches are then refused.
         weight_settings: The settings that change what the weights mean, though not their shapes. They must be the same
             in the model at `load_path`. One that is null takes that model's value.
         inherited_settings: The settings that are always taken from the model at `load_path`, unless they are typed.
@@ -115,6 +116,7 @@ class Declaration:
     inherited_settings: tuple[str, ...] = ()
     replaceable: Mapping[str, ReplaceablePart] = field(default_factory=dict)
     unused_settings: Mapping[str, str] = field(default_factory=dict)
+    joins_ranks: bool = False
 
     def __post_init__(self) -> None:
         require_choice("A Declaration's controller", self.controller, ("chunks", "planning"))

@@ -158,9 +158,14 @@ class Model(ComposerModel):
 
     def evenly_spaced_batch(self, windows: Mixture, size: int) -> Tensors:
         """Gather up to `size` evenly spaced windows, on the model's device."""
-        places = (np.arange(size) + _OFF_THE_EDGE) / size * len(windows)
+        return next(self.evenly_spaced_batches(windows, size, size))
+
+    def evenly_spaced_batches(self, windows: Mixture, count: int, size: int) -> Iterator[Tensors]:
+        """Gather up to `count` of them, in batches of `size`."""
+        places = (np.arange(count) + _OFF_THE_EDGE) / count * len(windows)
         indices = np.unique(places.astype(int))
-        return self._gather(windows, indices)
+        for start in range(0, len(indices), size):
+            yield self._gather(windows, indices[start : start + size])
 
     @torch.no_grad()
     def fit_backbone(self, windows: Mixture) -> None:

@@ -8,7 +8,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from pfp.data.sampling.windows import Mixture
+from pfp.data.sampling.windows import Mixture, frames_of
 from pfp.models.model import Tensors, ValidationReport, picture_of, split_batch
 
 if TYPE_CHECKING:
@@ -20,12 +20,13 @@ _PICTURED_ROLLOUTS = 3
 
 
 def report(model: "WorldModel", train: Mixture, valid: Mixture) -> ValidationReport:
-    """Measure the error after `open_loop_steps` beside a baseline and a control, and draw some held-out rollouts."""
+    """Measure the error after `open_loop_steps` beside two baselines and a control, and draw some held-out rollouts."""
     metrics: dict[str, float] = {}
+    mean_frame = _mean_frame(model, train)
     for side, windows in {"train": train, "valid": valid}.items():
         steps, long_windows = _longest_windows(model, windows)
         if not model.cannot_plan:
-            errors = {**_mean_errors(model, long_windows), "steps": steps}
+            errors = {**_mean_errors(model, long_windows, mean_frame), "steps": steps}
             metrics.update({f"open_loop/{side}/{name}": value for name, value in errors.items()})
 
     images = _pictured_frames(model, model.evenly_spaced_batch(long_windows, _PICTURED_ROLLOUTS))
@@ -49,14 +50,21 @@ def _longest_windows(model: "WorldModel", windows: Mixture) -> tuple[int, Mixtur
     return steps, long_windows
 
 
-def _mean_errors(model: "WorldModel", windows: Mixture) -> dict[str, float]:
+def _mean_frame(model: "WorldModel", train: Mixture) -> Tensors:
+    """Return the mean latents of training frames, each (1, 1, ...): the best guess that looks at nothing."""
+    batches = model.evenly_spaced_batches(train.with_spec(model.preprocessor.spec), _ROLLOUTS, _ROLLOUTS_AT_ONCE)
+    latents = [model.encode(frames_of(batch)) for batch in batches]
+    return {name: torch.cat([block[name] for block in latents]).mean(dim=0, keepdim=True) for name in latents[0]}
+
+
+def _mean_errors(model: "WorldModel", windows: Mixture, mean_frame: Tensors) -> dict[str, float]:
     batch = model.evenly_spaced_batch(windows, _ROLLOUTS)
     batch["shuffled_action"] = batch["action"].roll(len(batch["key"]) // 2, 0)
-    errors = [_last_frame_errors(model, block) for block in split_batch(batch, _ROLLOUTS_AT_ONCE)]
+    errors = [_last_frame_errors(model, block, mean_frame) for block in split_batch(batch, _ROLLOUTS_AT_ONCE)]
     return {name: float(torch.cat([block[name] for block in errors]).mean()) for name in errors[0]}
 
 
-def _last_frame_errors(model: "WorldModel", batch: Tensors) -> Tensors:
+def _last_frame_errors(model: "WorldModel", batch: Tensors, mean_frame: Tensors) -> Tensors:
     """Return the (B,) mean squared errors of several guesses at the last frame, in the first of the model's latents."""
     window = model.window(batch)
     observed = len(model.spec.obs_offsets)
@@ -70,6 +78,7 @@ def _last_frame_errors(model: "WorldModel", batch: Tensors) -> Tensors:
         "from_one_frame": model.imagine(newest, batch["action"][:, history_actions:]),
         "shuffled_actions": model.imagine(history, batch["shuffled_action"]),
         "last_frame_repeated": history,
+        "mean_frame": mean_frame,
     }
 
     measured = next(iter(latents))

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -29,6 +30,7 @@ class WorldModel(Model):
     Attributes:
         step_size: How many raw actions lead from a frame to the one that is predicted from it.
         planning: The `planner.*` settings, which the model keeps for its controller.
+        imagined_steps: How many such steps a training window holds after its observed frames.
         open_loop_steps: How many steps ahead validation imagines.
         cannot_plan: Why no planner can use it, if so.
     """
@@ -46,6 +48,7 @@ class WorldModel(Model):
         *,
         backbone: Callable[..., Backbone],
         planning: Mapping[str, Any],
+        imagined_steps: int = 1,
         open_loop_steps: int = 5,
         scaling: str = "standard",
         images: Mapping[str, Any] | None = None,
@@ -59,7 +62,8 @@ class WorldModel(Model):
         self.spec = spec
         self.planning = planning
         self.open_loop_steps = open_loop_steps
-        self.step_size = spec.future_offsets[-1]
+        self.imagined_steps = imagined_steps
+        self.step_size = spec.future_offsets[-1] // imagined_steps
 
         # Every frame and action is scaled alike, wherever it stands in a window.
         one_frame = replace(spec, obs_offsets=(0,), action_offsets=(0,), future_offsets=(), action_group=None)
@@ -109,19 +113,28 @@ class WorldModel(Model):
             latents: Of 1 to `n_obs_steps` frames, oldest first.
             actions: Raw (B, steps, A), from the oldest frame on.
         """
-        frameskip = self.spec.future_offsets[0]
-        # A prediction can join the history only if it lies as far ahead as the frames there lie apart.
-        history = len(self.spec.obs_offsets) if self.step_size == frameskip else 1
-
         imagined = []
-        first_end = (count_frames(latents) - 1) * frameskip + self.step_size
-        for end in range(first_end, actions.shape[1] + 1, self.step_size):
-            start = end - self.step_size - (count_frames(latents) - 1) * frameskip
-            newest = self.predict_next(latents, actions[:, start:end])
+        while actions.shape[1] >= self._actions_spanned(latents) + self.step_size:
+            newest = self.predict_next(latents, actions[:, : self._actions_spanned(latents) + self.step_size])
             self._require_one_frame(newest, latents)
             imagined.append(newest)
-            latents = {name: torch.cat([latents[name], newest[name]], dim=1)[:, -history:] for name in newest}
+            latents, actions = self._stepped(latents, actions, newest)
         return {name: torch.cat([step[name] for step in imagined], dim=1) for name in latents}
+
+    def imagine_after(self, latents: Latents, actions: Tensor, newest: Latents) -> Latents:
+        """Return all but the first frame of `imagine(latents, actions)`, for a caller that has it, as `newest`."""
+        return self.imagine(*self._stepped(latents, actions, newest))
+
+    def _stepped(self, latents: Latents, actions: Tensor, newest: Latents) -> tuple[Latents, Tensor]:
+        """Join a prediction to the history, and drop the frames and the actions that are then too old."""
+        # It can join other frames only if it lies as far ahead as they lie apart.
+        history = len(self.spec.obs_offsets) if self.step_size == self.spec.action_group else 1
+        kept = {name: torch.cat([latents[name], newest[name]], dim=1)[:, -history:] for name in newest}
+        dropped_actions = self._actions_spanned(latents) + self.step_size - self._actions_spanned(kept)
+        return kept, actions[:, dropped_actions:]
+
+    def _actions_spanned(self, latents: Latents) -> int:
+        return (count_frames(latents) - 1) * self.spec.future_offsets[0]
 
     def _require_one_frame(self, predicted: Latents, latents: Latents) -> None:
         needed = {name: tuple(values[:, :1].shape) for name, values in latents.items()}
@@ -136,9 +149,25 @@ class WorldModel(Model):
         """
         return torch.stack([squared_distance(imagined[name], goal[name]) for name in imagined]).sum(dim=0)
 
+    def check_planning(self) -> None:
+        """Raise a `PfpError` if `goal_cost` cannot follow the `planning` settings."""
+        if self.planning.get("proprio_entries") is not None:
+            raise PfpError(f"planner.proprio_entries has no effect on the cost of a {type(self).__name__}.")
+
     def draw(self, latents: Latents) -> Tensor | None:
         """Return latents as images, (B, frames, cameras, 3, height, width) from 0 to 1, if the model has a decoder."""
         return None
+
+    @cached_property
+    def can_draw(self) -> bool:
+        """Whether `draw` gives images. It is found out by trying, on a blank frame."""
+        device = self.preprocessor.action_range.low.device
+        blank = {}
+        for column in self.spec.observations:
+            dtype = torch.uint8 if column.kind == "image" else torch.float32
+            blank[column.key] = torch.zeros(1, 1, *column.shape, dtype=dtype, device=device)
+        with torch.no_grad():
+            return self.draw(self.encode(blank)) is not None
 
     def prepare(self, windows: Mixture) -> None:
         self.backbone.prepare()

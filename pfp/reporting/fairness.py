@@ -26,6 +26,7 @@ _FREE_TASK_KEYS = (
     "horizon",
     "mirror",
     "pose_frame",
+    "replays",
     "stop_at_goal",
 )
 # A run's settings that decide what its model receives.
@@ -153,7 +154,7 @@ def differing_settings(evaluation_a: Evaluation, evaluation_b: Evaluation) -> li
 
 def _evaluated_settings(evaluation: Evaluation) -> dict[str, Any]:
     """Return the model and task as they were evaluated, which may be with other sampling settings than the run's."""
-    return flatten({key: evaluation.results.get(key) for key in ("model", "task", "ensemble", "weights")})
+    return flatten({key: evaluation.results.get(key) for key in ("model", "task", "ensemble", "ranking", "weights")})
 
 
 def _training_settings(run: Run) -> dict[str, Any]:

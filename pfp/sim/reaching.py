@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.sim.base import Frame, Simulator, StepResult
+from pfp.sim.replays import Replays
 
 GOAL_SOURCES = ("dataset", "random_actions", "state", "file")
-_MAX_GOAL_DRAWS = 200
+_MAX_GOAL_DRAWS = 2000
 
 
 @dataclass(frozen=True)
@@ -28,20 +29,25 @@ class Goals:
         recorded: For those two sources, the (step, state) states and (step, action) actions of each held-out episode.
             For `file`, a single pair: the (row, state) starts and the (row, state) goals.
         stop_at_goal: Whether an episode ends as soon as it reaches its goal.
+        only_hard: Whether a drawn goal must be one that the simulator's `is_hard` accepts.
+        replays: If set, an episode starts where its replay does, and its goal means nothing.
     """
 
     source: str = "state"
     steps: int = 25
     recorded: Sequence[tuple[NDArray, NDArray]] = ()
     stop_at_goal: bool = False
+    only_hard: bool = False
+    replays: Replays | None = None
 
 
 class ReachingEnv(Simulator):
     """A simulator whose episodes succeed once they have reached a goal state.
 
-    A subclass supplies `draw_state`, `restore`, `advance`, `observe` and `distance`.
+    A subclass supplies `draw_state`, `restore`, `advance`, `observe`, `distance` and `is_hard`.
     """
 
+    goal_labels = ("easy", "hard")  # By which results are broken down.
     random_spread = 1.0  # The standard deviation of the actions that the goal source `random_actions` draws.
 
     def __init__(self, goals: Goals) -> None:
@@ -67,9 +73,9 @@ class ReachingEnv(Simulator):
         """Measure how far `state` is from `goal`, scaled so that a distance below 1 counts as reaching it."""
         raise NotImplementedError
 
-    def describe(self, start: NDArray, goal: NDArray) -> dict[str, str]:
-        """Return labels that tell easy goals from hard ones. Results are broken down by them."""
-        return {}
+    def is_hard(self, start: NDArray, goal: NDArray) -> bool:
+        """Tell whether it takes more than moving the agent straight to its place in the goal."""
+        raise NotImplementedError
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Frame, dict]:
         """Start an episode, and give its goal frame as the info's `goal`.
@@ -83,9 +89,11 @@ class ReachingEnv(Simulator):
         goal_frame = self.observe(whole=True)
         self.wanted_keys = wanted_keys
 
+        if self._goals.replays:
+            start, _ = self._goals.replays.draw(seed or 0)
         self.restore(options["state"] if options else start)
         self._reached = False
-        self._labels = self.describe(start, self._goal)
+        self._labels = {"goal": self.goal_labels[self.is_hard(start, self._goal)]}
         return self.observe(), {"goal": goal_frame}
 
     def step(self, action: NDArray) -> StepResult:
@@ -103,9 +111,11 @@ class ReachingEnv(Simulator):
         for _ in range(_MAX_GOAL_DRAWS):
             start = self._go_to_goal(seed)
             goal = self.observe()["state"]
-            if self._goals.source == "file" or self.distance(start, goal) >= 1:
+            is_hard_enough = self.is_hard(start, goal) or not self._goals.only_hard
+            if self._goals.source == "file" or (self.distance(start, goal) >= 1 and is_hard_enough):
                 return start, goal
-        raise RuntimeError(f"each of {_MAX_GOAL_DRAWS} goals was met at its start; raise task.goal_steps")
+        fault = "was easy or met" if self._goals.only_hard else "was met"
+        raise RuntimeError(f"each of {_MAX_GOAL_DRAWS} goals {fault} at its start; raise task.goal_steps")
 
     def _go_to_goal(self, seed: int) -> NDArray:
         """Choose a start and a goal, leave the simulation in the goal state, and return the start."""

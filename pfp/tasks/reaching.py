@@ -16,8 +16,11 @@ from pfp.data.columns import read_vectors
 from pfp.data.episodes import Episodes
 from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
-from pfp.data.table import SHORT_DIGEST_LENGTH
+from pfp.data.table import REPLAYED_EPISODES, SHORT_DIGEST_LENGTH
 from pfp.sim.reaching import GOAL_SOURCES, Goals
+from pfp.sim.replays import Replays
+from pfp.tasks.base import Expert
+from pfp.tasks.replays import read_replays
 from pfp.tasks.scripted import NOTHING_IS_COLLECTED, ScriptedTask
 
 # The settings that each `goal_source` does not read.
@@ -25,7 +28,7 @@ _UNREAD_GOAL_SETTINGS = {
     "state": ("goal_steps", "goal_file", "goals_from", "goals_reading"),
     "dataset": ("goal_file",),
     "random_actions": ("goal_file",),
-    "file": ("goal_steps", "goals_from", "goals_reading"),
+    "file": ("goal_steps", "goals_from", "goals_reading", "hard_goals"),
 }
 
 
@@ -46,7 +49,9 @@ class ReachingTask(ScriptedTask):
         goals_from: The dataset with the held-out episodes. None stands for the first that is trained on.
         goals_reading: The `dataset.*` settings with which `goals_from` is read.
         stop_at_goal: Whether an episode ends once it has succeeded.
+        hard_goals: Whether only those goals are drawn that the agent cannot reach by a straight move.
         trained_on: The digests of the episodes that the scored model has seen. It is not stored with the task.
+        replayed: What is collected in place of exploratory episodes, if anything. It is not stored either.
     """
 
     demo_steps: int = 60
@@ -57,7 +62,9 @@ class ReachingTask(ScriptedTask):
     goals_from: str | None = None
     goals_reading: dict[str, Any] | None = None
     stop_at_goal: bool = False
+    hard_goals: bool = False
     trained_on: Collection[str] = ()
+    replayed: Replays | None = None
 
     metric = "success_rate"
     has_goals = True
@@ -76,18 +83,42 @@ class ReachingTask(ScriptedTask):
         return self.horizon
 
     def config(self) -> dict[str, Any]:
-        config = super().config()
-        del config["trained_on"]
+        config = super(ReachingTask, replace(self, replayed=None)).config()
+        del config["trained_on"], config["replayed"]
         return config
 
     def for_model(self, trained_on: Collection[str]) -> Self:
         return replace(self, trained_on=tuple(trained_on))
 
     def for_recording(self) -> Self:
-        return replace(self, horizon=self.demo_steps, goal_source="state", stop_at_goal=False)
+        return replace(self, horizon=self.demo_steps, goal_source="state", stop_at_goal=False, hard_goals=False)
+
+    def replaying(self, path: Path, noise: float) -> Self:
+        """Return the variant that collects noisy replays of the episodes that training takes from a dataset.
+
+        `noise` is the largest standard deviation, as a share of the recorded actions' own.
+        """
+        source = open_source(path, DatasetSettings()).map(self.adapt)
+        self.check_data(source.train, ["state"])
+        return replace(self, replayed=read_replays(source, self.demo_steps, noise))
+
+    def explorer(self, seed: int) -> Expert:
+        """Return a new script that explores the episode `seed`."""
+        raise NotImplementedError
+
+    def expert(self, seed: int) -> Expert:
+        if self.replayed is None:
+            return self.explorer(seed)
+        actions = iter(self.replayed.draw(seed)[1])
+        return lambda frame: next(actions)
 
     def recording_metadata(self) -> dict[str, Any]:
-        return {**super().recording_metadata(), "demonstrator": "scripted exploration", "steps": self.demo_steps}
+        metadata = {**super().recording_metadata(), "demonstrator": "scripted exploration", "steps": self.demo_steps}
+        if self.replayed:
+            metadata["demonstrator"] = "scripted noisy replays"
+            metadata["replay_noise"] = self.replayed.most_noise.tolist()
+            metadata[REPLAYED_EPISODES] = list(self.replayed.digests)
+        return metadata
 
     def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
         task = super().fitted_to_all(datasets, settings)
@@ -139,7 +170,7 @@ class ReachingTask(ScriptedTask):
             recorded = [self._read_goal_file()]
         elif self.goal_source == "dataset" or (self.goal_source == "random_actions" and self.goals_from):
             recorded = self._read_held_out_episodes()
-        return Goals(self.goal_source, self.goal_steps, recorded, self.stop_at_goal)
+        return Goals(self.goal_source, self.goal_steps, recorded, self.stop_at_goal, self.hard_goals, self.replayed)
 
     def _read_held_out_episodes(self) -> list[tuple[NDArray, NDArray]]:
         """Return the states and actions of each episode that the model has not seen and that is long enough."""

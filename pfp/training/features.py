@@ -16,7 +16,7 @@ from pfp.core.errors import PfpError
 from pfp.data.cache import cached_column
 from pfp.data.sampling.split import Split
 from pfp.data.table import Rows, Table
-from pfp.data.token_rows import TokenRows
+from pfp.data.token_rows import SparseRows, TokenRows
 from pfp.models.model import Model
 from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.nets.frozen_network import SUMMARY_TOKENS
@@ -74,10 +74,12 @@ def _tokens(model: Model, backbone: FrozenEncoder, table: Table, key: str, refle
     in_bf16 = backbone.caches_in_bf16(device)
     inputs = [*_inputs_of_tokens(model, backbone, table, key), in_bf16, bool(reflect)]
     label = f"{model.description['model']['backbone']['source']} features of {'mirrored ' if reflect else ''}{key}"
-    lengths = table.lengths.tolist()
+    episode_rows = [_encoded_rows(table, episode) for episode in range(len(table.lengths))]
+    lengths = [len(rows) for rows in episode_rows]
+    held_rows = np.concatenate(episode_rows)
 
     encode = partial(_encode_episode, model, backbone, table, key, reflect, in_bf16)
-    every_token = cached_column(encode, repr(inputs), lengths, label)
+    every_token = SparseRows(cached_column(encode, repr(inputs), lengths, label), held_rows)
     if backbone.network.keeps_every_patch:
         return TokenRows(every_token, skipped=SUMMARY_TOKENS)
 
@@ -86,7 +88,8 @@ def _tokens(model: Model, backbone: FrozenEncoder, table: Table, key: str, refle
             pooled = backbone.network.select(torch.from_numpy(every_token[rows]))
             yield rearrange(pooled.numpy(), "row cam token d -> row (cam token) d")
 
-    return cached_column(pool_episode, repr([*inputs, backbone.network.selection]), lengths, f"{label}, pooled")
+    pooled_inputs = repr([*inputs, backbone.network.selection])
+    return SparseRows(cached_column(pool_episode, pooled_inputs, lengths, f"{label}, pooled"), held_rows)
 
 
 def _inputs_of_tokens(model: Model, backbone: FrozenEncoder, table: Table, key: str) -> Sequence[object]:
@@ -98,11 +101,17 @@ def _inputs_of_tokens(model: Model, backbone: FrozenEncoder, table: Table, key: 
     if image_settings.top_down_view:
         state_digest = table.digests[str(model.spec.state_key)]
         inputs += [list(image_settings.top_down_view), state_digest, model.spec.state_layout]
+    if table.window_stride > 1:
+        inputs.append(table.window_stride)
     return inputs
 
 
+def _encoded_rows(table: Table, episode: int) -> NDArray:
+    return table.first_rows[episode] + np.arange(0, table.lengths[episode], table.window_stride)
+
+
 def _blocks_of_rows(table: Table, episode: int) -> Iterator[NDArray]:
-    rows = table.first_rows[episode] + np.arange(table.lengths[episode])
+    rows = _encoded_rows(table, episode)
     for start in range(0, len(rows), _FRAMES_AT_ONCE):
         yield rows[start : start + _FRAMES_AT_ONCE]
 

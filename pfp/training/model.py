@@ -44,6 +44,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
     trained_on: set[str] = set()
     for windows in with_actions.parts:
         trained_on.update(windows.table.short_digest(job.spec.action_key, episode) for episode in windows.episodes)
+        trained_on.update(windows.table.replayed)
 
     return descriptions.describe(
         job.spec,

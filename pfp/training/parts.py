@@ -59,7 +59,8 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     options = trainer_options(settings.trainer, extras.trainer_objects, device)
     options.setdefault("dist_timeout", _rank_timeout(job.simulated_task, settings.rollout))
     if job.declaration.couples_samples:
-        _require_whole_batches(settings.dataloader.batch_size, options.get("device_train_microbatch_size"))
+        microbatch_size = options.get("device_train_microbatch_size")
+        _require_whole_batches(settings.dataloader.batch_size, microbatch_size, job.declaration.joins_ranks)
     composer_device = _composer_device(device)
 
     model = build_model(job).to(device)
@@ -93,13 +94,14 @@ def _require_compiler() -> None:
         raise PfpError("On a CPU, compile=true needs a C++ compiler, and there is no g++, clang++ or $CXX.")
 
 
-def _require_whole_batches(batch_size: int, microbatch_size: int | str | None) -> None:
-    is_split = microbatch_size == "auto" or (isinstance(microbatch_size, int) and microbatch_size < batch_size)
-    if is_split or dist.get_world_size() > 1:
-        raise PfpError(
-            "This model's loss couples the samples of a batch, so splitting the batch would change it. Train on one "
-            "rank, without trainer.device_train_microbatch_size."
-        )
+def _require_whole_batches(batch_size: int, microbatch_size: int | str | None, joins_ranks: bool) -> None:
+    cause = "This model's loss couples the samples of a batch, so splitting the batch would change it."
+    ranks = dist.get_world_size()
+    if ranks > 1 and not joins_ranks:
+        raise PfpError(f"{cause} Train on one rank.")
+    if microbatch_size == "auto" or (isinstance(microbatch_size, int) and microbatch_size < batch_size // ranks):
+        more_ranks = ", and if the batch does not fit, use more ranks" if joins_ranks else ""
+        raise PfpError(f"{cause} Leave trainer.device_train_microbatch_size out{more_ranks}.")
 
 
 def _composer_device(device: torch.device) -> Device:

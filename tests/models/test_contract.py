@@ -133,13 +133,21 @@ class TestDinoWMWithATrainedEncoder(WorldModelContract):
         *("model=dino_wm", *SMALL_WORLD, "model.decoder.width=8", "model.decoder.codes=8", "dataset.frameskip=2"),
         *("backbone=vit", "backbone.patch=16", "backbone.width=32", "backbone.layers=1", "model.rates.encoder=null"),
         *("model.predictor.dropout=0.05", "planner=mppi", "planner.cost=all", "planner.proprio_weight=1"),
+        *("model.imagined_steps=2", "planner.proprio_entries=[0,1,2]"),
     )
 
 
 class TestPreJEPAWithExtraTokensOnACNN(WorldModelContract):
     overrides = (
         *("model=prejepa", *SMALL_WORLD, "model.join=tokens", "model.prediction_offset=2", "backbone=cnn"),
-        *("model.predictor.width=null", "planner=gradient", "model.random_encoder=true"),
+        *("model.predictor.width=null", "planner=gradient", "model.random_encoder=true", "model.components=16"),
+    )
+
+
+class TestLeWM(WorldModelContract):
+    overrides = (
+        *("model=lewm", *SMALL_WORLD, "model.decoder.width=8", "model.decoder.share=0.5", "model.imagined_steps=2"),
+        *("backbone=cnn", "model.latent_size=4", "model.directions=8", "model.sigreg_weight=0.01"),
     )
 
 

@@ -34,3 +34,7 @@ class TestPointMaze(TaskContract):
 
 class TestPushTPose(TaskContract):
     overrides = ("task=pusht_pose", "obs_mode=rgb", "task.goal_source=random_actions")
+
+
+class TestWall(TaskContract):
+    overrides = ("task=wall", "obs_mode=rgb", "task.image_size=32")

@@ -21,7 +21,7 @@ from pfp.data.sampling.goals import episode_labels, task_goal_rows
 from pfp.data.sampling.holdout import HoldOut, drop_trained_episodes, identifying_digests
 from pfp.data.sampling.windows import Augmentation, Mixture, Windows
 from pfp.data.settings import DatasetSettings
-from pfp.data.table import Table, load_table
+from pfp.data.table import REPLAYED_EPISODES, Table, load_table
 
 log = logging.getLogger(__name__)
 
@@ -142,6 +142,8 @@ def load_mended_table(episodes: Episodes, spec: Spec, settings: DatasetSettings)
     """Load a dataset's table, and mend its spikes if the settings ask for that."""
     table = load_table(episodes, spec, settings.cache)
     table.numbers = episodes.numbers
+    table.replayed = episodes.metadata.get(REPLAYED_EPISODES, ())
+    table.window_stride = settings.window_stride
     return without_spikes(table, spec) if settings.spikes == "interpolate" else table
 
 
@@ -160,13 +162,14 @@ def split_sources(
         task_by: What tells a dataset's tasks apart, if goals come from tasks. See `episode_labels`.
         seen: The short digests of the episodes that the first weights were trained on, which cannot validate.
     """
-    seen = set() if settings.validate_on_seen else set(seen)
+    replayed = [digest for source in sources for digest in source.train.metadata.get(REPLAYED_EPISODES, ())]
+    seen = set() if settings.validate_on_seen else {*seen, *replayed}
     hold_out = HoldOut(settings.train_fraction, seen)
     train = []
     valid = []
     for source in sources:
         table = load_mended_table(source.train, spec, settings)
-        order = permutations(rng_keys_at(settings.split_seed, [0]), "split", len(source.train))[0].tolist()
+        order = split_order(len(source.train), settings.split_seed)
         if source.valid is not None:
             valid_table = load_mended_table(source.valid, spec, settings)
             _set_task_goals(valid_table, source.valid, spec, task_by, preferred=[])
@@ -187,6 +190,11 @@ def split_sources(
     for windows, source in zip(train, sources, strict=True):
         _require_windows(windows, source.train.path)
     return Split(Mixture(train, settings.weights), _validation_mixture(valid, settings.train_fraction))
+
+
+def split_order(n_episodes: int, seed: int) -> list[int]:
+    """Return the order in which a dataset's episodes are considered for validation."""
+    return permutations(rng_keys_at(seed, [0]), "split", n_episodes)[0].tolist()
 
 
 def _group_labels(episodes: Episodes, group_by: str | None) -> list[str] | None:

@@ -36,7 +36,7 @@ def frames_of(batch: Mapping[str, _Array], prefix: str = OBS_PREFIX) -> dict[str
 
 
 class Windows:
-    """One window for every step of the chosen episodes of a table.
+    """One window for every step of the chosen episodes of a table, or for every `window_stride` steps.
 
     A policy's window may reach past its episode's edge, where it repeats the first or last row. A world model would
     learn false dynamics from that, so it has windows only where no step is missing or NaN.
@@ -64,7 +64,8 @@ class Windows:
         is_world_model = bool(spec.action_group)
         self._first_step = -spec.obs_offsets[0] if is_world_model else 0
         steps_after = spec.future_offsets[-1] if is_world_model else 0
-        self._window_counts = np.maximum(self._lengths - self._first_step - steps_after, 0)
+        possible_steps = np.maximum(self._lengths - self._first_step - steps_after, 0)
+        self._window_counts = np.ceil(possible_steps / table.window_stride).astype(np.int64)
         self._first_windows = np.cumsum(self._window_counts) - self._window_counts
         self._kept_windows = self._windows_without_nan() if is_world_model else None
 
@@ -76,7 +77,7 @@ class Windows:
 
         flags_by_episode = []
         for episode, n_windows in zip(self.episodes, self._window_counts, strict=True):
-            steps = self._first_step + np.arange(n_windows)
+            steps = self._first_step + np.arange(n_windows) * self.table.window_stride
             has_nan = np.zeros(n_windows, dtype=bool)
             for key, offsets in offsets_by_key.items():
                 vectors = rearrange(self.table.episode(key, episode), "step ... -> step (...)")
@@ -94,7 +95,7 @@ class Windows:
         if self._kept_windows is not None:
             indices = self._kept_windows[indices]
         slots = np.searchsorted(self._first_windows, indices, side="right") - 1
-        return slots, indices - self._first_windows[slots] + self._first_step
+        return slots, self._first_step + (indices - self._first_windows[slots]) * self.table.window_stride
 
     def gather(self, indices: NDArray, rng_keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
         """Read a batch of windows.

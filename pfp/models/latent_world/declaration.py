@@ -17,8 +17,10 @@ _REPLACEABLE = {
 def declare(settings: Mapping[str, Any]) -> Declaration:
     """It declares no losses, because it has one for each observed vector. The model's `loss_names` lists them."""
     require_count("model.prediction_offset", settings["prediction_offset"])
+    imagined_steps = settings.get("imagined_steps", 1)
+    require_count("model.imagined_steps", imagined_steps)
     return Declaration(
-        window=DynamicsWindow(future_frames=settings["prediction_offset"]),
+        window=DynamicsWindow(future_frames=settings["prediction_offset"] * imagined_steps),
         controller="planning",
         needs_pixels=bool(settings["use_decoder"]),
         weight_settings=("use_predictor", "use_decoder", "join", "standardize"),
@@ -33,7 +35,7 @@ def _unused_settings(settings: Mapping[str, Any]) -> dict[str, str]:
         keys = ["model.decoder", "model.rates.decoder", "model.lpips"]
         unused.update(dict.fromkeys(keys, "model.use_decoder is false"))
     if not settings["use_predictor"]:
-        keys = ["model.predictor", "model.rates.predictor", "model.rates.embedders", "planner"]
+        keys = ["model.predictor", "model.rates.predictor", "model.rates.embedders", "model.imagined_steps", "planner"]
         unused.update(dict.fromkeys(keys, "model.use_predictor is false"))
     if settings["join"] == "tokens":
         keys = ["model.embedding_size", "model.embedding_sizes", "model.repeats"]

@@ -1,7 +1,7 @@
 """A world model in a backbone's latent space, after DINO-WM (Zhou et al., 2024) and PreJEPA."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,18 +13,21 @@ from torch import Tensor
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture, frames_of
+from pfp.models.drawing import decoder_loss, require_share
 from pfp.models.latent_world import declaration
+from pfp.models.latent_world.compaction import Compaction
 from pfp.models.latent_world.image_metrics import ImageMetrics
-from pfp.models.latent_world.pixel_decoder import PixelDecoder
 from pfp.models.latent_world.predictor import Predictor
 from pfp.models.latent_world.rates import PARTS, freeze_untrained
 from pfp.models.latent_world.tokens import ACTION, VISUAL, Embedders
-from pfp.models.model import Tensors, decay_groups, split_batch
+from pfp.models.model import Tensors, decay_groups
 from pfp.models.world_model import Latents, WorldModel, squared_distance
 from pfp.nets.backbones.base import Backbone
+from pfp.nets.pixel_decoder import PixelDecoder
 from pfp.runs import bundle
 
 _FRAMES_FOR_STATISTICS = 256
+_FRAMES_FOR_COMPONENTS = 4096
 _FRAMES_ENCODED_AT_ONCE = 16
 _LEAST_SPREAD = 1e-6
 
@@ -64,6 +67,7 @@ class LatentWorldModel(WorldModel):
         rates: Mapping[str, float | None],
         lpips: str | None,
         random_encoder: bool = False,
+        components: int | None = None,
         **shared: Any,
     ) -> None:
         if spec.of_kind("cloud") or not spec.of_kind("image") or {VISUAL, ACTION} & set(spec.keys):
@@ -81,7 +85,9 @@ class LatentWorldModel(WorldModel):
         visual_shape = ((self.backbone.tokens or 1) - class_tokens, self.backbone.feature_size)
 
         columns = {**self._vector_sizes, ACTION: self.step_size * spec.action_size}
-        self.embedders = Embedders(visual_shape, columns, join, embedding_size, embedding_sizes, repeats)
+        self.compaction = None if components is None else Compaction(visual_shape, components)
+        latent_shape = visual_shape if components is None else (1, components)
+        self.embedders = Embedders(latent_shape, columns, join, embedding_size, embedding_sizes, repeats)
         window_shape = (len(spec.obs_offsets), *self.embedders.shape)
         self.predictor = Predictor(window_shape, **predictor) if use_predictor else None
         self.register_buffer("visual_mean", torch.zeros(visual_shape))
@@ -89,6 +95,7 @@ class LatentWorldModel(WorldModel):
 
         decoder_options = dict(decoder)
         self._decoder_source = decoder_options.pop("source", None)
+        self._decoder_share = require_share(decoder_options.pop("share", 1))
         self.decoder = self._build_decoder(visual_shape, decoder_options) if use_decoder else None
         self.image_metrics = ImageMetrics(lpips)
         self._rates = freeze_untrained(self, rates)
@@ -139,16 +146,21 @@ class LatentWorldModel(WorldModel):
     def prepare(self, windows: Mixture) -> None:
         super().prepare(windows)
         _ = self.image_metrics.perceptual  # Any download is now, not at the first validation.
+        lone_frames = windows.with_spec(self.preprocessor.spec)
         if self._standardize:
-            self._fit_visual_statistics(windows.with_spec(self.preprocessor.spec))
+            visual = torch.cat(list(self._sample_tokens(lone_frames, _FRAMES_FOR_STATISTICS)))
+            self.visual_mean = visual.mean(dim=0)
+            self.visual_spread = (visual - self.visual_mean).std().clamp(min=_LEAST_SPREAD)
+        if self.compaction is not None:
+            self.compaction.fit(self._sample_tokens(lone_frames, _FRAMES_FOR_COMPONENTS))
         if self.decoder is not None and self._decoder_source is not None:
             self._load_decoder(bundle.locate(Path(self._decoder_source).expanduser()))
 
-    def _fit_visual_statistics(self, lone_frames: Mixture) -> None:
-        frames = frames_of(self.evenly_spaced_batch(lone_frames, _FRAMES_FOR_STATISTICS))
-        visual = torch.cat([self.encode(block)[VISUAL][:, 0] for block in split_batch(frames, _FRAMES_ENCODED_AT_ONCE)])
-        self.visual_mean = visual.mean(dim=0)
-        self.visual_spread = (visual - self.visual_mean).std().clamp(min=_LEAST_SPREAD)
+    def _sample_tokens(self, lone_frames: Mixture, count: int) -> Iterator[Tensor]:
+        """Yield the (frame, tokens, D) tokens of `count` evenly spaced frames, a few at a time."""
+        for batch in self.evenly_spaced_batches(lone_frames, count, _FRAMES_ENCODED_AT_ONCE):
+            _, tokens = self._vectors_and_tokens(frames_of(batch), None)
+            yield tokens[:, 0]
 
     def _load_decoder(self, source: Path) -> None:
         description, weights = bundle.read(source)
@@ -157,7 +169,8 @@ class LatentWorldModel(WorldModel):
         names = [name for name in weights if name.startswith("decoder.")]
         bundle.assign_weights(self.decoder, {name.removeprefix("decoder."): weights[name] for name in names}, source)
 
-    def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Latents:
+    def _vectors_and_tokens(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the normalised (B, T, size) vectors, and the images' standardised (B, T, tokens, D) tokens."""
         vectors, sensors = self.preprocessor(frames, self.preprocessor.anchor(frames), rng_keys)
         features = self.backbone_features(vectors[..., :0], sensors)
         if not self.backbone.tokens:
@@ -165,10 +178,13 @@ class LatentWorldModel(WorldModel):
         by_camera = rearrange(features, "b t (cam token) d -> b t cam token d", cam=self._cameras)
         patches = by_camera[:, :, :, 1:] if self.backbone.has_class_token else by_camera
         visual = rearrange(patches, "b t cam token d -> b t (cam token) d").float()
+        return vectors, (visual - self.visual_mean) / self.visual_spread
 
+    def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Latents:
+        vectors, visual = self._vectors_and_tokens(frames, rng_keys)
         columns = vectors.split(list(self._vector_sizes.values()), dim=-1)
         embedded = {name: self.embedders.embed(name, columns[index]) for index, name in enumerate(self._vector_sizes)}
-        return {VISUAL: (visual - self.visual_mean) / self.visual_spread, **embedded}
+        return {VISUAL: visual if self.compaction is None else self.compaction(visual), **embedded}
 
     def predict(self, latents: Latents, actions: Tensor) -> Latents:
         """Predict, for each of T frames, the one `prediction_offset` later, in the form of `Embedders.split`.
@@ -183,15 +199,29 @@ class LatentWorldModel(WorldModel):
         return self.embedders.split(self.predictor(self.embedders.join(latents, embedded_actions)))
 
     def predict_next(self, latents: Latents, actions: Tensor) -> Latents:
-        predicted = self.predict(latents, actions)
+        return self._newest(self.predict(latents, actions))
+
+    def _newest(self, predicted: Latents) -> Latents:
         vectors = {name: predicted[name][:, -1:].mean(dim=2) for name in self._vector_sizes}
         return {VISUAL: predicted[VISUAL][:, -1:], **vectors}
 
+    def check_planning(self) -> None:
+        entries = self.planning.get("proprio_entries")
+        count = sum(self._vector_sizes.values())
+        if not (entries is None or (isinstance(entries, list) and entries and set(entries) <= set(range(count)))):
+            raise PfpError(f"planner.proprio_entries must list some of the {count} observed entries, but is {entries}.")
+
     def goal_cost(self, imagined: Latents, goal: Latents) -> Tensor:
-        costs = [squared_distance(imagined[VISUAL], goal[VISUAL])]
-        for name in self._vector_sizes:
-            costs.append(squared_distance(imagined[name], goal[name]) * self.planning["proprio_weight"])
-        return torch.stack(costs).sum(dim=0)
+        cost = squared_distance(imagined[VISUAL], goal[VISUAL])
+        entries = self.planning.get("proprio_entries")
+        first_entry = 0
+        for name, size in self._vector_sizes.items():
+            gap = imagined[name] - goal[name]
+            if entries is not None:
+                gap = self.embedders.only_entries(name, gap, [first_entry + entry in entries for entry in range(size)])
+            cost = cost + gap.square().mean(dim=2) * self.planning["proprio_weight"]
+            first_entry += size
+        return cost
 
     def draw(self, latents: Latents) -> Tensor | None:
         return None if self.decoder is None else self.decode(latents[VISUAL])[0]
@@ -199,7 +229,8 @@ class LatentWorldModel(WorldModel):
     def decode(self, visual: Tensor) -> tuple[Tensor, Tensor]:
         """Turn (B, T, tokens, D) into images (B, T, cameras, 3, height, width), and the (B,) loss of quantising."""
         assert self.decoder is not None
-        features = visual.detach() * self.visual_spread + self.visual_mean
+        standardized = visual if self.compaction is None else self.compaction.restore(visual)
+        features = standardized.detach() * self.visual_spread + self.visual_mean
         tokens = rearrange(features, "b t (cam token) d -> (b t cam) token d", cam=self._cameras)
         images, losses = self.decoder(tokens)
         images = rearrange(images, "(b t cam) c h w -> b t cam c h w", b=len(visual), cam=self._cameras)
@@ -213,24 +244,35 @@ class LatentWorldModel(WorldModel):
         if self.predictor is None:
             return OneStep(latents, {}, {})
 
-        observed = {name: values[:, : len(self.spec.obs_offsets)] for name, values in latents.items()}
-        predicted = self.predict(observed, batch["action"])
+        history = len(self.spec.obs_offsets)
+        observed = {name: values[:, :history] for name, values in latents.items()}
+        predicted = self.predict(observed, batch["action"][:, : -self.spec.obs_offsets[0] + self.step_size])
         errors = {}
         for name, prediction in predicted.items():
-            target = latents[name][:, self._offset :].detach()
+            target = latents[name][:, self._offset : self._offset + history].detach()
             if name != VISUAL:
                 target = rearrange(target, "b t d -> b t 1 d")  # Every estimate of a vector has the same target.
             errors[name] = (prediction - target).square().mean(dim=(2, 3))
         return OneStep(latents, predicted, errors)
 
+    def _later_errors(self, step: OneStep, batch: Tensors) -> Tensors:
+        """Feed the newest prediction back in, and return the (B, imagined_steps - 1) errors of what follows."""
+        history = len(self.spec.obs_offsets)
+        observed = {name: values[:, :history] for name, values in step.latents.items()}
+        imagined = self.imagine_after(observed, batch["action"], self._newest(step.predicted))
+        later_frames = slice(history - 1 + 2 * self._offset, None, self._offset)
+        return {
+            name: squared_distance(imagined[name], step.latents[name][:, later_frames].detach()) for name in imagined
+        }
+
     def _losses(self, step: OneStep, batch: Tensors) -> Tensors:
-        losses = {name: errors.mean(dim=1) for name, errors in step.errors.items()}
+        errors = step.errors
+        if errors and self.imagined_steps > 1:
+            later_errors = self._later_errors(step, batch)
+            errors = {name: torch.cat([errors[name], later_errors[name]], dim=1) for name in errors}
+        losses = {name: values.mean(dim=1) for name, values in errors.items()}
         if self.decoder is not None:
-            # Each frame of an episode is the newest of one window, so the decoder needs only that one.
-            newest = slice(len(self.spec.obs_offsets) - 1, len(self.spec.obs_offsets))
-            images, quantising_loss = self.decode(step.latents[VISUAL][:, newest])
-            pixel_errors = rearrange((images - self.pixels(batch, newest)).square(), "b ... -> b (...)")
-            losses["decoder"] = pixel_errors.mean(dim=1) + quantising_loss
+            losses["decoder"] = decoder_loss(self, batch, step.latents[VISUAL], self.decode, self._decoder_share)
         return losses
 
     @property
@@ -249,7 +291,7 @@ class LatentWorldModel(WorldModel):
     @property
     def _error_spans(self) -> dict[str, slice]:
         """Of a window's predictions: all, those of frames past the history, and the first of those."""
-        first = max(0, len(self.spec.obs_offsets) - len(self.spec.future_offsets))
+        first = max(0, len(self.spec.obs_offsets) - self._offset)
         return {"window": slice(None), "predicted": slice(first, None), "next": slice(first, first + 1)}
 
     @property
@@ -272,10 +314,11 @@ class LatentWorldModel(WorldModel):
             for span, frames in self._error_spans.items():
                 metrics[f"{name}_error_{span}"] = errors[:, frames].mean(dim=1)
 
-        last = slice(-1, None)
+        frames_up_to_target = len(self.spec.obs_offsets) + self._offset
+        target = slice(frames_up_to_target - 1, frames_up_to_target)
         for kind in self._pictured_kinds:
-            latents = step.latents if kind == "reconstructed" else step.predicted
-            images, _ = self.decode(latents[VISUAL][:, last])
-            for name, values in self.image_metrics(images, self.pixels(batch, last)).items():
+            visual = step.latents[VISUAL][:, target] if kind == "reconstructed" else step.predicted[VISUAL][:, -1:]
+            images, _ = self.decode(visual)
+            for name, values in self.image_metrics(images, self.pixels(batch, target)).items():
                 metrics[f"{kind}_{name}"] = values
         return metrics

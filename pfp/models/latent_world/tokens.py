@@ -1,6 +1,6 @@
 """Joining a frame's visual latents with the embeddings of its vectors and action, and taking them apart again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from einops import rearrange, repeat
@@ -68,6 +68,12 @@ class Embedders(nn.Module):
     def embed(self, name: str, values: Tensor) -> Tensor:
         """Embed a column's normalised (..., size) values."""
         return self.maps[self._names.index(name)](values).float()
+
+    def only_entries(self, name: str, gap: Tensor, are_kept: Sequence[bool]) -> Tensor:
+        """Return what is left of a (..., E) `gap` between two embeddings if the vectors agree in the other entries."""
+        weight = self.maps[self._names.index(name)].get_parameter("weight")
+        entry_gaps = gap @ torch.linalg.pinv(weight.detach().cpu()).to(gap).T
+        return (entry_gaps * gap.new_tensor(are_kept)) @ weight.T
 
     def join(self, latents: Latents, actions: Tensor) -> Tensor:
         """Join the latents with embedded (B, T, E) actions, to (B, T, *shape)."""

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from pfp.geometry.cameras import Camera
+from pfp.geometry.segments import is_blocked
 from pfp.sim.base import Frame, image_spaces, vector_spaces
 from pfp.sim.mujoco_camera import VIDEO_SIZE, MujocoCamera
 from pfp.sim.opengl import using_opengl
@@ -27,7 +28,7 @@ _SUBSTEPS = 5  # Of the library's steps of 0.01 s.
 # In metres. The maze's cells have a side of 1, and its middle is at 0.
 _GOAL_RADIUS = 0.5
 _CELL_JITTER = 0.35
-_WALL_EDGE = 0.5  # The inner wall covers |y| < 0.5 and x < 0.5.
+_INNER_WALL = ((-1.5, -0.5), (0.5, 0.5))
 _CAMERA_HEIGHT = 9.0
 _CAMERA_FIELD_OF_VIEW = 21.0  # degrees
 
@@ -39,6 +40,8 @@ class PointMazeEnv(ReachingEnv):
     `top_image` too. An action is a (2,) force from -1 to 1. `backend` is the OpenGL backend, without which only videos
     can be drawn.
     """
+
+    goal_labels = ("nearer", "behind the wall")
 
     def __init__(self, goals: Goals, backend: str | None, image_size: int | None) -> None:
         super().__init__(goals)
@@ -89,12 +92,8 @@ class PointMazeEnv(ReachingEnv):
     def distance(self, state: NDArray, goal: NDArray) -> float:
         return float(np.linalg.norm(state[_POSITION] - goal[_POSITION])) / _GOAL_RADIUS
 
-    def describe(self, start: NDArray, goal: NDArray) -> dict[str, str]:
-        start_x, start_y = start[_POSITION]
-        goal_x, goal_y = goal[_POSITION]
-        are_in_opposite_arms = min(start_y, goal_y) < -_WALL_EDGE and max(start_y, goal_y) > _WALL_EDGE
-        one_is_beside_the_wall = min(start_x, goal_x) < _WALL_EDGE
-        return {"goal": "behind the wall" if are_in_opposite_arms and one_is_beside_the_wall else "nearer"}
+    def is_hard(self, start: NDArray, goal: NDArray) -> bool:
+        return is_blocked(start[_POSITION], goal[_POSITION], [_INNER_WALL])
 
     def _picture(self, size: int) -> NDArray[np.uint8]:
         looking_down = np.diag([1.0, -1, -1])

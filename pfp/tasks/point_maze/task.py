@@ -31,5 +31,5 @@ class PointMazeTask(ReachingTask):
         image_size = self.image_side if cameras else None
         return partial(PointMazeEnv, self.goals(), backend_for(cameras, videos), image_size)
 
-    def expert(self, seed: int) -> Expert:
+    def explorer(self, seed: int) -> Expert:
         return MazeExplorer(seed)

@@ -81,8 +81,16 @@ class PushTEnv(Simulator):
         return frame
 
     def camera_image(self) -> NDArray[np.uint8]:
-        """Render the (96, 96, 3) image that a policy sees."""
-        return self._env._render()
+        """Render the (96, 96, 3) image that a policy sees.
+
+        It equals gym-pusht's, which takes five times as long because it first copies the whole screen.
+        """
+        import cv2  # It loads slowly.
+
+        screen = self._env._draw()
+        pixels = np.frombuffer(screen.get_buffer(), np.uint8).reshape(*screen.get_size(), -1)
+        rgb_channels = [shift // 8 for shift in screen.get_shifts()[:3]]
+        return cv2.resize(pixels, (IMAGE_SIZE, IMAGE_SIZE)).take(rgb_channels, axis=2)
 
     def render(self) -> Any:
         return self._env.render()

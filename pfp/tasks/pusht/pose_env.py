@@ -35,6 +35,7 @@ class PushTPoseEnv(ReachingEnv):
     move in the last step, in pixels. An action is the (2,) offset from the agent to its target, in `ACTION_UNIT`s.
     """
 
+    goal_labels = ("block may stay", "block must move")
     random_spread = 0.2
 
     def __init__(self, goals: Goals, camera: bool) -> None:
@@ -82,10 +83,10 @@ class PushTPoseEnv(ReachingEnv):
         position_error = float(np.linalg.norm(state[:ANGLE] - goal[:ANGLE]))
         return max(position_error / _POSITION_TOLERANCE, _angle_between(state, goal) / _ANGLE_TOLERANCE)
 
-    def describe(self, start: NDArray, goal: NDArray) -> dict[str, str]:
+    def is_hard(self, start: NDArray, goal: NDArray) -> bool:
         is_in_place = np.linalg.norm(start[BLOCK] - goal[BLOCK]) < _POSITION_TOLERANCE
         is_aligned = _angle_between(start, goal) < _ANGLE_TOLERANCE
-        return {"goal": "block may stay" if is_in_place and is_aligned else "block must move"}
+        return not (is_in_place and is_aligned)
 
     def render(self) -> Any:
         return self._env.render()

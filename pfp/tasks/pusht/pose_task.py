@@ -1,29 +1,40 @@
 """Push-T for world models: Chi et al.'s demonstrations as relative moves, beside exploratory episodes."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, require_count
 from pfp.data.episodes import Column, Episodes
 from pfp.data.views import EpisodesView
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
+from pfp.tasks.collect import collect_once
 from pfp.tasks.pusht.env import IMAGE_KEY, IMAGE_SIZE
 from pfp.tasks.pusht.explorer import PushTExplorer
 from pfp.tasks.pusht.geometry import AGENT, STATE_SIZE
 from pfp.tasks.pusht.pose_env import ACTION_UNIT, PushTPoseEnv
 from pfp.tasks.pusht.task import PushTTask
 from pfp.tasks.reaching import ReachingTask
+from pfp.tasks.replays import USUAL_REPLAY_NOISE
+from pfp.tasks.scripted import NOTHING_IS_COLLECTED
 
 _DERIVED_COLUMNS = ("action", "agent_state")
 
 
+@dataclass(frozen=True)
 class PushTPoseTask(ReachingTask):
-    """Push-T with a goal pose for the block and the agent in each episode."""
+    """Push-T with a goal pose for the block and the agent in each episode.
+
+    Attributes:
+        replays: How many noisy replays of the human demonstrations join the task's own data.
+    """
+
+    replays: int = 0
 
     name = "pusht_pose"
     control_hz = 10
@@ -39,6 +50,7 @@ class PushTPoseTask(ReachingTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_count("task.replays", self.replays, minimum=0)
         if self.image_side != IMAGE_SIZE:
             raise PfpError(
                 f"Push-T's images have {IMAGE_SIZE} pixels, not {self.image_side}. "
@@ -47,7 +59,17 @@ class PushTPoseTask(ReachingTask):
 
     def data_paths(self, keys: Collection[str]) -> list[Path]:
         human_demos = PushTTask().data_path()
-        return [human_demos, self.data_path(keys)]
+        paths = [human_demos, self.data_path(keys)]
+        if self.replays:
+            replaying = self.replaying(human_demos, USUAL_REPLAY_NOISE)
+            paths.append(collect_once(replaying, self.replays, self.recorded_keys(list(keys)), ".zarr"))
+        return paths
+
+    def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+        unused = super().unused_settings(obs_keys, has_data_path)
+        if has_data_path:
+            unused["replays"] = NOTHING_IS_COLLECTED
+        return unused
 
     def adapt(self, episodes: Episodes) -> Episodes:
         """Convert data in the benchmark's form, whose actions are targets in pixels, to relative moves."""
@@ -63,7 +85,7 @@ class PushTPoseTask(ReachingTask):
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
         return partial(PushTPoseEnv, self.goals(), camera=IMAGE_KEY in keys)
 
-    def expert(self, seed: int) -> Expert:
+    def explorer(self, seed: int) -> Expert:
         return PushTExplorer(seed)
 
 

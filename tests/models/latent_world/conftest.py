@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from pfp.tasks.collect import collect
+from pfp.tasks.pusht.pose_task import PushTPoseTask
 from tests import datasets, pretrained
 from tests.commands import train
 
@@ -45,3 +47,21 @@ def sliding(small, tmp_path_factory):
 def trained(sliding, tmp_path_factory):
     options = ["max_duration=250ba", "dataloader.batch_size=16", "optimizer.lr=5e-3", "model.use_decoder=false"]
     return train(tmp_path_factory.mktemp("sliding") / "run", *sliding, *options)
+
+
+@pytest.fixture(scope="package")
+def explored(tmp_path_factory):
+    path = tmp_path_factory.mktemp("explored") / "data.zarr"
+    collect(PushTPoseTask(demo_steps=12), 4, path, ["img"], num_envs=1)
+    return path
+
+
+@pytest.fixture(scope="package")
+def options(small, explored):
+    task = ["task=pusht_pose", f"data_path={explored}", "task.goal_steps=6", "task.horizon=6", "dataset.frameskip=2"]
+    return [*small, *task, "max_duration=2ba", "rollout.episodes=0", "rollout.in_process=true"]
+
+
+@pytest.fixture(scope="package")
+def run(options, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("runs") / "run", *options, "rollout.episodes=1", "rollout.final_episodes=2")

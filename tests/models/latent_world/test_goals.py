@@ -6,41 +6,40 @@ from unittest import mock
 import av
 import numpy as np
 import pytest
+from matplotlib.image import imread
 
 import pfp
+from pfp.control.planning import change_planner
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
+from pfp.evaluation.summary import headline
 from pfp.runs.description import build_task
 from pfp.sim.reaching import Goals
-from pfp.tasks.collect import collect
 from pfp.tasks.point_maze.task import PointMazeTask
 from pfp.tasks.pusht.pose_env import PushTPoseEnv
-from pfp.tasks.pusht.pose_task import PushTPoseTask
-from tests.commands import command, metrics, needs_opengl, results, train
-
-
-@pytest.fixture(scope="module")
-def explored(tmp_path_factory):
-    path = tmp_path_factory.mktemp("explored") / "data.zarr"
-    collect(PushTPoseTask(demo_steps=12), 4, path, ["img"], num_envs=1)
-    return path
-
-
-@pytest.fixture(scope="module")
-def options(small, explored):
-    task = ["task=pusht_pose", f"data_path={explored}", "task.goal_steps=6", "task.horizon=6", "dataset.frameskip=2"]
-    return [*small, *task, "max_duration=2ba", "rollout.episodes=0", "rollout.in_process=true"]
-
-
-@pytest.fixture(scope="module")
-def run(options, tmp_path_factory):
-    return train(tmp_path_factory.mktemp("runs") / "run", *options, "rollout.episodes=1", "rollout.final_episodes=2")
+from pfp.training.job import load_job
+from pfp.training.model import build_model
+from tests.commands import command, metrics, needs_opengl, results, settings, train
 
 
 def test_training_plans_and_films_the_executed_beside_the_imagined_and_the_goal(run):
     assert results(run / "rollouts/final")["errors"] == [] and "rollout/success_rate" in metrics(run)[-1]
     with av.open(str(run / "rollouts/final/seed-100000.mp4")) as video:
         assert (video.streams.video[0].frames, video.streams.video[0].width) == (7, 3 * 384)
+    height, width, _ = imread(run / "rollouts/final/seed-100000-plans.png").shape
+    assert height / width == pytest.approx(6 / 4, rel=0.1)  # Three plans of two rows, each three frames and the goal.
+
+
+def test_a_result_carries_the_success_of_random_actions_on_its_goals(run, tmp_path):
+    model = pfp.load(run)
+    with mock.patch.object(PushTPoseEnv, "distance", lambda env, state, goal: np.abs(state - goal)[:2].max() / 25):
+        played = RolloutSettings(12, videos=0, in_process=True)
+        planned = roll_out(model, build_task(model), played, tmp_path)
+        change_planner(model, {"name": "random", "spread": 1.0})
+        at_random = roll_out(model, build_task(model), played, tmp_path)
+    successes = [record.success for record in at_random]
+    assert [record.metrics["random_actions_success"] for record in planned] == successes and 0 < sum(successes) < 12
+    assert "; random actions" in headline(results(run / "rollouts/final"))
 
 
 def test_eval_swaps_the_planner_and_an_open_loop_plan_is_the_whole_episode(run, capsys, tmp_path):
@@ -72,7 +71,7 @@ def test_the_simulators_state_and_success_flag_do_not_steer_the_planner(run, tmp
         return sent
 
     honest = actions(False)
-    assert len(honest) == 12
+    assert len(honest) == 2 * 12  # Those of the planner, then the random ones.
     np.testing.assert_array_equal(actions(True), honest)
 
 
@@ -141,3 +140,33 @@ def test_a_grid_job_is_merged_into_the_row_of_its_step_and_not_run_twice(options
     rows = metrics(train(run, *options, *grid))
     assert [row.get("grid/planner=random,goal_source=state/success_rate") for row in rows] == [None, 0.25]
     assert len(list(run.glob("grid/*/*/*"))) == 1
+
+
+def test_replays_follow_training_episodes_and_leave_the_others_for_goals(options, explored, tmp_path, capsys):
+    original = pfp.open_episodes(explored)
+    words = ["collect", "task=pusht_pose", "task.demo_steps=8", "obs_mode=rgb", "episodes=6", "num_envs=1"]
+    assert command(capsys, *words, f"replay={explored}", f"out={tmp_path}/replays.zarr").code == 0
+    replays = pfp.open_episodes(tmp_path / "replays.zarr")
+    assert replays.metadata["demonstrator"] == "scripted noisy replays" and list(replays.lengths) == [8] * 6
+
+    states, actions = (np.array([original.read(key, episode) for episode in range(4)]) for key in ("state", "action"))
+    replayed = set()
+    for episode in range(6):
+        gaps = np.abs(states - replays.read("state", episode)[0]).max(axis=2)
+        source, step = np.unravel_index(gaps.argmin(), gaps.shape)
+        noise = replays.read("action", episode) - actions[source, step : step + 8]
+        assert gaps.min() < 0.01 and 0 < noise.std() < actions.std()
+        replayed.add(source)
+
+    # Another split would hold out an episode that was replayed.
+    for split_seed in range(3):
+        data = [f"data_path=[{explored},{tmp_path}/replays.zarr]", f"dataset.split_seed={split_seed}"]
+        job = load_job(settings(*options, *data))
+        (held_out,) = job.data.valid.parts[0].episodes
+        assert held_out not in replayed
+    alone = load_job(settings(*options, f"data_path={tmp_path}/replays.zarr", f"task.goals_from={explored}"))
+    ((goal_states, _),) = alone.task.for_model(build_model(alone).description["trained_on"]).goals().recorded
+    np.testing.assert_array_equal(goal_states, states[held_out])
+
+    assert "no training episode of" in command(capsys, *words, f"replay={explored}", "task.demo_steps=13", "out=x").err
+    assert "for world models" in command(capsys, "collect", "task=cube", f"replay={explored}", "out=x").err

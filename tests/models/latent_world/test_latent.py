@@ -9,7 +9,9 @@ import pfp
 from pfp.data.sampling.windows import frames_of
 from pfp.models.latent_world.image_metrics import ImageMetrics
 from pfp.nets.frozen_network import FrozenNetwork
+from pfp.training.features import use_cached_features
 from pfp.training.job import load_job
+from pfp.training.model import build_model
 from tests import datasets, pretrained
 from tests.commands import last_state, metrics, prepared, settings, train
 from tests.models.latent_world.conftest import sliding_episodes
@@ -99,6 +101,8 @@ def test_it_learns_the_dynamics_and_shuffled_actions_raise_its_error(trained):
     errors = {key.rpartition("/")[2]: value for key, value in metrics(trained)[-1].items() if "open_loop/valid" in key}
     assert max(errors["from_history"], errors["from_one_frame"]) < 0.4 * errors["last_frame_repeated"]
     assert errors["shuffled_actions"] > 2 * errors["from_history"]
+    # The tokens have unit spread, and the places are independent, so another frame is twice as far off as their mean.
+    assert (errors["mean_frame"], errors["last_frame_repeated"]) == pytest.approx((1, 2), rel=0.3)
 
 
 @pytest.mark.parametrize("goal", [0, 3])
@@ -112,7 +116,8 @@ def test_a_controller_plans_to_its_goal_and_encodes_each_frame_once(trained, goa
     robot.reset(goal=end)
     with mock.patch.object(FrozenNetwork, "__call__", autospec=True, side_effect=FrozenNetwork.__call__) as embed:
         moves = [robot.act(start).item() for _ in range(2)]
-    assert moves == pytest.approx([goal - 1] * 2, abs=0.5) and embed.call_count == 3
+    assert moves == pytest.approx([goal - 1] * 2, abs=0.5) 
+    assert sum(len(call.args[1]) for call in embed.call_args_list) == 3
 
 
 def test_each_part_has_its_own_rate_and_the_decoder_trains_nothing_else(sliding):
@@ -169,3 +174,75 @@ def test_image_metrics_have_their_known_values(tmp_path, monkeypatch):
     assert (
         values["ssim"][0] == pytest.approx(1) and values["ssim"][1] < 1 and values["lpips"][0] == 0 < values["lpips"][1]
     )
+
+
+@pytest.mark.parametrize(("history", "offset"), [(1, 1), (3, 1), (2, 2)])
+def test_imagined_steps_add_the_errors_of_feeding_predictions_back(sliding, history, offset):
+    window = [f"n_obs_steps={history}", f"model.prediction_offset={offset}", "model.imagined_steps=3"]
+    model, batch = prepared([*sliding, *window, "model.use_decoder=false"])
+    torch.nn.init.normal_(model.predictor.change.weight, std=0.1)
+    latents = model.encode(model.window(batch))
+    observed = {name: values[:, :history] for name, values in latents.items()}
+
+    first = model.predict(observed, batch["action"][:, : history - 1 + offset])["visual"]
+    later = model.imagine(observed, batch["action"])["visual"][:, 1:]
+    targets = [*range(offset, offset + history), history - 1 + 2 * offset, history - 1 + 3 * offset]
+    expected = (torch.cat([first, later], dim=1) - latents["visual"][:, targets]).square().mean(dim=(1, 2, 3))
+    assert model.step_size == offset
+    torch.testing.assert_close(model(batch)["visual"], expected)
+
+
+def test_a_compact_latent_loses_nothing_of_frames_that_span_few_directions(sliding):
+    """The square has four places, so its frames lie in three dimensions."""
+    full, batch = prepared([*sliding, "backbone.components=8"])
+    compact, _ = prepared([*sliding, "backbone.components=8", "model.components=3"])
+    tokens, latents = (model.encode(frames_of(batch))["visual"] for model in (full, compact))
+    assert latents.shape[2:] == (1, 3)
+    torch.testing.assert_close(compact.compaction.restore(latents), tokens, atol=1e-2, rtol=0)
+
+
+def test_the_cost_can_leave_out_entries_of_the_vectors(small, tmp_path):
+    episodes = sliding_episodes()
+    for episode in episodes:
+        episode["place"] = np.hstack([episode["place"], episode["action"]])
+    data = ["task=real", f"data_path={datasets.write(tmp_path / 'data', episodes)}", "obs_keys=[camera,place]"]
+    model, batch = prepared([*small, *data, "planner.proprio_weight=1", "n_obs_steps=1"])
+    frames = frames_of(batch)
+
+    def cost(shift, entries):
+        model.planning = {**model.planning, "proprio_entries": entries}
+        model.check_planning()
+        moved = {**frames, "place": frames["place"] + torch.tensor(shift)}
+        return model.goal_cost(model.encode(moved), model.encode(frames)).mean().item()
+
+    assert cost([0, 1], None) > 0.01 and cost([0, 1], [0]) == pytest.approx(0, abs=1e-9)
+    assert cost([1, 1], [0]) == pytest.approx(cost([1, 0], None))
+    with pytest.raises(pfp.PfpError, match="some of the 2 observed entries"):
+        cost([0, 0], [2])
+
+
+def test_strided_windows_encode_only_their_frames_and_train_on_the_same_tokens(sliding):
+    options = [*sliding, "dataset.frameskip=2", "n_obs_steps=2", "dataset.train_fraction=1"]
+    encoded = {}
+    windows = {}
+    for stride in (1, 2):
+        job = load_job(settings(*options, f"dataset.window_stride={stride}"))
+        use_cached_features(build_model(job), job.data, job.task, moves_agent=False)
+        windows[stride] = job.data.train
+        encoded[stride] = job.data.train.parts[0].table.columns["camera"].column.column.shape[0]
+    assert encoded == {1: 12 * 14, 2: 12 * 7} and (len(windows[1]), len(windows[2])) == (12 * 10, 12 * 5)
+
+    keys = np.zeros(60, int)
+    every_other = windows[1].gather(np.arange(0, 120, 2), keys)
+    for name, values in windows[2].gather(np.arange(60), keys).items():
+        np.testing.assert_allclose(values, every_other[name], atol=1e-2)
+    with pytest.raises(pfp.PfpError, match=r"must divide dataset\.frameskip=2"):
+        settings(*options, "dataset.window_stride=3")
+
+
+def test_a_share_of_the_samples_gives_the_decoders_mean_loss(sliding):
+    whole, batch = prepared(sliding, batch_size=128)
+    part, _ = prepared([*sliding, "model.decoder.share=0.5"])
+    every, some = (model(batch)["decoder"] for model in (whole, part))
+    assert 45 < (some > 0).sum() < 83
+    torch.testing.assert_close(some[some > 0], 2 * every[some > 0])

@@ -97,3 +97,9 @@ def test_an_image_policy_sees_no_block_pose_and_its_mirror_is_the_simulators(pus
     plain = env.reset(options={"state": state})[0]["img"].astype(int)
     mirrored = env.reset(options={"state": mirror_states(state)})[0]["img"].astype(int)
     assert np.abs(mirror_images(plain) - mirrored)[4:-4, 4:-4].mean() < 0.15 * np.abs(plain - mirrored).mean()
+
+
+def test_the_camera_image_is_gym_pushts():
+    env = PushTEnv(camera=True)
+    for seed in range(3):
+        np.testing.assert_array_equal(env.reset(seed=seed)[0]["img"], env._env._render())

@@ -1,0 +1,6 @@
+defaults:
+  - vit
+
+width: 192
+layers: 12
+heads: 3

@@ -1,0 +1,28 @@
+# @package _global_
+# LeWorldModel's own settings, for a GPU. Score not reproduced.
+defaults:
+  - override /task: pusht_pose
+  - override /model: lewm_paper
+  - override /backbone: vit_tiny
+  - override /planner: cem_paper
+
+obs_mode: rgb
+proprioception: false
+n_obs_steps: 3
+model:
+  images:
+    size: 224
+    crop: 1.0
+dataset:
+  frameskip: 5
+planner:
+  execute: 5
+dataloader:
+  batch_size: 128
+epochs: 10
+optimizer:
+  lr: 5.0e-5
+  weight_decay: 1.0e-3
+use_ema: false
+validation:
+  interval: 1ep

@@ -1,0 +1,35 @@
+# @package _global_
+# pusht_prejepa's data and goals from the images alone, through a small encoder that is learnt with the predictor.
+defaults:
+  - override /task: pusht_pose
+  - override /model: lewm
+  - override /backbone: cnn_linear
+  - override /planner: cem_wide
+
+task:
+  demos: 900
+  replays: 2400
+  demo_steps: 51
+  stop_at_goal: true
+obs_mode: rgb
+proprioception: false
+n_obs_steps: 1
+model:
+  images:
+    crop: 1.0  # a shifted crop would hide where things are
+dataloader:
+  batch_size: 64
+dataset:
+  frameskip: 5
+  compress: false  # the simulator's frames are not JPEG
+planner:
+  execute: 5  # or it would put off its arrival with every new plan
+  smoothing: 5
+  batch_size: 1024
+max_duration: 10000ba
+optimizer:
+  weight_decay: 0.01
+validation:
+  interval: 0.2dur
+rollout:
+  interval: 1dur

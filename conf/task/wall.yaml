@@ -1,0 +1,5 @@
+defaults:
+  - point_maze
+
+name: wall
+horizon: 50

@@ -1,0 +1,126 @@
+"""A policy proposes chunks, and a world model picks the one that leads nearest to the goal (after Qi et al., 2025)."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from einops import rearrange, repeat
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pfp.control.batched import BatchedController, History, predict_chunks
+from pfp.control.imagination import Imagination
+from pfp.core.errors import PfpError, require_count
+from pfp.core.spec import Goal, Spec
+from pfp.data.episodes import are_one_rate
+from pfp.models.policy import Policy
+from pfp.models.world_model import WorldModel
+from pfp.runs.bundle import model_hash
+from pfp.tensors.precision import exact_float32
+
+USUAL_PROPOSALS = 16
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The world model that ranks, and how many chunks it chooses among."""
+
+    ranker: WorldModel
+    proposals: int = USUAL_PROPOSALS
+
+    def provenance(self) -> dict[str, Any]:
+        """Return what a result says of it."""
+        cost = {key: self.ranker.planning.get(key) for key in ("cost", "proprio_weight", "proprio_entries")}
+        return {"bundle_hash": model_hash(self.ranker), "proposals": self.proposals, **cost}
+
+
+class RankingController(BatchedController):
+    """It observes what either model does, and needs a goal. The first proposal is what the policy would do alone."""
+
+    def __init__(self, policy: Policy, ranking: Ranking, *arguments: Any) -> None:
+        require_count("The number of proposals", ranking.proposals)
+        _require_a_pair(policy, ranking.ranker)
+        self._ranker = ranking.ranker
+        self._proposals = ranking.proposals
+        self._imagination = Imagination(ranking.ranker)
+        super().__init__(policy, *arguments)
+
+    def _acting_spec(self) -> Spec:
+        spec = self._model.spec
+        further_columns = [column for column in self._ranker.spec.observations if column.key not in spec.keys]
+        goal = spec.goal or Goal("task", keys=())
+        goal_keys = tuple(dict.fromkeys([*goal.keys, *self._ranker.spec.keys]))
+        return replace(spec, observations=(*spec.observations, *further_columns), goal=replace(goal, keys=goal_keys))
+
+    @property
+    def trained_on(self) -> Collection[str]:
+        return [*super().trained_on, *self._ranker.description["trained_on"]]
+
+    def set_goal(self, slot: int, goal: Any) -> None:
+        self._imagination.forget_goal(slot)
+        super().set_goal(slot, goal)
+
+    @torch.no_grad()
+    @exact_float32()
+    def predict(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
+        # First, because the policy replaces the frames' images by its own features.
+        goals = {history.slot: self._goal_of(history.slot) for history in histories}
+        situations = self._imagination.situations([history.frames[-1] for history in histories], goals)
+
+        chunks = self._propose(histories, rng_keys)
+        device = self._ranker.preprocessor.action_range.low.device
+        episodes = repeat(torch.arange(len(histories), device=device), "b -> (b proposal)", proposal=self._proposals)
+        return self._cheapest(chunks, self._imagination.costs(situations, chunks.to(device), episodes).cpu())
+
+    def _propose(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> Tensor:
+        """Return raw (B * proposals, H, A) chunks, as they would be executed."""
+        chunks = predict_chunks(self._model, self._batch_of(histories, rng_keys), self._proposals)
+        return self._limits(torch.from_numpy(chunks))
+
+    def _cheapest(self, chunks: Tensor, costs: Tensor) -> NDArray:
+        """Choose each episode's chunk by the (B * proposals,) costs."""
+        best = rearrange(costs, "(b proposal) -> b proposal", proposal=self._proposals).argmin(dim=1)
+        return chunks[torch.arange(len(best)) * self._proposals + best].numpy()
+
+
+def _require_a_pair(policy: Policy, ranker: WorldModel) -> None:
+    if not (isinstance(policy, Policy) and isinstance(ranker, WorldModel)):
+        kinds = f"{type(ranker).__name__} cannot rank for a {type(policy).__name__}"
+        raise PfpError(f"A world model from pfp.load ranks the chunks of a policy. A {kinds}.")
+    if math.prod(policy.noise_shape) == 0:
+        raise PfpError("This policy draws no noise, so all its proposals would be the same.")
+    disagreement = _disagreement(policy.spec, ranker.spec)
+    if disagreement:
+        raise PfpError(f"The policy and the world model do not fit each other: {disagreement}.")
+    if len(policy.spec.action_offsets) < ranker.step_size:
+        raise PfpError(
+            f"The policy's chunk of {len(policy.spec.action_offsets)} actions is shorter than the world model's step "
+            f"of {ranker.step_size}."
+        )
+
+
+def _disagreement(policy: Spec, ranker: Spec) -> str | None:
+    """Say what differs, with the policy's value first."""
+    pairs: dict[str, tuple[object, object]] = {
+        "the actions' column": (policy.action_key, ranker.action_key),
+        "the actions' size": (policy.action_size, ranker.action_size),
+        "the steps between actions": (policy.stride, ranker.stride),
+        "dataset.action_offset": (policy.action_offsets[0], ranker.action_offsets[0] - ranker.obs_offsets[0]),
+    }
+    if policy.action_layout and ranker.action_layout:
+        pairs["the actions' layout"] = (policy.action_layout.words(), ranker.action_layout.words())
+    if policy.control_hz and ranker.control_hz and not are_one_rate([policy.control_hz, ranker.control_hz]):
+        pairs["the rate in Hz"] = (policy.control_hz, ranker.control_hz)
+    for column in policy.observations:
+        for other in ranker.observations:
+            if column.key == other.key:
+                pairs[f"the shape of {column.key!r}"] = (column.shape, other.shape)
+                pairs[f"the cropping of {column.key!r}"] = (column.crop_box, other.crop_box)
+
+    for name, (of_policy, of_ranker) in pairs.items():
+        if of_policy != of_ranker:
+            return f"{name} is {of_policy} in one and {of_ranker} in the other"
+    return None

@@ -1,0 +1,1 @@
+"""LeWorldModel: a world model that learns its encoder from pixels."""

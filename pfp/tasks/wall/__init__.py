@@ -1,0 +1,1 @@
+"""A dot in two rooms that a door joins."""

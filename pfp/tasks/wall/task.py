@@ -1,0 +1,31 @@
+"""The task `wall`."""
+
+from collections.abc import Collection
+from functools import partial
+
+from pfp.sim.workers import EnvFactory
+from pfp.tasks.base import Expert
+from pfp.tasks.reaching import ReachingTask
+from pfp.tasks.wall.env import IMAGE_KEY, STATE_SIZE, WallEnv
+from pfp.tasks.wall.explorer import WallExplorer
+
+
+class WallTask(ReachingTask):
+    """Move a dot through the door between two rooms, to the place that a goal frame shows."""
+
+    name = "wall"
+    control_hz = 10  # The task has no time. This only paces its videos.
+    state_size = STATE_SIZE
+    state_layout = ("position:2",)
+    agent_layout = state_layout
+    action_layout = ("delta_position:2",)
+    image_keys = (IMAGE_KEY,)
+    position_unit = "units"
+    replay_tolerance = 0.01
+    packages = ("numpy",)
+
+    def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
+        return partial(WallEnv, self.goals(), self.image_side if self.cameras_among(keys) else None)
+
+    def explorer(self, seed: int) -> Expert:
+        return WallExplorer(seed)
