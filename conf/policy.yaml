@@ -11,6 +11,8 @@ images:
   contrast: 0.0
   saturation: 0.0
   hue: 0.0  # up to half a turn
+state_noise: 0.0  # added to the normalised vectors in training, so that they do not give away the demonstration
+state_dropout: 0.0  # the share of training samples whose vectors are hidden, so that the cameras must be read
 draws: 1  # of noise and time for each encoded sample; more pay off when the backbone is the costly part
 loss: l2  # or l1
 loss_weights:  # for the roles in the action's layout

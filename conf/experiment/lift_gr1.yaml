@@ -8,7 +8,6 @@ defaults:
 task:
   env_name: Lift
 obs_mode: rgb
-proprioception: false  # with it, the policy recognises each demonstration by its poses, and never looks
 n_obs_steps: 1
 model:
   images:

@@ -15,6 +15,7 @@ COMMANDS = {
     "serve": "let robots act with a policy over a websocket",
     "push": "publish a model on the Hugging Face Hub",
     "collect": "record a scripted expert's demonstrations",
+    "label": "copy videos, with the actions that a model infers from them",
     "inspect": "show a dataset, and warn of faults in it",
     "check": "test whether a dataset agrees with a simulator",
     "convert": "copy a dataset to zarr or to robomimic HDF5",

@@ -23,4 +23,4 @@ def controller_for(
         return BatchedController(model, latency_steps, ensemble, margin)
     if ensemble:
         raise PfpError("A world model's plans are not ensembled. To plan more often, lower planner.execute.")
-    return PlanningController(model, latency_steps)  # Its plans never leave the recorded range.
+    return PlanningController(model.as_world_model(), latency_steps)  # Its plans never leave the recorded range.

@@ -17,7 +17,6 @@ from pfp.control.ranking import USUAL_PROPOSALS, Ranking
 from pfp.core.errors import PfpError, RangeWarning
 from pfp.core.randomness import rng_keys_at
 from pfp.models.model import Model
-from pfp.models.world_model import WorldModel
 from pfp.processing.action_limits import clamp_margin
 
 Observation = Mapping[str, ArrayLike]
@@ -50,7 +49,7 @@ class Controller:
         guard: bool = True,
         warn: bool = True,
         ensemble: bool | None = None,
-        ranker: WorldModel | None = None,
+        ranker: Model | None = None,
         proposals: int = USUAL_PROPOSALS,
     ) -> None:
         if isinstance(model, str | os.PathLike):

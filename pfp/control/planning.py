@@ -142,6 +142,10 @@ class PlanningController(BatchedController):
                 guesses[index, :-executed] = last_plan.actions[executed:]
         return guesses
 
+    @property
+    def world_model(self) -> WorldModel:
+        return self._model
+
     def companions(self, slot: int) -> list[NDArray[np.uint8]]:
         """Return the frame that the plan imagines for about now, if the model can draw it, and the goal."""
         if not self.spec.of_kind("image"):

@@ -16,6 +16,7 @@ from pfp.control.imagination import Imagination
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Goal, Spec
 from pfp.data.episodes import are_one_rate
+from pfp.models.model import Model
 from pfp.models.policy import Policy
 from pfp.models.world_model import WorldModel
 from pfp.runs.bundle import model_hash
@@ -28,12 +29,14 @@ USUAL_PROPOSALS = 16
 class Ranking:
     """The world model that ranks, and how many chunks it chooses among."""
 
-    ranker: WorldModel
+    ranker: Model
     proposals: int = USUAL_PROPOSALS
 
     def provenance(self) -> dict[str, Any]:
         """Return what a result says of it."""
-        cost = {key: self.ranker.planning.get(key) for key in ("cost", "proprio_weight", "proprio_entries")}
+        cost = {
+            key: self.ranker.as_world_model().planning.get(key) for key in ("cost", "proprio_weight", "proprio_entries")
+        }
         return {"bundle_hash": model_hash(self.ranker), "proposals": self.proposals, **cost}
 
 
@@ -42,10 +45,12 @@ class RankingController(BatchedController):
 
     def __init__(self, policy: Policy, ranking: Ranking, *arguments: Any) -> None:
         require_count("The number of proposals", ranking.proposals)
-        _require_a_pair(policy, ranking.ranker)
-        self._ranker = ranking.ranker
+        if not isinstance(ranking.ranker, Model):
+            raise PfpError(f"A ranker is a model from pfp.load, not a {type(ranking.ranker).__name__}.")
+        self._ranker: WorldModel = ranking.ranker.as_world_model()
+        _require_a_pair(policy, self._ranker)
         self._proposals = ranking.proposals
-        self._imagination = Imagination(ranking.ranker)
+        self._imagination = Imagination(self._ranker)
         super().__init__(policy, *arguments)
 
     def _acting_spec(self) -> Spec:
@@ -87,9 +92,8 @@ class RankingController(BatchedController):
 
 
 def _require_a_pair(policy: Policy, ranker: WorldModel) -> None:
-    if not (isinstance(policy, Policy) and isinstance(ranker, WorldModel)):
-        kinds = f"{type(ranker).__name__} cannot rank for a {type(policy).__name__}"
-        raise PfpError(f"A world model from pfp.load ranks the chunks of a policy. A {kinds}.")
+    if policy.declaration.plans:
+        raise PfpError("A ranker chooses among the chunks of a policy, and this model plans.")
     if math.prod(policy.noise_shape) == 0:
         raise PfpError("This policy draws no noise, so all its proposals would be the same.")
     disagreement = _disagreement(policy.spec, ranker.spec)

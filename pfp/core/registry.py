@@ -19,6 +19,7 @@ BUILT_IN = {
         "diffusion": "pfp.models.diffusion.policy:DiffusionPolicy",
         "vqbet": "pfp.models.vqbet.policy:VQBeTPolicy",
         "gr1": "pfp.models.gr1.policy:GR1Policy",
+        "uwm": "pfp.models.uwm.policy:UnifiedWorldModel",
         "latent_world_model": "pfp.models.latent_world.model:LatentWorldModel",
         "lewm": "pfp.models.lewm.model:LeWorldModel",
     },

@@ -69,6 +69,8 @@ def _log_lengths(episodes: Episodes) -> None:
         np.median(lengths),
         listed(lengths.tolist(), _LISTED_LENGTHS),
     )
+    if "model_labelled" in episodes.metadata:
+        log.info("The actions are model-labelled: `pfp label` inferred them from the frames.\n")
 
 
 def _log_columns(episodes: Episodes) -> list[str]:

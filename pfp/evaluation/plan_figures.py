@@ -26,11 +26,11 @@ class _Episode:
 
 
 class PlanFigures:
-    """Watches the filmed episodes of a model that can draw, whose imagined frames are `step_size` steps apart."""
+    """Watches the filmed episodes of a controller whose model can draw."""
 
-    def __init__(self, controller: PlanningController, step_size: int, folder: Path) -> None:
+    def __init__(self, controller: PlanningController, folder: Path) -> None:
         self._controller = controller
-        self._step_size = step_size
+        self._step_size = controller.world_model.step_size
         self._folder = folder
         self._episodes: dict[int, _Episode] = {}
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from tqdm import tqdm
@@ -75,12 +74,12 @@ def roll_out(
 
 
 def _records_of(
-    events: Iterator[Event], model: Any, controller: BatchedController, task: SimulatedTask, folder: Path
+    events: Iterator[Event], model: Model, controller: BatchedController, task: SimulatedTask, folder: Path
 ) -> Generator[EpisodeRecord, None, None]:
     """Give the controller each episode's goal, film what has pictures, and yield each record as its episode ends."""
     figures = None
-    if isinstance(controller, PlanningController) and model.can_draw:
-        figures = PlanFigures(controller, model.step_size, folder)
+    if isinstance(controller, PlanningController) and controller.world_model.can_draw:
+        figures = PlanFigures(controller, folder)
 
     camera_fault_by_seed: dict[int, str | None] = {}
     with closing(EpisodeVideos(folder, task.control_hz or _DEFAULT_FRAME_RATE)) as videos:

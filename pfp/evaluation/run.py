@@ -64,9 +64,9 @@ def evaluate(settings: EvalSettings, typed: TypedKeys) -> dict[str, Any]:
         _refuse_search_keys(settings.planner)
     if settings.planner:
         world_model = model if ranker is None else ranker
-        if not world_model.declaration.plans:
+        if ranker is None and not model.declaration.plans:
             raise PfpError("planner is for world models, and this is a policy.")
-        change_planner(world_model, settings.planner)
+        change_planner(world_model.as_world_model(), settings.planner)
 
     if settings.data_path is not None:
         return _compare_with_recorded(model, settings, source)

@@ -85,6 +85,10 @@ class Model(ComposerModel):
         """Count these windows as training data too, after `load_path`."""
         raise NotImplementedError
 
+    def as_world_model(self) -> Any:
+        """Return the `WorldModel` that planners and rankers use. A policy that predicts frames may have one."""
+        raise PfpError(f"A {type(self).__name__} is no world model, and so can neither plan nor rank.")
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Return the optimizer's groups."""
         return decay_groups(self)

@@ -44,6 +44,8 @@ class Policy(Model):
         features: Callable[..., nn.Module] | None = None,
         scaling: str = "standard",
         images: Mapping[str, Any] | None = None,
+        state_noise: float = 0.0,
+        state_dropout: float = 0.0,
         draws: int = 1,
         loss: str = "l2",
         loss_weights: Mapping[str, float] | None = None,
@@ -57,6 +59,12 @@ class Policy(Model):
         for role, weight in (loss_weights or {}).items():
             require_choice("A key of model.loss_weights", role, ROLES)
             require_weight(f"model.loss_weights.{role}", weight)
+
+        self._state_noise = require_weight("model.state_noise", state_noise)
+        self._state_dropout = require_weight("model.state_dropout", state_dropout)
+        has_sensors = len(spec.of_kind("vector")) < len(spec.observations)
+        if state_dropout >= 1 or (state_dropout and not has_sensors):
+            raise PfpError(f"model.state_dropout={state_dropout} must be below 1, and needs images or clouds.")
 
         if spec.earlier_actions and relative:
             raise PfpError(
@@ -129,7 +137,18 @@ class Policy(Model):
         """
         anchor = self.preprocessor.anchor(frames)
         vectors, sensors = self.preprocessor(frames, anchor, rng_keys)
-        return {"condition": self.backbone(vectors, sensors), "anchor": anchor}
+        return {"condition": self.backbone(self.perturbed(vectors, rng_keys), sensors), "anchor": anchor}
+
+    def perturbed(self, vectors: Tensor, rng_keys: Tensor | None) -> Tensor:
+        """Given (B,) `rng_keys`, add noise to normalised (B, T, size) vectors, and set some samples' to their mean.
+
+        A sample's frames share their noise, so that the motion between them still shows.
+        """
+        if rng_keys is not None and self._state_noise:
+            vectors = vectors + self._state_noise * self.normal(rng_keys, "state", (1, vectors.shape[2]))
+        if rng_keys is not None and self._state_dropout:
+            vectors = vectors * (self.uniform(rng_keys, "hidden state", (1, 1)) >= self._state_dropout)
+        return vectors
 
     def encode_goal(
         self, goal: Mapping[str, Tensor], frames: Mapping[str, Tensor], rng_keys: Tensor | None = None
@@ -156,7 +175,7 @@ class Policy(Model):
         for index in range(count):
             history = {key: values[:, [index] * len(self.spec.obs_offsets)] for key, values in stills.items()}
             vectors, sensors = self.preprocessor({**frames, **history}, anchor, rng_keys)
-            encoded.append(self.backbone(vectors, sensors))
+            encoded.append(self.backbone(self.perturbed(vectors, rng_keys), sensors))
         return encoded
 
     def encode_batch(self, batch: Tensors) -> tuple[Tensors, Tensors | None]:

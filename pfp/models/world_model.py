@@ -72,6 +72,9 @@ class WorldModel(Model):
         self.backbone = self.build_backbone(backbone)
         self.backbone.require_readable(spec)
 
+    def as_world_model(self) -> "WorldModel":
+        return self
+
     def build_backbone(self, backbone: Callable[..., Backbone]) -> Backbone:
         """Build the backbone, which reads all that is observed of one frame."""
         return backbone(self.preprocessor.output_spec, self.preprocessor.vector_size)

@@ -1,6 +1,6 @@
 """Scaling tensors with statistics that are saved with the model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from pfp.core.errors import require_choice
 
 _OUT_OF_SCALE = 5  # In spreads. `adapt` refits an entry whose new data lie farther out.
+
+LeastSpread = Callable[[Tensor, Tensor], Tensor]  # Of each entry, from the measured centres and spreads.
 
 
 class Normalizer(nn.Module):
@@ -46,12 +48,13 @@ class Normalizer(nn.Module):
         """Undo `forward`."""
         return normalized * self.spread + self.mean
 
-    def fit(self, batches: Iterable[Tensor], isotropic: bool = False) -> None:
+    def fit(self, batches: Iterable[Tensor], isotropic: bool = False, least: LeastSpread | None = None) -> None:
         """Take the statistics of the data.
 
         Args:
             batches: Each is (..., *shape). A sample that holds a NaN is padding, and is left out.
             isotropic: Whether all entries share one spread, which keeps a cloud's shape.
+            least: Keeps the entries that are nearly constant from being magnified.
         """
         statistics = _measure(batches, self.mean.shape)
         if self._scaling == "min_max":
@@ -62,18 +65,21 @@ class Normalizer(nn.Module):
             centre = statistics.mean
             variance = statistics.variance.mean() if isotropic else statistics.variance
             spread = variance.sqrt()
+        if least is not None:
+            raised = spread.maximum(least(statistics.origin + centre, spread))
+            spread = torch.where(spread < self._min_spread, spread, raised)
         if self._scaling == "centre":
             spread = spread >= self._min_spread  # 1, or 0 for a constant entry.
         self.mean.copy_((statistics.origin + centre).float())
         self.spread.copy_(spread.float())
 
-    def adapt(self, batches: Iterable[Tensor], isotropic: bool = False) -> int:
+    def adapt(self, batches: Iterable[Tensor], isotropic: bool = False, least: LeastSpread | None = None) -> int:
         """Refit only the entries that new data would take far out of scale, and return how many those are.
 
         A joint that rested in the first data has a tiny spread, at which its motion could never be learnt.
         """
         refitted = deepcopy(self)
-        refitted.fit(batches, isotropic)
+        refitted.fit(batches, isotropic, least)
         reach = torch.maximum(refitted.spread, (refitted.mean - self.mean).abs())
         is_far = reach > _OUT_OF_SCALE * self.spread.clamp(min=self._min_spread)
         if isotropic:

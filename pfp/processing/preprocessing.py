@@ -20,6 +20,7 @@ from pfp.processing.images import ImagePipeline
 from pfp.processing.normalizer import Normalizer
 from pfp.processing.ranges import CloudRange, Range
 from pfp.processing.representation import Representation
+from pfp.processing.still_inputs import StillInputs
 from pfp.tensors.precision import without_autocast
 
 log = logging.getLogger(__name__)
@@ -44,11 +45,12 @@ def why_not_relative(spec: Spec) -> str | None:
 
 @dataclass(frozen=True)
 class _NormalizerData:
-    """A normaliser, the batches that it is fitted to, and whether their entries share one spread."""
+    """A normaliser, the batches that it is fitted to, and the other arguments of its `fit`."""
 
     normalizer: Normalizer
     batches: Iterator[Tensor]
     isotropic: bool = False
+    least: StillInputs | None = None
 
 
 class Preprocessor(nn.Module):
@@ -99,6 +101,13 @@ class Preprocessor(nn.Module):
             sizes[str(spec.state_key)] = state_layout.size
         agent_size = self._arms[0].size if self._arms else 0
         self.vector_size = agent_size + sum(sizes.values())
+
+        self._vector_layouts = []  # Of the pieces that `_joined_vectors` joins.
+        for key, size in sizes.items():
+            if key == spec.state_key and self._arms:
+                self._vector_layouts.append(Layout.parse([f"position:{agent_size}"]))
+            described = state_layout if key == spec.state_key else None
+            self._vector_layouts.append(described or Layout.parse([f"other:{size}"]))
 
         action_layout = self.action_form.network_layout
         state_axes = _anchor_axes(state_layout, sizes.get(str(spec.state_key), 0), self._arms[:1])
@@ -240,12 +249,14 @@ class Preprocessor(nn.Module):
     def fit(self, windows: Mixture) -> None:
         """Fit the normalisers and the ranges to the training windows."""
         for data in self._normalizer_data(windows):
-            data.normalizer.fit(data.batches, data.isotropic)
+            data.normalizer.fit(data.batches, data.isotropic, data.least)
         self._finish_fitting(windows)
 
     def adapt_to(self, windows: Mixture) -> None:
         """Count these windows as training data too, and refit only what they would take far out of scale."""
-        n_refitted = sum(data.normalizer.adapt(data.batches, data.isotropic) for data in self._normalizer_data(windows))
+        n_refitted = 0
+        for data in self._normalizer_data(windows):
+            n_refitted += data.normalizer.adapt(data.batches, data.isotropic, data.least)
         if n_refitted:
             log.info(
                 "%d inputs and targets lie far outside the loaded model's scale, and are normalised anew.", n_refitted
@@ -260,7 +271,8 @@ class Preprocessor(nn.Module):
     def _normalizer_data(self, windows: Mixture) -> Iterator[_NormalizerData]:
         yield _NormalizerData(self.actions, self._actions_to_fit(windows))
         if self.vector_size:
-            yield _NormalizerData(self.vectors, self._vectors_to_fit(windows))
+            least = StillInputs.find(self._vector_layouts, next(self._vectors_to_fit(windows)))
+            yield _NormalizerData(self.vectors, self._vectors_to_fit(windows), least=least)
         for key, normalizer in zip(self._cloud_keys, self.clouds, strict=True):
             assert isinstance(normalizer, Normalizer)
             yield _NormalizerData(normalizer, self._points_to_fit(windows, key), isotropic=True)

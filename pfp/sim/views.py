@@ -19,6 +19,7 @@ from pfp.geometry.cameras import Camera
 _COLLISION_GROUPS = (0,)
 _UNDRAWN_GROUP = 5  # MuJoCo does not draw it by default.
 _MAX_DEPTH = 5.0  # m
+_ASSET_PREFIXES = ("flex_", "hfield_", "mat_", "mesh_", "skin_", "tex_")
 _MAX_DRAWN_GEOMS = 10_000
 
 # The look of a ray-cast picture.
@@ -105,6 +106,18 @@ def _cast_rays(model: Any, data: Any, camera: Camera, groups: Sequence[int]) -> 
     return _RayHits(camera.position + rays * distances[:, None], geom_ids)
 
 
+def _is_undrawn(asset_field: str) -> bool:
+    return asset_field.endswith("pathadr") or asset_field.startswith("mesh_poly")  # The latter are for collisions.
+
+
+def _uploaded_values(model: Any) -> list[Any]:
+    """List what MuJoCo copies from a model into a rendering context."""
+    names = [name for name in dir(model) if name.startswith(_ASSET_PREFIXES) and not _is_undrawn(name)]
+    assets = [getattr(model, name) for name in names]
+    planes = model.geom_size[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)]
+    return [*assets, model.geom_type, planes, model.stat.extent]
+
+
 class Painter:
     """An OpenGL renderer for one model.
 
@@ -121,13 +134,9 @@ class Painter:
     def __init__(
         self, model: Any, backend: str, longest_side: int, fast: bool, hidden_groups: Sequence[int] = _COLLISION_GROUPS
     ) -> None:
-        self._model = model
         self._fast = fast
-        model.vis.global_.offwidth = longest_side
-        model.vis.global_.offheight = longest_side
-        if fast:
-            model.vis.quality.offsamples = 0
-            model.vis.quality.shadowsize = 0
+        self._longest_side = longest_side
+        self._take(model)
 
         self._gl_context = import_module(f"mujoco.{backend}").GLContext(longest_side, longest_side)
         self._gl_context.make_current()
@@ -140,6 +149,25 @@ class Painter:
         self._scene_options = mujoco.MjvOption()
         self._scene_options.geomgroup[list(hidden_groups)] = 0
         self._free_camera = mujoco.MjvCamera()
+
+    def _take(self, model: Any) -> None:
+        self._model = model
+        model.vis.global_.offwidth = self._longest_side
+        model.vis.global_.offheight = self._longest_side
+        if self._fast:
+            model.vis.quality.offsamples = 0
+            model.vis.quality.shadowsize = 0
+
+    def switch_to(self, model: Any) -> bool:
+        """Draw another model from now on, if it has the same assets, and tell whether it has.
+
+        Uploading those takes a software renderer most of a second, which robosuite would cost in every episode.
+        """
+        pairs = zip(_uploaded_values(self._model), _uploaded_values(model), strict=True)
+        if not all(np.array_equal(old, new) for old, new in pairs):
+            return False
+        self._take(model)
+        return True
 
     def picture(self, data: Any, camera: Camera) -> NDArray[np.uint8]:
         """Render an upright (h, w, 3) RGB image."""

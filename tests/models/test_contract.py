@@ -122,6 +122,14 @@ class TestGR1(PolicyContract):
     )
 
 
+class TestUWM(PolicyContract):
+    overrides = (
+        *("model=uwm", "model.width=32", "model.layers=1", "model.frame_size=16", "model.steps=2", "obs_mode=rgb"),
+        *("backbone=cnn", "backbone.widths=[8,8,8]", "model.images.crop=32", "model.image_weight=1"),
+        "dataset.action_layout=[position,rot6d,gripper]",
+    )
+
+
 SMALL_WORLD = (
     *("obs_mode=rgb", "model.predictor.layers=1", "model.predictor.mlp_size=32", "model.open_loop_steps=2"),
     *("planner.iterations=2", "planner.horizon=2", "model.images.crop=32"),

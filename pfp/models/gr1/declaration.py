@@ -34,6 +34,7 @@ def declare(settings: Mapping[str, Any]) -> Declaration:
         window=ChunkWindow(future_frames=settings["future_frames"]),
         losses={"actions": 1.0, "images": require_weight("model.image_weight", settings["image_weight"])},
         accepts_videos=True,
+        needs_pixels=True,
         replaceable=_REPLACEABLE,
         unused_settings={"model.draws": "GR-1 draws no noise"},
     )

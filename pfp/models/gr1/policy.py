@@ -20,6 +20,7 @@ from pfp.models.gr1.patch_decoder import PatchDecoder
 from pfp.models.gr1.resampler import Resampler
 from pfp.models.metrics import mean_over_recorded
 from pfp.models.model import ValidationReport, picture_of
+from pfp.models.motion import motion_weights, require_motion_share
 from pfp.models.policy import Policy, Tensors
 from pfp.nets.blocks import TransformerBlocks, learned_embedding, require_sizes
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
@@ -56,6 +57,7 @@ class GR1Policy(Policy):
         resampler: Mapping[str, int],
         decoder: Mapping[str, int],
         image_weight: float,  # The declaration applies it.
+        motion_share: float = 0.0,
         **shared: Any,
     ) -> None:
         super().__init__(spec, **shared)
@@ -65,11 +67,12 @@ class GR1Policy(Policy):
             raise PfpError("model=gr1 needs model.draws=1: it draws no noise.")
         image_shapes = [pipeline.shape for pipeline in self.preprocessor.images.values()]
         image_sizes = {shape[2:] for shape in image_shapes}
-        if not self.backbone.tokens or self.backbone.caches_features or len(image_sizes) != 1:
+        if not self.backbone.tokens or len(image_sizes) != 1:
             raise PfpError(
-                "model=gr1 needs images of one size and a backbone that makes tokens of them as it trains. Set "
-                "obs_mode=rgb, with backbone=vit, or with backbone=dinov2 backbone.cache=false."
+                "model=gr1 needs images of one size and a backbone that makes tokens of them. Set obs_mode=rgb, with "
+                "backbone=vit or backbone=dinov2."
             )
+        self._motion_share = require_motion_share(motion_share)
 
         self.selection_metric = "action_error" if spec.has_actions else "image_error"
         self._cameras = sum(shape[0] for shape in image_shapes)
@@ -165,8 +168,10 @@ class GR1Policy(Policy):
 
     def _losses(self, predictions: Predictions, batch: Tensors) -> Tensors:
         action_loss = self.action_loss(predictions.action_errors, batch)
-        image_errors = (predictions.images - predictions.true_images) / self.spread
-        return {"actions": action_loss, "images": mean_over_recorded(image_errors.square(), batch["future_recorded"])}
+        squares = ((predictions.images - predictions.true_images) / self.spread).square()
+        if self._motion_share:
+            squares = squares * motion_weights(self._newest_images(batch), predictions.true_images, self._motion_share)
+        return {"actions": action_loss, "images": mean_over_recorded(squares, batch["future_recorded"])}
 
     def _newest_images(self, batch: Tensors) -> Tensor:
         observed = len(self.spec.obs_offsets)

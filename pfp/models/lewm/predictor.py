@@ -1,11 +1,10 @@
 """LeWorldModel's predictor: a causal transformer with one token a frame, which the actions modulate."""
 
-from einops import rearrange
 from torch import Tensor, nn
-from torch.nn.functional import dropout, layer_norm, scaled_dot_product_attention
 
 from pfp.core.errors import PfpError, require_count
 from pfp.nets.blocks import learned_embedding
+from pfp.nets.modulated_block import ModulatedBlock
 
 
 class Predictor(nn.Module):
@@ -44,7 +43,7 @@ class Predictor(nn.Module):
             nn.Linear(action_size, mlp_size), nn.SiLU(), nn.Linear(mlp_size, action_width), nn.SiLU()
         )
         self.blocks = nn.ModuleList(
-            _ModulatedBlock(width, action_width, heads, head_size, mlp_size, dropout) for _ in range(layers)
+            ModulatedBlock(width, action_width, heads, head_size, mlp_size, dropout, causal=True) for _ in range(layers)
         )
         self.change = nn.Linear(width, latent_size)
 
@@ -55,33 +54,3 @@ class Predictor(nn.Module):
         for block in self.blocks:
             hidden = block(hidden, condition)
         return latents + self.change(hidden).float()
-
-
-class _ModulatedBlock(nn.Module):
-    """A block with adaptive LayerNorm. A condition shifts, scales and gates both branches, whose gates start shut."""
-
-    def __init__(self, width: int, condition_size: int, heads: int, head_size: int, mlp_size: int, drop: float) -> None:
-        super().__init__()
-        self._heads = heads
-        self._dropout = drop
-        self.modulation = nn.Linear(condition_size, 6 * width)
-        nn.init.zeros_(self.modulation.weight)
-        nn.init.zeros_(self.modulation.bias)
-        self.before_attention = nn.Linear(width, 3 * heads * head_size)
-        self.after_attention = nn.Linear(heads * head_size, width)
-        self.mlp = nn.Sequential(nn.Linear(width, mlp_size), nn.GELU(), nn.Linear(mlp_size, width))
-
-    def forward(self, hidden: Tensor, condition: Tensor) -> Tensor:
-        """Update (B, T, width) tokens under their (B, T, condition_size) conditions."""
-        for branch, modulation in zip((self._attend, self.mlp), self.modulation(condition).chunk(2, -1), strict=True):
-            shift, scale, gate = modulation.chunk(3, -1)
-            modulated = shift.addcmul(layer_norm(hidden, hidden.shape[-1:]), 1 + scale)
-            hidden = hidden.addcmul(gate, dropout(branch(modulated), self._dropout, self.training))
-        return hidden
-
-    def _attend(self, tokens: Tensor) -> Tensor:
-        pattern = "b t (qkv head d) -> qkv b head t d"
-        queries, keys, values = rearrange(self.before_attention(tokens), pattern, qkv=3, head=self._heads)
-        is_lone = tokens.shape[1] == 1
-        attended = values if is_lone else scaled_dot_product_attention(queries, keys, values, is_causal=True)
-        return self.after_attention(rearrange(attended, "b head t d -> b t (head d)"))

@@ -11,6 +11,9 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config = record["config"]
     config["dataset"]["window_stride"] = 1
     config["planner"]["proprio_entries"] = None
+    config["model"].update(state_noise=0.0, state_dropout=0.0)
+    if config["model"].get("name") == "gr1":
+        config["model"]["motion_share"] = 0.0
     if config["model"].get("name") == "latent_world_model":
         config["model"].update(imagined_steps=1, components=None)
         config["model"]["decoder"]["share"] = 1.0

@@ -98,7 +98,7 @@ class RobosuiteEnv(Simulator):
     def _adopt_model(self) -> None:
         """Follow robosuite to the MuJoCo model that its reset may have built anew."""
         model = self._env.sim.model._model
-        if model is not self._model:
+        if model is not self._model and self._painter is not None and not self._painter.switch_to(model):
             self._close_painter()
         self._model = model
         self._data = self._env.sim.data._data

@@ -8,6 +8,7 @@ from matplotlib.image import imread
 import pfp
 from pfp.data.cache import CachedColumn
 from pfp.evaluation.video import VideoWriter
+from pfp.models.motion import motion_weights
 from pfp.testing.model import synthetic_episodes
 from pfp.training.job import load_job
 from tests import datasets, pretrained
@@ -141,3 +142,21 @@ def test_a_pretrained_vit_gives_its_own_tokens(demos, tmp_path, family):
     )
     with pytest.raises(pfp.PfpError, match="patch_size"):
         prepared(options)
+
+
+def test_a_frozen_encoders_cache_gives_the_losses_of_its_images(demos, tmp_path):
+    pretrained.save("dinov2", tmp_path)
+    words = [word for word in SMALL if not word.startswith(("backbone", "model.images"))]
+    words += [f"data_path={demos}", "backbone=dinov2", f"backbone.source={tmp_path}", "backbone.resolution=16"]
+    cached, direct = (train(tmp_path / name, *words, f"backbone.cache={name}") for name in ("true", "false"))
+    for name in ("loss/train/actions", "loss/train/images"):
+        assert metrics(cached)[-1][name] == pytest.approx(metrics(direct)[-1][name], rel=1e-3)
+
+
+def test_a_share_of_the_image_loss_goes_to_what_moves():
+    present = torch.zeros(1, 3, 40, 40)
+    future = torch.zeros(2, 3, 40, 40)
+    future[0, :, 10:12, 10:12] = 1
+    moving, still = motion_weights(present, future, share=0.5)[:, 0]
+    assert moving.mean() == pytest.approx(1) and moving[8:14, 8:14].sum() / moving.sum() == pytest.approx(0.5, abs=0.02)
+    torch.testing.assert_close(still, torch.ones(40, 40))

@@ -116,7 +116,7 @@ def test_a_controller_plans_to_its_goal_and_encodes_each_frame_once(trained, goa
     robot.reset(goal=end)
     with mock.patch.object(FrozenNetwork, "__call__", autospec=True, side_effect=FrozenNetwork.__call__) as embed:
         moves = [robot.act(start).item() for _ in range(2)]
-    assert moves == pytest.approx([goal - 1] * 2, abs=0.5) 
+    assert moves == pytest.approx([goal - 1] * 2, abs=0.5)
     assert sum(len(call.args[1]) for call in embed.call_args_list) == 3
 
 

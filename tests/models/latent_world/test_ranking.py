@@ -44,7 +44,7 @@ def test_a_pair_that_does_not_fit_is_refused(wanderer, trained, run):
     ranker = pfp.load(trained)
     with pytest.raises(pfp.PfpError, match="the actions' size is 1 in one and 2 in the other"):
         pfp.Controller(wanderer, ranker=pfp.load(run))
-    with pytest.raises(pfp.PfpError, match="FlowPolicy cannot rank"):
+    with pytest.raises(pfp.PfpError, match="FlowPolicy is no world model"):
         pfp.Controller(wanderer, ranker=wanderer)
     with pytest.raises(pfp.PfpError, match="without a ranker"):
         pfp.Controller(wanderer, proposals=4)

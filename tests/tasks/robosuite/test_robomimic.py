@@ -1,6 +1,8 @@
 import json
 import re
 import shutil
+from contextlib import closing
+from copy import copy
 from unittest import mock
 
 import h5py
@@ -183,3 +185,18 @@ def test_coloured_clouds_are_collected_and_rollouts_follow_the_recording(tmp_pat
     assert scored["errors"] == []
     assert scored["task"]["cloud_source"] == "depth"
     assert scored["task"]["cloud_cameras"] == ["side"]
+
+
+@needs_opengl
+def test_a_painter_that_is_kept_for_the_next_episode_draws_what_a_new_one_would():
+    task = build("task", {"name": "robomimic", "env_name": "Lift", "render": "stock"})
+    with closing(task.env_factory(["agentview_image"])()) as env:
+        first = env.reset(seed=0)[0]["agentview_image"]
+        painter = env._painter
+        kept = env.reset(seed=1)[0]["agentview_image"]
+        assert env._painter is painter and not np.array_equal(kept, first)
+        env._close_painter()
+        np.testing.assert_array_equal(env.observe()["agentview_image"], kept)
+        other = copy(env._model)
+        other.tex_data[0] += 1
+        assert not env._painter.switch_to(other)

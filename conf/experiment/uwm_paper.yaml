@@ -1,0 +1,6 @@
+# @package _global_
+# The Unified World Model's own settings, for a GPU. Score not reproduced.
+defaults:
+  - gr1_paper
+  - override /model: uwm_paper
+  - override /backbone: resnet18_imagenet

@@ -1,0 +1,21 @@
+# Copies a dataset of videos, with the actions that a model's inverse dynamics infer, marked as model-labelled.
+
+defaults:
+  - command
+  - _self_
+
+run_name: null
+ckpt_dir: ckpt
+remote_dir: null  # where the run called run_name is kept, in place of ckpt_dir
+which: final  # or best
+checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint; or an s3:// or hf:// address
+device: auto  # cpu, cuda or mps
+model: {}  # changes that need no retraining, such as model.steps
+
+data_path: ???  # without actions
+out: ???  # a new NAME.zarr (a replay buffer) or NAME.hdf5 (robomimic)
+dataset:
+  columns: {}  # NEW=STORED renames a column, and NEW=[A,B] joins some
+  episodes: null  # [numbers] to label, as the dataset itself numbers them. null: all
+  exclude_episodes: null  # [numbers] to leave out
+  control_hz: null  # take the videos for this rate, whatever they state

@@ -1,0 +1,49 @@
+"""`pfp label`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pfp
+from pfp.cli.command import run_command
+from pfp.cli.config.compose import Composed
+from pfp.core.errors import PfpError
+from pfp.core.processes import import_and_freeze
+from pfp.data.inference import possible_actions
+from pfp.data.sampling.split import open_source
+from pfp.data.settings import DatasetSettings
+from pfp.data.writing.copying import copy_episodes, require_writable_format
+from pfp.runs.model_choice import ModelChoice
+
+
+@dataclass
+class LabelSettings(ModelChoice):
+    device: str
+    data_path: str
+    out: str
+    dataset: DatasetSettings
+
+
+def main() -> None:
+    run_command("label", _label)
+
+
+def _label(composed: Composed) -> None:
+    settings = composed.settings(LabelSettings)
+    path = Path(settings.data_path).expanduser()
+    out = Path(settings.out).expanduser()
+    require_writable_format(out)
+    if out.exists():
+        raise PfpError(f"out={out} exists already, and nothing is overwritten.")
+    model_path = settings.source()
+    source = open_source(path, settings.dataset)
+    if source.valid is not None:
+        raise PfpError(f"{path} holds training and validation episodes apart. Label each folder by itself.")
+    if recorded := possible_actions(source.train):
+        raise PfpError(f"{path} has actions already, in {recorded[0]!r}. `pfp convert keep=[...]` copies it without.")
+
+    import_and_freeze("pfp.evaluation.labelling")  # Only now, so that a mistake does not wait for torch.
+    from pfp.evaluation.labelling import LabelledEpisodes
+
+    model = pfp.load(model_path, settings.device, which=settings.which, settings=settings.model)
+    labelled = LabelledEpisodes(source.train, model, settings.dataset.control_hz)
+    copy_episodes(labelled, out, keep=None, is_remade=False)

@@ -1,0 +1,1 @@
+"""The Unified World Model: one network that denoises actions and future frames."""

@@ -1,0 +1,49 @@
+"""What the Unified World Model needs of pfp."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pfp.core.errors import require_choice, require_count
+from pfp.models.declaration import ChunkWindow, Declaration, ReplaceablePart, require_weight
+
+# A model that was trained on videos has seen no actions.
+_ACTIONS = ReplaceablePart(
+    tensors=("transformer.action_", "preprocessor.action", "dynamics.preprocessor.action"),
+    frees=(
+        "spec.action_key",
+        "spec.action_size",
+        "spec.action_layout",
+        "spec.action_offsets",
+        "spec.future_offsets",
+        "spec.predicted_steps",
+    ),
+)
+_CAMERAS = ReplaceablePart(
+    tensors=("backbone.", "transformer.features.", "transformer.frame_positions"), frees=("spec.cameras",)
+)
+_STATE = ReplaceablePart(
+    tensors=(
+        "backbone.state.",
+        "transformer.state.",
+        "preprocessor.vectors.",
+        "preprocessor.input_ranges.",
+        "dynamics.preprocessor.vectors.",
+        "dynamics.preprocessor.input_ranges.",
+    ),
+    frees=("spec.vectors", "spec.state_key", "spec.state_layout", "model.relative", "model.features"),
+)
+
+
+def declare(settings: Mapping[str, Any]) -> Declaration:
+    require_count("model.future_frames", settings["future_frames"])
+    require_choice("model.acts_by", settings["acts_by"], ("policy", "planning"))
+    return Declaration(
+        window=ChunkWindow(future_frames=settings["future_frames"]),
+        controller="planning" if settings["acts_by"] == "planning" else "chunks",
+        losses={"actions": 1.0, "images": require_weight("model.image_weight", settings["image_weight"])},
+        accepts_videos=True,
+        needs_pixels=True,
+        weight_settings=("prediction", "train_steps"),
+        replaceable={"actions": _ACTIONS, "cameras": _CAMERAS, "state": _STATE},
+        unused_settings={"planner.proprio_weight": "the Unified World Model predicts only images"},
+    )

@@ -1,0 +1,123 @@
+"""The transformer that denoises a chunk and the frames after it, each at a noise level of its own."""
+
+from dataclasses import dataclass
+
+import torch
+from einops import rearrange, repeat
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm
+
+from pfp.core.errors import PfpError, require_count
+from pfp.nets.blocks import MLP_EXPANSION, learned_embedding, require_sizes
+from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
+from pfp.nets.modulated_block import ModulatedBlock
+
+_TIME_SIZE = 32
+_POSITION_STD = 0.5
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Something of a chunk and of its future frames. As values they are (N, H, A) and (N, F, cameras, c, h, w)."""
+
+    actions: Tensor
+    frames: Tensor
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is observed: the backbone's (N, size) `features`, the (N, size) `state`, and the `present` frame.
+
+    That frame is (N, 1, cameras, c, h, w), or None for a transformer that does not read it.
+    """
+
+    features: Tensor
+    state: Tensor
+    present: Tensor | None
+
+
+class JointTransformer(nn.Module):
+    """Its tokens are the actions, patches of the future frames, and registers whose outputs are ignored.
+
+    Args:
+        chunk_shape: (H, A).
+        frames_shape: (F, cameras, c, h, w).
+        context_sizes: Of the features and of the state.
+        patch: The side of a patch, which spans all F frames.
+        shortcuts: Whether each patch's token also holds that patch of the present frame, and the condition also
+            the chunk. Attention alone takes long to find either.
+    """
+
+    def __init__(
+        self,
+        chunk_shape: tuple[int, int],
+        frames_shape: tuple[int, ...],
+        context_sizes: tuple[int, int],
+        patch: int,
+        shortcuts: bool,
+        width: int,
+        layers: int,
+        heads: int,
+        registers: int,
+    ) -> None:
+        super().__init__()
+        require_sizes("model", width, layers, heads)
+        require_count("model.patch", patch)
+        require_count("model.registers", registers)
+        horizon, action_size = chunk_shape
+        n_frames, cameras, channels, side, _ = frames_shape
+        if side % patch:
+            raise PfpError(f"model.patch={patch} must divide the side of a frame's latents, which is {side}.")
+        self._patch = patch
+        self._grid = {"cam": cameras, "row": side // patch, "c": channels, "h": patch, "w": patch}
+        feature_size, state_size = context_sizes
+        condition_size = 2 * width
+
+        self.time = SinusoidalEmbedding(_TIME_SIZE)
+        self.times = nn.Linear(2 * _TIME_SIZE, condition_size)
+        self.features = nn.Linear(feature_size, condition_size)
+        self.state = nn.Linear(state_size, condition_size) if state_size else None
+        self.action_shortcut = nn.Linear(horizon * action_size, condition_size) if shortcuts else None
+        self.condition = nn.Sequential(nn.SiLU(), nn.Linear(condition_size, condition_size), nn.SiLU())
+
+        patch_size = channels * patch**2
+        self.action_input = nn.Linear(action_size, width)
+        self.action_positions = nn.Parameter(_POSITION_STD * torch.randn(horizon, width))
+        self.frame_input = nn.Linear((n_frames + shortcuts) * patch_size, width)
+        self.frame_positions = nn.Parameter(_POSITION_STD * torch.randn(cameras * (side // patch) ** 2, width))
+        self.registers = learned_embedding(registers, width)
+        self.blocks = nn.ModuleList(
+            ModulatedBlock(width, condition_size, heads, width // heads, MLP_EXPANSION * width) for _ in range(layers)
+        )
+        self.last_modulation = nn.Linear(condition_size, 2 * width)
+        self.action_output = nn.Linear(width, action_size)
+        self.frame_output = nn.Linear(width, n_frames * patch_size)
+
+    def forward(self, noisy: Pair, levels: Pair, context: Context) -> Pair:
+        """Map noisy values at their (N,) levels to outputs of the same shapes."""
+        times = torch.cat([self.time(levels.actions.float()), self.time(levels.frames.float())], dim=1)
+        embedded = self.times(times) + self.features(context.features)
+        if self.state is not None:
+            embedded = embedded + self.state(context.state)
+        if self.action_shortcut is not None:
+            embedded = embedded + self.action_shortcut(noisy.actions.flatten(1))
+        condition = self.condition(embedded)[:, None]
+
+        frames = noisy.frames if context.present is None else torch.cat([noisy.frames, context.present], dim=1)
+        pattern = "n f cam c (row h) (column w) -> n (cam row column) (f c h w)"
+        patches = rearrange(frames, pattern, h=self._patch, w=self._patch)
+        tokens = [
+            self.action_input(noisy.actions) + self.action_positions,
+            self.frame_input(patches) + self.frame_positions,
+            repeat(self.registers, "token d -> n token d", n=condition.shape[0]),
+        ]
+        hidden = torch.cat(tokens, dim=1)
+        for block in self.blocks:
+            hidden = block(hidden, condition)
+        shift, scale = self.last_modulation(condition).chunk(2, -1)
+        hidden = shift + layer_norm(hidden, self.registers.shape[1:]) * (1 + scale)
+
+        horizon = len(self.action_positions)
+        patches = self.frame_output(hidden[:, horizon : -len(self.registers)]).float()
+        frames = rearrange(patches, "n (cam row column) (f c h w) -> n f cam c (row h) (column w)", **self._grid)
+        return Pair(self.action_output(hidden[:, :horizon]).float(), frames)
