@@ -17,6 +17,7 @@ planner:  # for a world model. Its steps are the model's, of dataset.frameskip a
   horizon: 5
   execute: 1  # steps before planning again. null: open loop, where the episode ends with its one plan
   warm_start: true  # begin with the rest of the last plan
+  keep_deadline: false  # end each new plan where the last one did, until that step has come
   cost: last  # the last imagined frame's distance from the goal; or all, each counting twice the one before
   proprio_weight: 0.0  # of the observed vectors' distance, beside the images'
   proprio_entries: null  # of the vectors, joined, that count in that distance, such as [0,1] to leave out speeds. null: all

@@ -16,6 +16,7 @@ proprioception: false
 n_obs_steps: 1
 model:
   images:
+    size: 64
     crop: 1.0  # a shifted crop would hide where things are
 dataloader:
   batch_size: 64
@@ -26,7 +27,7 @@ planner:
   execute: 5  # or it would put off its arrival with every new plan
   smoothing: 5
   batch_size: 1024
-max_duration: 10000ba
+max_duration: 14000ba
 optimizer:
   weight_decay: 0.01
 validation:

@@ -5,4 +5,4 @@ imagined_steps: 4
 components: 32
 repeats: {action: 2, agent_state: 3}
 predictor: {width: 128, layers: 3, heads: 1, head_size: 16, mlp_size: 256}
-decoder: {share: 0.1}
+decoder: {share: 0.04}

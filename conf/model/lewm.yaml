@@ -16,5 +16,5 @@ use_decoder: true  # to pixels, for pictures alone
 decoder:
   width: 24
   blocks: 1
-  share: 0.1  # of the samples that it trains on
+  share: 0.04  # of the samples that it trains on
 open_loop_steps: 5  # of validation's rollouts

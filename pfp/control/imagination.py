@@ -22,6 +22,9 @@ class Situations:
     starts: Latents
     goals: Latents
 
+    def of(self, rows: list[int]) -> "Situations":
+        return Situations(_rows(self.starts, rows), _rows(self.goals, rows))
+
 
 class Imagination:
     """Encodes frames and goals, and says how far from its goal a sequence of actions would lead."""
@@ -44,10 +47,10 @@ class Imagination:
         goal_frames = [{key: goal[key][-1] for key in keys} for goal in new_goals.values()]
         latents = self._encode([*frames, *goal_frames])
         for row, slot in enumerate(new_goals, start=len(frames)):
-            self._goal_of_slot[slot] = rows_of(latents, slice(row, row + 1))
+            self._goal_of_slot[slot] = _rows(latents, slice(row, row + 1))
 
         goal_latents = {name: torch.cat([self._goal_of_slot[slot][name] for slot in goals]) for name in latents}
-        return Situations(rows_of(latents, slice(len(frames))), goal_latents)
+        return Situations(_rows(latents, slice(len(frames))), goal_latents)
 
     def _encode(self, frames: Sequence[Frame]) -> Latents:
         device = self._model.preprocessor.action_range.low.device
@@ -59,13 +62,13 @@ class Imagination:
 
         With `planner.cost=all`, each imagined frame counts twice as much as the one before.
         """
-        imagined = self._model.imagine(rows_of(situations.starts, episodes), actions)
+        imagined = self._model.imagine(_rows(situations.starts, episodes), actions)
         if self._model.planning["cost"] == "last":
             imagined = {name: values[:, -1:] for name, values in imagined.items()}
-        frame_costs = self._model.goal_cost(imagined, rows_of(situations.goals, episodes))
+        frame_costs = self._model.goal_cost(imagined, _rows(situations.goals, episodes))
         frame_numbers = torch.arange(frame_costs.shape[1], device=frame_costs.device)
         return frame_costs @ (frame_numbers * math.log(2)).softmax(dim=0)
 
 
-def rows_of(latents: Latents, rows: Tensor | slice) -> Latents:
+def _rows(latents: Latents, rows: Tensor | slice | list[int]) -> Latents:
     return {name: values[rows] for name, values in latents.items()}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pfp.control.batched import BatchedController, History
-from pfp.control.imagination import Imagination, rows_of
+from pfp.control.imagination import Imagination, Situations
 from pfp.control.planners import PlanningProblem, RandomActions
 from pfp.core import registry
 from pfp.core.errors import PfpError, require_count
@@ -27,6 +27,7 @@ class PlanSettings:
     horizon: int
     execute: int | None
     warm_start: bool
+    keep_deadline: bool
     cost: str
     proprio_weight: float
     proprio_entries: list[int] | None
@@ -41,6 +42,10 @@ class PlanSettings:
             require_count("planner.execute", self.execute)
             if self.execute > self.horizon:
                 raise PfpError(f"planner.execute={self.execute} is more than planner.horizon={self.horizon}.")
+        if self.keep_deadline and self.horizon % (self.execute or self.horizon):
+            raise PfpError(
+                f"With planner.keep_deadline, planner.execute={self.execute} must divide the horizon of {self.horizon}."
+            )
         if not (isinstance(self.proprio_weight, int | float) and self.proprio_weight >= 0):
             raise PfpError(f"planner.proprio_weight must be at least 0, but is {self.proprio_weight!r}.")
 
@@ -106,13 +111,21 @@ class PlanningController(BatchedController):
         goals = {slot: self._goal_of(slot) for slot in slots}
         situations = self._imagination.situations([history.frames[-1] for history in histories], goals)
 
+        plans = self._blank_plans(len(slots))
+        lengths = torch.tensor([self._next_length(slot) for slot in slots])
+        for length in lengths.unique().tolist():
+            rows = (lengths == length).nonzero()[:, 0].tolist()
+            guesses = torch.stack([self._first_guess(slots[row], length) for row in rows])
+            plans[rows, :length] = self._search(situations.of(rows), guesses, rng_keys[rows])
+            for row in rows:
+                self._episodes[slots[row]].plan = Plan(situations.of([row]).starts, plans[row, :length])
+        return self._raw(plans)
+
+    def _search(self, situations: Situations, guesses: Tensor, rng_keys: NDArray[np.int64]) -> Tensor:
         def cost(actions: Tensor, episodes: Tensor) -> Tensor:
             return self._imagination.costs(situations, self._model.preprocessor.actions.restore(actions), episodes)
 
-        plans = self._planner(self._problem(cost, rng_keys), self._first_guesses(slots))
-        for index, slot in enumerate(slots):
-            self._episodes[slot].plan = Plan(rows_of(situations.starts, slice(index, index + 1)), plans[index])
-        return self._raw(plans)
+        return self._planner(self._problem(cost, rng_keys), guesses)
 
     def _problem(self, cost: Callable[[Tensor, Tensor], Tensor], rng_keys: NDArray[np.int64]) -> PlanningProblem:
         normalizer = self._model.preprocessor.actions
@@ -131,16 +144,27 @@ class PlanningController(BatchedController):
         actions = self._model.preprocessor.actions.restore(plans)
         return actions.clamp(recorded_range.low, recorded_range.high).cpu().numpy()
 
-    def _first_guesses(self, slots: Sequence[int]) -> Tensor:
-        """Return normalised (B, steps, A) actions to search from: the mean action, after any rest of the last plan."""
-        shape = (len(slots), len(self.spec.action_offsets), self.spec.action_size)
-        guesses = self._model.preprocessor.action_range.low.new_zeros(shape)
-        executed = self._executed_actions()
-        for index, slot in enumerate(slots):
-            last_plan = self._episodes[slot].plan
-            if self.settings.warm_start and last_plan is not None:
-                guesses[index, :-executed] = last_plan.actions[executed:]
-        return guesses
+    def _blank_plans(self, count: int) -> Tensor:
+        """Return (count, steps, A) normalised actions that are all the mean action."""
+        shape = (count, len(self.spec.action_offsets), self.spec.action_size)
+        return self._model.preprocessor.action_range.low.new_zeros(shape)
+
+    def _rest_of_last_plan(self, slot: int) -> Tensor:
+        last_plan = self._episodes[slot].plan
+        return self._blank_plans(1)[0, :0] if last_plan is None else last_plan.actions[self._executed_actions() :]
+
+    def _next_length(self, slot: int) -> int:
+        """With a fixed horizon, each new plan could put off the arrival again. A deadline prevents that."""
+        steps_to_deadline = len(self._rest_of_last_plan(slot)) if self.settings.keep_deadline else 0
+        return steps_to_deadline or len(self.spec.action_offsets)
+
+    def _first_guess(self, slot: int, length: int) -> Tensor:
+        """Return the normalised (length, A) actions to search from."""
+        guess = self._blank_plans(1)[0, :length]
+        if self.settings.warm_start:
+            rest = self._rest_of_last_plan(slot)
+            guess[: len(rest)] = rest
+        return guess
 
     @property
     def world_model(self) -> WorldModel:
@@ -182,4 +206,4 @@ class _RandomController(PlanningController):
 
     def predict(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
         problem = self._problem(lambda actions, episodes: actions.new_zeros(len(actions)), rng_keys)
-        return self._raw(RandomActions(spread=1.0)(problem, self._first_guesses([each.slot for each in histories])))
+        return self._raw(RandomActions(spread=1.0)(problem, self._blank_plans(len(histories))))

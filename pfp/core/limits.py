@@ -17,13 +17,15 @@ PARAMETERS_A_TENSOR = 2**29
 
 # A config key is matched by its last word, so that a plug-in's settings of the same names are covered too.
 _KEYS_BY_LIMIT = {
-    256: "n_obs_steps frames future_frames clip octaves layers blocks stages prefetch_factor prediction_offset",
-    1024: "num_workers num_envs jobs draws heads subs_factor frameskip kernel open_loop_steps",
+    256: "n_obs_steps frames future_frames clip octaves layers blocks stages prefetch_factor prediction_offset "
+    "imagined_steps registers",
+    1024: "num_workers num_envs jobs draws heads subs_factor frameskip kernel open_loop_steps proposals",
     4096: "n_pred_steps n_action_steps action_offset max_message_mb",
     16_384: "width widths head head_width head_size size time_size latent_size embedding_size state_size latents "
-    "keypoints resolution patch crop steps train_steps iterations",
+    "keypoints resolution patch crop steps train_steps iterations frame_steps frame_size directions projector_size "
+    "action_width",
     65_536: "batch_size tokenizer_batch_size mlp_size codes samples",
-    2**20: "n_points episodes final_episodes demos demo_steps goal_steps horizon max_steps",
+    2**20: "n_points episodes final_episodes demos replays demo_steps goal_steps horizon max_steps",
 }
 _FOREIGN_SECTIONS = ("identity", "env_args", "kwargs", "submitit", "columns")  # The keys in these are not pfp's.
 _SHOWN_KEY_LENGTH = 80

@@ -49,7 +49,7 @@ class PlanFigures:
 
     def _draw(self, episode: _Episode, seed: int) -> None:
         rows = 2 * len(episode.imagined)
-        columns = len(episode.imagined[0]) + 1
+        columns = len(episode.imagined[0]) + 1  # No plan is longer than the first.
         figure = Figure(figsize=(_INCHES_A_PICTURE * columns, _INCHES_A_PICTURE * rows + 0.5), layout="constrained")
 
         def show(picture: Picture, row: int, column: int, title: str = "", label: str = "") -> None:

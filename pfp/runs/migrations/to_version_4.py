@@ -10,7 +10,7 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     """Give each new key the value that version 3 had without being told."""
     config = record["config"]
     config["dataset"]["window_stride"] = 1
-    config["planner"]["proprio_entries"] = None
+    config["planner"].update(proprio_entries=None, keep_deadline=False)
     config["model"].update(state_noise=0.0, state_dropout=0.0)
     if config["model"].get("name") == "gr1":
         config["model"]["motion_share"] = 0.0
