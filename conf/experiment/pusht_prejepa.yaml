@@ -26,7 +26,7 @@ planner:
   proprio_weight: 5.0
   proprio_entries: [0, 1]
   batch_size: 1024
-max_duration: 8000ba
+max_duration: 3000ba
 optimizer:
   weight_decay: 0.05
 validation:

@@ -20,19 +20,18 @@ class TokenCompression(nn.Module):
     Args:
         shape: (token, d) of one frame.
         components: How many principal components to keep. None keeps every feature.
-        setting: The key that holds `components`, for errors.
     """
 
     mean: Tensor
     projection: Tensor  # (d, components), or a number where every feature is kept.
 
-    def __init__(self, shape: tuple[int, int], components: int | None, setting: str = "backbone.components") -> None:
+    def __init__(self, shape: tuple[int, int], components: int | None) -> None:
         super().__init__()
         _, feature_size = shape
         if components is not None:
-            require_count(setting, components)
+            require_count("backbone.components", components)
             if components > feature_size:
-                raise PfpError(f"{setting}={components} is more than the tokens' {feature_size} features.")
+                raise PfpError(f"backbone.components={components} is more than the tokens' {feature_size} features.")
         self._components = components
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer(
@@ -68,9 +67,3 @@ class TokenCompression(nn.Module):
         """Map (..., token, d) to (..., token, components or d)."""
         centred = tokens - self.mean
         return centred * self.projection if self._components is None else centred @ self.projection
-
-    def restore(self, compressed: Tensor) -> Tensor:
-        """Undo `forward`, as far as the kept components allow."""
-        if self._components is None:
-            return compressed / self.projection + self.mean
-        return compressed @ (self.projection / self.projection.square().sum(dim=0)).T + self.mean

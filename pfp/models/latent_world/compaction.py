@@ -1,44 +1,78 @@
-"""All of a frame's tokens as one short token, which a predictor reads many times faster."""
+"""All of a frame's tokens as one short token, by slow feature analysis (Wiskott and Sejnowski, 2002).
+
+A frozen network's tokens change as much for a small move as for a large one, so their distance hardly shows a planner
+the way. The mixtures of them that change slowest vary smoothly with the scene, and are near where few steps lie between.
+"""
 
 from collections.abc import Iterable
 
+import scipy.linalg
+import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from pfp.core.errors import PfpError
-from pfp.nets.token_compression import TokenCompression
+from pfp.core.errors import PfpError, require_count
 
 _MOST_NUMBERS = 4096  # In a frame. Their covariance is decomposed, in a time that grows with the cube of this.
+_RIDGE = 0.01  # Of the mean change. Without it, a mixture that is nearly constant would be the slowest.
+_TINY = 1e-12
 
 
 class Compaction(nn.Module):
-    """Projects frames of `shape` (tokens, D) onto their first principal components, taken over the whole frame.
+    """Projects frames of `shape` (tokens, D) onto the mixtures with the most variance for their change in one step.
 
-    Unlike the mean of the tokens, these keep where things are.
+    A component's variance is in proportion to that ratio, and their mean variance is 1. Only `fit` sets them.
     """
+
+    mean: Tensor
+    projection: Tensor  # (tokens * D, components)
+    restoration: Tensor  # (components, tokens * D)
 
     def __init__(self, shape: tuple[int, int], components: int) -> None:
         super().__init__()
         self._tokens, token_size = shape
-        if self._tokens * token_size > _MOST_NUMBERS:
+        size = self._tokens * token_size
+        require_count("model.components", components)
+        if not components <= size <= _MOST_NUMBERS:
             raise PfpError(
-                f"model.components takes frames of at most {_MOST_NUMBERS} numbers, but these have {self._tokens} "
-                f"tokens of {token_size}. Shrink them with backbone.components or backbone.grid."
+                f"model.components={components} needs frames of at least as many numbers, and at most {_MOST_NUMBERS}. "
+                f"These have {self._tokens} tokens of {token_size}. Set backbone.components or backbone.grid."
             )
-        self.compression = TokenCompression((1, self._tokens * token_size), components, "model.components")
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("projection", torch.zeros(size, components))
+        self.register_buffer("restoration", torch.zeros(components, size))
 
+    @torch.no_grad()
     def fit(self, blocks: Iterable[Tensor]) -> None:
-        """Take the statistics of blocks of (frame, tokens, D) tokens."""
-        self.compression.fit(_joined(block) for block in blocks)
+        """Take the statistics of blocks of (pair, 2, tokens, D) frames that lie one step apart."""
+        size, components = self.projection.shape
+        count = 0
+        total = torch.zeros(size, dtype=torch.float64)
+        products, changes = torch.zeros(2, size, size, dtype=torch.float64)
+        for block in blocks:
+            before, after = rearrange(block.cpu().double(), "pair frame token d -> frame pair (token d)")
+            count += len(before)
+            total += before.sum(dim=0)
+            products.addmm_(before.T, before)
+            changes.addmm_((after - before).T, after - before)
+        mean = total / count
+        covariance = products / count - torch.outer(mean, mean)
+        changes /= count
+        changes += (_RIDGE * changes.diagonal().mean() + _TINY) * torch.eye(size)
+
+        variances, mixtures = scipy.linalg.eigh(covariance, changes, subset_by_index=(size - components, size - 1))
+        projection = torch.from_numpy(mixtures) / max(variances.mean(), _TINY) ** 0.5
+        covariance_with_components = projection.T @ covariance
+        inverse = torch.linalg.pinv(covariance_with_components @ projection, rtol=1e-6, hermitian=True)
+        self.mean.copy_(mean.float())
+        self.projection.copy_(projection.float())
+        self.restoration.copy_((inverse @ covariance_with_components).float())
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Map (..., tokens, D) to (..., 1, components)."""
-        return self.compression(_joined(tokens)).float()
+        return ((rearrange(tokens, "... token d -> ... 1 (token d)") - self.mean) @ self.projection).float()
 
     def restore(self, compact: Tensor) -> Tensor:
-        """Map (..., 1, components) back to (..., tokens, D)."""
-        return rearrange(self.compression.restore(compact), "... 1 (token d) -> ... token d", token=self._tokens)
-
-
-def _joined(tokens: Tensor) -> Tensor:
-    return rearrange(tokens, "... token d -> ... 1 (token d)")
+        """Map (..., 1, components) to the best linear guess at the (..., tokens, D) tokens."""
+        joined = compact @ self.restoration + self.mean
+        return rearrange(joined, "... 1 (token d) -> ... token d", token=self._tokens)

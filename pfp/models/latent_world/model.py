@@ -27,8 +27,9 @@ from pfp.nets.pixel_decoder import PixelDecoder
 from pfp.runs import bundle
 
 _FRAMES_FOR_STATISTICS = 256
-_FRAMES_FOR_COMPONENTS = 4096
-_FRAMES_ENCODED_AT_ONCE = 16
+_PAIRS_FOR_COMPONENTS = 2**15
+_WINDOWS_ENCODED_AT_ONCE = 16
+_CACHED_WINDOWS_AT_ONCE = 256
 _LEAST_SPREAD = 1e-6
 
 
@@ -146,21 +147,23 @@ class LatentWorldModel(WorldModel):
     def prepare(self, windows: Mixture) -> None:
         super().prepare(windows)
         _ = self.image_metrics.perceptual  # Any download is now, not at the first validation.
-        lone_frames = windows.with_spec(self.preprocessor.spec)
         if self._standardize:
-            visual = torch.cat(list(self._sample_tokens(lone_frames, _FRAMES_FOR_STATISTICS)))
+            lone_frames = windows.with_spec(self.preprocessor.spec)
+            visual = torch.cat(list(self._sample_tokens(lone_frames, _FRAMES_FOR_STATISTICS)))[:, 0]
             self.visual_mean = visual.mean(dim=0)
             self.visual_spread = (visual - self.visual_mean).std().clamp(min=_LEAST_SPREAD)
         if self.compaction is not None:
-            self.compaction.fit(self._sample_tokens(lone_frames, _FRAMES_FOR_COMPONENTS))
+            pairs = replace(self.spec, obs_offsets=(0,), action_offsets=(0,), future_offsets=(self.step_size,))
+            self.compaction.fit(self._sample_tokens(windows.with_spec(pairs), _PAIRS_FOR_COMPONENTS))
         if self.decoder is not None and self._decoder_source is not None:
             self._load_decoder(bundle.locate(Path(self._decoder_source).expanduser()))
 
-    def _sample_tokens(self, lone_frames: Mixture, count: int) -> Iterator[Tensor]:
-        """Yield the (frame, tokens, D) tokens of `count` evenly spaced frames, a few at a time."""
-        for batch in self.evenly_spaced_batches(lone_frames, count, _FRAMES_ENCODED_AT_ONCE):
-            _, tokens = self._vectors_and_tokens(frames_of(batch), None)
-            yield tokens[:, 0]
+    def _sample_tokens(self, windows: Mixture, count: int) -> Iterator[Tensor]:
+        """Yield the (B, frames, tokens, D) tokens of `count` evenly spaced windows, a few at a time."""
+        at_once = _CACHED_WINDOWS_AT_ONCE if self.backbone.caches_features else _WINDOWS_ENCODED_AT_ONCE
+        for batch in self.evenly_spaced_batches(windows, count, at_once):
+            frames = self.window(batch) if "future_recorded" in batch else frames_of(batch)
+            yield self._vectors_and_tokens(frames, None)[1]
 
     def _load_decoder(self, source: Path) -> None:
         description, weights = bundle.read(source)

@@ -9,6 +9,7 @@ import pytest
 from matplotlib.image import imread
 
 import pfp
+from pfp.control.planners import CrossEntropy
 from pfp.control.planning import change_planner
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
@@ -170,3 +171,23 @@ def test_replays_follow_training_episodes_and_leave_the_others_for_goals(options
 
     assert "no training episode of" in command(capsys, *words, f"replay={explored}", "task.demo_steps=13", "out=x").err
     assert "for world models" in command(capsys, "collect", "task=cube", f"replay={explored}", "out=x").err
+
+
+@pytest.mark.parametrize(("keep_deadline", "lengths"), [(True, [6, 4, 2, 6]), (False, [6, 6, 6, 6])])
+def test_each_plan_starts_from_the_rest_of_the_last_and_may_keep_its_deadline(run, keep_deadline, lengths):
+    model = pfp.load(run)
+    change_planner(model, {"horizon": 3, "keep_deadline": keep_deadline})
+    frame, info = PushTPoseEnv(Goals(), camera=True).reset(seed=0)
+    robot = pfp.Controller(model, guard=False, warn=False)
+    robot.reset(info["goal"])
+    guesses = []
+
+    def search(planner, problem, start):
+        guesses.append(start[0].clone())
+        return start + 0.1
+
+    with mock.patch.object(CrossEntropy, "__call__", search):
+        for _ in range(8):
+            robot.act(frame)
+    assert [len(guess) for guess in guesses] == lengths
+    assert guesses[2][:, 0].tolist() == pytest.approx([0.2, 0.2, 0.1, 0.1, 0, 0][: lengths[2]])
