@@ -5,7 +5,7 @@ defaults:
   - override /task: pusht_pose
   - override /model: prejepa_pusht
   - override /backbone: dinov2_compact
-  - override /planner: cem_wide
+  - override /planner: cem_200
 
 task:
   demos: 900
@@ -21,7 +21,7 @@ dataset:
   window_stride: 5
   compress: false  # the simulator's frames are not JPEG
 planner:
-  execute: 5  # or it would put off its arrival with every new plan
+  keep_deadline: true
   smoothing: 5
   proprio_weight: 5.0
   proprio_entries: [0, 1]

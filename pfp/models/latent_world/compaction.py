@@ -1,7 +1,7 @@
 """All of a frame's tokens as one short token, by slow feature analysis (Wiskott and Sejnowski, 2002).
 
 A frozen network's tokens change as much for a small move as for a large one, so their distance hardly shows a planner
-the way. The mixtures of them that change slowest vary smoothly with the scene, and are near where few steps lie between.
+the way. The mixtures of them that change slowest vary smoothly with the scene, and agree between nearby states.
 """
 
 from collections.abc import Iterable
