@@ -4,7 +4,7 @@ defaults:
   - override /task: point_maze
   - override /model: dino_wm_compact
   - override /backbone: dinov2_56
-  - override /planner: cem_wide
+  - override /planner: cem_128
 
 task:
   demos: 600
@@ -20,8 +20,7 @@ dataset:
   frameskip: 5
   window_stride: 5
 planner:
-  horizon: 7
-  execute: 2
+  keep_deadline: true
   smoothing: 5
   proprio_weight: 1.0
   proprio_entries: [0, 1]

@@ -4,7 +4,7 @@ defaults:
   - override /task: pusht_pose
   - override /model: lewm
   - override /backbone: cnn_linear
-  - override /planner: cem_wide
+  - override /planner: cem_128
 
 task:
   demos: 900
@@ -24,7 +24,7 @@ dataset:
   frameskip: 5
   compress: false  # the simulator's frames are not JPEG
 planner:
-  execute: 5  # or it would put off its arrival with every new plan
+  keep_deadline: true
   smoothing: 5
   batch_size: 1024
 max_duration: 14000ba

@@ -1,0 +1,7 @@
+defaults:
+  - cem
+
+samples: 128
+elites: 12
+iterations: 5
+spread: 0.7
