@@ -64,7 +64,8 @@ class UnifiedWorldModel(Policy):
             raise PfpError("model=uwm observes images and vectors. It takes no clouds, and no goal.source.")
 
         def image_backbone(observed: Spec, vector_size: int) -> Backbone:
-            return backbone(replace(observed, observations=tuple(observed.of_kind("image"))), 0)
+            cameras = tuple(observed.of_kind("image"))
+            return backbone(replace(observed, observations=cameras, state_key=None, state_layout=None), 0)
 
         super().__init__(spec, backbone=image_backbone, **shared)
         require_choice("model.prediction", prediction, ("sample", "epsilon"))
