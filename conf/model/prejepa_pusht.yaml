@@ -1,9 +1,6 @@
 defaults:
-  - prejepa
+  - prejepa_compact
 
-imagined_steps: 3
-components: 24
 repeats: {action: 3, agent_state: 3}
-predictor: {width: 192, layers: 3, heads: 1, head_size: 16, mlp_size: 384, dropout: 0.1, gated: false}
 use_decoder: true
 decoder: {share: 0.04}

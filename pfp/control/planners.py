@@ -4,8 +4,8 @@ Actions are normalised. A plan is (b, horizon, action) for b episodes, and candi
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import torch
 from einops import rearrange, reduce, repeat
@@ -14,6 +14,7 @@ from torch.nn.functional import interpolate
 
 from pfp.core.errors import PfpError, require_count
 from pfp.tensors.noise import normal
+from pfp.tensors.threads import Workers
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,9 @@ class PlanningProblem:
         low: (action,), the least allowed action.
         high: (action,), the greatest.
         rng_keys: (b,), from which each episode's noise is drawn.
-        batch_size: The most candidates that `cost` is given at once.
+        batch_size: The most candidates that `cost` is given at once, by all workers together.
         smoothing: Noise is drawn for every so many steps, and interpolated in between.
+        workers: They call `cost` side by side.
     """
 
     cost: Callable[[Tensor, Tensor], Tensor]
@@ -35,34 +37,37 @@ class PlanningProblem:
     rng_keys: Tensor
     batch_size: int
     smoothing: int = 1
+    workers: Workers = field(default_factory=Workers)
 
-    @torch.no_grad()
     def costs(self, candidates: Tensor) -> Tensor:
         """Return the (b, sample) costs of (b, sample, horizon, action) candidates."""
-        costs = [self.cost(actions, episodes) for actions, episodes in self._batches(candidates)]
-        return rearrange(torch.cat(costs), "(b sample) -> b sample", b=len(candidates))
+        return self._for_each_candidate(self._cost_alone, candidates)
 
-    @torch.enable_grad()
     def gradients(self, candidates: Tensor) -> Tensor:
         """Return the gradient of each candidate's cost, in the candidates' shape."""
-        gradients = []
-        for actions, episodes in self._batches(candidates):
+        return self._for_each_candidate(self._gradient, candidates)
+
+    def _cost_alone(self, actions: Tensor, episodes: Tensor) -> Tensor:
+        with torch.no_grad():
+            return self.cost(actions, episodes)
+
+    def _gradient(self, actions: Tensor, episodes: Tensor) -> Tensor:
+        with torch.enable_grad():
             actions = actions.detach().requires_grad_()
-            (gradient,) = torch.autograd.grad(self.cost(actions, episodes).sum(), actions)
-            gradients.append(gradient)
-        pattern = "(b sample) horizon action -> b sample horizon action"
-        return rearrange(torch.cat(gradients), pattern, b=len(candidates))
+            return torch.autograd.grad(self.cost(actions, episodes).sum(), actions)[0]
 
     def bounded(self, actions: Tensor) -> Tensor:
         """Clamp (..., action) actions to the allowed range."""
         return actions.clamp(self.low, self.high)
 
-    def _batches(self, candidates: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Split the candidates into the arguments of `cost`."""
+    def _for_each_candidate(self, compute: Callable[[Tensor, Tensor], Tensor], candidates: Tensor) -> Tensor:
+        """Split the candidates into the arguments of `cost`, and join what `compute` makes of those."""
         num_episodes, num_samples = candidates.shape[:2]
         actions = rearrange(candidates, "b sample horizon action -> (b sample) horizon action")
         episodes = repeat(torch.arange(num_episodes, device=candidates.device), "b -> (b sample)", sample=num_samples)
-        return zip(actions.split(self.batch_size), episodes.split(self.batch_size), strict=True)
+        size = math.ceil(min(len(actions), self.batch_size) / self.workers.count)
+        pieces = self.workers.map(compute, actions.split(size), episodes.split(size))
+        return torch.cat(list(pieces)).unflatten(0, (num_episodes, num_samples))
 
 
 class Planner:

@@ -18,6 +18,7 @@ from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Goal, Spec
 from pfp.models.world_model import Latents, WorldModel
 from pfp.tensors.precision import exact_float32
+from pfp.tensors.threads import Workers, workers_for
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,11 @@ class PlanningController(BatchedController):
     @torch.no_grad()
     @exact_float32()
     def predict(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
+        with workers_for(self._model.preprocessor.action_range.low.device) as workers:
+            return self._raw(self._plan(histories, rng_keys, workers))
+
+    def _plan(self, histories: Sequence[History], rng_keys: NDArray[np.int64], workers: Workers) -> Tensor:
+        """Return normalised (B, steps, A) plans. Those that end sooner are padded."""
         slots = [history.slot for history in histories]
         goals = {slot: self._goal_of(slot) for slot in slots}
         situations = self._imagination.situations([history.frames[-1] for history in histories], goals)
@@ -116,16 +122,16 @@ class PlanningController(BatchedController):
         for length in lengths.unique().tolist():
             rows = (lengths == length).nonzero()[:, 0].tolist()
             guesses = torch.stack([self._first_guess(slots[row], length) for row in rows])
-            plans[rows, :length] = self._search(situations.of(rows), guesses, rng_keys[rows])
+            plans[rows, :length] = self._search(situations.of(rows), guesses, rng_keys[rows], workers)
             for row in rows:
                 self._episodes[slots[row]].plan = Plan(situations.of([row]).starts, plans[row, :length])
-        return self._raw(plans)
+        return plans
 
-    def _search(self, situations: Situations, guesses: Tensor, rng_keys: NDArray[np.int64]) -> Tensor:
+    def _search(self, situations: Situations, guesses: Tensor, rng_keys: NDArray[np.int64], workers: Workers) -> Tensor:
         def cost(actions: Tensor, episodes: Tensor) -> Tensor:
             return self._imagination.costs(situations, self._model.preprocessor.actions.restore(actions), episodes)
 
-        return self._planner(self._problem(cost, rng_keys), guesses)
+        return self._planner(replace(self._problem(cost, rng_keys), workers=workers), guesses)
 
     def _problem(self, cost: Callable[[Tensor, Tensor], Tensor], rng_keys: NDArray[np.int64]) -> PlanningProblem:
         normalizer = self._model.preprocessor.actions

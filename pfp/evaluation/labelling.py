@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -69,7 +70,7 @@ class LabelledEpisodes(EpisodesView):
     @torch.no_grad()
     @exact_float32()
     def _infer_actions(self, episode: int) -> NDArray:
-        model = self._model
+        model: Any = self._model
         windows = Windows(self._table, [episode], model.spec)
         device = next(model.parameters()).device
         chunks = []

@@ -1,5 +1,7 @@
 """A transformer block with adaptive LayerNorm, as in Peebles and Xie's diffusion transformer."""
 
+from collections.abc import Callable
+
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import dropout, layer_norm, scaled_dot_product_attention
@@ -36,7 +38,8 @@ class ModulatedBlock(nn.Module):
 
     def forward(self, hidden: Tensor, condition: Tensor) -> Tensor:
         """Update (b, token, width) tokens under (b, token or 1, condition_size) conditions."""
-        for branch, modulation in zip((self._attend, self.mlp), self.modulation(condition).chunk(2, -1), strict=True):
+        branches: list[Callable[[Tensor], Tensor]] = [self._attend, self.mlp]
+        for branch, modulation in zip(branches, self.modulation(condition).chunk(2, -1), strict=True):
             shift, scale, gate = modulation.chunk(3, -1)
             modulated = shift + layer_norm(hidden, self.after_attention.bias.shape) * (1 + scale)
             hidden = hidden + gate * dropout(branch(modulated), self._dropout, self.training)

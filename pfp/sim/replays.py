@@ -29,7 +29,7 @@ class Replays:
     def draw(self, seed: int) -> tuple[NDArray, NDArray]:
         """Return a (state,) start and (steps, action) noisy actions."""
         rng = np.random.default_rng([seed, 2])
-        states, actions = self.recorded[rng.integers(len(self.recorded))]
+        states, actions = self.recorded[int(rng.integers(len(self.recorded)))]
         first_step = rng.integers(len(states) - self.steps + 1)
         stretch = actions[first_step : first_step + self.steps]
 

@@ -90,7 +90,7 @@ class PushTEnv(Simulator):
         screen = self._env._draw()
         pixels = np.frombuffer(screen.get_buffer(), np.uint8).reshape(*screen.get_size(), -1)
         rgb_channels = [shift // 8 for shift in screen.get_shifts()[:3]]
-        return cv2.resize(pixels, (IMAGE_SIZE, IMAGE_SIZE)).take(rgb_channels, axis=2)
+        return np.asarray(cv2.resize(pixels, (IMAGE_SIZE, IMAGE_SIZE)), np.uint8).take(rgb_channels, axis=2)
 
     def render(self) -> Any:
         return self._env.render()

@@ -6,6 +6,7 @@ from unittest import mock
 import av
 import numpy as np
 import pytest
+import torch
 from matplotlib.image import imread
 
 import pfp
@@ -191,3 +192,28 @@ def test_each_plan_starts_from_the_rest_of_the_last_and_may_keep_its_deadline(ru
             robot.act(frame)
     assert [len(guess) for guess in guesses] == lengths
     assert guesses[2][:, 0].tolist() == pytest.approx([0.2, 0.2, 0.1, 0.1, 0, 0][: lengths[2]])
+
+
+@pytest.mark.parametrize("search", [{}, {"name": "gradient", "samples": 4, "iterations": 2, "rate": 0.3}])
+def test_several_cores_share_the_candidates_and_give_the_plan_of_one(run, search):
+    model = pfp.load(run)
+    change_planner(model, search)
+    frame, info = PushTPoseEnv(Goals(), camera=True).reset(seed=0)
+    imagine = model.imagine
+    calls = []
+
+    def spy(latents, actions):
+        calls.append((len(actions), torch.get_num_threads()))
+        return imagine(latents, actions)
+
+    plans = []
+    threads_before = torch.get_num_threads()
+    for threads in (1, 2):
+        robot = pfp.Controller(model, guard=False, warn=False)
+        robot.reset(info["goal"])
+        torch.set_num_threads(threads)
+        with mock.patch.object(model, "imagine", spy):
+            plans.append(robot.predict(frame))
+        assert torch.get_num_threads() == threads and calls[-1] == (model.planning["samples"] // threads, 1)
+    torch.set_num_threads(threads_before)
+    np.testing.assert_allclose(*plans, atol=1e-4)
