@@ -24,6 +24,7 @@ CELLS = {
     "Success": lambda record: "{:.0%} ({:.1%} to {:.1%})".format(record["success_rate"], *record["success_interval"]),
     "Score": lambda record: "{:.3f} ({:.3f} to {:.3f})".format(record["score"], *record["score_interval"]),
     "Final coverage": lambda record: f"{record['metrics']['final_coverage']:.2f}" if "metrics" in record else "",
+    "Random actions": lambda record: f"{record['metrics']['random_actions_success']:.0%}",
     "Entered, of 2": lambda record: f"{record['metrics']['entered']:.2f}",
     "Evenness of orders": lambda record: f"{record['order_evenness']:.2f}",
     "Episodes": lambda record: str(record["n_episodes"]),
@@ -49,7 +50,7 @@ def command_of(name, row):
     episodes = row.get("episodes", 0)
     if "eval" in row:
         out = f"eval/{name}"
-        overrides = [f"run_name={row['after']}", f"rollout.episodes={episodes}", "rollout.videos=0", f"out={out}"]
+        overrides = [f"run_name={row.get('run', row['after'])}", f"rollout.episodes={episodes}", "rollout.videos=0", f"out={out}"]
         return ["eval", *overrides, *shlex.split(row["eval"])], out
     overrides = [f"run_name={name}", "rollout.episodes=0", f"rollout.final_episodes={episodes}"]
     return ["train", *shlex.split(row["train"]), *overrides], f"ckpt/{name}/rollouts/final"

@@ -1,4 +1,5 @@
-# The tables of docs/results.md. A row is `pfp train` with these arguments, or `pfp eval` of the row that it comes `after`.
+# The tables of docs/results.md. A row is `pfp train` with these arguments, or `pfp eval` of the row that it comes `after`,
+# or of its `run`.
 # `files` are made first, each by its command. The column that reproduce.py does not know holds `about`.
 
 arms:
@@ -25,7 +26,7 @@ pusht:
     pusht_flow_rgb: {train: +experiment=pusht_flow_rgb, episodes: 100, about: 96-pixel images centred on the agent}
     pusht_patch_diffusion:
       {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens of centred images}
-    pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: Patch tokens}
+    pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: "Patch tokens, without the agent's position"}
     pusht_patch_vqbet_centred:
       {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images}
     pusht_cls_diffusion:
@@ -37,6 +38,19 @@ pusht:
       episodes: 100
       about: The mean token of centred images
 
+lift_tokens:
+  columns: [Observes, Success, Episodes, Minutes, Commit]
+  rows:
+    lift_patch_diffusion: {train: +experiment=lift_patch_diffusion, episodes: 100, about: Patch tokens}
+    lift_cls_diffusion:
+      train: +experiment=lift_patch_diffusion backbone.tokens=cls backbone.components=null backbone.standardize=true
+      episodes: 100
+      about: The class tokens
+    lift_mean_diffusion:
+      train: +experiment=lift_patch_diffusion backbone.tokens=mean backbone.components=null backbone.standardize=true
+      episodes: 100
+      about: The mean tokens
+
 two_objects:
   columns: [Demonstrations collected, "Entered, of 2", Success, Evenness of orders, Episodes, Minutes, Commit]
   rows:
@@ -47,30 +61,50 @@ gr1:
   columns: [Trained on, Success, Episodes, Minutes, Commit]
   rows:
     lift_gr1: {train: +experiment=lift_gr1, episodes: 100, about: 90 demonstrations}
+    lift_uwm: {train: +experiment=lift_uwm, episodes: 100, about: 90 demonstrations}
     lift_gr1_10:
-      train: +experiment=lift_gr1 task.demos=10 dataset.train_fraction=1 max_duration=2000ba
+      train: >-
+        +experiment=lift_gr1 proprioception=false model.motion_share=0
+        task.demos=10 dataset.train_fraction=1 max_duration=2000ba
       episodes: 100
-      about: 10 demonstrations
+      about: 10 demonstrations, without the state
     lift_gr1_videos:
       files:
         others.hdf5: collect task=robomimic task.env_name=Lift obs_mode=rgb first_seed=10 episodes=90
         videos.zarr: convert data_path=others.hdf5 keep=[agentview_image,robot0_eye_in_hand_image]
-      train: +experiment=lift_gr1 task=real ~task.env_name data_path=videos.zarr max_duration=2000ba
+      train: +experiment=lift_gr1 model.motion_share=0 task=real ~task.env_name data_path=videos.zarr max_duration=2000ba
     lift_gr1_10_pretrained:
       after: lift_gr1_videos
       train: >-
-        +experiment=lift_gr1 task.demos=10 dataset.train_fraction=1 max_duration=2000ba
-        load_path=ckpt/lift_gr1_videos reinitialize=[actions]
+        +experiment=lift_gr1 proprioception=false model.motion_share=0
+        task.demos=10 dataset.train_fraction=1 max_duration=2000ba load_path=ckpt/lift_gr1_videos reinitialize=[actions]
       episodes: 100
       about: The videos of 90 others, then those 10
 
 planning:
-  columns: [Planner, Success, Episodes, Minutes, Commit]
+  columns: [Goals, Success, Random actions, Episodes, Minutes, Commit]
   rows:
-    point_maze_dino_wm: {train: +experiment=point_maze_dino_wm, episodes: 50, about: CEM}
-    point_maze_random: {after: point_maze_dino_wm, eval: planner=random, episodes: 50, about: Random actions}
-    pusht_prejepa: {train: +experiment=pusht_prejepa, episodes: 50, about: CEM}
-    pusht_pose_random: {after: pusht_prejepa, eval: planner=random, episodes: 50, about: Random actions}
+    pusht_prejepa: {train: +experiment=pusht_prejepa, episodes: 100, about: Held out}
+    pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out}
+    point_maze_dino_wm: {train: +experiment=point_maze_dino_wm, episodes: 100, about: "Drawn, hard"}
+    point_maze_held_out: {after: point_maze_dino_wm, eval: task.goal_source=dataset, episodes: 100, about: "Held out, hard"}
+    wall_dino_wm: {train: +experiment=wall_dino_wm, episodes: 100, about: "Drawn, hard"}
+    wall_held_out: {after: wall_dino_wm, eval: task.goal_source=dataset, episodes: 100, about: "Held out, hard"}
+
+ranking:
+  columns: [Executes, Score, Final coverage, Episodes, Minutes, Commit]
+  rows:
+    pusht_flow_weak:
+      train: +experiment=pusht_flow max_duration=1000ba n_action_steps=8
+      episodes: 100
+      about: Its one chunk
+    pusht_ranker: {after: pusht_flow_weak, train: +experiment=pusht_ranker}
+    pusht_flow_ranked:
+      after: pusht_ranker
+      run: pusht_flow_weak
+      eval: ranker=ckpt/pusht_ranker proposals=8
+      episodes: 100
+      about: The best of 8, by the world model
 
 sampling_steps:
   columns: [Steps, Score, Success, Episodes, Commit]
