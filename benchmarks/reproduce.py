@@ -50,7 +50,12 @@ def command_of(name, row):
     episodes = row.get("episodes", 0)
     if "eval" in row:
         out = f"eval/{name}"
-        overrides = [f"run_name={row.get('run', row['after'])}", f"rollout.episodes={episodes}", "rollout.videos=0", f"out={out}"]
+        overrides = [
+            f"run_name={row.get('run', row['after'])}",
+            f"rollout.episodes={episodes}",
+            "rollout.videos=0",
+            f"out={out}",
+        ]
         return ["eval", *overrides, *shlex.split(row["eval"])], out
     overrides = [f"run_name={name}", "rollout.episodes=0", f"rollout.final_episodes={episodes}"]
     return ["train", *shlex.split(row["train"]), *overrides], f"ckpt/{name}/rollouts/final"

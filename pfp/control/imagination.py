@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pfp.core.errors import PfpError, require_choice
+from pfp.models.declaration import require_weight
 from pfp.models.world_model import Latents, WorldModel
 
 Frame = Mapping[str, NDArray]
@@ -34,6 +35,7 @@ class Imagination:
             raise PfpError(model.cannot_plan)
         model.check_planning()
         require_choice("planner.cost", model.planning["cost"], ("last", "all"))
+        require_weight("planner.proprio_weight", model.planning["proprio_weight"])
         self._model = model
         self._goal_of_slot: dict[int, Latents] = {}
 

@@ -47,8 +47,6 @@ class PlanSettings:
             raise PfpError(
                 f"With planner.keep_deadline, planner.execute={self.execute} must divide the horizon of {self.horizon}."
             )
-        if not (isinstance(self.proprio_weight, int | float) and self.proprio_weight >= 0):
-            raise PfpError(f"planner.proprio_weight must be at least 0, but is {self.proprio_weight!r}.")
 
 
 _SHARED_KEYS = tuple(field.name for field in fields(PlanSettings))
@@ -82,6 +80,8 @@ class PlanningController(BatchedController):
         self._imagination = Imagination(model)
         search_options = dict(model.planning)
         self.settings = PlanSettings(**{name: search_options.pop(name, None) for name in _SHARED_KEYS})
+        if latency_steps and self.settings.keep_deadline:
+            raise PfpError("latency_steps needs planner.keep_deadline=false: a last plan has no steps to spare.")
         self._planner = registry.build("planner", search_options, plugins=model.description["plugins"])
         super().__init__(model, latency_steps, ensemble=False)
 
@@ -112,7 +112,7 @@ class PlanningController(BatchedController):
             return self._raw(self._plan(histories, rng_keys, workers))
 
     def _plan(self, histories: Sequence[History], rng_keys: NDArray[np.int64], workers: Workers) -> Tensor:
-        """Return normalised (B, steps, A) plans. Those that end sooner are padded."""
+        """Return normalised (B, steps, A) plans. Any that end sooner than the longest are padded."""
         slots = [history.slot for history in histories]
         goals = {slot: self._goal_of(slot) for slot in slots}
         situations = self._imagination.situations([history.frames[-1] for history in histories], goals)
@@ -125,7 +125,7 @@ class PlanningController(BatchedController):
             plans[rows, :length] = self._search(situations.of(rows), guesses, rng_keys[rows], workers)
             for row in rows:
                 self._episodes[slots[row]].plan = Plan(situations.of([row]).starts, plans[row, :length])
-        return plans
+        return plans[:, : int(lengths.max())]
 
     def _search(self, situations: Situations, guesses: Tensor, rng_keys: NDArray[np.int64], workers: Workers) -> Tensor:
         def cost(actions: Tensor, episodes: Tensor) -> Tensor:

@@ -66,6 +66,8 @@ def evaluate(settings: EvalSettings, typed: TypedKeys) -> dict[str, Any]:
         world_model = model if ranker is None else ranker
         if ranker is None and not model.declaration.plans:
             raise PfpError("planner is for world models, and this is a policy.")
+        unused = world_model.declaration.unused_settings
+        typed.refuse_unused({key: reason for key, reason in unused.items() if key.startswith("planner.")})
         change_planner(world_model.as_world_model(), settings.planner)
 
     if settings.data_path is not None:

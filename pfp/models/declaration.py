@@ -14,6 +14,8 @@ from pfp.core import registry
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 
+PROPRIO_KEYS = ("planner.proprio_weight", "planner.proprio_entries")  # Unused by a cost without the vectors.
+
 
 @dataclass(frozen=True)
 class ChunkWindow:

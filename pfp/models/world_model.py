@@ -154,8 +154,6 @@ class WorldModel(Model):
 
     def check_planning(self) -> None:
         """Raise a `PfpError` if `goal_cost` cannot follow the `planning` settings."""
-        if self.planning.get("proprio_entries") is not None:
-            raise PfpError(f"planner.proprio_entries has no effect on the cost of a {type(self).__name__}.")
 
     def draw(self, latents: Latents) -> Tensor | None:
         """Return latents as images, (B, frames, cameras, 3, height, width) from 0 to 1, if the model has a decoder."""

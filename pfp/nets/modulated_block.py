@@ -41,13 +41,14 @@ class ModulatedBlock(nn.Module):
         branches: list[Callable[[Tensor], Tensor]] = [self._attend, self.mlp]
         for branch, modulation in zip(branches, self.modulation(condition).chunk(2, -1), strict=True):
             shift, scale, gate = modulation.chunk(3, -1)
-            modulated = shift + layer_norm(hidden, self.after_attention.bias.shape) * (1 + scale)
-            hidden = hidden + gate * dropout(branch(modulated), self._dropout, self.training)
+            modulated = shift.addcmul(layer_norm(hidden, self.after_attention.bias.shape), 1 + scale)
+            hidden = hidden.addcmul(gate, dropout(branch(modulated), self._dropout, self.training))
         return hidden
 
     def _attend(self, tokens: Tensor) -> Tensor:
+        if tokens.shape[1] == 1:  # A lone token attends only to itself.
+            return self.after_attention(self.before_attention(tokens).chunk(3, -1)[2])
         pattern = "b token (qkv head d) -> qkv b head token d"
         queries, keys, values = rearrange(self.before_attention(tokens), pattern, qkv=3, head=self._heads)
-        if tokens.shape[1] > 1:  # A lone token attends only to itself.
-            values = scaled_dot_product_attention(queries, keys, values, is_causal=self._causal)
-        return self.after_attention(rearrange(values, "b head token d -> b token (head d)"))
+        attended = scaled_dot_product_attention(queries, keys, values, is_causal=self._causal)
+        return self.after_attention(rearrange(attended, "b head token d -> b token (head d)"))

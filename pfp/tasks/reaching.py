@@ -181,6 +181,8 @@ class ReachingTask(ScriptedTask):
             )
         source = open_source(path, DatasetSettings(**(self.goals_reading or {})))
         episodes = self.adapt(source.valid or source.train)
+        if REPLAYED_EPISODES in episodes.metadata:
+            raise PfpError(f"{path} holds replays of training episodes. Name the original with task.goals_from.")
         seen_digests = set(self.trained_on)
         held_out = []
         for episode in np.flatnonzero(episodes.lengths > self.goal_steps).tolist():

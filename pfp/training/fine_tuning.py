@@ -1,6 +1,7 @@
 """A fine-tuned run takes its source's model and window settings, where the user has not chosen others."""
 
 import logging
+import math
 from collections.abc import Mapping
 from copy import deepcopy
 from functools import reduce
@@ -50,6 +51,9 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
     config = deepcopy(composed)
     for key, value in inherited.items():
         _set_key(config, key, value)
+    dataset = config["dataset"]
+    if isinstance(dataset["window_stride"], int) and "dataset.frameskip" in inherited:
+        dataset["window_stride"] = math.gcd(dataset["window_stride"], dataset["frameskip"])  # It must divide that.
     for key in user_keys:
         if is_under(key, inherited) or key in config:
             copy_key(key, composed, config)

@@ -44,6 +44,7 @@ def installed(tmp_path_factory):
     return {"PYTHONPATH": os.pathsep.join([str(folder / "site"), *filter(None, [os.environ.get("PYTHONPATH")])])}
 
 
+@pytest.mark.cluster
 def test_the_example_trains_on_two_ranks_by_its_modules(demos, capsys, tmp_path):
     assert command(capsys, "check", "plugins=[pfp_reach]", f"data_path={demos}").code == 0
     options = ["model=regression", f"data_path={demos}", "max_duration=250ba", "dataset.n_points=16"]

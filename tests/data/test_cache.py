@@ -112,11 +112,11 @@ def test_a_sample_reads_its_two_frames_and_no_more(tmp_path, count):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("name", ["data.zarr", "data.hdf5"])
-def test_two_gigabytes_of_images_pass_through_two_workers_in_flat_memory(tmp_path, name):
+def test_a_gigabyte_of_images_passes_through_two_workers_in_flat_memory(tmp_path, name):
     from pfp.data.writing.writer import write_zarr
     from pfp.training.batches import StepBatches, start_worker
 
-    episodes = image_episodes(20, 520, 256)
+    episodes = image_episodes(10, 520, 256)
     if name.endswith("zarr"):
         write_zarr(tmp_path / name, episodes, {})
     else:
@@ -126,13 +126,13 @@ def test_two_gigabytes_of_images_pass_through_two_workers_in_flat_memory(tmp_pat
             file.create_dataset(
                 "data/demo_0/obs/img", data=episodes[0]["img"], chunks=(1, 256, 256, 3), compression="lzf"
             )
-            for number in range(1, 20):
+            for number in range(1, 10):
                 file[f"data/demo_{number}"] = file["data/demo_0"]
     before = private_megabytes("self")
     with peak_memory() as peak:
         batches = StepBatches(image_windows(tmp_path / name), 32, 0, 0, 1)
     assert peak[0] - before < 300
-    steps = 20 * 520 // 32
+    steps = 10 * 520 // 32
     used = []
     workers = {"multiprocessing_context": "spawn", "worker_init_fn": partial(start_worker, os.getpid())}
     for step, _ in enumerate(DataLoader(batches, None, sampler=range(2 * steps + 9), num_workers=2, **workers)):

@@ -74,7 +74,7 @@ def test_a_controller_the_server_and_an_export_act_as_on_the_training_frames(run
     exported = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"](tmp_path / "a.onnx")
     noise = torch.from_numpy(np.random.default_rng(0).standard_normal((1, *model.noise_shape), np.float32))
 
-    with mock.patch("pfp.control.batched.normal", return_value=noise):
+    with mock.patch("pfp.control.batched.normal", return_value=noise[:, None]):
         trained = predict_chunks(model, batch)[0, 0]
         flipped = predict_chunks(model, {**batch, "obs/img": batch["obs/img"][:, :, ::-1].copy()})[0, 0]
         acted = pfp.Controller(model, clamp=False).act(frame)

@@ -72,7 +72,7 @@ def test_states_and_actions_on_one_wrong_scale(capsys, tmp_path, pusht_demos):
 
 
 def test_a_simulator_that_renders_blank_frames(capsys, tmp_path, pusht_demos, monkeypatch):
-    monkeypatch.setattr("gym_pusht.envs.PushTEnv._render", lambda _: np.zeros((96, 96, 3), np.uint8))
+    monkeypatch.setattr("pfp.tasks.pusht.env.PushTEnv.camera_image", lambda _: np.zeros((96, 96, 3), np.uint8))
     assert (
         "Episode 0: the simulator gives a blank frame for the camera 'img'"
         in check(capsys, tmp_path / "a", pusht_demos, "task=pusht")[0]

@@ -26,7 +26,7 @@ def test_these_tasks_use_every_setting(config):
 def test_a_reaching_task_adds_to_the_scripted_ones(name):
     task = build("task", {"name": name, "goal_source": "dataset", "goals_from": "held_out.zarr"})
     assert set(task.unused_settings(task.keys_of_mode("rgb"), has_data_path=False)) == {"goal_file"}
-    assert set(task.unused_settings(["state"], has_data_path=True)) == {
+    assert set(task.unused_settings(["state"], has_data_path=True)) - {"replays"} == {
         "goal_file",
         "demos",
         "demo_steps",
@@ -42,6 +42,7 @@ def test_the_unused_goal_settings_leave_the_start_and_the_goal_as_they_are(goal_
         goal_source=goal_source, goal_steps=4, goal_file=str(tmp_path / "goals.npz"), goals_from=str(pusht_data)
     )
     other_settings = {"goal_steps": 3, "goal_file": "missing", "goals_from": "missing", "goals_reading": {"wrong": 1}}
+    other_settings["hard_goals"] = True
     unused = task.unused_settings(task.keys_of_mode("rgb"), has_data_path=False)
     changed_task = replace(task, **{name: other_settings[name] for name in unused})
     assert changed_task != task

@@ -101,8 +101,8 @@ def test_mirrored_samples_read_the_tokens_of_mirrored_images(tmp_path):
         episode["img"] = generator.integers(0, 256, (len(episode["state"]), 96, 96, 3), dtype=np.uint8)
     pusht_data = datasets.write(tmp_path / "pusht.zarr", episodes)
     pretrained.save("dinov2", tmp_path / "net")
-    options = ["+experiment=pusht_patch_vqbet", f"data_path={pusht_data}", f"backbone.source={tmp_path}/net"]
-    options += ["backbone.resolution=16", "model.images.top_down_view=[0,0,512,512]"]
+    options = ["+experiment=pusht_patch_vqbet_centred", f"data_path={pusht_data}", f"backbone.source={tmp_path}/net"]
+    options += ["backbone.resolution=16"]
     live, cached = conditions(*options, "task.mirror=true")
     unmirrored, _ = conditions(*options, "task.mirror=false")
     np.testing.assert_allclose(cached, live, atol=2e-2)

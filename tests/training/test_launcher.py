@@ -8,7 +8,9 @@ import pytest
 from kill_and_resume import compare
 
 import pfp
+from tests import datasets
 from tests.commands import BIN, ROOT, TYPED_TINY, execute, metrics, results, train, train_until_killed
+from tests.models.latent_world.conftest import sliding_episodes
 
 
 def free_port():
@@ -59,3 +61,13 @@ def test_killed_launchers_end_as_an_unbroken_one_and_leave_no_process(base, tmp_
         tmp_path, kills=2, ranks=2, overrides=[*overrides, "rollout.num_envs=1", "rollout.interval=0.5dur"]
     )
     assert result["weights_equal"] and result["metrics_equal"] and result["steps_complete"]
+
+
+@pytest.mark.cluster
+def test_two_ranks_of_a_loss_over_the_whole_batch_match_one_process(tmp_path):
+    data = datasets.write(tmp_path / "data", sliding_episodes())
+    options = ["task=real", f"data_path={data}", "obs_keys=[camera]", "model=lewm", "backbone=cnn_linear", "device=cpu"]
+    options += ["max_duration=4ba", "validation.max_windows=9", "model.decoder.share=0.5"]
+    execute("composer", "-n", 2, "train/train.py", *TYPED_TINY, *options, f"ckpt_dir={tmp_path}", "run_name=two")
+    for row, expected in zip(metrics(tmp_path / "two"), metrics(train(tmp_path / "one", *options)), strict=True):
+        assert row == pytest.approx(expected, rel=1e-2, abs=1e-4)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +22,7 @@ from pfp.data.sampling.goals import episode_labels, task_goal_rows
 from pfp.data.sampling.holdout import HoldOut, drop_trained_episodes, identifying_digests
 from pfp.data.sampling.windows import Augmentation, Mixture, Windows
 from pfp.data.settings import DatasetSettings
-from pfp.data.table import REPLAYED_EPISODES, Table, load_table
+from pfp.data.table import REPLAYED_EPISODES, SHORT_DIGEST_LENGTH, Table, load_table
 
 log = logging.getLogger(__name__)
 
@@ -174,7 +175,7 @@ def split_sources(
             valid_table = load_mended_table(source.valid, spec, settings)
             _set_task_goals(valid_table, source.valid, spec, task_by, preferred=[])
             valid.append(Windows(valid_table, range(len(source.valid)), spec))
-        elif settings.train_fraction < 1:
+        elif settings.train_fraction < 1 and not table.replayed:  # A replay is nearly a copy of a training episode.
             group_labels = _group_labels(source.train, settings.group_by)
             held_out = hold_out.choose(order, identifying_digests(table, spec), group_labels)
             order = [episode for episode in order if episode not in held_out]
@@ -182,6 +183,7 @@ def split_sources(
                 valid.append(Windows(table, sorted(held_out), spec))
 
         train_episodes = sorted(_limit_episodes(order, settings.max_episodes))
+        _require_split_to_fit_replays(table, spec, set(replayed), settings, source)
         _set_task_goals(table, source.train, spec, task_by, preferred=train_episodes)
         train.append(Windows(table, train_episodes, spec, augmentations))
 
@@ -190,6 +192,21 @@ def split_sources(
     for windows, source in zip(train, sources, strict=True):
         _require_windows(windows, source.train.path)
     return Split(Mixture(train, settings.weights), _validation_mixture(valid, settings.train_fraction))
+
+
+def _require_split_to_fit_replays(
+    table: Table, spec: Spec, replayed: set[str], settings: DatasetSettings, source: Source
+) -> None:
+    """Refuse to train on fewer of a dataset's episodes than the replays show anyway."""
+    n_episodes = len(table.lengths)
+    n_replayed = sum(digest[:SHORT_DIGEST_LENGTH] in replayed for digest in identifying_digests(table, spec))
+    n_wanted = n_episodes if source.valid else math.ceil(n_episodes * settings.train_fraction)
+    n_wanted = min(n_wanted, settings.max_episodes or n_episodes)
+    if n_wanted < n_replayed:
+        raise PfpError(
+            f"dataset.train_fraction and dataset.max_episodes ask for {n_wanted} episodes of {source.train.path}, but "
+            f"the noisy replays show {n_replayed} of them. Raise those, or train without the replays."
+        )
 
 
 def split_order(n_episodes: int, seed: int) -> list[int]:

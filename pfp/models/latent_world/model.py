@@ -213,6 +213,12 @@ class LatentWorldModel(WorldModel):
         count = sum(self._vector_sizes.values())
         if not (entries is None or (isinstance(entries, list) and entries and set(entries) <= set(range(count)))):
             raise PfpError(f"planner.proprio_entries must list some of the {count} observed entries, but is {entries}.")
+        for name, size in self._vector_sizes.items() if entries else ():
+            if size > self.embedders.sizes[name]:
+                raise PfpError(
+                    f"planner.proprio_entries cannot tell the {size} entries of {name!r} apart in a shorter embedding. "
+                    f"Train with model.embedding_size={size}."
+                )
 
     def goal_cost(self, imagined: Latents, goal: Latents) -> Tensor:
         cost = squared_distance(imagined[VISUAL], goal[VISUAL])

@@ -26,6 +26,7 @@ class Embedders(nn.Module):
 
     Attributes:
         shape: Of a joined frame: tokens and features.
+        sizes: Of each column's embedding.
         shares: Each latent's share of the numbers that are predicted, so that the loss is the plain mean of those.
     """
 
@@ -50,10 +51,10 @@ class Embedders(nn.Module):
         self._as_tokens = join == "tokens"
         self._names = list(columns)
         self._vector_names = self._names[:-1]
-        self._sizes = {name: self._visual_size if self._as_tokens else sizes.get(name, size) for name in columns}
+        self.sizes = {name: self._visual_size if self._as_tokens else sizes.get(name, size) for name in columns}
         self._repeats = {name: 1 if self._as_tokens else repeats.get(name, 1) for name in columns}
-        self._widths = {name: self._sizes[name] * self._repeats[name] for name in columns}
-        self.maps = nn.ModuleList(nn.Linear(columns[name], self._sizes[name]) for name in columns)
+        self._widths = {name: self.sizes[name] * self._repeats[name] for name in columns}
+        self.maps = nn.ModuleList(nn.Linear(columns[name], self.sizes[name]) for name in columns)
 
         if self._as_tokens:
             self.shape = (self._visual_tokens + len(columns), self._visual_size)
@@ -97,5 +98,5 @@ class Embedders(nn.Module):
 
         latents = {VISUAL: visual}
         for name, piece in zip(self._vector_names, pieces[:-1], strict=True):
-            latents[name] = rearrange(piece, "b t token (copy d) -> b t (token copy) d", d=self._sizes[name])
+            latents[name] = rearrange(piece, "b t token (copy d) -> b t (token copy) d", d=self.sizes[name])
         return latents

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pfp.core.errors import require_choice, require_count
-from pfp.models.declaration import ChunkWindow, Declaration, ReplaceablePart, require_weight
+from pfp.models.declaration import PROPRIO_KEYS, ChunkWindow, Declaration, ReplaceablePart, require_weight
 
 # A model that was trained on videos has seen no actions.
 _ACTIONS = ReplaceablePart(
@@ -45,5 +45,5 @@ def declare(settings: Mapping[str, Any]) -> Declaration:
         needs_pixels=True,
         weight_settings=("prediction", "train_steps"),
         replaceable={"actions": _ACTIONS, "cameras": _CAMERAS, "state": _STATE},
-        unused_settings={"planner.proprio_weight": "the Unified World Model predicts only images"},
+        unused_settings=dict.fromkeys(PROPRIO_KEYS, "the Unified World Model predicts only images"),
     )

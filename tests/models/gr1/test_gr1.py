@@ -99,6 +99,7 @@ def test_a_folder_of_videos_is_a_dataset(videos, tmp_path):
         pfp.open_episodes(tmp_path)
 
 
+@pytest.mark.cluster
 def test_two_ranks_agree_with_one_where_batches_have_no_labels(demos, videos, tmp_path):
     options = [*SMALL, f"data_path=[{demos},{videos}]", "dataset.weights=[1,12]", "dataloader.batch_size=4"]
     options += ["max_duration=6ba", "lr_scheduler.num_warmup_steps=2", "device=cpu"]

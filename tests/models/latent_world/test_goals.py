@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import torch
 from matplotlib.image import imread
+from omegaconf import OmegaConf
 
 import pfp
+from pfp.cli.config.compose import compose
 from pfp.control.planners import CrossEntropy
 from pfp.control.planning import change_planner
 from pfp.evaluation.rollouts import roll_out
@@ -19,6 +21,7 @@ from pfp.runs.description import build_task
 from pfp.sim.reaching import Goals
 from pfp.tasks.point_maze.task import PointMazeTask
 from pfp.tasks.pusht.pose_env import PushTPoseEnv
+from pfp.training.fine_tuning import with_source_settings
 from pfp.training.job import load_job
 from pfp.training.model import build_model
 from tests.commands import command, metrics, needs_opengl, results, settings, train
@@ -125,7 +128,9 @@ def test_the_human_demonstrations_replay_as_relative_moves(real_data, capsys):
 
 
 @pytest.mark.parametrize(
-    "launcher", [[], ["grid.launcher=submitit", "+grid.submitit.cluster=local"]], ids=["local", "submitit"]
+    "launcher",
+    [[], pytest.param(["grid.launcher=submitit", "+grid.submitit.cluster=local"], marks=pytest.mark.cluster)],
+    ids=["local", "submitit"],
 )
 def test_a_grid_job_is_merged_into_the_row_of_its_step_and_not_run_twice(options, tmp_path, launcher):
     grid = ["grid.episodes=1", "grid.planner=[random]", "grid.goal_source=[state]", "bundle.interval=2ba", *launcher]
@@ -164,8 +169,12 @@ def test_replays_follow_training_episodes_and_leave_the_others_for_goals(options
     for split_seed in range(3):
         data = [f"data_path=[{explored},{tmp_path}/replays.zarr]", f"dataset.split_seed={split_seed}"]
         job = load_job(settings(*options, *data))
-        (held_out,) = job.data.valid.parts[0].episodes
+        ((held_out,),) = (part.episodes for part in job.data.valid.parts)
         assert held_out not in replayed
+    with pytest.raises(pfp.PfpError, match="the noisy replays show 3"):
+        load_job(settings(*options, *data, "dataset.max_episodes=2"))
+    with pytest.raises(pfp.PfpError, match="holds replays of training episodes"):
+        load_job(settings(*options, f"data_path={tmp_path}/replays.zarr")).task.goals()
     alone = load_job(settings(*options, f"data_path={tmp_path}/replays.zarr", f"task.goals_from={explored}"))
     ((goal_states, _),) = alone.task.for_model(build_model(alone).description["trained_on"]).goals().recorded
     np.testing.assert_array_equal(goal_states, states[held_out])
@@ -190,6 +199,10 @@ def test_each_plan_starts_from_the_rest_of_the_last_and_may_keep_its_deadline(ru
     with mock.patch.object(CrossEntropy, "__call__", search):
         for _ in range(8):
             robot.act(frame)
+            assert len(robot.chunk) == len(guesses[-1])
+    if keep_deadline:
+        with pytest.raises(pfp.PfpError, match="no steps to spare"):
+            pfp.Controller(model, latency_steps=1)
     assert [len(guess) for guess in guesses] == lengths
     assert guesses[2][:, 0].tolist() == pytest.approx([0.2, 0.2, 0.1, 0.1, 0, 0][: lengths[2]])
 
@@ -217,3 +230,9 @@ def test_several_cores_share_the_candidates_and_give_the_plan_of_one(run, search
         assert torch.get_num_threads() == threads and calls[-1] == (model.planning["samples"] // threads, 1)
     torch.set_num_threads(threads_before)
     np.testing.assert_allclose(*plans, atol=1e-4)
+
+
+def test_fine_tuning_takes_a_stride_that_divides_the_sources_frameskip(run):
+    composed = compose("train", ["+experiment=wall_dino_wm", f"load_path={run}"])
+    dataset = with_source_settings(OmegaConf.to_container(composed.config), composed.choices)["dataset"]
+    assert (dataset["frameskip"], dataset["window_stride"]) == (2, 1)

@@ -69,4 +69,5 @@ def test_eval_ranks_a_policy_with_goals_and_records_it(explored, run, tmp_path, 
     assert alone["ranking"] is None
     assert four["ranking"]["bundle_hash"] == results(run / "rollouts/final")["bundle_hash"]
     assert "ranker names no world model" in command(capsys, *quick, "proposals=4").err
+    assert "at least 0" in command(capsys, *quick, f"ranker={run}", "planner.proprio_weight=-5").err
     assert "does not search" in command(capsys, *quick, f"ranker={run}", "planner.samples=4").err

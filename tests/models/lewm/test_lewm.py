@@ -8,7 +8,7 @@ from scipy import integrate
 import pfp
 from pfp.models.lewm.sigreg import sigreg
 from tests import datasets
-from tests.commands import metrics, prepared, train
+from tests.commands import command, metrics, prepared, train
 from tests.models.latent_world.conftest import sliding_episodes
 
 
@@ -42,7 +42,7 @@ def test_sigreg_is_near_one_for_normal_latents_and_grows_with_a_collapsed_batch(
     assert collapsed[0] > 10 and collapsed[1] == pytest.approx(2 * collapsed[0])
 
 
-def test_it_learns_the_dynamics_without_collapsing_and_plans_to_a_goal(options, tmp_path):
+def test_it_learns_the_dynamics_without_collapsing_and_plans_to_a_goal(options, tmp_path, capsys):
     schedule = ["max_duration=200ba", "dataloader.batch_size=32", "optimizer.lr=5e-3", "validation.interval=1dur"]
     run = train(tmp_path / "run", *options, *schedule, "model.use_decoder=false", "planner.horizon=1")
     errors = {key.rpartition("/")[2]: value for key, value in metrics(run)[-1].items() if "open_loop/valid" in key}
@@ -53,6 +53,7 @@ def test_it_learns_the_dynamics_without_collapsing_and_plans_to_a_goal(options, 
     robot = pfp.Controller(pfp.load(run))
     robot.reset(goal=goal)
     assert robot.act(start).item() == pytest.approx(2, abs=0.5)
+    assert "has one latent" in command(capsys, "eval", f"checkpoint={run}", "planner.proprio_weight=5").err
 
 
 def losses_and_gradients(model, batch):

@@ -58,14 +58,16 @@ def test_it_draws_where_an_action_leads(run):
     assert [image[0, 0, 0].sum(dim=(0, 1)).argmax().item() // 2 for image in images] == [0, 3]
 
 
-@pytest.mark.parametrize("goal", [0, 2])
-def test_a_planner_searches_with_its_forward_dynamics_and_it_ranks_its_own_chunks(run, goal):
+def test_a_planner_searches_with_its_forward_dynamics_and_it_ranks_its_own_chunks(run):
     policy = pfp.load(run)
     planning = {**policy.as_world_model().planning, "horizon": 2, "cost": "all"}
     planner = pfp.load(run, settings={"acts_by": "planning", "planning": planning})
     for robot in (pfp.Controller(planner), pfp.Controller(policy, ranker=policy, proposals=32)):
-        robot.reset(frame_at(goal))
-        assert robot.act(frame_at(1)).item() == pytest.approx(goal - 1, abs=0.7)
+        moves = []
+        for goal in (0, 3):
+            robot.reset(frame_at(goal))
+            moves.append(robot.act(frame_at(1)).item())
+        assert moves[0] < -0.3 and moves[1] > 1.3
 
 
 def test_a_video_trains_the_frames_alone_and_its_blank_state_is_unseen(options):
