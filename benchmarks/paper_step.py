@@ -19,10 +19,12 @@ NAMES = sorted(file.stem for file in Path(files("pfp.conf") / "experiment").glob
 def small_data(name, pusht):
     if name.endswith(("_cube", "_blockpush")):
         return ["task.demos=2", "task.image_size=32"]
-    if name.endswith("_libero") or name.startswith("gr1"):  # Lift's two cameras stand in for LIBERO's.
+    if name.endswith("_libero") or name.startswith(("gr1", "uwm")):  # Lift's two cameras stand in for LIBERO's.
         return ["task=robomimic", "task.env_name=Lift", "task.demos=2", "goal.task_by=null"]
     if name.startswith(("dino_wm", "prejepa")):
         return [f"data_path={pusht}"]
+    if name.startswith("lewm"):
+        return [f"data_path={pusht}", "dataset.episodes=[0,1]", "dataset.train_fraction=1"]
     if "pusht" in name or "patch" in name:
         return ["task=pusht", f"data_path={pusht}"]
     if "robomimic" in name:
@@ -47,7 +49,7 @@ def main(pusht, *names):
         with torch.no_grad():
             sample = {key: tensor[:1] for key, tensor in batch.items()}
             if model.eval().declaration.plans:
-                output = model.imagine(model.encode(frames_of(sample)), sample["action"])["visual"]
+                output, *_ = model.imagine(model.encode(frames_of(sample)), sample["action"]).values()
             else:
                 features, goal = model.encode_batch(sample)
                 output = model.predict(features, torch.randn(1, *model.noise_shape), goal)

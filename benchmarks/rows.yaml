@@ -86,6 +86,11 @@ planning:
   rows:
     pusht_prejepa: {train: +experiment=pusht_prejepa, episodes: 100, about: Held out}
     pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out}
+    pusht_lewm_quick:
+      after: pusht_lewm
+      eval: planner.samples=128 planner.elites=12 planner.iterations=5
+      episodes: 100
+      about: Held out
     point_maze_dino_wm: {train: +experiment=point_maze_dino_wm, episodes: 100, about: "Drawn, hard"}
     point_maze_held_out: {after: point_maze_dino_wm, eval: task.goal_source=dataset, episodes: 100, about: "Held out, hard"}
     wall_dino_wm: {train: +experiment=wall_dino_wm, episodes: 100, about: "Drawn, hard"}

@@ -4,7 +4,7 @@ defaults:
   - override /task: pusht_pose
   - override /model: lewm
   - override /backbone: cnn_linear
-  - override /planner: cem_128
+  - override /planner: cem_256
 
 task:
   demos: 900

@@ -1,0 +1,4 @@
+defaults:
+  - cem_200
+
+samples: 256
