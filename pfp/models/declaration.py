@@ -14,6 +14,15 @@ from pfp.core import registry
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 
+# What may differ from a loaded model once the weights for its actions are new.
+ACTION_FIELDS = (
+    "spec.action_key",
+    "spec.action_size",
+    "spec.action_layout",
+    "spec.action_offsets",
+    "spec.future_offsets",
+    "spec.predicted_steps",
+)
 PROPRIO_KEYS = ("planner.proprio_weight", "planner.proprio_entries")  # Unused by a cost without the vectors.
 
 

@@ -4,21 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from pfp.core.errors import require_count
-from pfp.models.declaration import ChunkWindow, Declaration, ReplaceablePart, require_weight
+from pfp.models.declaration import ACTION_FIELDS, ChunkWindow, Declaration, ReplaceablePart, require_weight
 
 # A model that was trained on videos has seen no actions and no state, and perhaps other cameras.
 _REPLACEABLE = {
     "actions": ReplaceablePart(
         tensors=("action_head.", "action_queries", "preprocessor.action"),
-        frees=(
-            "model.relative",
-            "spec.action_key",
-            "spec.action_size",
-            "spec.action_layout",
-            "spec.action_offsets",
-            "spec.future_offsets",
-            "spec.predicted_steps",
-        ),
+        frees=("model.relative", *ACTION_FIELDS),
     ),
     "cameras": ReplaceablePart(tensors=("scales", "shifts", "image_queries"), frees=("spec.cameras",)),
     "state": ReplaceablePart(

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from pfp.core.errors import require_choice, require_count
-from pfp.models.declaration import PROPRIO_KEYS, ChunkWindow, Declaration, ReplaceablePart, require_weight
+from pfp.models.declaration import (
+    ACTION_FIELDS,
+    PROPRIO_KEYS,
+    ChunkWindow,
+    Declaration,
+    ReplaceablePart,
+    require_weight,
+)
 
 # A model that was trained on videos has seen no actions.
 _ACTIONS = ReplaceablePart(
     tensors=("transformer.action_", "preprocessor.action", "dynamics.preprocessor.action"),
-    frees=(
-        "spec.action_key",
-        "spec.action_size",
-        "spec.action_layout",
-        "spec.action_offsets",
-        "spec.future_offsets",
-        "spec.predicted_steps",
-    ),
+    frees=ACTION_FIELDS,
 )
 _CAMERAS = ReplaceablePart(
     tensors=("backbone.", "transformer.features.", "transformer.frame_positions"), frees=("spec.cameras",)
