@@ -1,8 +1,9 @@
 PYTHON ?= python3
+LEROBOT_PYTHON ?= 3.12
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-cluster test-gpu libero test-libero lint lerobot bench reproduce lock
+.PHONY: install demo test test-cluster test-gpu libero test-libero lint lerobot test-lerobot bench reproduce lock
 
 install: $(INSTALLED)
 
@@ -44,16 +45,20 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# LeRobot pins other versions of transformers and more.
+# LeRobot needs Python 3.12, and other versions of PyAV and more. It gets pfp too, and the same torch.
 lerobot: $(INSTALLED)
-	test -x .venv-lerobot/bin/python || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-lerobot
-	$(BIN)/uv pip install --quiet --python .venv-lerobot/bin/python --excludes excludes.txt \
-		lerobot==0.4.4 torch==2.7.0 torchvision==0.22.0 gym-pusht==0.1.8 'pymunk<7'
+	test -x .venv-lerobot/bin/python || $(BIN)/uv venv --quiet --python $(LEROBOT_PYTHON) .venv-lerobot
+	$(BIN)/uv pip install --quiet --python .venv-lerobot/bin/python --excludes excludes.txt --overrides overrides.txt \
+		'lerobot[dataset,training]==0.7.1' 'pymunk<7' -e '.[aloha,serve]' -e eval/lerobot_plugin pytest hypothesis
+
+test-lerobot: lerobot
+	.venv-lerobot/bin/pytest -m lerobot tests/lerobot_package
 
 # PUSHT is the path of pusht_cchi_v7_replay.zarr; without it, that is $PFP_DATA/pusht or a download.
 bench: lerobot
 	$(BIN)/python benchmarks/against_lerobot.py learning $(if $(PUSHT),"$(PUSHT)")
 	$(BIN)/python benchmarks/against_lerobot.py images $(if $(PUSHT),"$(PUSHT)")
+	.venv-lerobot/bin/python benchmarks/act_against_lerobot.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/rollout_speed.py
 	$(BIN)/python benchmarks/scaling.py $(if $(PUSHT),"$(PUSHT)")
@@ -66,5 +71,6 @@ reproduce: $(INSTALLED)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra cube --extra maze \
-		--extra export --extra serve --extra s3 --extra tensorboard --extra mlflow --extra dev --overrides overrides.txt \
+		--extra aloha --extra metaworld --extra export --extra serve --extra s3 --extra tensorboard --extra mlflow \
+		--extra dev --overrides overrides.txt \
 		--excludes excludes.txt --universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' -o requirements.txt

@@ -21,6 +21,8 @@ rollout:
   num_envs: null  # null: the task's
   max_steps: null  # null: the task's
   ensemble: null  # predict at every step, and average the chunks. null: as in training
+  delay_steps: 0  # each chunk but the first arrives so many steps after its observation, while the last one runs on
+  chunking: null  # how the two are joined: realtime, blend or switch. null: with a delay, realtime where it can, else blend
   videos: 2  # how many episodes are filmed
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   allow_errors: false  # exit with 0, on the other episodes, though the simulator crashed in some

@@ -10,7 +10,8 @@ remote_dir: null  # where the run called run_name is kept, in place of ckpt_dir
 which: final  # or best
 checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint; or an s3:// or hf:// address
 model: {}  # changes that need no retraining, such as model.steps=4
-out: ???  # a new NAME.onnx
+out: ???  # a new NAME.onnx, or a new folder
+format: onnx  # or lerobot: a folder for the --policy.path of LeRobot's commands
 tolerance: 1.0e-4  # in normalised action units
 clamp: null  # actions stay near their recorded range. true: inside it. false: free
 guard: true  # the graph fails on inputs far outside the training range

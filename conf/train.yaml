@@ -13,6 +13,10 @@ defaults:
   - planner: cem
 
 n_action_steps: 4  # how many of the predicted actions are executed before predicting again
+language:  # tell a policy each episode's instruction
+  encoder: null  # a text model's Hugging Face name or folder, such as sentence-transformers/all-MiniLM-L6-v2; or one_hot
+  size: 32  # the features to which a sentence's vector is projected, and which join the observed vectors
+  noise: 2.0  # in training, that vector of length 1 is moved by up to this far, so that other wordings are understood
 planner:  # for a world model. Its steps are the model's, of dataset.frameskip actions each
   horizon: 5
   execute: 1  # steps before planning again. null: open loop, where the episode ends with its one plan
@@ -84,6 +88,8 @@ rollout:
   num_envs: null  # for each rank. null: the task's
   max_steps: null  # null: the task's
   ensemble: false  # predict at every step, and average what the latest n_action_steps chunks say. Stored with the model
+  delay_steps: 0  # each chunk but the first arrives so many steps after its observation, while the last one runs on
+  chunking: null  # how the two are joined: realtime, blend or switch. null: with a delay, realtime where it can, else blend
   videos: 2  # how many episodes are filmed; on an interval, at most 1
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   allow_errors: false  # finish, on the other episodes, though the simulator crashed in some

@@ -1,5 +1,6 @@
 """Acting with the file of `pfp export`. Copy it to the robot: it needs only onnxruntime and NumPy."""
 
+import base64
 import json
 import warnings
 from collections import namedtuple
@@ -31,6 +32,7 @@ class OnnxRobot:
         if version != 1:
             raise ValueError(f"{path} has format_version {version}, and this example reads version 1.")
         self.spec = metadata["spec"]
+        self.max_delay = metadata.get("max_delay", 0)
         self.period = metadata["n_action_steps"] * self.spec["stride"]  # Dataset steps between predictions.
 
         has_other_clouds = any(
@@ -43,13 +45,22 @@ class OnnxRobot:
         self.guard = metadata.get("guard")
         self.reset(seed)
 
-    def reset(self, seed=0):
-        """Forget the history and the rest of the chunk."""
+    def reset(self, seed=0, instruction=None):
+        """Forget the history and the rest of the chunk. `instruction` is one of the sentences that were trained on."""
+        self.instruction = None if instruction is None else self.vector_of(instruction)
         self.generator = np.random.default_rng(seed)
         self.step = 0
         self.frames = []
         self.chunk = None
         self.latest_views = {}
+
+    def vector_of(self, instruction):
+        language = self.spec.get("language", {"sentences": []})
+        sentence = " ".join(instruction.split())
+        if sentence not in language["sentences"]:
+            raise ValueError(f"The policy was not trained on {sentence!r}, but on {language['sentences'][:20]}.")
+        vectors = np.frombuffer(base64.b64decode(language["vectors"]), "<f4").reshape(len(language["sentences"]), -1)
+        return vectors[language["sentences"].index(sentence)]
 
     def act(self, observation):
         """Return the (action,) action for one step's arrays by key. Images are uint8 (height, width, 3)."""
@@ -72,13 +83,26 @@ class OnnxRobot:
         self.step += 1
         return chunk[step_in_chunk // self.spec["stride"]]
 
-    def predict(self, frames):
-        """Return a (horizon, action) chunk. Before an episode's first frame that frame repeats, as in training."""
+    def predict(self, frames, committed=()):
+        """Return a (horizon, action) chunk. Before an episode's first frame that frame repeats, as in training.
+
+        A policy that was trained with `model.max_delay` carries on from up to so many `committed` actions.
+        """
+        if len(committed) > self.max_delay:
+            raise ValueError(f"The policy was trained to carry on from at most {self.max_delay} actions.")
         newest = len(frames) - 1
         history = [frames[max(0, newest + offset)] for offset in self.spec["obs_offsets"]]
         inputs = {}
         for key in frames[-1]:
             inputs[f"obs/{key}"] = np.stack([frame[key] for frame in history])[None]
+        if "language" in self.spec:
+            if self.instruction is None:
+                raise ValueError("This policy follows instructions. Give each episode one with reset(instruction=...).")
+            inputs["obs/instruction"] = self.instruction[None, None]
+        if self.max_delay:
+            inputs["committed"] = np.zeros((1, *self.input_shapes["committed"][1:]), np.float32)
+            inputs["committed"][0, : len(committed)] = np.reshape(committed, (-1, self.spec["action_size"]))
+            inputs["delay"] = np.array([len(committed)], np.int64)
         if "noise" in self.input_shapes:
             inputs["noise"] = self.generator.standard_normal((1, *self.input_shapes["noise"][1:]), np.float32)
         (chunks,) = self.session.run(["actions"], inputs)

@@ -1,4 +1,4 @@
-"""`pfp.train` and `pfp.evaluate`: compose a config, then call the library. The commands of those names end here too."""
+"""`pfp.train`, `pfp.evaluate` and `pfp.drive`: compose a config, then call the library, as the commands do."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +46,15 @@ def evaluate(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> dict
     """Score a run folder, bundle or checkpoint, as `pfp eval` does, and return what its `results.json` holds."""
     with callers_state():
         return evaluate_composed(compose("eval", overrides), checkpoint=os.fspath(run))
+
+
+def drive(robot: Any, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Play episodes on an object with LeRobot's Robot interface, as `pfp run` does, and return how they went."""
+    from pfp.deploy.robot.run import RunSettings, run
+
+    with callers_state():
+        composed = compose("run", overrides)
+        return run(composed.settings(RunSettings), composed.typed, robot)
 
 
 def train_composed(

@@ -12,7 +12,12 @@ from gymnasium import spaces
 from pfp.sim.base import Simulator
 from pfp.tasks.base import SimulatedTask
 
-NOTHING_RECORDED = {"whole_actions": False, "largest_steps": {}, "sensors": {}}  # For a hand-made model's description.
+NOTHING_RECORDED = {
+    "whole_actions": False,
+    "largest_steps": {},
+    "largest_action_steps": None,
+    "sensors": {},
+}  # For a hand-made model's description.
 
 
 def start_of(seed):

@@ -5,3 +5,4 @@ rotations: euclidean  # or so3: they follow geodesics
 prediction: null  # velocity or target. null: velocity if the denoiser is wide enough for the chunk, else target
 times: uniform  # or logit_normal
 noise: gaussian  # rotations, line or near_current
+max_delay: 0  # train it to carry on from up to so many actions that run while it computes. 0: it is guided to instead

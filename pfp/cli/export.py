@@ -2,12 +2,13 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pfp
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
-from pfp.core.errors import PfpError, require_extra
+from pfp.core.errors import PfpError, require_choice, require_extra
 from pfp.core.storage import create_new
 from pfp.runs.model_choice import ModelChoice
 
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class ExportSettings(ModelChoice):
     out: str
+    format: str
     tolerance: float
     clamp: bool | None
     guard: bool
@@ -30,6 +32,12 @@ def _export(composed: Composed) -> None:
     settings = composed.settings(ExportSettings)
     source = settings.source()
     out = Path(settings.out).expanduser()
+    require_choice("format", settings.format, ("onnx", "lerobot"))
+    if settings.format == "lerobot":
+        composed.typed.refuse_unused({"tolerance": "LeRobot runs the bundle itself"})
+        create_new(out, partial(_write_for_lerobot, settings, source))
+        log.info("Wrote %s, for LeRobot's --policy.path. It needs pfp's plug-in.", out)
+        return
     require_extra("pfp export", "export", "onnx", "onnxruntime")
     if out.suffix != ".onnx" or not settings.tolerance > 0:
         raise PfpError(f"out={out} must end in .onnx, and tolerance={settings.tolerance} be above 0.")
@@ -42,3 +50,10 @@ def _export(composed: Composed) -> None:
 
     create_new(out, write)
     log.info("Wrote %s", out)
+
+
+def _write_for_lerobot(settings: ExportSettings, source: Path, folder: Path) -> None:
+    from pfp.deploy.lerobot_folder import write_lerobot_folder
+
+    policy = pfp.load(source, which=settings.which, settings=settings.model)
+    write_lerobot_folder(policy, folder, settings.clamp, settings.guard)

@@ -11,9 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from robomimic.utils.tensor_utils import to_device, to_tensor
 
 from pfp.control.frames import prepare_frame, prepare_goal
+from pfp.control.joining import chunking_for, predict_joined
+from pfp.control.timeline import Commitment
 from pfp.core.errors import PfpError, require_count
 from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
+from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.sampling.windows import ENCODED_PREFIX, GOAL_PREFIX, OBS_PREFIX
 from pfp.models.model import Tensors
 from pfp.models.policy import Policy
@@ -33,6 +36,7 @@ class EpisodeState:
     frames: dict[int, Frame] = field(default_factory=dict)  # By step.
     chunks: list[NDArray] = field(default_factory=list)  # Those in use, newest first.
     goal: Frame | None = None
+    instruction: NDArray | None = None  # Its (d,) vector.
     plan: Any = None  # For a controller that plans.
 
     @property
@@ -43,10 +47,14 @@ class EpisodeState:
 
 @dataclass(frozen=True)
 class History:
-    """The T prepared frames, oldest first, from which a slot's next chunk is predicted."""
+    """The T prepared frames, oldest first, from which a slot's next chunk is predicted.
+
+    With a `commitment`, that chunk is joined to what is left of the last one.
+    """
 
     slot: int
     frames: Sequence[Frame]
+    commitment: Commitment | None = None
 
 
 class BatchedController:
@@ -56,6 +64,7 @@ class BatchedController:
         latency_steps: A chunk is executed from this many dataset steps in.
         ensemble: Predict for every action, and execute the mean of the latest chunks. None is as in training.
         margin: Actions stay within this share of their recorded range of it. None frees them.
+        chunking: How a chunk is joined to a commitment; see `chunking_for`.
 
     Attributes:
         spec: What it observes and predicts.
@@ -64,9 +73,15 @@ class BatchedController:
     """
 
     def __init__(
-        self, model: Any, latency_steps: int = 0, ensemble: bool | None = None, margin: float | None = DEFAULT_MARGIN
+        self,
+        model: Any,
+        latency_steps: int = 0,
+        ensemble: bool | None = None,
+        margin: float | None = DEFAULT_MARGIN,
+        chunking: str | None = None,
     ) -> None:
         self._model = model
+        self.chunking = chunking
         self.spec = self._acting_spec()
         self.inspect: Callable[[Mapping[str, ArrayLike], Frame], None] | None = None
         if not self.spec.has_actions:
@@ -124,6 +139,16 @@ class BatchedController:
         episode = self._episodes[slot]
         episode.goal = prepare_goal(self.spec, goal, episode.rng_key)
 
+    def set_instruction(self, slot: int, instruction: object) -> None:
+        """Tell a slot what to do, from its next prediction on."""
+        self._episodes[slot].instruction = self.vector_of(instruction)
+
+    def vector_of(self, instruction: object) -> NDArray:
+        """Return an instruction's (d,) vector, or refuse it."""
+        if self.spec.language is None:
+            raise PfpError("This model was trained without language.encoder, so it cannot be given an instruction.")
+        return self._model.preprocessor.language.vector_of(instruction)
+
     def snapshot(self, slot: int) -> EpisodeState:
         """Return what `restore` needs to undo the slot's later steps."""
         return replace(self._episodes[slot])
@@ -165,14 +190,14 @@ class BatchedController:
         kept = {step: earlier for step, earlier in episode.frames.items() if step >= oldest_needed}
         episode.frames = {**kept, episode.step: self.prepare(frame, episode.rng_key)}
 
-    def _renew_chunks(self, slots: Sequence[int]) -> None:
-        histories = []
-        for slot in slots:
-            episode = self._episodes[slot]
-            # Before an episode's first frame, that frame repeats, as it does in training.
-            steps = [max(0, episode.step + offset) for offset in self.spec.obs_offsets]
-            histories.append(History(slot, [episode.frames[step] for step in steps]))
+    def _history_of(self, slot: int, commitment: Commitment | None = None) -> History:
+        episode = self._episodes[slot]
+        # Before an episode's first frame, that frame repeats, as it does in training.
+        steps = [max(0, episode.step + offset) for offset in self.spec.obs_offsets]
+        return History(slot, [episode.frames[step] for step in steps], commitment)
 
+    def _renew_chunks(self, slots: Sequence[int]) -> None:
+        histories = [self._history_of(slot) for slot in slots]
         rng_keys = np.concatenate([self._episodes[slot].rng_key for slot in slots])
         for slot, chunk in zip(slots, self.predict_within_limits(histories, rng_keys), strict=True):
             episode = self._episodes[slot]
@@ -205,13 +230,23 @@ class BatchedController:
             raise PfpError("This model works towards goals. Give it one with reset(goal=...).")
         return goal
 
+    def _instruction_of(self, slot: int) -> NDArray:
+        instruction = self._episodes[slot].instruction
+        if instruction is None:
+            raise PfpError("This policy follows instructions. Give each episode one with reset(instruction=...).")
+        return instruction
+
     def predict_within_limits(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
         return self._limits(torch.from_numpy(self.predict(histories, rng_keys))).numpy()
 
     @exact_float32()
     def predict(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
         """Return raw chunks (B, H, A) for B histories and their (B,) `rng_keys`."""
-        return predict_chunks(self._model, self._batch_of(histories, rng_keys))
+        batch = self._batch_of(histories, rng_keys)
+        commitments = [history.commitment for history in histories]
+        if not any(commitments) or self.chunking == "switch":
+            return predict_chunks(self._model, batch)
+        return predict_joined(self._model, batch, commitments, chunking_for(self._model, self.chunking))
 
     def _batch_of(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> Frame:
         """Gather what the policy reads of the frames and the goals."""
@@ -224,6 +259,8 @@ class BatchedController:
         batch = {"key": rng_keys}
         for key in _keys_among(histories[0].frames[0], spec.keys):
             batch[OBS_PREFIX + key] = np.array([[frame[key] for frame in history.frames] for history in histories])
+        if spec.language:
+            batch[OBS_PREFIX + INSTRUCTION] = np.array([[self._instruction_of(history.slot)] for history in histories])
         for key in _keys_among(goals[0], spec.goal.keys) if goals else ():
             batch[GOAL_PREFIX + key] = np.array([goal[key] for goal in goals])
         return batch

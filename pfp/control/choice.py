@@ -3,6 +3,7 @@
 from typing import Any
 
 from pfp.control.batched import BatchedController
+from pfp.control.delayed import DelayedController
 from pfp.control.planning import PlanningController
 from pfp.control.ranking import Ranking, RankingController
 from pfp.core.errors import PfpError
@@ -15,8 +16,14 @@ def controller_for(
     ensemble: bool | None = None,
     margin: float | None = DEFAULT_MARGIN,
     ranking: Ranking | None = None,
+    delay_steps: int = 0,
+    chunking: str | None = None,
 ) -> BatchedController:
-    """Build it, with the arguments that `BatchedController` explains."""
+    """Build it, with the arguments that `BatchedController` and `DelayedController` explain."""
+    if delay_steps or chunking:
+        if ranking or (model.description["ensemble"] if ensemble is None else ensemble):
+            raise PfpError("rollout.delay_steps and rollout.chunking need rollout.ensemble=false, and no ranker.")
+        return DelayedController(model, delay_steps, chunking, margin)
     if ranking is not None:
         return RankingController(model, ranking, latency_steps, ensemble, margin)
     if not model.declaration.plans:

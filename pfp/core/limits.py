@@ -12,15 +12,18 @@ DATASET_STEPS = 2 * 10**8
 VALUES_A_STEP = 2**27  # In one step of a column with several axes, such as an image.
 VECTOR_SIZE = 2**16  # In one step of a column with one axis.
 BATCH_BYTES = 2**34
+INSTRUCTIONS = 50_000  # Distinct ones. A bundle's description holds each one's vector.
+ONE_HOT_INSTRUCTIONS = 1_000
+INSTRUCTION_CHARACTERS = 2_000
 PARAMETERS = 2 * 10**9
 PARAMETERS_A_TENSOR = 2**29
 
 # A config key is matched by its last word, so that a plug-in's settings of the same names are covered too.
 _KEYS_BY_LIMIT = {
     256: "n_obs_steps frames future_frames clip octaves layers blocks stages prefetch_factor prediction_offset "
-    "imagined_steps registers",
+    "imagined_steps registers encoder_layers decoder_layers style_layers",
     1024: "num_workers num_envs jobs draws heads subs_factor frameskip kernel open_loop_steps proposals",
-    4096: "n_pred_steps n_action_steps action_offset max_message_mb",
+    4096: "n_pred_steps n_action_steps action_offset max_message_mb delay_steps max_delay",
     16_384: "width widths head head_width head_size size time_size latent_size embedding_size state_size latents "
     "keypoints resolution patch crop steps train_steps iterations frame_steps frame_size directions projector_size "
     "action_width",

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 # The value of such a key is taken for a path even if the file no longer exists.
-_PATH_KEYS = ("goals_from", "goal_file", "source", "pretrained")
+_PATH_KEYS = ("goals_from", "goal_file", "source", "pretrained", "encoder")
 _LEADING_FOLDERS = re.compile(
     r"""
     (?<![\w.:/])                # not inside a word, a relative path or a URL

@@ -88,4 +88,9 @@ def _successes_by_label(episodes: Sequence[Mapping[str, Any]]) -> dict[str, dict
 
 def _count_successes(outcomes: Sequence[bool]) -> dict[str, Any]:
     successes = sum(outcomes)
-    return {"n_episodes": len(outcomes), "n_successes": successes, "success_rate": successes / len(outcomes)}
+    return {
+        "n_episodes": len(outcomes),
+        "n_successes": successes,
+        "success_rate": successes / len(outcomes),
+        "success_interval": wilson_interval(successes, len(outcomes)),
+    }

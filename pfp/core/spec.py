@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout
+from pfp.core.vocabulary import Vocabulary
 
 NO_ACTIONS = "no actions"  # The action key of a model that was trained on videos alone.
 
@@ -128,6 +129,7 @@ class Spec:
         future_offsets: The steps of the frames that a model which predicts frames is trained on.
         action_group: The steps between a world model's frames. With it, windows lie wholly inside their episodes.
         earlier_actions: Whether a training sample also holds the action taken in each frame before the newest.
+        language: The instructions that it was trained on, if it takes any.
     """
 
     observations: tuple[Observation, ...]
@@ -144,6 +146,7 @@ class Spec:
     future_offsets: tuple[int, ...] = ()
     action_group: int | None = None
     earlier_actions: bool = False
+    language: Vocabulary | None = None
 
     def __post_init__(self) -> None:
         self._check_action_layout()
@@ -221,8 +224,10 @@ class Spec:
         for name in _LAYOUT_FIELDS:
             fields[name] = fields[name].words() if fields[name] else None
         fields["goal"] = _tuples_to_lists(vars(self.goal)) if self.goal else None
-        if not self.earlier_actions:  # A model's hash covers its spec.
-            del fields["earlier_actions"]
+        fields["language"] = self.language and self.language.to_json()
+        for name in ("earlier_actions", "language"):
+            if not fields[name]:  # A model's hash covers its spec.
+                del fields[name]
         return fields
 
     @classmethod
@@ -235,6 +240,7 @@ class Spec:
         for name in _LAYOUT_FIELDS:
             fields[name] = Layout.parse(stored[name]) if stored[name] else None
         fields["goal"] = Goal(**_lists_to_tuples(stored["goal"])) if stored["goal"] else None
+        fields["language"] = Vocabulary.from_json(stored["language"]) if stored.get("language") else None
         return cls(**fields)
 
 

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
+from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.cache import cached_column, digest_of
 from pfp.data.columns import Reader, model_shape, reader_for
 from pfp.data.decoding import decode_episodes
 from pfp.data.episodes import Episodes
 from pfp.data.frame_cache import CameraEntry, announce_and_require_space
 from pfp.data.frame_storage import as_stored
+from pfp.data.instructions import load_instructions
 from pfp.geometry.rotations import why_no_rotation
 
 SHORT_DIGEST_LENGTH = 12  # The characters of an episode's digest that a bundle keeps.
@@ -44,6 +46,7 @@ class Table:
         recorded: The images that `columns` holds shrunk or compressed, as they were recorded. They are slow to read.
         numbers: The dataset's own number for each episode. None counts them from 0.
         replayed: The short digests of the episodes of which these are noisy replays. Those count as trained on.
+        instructions: Each row's instruction as a vector, for a model that takes them.
         window_stride: Windows start only at multiples of this step, so only those steps' frames need features.
     """
 
@@ -56,6 +59,7 @@ class Table:
     recorded: Mapping[str, Rows] = field(default_factory=dict)
     numbers: Sequence[int] | None = None
     replayed: Sequence[str] = ()
+    instructions: Rows | None = None
     window_stride: int = 1
 
     def __getstate__(self) -> dict[str, Any]:
@@ -132,6 +136,8 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
             padded = is_world_model and observation.kind == "vector"
             columns[key], digests[key] = _load_column(episodes, observation, use_cache, padded)
     table = Table(columns, episodes.lengths, digests, labelled=not episodes.metadata.get("unlabelled"))
+    if spec.language:
+        table.instructions, digests[INSTRUCTION] = load_instructions(episodes, spec.language)
     if table.labelled and not is_world_model:
         _require_rotations(episodes, table, spec.action_key, spec.action_layout)
         _require_rotations(episodes, table, str(spec.state_key), spec.state_layout)

@@ -36,6 +36,7 @@ class _Episode:
     controller: Controller
     seed: int | None = None
     goal: Any = None
+    instruction: str | None = None
     vectors: dict[str, NDArray] = field(default_factory=dict)
     answered_at: float | None = None
     step_seconds: float = 0.0
@@ -51,11 +52,13 @@ class ClientHandler:
     def __init__(self, model: Any, settings: ServerSettings) -> None:
         self._model = model
         self._settings = settings
-        self._episode = self._new_episode(seed=None, goal=None)
+        self._episode = self._new_episode(seed=None, goal=None, instruction=None)
         self._jumps = {key: bounds.jump for key, bounds in Bounds(model).vectors.items()}
 
     def answer(self, message: dict[str, Any]) -> dict[str, Any]:
-        """Reply to an observation, which may come with `reset`, `seed`, `goal` and `history`.
+        """Reply to an observation, which may come with `reset`, `seed`, `goal`, `instruction` and `history`.
+
+        With `next_chunk`, a map that may hold `committed` and `delay`, it gets a whole chunk whatever `reply` is.
 
         Returns:
             The (horizon, action) `actions`, of which `reply=step` gives one; `server_timing`; and any `warnings`. A
@@ -65,7 +68,10 @@ class ClientHandler:
         reset = message.pop("reset", None)
         seed = message.pop("seed", None)
         goal = message.pop("goal", None)
-        episode = self._episode_for(reset, seed, goal)
+        instruction = message.pop("instruction", None)
+        if instruction is None and self._model.spec.language:
+            instruction = message.pop("prompt", None)  # openpi's name for it.
+        episode = self._episode_for(reset, seed, goal, instruction)
         if reset and not message:
             self._episode = episode
             return {}
@@ -74,14 +80,14 @@ class ClientHandler:
         frame = prepare_frame(self._model.spec, message, rng_keys_at(0, [0]))
         vectors: dict[str, NDArray] = {key: frame[key].ravel() for key in self._jumps}
         notes = []
-        sign = self._sign_of_a_new_episode(episode, vectors, received_at) if self._settings.reply == "step" else None
+        sign = self._sign_of_a_new_episode(episode, vectors, received_at) if self._is_a_step(message) else None
         if sign:
             notes.append(f"{sign}, so the history and the rest of the chunk are dropped. Send reset: true to say so.")
-            episode = self._new_episode(episode.seed, episode.goal)
+            episode = self._new_episode(episode.seed, episode.goal, instruction or episode.instruction)
 
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RangeWarning)
-            actions = self._actions(episode, message)
+            actions = self._actions_under(instruction, episode, message)
         notes += [str(warning.message) for warning in caught if warning.category is RangeWarning]
         for note in notes:
             log.warning("%s", note)
@@ -98,7 +104,7 @@ class ClientHandler:
             reply["warnings"] = notes
         return reply
 
-    def _episode_for(self, reset: Any, seed: Any, goal: Any) -> _Episode:
+    def _episode_for(self, reset: Any, seed: Any, goal: Any, instruction: Any) -> _Episode:
         """Return a new episode if the message asks for one, and else the present one."""
         if not isinstance(reset, bool | None):
             raise PfpError(f"reset must be true or false, but is {reset!r:.50}.")
@@ -108,15 +114,15 @@ class ClientHandler:
             raise PfpError("A seed or a goal begins an episode, so send reset: true with it.")
         if seed is not None:
             require_count("seed", seed, minimum=0)
-        return self._new_episode(seed, goal)
+        return self._new_episode(seed, goal, instruction)
 
-    def _new_episode(self, seed: int | None, goal: Any) -> _Episode:
+    def _new_episode(self, seed: int | None, goal: Any, instruction: str | None) -> _Episode:
         settings = self._settings
         controller = Controller(
             self._model, settings.seed, latency_steps=settings.latency_steps, clamp=settings.clamp, guard=settings.guard
         )
-        controller.reset(goal, seed=seed)
-        return _Episode(controller, seed, goal)
+        controller.reset(goal, seed=seed, instruction=instruction)
+        return _Episode(controller, seed, goal, instruction)
 
     def _sign_of_a_new_episode(self, episode: _Episode, vectors: dict[str, NDArray], now: float) -> str | None:
         """Describe a jump or a pause, if there was one. openpi's client sends nothing else when it is reset."""
@@ -135,8 +141,21 @@ class ClientHandler:
             return f"No step came for {waited:.1f} s"
         return None
 
+    def _actions_under(self, instruction: str | None, episode: _Episode, message: dict[str, Any]) -> NDArray:
+        """Act, under a new instruction if there is one. It is kept only if the step is accepted."""
+        if instruction is None or (isinstance(instruction, str) and instruction == episode.instruction):
+            return self._actions(episode, message)
+        with episode.controller.all_or_nothing():
+            episode.controller.instruct(instruction)
+            actions = self._actions(episode, message)
+        episode.instruction = instruction
+        return actions
+
+    def _is_a_step(self, message: dict[str, Any]) -> bool:
+        return self._settings.reply == "step" and "next_chunk" not in message
+
     def _actions(self, episode: _Episode, message: dict[str, Any]) -> NDArray:
-        if self._settings.reply == "step":
+        if self._is_a_step(message):
             return episode.controller.act(message)[None]
         history = message.pop("history", [])
         needed = len(self._model.spec.obs_offsets) - 1
@@ -145,4 +164,7 @@ class ClientHandler:
                 f"After the first, each message needs `history`: a list of the {needed} observations before. "
                 "Or serve with reply=step, and send every step."
             )
-        return episode.controller.predict([*history, message])
+        next_chunk = message.pop("next_chunk", {})
+        if not isinstance(next_chunk, dict) or not set(next_chunk) <= {"committed", "delay"}:
+            raise PfpError("next_chunk must be a map, of nothing or of `committed` and `delay`.")
+        return episode.controller.predict([*history, message], **next_chunk)

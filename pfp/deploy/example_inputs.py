@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pfp.core.spec import Observation
+from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.sampling.windows import GOAL_PREFIX, OBS_PREFIX
 from pfp.models.policy import Policy, Tensors
 from pfp.processing.ranges import Range
@@ -23,7 +24,14 @@ def example_inputs(policy: Policy, batch_size: int) -> Tensors:
         if spec.goal and observation.key in spec.goal.keys:
             frames = _draw_frames(policy, observation, batch_size, spec.goal.frames, generator)
             inputs[GOAL_PREFIX + observation.key] = frames
+    if spec.language:
+        rows = torch.randint(len(spec.language.sentences), (batch_size, 1), generator=generator)
+        inputs[OBS_PREFIX + INSTRUCTION] = torch.from_numpy(spec.language.vectors)[rows]
     inputs["noise"] = torch.randn(batch_size, *policy.noise_shape, generator=generator)
+    if policy.max_delay:
+        features, goal = policy.encode_batch(inputs)
+        inputs["committed"] = policy.predict(features, -inputs["noise"], goal)
+        inputs["delay"] = (1 + torch.arange(batch_size)) % (policy.max_delay + 1)
     return inputs
 
 

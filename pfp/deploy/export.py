@@ -19,6 +19,7 @@ from pfp.deploy.example_inputs import example_inputs
 from pfp.deploy.exported_guard import add_guard_nodes, guard_as_json
 from pfp.deploy.operators import OPSET, ExportableFunctions, exportable_operators
 from pfp.models.policy import Policy, Tensors
+from pfp.models.realtime import Committed
 from pfp.processing.action_limits import ActionLimits, clamp_margin
 from pfp.runs.bundle import model_hash
 
@@ -45,6 +46,9 @@ class _TracedPolicy(nn.Module):
         batch = dict(zip(self._input_names, inputs, strict=True))
         with ExportableFunctions() if torch.jit.is_tracing() else nullcontext():
             features, goal = self.policy.encode_batch(batch)
+            if self.policy.max_delay:
+                committed = Committed(batch["committed"], batch["delay"], overlap=batch["delay"])
+                return self.limits(self.policy.continue_chunk(features, batch["noise"], committed, goal))
             return self.limits(self.policy.predict(features, batch["noise"], goal))
 
 
@@ -66,13 +70,14 @@ def export(policy: Any, path: Path, tolerance: float, clamp: bool | None = None,
     graph = _trace(module, inputs)
 
     bounds = Bounds(policy)
-    if guard:
-        add_guard_nodes(graph, bounds)
+    if guard or policy.spec.language:
+        add_guard_nodes(graph, bounds if guard else None, has_instructions=bool(policy.spec.language))
     metadata = {
         "format_version": FORMAT_VERSION,
         "spec": policy.spec.to_json(),
         "n_action_steps": policy.n_action_steps,
         "bundle_hash": model_hash(policy),
+        "max_delay": policy.max_delay,
         "ensemble": policy.description["ensemble"],
         "guard": guard_as_json(bounds) if guard else None,
     }

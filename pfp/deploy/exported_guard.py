@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from pfp.control.bounds import MAX_STRAY_SHARE, SHRUNK_RATIO, Bounds, Interval, VectorBounds, is_circular, near_bounds
+from pfp.core.vocabulary import INSTRUCTION
 
 _LAST_AXIS = np.array([-1])
+_UNIT_LENGTH = Interval(np.array(0.99), np.array(1.01))
 
 
 class _GraphEditor:
@@ -36,8 +38,10 @@ class _GraphEditor:
         return name
 
 
-def add_guard_nodes(model: onnx.ModelProto, bounds: Bounds) -> None:
-    """Make the graph fail, in a node that is named after the cause, on a vector or cloud far outside the bounds.
+def add_guard_nodes(model: onnx.ModelProto, bounds: Bounds | None, has_instructions: bool) -> None:
+    """Make the graph fail, in a node that is named after the cause, on a wrong input.
+
+    That is a vector or cloud far outside any `bounds`, or an instruction's vector whose length is not 1.
 
     ONNX has no assertion. So the actions are added to a look-up in a table of one zero, at the index 0 for a sound
     input, and at the index 1, which does not exist, for a wrong one.
@@ -48,16 +52,19 @@ def add_guard_nodes(model: onnx.ModelProto, bounds: Bounds) -> None:
     for graph_input in model.graph.input:
         name = graph_input.name
         _, _, key = name.partition("/")
-        if key in bounds.vectors:
+        cause = f"{name} is far outside the training range: check its unit and frame"
+        if has_instructions and key == INSTRUCTION:
+            flags = _flag_outside(editor, editor.add("ReduceL2", name, _LAST_AXIS), _UNIT_LENGTH)
+            cause = f"{name} is not the vector of a sentence, whose length is 1"
+        elif bounds and key in bounds.vectors:
             vectors = editor.add("Reshape", name, np.array([0, 0, -1]))  # To (b, t, column).
             flags = _flag_outside(editor, vectors, bounds.vectors[key].far)
-        elif key in bounds.clouds:
+        elif bounds and key in bounds.clouds:
             flags = _flag_stray_clouds(editor, name, bounds.clouds[key].far)
         else:
             continue
         any_flag = editor.add("ReduceMax", flags, keepdims=0)
         index = editor.add("Cast", any_flag, to=TensorProto.INT64)
-        cause = f"{name} is far outside the training range: check its unit and frame"
         zero = editor.add("Gather", np.zeros(1, np.float32), index, name=cause)
         actions = editor.add("Add", actions, zero)
     model.graph.node.append(helper.make_node("Identity", [actions], ["actions"]))

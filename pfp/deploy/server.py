@@ -13,8 +13,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.sync.server import Server, ServerConnection, serve
 
+from pfp.control.controller import why_no_background
 from pfp.core.errors import PfpError
 from pfp.deploy.client_handler import ClientHandler
+from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.settings import ServerSettings
 from pfp.deploy.wire import decode_message, encode_message
 
@@ -27,7 +29,12 @@ def listen(model: Any, settings: ServerSettings) -> Server:
     # Predictions take turns: they would only take each other's cores, and catching warnings is global.
     prediction_lock = threading.Lock()
     max_message_bytes = settings.max_message_mb * 2**20
-    metadata = {"spec": model.spec.to_json(), "reply": settings.reply, "max_message_bytes": max_message_bytes}
+    metadata = {
+        **PolicyFacts.of(model).to_json(),
+        "reply": settings.reply,
+        "max_message_bytes": max_message_bytes,
+        "why_no_background": why_no_background(model),
+    }
 
     def serve_client(connection: ServerConnection) -> None:
         handler = ClientHandler(model, settings)

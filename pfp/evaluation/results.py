@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pfp.control.joining import chunking_for
 from pfp.core import local_paths
 from pfp.core.scores import evenness, summarize
 from pfp.core.storage import write_json
@@ -81,6 +82,8 @@ def write_results(
         "num_envs": settings.num_envs or task.default_num_envs,
         "ensemble": model.description["ensemble"] if settings.ensemble is None else settings.ensemble,
         "ranking": ranking,
+        "delay_steps": settings.delay_steps,
+        "chunking": chunking_for(model, settings.chunking) if settings.delay_steps or settings.chunking else None,
         "obs_keys": list(model.spec.keys),
         "model": local_paths.hide(model.description["model"], "model"),
         "weights": model.description["weights"],

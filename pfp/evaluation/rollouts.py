@@ -48,7 +48,7 @@ def roll_out(
         progress: Whether to show a progress bar.
         controller: What runs the model. None is the one that it declares.
     """
-    controller = controller or controller_for(model, ensemble=settings.ensemble)
+    controller = controller or controller_for(model, **settings.for_controller)
     task = task.for_model(controller.trained_on)
     task.check_spec(controller.spec)
     max_steps = controller.step_budget(settings.max_steps or task.max_steps)
@@ -87,6 +87,8 @@ def _records_of(
             if event.steps == 0 and not event.last:
                 if controller.spec.goal:
                     controller.set_goal(event.slot, event.reply.outcome.get("goal"))
+                if controller.spec.language:
+                    controller.set_instruction(event.slot, task.instruction_of(event.seed))
                 camera_fault_by_seed[event.seed] = _camera_fault(event, model)
             if event.reply.picture is not None:
                 videos.add(event.seed, side_by_side([event.reply.picture, *controller.companions(event.slot)]))

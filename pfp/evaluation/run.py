@@ -138,7 +138,7 @@ def _roll_out(model: Any, ranker: Any, settings: EvalSettings, source: Path, typ
             "To compare its actions with recorded ones, pass data_path=."
         )
     ranking = None if ranker is None else Ranking(ranker, settings.proposals)
-    controller = controller_for(model, ensemble=rollout.ensemble, ranking=ranking)
+    controller = controller_for(model, ranking=ranking, **rollout.for_controller)
     of_collection = dict.fromkeys(_COLLECTION_KEYS, "an evaluation collects no demonstrations")
     typed.refuse_unused({**unused_by_task(task, controller.spec.raw_keys), **of_collection})
     if rollout.max_steps:

@@ -62,14 +62,17 @@ def report(results: Mapping[str, Any], folder: Path) -> str:
     """Word the results in `folder` in full, as a command prints them last."""
     weights = "EMA" if results["weights"] == "ema" else "raw"
     ranked = f", the best of {results['ranking']['proposals']} chunks" if results["ranking"] else ""
+    delayed = f", {results['delay_steps']} steps late by {results['chunking']}" if results["chunking"] else ""
     lines = [f"Results: {folder / RESULTS_FILE}"]
-    lines.append(f"{results['task']['name']}, {weights} weights{ranked}: {headline(results)}")
+    lines.append(f"{results['task']['name']}, {weights} weights{ranked}{delayed}: {headline(results)}")
     for metric, (low, high) in results["metric_ranges"].items():
         if metric != RANDOM_SUCCESS:
             lines.append(f"  {metric}: mean {results['metrics'][metric]:.3f}, from {low:.3f} to {high:.3f}")
     for label, groups in results["by_label"].items():
         for value, group in groups.items():
-            lines.append(f"  {label} {value}: {group['n_successes']} of {group['n_episodes']} succeed")
+            low, high = group["success_interval"]
+            counts = f"{group['n_successes']} of {group['n_episodes']} succeed"
+            lines.append(f"  {label} {value}: {counts} ({low:.0%} to {high:.0%})")
     if "order_evenness" in results:
         lines.append(f"  evenness of the whole orders: {results['order_evenness']:.2f}")
     videos = [folder / episode["video"] for episode in results["episodes"] if episode["video"]]

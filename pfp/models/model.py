@@ -143,9 +143,10 @@ class Model(ComposerModel):
 
     def window(self, batch: Tensors) -> Tensors:
         """Join a batch's observed and future raw frames, to (B, T + F, ...) by column."""
+        observed = frames_of(batch)
         future = frames_of(batch, FUTURE_PREFIX)
         with without_autocast():  # Autocast cannot join the half precision of cached features.
-            return {key: torch.cat([observed, future[key]], dim=1) for key, observed in frames_of(batch).items()}
+            return {key: torch.cat([observed[key], frames], dim=1) for key, frames in future.items()}
 
     def pixels(self, batch: Tensors, frames: slice = slice(None)) -> Tensor:
         """Return some `frames` of the window as images, (B, frames, cameras, 3, height, width) from 0 to 1.

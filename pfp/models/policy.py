@@ -18,6 +18,7 @@ from pfp.data.sampling.windows import FUTURE_PREFIX, GOAL_PREFIX, Mixture, frame
 from pfp.models.declaration import require_weight
 from pfp.models.metrics import mean_over_recorded
 from pfp.models.model import Model, Tensors
+from pfp.models.realtime import Committed
 from pfp.nets.backbones.base import Backbone
 from pfp.processing.preprocessing import Preprocessor
 
@@ -32,6 +33,8 @@ class Policy(Model):
     """
 
     adjustable_settings: ClassVar[tuple[str, ...]] = ("n_action_steps",)
+    continues_chunks = False  # Whether it has `continue_chunk`.
+    max_delay = 0  # The most committed actions that it was shown in training.
 
     def __init__(
         self,
@@ -44,6 +47,7 @@ class Policy(Model):
         features: Callable[..., nn.Module] | None = None,
         scaling: str = "standard",
         images: Mapping[str, Any] | None = None,
+        language: Mapping[str, Any] | None = None,
         state_noise: float = 0.0,
         state_dropout: float = 0.0,
         draws: int = 1,
@@ -80,7 +84,7 @@ class Policy(Model):
         self._role_weights = dict(loss_weights or {})
 
         derived_features = features(spec) if features else None
-        self.preprocessor = Preprocessor(spec, relative, derived_features, scaling, scale_rotations, images)
+        self.preprocessor = Preprocessor(spec, relative, derived_features, scaling, scale_rotations, images, language)
         self.backbone = backbone(self.preprocessor.output_spec, self.preprocessor.vector_size)
         self.backbone.require_readable(spec)
         self.error_layout = self.preprocessor.action_form.network_layout  # Of the errors that `forward` returns.
@@ -95,6 +99,19 @@ class Policy(Model):
     @abstractmethod
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
         """Return raw actions (B, H, A), as a pure function of `encode`'s features and of `noise` (B, *noise_shape)."""
+
+    def continue_chunk(
+        self, features: Tensors, noise: Tensor, committed: Committed, goal: Tensors | None = None
+    ) -> Tensor:
+        """Do as `predict`, for a chunk that carries on from the raw `committed` actions."""
+        raise NotImplementedError
+
+    def normalize_committed(self, committed: Committed, anchor: Tensor) -> Committed:
+        """Bring the last chunk's raw actions into the form of the next one, which has another anchor."""
+        normalized = self.preprocessor.normalize_actions(committed.actions, anchor)
+        left = torch.where(committed.is_before(committed.overlap), normalized, torch.zeros_like(normalized))
+        delay = committed.delay.clamp(max=self.max_delay) if self.max_delay else committed.delay
+        return Committed(left, delay, committed.overlap)
 
     @property
     def chunk_shape(self) -> tuple[int, int]:
@@ -142,13 +159,16 @@ class Policy(Model):
     def perturbed(self, vectors: Tensor, rng_keys: Tensor | None) -> Tensor:
         """Given (B,) `rng_keys`, add noise to normalised (B, T, size) vectors, and set some samples' to their mean.
 
-        A sample's frames share their noise, so that the motion between them still shows.
+        A sample's frames share their noise, so that the motion between them still shows. An instruction stays.
         """
-        if rng_keys is not None and self._state_noise:
-            vectors = vectors + self._state_noise * self.normal(rng_keys, "state", (1, vectors.shape[2]))
-        if rng_keys is not None and self._state_dropout:
-            vectors = vectors * (self.uniform(rng_keys, "hidden state", (1, 1)) >= self._state_dropout)
-        return vectors
+        if rng_keys is None or not (self._state_noise or self._state_dropout):
+            return vectors
+        state, instruction = vectors.tensor_split([self.preprocessor.state_size], dim=-1)
+        if self._state_noise:
+            state = state + self._state_noise * self.normal(rng_keys, "state", (1, state.shape[2]))
+        if self._state_dropout:
+            state = state * (self.uniform(rng_keys, "hidden state", (1, 1)) >= self._state_dropout)
+        return torch.cat([state, instruction], dim=-1)
 
     def encode_goal(
         self, goal: Mapping[str, Tensor], frames: Mapping[str, Tensor], rng_keys: Tensor | None = None

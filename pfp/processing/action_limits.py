@@ -51,7 +51,7 @@ class ActionLimits(nn.Module):
         limited = torch.minimum(torch.maximum(actions, self.low), self.high)
         # A traced graph cannot branch on whether anything was clamped.
         if self._has_unit_vectors and (torch.jit.is_tracing() or not torch.equal(limited, actions)):
-            limited = torch.cat([_make_valid(limited[..., part.span], part.kind) for part in self._layout], dim=-1)
+            limited = torch.cat([make_valid(limited[..., part.span], part.kind) for part in self._layout], dim=-1)
         if self._rounds:
             limited = limited.round()
         return torch.where(actions.isfinite(), limited, actions)
@@ -69,7 +69,7 @@ def _column_margins(layout: Layout, spans: Tensor, share: float) -> Tensor:
     return margins
 
 
-def _make_valid(columns: Tensor, kind: str) -> Tensor:
+def make_valid(columns: Tensor, kind: str) -> Tensor:
     """Turn a clamped quaternion or 6-D rotation back into a rotation."""
     if kind == "quaternion":
         return normalize(columns, dim=-1)

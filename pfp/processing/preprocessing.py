@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout, Part
 from pfp.core.spec import Observation, Spec
+from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, ENCODED_PREFIX, Mixture, frames_of
 from pfp.processing.fitting_batches import cloud_batches, vector_batches
 from pfp.processing.image_settings import ImageSettings
 from pfp.processing.images import ImagePipeline
+from pfp.processing.language import InstructionInput
 from pfp.processing.normalizer import Normalizer
 from pfp.processing.ranges import CloudRange, Range
 from pfp.processing.representation import Representation
@@ -64,9 +66,11 @@ class Preprocessor(nn.Module):
         scaling: How each `Normalizer` scales.
         scale_rotations: If false, an action's absolute rotations are not normalised, and so stay rotations.
         images: The `model.images` config; see `ImageSettings`.
+        language: The `language` config, for a spec that has one.
 
     Attributes:
-        vector_size: The columns of all vector observations together, as a backbone receives them.
+        state_size: The columns of all vector observations together.
+        vector_size: Those and any instruction's features after them, as a backbone receives them.
         action_extent: The largest magnitude of a normalised action in the training data.
         action_range: The range of the raw actions in the training data.
         range_of: By key, that of each cloud and vector. The state's range is in its inner layout.
@@ -84,6 +88,7 @@ class Preprocessor(nn.Module):
         scaling: str = "standard",
         scale_rotations: bool = True,
         images: Mapping[str, Any] | None = None,
+        language: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.spec = spec
@@ -100,7 +105,9 @@ class Preprocessor(nn.Module):
         if state_layout is not None:
             sizes[str(spec.state_key)] = state_layout.size
         agent_size = self._arms[0].size if self._arms else 0
-        self.vector_size = agent_size + sum(sizes.values())
+        self.state_size = agent_size + sum(sizes.values())
+        self.language = InstructionInput(spec.language, **language) if spec.language and language else None
+        self.vector_size = self.state_size + (self.language.size if self.language else 0)
 
         self._vector_layouts = []  # Of the pieces that `_joined_vectors` joins.
         for key, size in sizes.items():
@@ -115,7 +122,7 @@ class Preprocessor(nn.Module):
         self.register_buffer("state_anchor_axes", state_axes, persistent=False)
         self.register_buffer("action_anchor_axes", action_axes, persistent=False)
 
-        self.vectors = Normalizer((len(spec.obs_offsets), self.vector_size), _MIN_INPUT_SPREAD, scaling)
+        self.vectors = Normalizer((len(spec.obs_offsets), self.state_size), _MIN_INPUT_SPREAD, scaling)
         self.clouds = nn.ModuleList(Normalizer((3,), _MIN_INPUT_SPREAD, scaling) for _ in self._cloud_keys)
         # One scale for each predicted step: relative to the agent, near targets are much smaller than far ones.
         self.actions = Normalizer((len(spec.action_offsets), action_layout.size), _MIN_ACTION_SPREAD, scaling)
@@ -175,7 +182,7 @@ class Preprocessor(nn.Module):
         Args:
             frames: (b, t, ...) by key. A sensor may be replaced by its features, under `encoded/<key>`.
             anchor: What `anchor` returned.
-            rng_keys: (b,), with which the images are augmented.
+            rng_keys: (b,), with which the images and the instruction are augmented.
         """
         sensors = {key: features for key, features in frames.items() if key.startswith(ENCODED_PREFIX)}
         for observation in self.spec.observations:
@@ -187,7 +194,13 @@ class Preprocessor(nn.Module):
                 sensors[ENCODED_PREFIX + key] = frames[key]
             else:
                 sensors[key] = self.sensor(key, frames[key], anchor, rng_keys)
-        return self.vectors(self._joined_vectors(frames, anchor)), sensors
+        vectors = self.vectors(self._joined_vectors(frames, anchor))
+        if self.language is None:
+            return vectors, sensors
+        if INSTRUCTION not in frames:
+            raise PfpError(f"This policy follows instructions, and these frames hold none as {INSTRUCTION!r}.")
+        instruction = self.language(frames[INSTRUCTION], rng_keys).expand(-1, vectors.shape[1], -1)
+        return torch.cat([vectors, instruction], dim=-1), sensors
 
     def sensor(self, key: str, frames: Tensor, anchor: Tensor, rng_keys: Tensor | None = None) -> Tensor:
         """Process the raw (b, t, ...) frames of one image or cloud. A cloud's colours stay as they are."""
@@ -211,8 +224,8 @@ class Preprocessor(nn.Module):
 
     @without_autocast()
     def _joined_vectors(self, frames: Mapping[str, Tensor], anchor: Tensor) -> Tensor:
-        """Join all vector observations as (b, t, vector_size), not yet normalised."""
-        n_frames = next(iter(frames.values())).shape[1]
+        """Join all vector observations as (b, t, state_size), not yet normalised."""
+        n_frames = next(values.shape[1] for key, values in frames.items() if not (self.language and key == INSTRUCTION))
         pieces = [anchor.new_zeros(anchor.shape[0], n_frames, 0)]  # There may be no vectors at all.
         for key in self._vector_keys:
             vector = frames[key].reshape(*frames[key].shape[:2], -1)
@@ -270,7 +283,7 @@ class Preprocessor(nn.Module):
 
     def _normalizer_data(self, windows: Mixture) -> Iterator[_NormalizerData]:
         yield _NormalizerData(self.actions, self._actions_to_fit(windows))
-        if self.vector_size:
+        if self.state_size:
             least = StillInputs.find(self._vector_layouts, next(self._vectors_to_fit(windows)))
             yield _NormalizerData(self.vectors, self._vectors_to_fit(windows), least=least)
         for key, normalizer in zip(self._cloud_keys, self.clouds, strict=True):

@@ -154,7 +154,8 @@ def differing_settings(evaluation_a: Evaluation, evaluation_b: Evaluation) -> li
 
 def _evaluated_settings(evaluation: Evaluation) -> dict[str, Any]:
     """Return the model and task as they were evaluated, which may be with other sampling settings than the run's."""
-    return flatten({key: evaluation.results.get(key) for key in ("model", "task", "ensemble", "ranking", "weights")})
+    keys = ("model", "task", "ensemble", "ranking", "delay_steps", "chunking", "weights")
+    return flatten({key: evaluation.results.get(key) for key in keys})
 
 
 def _training_settings(run: Run) -> dict[str, Any]:

@@ -58,12 +58,12 @@ def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
     model = _load_evaluated_model(evaluation)
     task_config = local_paths.restore(evaluation.results["task"], model.local_paths)
     max_steps = task_config.pop("max_steps")
-    ensemble = evaluation.results["ensemble"]
+    acting = {key: evaluation.results[key] for key in ("ensemble", "delay_steps", "chunking")}
     log.info("Playing %d episodes of %r again, to film them.", len(films), evaluation.name)
     for seed, film in films.items():
         task = build_task(model, task_config)
         settings = RolloutSettings(
-            episodes=1, first_seed=seed, videos=1, max_steps=max_steps, ensemble=ensemble, in_process=True
+            episodes=1, first_seed=seed, videos=1, max_steps=max_steps, in_process=True, **acting
         )
         with TemporaryDirectory() as folder:
             (record,) = roll_out(model, task, settings, Path(folder))

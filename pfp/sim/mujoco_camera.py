@@ -15,14 +15,16 @@ _SOLID_GROUPS = (0, 1, 3)  # Group 2 holds decorative meshes, which are slow to 
 
 
 class MujocoCamera:
-    """A renderer without shadows or reflections, which starts OpenGL only for its first picture.
+    """A renderer which starts OpenGL only for its first picture.
 
     Args:
         backend: MuJoCo's OpenGL backend. With None, pictures are shaded from ray-cast depth.
         largest: The longest side, in pixels, of any observed image. Video frames always fit.
+        fast: Whether to leave out shadows, reflections and multisampling.
     """
 
-    def __init__(self, backend: str | None, largest: int) -> None:
+    def __init__(self, backend: str | None, largest: int, fast: bool = True) -> None:
+        self._fast = fast
         self._backend = backend
         self._longest_side = max(largest, VIDEO_SIZE)
         self._painter: Painter | None = None
@@ -34,7 +36,7 @@ class MujocoCamera:
         if self._backend is None:
             return views.cast_picture(model, data, camera, _SOLID_GROUPS)
         if self._painter is None:
-            self._painter = views.Painter(model, self._backend, self._longest_side, fast=True, hidden_groups=())
+            self._painter = views.Painter(model, self._backend, self._longest_side, self._fast, hidden_groups=())
         return self._painter.picture(data, camera)
 
     def close(self) -> None:

@@ -251,6 +251,11 @@ class SimulatedTask(Task):
         compatibility.require_action_size(spec, env, simulator_name)
         compatibility.require_action_layout(spec, self.action_layout, simulator_name)
         compatibility.require_control_rate(spec, self.control_hz, simulator_name)
+        if spec.language and self.instruction_of(FIRST_REPORT_SEED) is None:
+            raise PfpError(
+                f"{simulator_name} gives no instructions, which a policy with language.encoder needs. Train without "
+                "rollouts: rollout.episodes=0. If it is your own, give its task an `instruction_of`."
+            )
 
     def check_seeds(self, seeds: range) -> None:
         """Raise a `PfpError` if these episodes cannot be played, as when there are too few stored starts."""
@@ -261,6 +266,10 @@ class SimulatedTask(Task):
     def labels_of(self, seed: int) -> dict[str, str]:
         """Label the episode `seed` before it starts. Results are broken down by each label."""
         return {}
+
+    def instruction_of(self, seed: int) -> str | None:
+        """Return the sentence that says what to do in the episode `seed`, if the task has sentences."""
+        return None
 
     # The hooks of `Task`, answered from the simulator
 

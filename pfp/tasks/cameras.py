@@ -1,4 +1,4 @@
-"""The camera settings that the tasks on robosuite share."""
+"""The camera settings that the tasks on MuJoCo share."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,26 +9,25 @@ from pfp.data.columns import image_shape
 from pfp.data.episodes import Episodes
 from pfp.data.inference import names_of_kind
 from pfp.sim.opengl import backend_for
-from pfp.sim.robosuite.base import IMAGE_SUFFIX, Rendering
 from pfp.sim.robosuite.clouds import CLOUD_KEY, has_cloud
+from pfp.sim.scene_cameras import IMAGE_SUFFIX, Rendering
 from pfp.tasks.base import SimulatedTask
 
 DEFAULT_CAMERAS = ("agentview", "robot0_eye_in_hand")
-_DEFAULT_IMAGE_SIDE = 84
 _MIN_IMAGE_SIDE = 8
 _MAX_IMAGE_SIDE = 2048
 
 
 @dataclass(frozen=True)
 class CameraTask(SimulatedTask):
-    """A task on robosuite that can be observed through the scene's cameras.
+    """A task that can be observed through the scene's cameras.
 
     A setting that is None takes the value that the dataset was recorded with.
 
     Attributes:
         cameras: The names of the cameras. Each gives a column `<camera>_image`.
         image_size: The side of a square image in pixels, or a height and a width.
-        render: `stock` matches robosuite's frames. `fast` leaves out shadows, reflections and multisampling.
+        render: `stock` matches the simulator's own frames. `fast` leaves out shadows, reflections and multisampling.
     """
 
     cameras: Sequence[str] | None = None
@@ -39,6 +38,8 @@ class CameraTask(SimulatedTask):
     position_unit = "m"
     replay_tolerance = 0.003
     packages: ClassVar[tuple[str, ...]] = ("robosuite", "mujoco")
+    usual_cameras: ClassVar[tuple[str, ...]] = DEFAULT_CAMERAS
+    usual_image_size: ClassVar[int | tuple[int, int]] = 84
     # The fields of a subclass that matter only to the point cloud, and only to collecting demonstrations.
     cloud_settings: ClassVar[tuple[str, ...]] = ()
     collection_settings: ClassVar[tuple[str, ...]] = ()
@@ -56,13 +57,13 @@ class CameraTask(SimulatedTask):
     @property
     def image_shape(self) -> tuple[int, ...]:
         """The height and width of every image."""
-        size = _DEFAULT_IMAGE_SIDE if self.image_size is None else self.image_size
+        size = self.usual_image_size if self.image_size is None else self.image_size
         return tuple(size) if isinstance(size, list | tuple) else (size, size)
 
     @property
     def image_keys(self) -> tuple[str, ...]:
         """The image column of each camera."""
-        return tuple(camera + IMAGE_SUFFIX for camera in self.cameras or DEFAULT_CAMERAS)
+        return tuple(camera + IMAGE_SUFFIX for camera in self.cameras or self.usual_cameras)
 
     def rendering(self, keys: Collection[str], videos: bool, cloud_from_depth: bool) -> Rendering:
         """Decide what the simulator renders, and find an OpenGL backend if that needs one.
@@ -106,7 +107,7 @@ class CameraTask(SimulatedTask):
 def infer_camera_settings(episodes: Episodes) -> dict[str, Any]:
     """Infer `cameras`, `image_size` and `render` from a dataset's columns, for when its metadata lacks them.
 
-    Images without such metadata were not recorded by pfp, so they have robosuite's stock rendering.
+    Images without such metadata were not recorded by pfp, so they have the stock rendering.
     """
     image_keys = [key for key in names_of_kind(episodes, "image") if key.endswith(IMAGE_SUFFIX)]
     if not image_keys:

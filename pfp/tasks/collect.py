@@ -20,7 +20,7 @@ from pfp.core.storage import cache_root
 from pfp.data.cache_entries import build_entry
 from pfp.data.formats import HDF5_SUFFIXES, open_episodes
 from pfp.data.writing.convert import to_robomimic
-from pfp.data.writing.writer import write_zarr
+from pfp.data.writing.writer import ZarrWriter, write_zarr
 from pfp.sim.base import Frame
 from pfp.sim.runner import Event, play
 from pfp.sim.workers import WorkerPool
@@ -39,6 +39,7 @@ _SPARE_ATTEMPTS = 10
 class _Demonstration:
     columns: dict[str, NDArray]  # Each has one row a step.
     reset_info: dict[str, Any]  # What the simulator reported of the start, without the goal.
+    description: dict[str, str]  # Its labels, and its `instruction` if the task has any.
 
 
 class ExpertAgent:
@@ -99,7 +100,7 @@ def collect(
         if path.suffix in HDF5_SUFFIXES:
             _write_robomimic(path, with_progress, task.recording_metadata())
         else:
-            write_zarr(path, (demo.columns for demo in with_progress), task.recording_metadata())
+            _write_zarr(path, with_progress, task.recording_metadata())
 
 
 def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix: str) -> Path:
@@ -118,13 +119,23 @@ def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix
     return build_entry(folder, build) / file_name
 
 
+def _write_zarr(path: Path, demos: Iterable[_Demonstration], metadata: dict[str, Any]) -> None:
+    writer = ZarrWriter.create(path, metadata)
+    descriptions = []
+    for demo in demos:
+        writer.add_episode(demo.columns)
+        descriptions.append(demo.description)
+    if any(descriptions):
+        writer.describe_episodes(descriptions)
+
+
 def _write_robomimic(path: Path, demos: Iterable[_Demonstration], metadata: dict[str, Any]) -> None:
     """Write a robomimic file by way of a temporary zarr store, so that one episode at a time is in memory."""
     reset_infos = []
 
     def columns_of_each() -> Iterator[dict[str, NDArray]]:
         for demo in demos:
-            reset_infos.append(demo.reset_info)
+            reset_infos.append(demo.reset_info | demo.description)
             yield demo.columns
 
     with TemporaryDirectory(dir=path.parent) as scratch:
@@ -145,7 +156,7 @@ def _play_demonstrations(
         if end.reply.error is not None:
             raise PfpError(f"The simulator failed on seed {end.seed}: {end.reply.error}")
         if task.explores or end.reply.outcome["success"]:
-            yield _to_demonstration(episode_events, keys)
+            yield _to_demonstration(task, episode_events, keys)
             kept += 1
         if kept == count:
             if not task.explores:
@@ -154,7 +165,7 @@ def _play_demonstrations(
     raise PfpError(f"The expert succeeded in only {kept} of {len(seeds)} episodes, and {count} were asked for.")
 
 
-def _to_demonstration(events: Sequence[Event], keys: Sequence[str]) -> _Demonstration:
+def _to_demonstration(task: SimulatedTask, events: Sequence[Event], keys: Sequence[str]) -> _Demonstration:
     """Pair each frame with the action that was taken on seeing it. The last frame has none, and is dropped."""
     start = events[0]
     frames = [event.reply.frame for event in events[:-1]]
@@ -164,7 +175,10 @@ def _to_demonstration(events: Sequence[Event], keys: Sequence[str]) -> _Demonstr
     columns["action"] = np.array([event.action for event in events[1:]])
     columns["seed"] = np.full(len(frames), start.seed)
     reset_info = {name: value for name, value in start.reply.outcome.items() if name != "goal"}
-    return _Demonstration(columns, reset_info)
+    description = task.labels_of(start.seed)
+    if instruction := task.instruction_of(start.seed):
+        description = {**description, "instruction": instruction}
+    return _Demonstration(columns, reset_info, description)
 
 
 def _group_by_seed(events: Iterator[Event], seeds: range) -> Iterator[list[Event]]:

@@ -10,9 +10,11 @@ from pfp.core.registry import build, names
 from pfp.core.spec import Goal, Spec
 from pfp.data.checks.faults import find_faults, find_notes
 from pfp.data.checks.settling import refine_spec_from_values
+from pfp.data.column_names import entry_names
 from pfp.data.columns import kind_of
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
+from pfp.data.instructions import distinct_instructions
 from pfp.data.mixing import require_same_cameras
 from pfp.data.sampling.rigid_motion import rigid_motion
 from pfp.data.sampling.split import Source, Split, open_sources, split_sources
@@ -153,6 +155,21 @@ class TaskData:
         for index in self.videos:
             sources[index] = sources[index].map(partial(UnlabelledEpisodes, spec=spec))
         return split_sources(sources, spec, dataset_settings, augmentations, self.settings.goal.task_by, seen)
+
+    def instructions(self) -> set[str]:
+        """Collect the sentences of every episode that has actions."""
+        sources = [source for index, source in enumerate(self.sources) if index not in self.videos]
+        datasets = [episodes for source in sources for episodes in (source.train, source.valid) if episodes]
+        return set().union(*map(distinct_instructions, datasets))
+
+    def entry_names(self, spec: Spec) -> dict[str, list[str]]:
+        """Say what the data calls the entries of the observed vectors and of the actions, where it does."""
+        names = {}
+        for episodes in reversed(self._labelled):  # The first dataset's order is the one that is trained on.
+            for key in (*(vector.key for vector in spec.of_kind("vector")), spec.action_key):
+                if entries := entry_names(episodes, key):
+                    names[key] = entries
+        return names
 
     def has_whole_actions(self, spec: Spec) -> bool:
         """Tell whether the actions are stored as integers, and so must be sent to a robot as whole numbers."""

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 import pfp
-from pfp.data.writing.writer import write_zarr
+from pfp.data.writing.writer import ZarrWriter, write_zarr
 from pfp.models.declaration import declaration_of
 from pfp.testing.runs import assert_same_run, metrics, prepared, settings, train, train_until_killed
 from pfp.testing.second_device import second_device
+
+INSTRUCTIONS = ("Go to the blob.", "Approach it.")  # Of the episodes in turn, for a policy with language.encoder.
 
 
 def synthetic_episodes() -> list[dict[str, NDArray]]:
@@ -43,7 +45,9 @@ def act(model: Any, steps: int) -> list[NDArray]:
     episode = synthetic_episodes()[0]
     robot = pfp.Controller(model)
     needs_goal = model.spec.goal or model.declaration.plans
-    robot.reset(frame_at(episode, -1) if needs_goal else None)
+    robot.reset(
+        frame_at(episode, -1) if needs_goal else None, instruction=INSTRUCTIONS[0] if model.spec.language else None
+    )
     return [robot.act(frame_at(episode, step)) for step in range(steps)]
 
 
@@ -60,7 +64,10 @@ class ModelContract:
     @classmethod
     def options(cls, tmp_path_factory: pytest.TempPathFactory) -> Iterator[list[str]]:
         folder = tmp_path_factory.mktemp("contract")
-        write_zarr(folder / "data", cls.episodes(), {})
+        episodes = cls.episodes()
+        write_zarr(folder / "data", episodes, {})
+        told = [{"instruction": INSTRUCTIONS[number % 2]} for number in range(len(episodes))]
+        ZarrWriter(folder / "data").describe_episodes(told)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PFP_CACHE", str(folder / "cache"))
             yield [

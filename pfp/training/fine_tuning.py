@@ -18,7 +18,7 @@ from pfp.training.continuation import Choices, Config, copy_key
 log = logging.getLogger(__name__)
 
 # The sections of a config that a description nests inside its `model`.
-_NESTED_SECTIONS = {"backbone": "backbone", "denoiser": "denoiser", "planner": "planning"}
+_NESTED_SECTIONS = {"backbone": "backbone", "denoiser": "denoiser", "planner": "planning", "language": "language"}
 # Typing one of these chooses what is observed.
 _OBSERVATION_KEYS = ("obs_keys", "obs_mode", "proprioception")
 

@@ -5,10 +5,11 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pfp.core import limits, registry
+from pfp.core import limits, local_paths, registry
 from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
+from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.frame_storage import with_frame_storage
 from pfp.data.sampling.split import Split
 from pfp.models.declaration import Declaration, declaration_of
@@ -33,6 +34,7 @@ class TrainingJob:
         stored_model: Of the run that this one continues or branches from.
         source_description: Of the model at `load_path`, for a new run.
         whole_actions: Whether the actions are stored as integers.
+        entry_names: By column, what the data calls each entry of a vector.
         choices: The user's part of the config, for the run's record.
     """
 
@@ -46,6 +48,7 @@ class TrainingJob:
     stored_model: StoredModel | None
     source_description: dict[str, Any] | None
     whole_actions: bool
+    entry_names: dict[str, list[str]]
     choices: dict[str, Any] | None = None
     extras: Extras = field(default_factory=Extras)
 
@@ -97,6 +100,7 @@ def load_job(
         stored_model=stored_model,
         source_description=source_description,
         whole_actions=task_data.has_whole_actions(spec),
+        entry_names=task_data.entry_names(spec),
     )
     if job.simulated_task:
         _check_rollouts(job.simulated_task, spec, settings.rollout)
@@ -133,8 +137,29 @@ def _infer_spec(
     source_spec = Spec.from_json(source_description["spec"]) if source_description else None
     spec = task_data.infer_spec(declaration.learns_chunks, source_spec)
     spec = declaration.window.applied_to(spec, settings.dataset.frameskip)
+    if settings.language.encoder:
+        spec = _with_language(spec, task_data, settings.language.encoder, source_description)
     shorter_side = ImageSettings.parse(settings.model.get("images")).size
     return with_frame_storage(spec, task_data.sources, shorter_side, settings.dataset.compress)
+
+
+def _with_language(spec: Spec, task_data: TaskData, encoder: str, source_description: dict[str, Any] | None) -> Spec:
+    """Add the data's instructions, beside any that the model at `load_path` knows through the same encoder."""
+    if spec.action_group or not spec.has_actions:
+        raise PfpError("language.encoder is for a policy that is trained on actions.")
+    if INSTRUCTION in spec.keys:
+        raise PfpError(f"With language.encoder, no observed column may be called {INSTRUCTION!r}. Rename it.")
+    sentences = task_data.instructions()
+    from pfp.processing.language import vocabulary_for  # It needs torch.
+
+    known = None
+    if source_description and source_description["model"].get("language"):
+        loaded_encoder = source_description["model"]["language"]["encoder"]
+        if loaded_encoder != local_paths.hide(encoder, "model.language.encoder"):
+            raise PfpError(f"The model at load_path has language.encoder={loaded_encoder}, and not {encoder}.")
+        known = Spec.from_json(source_description["spec"]).language
+    log.info("Instructions: %d distinct, such as %r.", len(sentences), min(sentences))
+    return replace(spec, language=vocabulary_for(encoder, sentences, known))
 
 
 def _check_rollouts(task: SimulatedTask, spec: Spec, rollout: TrainRolloutSettings) -> None:

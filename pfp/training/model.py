@@ -60,6 +60,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
         },
         ensemble=bool(job.settings.rollout.ensemble),
         columns=dataset.columns,
+        names=job.entry_names,
         trained_on=sorted(trained_on),
         weights="ema" if job.settings.use_ema else "raw",
     )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from pfp.core import local_paths, registry
@@ -38,6 +39,8 @@ def model_config(job: TrainingJob) -> dict[str, Any]:
     config = {**settings.model, "backbone": _fitting_backbone(dict(settings.backbone), job.spec, job.typed)}
     offered = {"n_action_steps": settings.n_action_steps, "denoiser": settings.denoiser, "planning": settings.planner}
     config = _with_what_the_model_takes(config, offered, job.typed)
+    if job.spec.language:
+        config["language"] = asdict(settings.language)
 
     if config.get("every_frame") and not job.spec.earlier_actions:
         job.typed.refuse_unused({"model.every_frame": "with n_obs_steps=1, the newest frame is the only one"})

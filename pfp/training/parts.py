@@ -65,7 +65,7 @@ def build_parts(job: TrainingJob) -> TrainerParts:
 
     model = build_model(job).to(device)
     if job.simulated_task:  # Now, and not at the first rollout.
-        acting_spec = controller_for(model, ensemble=settings.rollout.ensemble).spec
+        acting_spec = controller_for(model, **settings.rollout.for_controller).spec
         job.simulated_task.for_model(model.description["trained_on"]).check_spec(acting_spec)
     require_watched_metrics(extras, list(model.get_metrics()) if job.data.valid else [])
     moves_agent = bool(settings.dataset.rigid_motion.translation)

@@ -129,6 +129,13 @@ class GridSettings:
 
 
 @dataclass
+class LanguageSettings:
+    encoder: str | None
+    size: int
+    noise: float
+
+
+@dataclass
 class WandBSettings:
     project: str
     entity: str | None
@@ -148,6 +155,7 @@ class TrainSettings(DataSettings):
     backbone: dict[str, Any]
     denoiser: dict[str, Any]
     planner: dict[str, Any]
+    language: LanguageSettings
     n_action_steps: int
     dataloader: LoaderSettings
 

@@ -25,6 +25,8 @@ _PLAYING_KEYS = (
     "rollout.timeout",
     "rollout.allow_errors",
     "rollout.in_process",
+    "rollout.delay_steps",
+    "rollout.chunking",
 )
 
 
@@ -43,6 +45,10 @@ def _switched_off(settings: TrainSettings) -> dict[str, str]:
         unused["epochs"] = f"max_duration={settings.max_duration} overrides it. max_duration=null lifts that"
     if settings.save_interval:
         unused["save_each_n_epochs"] = f"save_interval={settings.save_interval} overrides it"
+    if not settings.language.encoder:
+        unused.update(dict.fromkeys(("language.size", "language.noise"), "language.encoder is null"))
+    elif settings.language.encoder == "one_hot":
+        unused["language.noise"] = "one_hot knows no other wordings"
     if not settings.use_ema:
         unused["ema"] = "use_ema is false"
     if not settings.log_wandb:

@@ -73,6 +73,14 @@ def _require_same_meaning(
     if model.spec.action_parts.positions and "spec.action_layout" not in free:
         free = [key for key in free if key != "model.relative"]  # It sets what the kept targets are measured from.
 
+    for key, names in model.description["names"].items():
+        loaded_names = loaded["names"].get(key, names)
+        if loaded_names != names and sorted(loaded_names) == sorted(names):
+            raise PfpError(
+                f"load_path={source} was trained with {key!r} in the order {loaded_names}, and this data has {names}. "
+                f"Reorder it, as in dataset.columns.{key}=['{key}[1:2]','{key}[0:1]',...]."
+            )
+
     settings = [*_SHARED_WEIGHT_SETTINGS, *model.declaration.weight_settings]
     old = _meaning_of_weights(loaded, settings)
     new = _meaning_of_weights(model.description, settings)
@@ -98,6 +106,7 @@ def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str])
     spec = Spec.from_json(description["spec"])
     fields = spec.to_json()
     observations = fields.pop("observations")
+    fields["language"] = spec.language and description["model"]["language"]["encoder"]
     fields["vectors"] = [f"{vector.key} {vector.shape}" for vector in spec.of_kind("vector")]
     fields["cameras"] = [f"{image.key} {image.shape}" for image in spec.of_kind("image")]
     fields["clouds"] = [observation for observation in observations if observation["kind"] == "cloud"]

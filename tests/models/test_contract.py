@@ -130,6 +130,14 @@ class TestUWM(PolicyContract):
     )
 
 
+class TestACTWithInstructions(PolicyContract):
+    overrides = (
+        *("model=act", "model.width=32", "model.mlp_size=32", "model.kl_weight=0.1", "model.dropout=0.05"),
+        *("obs_mode=rgb", "backbone=feature_maps", "backbone.size=32", "backbone.stages=1", "model.images.size=16"),
+        *("backbone.norm=group", "backbone.pretrained=null", "language.encoder=one_hot", "model.state_noise=0.05"),
+    )
+
+
 SMALL_WORLD = (
     *("obs_mode=rgb", "model.predictor.layers=1", "model.predictor.mlp_size=32", "model.open_loop_steps=2"),
     *("planner.iterations=2", "planner.horizon=2", "model.images.crop=32"),

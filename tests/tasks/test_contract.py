@@ -38,3 +38,13 @@ class TestPushTPose(TaskContract):
 
 class TestWall(TaskContract):
     overrides = ("task=wall", "obs_mode=rgb", "task.image_size=32")
+
+
+@needs_opengl
+class TestAloha(TaskContract):
+    overrides = ("task=aloha", "obs_mode=rgb", "task.image_size=[48,64]")
+
+
+@needs_opengl
+class TestMetaWorld(TaskContract):
+    overrides = ("task=metaworld", "task.tasks=push", "obs_mode=rgb", "task.image_size=32")

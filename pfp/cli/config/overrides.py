@@ -12,7 +12,7 @@ from pfp.core.errors import PfpError
 
 # A new key in one of these sections of a command needs no `+`.
 _OPEN_SECTIONS: dict[str, tuple[str, ...]] = {
-    "train": ("dataset.columns", "optimizer", "trainer", "callbacks", "algorithms", "loggers"),
+    "train": ("dataset.columns", "task.instructions", "optimizer", "trainer", "callbacks", "algorithms", "loggers"),
     "eval": ("dataset.columns", "task", "model", "planner"),
     "check": ("dataset.columns",),
     "convert": ("dataset.columns",),
@@ -20,6 +20,8 @@ _OPEN_SECTIONS: dict[str, tuple[str, ...]] = {
     "export": ("model",),
     "serve": ("model",),
     "push": ("model",),
+    "label": ("model", "dataset.columns"),
+    "run": ("model", "task", "robot_args", "names"),
 }
 # With load_path these come from the source, whose keys Hydra does not know.
 _INHERITED_SECTIONS = ("model", "backbone", "denoiser", "planner")
@@ -31,13 +33,17 @@ _TEXT_KEYS = (
     "ckpt_dir",
     "data_path",
     "host",
+    "instruction",
+    "language.encoder",
     "load_path",
     "out",
+    "record",
     "remote_dir",
     "repo",
     "resume_from",
     "run_name",
     "runs",
+    "server",
     "task.goal_file",
     "task.goals_from",
     "token",
@@ -88,6 +94,7 @@ def _rewritten(argument: str, open_sections: Sequence[str], sweeping: bool) -> s
         key = f"++{bare_key}"
 
     is_text_key = bare_key in _TEXT_KEYS or bare_key.endswith(_TEXT_ENDINGS)
+    is_text_key |= bare_key.startswith("task.instructions.")
     if is_text_key and value != "null" and not value.startswith(("'", '"', "[")):
         alternatives = value.split(",") if sweeping else [value]
         value = ",".join(map(quoted, alternatives))

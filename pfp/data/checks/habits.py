@@ -41,19 +41,27 @@ def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> dict[s
     Returns:
         `whole_actions`: As given.
         `largest_steps`: For each observed vector, the most that each entry changed in one step.
+        `largest_action_steps`: The same for the actions, or None without any.
         `sensors`: For each camera or cloud, `least_contrast`; `is_noisy`; `repeat_steps`, the most steps for which
             it repeated a frame; and `repeat_travel`, the most that each vector's entries moved meanwhile.
     """
     largest_steps = {}
+    largest_action_steps = None
     sensors = {}
     if windows.parts:
+        largest_action_steps = _largest_steps(windows, spec.action_key).tolist()
         vectors = spec.of_kind("vector")
         for observation in spec.observations:
             if observation.kind == "vector":
                 largest_steps[observation.key] = _largest_steps(windows, observation.key).tolist()
             else:
                 sensors[observation.key] = _sensor_habits(windows, observation, vectors)
-    return {"whole_actions": whole_actions, "largest_steps": largest_steps, "sensors": sensors}
+    return {
+        "whole_actions": whole_actions,
+        "largest_steps": largest_steps,
+        "largest_action_steps": largest_action_steps,
+        "sensors": sensors,
+    }
 
 
 def _largest_steps(windows: Mixture, key: str) -> NDArray:

@@ -105,7 +105,8 @@ class ZarrEpisodes(Episodes):
 
     def episode_metadata(self, episode: int) -> Mapping[str, Any]:
         """Return the attributes that pfp's writer stored for an episode, if any."""
-        return self._episode_attributes[self.numbers[episode]] if self._episode_attributes else {}
+        number = self.numbers[episode]
+        return self._episode_attributes[number] if number < len(self._episode_attributes) else {}
 
     @cached_property
     def _episode_attributes(self) -> list[dict[str, Any]]:

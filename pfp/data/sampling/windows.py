@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pfp.core.randomness import random_bits, uniform
 from pfp.core.spec import Goal, Observation, Spec
+from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.sampling.mirror import is_mirrored
 from pfp.data.table import Rows, Table
 from pfp.geometry.clouds import sample_points
@@ -111,6 +112,7 @@ class Windows:
             recorded           (b, horizon), false for the padding past an episode's end
             obs/<column>       (b, t, ...)
             goal/<column>      (b, goal frames, ...), if the spec has a goal
+            obs/instruction    (b, 1, d), if the spec has a language
 
             And if the spec has earlier actions:
 
@@ -147,6 +149,8 @@ class Windows:
 
         for augment in self._augmentations:
             batch = augment(batch)
+        if self.table.instructions is not None and observations:
+            batch[OBS_PREFIX + INSTRUCTION] = _read_rows(self.table.instructions, obs_rows[:, -1:])
         if spec.earlier_actions:  # They are split off only now, so that every augmentation has moved them.
             batch["earlier_action"], batch["action"] = np.split(batch["action"], [len(earlier_frames)], axis=1)
             has_frame = steps[:, None] + np.array(earlier_frames) >= 0

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 
@@ -28,12 +28,19 @@ class Recorder:
     Args:
         path: Where to create the buffer. If a Recorder left one there, episodes are added to it.
         control_hz: The steps a second, which are stored with the data.
+        names: By column, the name of each entry of a vector, such as its motor. `pfp run` matches a robot by them.
     """
 
-    def __init__(self, path: str | os.PathLike[str], control_hz: float | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        control_hz: float | None = None,
+        names: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self._path = Path(path).expanduser()
+        self._names = {key: list(entries) for key, entries in (names or {}).items()}
         if not (self._path / ".zattrs").exists():
-            metadata = {RECORDED: True, "control_hz": control_hz}
+            metadata = {RECORDED: True, "control_hz": control_hz, **({"names": self._names} if names else {})}
             create_new(self._path, lambda partial: ZarrWriter.create(partial, metadata))
         self._check_recording(control_hz)
 
@@ -57,6 +64,8 @@ class Recorder:
         require_format(metadata.get("pfp_format_version"), FORMAT_VERSION, self._path)
         if control_hz not in (None, metadata["control_hz"]):
             raise PfpError(f"{self._path} was recorded with control_hz={metadata['control_hz']}, not {control_hz}.")
+        if self._names and self._names != metadata.get("names"):
+            raise PfpError(f"{self._path} was recorded with the names {metadata.get('names')}, not {self._names}.")
 
     def __len__(self) -> int:
         """Count the finished episodes."""
@@ -69,6 +78,18 @@ class Recorder:
             observation: What the robot observed, by column name.
             action: The action that the robot was sent *after* that observation.
         """
+        self._steps.append(self._checked_step(observation, action))
+
+    @property
+    def open_steps(self) -> int:
+        """How many steps have been added since the last `end_episode`."""
+        return len(self._steps)
+
+    def require_fit(self, observation: Mapping[str, ArrayLike], action: ArrayLike | None = None) -> None:
+        """Refuse a step that `add` would refuse, without adding it."""
+        self._checked_step(observation, action)
+
+    def _checked_step(self, observation: Mapping[str, ArrayLike], action: ArrayLike | None) -> dict[str, NDArray]:
         if not self._lock.is_locked:
             raise PfpError("This Recorder is closed.")
         readings = dict(observation)
@@ -78,7 +99,10 @@ class Recorder:
             readings["action"] = action
         step = {name: _to_checked_array(name, reading) for name, reading in readings.items()}
         self._require_same_columns(step)
-        self._steps.append(step)
+        for name, entries in self._names.items():
+            if name not in step or step[name].size != len(entries):
+                raise PfpError(f"names lists {len(entries)} entries of {name!r}, which this step does not have.")
+        return step
 
     def _require_same_columns(self, step: dict[str, NDArray]) -> None:
         columns = self._recorded_columns() or _columns_of(step)
@@ -102,14 +126,18 @@ class Recorder:
             return _columns_of(self._steps[0])
         return {}
 
-    def end_episode(self) -> None:
-        """Write the steps since the last call. If that fails they are kept, and it can be called again."""
+    def end_episode(self, **attributes: str | float | bool) -> None:
+        """Write the steps since the last call. If that fails they are kept, and it can be called again.
+
+        `attributes` are stored with the episode, such as `instruction="Open the drawer."` or `success=True`.
+        """
         if not self._steps:
             raise PfpError("The episode has no steps: call `add` first.")
         episode = {}
         for name in self._steps[0]:
             episode[name] = np.stack([step[name] for step in self._steps])
         try:
+            self._writer.describe_open_episode({name: np.asarray(value).item() for name, value in attributes.items()})
             self._writer.add_episode(episode)
         except BaseException:
             self._writer.drop_open_episode()

@@ -107,6 +107,13 @@ class ZarrWriter:
         """Store the attributes of each episode, such as its instruction."""
         self._root.require_group("meta").attrs[EPISODE_ATTRIBUTES] = [dict(entry) for entry in attributes]
 
+    def describe_open_episode(self, attributes: Mapping[str, Any]) -> None:
+        """Store the attributes of the episode that ends next, over any that an unfinished one left."""
+        stored: Any = self._root.require_group("meta").attrs.get(EPISODE_ATTRIBUTES, [])
+        if stored or attributes:
+            finished = [*stored, *[{}] * self.episode_count][: self.episode_count]
+            self.describe_episodes([*finished, attributes])
+
     def _create_column(self, name: str, first_rows: NDArray) -> zarr.Array:
         row_shape = first_rows.shape[1:]
         row_bytes = max(1, first_rows[:1].nbytes)

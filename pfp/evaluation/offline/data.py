@@ -10,6 +10,7 @@ from pfp.core.errors import PfpError
 from pfp.data.checks.late_actions import find_lateness
 from pfp.data.checks.spikes import spike_faults
 from pfp.data.episodes import Episodes, are_one_rate
+from pfp.data.instructions import distinct_instructions
 from pfp.data.mapping import require_renamings_used
 from pfp.data.sampling.split import load_mended_table, open_source
 from pfp.data.settings import DatasetSettings
@@ -49,7 +50,10 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
         )
 
     episodes = build_task(model).adapt(episodes)
-    table = load_mended_table(episodes, model.spec, settings)
+    spec = model.spec
+    if model.preprocessor.language:
+        spec = replace(spec, language=model.preprocessor.language.knowing(distinct_instructions(episodes)))
+    table = load_mended_table(episodes, spec, settings)
     if settings.spikes is None:
         for fault in spike_faults(table, model.spec):
             raise PfpError(f"In {path}: {fault}")

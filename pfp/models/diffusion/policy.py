@@ -1,5 +1,6 @@
 """Denoising diffusion over action chunks, after Diffusion Policy (Chi et al., 2023)."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from pfp.core.spec import Spec
 from pfp.models.diffusion import declaration
 from pfp.models.every_frame import chunk_of_each_frame
 from pfp.models.policy import Policy, Tensors
+from pfp.models.realtime import Committed, denoiser_input_shape, guidance_strength
 from pfp.nets.denoisers.transformer import TransformerDenoiser
 
 _MOST_SIGNAL_AT_START = 0.15  # The share of the variance that is the clean chunk's, at the first level of sampling.
@@ -27,6 +29,7 @@ class DiffusionPolicy(Policy):
 
     declare = staticmethod(declaration.declare)
     adjustable_settings = (*Policy.adjustable_settings, "steps", "spacing", "scheduler", "clip")
+    continues_chunks = True
 
     def __init__(
         self,
@@ -40,6 +43,8 @@ class DiffusionPolicy(Policy):
         prediction: str | None = None,
         clip: bool = True,
         every_frame: bool = False,  # The declaration applies it.
+        *,
+        max_delay: int = 0,
         **shared: Any,
     ) -> None:
         super().__init__(spec, **shared)
@@ -54,7 +59,12 @@ class DiffusionPolicy(Policy):
         horizon, action_size = self.chunk_shape
         self._earlier_steps = len(spec.obs_offsets) - 1 if spec.earlier_actions else 0
         self._denoised_shape = (self._earlier_steps + horizon, action_size)
-        self.denoiser = denoiser(self._denoised_shape, self.condition_shape, action_size)
+        if max_delay and self._earlier_steps:
+            raise PfpError("model.max_delay needs model.every_frame=false, whose chunk starts in the past.")
+        self.max_delay = max_delay
+        self.denoiser = denoiser(
+            denoiser_input_shape(self._denoised_shape, max_delay), self.condition_shape, action_size
+        )
         if self._earlier_steps and isinstance(self.denoiser, TransformerDenoiser):
             self.denoiser.hide_later_frames()
         if prediction is None:
@@ -105,10 +115,13 @@ class DiffusionPolicy(Policy):
             target = torch.cat([chunks[:, :-1, 0], target], dim=1)
         noise = self.normal(rng_keys, "noise", self._denoised_shape)
         level = (self.uniform(rng_keys, "time") * len(self._noising)).long()
-        output = self._denoise(self._noising.add_noise(target, noise, level), level, features["condition"])
+        shown = Committed.drawn(target, rng_keys, self.max_delay) if self.max_delay else None
+        output = self._denoise(self._noising.add_noise(target, noise, level), level, features["condition"], shown)
         if self._prediction == "v_prediction":
-            return output - self._noising.get_velocity(target, noise, level)
-        return output - (noise if self._prediction == "epsilon" else target)
+            errors = output - self._noising.get_velocity(target, noise, level)
+        else:
+            errors = output - (noise if self._prediction == "epsilon" else target)
+        return shown.left_out_of(errors) if shown else errors
 
     def sample_losses(self, outputs: Any, batch: Tensors) -> Tensors:
         if self._earlier_steps:
@@ -116,21 +129,71 @@ class DiffusionPolicy(Policy):
         return super().sample_losses(outputs, batch)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        condition = self.condition(features, goal)
+        committed = Committed.nothing(noise[:, 0]) if self.max_delay else None
+        chunk = self._sample(self.condition(features, goal), noise, committed)
+        return self.preprocessor.restore_actions(chunk, features["anchor"])
+
+    def continue_chunk(
+        self, features: Tensors, noise: Tensor, committed: Committed, goal: Tensors | None = None
+    ) -> Tensor:
+        chunk = self._sample(
+            self.condition(features, goal), noise, self.normalize_committed(committed, features["anchor"])
+        )
+        return self.preprocessor.restore_actions(chunk, features["anchor"])
+
+    def _sample(self, condition: Tensor, noise: Tensor, committed: Committed | None) -> Tensor:
+        """Return a normalised (B, H, A) chunk. Committed actions are shown if the model knows them, and else guide."""
         largest_target = float(self.preprocessor.action_extent)
         sampler: Any = DDIMScheduler(**self._schedule, clip_sample=self._clip, clip_sample_range=largest_target)
         sampler.set_timesteps(self._steps)
+        levels = sampler.timesteps.tolist()
 
         chunk = noise[:, 0]
-        for index, level in enumerate(sampler.timesteps.tolist()):
-            output = self._denoise(chunk, chunk.new_full(chunk.shape[:1], level), condition)
+        for index, (level, next_level) in enumerate(zip(levels, [*levels[1:], None], strict=True)):
+            if committed and not self.max_delay:
+                output, guidance = self._guided(chunk, level, next_level, condition, committed)
+            else:
+                output = self._denoise(chunk, chunk.new_full(chunk.shape[:1], level), condition, committed)
+                guidance = None
             options = {}
             if self._is_stochastic:
                 # DDPMScheduler.step insists on drawing its own noise. With these options DDIM's step is the same.
                 added_noise = noise[:, (index + 1) % noise.shape[1]]
                 options = {"eta": 1.0, "use_clipped_model_output": True, "variance_noise": added_noise}
             chunk = sampler.step(output, level, chunk, **options).prev_sample
-        return self.preprocessor.restore_actions(chunk[:, self._earlier_steps :], features["anchor"])
+            if guidance is not None:  # Only now, or the step's clipping would undo it.
+                chunk = chunk + guidance
+        chunk = chunk[:, self._earlier_steps :]
+        return committed.written_into(chunk) if committed and self.max_delay else chunk
 
-    def _denoise(self, chunk: Tensor, level: Tensor, condition: Tensor) -> Tensor:
-        return self.denoiser(chunk, level.float(), condition).float()
+    @torch.enable_grad()
+    def _guided(
+        self, chunk: Tensor, level: int, next_level: int | None, condition: Tensor, committed: Committed
+    ) -> tuple[Tensor, Tensor]:
+        """Return the network's output, and what guidance adds to the step to `next_level`.
+
+        It guides as a flow is guided: with x = a x0 + s ε, the point x / (a + s) lies on a flow at time a / (a + s).
+        """
+        signal, spread = self._signal_and_spread(level)
+        chunk = chunk.detach().requires_grad_()
+        output = self._denoise(chunk, chunk.new_full(chunk.shape[:1], level), condition)
+        if self._prediction == "epsilon":
+            clean = (chunk - spread * output) / signal
+        else:
+            clean = output if self._prediction == "sample" else signal * chunk - spread * output
+        clean = clean[:, self._earlier_steps :]
+        if self._clip:  # At the noisiest levels an estimate from ε is huge, and so would its correction be.
+            clean = clean.clamp(-self.preprocessor.action_extent, self.preprocessor.action_extent)
+        (correction,) = torch.autograd.grad(clean, chunk, committed.error_of(clean))
+
+        next_signal, next_spread = self._signal_and_spread(next_level)
+        strength = guidance_strength(signal / (signal + spread))
+        return output.detach(), (next_signal * spread - next_spread * signal) * strength * correction
+
+    def _signal_and_spread(self, level: int | None) -> tuple[float, float]:
+        """Return the factors a and s of the clean chunk and of the noise. None stands for the end of sampling."""
+        signal_share = 1.0 if level is None else float(self._noising.alphas_cumprod[level])
+        return math.sqrt(signal_share), math.sqrt(1 - signal_share)
+
+    def _denoise(self, chunk: Tensor, level: Tensor, condition: Tensor, shown: Committed | None = None) -> Tensor:
+        return self.denoiser(shown.shown_in(chunk) if shown else chunk, level.float(), condition).float()

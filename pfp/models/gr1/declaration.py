@@ -14,8 +14,21 @@ _REPLACEABLE = {
     ),
     "cameras": ReplaceablePart(tensors=("scales", "shifts", "image_queries"), frees=("spec.cameras",)),
     "state": ReplaceablePart(
-        tensors=("backbone.state.", "state_", "preprocessor.vectors.", "preprocessor.input_ranges."),
-        frees=("spec.vectors", "spec.state_key", "spec.state_layout", "model.relative", "model.features"),
+        tensors=(
+            "backbone.state.",
+            "state_",
+            "preprocessor.vectors.",
+            "preprocessor.input_ranges.",
+            "preprocessor.language.",
+        ),
+        frees=(
+            "spec.vectors",
+            "spec.state_key",
+            "spec.state_layout",
+            "spec.language",
+            "model.relative",
+            "model.features",
+        ),
     ),
 }
 

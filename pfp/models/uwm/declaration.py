@@ -27,10 +27,11 @@ _STATE = ReplaceablePart(
         "transformer.state.",
         "preprocessor.vectors.",
         "preprocessor.input_ranges.",
+        "preprocessor.language.",
         "dynamics.preprocessor.vectors.",
         "dynamics.preprocessor.input_ranges.",
     ),
-    frees=("spec.vectors", "spec.state_key", "spec.state_layout", "model.relative", "model.features"),
+    frees=("spec.vectors", "spec.state_key", "spec.state_layout", "spec.language", "model.relative", "model.features"),
 )
 
 

@@ -260,6 +260,8 @@ class UnifiedWorldModel(Policy):
 def _why_it_cannot_plan(spec: Spec, relative: bool) -> str | None:
     if not spec.has_actions:
         return "This model was trained on videos alone, so it cannot plan. Fine-tune it with load_path=."
+    if spec.language:
+        return "A model=uwm that follows instructions can neither plan nor rank."
     if relative or spec.stride > 1 or spec.action_offsets[0]:
         return "To plan or rank, model=uwm needs model.relative=false, and neither subs_factor nor action_offset."
     return None

@@ -24,6 +24,7 @@ class Backbone(nn.Module):
         reads: The kinds of observation that it takes, of `vector`, `cloud` and `image`.
         feature_size: The size d of a frame's features, or of each of its tokens.
         tokens: How many tokens a frame becomes, or None if it becomes one vector.
+        grids: The rows and columns of each camera's feature map, if the first tokens are its cells.
         has_class_token: Whether a class token comes before each camera's patch tokens.
         reads_clips: Whether a frame's features depend on earlier frames. They never depend on later ones.
         caches_features: Whether training reads the images' tokens from the cache, in place of the images.
@@ -33,6 +34,7 @@ class Backbone(nn.Module):
     reads: ClassVar[tuple[str, ...]] = ("vector",)
     feature_size: int
     tokens: int | None = None
+    grids: tuple[tuple[int, int], ...] = ()
     has_class_token: bool = False
     reads_clips: bool = False
     caches_features: bool = False

@@ -12,12 +12,11 @@ from itertools import pairwise
 import torch
 from einops import rearrange, reduce, repeat
 from torch import Tensor, nn
-from torchvision.ops import FrozenBatchNorm2d
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
+from pfp.nets.backbones import resnet
 from pfp.nets.backbones.base import Backbone, require_widths, required_images
-from pfp.nets.pretrained import read_weights
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD, standardize
 
 with contextlib.redirect_stdout(io.StringIO()):  # robomimic asks for a file of macros that these classes do not read.
@@ -25,12 +24,6 @@ with contextlib.redirect_stdout(io.StringIO()):  # robomimic asks for a file of 
     from robomimic.models.obs_core import VisualCore
 
 _PATCH_SIDE = 4  # Of the small network's first convolution, in pixels.
-_CHANNELS_PER_GROUP = 16  # Of the ResNet's GroupNorm, as in Diffusion Policy.
-# torchvision's names for the stages that robomimic numbers.
-_RESNET_STAGES = ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3", "layer4")
-_STEM_LAYERS = 4  # Of those, before the first residual stage.
-_STEM_STRIDE = 4
-_STAGE_CHANNELS = (64, 128, 256, 512)
 
 
 class ImageEncoder(Backbone):
@@ -115,6 +108,7 @@ class ConvEncoder(ImageEncoder):
         pooling: How the last feature maps become `size` features. `keypoints` takes the x and y of keypoints, which
             needs few demonstrations. `linear` halves the maps once more and projects them, which learns fine
             positions sooner.
+        temperature: Of the keypoints' softmax. Below 1 they start sharp, and so find a small object sooner.
     """
 
     def __init__(
@@ -126,13 +120,16 @@ class ConvEncoder(ImageEncoder):
         size: int,
         shared: bool,
         stack_frames: bool,
+        temperature: float = 1.0,
     ) -> None:
         require_widths("backbone.widths", widths, least=3)
         require_choice("backbone.pooling", pooling, ("keypoints", "linear"))
         require_count("backbone.size", size, minimum=2)
         if pooling == "keypoints":
             size -= size % 2  # A keypoint has two coordinates.
-        make_net = partial(_small_cnn, widths=widths, pooling=pooling, size=size)
+        if not temperature > 0 or (pooling == "linear" and temperature != 1):
+            raise PfpError(f"backbone.temperature={temperature} must be above 0, and needs backbone.pooling=keypoints.")
+        make_net = partial(_small_cnn, widths=widths, pooling=pooling, size=size, temperature=temperature)
         super().__init__(spec, vector_size, make_net, size, shared, stack_frames)
 
 
@@ -144,7 +141,9 @@ class _SubtractBrightness(nn.Module):
         return images - reduce(sampled_pixels, "b c h w -> b 1 1 1", "mean")
 
 
-def _small_cnn(image_shape: tuple[int, ...], widths: Sequence[int], pooling: str, size: int) -> nn.Module:
+def _small_cnn(
+    image_shape: tuple[int, ...], widths: Sequence[int], pooling: str, size: int, temperature: float
+) -> nn.Module:
     """Build one of `ConvEncoder`'s networks."""
     channels, height, width = image_shape
     strides = [1] * (len(widths) - 1)
@@ -162,7 +161,7 @@ def _small_cnn(image_shape: tuple[int, ...], widths: Sequence[int], pooling: str
     map_sides = [math.ceil(side // _PATCH_SIDE / math.prod(strides)) for side in (height, width)]
     map_shape = [widths[-1], *map_sides]
     if pooling == "keypoints":
-        return nn.Sequential(trunk, SpatialSoftmax(map_shape, num_kp=size // 2), nn.Flatten())
+        return nn.Sequential(trunk, SpatialSoftmax(map_shape, size // 2, temperature), nn.Flatten())
     projection = nn.Linear(math.prod(map_shape), size)
     return nn.Sequential(_SubtractBrightness(), trunk, nn.Flatten(), projection, nn.LayerNorm(size))
 
@@ -193,15 +192,12 @@ class ResNetEncoder(ImageEncoder):
         frozen_stages: int = 0,
     ) -> None:
         require_count("backbone.keypoints", keypoints)
-        require_choice("backbone.norm", norm, ("group", "frozen"))
-        if norm == "frozen" and pretrained is None:
-            raise PfpError("backbone.norm=frozen keeps pretrained statistics, so it needs backbone.pretrained.")
-        _check_stages(stages, frozen_stages, norm)
+        resnet.check_settings(norm, pretrained, stages, frozen_stages)
         make_net = partial(_visual_core, keypoints=keypoints, size=size, norm=norm, stages=stages)
         super().__init__(spec, vector_size, make_net, size, shared)
         if frozen_stages:
             for net in self.nets:
-                for layer in list(net.get_submodule("0.nets").children())[: _STEM_LAYERS + frozen_stages]:
+                for layer in list(net.get_submodule("0.nets").children())[: resnet.STEM_LAYERS + frozen_stages]:
                     layer.requires_grad_(False)
         self._pretrained = pretrained
         self.has_pretrained_weights = pretrained is not None
@@ -210,35 +206,8 @@ class ResNetEncoder(ImageEncoder):
         return standardize(images, IMAGENET_MEAN, IMAGENET_SPREAD)
 
     def prepare(self) -> None:
-        if self._pretrained is None:
-            return
-        weights = read_weights(self._pretrained)
-        for net in self.nets:
-            trunk = net.get_submodule("0.nets")
-            for name, tensor in trunk.state_dict().items():
-                stage, _, name_in_stage = name.partition(".")
-                torchvision_name = f"{_RESNET_STAGES[int(stage)]}.{name_in_stage}"
-                pretrained_tensor = weights.get(torchvision_name)
-                if pretrained_tensor is None or pretrained_tensor.shape != tensor.shape:
-                    raise PfpError(
-                        f"{self._pretrained} is no ResNet-18: it lacks {torchvision_name} of shape "
-                        f"{tuple(tensor.shape)}."
-                    )
-                tensor.copy_(pretrained_tensor)
-
-
-def _check_stages(stages: int, frozen_stages: int, norm: str) -> None:
-    require_count("backbone.stages", stages)
-    require_count("backbone.frozen_stages", frozen_stages, minimum=0)
-    if stages > len(_STAGE_CHANNELS):
-        raise PfpError(f"backbone.stages is {stages}, but a ResNet-18 has {len(_STAGE_CHANNELS)}.")
-    if frozen_stages > stages:
-        raise PfpError(f"backbone.frozen_stages={frozen_stages} is more than backbone.stages={stages}.")
-    if frozen_stages and norm != "frozen":
-        raise PfpError(
-            f"backbone.frozen_stages={frozen_stages} keeps pretrained layers as they are, so it needs "
-            "backbone.norm=frozen. To train them all, set backbone.frozen_stages=0."
-        )
+        if self._pretrained is not None:
+            resnet.load_pretrained(self._pretrained, [net.get_submodule("0.nets") for net in self.nets])
 
 
 def _visual_core(image_shape: tuple[int, ...], keypoints: int, size: int, norm: str, stages: int) -> nn.Module:
@@ -254,18 +223,12 @@ def _visual_core(image_shape: tuple[int, ...], keypoints: int, size: int, norm: 
         )
     for name, layer in list(core.backbone.named_modules()):
         if isinstance(layer, nn.BatchNorm2d):
-            core.backbone.set_submodule(name, _batch_norm_replacement(norm, layer.num_features))
-    if stages < len(_STAGE_CHANNELS):
+            core.backbone.set_submodule(name, resnet.norm_layer(norm, layer.num_features))
+    if stages < len(resnet.STAGE_CHANNELS):
         # Without robomimic's wrapper, which insists on the fourth stage's shape, but under the same names.
-        core.nets[0] = nn.Sequential(OrderedDict(nets=core.backbone.nets[: _STEM_LAYERS + stages]))
-        stride = _STEM_STRIDE * 2 ** (stages - 1)
-        map_sides = [math.ceil(side / stride) for side in image_shape[1:]]
-        core.nets[1] = SpatialSoftmax([_STAGE_CHANNELS[stages - 1], *map_sides], num_kp=keypoints)
+        core.nets[0] = nn.Sequential(OrderedDict(nets=core.backbone.nets[: resnet.STEM_LAYERS + stages]))
+        core.nets[1] = SpatialSoftmax(
+            [resnet.STAGE_CHANNELS[stages - 1], *resnet.map_size(image_shape[1:], stages)], num_kp=keypoints
+        )
     # The core lists each layer under two names, and a bundle stores each tensor once.
     return core.nets
-
-
-def _batch_norm_replacement(norm: str, channels: int) -> nn.Module:
-    if norm == "group":
-        return nn.GroupNorm(channels // _CHANNELS_PER_GROUP, channels)
-    return FrozenBatchNorm2d(channels)

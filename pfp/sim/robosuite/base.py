@@ -1,7 +1,6 @@
 """The base class of the simulators on robosuite: building, seeding, cameras and videos."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gymnasium import spaces
@@ -11,29 +10,14 @@ from pfp.geometry.poses import pack_pose
 from pfp.sim.base import Frame, Simulator, image_spaces, vector_spaces
 from pfp.sim.mujoco_camera import VIDEO_SIZE
 from pfp.sim.robosuite.startup import global_numpy_seed, import_robosuite
+from pfp.sim.scene_cameras import IMAGE_SUFFIX, Rendering
 
 if TYPE_CHECKING:
     from pfp.sim.views import Painter
 
 FINGER_GAP = 0.08  # m, between the fingers of a fully open Panda.
-IMAGE_SUFFIX = "_image"  # The images of the camera NAME are the column NAME_image.
 ROBOT_POSE_SIZE = 10  # Position, 6-D rotation and the gripper's openness.
 _OBJECT_POSE_SIZE = 9  # Position and 6-D rotation.
-
-
-@dataclass(frozen=True)
-class Rendering:
-    """What a simulator renders, and how.
-
-    Attributes:
-        backend: MuJoCo's OpenGL backend. With None there are no images, and videos are drawn by casting rays.
-        fast: Whether to leave out shadows, reflections and multisampling.
-        images: The height and width of each image column.
-    """
-
-    backend: str | None = None
-    fast: bool = True
-    images: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
 
 def pose_spaces(object_key: str) -> dict[str, spaces.Space]:

@@ -1,5 +1,6 @@
 """LIBERO's suites of tasks."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -93,6 +94,10 @@ class LiberoTask(SimulatedTask):
 
     def labels_of(self, seed: int) -> dict[str, str]:
         return {"task": self.schedule.episode_of(seed).task}
+
+    def instruction_of(self, seed: int) -> str:
+        """Word the task's name, as LIBERO does for its benchmark and its files."""
+        return re.sub(r"^[A-Z_]+SCENE\d+_", "", self.schedule.episode_of(seed).task).replace("_", " ")
 
     def adapt(self, episodes: Episodes) -> Episodes:
         """Rename the images of Patch Policy's folders, which use the simulator's names and not the files'."""

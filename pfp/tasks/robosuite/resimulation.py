@@ -13,8 +13,8 @@ from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes
 from pfp.data.views import EpisodesView
 from pfp.sim.base import Frame
-from pfp.sim.robosuite.base import IMAGE_SUFFIX
 from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
+from pfp.sim.scene_cameras import IMAGE_SUFFIX
 from pfp.tasks.robosuite.robomimic_env import RecordedEnv
 
 _RENDERED_SUFFIXES = (IMAGE_SUFFIX, "_depth", CLOUD_KEY, CLOUD_COLOR_KEY)

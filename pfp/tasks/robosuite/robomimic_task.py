@@ -15,8 +15,8 @@ from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.episodes import Episodes
 from pfp.sim.rehearsal import RehearsedGoals
-from pfp.sim.robosuite.base import IMAGE_SUFFIX
 from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
+from pfp.sim.scene_cameras import IMAGE_SUFFIX
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
 from pfp.tasks.cameras import DEFAULT_CAMERAS, CameraTask, infer_camera_settings, require_names

@@ -12,7 +12,7 @@ import pfp
 from pfp.core.registry import build
 from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
-from pfp.sim.robosuite.base import Rendering
+from pfp.sim.scene_cameras import Rendering
 from pfp.tasks.robosuite.old_models import with_recorded_scene
 from pfp.tasks.robosuite.robomimic_env import RecordedEnv, Recording
 from tests.commands import command

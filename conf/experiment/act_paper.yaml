@@ -1,0 +1,26 @@
+# @package _global_
+# ACT on ALOHA's cube transfer, with the paper's settings. It needs a GPU.
+defaults:
+  - override /task: aloha
+  - override /model: act_paper
+  - override /backbone: feature_maps
+
+task:
+  image_size: [480, 640]
+  render: stock
+obs_mode: rgb
+n_obs_steps: 1
+n_pred_steps: 100
+n_action_steps: 100
+model:
+  images: {crop: 1.0}
+dataloader:
+  batch_size: 8
+max_duration: 100000ba
+optimizer:
+  lr: 1.0e-5
+  weight_decay: 1.0e-4
+lr_scheduler:
+  name: constant
+grad_clip_norm: null
+use_ema: false

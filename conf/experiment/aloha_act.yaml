@@ -1,0 +1,25 @@
+# @package _global_
+# ACT on ALOHA from the top camera and 50 scripted demonstrations. task.scene=insertion gives the other task.
+defaults:
+  - override /task: aloha
+  - override /model: act
+  - override /backbone: cnn_sharp
+
+obs_mode: rgb
+n_obs_steps: 1
+n_pred_steps: 25  # two seconds, as in the paper
+n_action_steps: 25
+dataset:
+  subs_factor: 4
+model:
+  images: {crop: 1.0}
+  state_dropout: 0.5
+dataloader:
+  batch_size: 32
+max_duration: 6000ba
+optimizer:
+  lr: 1.5e-3
+validation:
+  max_windows: 256
+rollout:
+  interval: 1dur

@@ -1,0 +1,34 @@
+# Drives a robot that has LeRobot's interface, at the rate of the policy's data. Ctrl-C stops it.
+
+defaults:
+  - command
+  - _self_
+  - task: null
+
+run_name: null
+ckpt_dir: ckpt
+remote_dir: null  # where the run called run_name is kept, in place of ckpt_dir
+which: final  # or best
+checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint; or an s3:// or hf:// address
+server: null  # in place of both: a `pfp serve`, such as ws://127.0.0.1:8000. Its token is $PFP_TOKEN
+model: {}  # changes that need no retraining, such as model.steps=4
+device: auto  # cpu, cuda or mps
+
+robot: null  # sim; a type of LeRobot's, such as so101_follower; or MODULE:NAME, a class or function that makes one
+robot_args: {}  # its settings, as in robot_args.port=/dev/ttyACM0
+names: {}  # where the robot's differ from the dataset's: names.action=[pan.pos,lift.pos], names.observation.images.top=front
+task: {}  # for robot=sim: changes to the model's own task
+first_seed: 100000  # of the episodes, which also seeds the policy's noise
+
+episodes: 1
+seconds: 60.0  # the longest episode
+instruction: null  # for a policy that takes one
+dry_run: false  # read and predict, but send nothing
+record: null  # a NAME.zarr to which the episodes are added, each marked as a success or not
+
+control_hz: null  # null: the dataset's
+paced: true  # false: do not wait between steps, as for scoring a simulated robot
+background: null  # compute the next chunk while the last one runs. null: if it is paced, and the model can
+chunking: null  # how the two are joined: realtime, blend or switch. null: realtime for flow and diffusion, else blend
+max_change: null  # of a target in one step, in the actions' units: a number or a [list]. null: twice the most in the data
+guard: true  # refuse inputs far outside the training range, and a dead camera's

@@ -1,0 +1,60 @@
+"""Joining a new chunk to the one that runs while it is computed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from robomimic.utils.tensor_utils import to_device, to_tensor
+
+from pfp.control.timeline import Commitment
+from pfp.core.errors import PfpError, require_choice
+from pfp.models.policy import Policy
+from pfp.models.realtime import Committed
+from pfp.tensors.noise import normal
+
+CHUNKINGS = ("realtime", "blend", "switch")
+
+
+def chunking_for(model: Any, chunking: str | None) -> str:
+    """Check the user's choice. None stands for `realtime` where the policy can do that, and else for `blend`."""
+    if model.declaration.plans:
+        raise PfpError("A world model's plan cannot be computed while the last one runs. That needs a policy.")
+    if chunking is None:
+        return "realtime" if model.continues_chunks else "blend"
+    require_choice("chunking", chunking, CHUNKINGS)
+    if chunking == "realtime" and not model.continues_chunks:
+        raise PfpError("chunking=realtime needs a flow or diffusion policy. This one takes blend or switch.")
+    return chunking
+
+
+@torch.no_grad()
+def predict_joined(
+    model: Policy, batch: Mapping[str, NDArray], commitments: Sequence[Commitment | None], chunking: str
+) -> NDArray:
+    """Return raw chunks (B, H, A) that carry on from each window's commitment, by `realtime` or `blend`."""
+    device = next(model.parameters()).device
+    tensors = to_tensor(dict(batch))
+    noise = normal(tensors["key"], "sampling", model.noise_shape).to(device)
+    features, goal = model.encode_batch(to_device(tensors, device))
+    committed = _stacked(commitments, (len(model.spec.action_offsets), model.spec.action_size), device)
+    if chunking == "realtime":
+        return model.continue_chunk(features, noise, committed, goal).cpu().numpy()
+
+    form = model.preprocessor.action_form
+    new = form.encode(model.predict(features, noise, goal))
+    old = torch.where(committed.is_before(committed.overlap), form.encode(committed.actions), new)
+    return form.decode(torch.lerp(new, old, committed.weights()), model.preprocessor.action_range).cpu().numpy()
+
+
+def _stacked(commitments: Sequence[Commitment | None], chunk_shape: tuple[int, int], device: torch.device) -> Committed:
+    actions = np.zeros((len(commitments), *chunk_shape), np.float32)
+    delays = np.zeros(len(commitments), np.int64)
+    overlaps = np.zeros(len(commitments), np.int64)
+    for row, commitment in enumerate(commitments):
+        if commitment is not None:
+            delays[row] = commitment.delay
+            overlaps[row] = len(commitment.actions)
+            actions[row, : overlaps[row]] = commitment.actions
+    return Committed(*(torch.from_numpy(values).to(device) for values in (actions, delays, overlaps)))

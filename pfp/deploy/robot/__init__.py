@@ -1,0 +1,1 @@
+"""Driving a robot that has the interface of LeRobot's `Robot`. LeRobot itself is needed only for its own arms."""

@@ -1,0 +1,49 @@
+"""Building the robot that `robot=` names."""
+
+import pkgutil
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from pfp.core.errors import PfpError, require_choice
+
+_INTERFACE = ("observation_features", "action_features", "connect", "disconnect", "get_observation", "send_action")
+
+
+def build_robot(name: str, arguments: Mapping[str, Any]) -> Any:
+    """Call `module:callable` with the arguments, or else build LeRobot's robot of the type `name` from them."""
+    if ":" not in name:
+        return _robot_of_lerobot(name, arguments)
+    try:
+        make_robot = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise PfpError(f"robot={name} cannot be imported: {error}. Is its folder on PYTHONPATH?") from error
+    return make_robot(**arguments)
+
+
+def require_interface(robot: Any) -> None:
+    lacking = [name for name in _INTERFACE if not hasattr(robot, name)]
+    if lacking:
+        raise PfpError(f"A {type(robot).__name__} lacks {', '.join(lacking)}, which LeRobot's Robot has.")
+
+
+def _robot_of_lerobot(kind: str, arguments: Mapping[str, Any]) -> Any:
+    if find_spec("lerobot") is None:
+        raise PfpError(f"robot={kind} is neither sim nor MODULE:NAME, and LeRobot, whose arm it may be, is missing.")
+    import draccus
+    from lerobot.robots import RobotConfig, make_robot_from_config
+    from lerobot.utils.import_utils import register_third_party_plugins
+
+    # Each kind of robot and camera registers its settings as it is imported.
+    for package in ("lerobot.robots", "lerobot.cameras"):
+        for module in pkgutil.iter_modules(import_module(package).__path__):
+            with suppress(ImportError):  # Its maker's library is not installed.
+                import_module(f"{package}.{module.name}")
+    register_third_party_plugins()
+    require_choice("robot", kind, RobotConfig.get_known_choices())
+    try:
+        return make_robot_from_config(draccus.decode(RobotConfig, {**arguments, "type": kind}))
+    except (draccus.utils.DraccusException, ImportError, ValueError) as error:
+        raise PfpError(f"LeRobot cannot build robot={kind} from robot_args: {error} {error.__cause__ or ''}") from error

@@ -1,0 +1,101 @@
+"""Which of a robot's motors and cameras stands for which of a policy's numbers."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pfp.core.errors import PfpError, require_choice
+from pfp.core.spec import Observation
+from pfp.deploy.facts import PolicyFacts
+
+_CAMERA_PREFIX = "observation.images."  # A LeRobot dataset's, before the robot's name for a camera.
+
+
+class Wiring:
+    """The names under which a robot reports what a policy observes, and takes what it commands.
+
+    Args:
+        typed_names: By column, a list of motors or one camera's name, in place of what the bundle holds.
+
+    Attributes:
+        motors: By observed vector, each entry's name. Without any, the entries of `state` are `state.0` and so on.
+        sensors: By observed camera or cloud, its name.
+        commands: The name of each of an action's entries.
+    """
+
+    def __init__(self, facts: PolicyFacts, typed_names: Mapping[str, Any]) -> None:
+        spec = self._spec = facts.spec
+        for key in typed_names:
+            require_choice("A key of names", key, {*spec.raw_keys, spec.action_key})
+        names = {**facts.names, **typed_names}
+        vectors = spec.of_kind("vector")
+        self.motors = {vector.key: _entry_names(names, vector.key, math.prod(vector.shape)) for vector in vectors}
+        self.commands = _entry_names(names, spec.action_key, spec.action_size)
+        sensor_keys = [key for key in spec.raw_keys if key not in self.motors]
+        self.sensors = {key: str(names.get(key, key.removeprefix(_CAMERA_PREFIX))) for key in sensor_keys}
+
+    @property
+    def entry_names(self) -> dict[str, list[str]]:
+        """What a recording calls the entries of its vectors."""
+        return {**self.motors, "action": self.commands}
+
+    def require_fit(self, robot: Any) -> None:
+        """Refuse a robot that lacks anything, has a camera of another size, or has a motor that gets no command."""
+        reported = dict(robot.observation_features)
+        taken = list(robot.action_features)
+        problems = []
+        for key, names in self.motors.items():
+            problems += _missing(f"reports no {{}}, for {key!r}", names, reported)
+        for key, name in self.sensors.items():
+            problems += _missing(f"has no camera {{}}, for {key!r}", [name], reported)
+        for camera in self._spec.of_kind("image"):
+            problems += _other_size(camera, reported.get(self.sensors[camera.key], camera.shape))
+        problems += _missing("takes no command {}", self.commands, taken)
+        problems += _missing("also needs {}, which the policy does not command", taken, self.commands)
+        if problems:
+            raise PfpError(
+                f"The robot does not fit the policy, and was not connected. It {'; it '.join(problems)}. It reports "
+                f"{', '.join(reported)}. To match other names, list them in the dataset's order, as in "
+                f"names.{self._spec.action_key}=[{','.join(taken[:2])},...], or names.COLUMN=CAMERA."
+            )
+
+    def observation(self, readings: Mapping[str, Any]) -> dict[str, NDArray]:
+        """Turn what `get_observation` returned into the policy's columns."""
+        for name in [*(name for names in self.motors.values() for name in names), *self.sensors.values()]:
+            if readings.get(name) is None:
+                raise PfpError(f"The robot gave no reading of {name!r}. Is it unplugged?")
+        columns = {key: np.asarray(readings[name]) for key, name in self.sensors.items()}
+        for vector in self._spec.of_kind("vector"):
+            entries = [readings[name] for name in self.motors[vector.key]]
+            columns[vector.key] = np.array(entries, np.float32).reshape(vector.shape)
+        return columns
+
+    def command(self, action: NDArray) -> dict[str, float]:
+        """Turn an (A,) action into what `send_action` takes."""
+        return dict(zip(self.commands, action.tolist(), strict=True))
+
+    def action(self, by_name: Mapping[str, Any], otherwise: NDArray) -> NDArray:
+        """Gather an (A,) action from values by name, with the entries of `otherwise` where there are none."""
+        entries = zip(self.commands, otherwise, strict=True)
+        return np.array([by_name.get(name, fallback) for name, fallback in entries], np.float32)
+
+
+def _entry_names(names: Mapping[str, Any], key: str, size: int) -> list[str]:
+    entries = names.get(key, [f"{key}.{index}" for index in range(size)])
+    if not isinstance(entries, list) or len(entries) != size or len(set(map(str, entries))) != size:
+        raise PfpError(f"names.{key} must list {size} different names, but is {entries!r}.")
+    return [str(entry) for entry in entries]
+
+
+def _missing(sentence: str, needed: list[str], offered: Any) -> list[str]:
+    lacking = [name for name in needed if name not in offered]
+    return [sentence.replace("{}", ", ".join(lacking), 1)] if lacking else []
+
+
+def _other_size(camera: Observation, declared: Any) -> list[str]:
+    if isinstance(declared, list | tuple) and tuple(declared) == camera.shape:
+        return []
+    return [f"gives {camera.key!r} as {declared}, where the policy needs {camera.shape}"]

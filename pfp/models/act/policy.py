@@ -1,0 +1,152 @@
+"""ACT: a conditional VAE over action chunks, whose decoder is the policy."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from einops import pack, rearrange, repeat
+from torch import Tensor, nn
+
+from pfp.core.errors import PfpError, require_count
+from pfp.core.spec import Spec
+from pfp.models.act import declaration
+from pfp.models.act.layers import Decoder, Encoder, LayerSizes, grid_sinusoids, sinusoids
+from pfp.models.policy import Policy, Tensors
+from pfp.nets.blocks import require_sizes
+
+
+class StyleEncoder(nn.Module):
+    """The VAE's encoder: from the vectors and the demonstrated chunk to a Gaussian over the latent style."""
+
+    positions: Tensor
+
+    def __init__(
+        self, sizes: LayerSizes, layers: int, vector_size: int, chunk_shape: tuple[int, int], latent_size: int
+    ) -> None:
+        super().__init__()
+        horizon, action_size = chunk_shape
+        self.summary = nn.Parameter(torch.randn(sizes.width))
+        self.state = nn.Linear(vector_size, sizes.width) if vector_size else None
+        self.actions = nn.Linear(action_size, sizes.width)
+        self.encoder = Encoder(sizes, layers)
+        self.head = nn.Linear(sizes.width, 2 * latent_size)
+        tokens = 1 + (1 if vector_size else 0) + horizon
+        self.register_buffer("positions", sinusoids(torch.arange(tokens), sizes.width), persistent=False)
+
+    def forward(self, vectors: Tensor, chunk: Tensor, recorded: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (N, latent) mean and log-variance, for (N, size) vectors and the `recorded` steps of a chunk."""
+        leading = [repeat(self.summary, "d -> n d", n=len(chunk))]
+        if self.state is not None:
+            leading.append(self.state(vectors).float())
+        tokens, _ = pack([*leading, self.actions(chunk).float()], "n * d")
+        visible = torch.cat([recorded.new_ones(len(chunk), len(leading)), recorded], dim=1)
+        summary = self.encoder(tokens, self.positions, visible, read=1)[:, 0]
+        mean, log_variance = self.head(summary).float().chunk(2, dim=-1)
+        return mean, log_variance
+
+
+class ACTPolicy(Policy):
+    """Predicts a whole chunk in one pass. It acts with the mean style, zero, and so draws no noise.
+
+    conf/model/act.yaml explains the settings.
+    """
+
+    declare = staticmethod(declaration.declare)
+    adjustable_settings = (*Policy.adjustable_settings, "ensemble_decay")
+    cell_positions: Tensor
+
+    def __init__(
+        self,
+        spec: Spec,
+        width: int,
+        heads: int,
+        mlp_size: int,
+        encoder_layers: int,
+        decoder_layers: int,
+        style_layers: int,
+        latent_size: int,
+        dropout: float,
+        ensemble_decay: float,
+        kl_weight: float,  # The declaration applies it.
+        **shared: Any,
+    ) -> None:
+        super().__init__(spec, **shared)
+        require_sizes("model", width, 1, heads)
+        counts = {"encoder_layers": encoder_layers, "decoder_layers": decoder_layers, "style_layers": style_layers}
+        for name, count in {**counts, "mlp_size": mlp_size, "latent_size": latent_size}.items():
+            require_count(f"model.{name}", count)
+        if width % 4 or not 0 <= dropout < 1:
+            raise PfpError(f"model.width ({width}) must be a multiple of 4, and model.dropout ({dropout}) below 1.")
+        if not abs(ensemble_decay) <= 1:
+            raise PfpError(f"model.ensemble_decay must be from -1 to 1, but is {ensemble_decay}.")
+        self._latent_size = latent_size
+        self._ensemble_decay = ensemble_decay
+
+        sizes = LayerSizes(width, heads, mlp_size, dropout)
+        horizon, action_size = self.chunk_shape
+        self.style = StyleEncoder(sizes, style_layers, self.preprocessor.vector_size, self.chunk_shape, latent_size)
+        self.latent_token = nn.Linear(latent_size, width)
+        *token_axes, feature_size = self.condition_shape
+        are_tokens_ready = self.backbone.grids and feature_size == width
+        self.observed_tokens = nn.Identity() if are_tokens_ready else nn.Linear(feature_size, width)
+        self._add_positions(frames=token_axes[0], tokens_in_frame=math.prod(token_axes[1:]), width=width)
+        self.encoder = Encoder(sizes, encoder_layers)
+        self.decoder = Decoder(sizes, decoder_layers, horizon)
+        self.action_head = nn.Linear(width, action_size)
+
+    def _add_positions(self, frames: int, tokens_in_frame: int, width: int) -> None:
+        """A feature map's cells have fixed sinusoids. The other tokens, and any earlier frames, have learned ones."""
+        cells = torch.cat([torch.zeros(0, width), *(grid_sinusoids(*grid, width) for grid in self.backbone.grids)])
+        self.register_buffer("cell_positions", cells, persistent=False)
+        self.latent_position = nn.Parameter(torch.randn(width))
+        others = tokens_in_frame - len(cells)
+        self.other_positions = nn.Parameter(torch.randn(others, width)) if others else None
+        self.frame_positions = nn.Parameter(torch.randn(frames, 1, width)) if frames > 1 else None
+
+    def _positions(self) -> Tensor:
+        """Return the (1 + t * token, width) positions of the latent's token and the observed ones."""
+        observed = self.cell_positions
+        if self.other_positions is not None:
+            observed = torch.cat([observed, self.other_positions])
+        if self.frame_positions is not None:
+            observed = rearrange(observed + self.frame_positions, "t token d -> (t token) d")
+        return torch.cat([self.latent_position[None], observed])
+
+    @cached_property
+    def noise_shape(self) -> tuple[int, ...]:
+        return (0,)
+
+    def ensemble_weights(self, count: int) -> Tensor:
+        """Weigh chunk i by exp(-decay * i), where i = 0 is the oldest."""
+        return torch.softmax(-self._ensemble_decay * torch.arange(count).flip(0), dim=0)
+
+    def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Tensors:
+        anchor = self.preprocessor.anchor(frames)
+        vectors, sensors = self.preprocessor(frames, anchor, rng_keys)
+        vectors = self.perturbed(vectors, rng_keys)
+        return {"condition": self.backbone(vectors, sensors), "anchor": anchor, "vectors": vectors[:, -1]}
+
+    def forward(self, batch: Tensors) -> Tensors:
+        features, target, rng_keys = self.training_inputs(batch)
+        recorded = self._for_each_draw(batch["recorded"])
+        mean, log_variance = self.style(features["vectors"], target, recorded)
+        latent = mean + (log_variance / 2).exp() * self.normal(rng_keys, "style", (self._latent_size,))
+
+        errors = (self._decode(features["condition"], latent) - target).abs()
+        divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum(dim=1) / 2
+        # As in the paper, a padded step counts as an error of zero.
+        return {"actions": (errors * recorded[..., None]).mean(dim=(1, 2)), "kl": divergence * recorded.any(dim=1)}
+
+    def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
+        condition = self.condition(features, goal)
+        mean_style = condition.new_zeros(condition.shape[0], self._latent_size)
+        return self.preprocessor.restore_actions(self._decode(condition, mean_style), features["anchor"])
+
+    def _decode(self, condition: Tensor, latent: Tensor) -> Tensor:
+        """Turn (N, *condition_shape) and a (N, latent) style into a normalised (N, H, A) chunk."""
+        observed = self.observed_tokens(condition).flatten(1, -2)
+        tokens = torch.cat([self.latent_token(latent)[:, None].float(), observed.float()], dim=1)
+        positions = self._positions()
+        return self.action_head(self.decoder(self.encoder(tokens, positions), positions)).float()

@@ -1,0 +1,1 @@
+"""Two ViperX arms in the MuJoCo scenes of gym-aloha."""
