@@ -15,10 +15,11 @@ from lerobot.configs.types import FeatureType, NormalizationMode
 from lerobot.datasets.factory import resolve_delta_timestamps
 from lerobot.datasets.lerobot_dataset import LeRobotDataset, LeRobotDatasetMetadata
 from lerobot.datasets.sampler import EpisodeAwareSampler
-from lerobot.datasets.utils import cycle, dataset_to_policy_features
 from lerobot.policies.diffusion.configuration_diffusion import DiffusionConfig
 from lerobot.policies.diffusion.modeling_diffusion import DiffusionPolicy
 from lerobot.policies.diffusion.processor_diffusion import make_diffusion_pre_post_processors
+from lerobot.utils.feature_utils import dataset_to_policy_features
+from lerobot.utils.utils import cycle
 
 from pfp.tasks.pusht.env import PushTEnv
 from pfp.tasks.pusht.geometry import BLOCK_CORNERS

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
-from pfp.core.storage import write_text
+from pfp.core.storage import read_json, write_text
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs/results.md"
@@ -56,6 +56,16 @@ def time_training(overrides, steps, rounds, between=lambda: None):
         runs.TINY.clear()
         runs.train(Path(scratch, "run"), *overrides, *only_steps, f"max_duration={steps * (rounds + 1)}ba")
     return seconds[1:], sizes[0]
+
+
+def evaluated(run, out, episodes, overrides=()):
+    """Return the results in `out`, after playing the episodes in this process if there are none yet."""
+    import pfp
+
+    if not (out / "results.json").exists():
+        playing = [f"rollout.episodes={episodes}", "rollout.in_process=true", "rollout.num_envs=1", "rollout.videos=0"]
+        pfp.evaluate(run, [*playing, *overrides, f"out={out}"])
+    return read_json(out / "results.json")
 
 
 def private_megabytes(pid):

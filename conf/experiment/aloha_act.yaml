@@ -3,7 +3,7 @@
 defaults:
   - override /task: aloha
   - override /model: act
-  - override /backbone: cnn_sharp
+  - override /backbone: cnn_linear
 
 obs_mode: rgb
 n_obs_steps: 1
@@ -12,11 +12,11 @@ n_action_steps: 25
 dataset:
   subs_factor: 4
 model:
-  images: {crop: 1.0}
-  state_dropout: 0.5
+  images: {crop: 0.95}
+  state_noise: 0.3
 dataloader:
   batch_size: 32
-max_duration: 6000ba
+max_duration: 4000ba
 optimizer:
   lr: 1.5e-3
 validation:

@@ -2,7 +2,7 @@
 # mt10_flow from two cameras and the hand's own position.
 defaults:
   - mt10_flow
-  - override /backbone: cnn_sharp
+  - override /backbone: cnn_linear
 
 task:
   demos: 40
@@ -14,6 +14,6 @@ model:
   images: {crop: 92}
 dataloader:
   batch_size: 64
-max_duration: 10000ba
+max_duration: 8000ba
 validation:
   max_windows: 256

@@ -28,7 +28,7 @@ _KEYS_BY_LIMIT = {
     "keypoints resolution patch crop steps train_steps iterations frame_steps frame_size directions projector_size "
     "action_width",
     65_536: "batch_size tokenizer_batch_size mlp_size codes samples",
-    2**20: "n_points episodes final_episodes demos replays demo_steps goal_steps horizon max_steps",
+    2**20: "n_points episodes final_episodes demos replays rollouts demo_steps goal_steps horizon max_steps",
 }
 _FOREIGN_SECTIONS = ("identity", "env_args", "kwargs", "submitit", "columns")  # The keys in these are not pfp's.
 _SHOWN_KEY_LENGTH = 80

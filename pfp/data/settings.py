@@ -69,6 +69,7 @@ class DatasetSettings:
     trust_layouts: bool = False
     spikes: str | None = None
     validate_on_seen: bool = False
+    trim_idle: bool = False
 
     def __post_init__(self) -> None:
         require_count("dataset.subs_factor", self.subs_factor)

@@ -47,6 +47,7 @@ class Table:
         numbers: The dataset's own number for each episode. None counts them from 0.
         replayed: The short digests of the episodes of which these are noisy replays. Those count as trained on.
         instructions: Each row's instruction as a vector, for a model that takes them.
+        skipped_steps: (episodes,) the first steps of each, in which no window starts. None skips none.
         window_stride: Windows start only at multiples of this step, so only those steps' frames need features.
     """
 
@@ -60,6 +61,7 @@ class Table:
     numbers: Sequence[int] | None = None
     replayed: Sequence[str] = ()
     instructions: Rows | None = None
+    skipped_steps: NDArray[np.int64] | None = None
     window_stride: int = 1
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Why replayed actions drift from the recording: each possible cause is corrected in turn, and replayed."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,8 @@ Correction = Callable[[Demo], NDArray]  # Gives a demonstration's (step, action)
 
 _TRIAL_EPISODES = 3
 _DRIFT_LEFT_BY_CAUSE = 0.25  # A correction must leave less than this share of the drift to count as its cause.
+_SHIFTS = range(-5, 6)
+_DRIFT_LEFT_BY_SHIFT = 0.5  # More, because a long shift has lost the first or last actions for good.
 _STEPS_TO_REACH_TARGET = 2  # Roughly, which is close enough to fit a scale by.
 _MIN_SCALE_ERROR = 0.02
 _MIN_ORIGIN_ERROR = 0.25  # Of the positions' mean magnitude.
@@ -33,9 +36,16 @@ def explain_drift(replayer: Replayer, action_offset: int) -> str:
     return "No shift, change of scale or mix-up of deltas explains it: was it recorded with another controller?"
 
 
-def _mean_drift(replayer: Replayer, correction: Correction) -> float:
+def likeliest_shift(replayer: Replayer) -> int:
+    """Return by how many steps the actions are stored late (above 0) or early, if undoing that ends their drift."""
+    drifts = {shift: _mean_drift(replayer, partial(_shifted, shift=shift), episodes=1) for shift in _SHIFTS}
+    best = min(drifts, key=drifts.__getitem__)
+    return best if drifts[best] < _DRIFT_LEFT_BY_SHIFT * drifts[0] else 0
+
+
+def _mean_drift(replayer: Replayer, correction: Correction, episodes: int = _TRIAL_EPISODES) -> float:
     drifts = []
-    for demo in replayer.demos[:_TRIAL_EPISODES]:
+    for demo in replayer.demos[:episodes]:
         replay = replayer.replay(demo, correction(demo)[:TRIAL_STEPS])
         agent_drift = replayer.drift(demo, replay)[0]
         drifts.append(agent_drift.mean())

@@ -72,7 +72,7 @@ class Replayer:
         self.demos = self._load_demos(spec, count)
 
     def _load_demos(self, spec: Spec, count: int) -> list[Demo]:
-        actions_only = replace(spec, observations=(), state_key=None, state_layout=None)
+        actions_only = replace(spec, observations=(), state_key=None, state_layout=None, language=None, goal=None)
         table = load_table(self.episodes, actions_only, use_cache=False)
         demos = []
         for episode in evenly_spaced(count, among=len(self.episodes)):

@@ -35,6 +35,7 @@ def before_the_data(settings: TrainSettings, declaration: Declaration) -> dict[s
     model = f"the model {settings.model.get('name')!r}"
     unused = {**declaration.unused_settings, **unused_in_settings(settings), **_switched_off(settings)}
     if not declaration.learns_chunks:
+        unused["dataset.trim_idle"] = f"{model} learns from standing still too"
         unused["n_pred_steps"] = f"{model} predicts no actions. planner.horizon sets the length of its plans"
     return unused
 

@@ -20,6 +20,7 @@ _OPEN_SECTIONS: dict[str, tuple[str, ...]] = {
     "export": ("model",),
     "serve": ("model",),
     "push": ("model",),
+    "diagnose": ("model",),
     "label": ("model", "dataset.columns"),
     "run": ("model", "task", "robot_args", "names"),
 }
@@ -41,6 +42,7 @@ _TEXT_KEYS = (
     "remote_dir",
     "repo",
     "resume_from",
+    "robot_episodes",
     "run_name",
     "runs",
     "server",

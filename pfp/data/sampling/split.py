@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from pfp.core.errors import PfpError
 from pfp.core.randomness import permutations, rng_keys_at
 from pfp.core.spec import Spec
+from pfp.data.checks.idleness import idle_start, still_steps
 from pfp.data.checks.spikes import without_spikes
 from pfp.data.episodes import Episodes, ReadOptions
 from pfp.data.formats import made_local, open_with
@@ -145,6 +148,8 @@ def load_mended_table(episodes: Episodes, spec: Spec, settings: DatasetSettings)
     table.numbers = episodes.numbers
     table.replayed = episodes.metadata.get(REPLAYED_EPISODES, ())
     table.window_stride = settings.window_stride
+    if settings.trim_idle and table.labelled:
+        table.skipped_steps = np.array([idle_start(is_still) for is_still in still_steps(table, spec)])
     return without_spikes(table, spec) if settings.spikes == "interpolate" else table
 
 

@@ -63,9 +63,11 @@ class Windows:
         self._first_rows = table.first_rows[self.episodes]
 
         is_world_model = bool(spec.action_group)
-        self._first_step = -spec.obs_offsets[0] if is_world_model else 0
+        self._first_steps = np.full(len(self.episodes), -spec.obs_offsets[0] if is_world_model else 0)
+        if table.skipped_steps is not None and not is_world_model:
+            self._first_steps = table.skipped_steps[self.episodes]
         steps_after = spec.future_offsets[-1] if is_world_model else 0
-        possible_steps = np.maximum(self._lengths - self._first_step - steps_after, 0)
+        possible_steps = np.maximum(self._lengths - self._first_steps - steps_after, 0)
         self._window_counts = np.ceil(possible_steps / table.window_stride).astype(np.int64)
         self._first_windows = np.cumsum(self._window_counts) - self._window_counts
         self._kept_windows = self._windows_without_nan() if is_world_model else None
@@ -77,8 +79,8 @@ class Windows:
         offsets_by_key[self.spec.action_key] = self.spec.action_offsets
 
         flags_by_episode = []
-        for episode, n_windows in zip(self.episodes, self._window_counts, strict=True):
-            steps = self._first_step + np.arange(n_windows) * self.table.window_stride
+        for episode, first_step, n_windows in zip(self.episodes, self._first_steps, self._window_counts, strict=True):
+            steps = first_step + np.arange(n_windows) * self.table.window_stride
             has_nan = np.zeros(n_windows, dtype=bool)
             for key, offsets in offsets_by_key.items():
                 vectors = rearrange(self.table.episode(key, episode), "step ... -> step (...)")
@@ -96,7 +98,7 @@ class Windows:
         if self._kept_windows is not None:
             indices = self._kept_windows[indices]
         slots = np.searchsorted(self._first_windows, indices, side="right") - 1
-        return slots, self._first_step + (indices - self._first_windows[slots]) * self.table.window_stride
+        return slots, self._first_steps[slots] + (indices - self._first_windows[slots]) * self.table.window_stride
 
     def gather(self, indices: NDArray, rng_keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
         """Read a batch of windows.

@@ -108,7 +108,6 @@ class ConvEncoder(ImageEncoder):
         pooling: How the last feature maps become `size` features. `keypoints` takes the x and y of keypoints, which
             needs few demonstrations. `linear` halves the maps once more and projects them, which learns fine
             positions sooner.
-        temperature: Of the keypoints' softmax. Below 1 they start sharp, and so find a small object sooner.
     """
 
     def __init__(
@@ -120,16 +119,13 @@ class ConvEncoder(ImageEncoder):
         size: int,
         shared: bool,
         stack_frames: bool,
-        temperature: float = 1.0,
     ) -> None:
         require_widths("backbone.widths", widths, least=3)
         require_choice("backbone.pooling", pooling, ("keypoints", "linear"))
         require_count("backbone.size", size, minimum=2)
         if pooling == "keypoints":
             size -= size % 2  # A keypoint has two coordinates.
-        if not temperature > 0 or (pooling == "linear" and temperature != 1):
-            raise PfpError(f"backbone.temperature={temperature} must be above 0, and needs backbone.pooling=keypoints.")
-        make_net = partial(_small_cnn, widths=widths, pooling=pooling, size=size, temperature=temperature)
+        make_net = partial(_small_cnn, widths=widths, pooling=pooling, size=size)
         super().__init__(spec, vector_size, make_net, size, shared, stack_frames)
 
 
@@ -141,9 +137,7 @@ class _SubtractBrightness(nn.Module):
         return images - reduce(sampled_pixels, "b c h w -> b 1 1 1", "mean")
 
 
-def _small_cnn(
-    image_shape: tuple[int, ...], widths: Sequence[int], pooling: str, size: int, temperature: float
-) -> nn.Module:
+def _small_cnn(image_shape: tuple[int, ...], widths: Sequence[int], pooling: str, size: int) -> nn.Module:
     """Build one of `ConvEncoder`'s networks."""
     channels, height, width = image_shape
     strides = [1] * (len(widths) - 1)
@@ -161,7 +155,7 @@ def _small_cnn(
     map_sides = [math.ceil(side // _PATCH_SIDE / math.prod(strides)) for side in (height, width)]
     map_shape = [widths[-1], *map_sides]
     if pooling == "keypoints":
-        return nn.Sequential(trunk, SpatialSoftmax(map_shape, size // 2, temperature), nn.Flatten())
+        return nn.Sequential(trunk, SpatialSoftmax(map_shape, num_kp=size // 2), nn.Flatten())
     projection = nn.Linear(math.prod(map_shape), size)
     return nn.Sequential(_SubtractBrightness(), trunk, nn.Flatten(), projection, nn.LayerNorm(size))
 

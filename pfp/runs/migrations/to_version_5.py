@@ -10,6 +10,7 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     """Give each new key the value that version 4 had without being told."""
     config = record["config"]
     config["language"] = {"encoder": None, "size": 32, "noise": 2.0}
+    config["dataset"]["trim_idle"] = False
     config["rollout"].update(delay_steps=0, chunking=None)
     if config["model"].get("name") in ("flow", "diffusion"):
         config["model"]["max_delay"] = 0

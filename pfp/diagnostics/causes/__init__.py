@@ -1,0 +1,1 @@
+"""`pfp diagnose`: why a policy fails, and which demonstrations hurt it."""

@@ -1,0 +1,111 @@
+"""A run's demonstrations, and the commands that would train on them anew."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pfp.core.errors import PfpError
+from pfp.core.spec import Spec
+from pfp.data.checks.idleness import still_steps
+from pfp.data.episodes import Episodes
+from pfp.data.sampling.split import load_mended_table
+from pfp.data.settings import DataSettings
+from pfp.data.table import Table
+from pfp.data.vectors import VectorColumn
+from pfp.tasks.loading import TaskData
+
+
+@dataclass
+class Demonstrations:
+    """One dataset. An episode is known by its position, from 0.
+
+    Attributes:
+        is_trained_on: (episodes,).
+        trims_idle: Whether the run left out the idle starts.
+        excluded: The numbers of the episodes that it left out.
+        is_one_of_several: Whether it mixed this dataset with others.
+    """
+
+    episodes: Episodes
+    table: Table
+    spec: Spec
+    is_trained_on: NDArray[np.bool_]
+    trims_idle: bool
+    excluded: Sequence[int]
+    is_one_of_several: bool
+
+    def __len__(self) -> int:
+        return len(self.table.lengths)
+
+    def vectors(self, key: str, episode: int) -> NDArray[np.float64]:
+        """Return an episode's (step, d) values of the action or of an observed vector."""
+        rows = self.table.first_rows[episode] + np.arange(self.table.lengths[episode])
+        return VectorColumn(self.table, key).at(rows)
+
+    @cached_property
+    def still(self) -> list[NDArray[np.bool_]]:
+        return still_steps(self.table, self.spec)
+
+    @cached_property
+    def tasks(self) -> NDArray[np.int64]:
+        """(episodes,): a number for each one's task. Demonstrations are only compared with those of their own."""
+        if self.table.instructions is not None:
+            first_instructions = self.table.instructions[self.table.first_rows]
+            return np.unique(first_instructions, axis=0, return_inverse=True)[1].ravel()
+        labels = [str(self.episodes.episode_metadata(episode).get("task")) for episode in range(len(self))]
+        return np.unique(labels, return_inverse=True)[1]
+
+
+def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demonstrations:
+    """Read one of a run's datasets with actions, counting from 1, as the run read it."""
+    task_data = TaskData.open(settings, allow_videos=model.declaration.accepts_videos)
+    datasets = [source.train for index, source in enumerate(task_data.sources) if index not in task_data.videos]
+    if number > len(datasets):
+        raise PfpError(f"dataset_number={number}, but the run has {len(datasets)} datasets with actions.")
+    episodes = datasets[number - 1]
+    spec = model.spec
+    table = load_mended_table(episodes, spec, replace(settings.dataset, trim_idle=False))
+    table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
+    digests = [table.short_digest(spec.action_key, episode) for episode in range(len(episodes))]
+    is_trained_on = np.isin(digests, model.description["trained_on"])
+    if not is_trained_on.any():
+        raise PfpError(f"The run was trained on no episode of {episodes.path}. Name its data with data_path=.")
+    excluded = settings.dataset.exclude_episodes or ()
+    return Demonstrations(
+        episodes, table, spec, is_trained_on, settings.dataset.trim_idle, excluded, len(task_data.sources) > 1
+    )
+
+
+@dataclass(frozen=True)
+class Retraining:
+    """The overrides that the run began with, its name, and its length in steps and in passes over the data."""
+
+    overrides: Sequence[str]
+    run_name: str
+    steps: int
+    passes: float
+
+    def command(self, *changes: str) -> str:
+        """Word the run's command with these `key=value` changes, which replace any of the same keys."""
+        changes = (*changes, f"run_name={self.run_name}_2")
+        changed_keys = {_key_of(change) for change in changes}
+        kept = [override for override in self.overrides if _key_of(override) not in changed_keys]
+        return " ".join(["pfp train", *map(_as_typed, [*kept, *changes])])
+
+
+def _key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+")
+
+
+def _as_typed(override: str) -> str:
+    """Quote an override for a shell, without the quotes that pfp added around plain text."""
+    key, sign, value = override.partition("=")
+    plain = value[1:-1]
+    if value.startswith("'") and shlex.quote(plain) == plain:
+        value = plain
+    return shlex.quote(key + sign + value)

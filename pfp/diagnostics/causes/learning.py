@@ -1,0 +1,106 @@
+"""Whether a policy has learnt its demonstrations, carries that over to other scenes, and looks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pfp.diagnostics.causes import figures
+from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining
+from pfp.diagnostics.causes.findings import Finding
+from pfp.diagnostics.causes.probe import Probe
+
+_UNDERTRAINED_RATIO = 0.8  # Of its error on episodes that it was trained on, to that of looking actions up.
+_OVERFIT_RATIO = 4.0  # Of its error on held-out episodes, to that on the others.
+_POOR_RATIO = 0.8  # Of its error on held-out episodes, to that of looking actions up.
+_FEW_DEMONSTRATIONS = 10  # Of a task. So few are a finding even if none is held out.
+_CAMERA_RISE = 1.15  # A policy looks if another scene's cameras multiply its error by this.
+_FIRST_SHARE = 0.1  # Of an episode. Later, the robot's own state often gives the scene away.
+_FEW_PASSES = 30  # Over the data.
+_MORE_TRAINING = 5
+
+
+def learning_findings(probe: Probe, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
+    is_trained = demos.is_trained_on[probe.episodes]
+    errors = {
+        "policy, trained on": probe.errors[is_trained].mean(),
+        "lookup, trained on": probe.lookup_errors[is_trained].mean(),
+    }
+    if not is_trained.all():
+        errors["policy, held out"] = probe.errors[~is_trained].mean()
+        errors["lookup, held out"] = probe.lookup_errors[~is_trained].mean()
+    picture = figures.bars(errors, "Mean squared error of the executed actions")
+
+    if errors["policy, trained on"] > _UNDERTRAINED_RATIO * errors["lookup, trained on"]:
+        yield Finding(
+            "training",
+            f"After {retraining.steps:,} steps, its error on the episodes that it was trained on is "
+            f"{errors['policy, trained on']:.3g}. Looking up what other episodes did in the nearest states, which "
+            f"needs no training, has {errors['lookup, trained on']:.3g}.",
+            "Train for longer. If the error stays, raise optimizer.lr or take a larger model.",
+            _for_longer(retraining),
+            picture,
+        )
+    yield from _too_few(errors, demos, picture)
+    yield from _camera_ignored(probe, demos, retraining)
+
+
+def brief_training(probe: Probe, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
+    """For a policy that fails for no other known reason: has it had only a few passes, and not yet overfitted?"""
+    is_trained = demos.is_trained_on[probe.episodes]
+    has_gap = not is_trained.all() and probe.errors[~is_trained].mean() > 2 * probe.errors[is_trained].mean()
+    if retraining.passes < _FEW_PASSES and not has_gap:
+        evidence = (
+            f"It fails, and nothing else explains that. Its {retraining.steps:,} steps have shown it each sample only "
+            f"{retraining.passes:.2g} times, and there is no sign of overfitting."
+        )
+        yield Finding("training", evidence, "Train for longer.", _for_longer(retraining))
+
+
+def _for_longer(retraining: Retraining) -> str:
+    return retraining.command(f"max_duration={_MORE_TRAINING * retraining.steps}ba")
+
+
+def _too_few(errors: dict[str, float], demos: Demonstrations, picture: bytes) -> Iterator[Finding]:
+    count = int(demos.is_trained_on.sum())
+    tasks = len(np.unique(demos.tasks))
+    evidence = f"It was trained on {count} episodes" + (f" of {tasks} tasks." if tasks > 1 else ".")
+    is_overfit = False
+    if "policy, held out" in errors:
+        held_out = errors["policy, held out"]
+        is_overfit = held_out > max(
+            _OVERFIT_RATIO * errors["policy, trained on"], _POOR_RATIO * errors["lookup, held out"]
+        )
+        evidence += (
+            f" Its error is {errors['policy, trained on']:.3g} on those, and {held_out:.3g} on the "
+            f"{len(demos) - count} held out, where looking actions up has {errors['lookup, held out']:.3g}."
+        )
+    if is_overfit or count < _FEW_DEMONSTRATIONS * min(tasks, 2):
+        advice = "Record more, from starts that differ as those at test time do. Training for longer will not help."
+        yield Finding("few_demonstrations", evidence, advice, picture=picture)
+
+
+def _camera_ignored(probe: Probe, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
+    if probe.other_camera_errors is None:
+        return
+    is_first = probe.steps <= _FIRST_SHARE * demos.table.lengths[probe.episodes]
+    errors = {}
+    rises = []
+    for name, chosen in {"all steps": np.ones_like(is_first), "first steps": is_first}.items():
+        errors[f"{name}, own cameras"] = own = probe.errors[chosen].mean()
+        errors[f"{name}, another scene's"] = other = probe.other_camera_errors[chosen].mean()
+        rises.append(other / max(own, 1e-12))
+    if max(rises) >= _CAMERA_RISE:
+        return
+
+    has_state = bool(demos.spec.of_kind("vector"))
+    advice = "Check with `pfp inspect` that the objects show, and that they lie differently in each episode."
+    if has_state:
+        advice = f"It probably carries on from its state. Hide that in half of the samples. {advice}"
+    yield Finding(
+        "camera_ignored",
+        f"With the cameras of another episode, its error is {rises[0]:.2f} times as large, and {rises[1]:.2f} times "
+        "in the first steps, where only they can say where to go.",
+        advice,
+        retraining.command("model.state_dropout=0.5", "model.state_noise=0.3") if has_state else None,
+        figures.bars(errors, "Mean squared error of the executed actions"),
+    )

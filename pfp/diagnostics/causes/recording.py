@@ -1,0 +1,106 @@
+"""Faults in how the demonstrations were recorded."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+
+from pfp.data.checks.faults import listed
+from pfp.data.checks.idleness import idle_start
+from pfp.diagnostics.causes import figures
+from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining
+from pfp.diagnostics.causes.findings import Finding
+from pfp.diagnostics.causes.timing import LAGS, Response
+from pfp.diagnostics.drift_causes import explain_drift, likeliest_shift
+from pfp.diagnostics.replayer import Replayer
+from pfp.tasks.base import SimulatedTask
+
+_LEAST_EXPLAINED = 0.3  # Of the moves. A fit below it says nothing of their timing.
+_CLEAR_GAIN = 0.8  # The best lag must leave less than this share of what the plausible ones leave unexplained.
+_SLOWEST_FOLLOWING = 0.2  # seconds by which a sound robot may trail its commands
+_LEAST_FOLLOWING = 2  # steps, at any rate
+_IDLE_SHARE = 0.3  # Of the episodes.
+_FAILED_SCORE = 0.5
+_FAILING_SHARE = 0.3  # Of the replays.
+
+
+def timing_findings(response: Response | None, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
+    if response is None or response.explained.max() < _LEAST_EXPLAINED:
+        return
+    following = max(_LEAST_FOLLOWING, round(_SLOWEST_FOLLOWING * (demos.spec.control_hz or 0)))
+    plausible = response.explained[(LAGS <= 0) & (-following <= LAGS)].max()
+    if 1 - response.explained.max() >= _CLEAR_GAIN * (1 - plausible):
+        return
+    lag = response.best_lag
+    when = f"{lag} steps after it, when the move has been made" if lag > 0 else f"{-lag} steps before it"
+    evidence = (
+        f"A move is best explained by the action {when}: {response.explained.max():.0%} of it, against "
+        f"{plausible:.0%} for any action from {following} steps before up to its own."
+    )
+    picture = figures.curve(LAGS, response.explained, "Steps from a move to the action", "Share explained", mark=lag)
+    yield _shift_finding(lag, evidence, demos, retraining, picture)
+
+
+def _shift_finding(
+    shift: int, evidence: str, demos: Demonstrations, retraining: Retraining, picture: bytes | None = None
+) -> Finding:
+    offset = demos.spec.action_offsets[0] + shift
+    if offset < 0:
+        advice = (
+            "Store each action with the observation that it was sent on. If the robot is just slow, this is no fault."
+        )
+        return Finding("timing", evidence, advice, picture=picture)
+    advice = "Pair each observation with the action that was sent on seeing it."
+    return Finding("timing", evidence, advice, retraining.command(f"dataset.action_offset={offset}"), picture)
+
+
+def idle_findings(demos: Demonstrations, n_action_steps: int, retraining: Retraining) -> Iterator[Finding]:
+    waits = np.array([idle_start(is_still) for is_still in demos.still])
+    executed = n_action_steps * demos.spec.stride
+    is_long = waits > 2 * executed
+    if demos.trims_idle or is_long.mean() < _IDLE_SHARE:
+        return
+    yield Finding(
+        "idle",
+        f"{is_long.sum()} of {len(demos)} episodes stand still at first, for {np.median(waits[is_long]):.0f} steps in "
+        f"the median. The policy executes {executed} steps at a time, and then sees the same again, so it learns to "
+        "go on waiting.",
+        "Leave those steps out.",
+        retraining.command("dataset.trim_idle=true"),
+        figures.curve(np.arange(len(waits)), np.sort(waits), "Episodes, sorted", "Idle steps at the start"),
+    )
+
+
+def replay_findings(
+    demos: Demonstrations, task: SimulatedTask, count: int, retraining: Retraining
+) -> tuple[str, list[Finding]]:
+    """Send `count` demonstrations' actions to the simulator. Return a sentence on how that went, and any finding."""
+    task = task.for_recording()
+    with closing(task.env_factory()()) as env:
+        replayer = Replayer(demos.episodes, task, demos.spec, env, count)
+        replays = [replayer.replay(demo, demo.actions) for demo in replayer.demos]
+        pairs = list(zip(replayer.demos, replays, strict=True))
+        failed = [demos.table.number_of(demo.episode) for demo, replay in pairs if replay.score < _FAILED_SCORE]
+        drift = float(np.median([replayer.drift(demo, replay).max() for demo, replay in pairs]))
+        summary = (
+            f"{len(failed)} of {len(replays)} replayed demonstrations fail, and the median one drifts by "
+            f"{drift:.2g} {task.position_unit} from its recording."
+        )
+        has_drifted = drift > task.replay_tolerance
+        if has_drifted and (shift := likeliest_shift(replayer)):
+            evidence = f"{summary} Sent {abs(shift)} steps {'earlier' if shift > 0 else 'later'}, they follow it."
+            return summary, [_shift_finding(shift, evidence, demos, retraining)]
+        if len(failed) < _FAILING_SHARE * len(replays) or task.explores:
+            return summary, []
+        advice = "They follow their recordings, so they failed when they were made. Leave those out that did."
+        if has_drifted:
+            advice = explain_drift(replayer, demos.spec.action_offsets[0])
+
+    demo, replay = min(pairs, key=lambda pair: pair[1].score)
+    drifts = replayer.drift(demo, replay)[0]
+    label = f"Drift in episode {demos.table.number_of(demo.episode)} ({task.position_unit})"
+    picture = figures.curve(np.arange(len(drifts)), drifts, "Step", label)
+    evidence = f"{summary} The failures are episodes {listed(failed)}. Even a perfect copy of them would fail."
+    command = shlex.join(["pfp", "check", f"task={task.name}", f"data_path={demos.episodes.path}"])
+    return summary, [Finding("replay", evidence, advice, command, picture)]
