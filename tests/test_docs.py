@@ -93,6 +93,21 @@ def test_the_tutorial(run, tmp_path):
     assert np.isfinite(names["action"]).sum() == 10
 
 
+@pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
+def test_driving_and_diagnosing(run, tmp_path):
+    run([["train", "+experiment=pusht_flow", "run_name=pusht", "rollout.episodes=0"]])
+    diagnosing = [[*line, "run_name=pusht", "robot_episodes=rehearsal.zarr"] for line in commands("docs/diagnosing.md")]
+    run(
+        [*commands("docs/driving.md"), *diagnosing],
+        run=["seconds=0.2", "guard=false"],
+        diagnose=["replays=0", "rollouts=1"],
+    )
+    assert pfp.open_episodes("rehearsal.zarr").lengths.tolist() == [2, 2]
+    assert results(next(tmp_path.glob("ckpt/pusht/eval/*")))["chunking"] == "realtime"
+    assert json.loads((tmp_path / "policy/config.json").read_text())["type"] == "pfp"
+    assert "Robot episode 1" in next(tmp_path.glob("ckpt/pusht/diagnosis/*/report.html")).read_text()
+
+
 def test_composers_objects(run, monkeypatch):
     run(commands("docs/composer.md"))
     train = pfp.train

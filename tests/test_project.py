@@ -18,7 +18,7 @@ EXPERIMENTS = [file.stem for file in sorted((ROOT / "conf/experiment").glob("*.y
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_an_experiment_is_named_after_its_task_or_labelled_as_a_papers(name):
     task = settings(f"+experiment={name}").task
-    task = task.get("env_name", task["name"])
+    task = {"metaworld": "mt10"}.get(task["name"]) or task.get("env_name", task["name"])
     is_labelled = "Score not reproduced" in (ROOT / f"conf/experiment/{name}.yaml").read_text()
     assert is_labelled if "_paper" in name else name.startswith(task.lower().removesuffix("_pose") + "_")
 

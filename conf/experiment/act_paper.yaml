@@ -1,5 +1,5 @@
 # @package _global_
-# ACT on ALOHA's cube transfer, with the paper's settings. It needs a GPU.
+# ACT on ALOHA's cube transfer, with the paper's settings. For a GPU. Score not reproduced.
 defaults:
   - override /task: aloha
   - override /model: act_paper

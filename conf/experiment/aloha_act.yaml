@@ -3,7 +3,7 @@
 defaults:
   - override /task: aloha
   - override /model: act
-  - override /backbone: cnn_linear
+  - override /backbone: cnn_linear  # cnn's keypoints overlook a cube of four pixels
 
 obs_mode: rgb
 n_obs_steps: 1
@@ -12,8 +12,8 @@ n_action_steps: 25
 dataset:
   subs_factor: 4
 model:
-  images: {crop: 0.95}
-  state_noise: 0.3
+  images: {crop: 0.95}  # the random shifts stand in for cubes at more places
+  state_noise: 0.3  # or the joints give the cube's place away after a few steps
 dataloader:
   batch_size: 32
 max_duration: 4000ba

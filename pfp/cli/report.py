@@ -11,7 +11,7 @@ from pfp.core.errors import PfpError
 from pfp.core.storage import create_new
 from pfp.core.tables import format_table
 from pfp.reporting.runs import expand
-from pfp.reporting.seeds import CAPTION, HEADER, summarize_runs
+from pfp.reporting.seeds import CAPTION, HEADER, TASK_HEADER, summarize_runs, task_lines
 from pfp.reporting.tables import WRITERS
 
 log = logging.getLogger(__name__)
@@ -44,5 +44,7 @@ def _report(composed: Composed) -> None:
     if out:
         create_new(out, write)
     log.info("%s\n\n%s", format_table(HEADER, [row.cells() for row in rows]), CAPTION)
+    if by_task := task_lines(rows):
+        log.info("\n%s", format_table(TASK_HEADER, by_task))
     if out:
         log.info("Wrote %s", out)

@@ -21,6 +21,7 @@ CAPTION = (
     "evaluations during training (all of them, if fewer than ten), on the episodes that chose best/, so Best is "
     "optimistic. Without rollouts, all three are validation errors."
 )
+TASK_HEADER = ("Run", "Task", "Successes", "Rate", "95% interval")
 _MAX_SHOWN_DIFFERENCES = 4
 
 
@@ -54,6 +55,7 @@ class Row:
         evaluations: The fewest that a run had during training, and `most_evaluations` the most.
         unfinished: Runs of the experiment that are in no figure.
         crashed: Final episodes, of all the runs, in which the simulator failed.
+        by_task: The texts under `TASK_HEADER`, for each run whose final episodes were of several tasks.
     """
 
     name: str
@@ -68,6 +70,7 @@ class Row:
     last_ten: OverSeeds = field(default_factory=OverSeeds)
     unfinished: int = 0
     crashed: int = 0
+    by_task: list[list[str]] = field(default_factory=list)
 
     @property
     def figures(self) -> tuple[OverSeeds, OverSeeds, OverSeeds]:
@@ -197,7 +200,25 @@ def _row_of(runs: list[Run], differences: list[str], wanted_metric: str | None) 
         best=_from_logs(runs, metric.logged_in_training, metric.pick_best),
         last_ten=_from_logs(runs, metric.logged_in_training, lambda curve: fmean(curve[-10:])),
         crashed=crashed,
+        by_task=[cells for run in runs for cells in _task_cells(run)],
     )
+
+
+def _task_cells(run: Run) -> list[list[str]]:
+    evaluation = _final_evaluation(run)
+    groups = evaluation.results["by_label"].get("task", {}) if evaluation else {}
+    if evaluation is None or len(groups) < 2:
+        return []
+    lines = []
+    for task, group in [*groups.items(), ("all", evaluation.results)]:
+        counts = f"{group['n_successes']} of {group['n_episodes']}"
+        interval = "{:.0%} to {:.0%}".format(*group["success_interval"])
+        lines.append([run.name, task, counts, f"{group['success_rate']:.0%}", interval])
+    return lines
+
+
+def task_lines(rows: Sequence[Row]) -> list[list[str]]:
+    return [cells for row in rows for cells in row.by_task]
 
 
 def _require_distinct_seeds(runs: list[Run]) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from pfp.core.errors import printable
-from pfp.reporting.seeds import CAPTION, HEADER, Row
+from pfp.reporting.seeds import CAPTION, HEADER, TASK_HEADER, Row, task_lines
 
 _MARKDOWN_SYMBOL = re.compile(r"([\\`*_\[\]<>|&~$!:@])")
 _LATEX_ESCAPES = str.maketrans(
@@ -41,10 +41,15 @@ _CSV_HEADER = (
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
-    """Write the rows as a Markdown table, with the caption below it."""
-    rule = "|---" * len(HEADER) + "|"
-    body = [_markdown_line(row.cells()) for row in rows]
-    return "\n".join([_markdown_line(HEADER), rule, *body, "", CAPTION, ""])
+    """Write the rows as a Markdown table, with the caption below it, and then any runs' results by task."""
+    lines = [*_markdown_table(HEADER, [row.cells() for row in rows]), CAPTION, ""]
+    if by_task := task_lines(rows):
+        lines += _markdown_table(TASK_HEADER, by_task)
+    return "\n".join(lines)
+
+
+def _markdown_table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> list[str]:
+    return [_markdown_line(header), "|---" * len(header) + "|", *map(_markdown_line, lines), ""]
 
 
 def _markdown_line(cells: Sequence[str]) -> str:

@@ -56,6 +56,9 @@ def test_one_policy_is_collected_for_trained_on_and_scored_by_task(capsys, tmp_p
     assert "task reach: 0 of 1 succeed (0% to 79%)" in outcome.out + outcome.err
     assert list(results(tmp_path / "run/rollouts/final")["by_label"]["task"]) == ["drawer-close", "reach"]
 
+    assert command(capsys, "report", f"runs={tmp_path}/run", f"out={tmp_path}/table.md").code == 0
+    assert "| run | reach | 0 of 1 | 0% | 0% to 79% |\n| run | all | 0 of 2 |" in (tmp_path / "table.md").read_text()
+
     assert "evenly" in command(capsys, "eval", *run, *quick, "rollout.episodes=3").err
     unknown = command(capsys, "eval", *run, *quick, "rollout.episodes=2", "+task.instructions.reach=Dance")
     assert "not trained on 'Dance'" in unknown.err

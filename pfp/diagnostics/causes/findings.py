@@ -12,7 +12,7 @@ CAUSES = {
     "idle": "The demonstrations begin by waiting",
     "training": "Too little training",
     "few_demonstrations": "Too few demonstrations",
-    "camera_ignored": "The policy ignores its camera",
+    "camera_ignored": "The policy hardly uses its camera",
     "harmful_demonstrations": "Some demonstrations look harmful",
 }
 

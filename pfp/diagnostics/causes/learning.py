@@ -11,9 +11,9 @@ from pfp.diagnostics.causes.probe import Probe
 
 _UNDERTRAINED_RATIO = 0.8  # Of its error on episodes that it was trained on, to that of looking actions up.
 _OVERFIT_RATIO = 4.0  # Of its error on held-out episodes, to that on the others.
-_POOR_RATIO = 0.8  # Of its error on held-out episodes, to that of looking actions up.
+_POOR_RATIO = 0.6  # Of its error on held-out episodes, to that of looking actions up.
 _FEW_DEMONSTRATIONS = 10  # Of a task. So few are a finding even if none is held out.
-_CAMERA_RISE = 1.15  # A policy looks if another scene's cameras multiply its error by this.
+_CAMERA_RISE = 1.5  # A policy looks if another scene's cameras multiply its error by this.
 _FIRST_SHARE = 0.1  # Of an episode. Later, the robot's own state often gives the scene away.
 _FEW_PASSES = 30  # Over the data.
 _MORE_TRAINING = 5

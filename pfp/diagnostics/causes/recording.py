@@ -28,6 +28,8 @@ _FAILING_SHARE = 0.3  # Of the replays.
 def timing_findings(response: Response | None, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
     if response is None or response.explained.max() < _LEAST_EXPLAINED:
         return
+    if response.best_lag in (LAGS[0], LAGS[-1]):  # A slope is no peak.
+        return
     following = max(_LEAST_FOLLOWING, round(_SLOWEST_FOLLOWING * (demos.spec.control_hz or 0)))
     plausible = response.explained[(LAGS <= 0) & (-following <= LAGS)].max()
     if 1 - response.explained.max() >= _CLEAR_GAIN * (1 - plausible):

@@ -1,5 +1,6 @@
 """Which step's action explains each of the robot's moves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from pfp.diagnostics.causes.demonstrations import Demonstrations
 
 LAGS = np.arange(-8, 9)
 _LEAST_STEPS = 60
+_GOOD_FIT = 0.7
 
 
 @dataclass(frozen=True)
@@ -42,32 +44,34 @@ def fit_response(demos: Demonstrations) -> Response | None:
     episodes, steps = states.locate(rows)
     if len(rows) < _LEAST_STEPS:
         return None
-    moves = states.at(rows + 1) - states.at(rows)
+    moving = slice(None)
     if spec.state_layout and spec.state_layout.positions:  # Objects move only when they are touched.
-        moves = moves[:, spec.state_layout.positions[0].span]
-    moves = _tamed(moves)
+        moving = spec.state_layout.positions[0].span
+    moves = _tamed((states.at(rows + 1) - states.at(rows))[:, moving])
+    sizes = np.square(moves).sum(axis=1)
 
     def actions_at(lag: int) -> NDArray:
         return actions.at(rows - steps + np.clip(steps + offset + lag, 0, demos.table.lengths[episodes] - 1))
 
-    # A delta is the move itself. Of an absolute target, it is the change that the robot follows.
-    is_inside = [(steps + offset + lag >= 1) & (steps + offset + lag < demos.table.lengths[episodes]) for lag in LAGS]
-    fits = [
-        [
-            _residuals(actions_at(lag) - is_absolute * actions_at(lag - 1), moves, kept)
-            for lag, kept in zip(LAGS, is_inside, strict=True)
-        ]
-        for is_absolute in (False, True)
-    ]
-    sizes = np.square(moves).sum(axis=1)
-    explained = np.array([[_explained(residuals, sizes) for residuals in by_lag] for by_lag in fits])
-    kind, lag = np.unravel_index(explained.argmax(), explained.shape)
-    residuals = fits[kind][lag]
-    counted = ~np.isnan(residuals)
-    with np.errstate(invalid="ignore"):
+    def fitted(commands_at: Callable[[int], NDArray]) -> Response:
+        residuals = []
+        for lag in LAGS:
+            action_steps = steps + offset + lag
+            is_inside = (action_steps >= 1) & (action_steps < demos.table.lengths[episodes])
+            residuals.append(_residuals(commands_at(lag), moves, is_inside))
+        explained = np.array([_explained(of_lag, sizes) for of_lag in residuals])
+        best = residuals[explained.argmax()] / max(sizes.mean(), 1e-12)
+        counted = ~np.isnan(best)
+        totals = np.bincount(episodes[counted], best[counted], len(demos))
         counts = np.bincount(episodes[counted], minlength=len(demos))
-        misfit = np.bincount(episodes[counted], residuals[counted], len(demos)) / counts / max(sizes.mean(), 1e-12)
-    return Response(explained[kind], misfit)
+        return Response(explained, np.where(counts > 0, totals / np.maximum(counts, 1), np.nan))
+
+    # A delta is the move itself. Of a target that the robot follows closely, the change is.
+    responses = [fitted(actions_at), fitted(lambda lag: actions_at(lag) - actions_at(lag - 1))]
+    if max(response.explained.max() for response in responses) < _GOOD_FIT:
+        # A far target pulls by its distance. This comes last, since a later one on a smooth path seems to pull too.
+        responses.append(fitted(lambda lag: np.hstack([actions_at(lag), states.at(rows)[:, moving]])))
+    return max(responses, key=lambda response: response.explained.max())
 
 
 def _tamed(values: NDArray) -> NDArray:
