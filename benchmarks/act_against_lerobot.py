@@ -83,11 +83,11 @@ class LeRobotTrainer:
 def compare(size, steps, rounds):
     with tempfile.TemporaryDirectory() as scratch:
         dataset = write_dataset(Path(scratch), size)
-        theirs = LeRobotTrainer(dataset)
+        in_lerobot = LeRobotTrainer(dataset)
         their_seconds = []
         same = ["+experiment=act_paper", f"data_path={dataset}", "task.scene=transfer_cube", "grad_clip_norm=10"]
         same.append(f"task.image_size=[{size[0]},{size[1]}]")
-        seconds, _ = time_training(same, steps, rounds, lambda: their_seconds.append(theirs.seconds_for(steps)))
+        seconds, _ = time_training(same, steps, rounds, lambda: their_seconds.append(in_lerobot.seconds_for(steps)))
     our_rates = steps * BATCH_SIZE / np.array(seconds)
     their_rates = steps * BATCH_SIZE / np.array(their_seconds[1:])
     return [f"{size[1]}×{size[0]}", spread(their_rates, 2), spread(our_rates, 2), ratios(our_rates, their_rates)]  # noqa: RUF001

@@ -65,18 +65,32 @@ def _diagnose(composed: Composed) -> None:
         raise PfpError("pfp diagnose is for a policy that was trained on actions. `pfp inspect` looks at any data.")
     task = build_task(model)
     simulation = None
+    why_not_simulated = ""
     if not isinstance(task, SimulatedTask):
         composed.typed.refuse_unused(dict.fromkeys(("rollouts", "replays"), f"task={task.name} has no simulator"))
     elif settings.rollouts or settings.replays:
-        task.require_installed()
-        simulation = Simulation(task, settings.replays, settings.rollouts)
+        try:
+            task.for_model(model.description["trained_on"]).check_spec(model.spec)
+            simulation = Simulation(task, settings.replays, settings.rollouts)
+        except PfpError as error:
+            if "rollouts" in composed.typed or "replays" in composed.typed:
+                raise
+            why_not_simulated = str(error)
     trials = robot_trials(model.spec, Path(settings.robot_episodes).expanduser()) if settings.robot_episodes else []
 
     demos = open_demonstrations(model, training, settings.dataset_number)
     overrides = record.choices["overrides"] if record.choices else ["..."]
+    if settings.data_path is not None:
+        moved = [word for word in composed.choices.overrides if word.startswith("data_path=")]
+        overrides = [*(word for word in overrides if not word.startswith("data_path=")), *moved]
     passes = record.final_step * training.dataloader.batch_size / model.description["data"]["training_steps"]
     diagnosis = diagnose(
-        model, demos, Retraining(overrides, source.name, record.final_step, passes), simulation, trials
+        model,
+        demos,
+        Retraining(overrides, source.name, record.final_step, passes),
+        simulation,
+        trials,
+        why_not_simulated,
     )
     out = out or new_dated_folder(source / "diagnosis")
     out.mkdir(parents=True, exist_ok=True)

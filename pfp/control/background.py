@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from pfp.control.stillness import Stillness
 from pfp.control.timeline import Commitment, Timeline, request_period
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
@@ -18,21 +18,6 @@ Predictor = Callable[[list[Any], int, Commitment | None], NDArray]
 LONGEST_HOLD = 2.0  # seconds
 _ASSUMED_HZ = 30  # Of data that states no rate.
 _REMEMBERED_DELAYS = 5  # The next delay is taken to be the longest of so many.
-
-
-def standing_still(spec: Spec, action_names: Sequence[str] | None) -> NDArray | None:
-    """Return the (A,) factors that turn the last action into one which moves nothing: 1 for a target, 0 for a move.
-
-    It is None if the actions could be either, as velocities could.
-    """
-    factors = np.ones(spec.action_size, np.float32)
-    for part in spec.action_parts:
-        are_named_positions = action_names and all(name.endswith(".pos") for name in action_names[part.span])
-        if part.delta and part.kind not in ("quaternion", "rot6d"):
-            factors[part.span] = 0
-        elif part.delta or (part.kind == "other" and not are_named_positions):
-            return None
-    return factors
 
 
 class BackgroundChunks:
@@ -46,7 +31,7 @@ class BackgroundChunks:
         self._spec = spec
         self._predict = predict
         self._period = request_period(spec, n_action_steps)
-        self._still_factors = standing_still(spec, action_names)
+        self._stillness = Stillness.of(spec.action_parts, action_names)
         self._most_held_steps = LONGEST_HOLD * (spec.control_hz or _ASSUMED_HZ)
         self._delays = deque([self._period], maxlen=_REMEMBERED_DELAYS)  # Until one is measured, a long one.
         self._has_measured = False
@@ -83,7 +68,7 @@ class BackgroundChunks:
             timeline = self._timeline = timeline.asking()
 
         is_late = timeline.has_run_out
-        if is_late and self._still_factors is None:
+        if is_late and not self._stillness.is_known:
             timeline = self._switched(timeline)  # No command is known to be safe, so none is given meanwhile.
         if timeline.has_run_out:
             action = self._hold(timeline)
@@ -119,4 +104,4 @@ class BackgroundChunks:
         if self._held_steps >= self._most_held_steps:
             raise PfpError(f"The robot has stood still for {LONGEST_HOLD:g} s, and the next chunk has not come.")
         self._held_steps += 1
-        return timeline.chunk[-1] * self._still_factors
+        return self._stillness.after(timeline.chunk[-1])

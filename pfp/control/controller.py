@@ -20,6 +20,7 @@ from pfp.control.timeline import Commitment
 from pfp.core.errors import PfpError, RangeWarning, require_count
 from pfp.core.randomness import rng_keys_at
 from pfp.models.model import Model
+from pfp.models.policy import Policy
 from pfp.processing.action_limits import clamp_margin
 
 Observation = Mapping[str, ArrayLike]
@@ -75,6 +76,7 @@ class Controller:
             if reason := why_no_background(model, ensemble):
                 raise PfpError(reason)
             action_names = model.description["names"].get(model.spec.action_key)
+            assert isinstance(model, Policy)
             self._background = BackgroundChunks(model.spec, model.n_action_steps, action_names, self._predict_ahead)
         self._guard = Guard(model, stops=guard) if guard or warn else None
         self._batched.inspect = self._guard

@@ -29,8 +29,6 @@ class DelayedController(BatchedController):
                 f"rollout.delay_steps={delay_steps} is too long for a chunk of {horizon * stride} steps, which must "
                 "last through its own delay and the next one's. Train with more n_pred_steps."
             )
-        if chunking == "realtime" and 0 < model.max_delay < delayed_actions:
-            raise PfpError(f"rollout.delay_steps={delay_steps} is past the model.max_delay={model.max_delay} trained.")
         self._delay_steps = delay_steps
         self.period = max(request_period(self.spec, model.n_action_steps), delayed_actions * stride)
         self._timelines: dict[int, Timeline] = {}
@@ -59,7 +57,7 @@ class DelayedController(BatchedController):
         histories = []
         for slot in slots:
             timeline = self._timelines.get(slot)
-            histories.append(self._history_of(slot, timeline and timeline.commitment(self._delay_steps)))
+            histories.append(self._history_of(slot, timeline.commitment(self._delay_steps) if timeline else None))
         rng_keys = np.concatenate([self._episodes[slot].rng_key for slot in slots])
         for slot, chunk in zip(slots, self.predict_within_limits(histories, rng_keys), strict=True):
             self._episodes[slot].chunks = [chunk]

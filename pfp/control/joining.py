@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from einops import rearrange
 from numpy.typing import NDArray
 from robomimic.utils.tensor_utils import to_device, to_tensor
+from torch import Tensor
 
 from pfp.control.timeline import Commitment
 from pfp.core.errors import PfpError, require_choice
@@ -39,13 +41,21 @@ def predict_joined(
     noise = normal(tensors["key"], "sampling", model.noise_shape).to(device)
     features, goal = model.encode_batch(to_device(tensors, device))
     committed = _stacked(commitments, (len(model.spec.action_offsets), model.spec.action_size), device)
-    if chunking == "realtime":
-        return model.continue_chunk(features, noise, committed, goal).cpu().numpy()
+    if chunking == "blend":
+        return _blended(model, model.predict(features, noise, goal), committed).cpu().numpy()
+    chunks = model.continue_chunk(features, noise, committed, goal)
+    if model.max_delay:  # It was shown only so many actions, and nothing ties it to the later ones.
+        is_too_late = rearrange(committed.delay > model.max_delay, "b -> b 1 1")
+        chunks = torch.where(is_too_late, _blended(model, chunks, committed), chunks)
+    return chunks.cpu().numpy()
 
+
+def _blended(model: Policy, chunks: Tensor, committed: Committed) -> Tensor:
+    """Fade from the committed actions to raw (B, H, A) chunks, with rotations in the form that has no jumps."""
     form = model.preprocessor.action_form
-    new = form.encode(model.predict(features, noise, goal))
+    new = form.encode(chunks)
     old = torch.where(committed.is_before(committed.overlap), form.encode(committed.actions), new)
-    return form.decode(torch.lerp(new, old, committed.weights()), model.preprocessor.action_range).cpu().numpy()
+    return form.decode(torch.lerp(new, old, committed.weights()), model.preprocessor.action_range)
 
 
 def _stacked(commitments: Sequence[Commitment | None], chunk_shape: tuple[int, int], device: torch.device) -> Committed:

@@ -27,10 +27,13 @@ class RemoteController:
         address: Such as `ws://127.0.0.1:8000`.
         token: The server's, if it has one.
         background: Fetch the next chunk while the last one runs. The server then checks only the frames that it reads.
+            None does so if the model can.
         timeout: Seconds after which a silent server counts as lost.
     """
 
-    def __init__(self, address: str, token: str | None = None, *, background: bool = False, timeout: float = 10.0):
+    def __init__(
+        self, address: str, token: str | None = None, *, background: bool | None = False, timeout: float = 10.0
+    ) -> None:
         self._timeout = timeout
         headers = {"Authorization": f"Api-Key {token}"} if token else None
         try:
@@ -51,9 +54,11 @@ class RemoteController:
             self.close()
             raise
 
-    def _begin(self, greeting: Mapping[str, Any], background: bool) -> None:
+    def _begin(self, greeting: Mapping[str, Any], background: bool | None) -> None:
         if "max_change" not in greeting:
             raise PfpError("That server is not `pfp serve` of this release or a later one.")
+        if background is None:
+            background = not greeting["why_no_background"]
         if greeting["reply"] == "chunk" and not background:
             raise PfpError("The server answers with whole chunks. Pass background=True, or serve with reply=step.")
         if background and greeting["why_no_background"]:

@@ -6,7 +6,7 @@ import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
-from pfp.core.layouts import Part
+from pfp.core.layouts import Layout, Part
 from pfp.geometry.poses import matrix_from_6d
 
 _LENGTH_TOLERANCE = 0.1  # On a length that should be 1.
@@ -89,3 +89,19 @@ def _why_no_euler_deltas(deltas: NDArray, degrees: bool) -> str | None:
     if is_plausible.all():
         return None
     return f"a step turns by {np.abs(deltas[~is_plausible]).max():.4g}. {_UNIT_HINT}"
+
+
+def written_near(vectors: NDArray, others: NDArray, layout: Layout) -> NDArray:
+    """Write each rotation in (..., d) `vectors` in the way nearest to that in `others`: by whole turns, or by sign."""
+    near = vectors.copy()
+    for part in layout:
+        values = vectors[..., part.span]
+        wanted = others[..., part.span]
+        if part.kind in ("angle", "euler"):
+            near[..., part.span] += part.full_turn * np.round((wanted - values) / part.full_turn)
+        elif part.kind in ("quaternion", "axis_angle"):
+            lengths = np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), 1e-12)
+            other_way = -values if part.kind == "quaternion" else values * (1 - 2 * np.pi / lengths)
+            distances = [np.linalg.norm(way - wanted, axis=-1, keepdims=True) for way in (other_way, values)]
+            near[..., part.span] = np.where(distances[0] < distances[1], other_way, values)
+    return near

@@ -9,7 +9,7 @@ from pfp.core import limits, local_paths, registry
 from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
-from pfp.core.vocabulary import INSTRUCTION
+from pfp.core.vocabulary import INSTRUCTION, as_sentence
 from pfp.data.frame_storage import with_frame_storage
 from pfp.data.sampling.split import Split
 from pfp.models.declaration import Declaration, declaration_of
@@ -104,6 +104,7 @@ def load_job(
     )
     if job.simulated_task:
         _check_rollouts(job.simulated_task, spec, settings.rollout)
+        _check_instructions(job.simulated_task, spec, settings)
 
     log.info("Data: %s\n  %s", ", ".join(str(source.train.path) for source in task_data.sources), data.summary)
     faults = [] if stored_model else task_data.faults(data, spec)
@@ -169,6 +170,18 @@ def _check_rollouts(task: SimulatedTask, spec: Spec, rollout: TrainRolloutSettin
     task.check_seeds(rollout.selection.seeds)
     task.check_seeds(rollout.final.seeds)
     task.check_seeds_disjoint(rollout.selection.seeds, rollout.final.seeds)
+
+
+def _check_instructions(task: SimulatedTask, spec: Spec, settings: TrainSettings) -> None:
+    """Say now, and not at the first rollout, that the task words an instruction otherwise than the data."""
+    if spec.language is None:
+        return
+    seeds = [*settings.rollout.selection.seeds, *settings.rollout.final.seeds]
+    unknown = spec.language.unknown(as_sentence(task.instruction_of(seed)) for seed in seeds)
+    if unknown and settings.language.encoder == "one_hot":
+        raise PfpError(f"task={task.name} says {unknown[0]!r}, which the data does not, and one_hot knows no other.")
+    if unknown:
+        log.warning("The rollouts test %d sentences that are not trained on, such as %r.", len(unknown), unknown[0])
 
 
 def _require_batch_within_limit(spec: Spec, batch_size: int) -> None:

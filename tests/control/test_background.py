@@ -9,8 +9,9 @@ import pytest
 
 import pfp
 from pfp.control import background
-from pfp.control.background import BackgroundChunks, standing_still
+from pfp.control.background import BackgroundChunks
 from pfp.control.choice import controller_for
+from pfp.control.stillness import Stillness
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
 from tests import datasets
@@ -116,8 +117,20 @@ def test_actions_that_may_be_speeds_are_never_repeated(worker):
     chunks, _ = numbered(["other:2"])
     assert worker.play(chunks.act, range(7))[5:].tolist() == [[0, 5], [3, 3]]
     assert (chunks.late_steps, worker.waits) == (1, 1)
-    assert standing_still(spec_of(["other:2"]), ["pan.pos", "lift.pos"]).tolist() == [1, 1]
-    assert standing_still(spec_of(["other:2"]), ["pan.pos", "x.vel"]) is None
+
+
+@pytest.mark.parametrize(
+    ("layout", "names", "still", "is_known"),
+    [
+        (["other:2"], ["pan.pos", "x.vel"], [7, 0], True),
+        (["joints:2"], ["pan", "x.vel"], [7, 0], True),
+        (["delta_quaternion_wxyz", "gripper"], None, [1, 0, 0, 0, 7], True),
+        (["delta_position", "other"], None, [0, 0, 0, 7], False),
+    ],
+)
+def test_standing_still_cancels_each_known_move(layout, names, still, is_known):
+    stillness = Stillness.of(Layout.parse(layout), names)
+    assert (stillness.after(np.full(len(still), 7.0)).tolist(), stillness.is_known) == (still, is_known)
 
 
 def test_a_chunk_that_never_comes_is_an_error(worker):

@@ -11,10 +11,10 @@ from pfp.core.spec import Observation
 from pfp.data.sampling.split import load_mended_table
 from pfp.data.sampling.windows import Windows
 from pfp.data.settings import DatasetSettings
-from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining
+from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining, open_demonstrations
 from pfp.diagnostics.causes.deployment import deployment_findings
 from pfp.diagnostics.causes.harm import HARMFUL_SCORE, rank_demonstrations
-from pfp.diagnostics.causes.learning import brief_training, learning_findings
+from pfp.diagnostics.causes.learning import brief_training, learning_findings, mean_errors
 from pfp.diagnostics.causes.probe import Probe, probe
 from pfp.diagnostics.causes.recording import idle_findings, replay_findings, timing_findings
 from pfp.diagnostics.causes.timing import fit_response
@@ -22,7 +22,7 @@ from pfp.diagnostics.causes.trials import Trial
 from pfp.tasks.collect import collect
 from pfp.tasks.metaworld.task import MetaWorldTask
 from tests import datasets
-from tests.commands import command, train
+from tests.commands import command, settings, train
 
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
 RETRAINING = Retraining(["run_name='mine'", "data_path='my data'", "max_duration=9ba"], "mine", steps=9, passes=2)
@@ -149,9 +149,10 @@ def test_the_errors_tell_the_causes_apart(demos_of, trained, held_out, other_cam
     demos = demos_of(episodes_of())
     errors = np.where(demos.is_trained_on, trained, held_out)
     probed = Probe(np.arange(24), np.zeros(24, int), np.zeros((24, 1)), errors, np.ones(24), np.full(24, other_camera))
-    assert [finding.cause for finding in learning_findings(probed, demos, RETRAINING)] == causes
-    assert bool(list(brief_training(probed, demos, RETRAINING))) == (held_out <= 2 * trained)
-    assert not list(brief_training(probed, demos, replace(RETRAINING, passes=100)))
+    means = mean_errors(probed, demos)
+    assert [finding.cause for finding in learning_findings(means, probed, demos, RETRAINING)] == causes
+    assert bool(list(brief_training(means, RETRAINING))) == (held_out <= 2 * trained)
+    assert not list(brief_training(means, replace(RETRAINING, passes=100)))
 
 
 @pytest.mark.parametrize(
@@ -187,3 +188,16 @@ def test_replays_tell_a_shift_from_a_failure(tmp_path, model, demos_of):
     assert causes_after(lambda actions: actions) == []
     assert causes_after(lambda actions: np.vstack([0 * actions[:3], actions[:-3]])) == ["timing"]
     assert causes_after(lambda actions: 0.3 * actions) == ["replay"]
+
+
+def test_validation_episodes_that_lie_apart_count_as_held_out(model, tmp_path):
+    datasets.write(tmp_path / "train", episodes_of()[:3])
+    datasets.write(tmp_path / "valid", episodes_of(2, seed=9))
+    demos = open_demonstrations(model, settings("task=real", f"data_path={tmp_path}"), 1)
+    of_validation = probe(model, demos.validation)
+    assert mean_errors(probe(model, demos), demos, of_validation)["policy, held out"] == of_validation.errors.mean()
+
+
+def test_the_command_for_longer_training_drops_the_epochs_that_it_overrides():
+    retraining = replace(RETRAINING, overrides=["epochs=2", "seed=1"])
+    assert retraining.command("max_duration=45ba") == "pfp train seed=1 max_duration=45ba run_name=mine_2"

@@ -13,43 +13,43 @@ pytestmark = pytest.mark.lerobot
 CAMERAS = ("top", "wrist")
 
 
-def copy_attention(ours, attention, norm):
+def copy_attention(in_pfp, attention, norm):
     projections = zip(attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3), strict=True)
-    for layer, (weight, bias) in zip((ours.queries, ours.keys, ours.values), projections, strict=True):
+    for layer, (weight, bias) in zip((in_pfp.queries, in_pfp.keys, in_pfp.values), projections, strict=True):
         layer.load_state_dict({"weight": weight, "bias": bias})
-    ours.output.load_state_dict(attention.out_proj.state_dict())
-    ours.norm.load_state_dict(norm.state_dict())
+    in_pfp.output.load_state_dict(attention.out_proj.state_dict())
+    in_pfp.norm.load_state_dict(norm.state_dict())
 
 
-def copy_mlp(ours, layer, norm):
-    for part, source in ((ours.widen, layer.linear1), (ours.narrow, layer.linear2), (ours.norm, norm)):
+def copy_mlp(in_pfp, layer, norm):
+    for part, source in ((in_pfp.widen, layer.linear1), (in_pfp.narrow, layer.linear2), (in_pfp.norm, norm)):
         part.load_state_dict(source.state_dict())
 
 
 @torch.no_grad()
-def copy_weights(ours, theirs):
-    for encoder, source in ((ours.encoder, theirs.encoder), (ours.style.encoder, theirs.vae_encoder)):
+def copy_weights(in_pfp, in_lerobot):
+    for encoder, source in ((in_pfp.encoder, in_lerobot.encoder), (in_pfp.style.encoder, in_lerobot.vae_encoder)):
         for attention, mlp, layer in zip(encoder.attentions, encoder.mlps, source.layers, strict=True):
             copy_attention(attention, layer.self_attn, layer.norm1)
             copy_mlp(mlp, layer, layer.norm2)
-    (layer,) = theirs.decoder.layers
-    copy_attention(ours.decoder.attentions[0], layer.multihead_attn, layer.norm2)
-    copy_mlp(ours.decoder.mlps[0], layer, layer.norm3)
-    ours.decoder.start.copy_(layer.norm1(layer.self_attn.out_proj(layer.self_attn.in_proj_bias.chunk(3)[2])))
-    ours.decoder.positions.copy_(theirs.decoder_pos_embed.weight)
-    ours.latent_position.copy_(theirs.encoder_1d_feature_pos_embed.weight[0])
-    ours.other_positions.copy_(theirs.encoder_1d_feature_pos_embed.weight[1:])
-    ours.style.summary.copy_(theirs.vae_encoder_cls_embed.weight[0])
-    cells = theirs.encoder_img_feat_input_proj
-    ours.backbone.projection.load_state_dict({"weight": cells.weight[:, :, 0, 0], "bias": cells.bias})
+    (layer,) = in_lerobot.decoder.layers
+    copy_attention(in_pfp.decoder.attentions[0], layer.multihead_attn, layer.norm2)
+    copy_mlp(in_pfp.decoder.mlps[0], layer, layer.norm3)
+    in_pfp.decoder.start.copy_(layer.norm1(layer.self_attn.out_proj(layer.self_attn.in_proj_bias.chunk(3)[2])))
+    in_pfp.decoder.positions.copy_(in_lerobot.decoder_pos_embed.weight)
+    in_pfp.latent_position.copy_(in_lerobot.encoder_1d_feature_pos_embed.weight[0])
+    in_pfp.other_positions.copy_(in_lerobot.encoder_1d_feature_pos_embed.weight[1:])
+    in_pfp.style.summary.copy_(in_lerobot.vae_encoder_cls_embed.weight[0])
+    cells = in_lerobot.encoder_img_feat_input_proj
+    in_pfp.backbone.projection.load_state_dict({"weight": cells.weight[:, :, 0, 0], "bias": cells.bias})
     for part, source in (
-        (ours.decoder.norm, theirs.decoder.norm),
-        (ours.action_head, theirs.action_head),
-        (ours.latent_token, theirs.encoder_latent_input_proj),
-        (ours.backbone.state, theirs.encoder_robot_state_input_proj),
-        (ours.style.state, theirs.vae_encoder_robot_state_input_proj),
-        (ours.style.actions, theirs.vae_encoder_action_input_proj),
-        (ours.style.head, theirs.vae_encoder_latent_output_proj),
+        (in_pfp.decoder.norm, in_lerobot.decoder.norm),
+        (in_pfp.action_head, in_lerobot.action_head),
+        (in_pfp.latent_token, in_lerobot.encoder_latent_input_proj),
+        (in_pfp.backbone.state, in_lerobot.encoder_robot_state_input_proj),
+        (in_pfp.style.state, in_lerobot.vae_encoder_robot_state_input_proj),
+        (in_pfp.style.actions, in_lerobot.vae_encoder_action_input_proj),
+        (in_pfp.style.head, in_lerobot.vae_encoder_latent_output_proj),
     ):
         part.load_state_dict(source.state_dict())
 
@@ -64,29 +64,29 @@ def test_the_same_weights_give_the_same_actions_and_styles_at_the_papers_size(tm
     outputs = {"action": PolicyFeature(FeatureType.ACTION, (14,))}
     torch.manual_seed(0)
     config = ACTConfig(1, inputs, outputs, device="cpu", pretrained_backbone_weights=None, dropout=0.0)
-    theirs = ACTPolicy(config)
-    for parameter in theirs.parameters():  # Or the biases and gains would hide a mix-up.
+    in_lerobot = ACTPolicy(config)
+    for parameter in in_lerobot.parameters():  # Or the biases and gains would hide a mix-up.
         parameter.data += 0.01 * torch.randn_like(parameter)
-    save_file(theirs.model.backbone.state_dict(), tmp_path / "resnet.safetensors")
+    save_file(in_lerobot.model.backbone.state_dict(), tmp_path / "resnet.safetensors")
 
     generator = np.random.default_rng(0)
     episode = {key: generator.normal(size=(130, 14)).astype(np.float32) for key in ("state", "action")}
     episode |= {camera: generator.integers(0, 256, (130, 72, 96, 3), np.uint8) for camera in CAMERAS}
     options = ["task=real", f"data_path={datasets.write(tmp_path / 'data', [episode])}", "obs_keys=[state,top,wrist]"]
     options += ["model=act_paper", "backbone=feature_maps", f"backbone.pretrained={tmp_path}/resnet.safetensors"]
-    ours, batch = prepared([*options, "n_obs_steps=1", "n_pred_steps=100", "model.images.crop=1"])
-    copy_weights(ours.eval(), theirs.model)
+    in_pfp, batch = prepared([*options, "n_obs_steps=1", "n_pred_steps=100", "model.images.crop=1"])
+    copy_weights(in_pfp.eval(), in_lerobot.model)
     assert batch["recorded"].any(dim=0).any() and not batch["recorded"].all()
 
-    features, target, _ = ours.training_inputs(batch)
+    features, target, _ = in_pfp.training_inputs(batch)
     their_batch = {"observation.state": features["vectors"], "action": target, "action_is_pad": ~batch["recorded"]}
     for camera in CAMERAS:
         images = batch[f"obs/{camera}"][:, 0].permute(0, 3, 1, 2) / 255
         their_batch[f"observation.images.{camera}"] = standardize(images, IMAGENET_MEAN, IMAGENET_SPREAD)
-    actions = ours.preprocessor.normalize_actions(ours.predict(features, None), features["anchor"])
-    torch.testing.assert_close(actions, theirs.predict_action_chunk(their_batch), atol=1e-4, rtol=0)
-    _, losses = theirs.train()(their_batch)
-    assert ours(batch)["kl"].mean().item() == pytest.approx(losses["kld_loss"], rel=1e-4)
+    actions = in_pfp.preprocessor.normalize_actions(in_pfp.predict(features, None), features["anchor"])
+    torch.testing.assert_close(actions, in_lerobot.predict_action_chunk(their_batch), atol=1e-4, rtol=0)
+    _, losses = in_lerobot.train()(their_batch)
+    assert in_pfp(batch)["kl"].mean().item() == pytest.approx(losses["kld_loss"], rel=1e-4)
 
 
 def test_ensembling_weighs_chunks_as_lerobot_does(arm_data):

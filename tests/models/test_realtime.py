@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import pfp
-from pfp.control.choice import controller_for
 from pfp.deploy.export import export
 from pfp.models.realtime import Committed, guidance_strength
 from pfp.tensors.noise import uniform
@@ -71,8 +70,9 @@ def test_a_chunk_keeps_to_the_way_that_the_robot_is_going(options, overrides):
 def test_a_flow_that_was_trained_with_a_delay_does_so_too_also_through_onnx(options, tmp_path):
     model = trained([*options, "model=flow_target", "model.steps=2", "model.max_delay=3"])
     assert share_that_keeps_its_way(model, "realtime") == 1
-    with pytest.raises(pfp.PfpError, match=r"past the model\.max_delay=3"):
-        controller_for(model, delay_steps=4)
+    odd_actions = np.linspace(0.5, 1, 6)[:, None]
+    later_than_trained = pfp.Controller(model).predict(AT_REST, committed=odd_actions, delay=5)
+    np.testing.assert_allclose(later_than_trained[:5], odd_actions[:5], atol=1e-5)
 
     export(model, tmp_path / "policy.onnx", tolerance=1e-3)
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")

@@ -9,10 +9,12 @@ import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
+from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
 from pfp.data.sampling.windows import Mixture
 from pfp.data.table import Table
 from pfp.data.vectors import VectorColumn, all_transitions
+from pfp.geometry.rotations import written_near
 
 _SAMPLED_EPISODES = 12  # Of each dataset.
 _SAMPLED_STEPS = 100  # Of each of those episodes.
@@ -41,7 +43,7 @@ def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> dict[s
     Returns:
         `whole_actions`: As given.
         `largest_steps`: For each observed vector, the most that each entry changed in one step.
-        `largest_action_steps`: The same for the actions, or None without any.
+        `largest_action_steps`: The same for the actions, in which a whole turn is no change, or None without any.
         `sensors`: For each camera or cloud, `least_contrast`; `is_noisy`; `repeat_steps`, the most steps for which
             it repeated a frame; and `repeat_travel`, the most that each vector's entries moved meanwhile.
     """
@@ -49,7 +51,7 @@ def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> dict[s
     largest_action_steps = None
     sensors = {}
     if windows.parts:
-        largest_action_steps = _largest_steps(windows, spec.action_key).tolist()
+        largest_action_steps = _largest_steps(windows, spec.action_key, spec.action_parts).tolist()
         vectors = spec.of_kind("vector")
         for observation in spec.observations:
             if observation.kind == "vector":
@@ -64,8 +66,10 @@ def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> dict[s
     }
 
 
-def _largest_steps(windows: Mixture, key: str) -> NDArray:
+def _largest_steps(windows: Mixture, key: str, layout: Layout | None = None) -> NDArray:
     transitions = all_transitions([VectorColumn(part.table, key) for part in windows.parts])
+    if layout:
+        transitions = ((written_near(before, after, layout), after) for before, after in transitions)
     block_maxima = [np.fmax.reduce(np.abs(after - before), axis=0, initial=0) for before, after in transitions]
     return np.max(block_maxima, axis=0)
 

@@ -63,7 +63,7 @@ class Windows:
         self._first_rows = table.first_rows[self.episodes]
 
         is_world_model = bool(spec.action_group)
-        self._first_steps = np.full(len(self.episodes), -spec.obs_offsets[0] if is_world_model else 0)
+        self._first_steps: NDArray = np.full(len(self.episodes), -spec.obs_offsets[0] if is_world_model else 0)
         if table.skipped_steps is not None and not is_world_model:
             self._first_steps = table.skipped_steps[self.episodes]
         steps_after = spec.future_offsets[-1] if is_world_model else 0

@@ -111,7 +111,7 @@ class ZarrWriter:
         """Store the attributes of the episode that ends next, over any that an unfinished one left."""
         stored: Any = self._root.require_group("meta").attrs.get(EPISODE_ATTRIBUTES, [])
         if stored or attributes:
-            finished = [*stored, *[{}] * self.episode_count][: self.episode_count]
+            finished: list[Any] = [*stored, *[{}] * self.episode_count][: self.episode_count]
             self.describe_episodes([*finished, attributes])
 
     def _create_column(self, name: str, first_rows: NDArray) -> zarr.Array:

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from pfp.control.background import standing_still
+from pfp.control.stillness import Stillness
 from pfp.core.errors import PfpError
 from pfp.data.writing.recorder import Recorder
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.operator import Operator
+from pfp.deploy.robot.signals import stops_deferred
 from pfp.deploy.robot.step_limit import StepLimit
 from pfp.deploy.robot.ticker import Ticker
 from pfp.deploy.robot.wiring import Wiring
@@ -62,7 +62,8 @@ class Driver:
             try:
                 outcome = self._run_steps(referee, episode)
             finally:
-                self._halt()
+                with stops_deferred():
+                    self._halt()
             if isinstance(referee, Operator) and not self.dry_run:
                 outcome["success"] = referee.was_success()
             episode.update({key: outcome[key] for key in ("success", "score") if key in outcome})
@@ -104,14 +105,12 @@ class Driver:
         self._last_sent = None
         if last_sent is None:
             return
-        factors = standing_still(self.facts.spec, self.wiring.commands)
+        stillness = Stillness.of(self.facts.spec.action_parts, self.wiring.commands)
         try:
             if getattr(self.robot, "supports_command_hold", False):
                 self.robot.hold()
-            elif factors is not None and not factors.all():
-                self.robot.send_action(self.wiring.command(last_sent * factors))
-            elif factors is None and any(is_speed := np.char.endswith(self.wiring.commands, ".vel")):
-                self.robot.send_action(self.wiring.command(np.where(is_speed, 0, last_sent)))
+            elif stillness.is_move.any():
+                self.robot.send_action(self.wiring.command(stillness.after(last_sent)))
         except Exception as error:
             log.error("The robot could not be told to stand still: %r", error)
 
@@ -126,7 +125,9 @@ class Driver:
             episode["late_steps"] = self.controller.late_steps
             self.episodes.append(episode)
             if self.recorder is not None and self.recorder.open_steps:
-                self.recorder.end_episode(**{key: value for key, value in episode.items() if key != "steps"})
+                log.info("Saving the episode.")
+                with stops_deferred():
+                    self.recorder.end_episode(**{key: value for key, value in episode.items() if key != "steps"})
 
 
 @contextmanager

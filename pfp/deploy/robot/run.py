@@ -3,8 +3,6 @@
 import logging
 import math
 import os
-import signal
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import pfp
 from pfp.core import registry
 from pfp.core.config_keys import TypedKeys, flatten
-from pfp.core.errors import Interrupted, PfpError, require_count, require_extra
+from pfp.core.errors import PfpError, require_count, require_extra
 from pfp.core.scores import wilson_interval
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.finding import build_robot, require_interface
+from pfp.deploy.robot.signals import stopping_on_signals, stops_deferred
 from pfp.deploy.robot.simulated import SimulatedRobot
 from pfp.deploy.robot.ticker import Ticker
 from pfp.deploy.robot.wiring import Wiring
@@ -90,7 +89,7 @@ def run(settings: RunSettings, typed: TypedKeys, robot: Any = None) -> dict[str,
         driver = _driver(settings, robot, controller, facts, wiring, stack)
 
         stack.callback(lambda: log.info("%s", _report(driver, settings.record)))
-        stack.enter_context(_stopping_on_signals())
+        stack.enter_context(stopping_on_signals())
         stack.enter_context(_connected(robot))
         for seed in range(settings.first_seed, settings.first_seed + settings.episodes):
             driver.play(seed)
@@ -102,7 +101,7 @@ def _controller(settings: RunSettings, stack: ExitStack) -> tuple[Any, Any]:
     """Return the model, which is None if a server has it, and what acts with it."""
     if settings.server:
         require_extra("server=", "serve", "msgpack", "websockets")
-        background = settings.paced if settings.background is None else settings.background
+        background = settings.background if settings.paced else False
         remote = pfp.RemoteController(settings.server, os.environ.get("PFP_TOKEN"), background=background)
         return None, stack.enter_context(remote)
 
@@ -180,24 +179,10 @@ def _connected(robot: Any) -> Iterator[None]:
         yield
     finally:
         try:
-            robot.disconnect()
+            with stops_deferred():
+                robot.disconnect()
         except Exception as error:  # It must not hide what ended the run.
             log.error("The robot did not disconnect cleanly: %r", error)
-
-
-@contextmanager
-def _stopping_on_signals() -> Iterator[None]:
-    """Let SIGTERM and a closed terminal unwind the loop as Ctrl-C does."""
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGHUP) if is_main_thread else ()
-    earlier = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise Interrupted("Stopped on request.") from None
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 def _report(driver: "Driver", record: str | None) -> str:

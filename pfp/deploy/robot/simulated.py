@@ -50,6 +50,8 @@ class SimulatedRobot:
         return readings
 
     def send_action(self, action: Mapping[str, float]) -> dict[str, float]:
+        if self._outcome["done"]:
+            return dict(action)
         values = np.array([action[name] for name in self._wiring.commands], np.float32)
         self._frame, _, terminated, truncated, info = self._env.step(values)
         self._steps += 1

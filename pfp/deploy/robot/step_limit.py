@@ -7,17 +7,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pfp.control.stillness import Stillness
 from pfp.core.errors import PfpError
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.wiring import Wiring
+from pfp.geometry.rotations import written_near
 from pfp.processing.action_limits import make_valid
 
 
 class StepLimit:
     """A limit on how far each of an action's targets may be from the last one.
 
-    An episode's first targets are measured from the readings of the same names, where the robot has such. A delta is
-    its own change, and a Controller already holds it near its recorded range.
+    An episode's first targets are measured from the readings of the same names, where the robot has such and they
+    are known to be targets. A delta is its own change, which a Controller already holds near its recorded range.
 
     Args:
         max_change: In the actions' units, for all columns or as a list. None takes the policy's.
@@ -35,6 +37,10 @@ class StepLimit:
             raise PfpError(f"max_change must be above 0, as one number or {self._layout.size}, but is {max_change}.")
         self._limits = np.broadcast_to(limits, self._layout.size).astype(np.float32)
         self._is_delta = np.concatenate([[part.delta] * part.size for part in self._layout])
+        # A gripper is often commanded in another unit than it is read in.
+        is_gripper = np.isin(np.arange(self._layout.size), self._layout.by_role().get("gripper", []))
+        is_named_position = np.char.endswith(wiring.commands, ".pos")
+        self._is_measured = Stillness.of(self._layout, wiring.commands).is_target & (is_named_position | ~is_gripper)
         if max_change is None:
             self._limits[self._is_delta] = np.inf
         self._last: NDArray | None = None
@@ -45,8 +51,8 @@ class StepLimit:
 
     def __call__(self, action: NDArray, readings: Mapping[str, Any]) -> NDArray:
         """Limit an (A,) action. `readings` are what the robot's `get_observation` returned."""
-        last = self._wiring.action(readings, otherwise=action) if self._last is None else self._last
-        origin = np.where(self._is_delta, 0, self._written_near(last, action))
+        last = self._first_origin(action, readings) if self._last is None else self._last
+        origin = np.where(self._is_delta, 0, written_near(last, action, self._layout))
         limited = np.clip(action, origin - self._limits, origin + self._limits).astype(np.float32)
         if not np.array_equal(limited, action):
             self.limited_steps += 1
@@ -55,15 +61,9 @@ class StepLimit:
         self._last = limited
         return limited
 
-    def _written_near(self, last: NDArray, action: NDArray) -> NDArray:
-        """Write each rotation of `last` in the way nearest to the action's. A whole turn, or a sign, is no change."""
-        near = last.copy()
-        for part in self._layout:
-            if part.kind in ("angle", "euler"):
-                near[part.span] += part.full_turn * np.round((action - last)[part.span] / part.full_turn)
-            elif part.kind == "quaternion" and last[part.span] @ action[part.span] < 0:
-                near[part.span] *= -1
-            elif part.kind == "axis_angle" and (angle := np.linalg.norm(last[part.span])):
-                other_way = last[part.span] * (1 - 2 * np.pi / angle)
-                near[part.span] = min(last[part.span], other_way, key=lambda way: np.abs(way - action[part.span]).max())
-        return near
+    def _first_origin(self, action: NDArray, readings: Mapping[str, Any]) -> NDArray:
+        origin = np.where(self._is_measured, self._wiring.action(readings, otherwise=action), action)
+        for name, value in self._wiring.command(origin).items():
+            if not np.isfinite(value):
+                raise PfpError(f"The robot's reading of {name!r} is no number, so its first move cannot be limited.")
+        return origin

@@ -33,6 +33,12 @@ class Wiring:
         names = {**facts.names, **typed_names}
         vectors = spec.of_kind("vector")
         self.motors = {vector.key: _entry_names(names, vector.key, math.prod(vector.shape)) for vector in vectors}
+        observed_names = [name for entries in self.motors.values() for name in entries]
+        if shared := sorted({name for name in observed_names if observed_names.count(name) > 1}):
+            raise PfpError(
+                f"Several of the columns {list(self.motors)} call an entry {shared[0]!r}, so one reading would stand "
+                "for all of them. Give the robot's names for each, with names.COLUMN=[...]."
+            )
         self.commands = _entry_names(names, spec.action_key, spec.action_size)
         sensor_keys = [key for key in spec.raw_keys if key not in self.motors]
         self.sensors = {key: str(names.get(key, key.removeprefix(_CAMERA_PREFIX))) for key in sensor_keys}

@@ -29,6 +29,7 @@ class Demonstrations:
         trims_idle: Whether the run left out the idle starts.
         excluded: The numbers of the episodes that it left out.
         is_one_of_several: Whether it mixed this dataset with others.
+        validation: The episodes that it keeps apart for that, if it does.
     """
 
     episodes: Episodes
@@ -38,6 +39,7 @@ class Demonstrations:
     trims_idle: bool
     excluded: Sequence[int]
     is_one_of_several: bool
+    validation: "Demonstrations | None" = None
 
     def __len__(self) -> int:
         return len(self.table.lengths)
@@ -64,21 +66,26 @@ class Demonstrations:
 def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demonstrations:
     """Read one of a run's datasets with actions, counting from 1, as the run read it."""
     task_data = TaskData.open(settings, allow_videos=model.declaration.accepts_videos)
-    datasets = [source.train for index, source in enumerate(task_data.sources) if index not in task_data.videos]
-    if number > len(datasets):
-        raise PfpError(f"dataset_number={number}, but the run has {len(datasets)} datasets with actions.")
-    episodes = datasets[number - 1]
-    spec = model.spec
-    table = load_mended_table(episodes, spec, replace(settings.dataset, trim_idle=False))
-    table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
-    digests = [table.short_digest(spec.action_key, episode) for episode in range(len(episodes))]
-    is_trained_on = np.isin(digests, model.description["trained_on"])
-    if not is_trained_on.any():
-        raise PfpError(f"The run was trained on no episode of {episodes.path}. Name its data with data_path=.")
-    excluded = settings.dataset.exclude_episodes or ()
-    return Demonstrations(
-        episodes, table, spec, is_trained_on, settings.dataset.trim_idle, excluded, len(task_data.sources) > 1
-    )
+    sources = [source for index, source in enumerate(task_data.sources) if index not in task_data.videos]
+    if number > len(sources):
+        raise PfpError(f"dataset_number={number}, but the run has {len(sources)} datasets with actions.")
+    source = sources[number - 1]
+    dataset = settings.dataset
+
+    def read(episodes: Episodes) -> Demonstrations:
+        table = load_mended_table(episodes, model.spec, replace(dataset, trim_idle=False))
+        table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
+        digests = [table.short_digest(model.spec.action_key, episode) for episode in range(len(episodes))]
+        is_trained_on = np.isin(digests, model.description["trained_on"])
+        excluded = dataset.exclude_episodes or ()
+        return Demonstrations(
+            episodes, table, model.spec, is_trained_on, dataset.trim_idle, excluded, len(task_data.sources) > 1
+        )
+
+    demos = read(source.train)
+    if not demos.is_trained_on.any():
+        raise PfpError(f"The run was trained on no episode of {source.train.path}. Name its data with data_path=.")
+    return replace(demos, validation=read(source.valid) if source.valid else None)
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,8 @@ class Retraining:
         """Word the run's command with these `key=value` changes, which replace any of the same keys."""
         changes = (*changes, f"run_name={self.run_name}_2")
         changed_keys = {_key_of(change) for change in changes}
+        if "max_duration" in changed_keys:
+            changed_keys.add("epochs")  # It would be refused for having no effect.
         kept = [override for override in self.overrides if _key_of(override) not in changed_keys]
         return " ".join(["pfp train", *map(_as_typed, [*kept, *changes])])
 

@@ -12,7 +12,7 @@ from pfp.diagnostics.causes.departures import DemonstratedRange, Departure
 from pfp.diagnostics.causes.deployment import deployment_findings
 from pfp.diagnostics.causes.findings import Finding
 from pfp.diagnostics.causes.harm import HARMFUL_SCORE, Suspect, rank_demonstrations
-from pfp.diagnostics.causes.learning import brief_training, learning_findings
+from pfp.diagnostics.causes.learning import brief_training, learning_findings, mean_errors
 from pfp.diagnostics.causes.probe import probe
 from pfp.diagnostics.causes.recording import idle_findings, replay_findings, timing_findings
 from pfp.diagnostics.causes.timing import fit_response
@@ -66,12 +66,15 @@ def diagnose(
     retraining: Retraining,
     simulation: Simulation | None,
     robot_trials: Sequence[Trial],
+    why_not_simulated: str = "",
 ) -> Diagnosis:
     diagnosis = Diagnosis()
     probed = probe(model, demos)
     response = fit_response(demos)
-    held_out = int((~demos.is_trained_on).sum())
-    diagnosis.checked.append(f"Predicted {len(probed.steps):,} steps of {len(demos)} episodes, {held_out} held out.")
+    held_out = int((~demos.is_trained_on).sum()) + len(demos.validation or ())
+    diagnosis.checked.append(
+        f"Predicted {len(probed.steps):,} steps of {len(demos)} episodes. {held_out} are held out."
+    )
     if response is None:
         diagnosis.checked.append("The actions' timing was not measured: that needs an observed state apart from them.")
     findings = [*timing_findings(response, demos, retraining), *idle_findings(demos, model.n_action_steps, retraining)]
@@ -84,16 +87,17 @@ def diagnose(
         findings += _replay(diagnosis, demos, simulation, retraining)
         trials += _roll_out(diagnosis, model, demos, simulation)
     else:
-        diagnosis.checked.append("Nothing was simulated.")
+        diagnosis.checked.append(f"Nothing was simulated. {why_not_simulated}".strip())
 
     diagnosis.ranking = rank_demonstrations(demos, probed, response)
     _show_suspects(diagnosis, demos)
     judged = [trial.success for trial in robot_trials or trials if trial.success is not None]
     if not judged or np.mean(judged) < _WORKING_RATE:
-        findings += learning_findings(probed, demos, retraining)
+        errors = mean_errors(probed, demos, probe(model, demos.validation) if demos.validation else None)
+        findings += learning_findings(errors, probed, demos, retraining)
         findings += _harm_findings(diagnosis, demos, retraining)
         if judged and not findings:
-            findings += brief_training(probed, demos, retraining)
+            findings += brief_training(errors, retraining)
     diagnosis.findings = _joined_by_cause(findings)
 
     failures = [trial for trial in trials if not trial.success][:_SHOWN_DEPARTURES]

@@ -19,7 +19,8 @@ _FEW_PASSES = 30  # Over the data.
 _MORE_TRAINING = 5
 
 
-def learning_findings(probe: Probe, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
+def mean_errors(probe: Probe, demos: Demonstrations, of_validation: Probe | None = None) -> dict[str, float]:
+    """Average the errors of the policy and of looking up, on the episodes that were trained on and any held out."""
     is_trained = demos.is_trained_on[probe.episodes]
     errors = {
         "policy, trained on": probe.errors[is_trained].mean(),
@@ -28,6 +29,15 @@ def learning_findings(probe: Probe, demos: Demonstrations, retraining: Retrainin
     if not is_trained.all():
         errors["policy, held out"] = probe.errors[~is_trained].mean()
         errors["lookup, held out"] = probe.lookup_errors[~is_trained].mean()
+    elif of_validation is not None:
+        errors["policy, held out"] = of_validation.errors.mean()
+        errors["lookup, held out"] = of_validation.lookup_errors.mean()
+    return errors
+
+
+def learning_findings(
+    errors: dict[str, float], probe: Probe, demos: Demonstrations, retraining: Retraining
+) -> Iterator[Finding]:
     picture = figures.bars(errors, "Mean squared error of the executed actions")
 
     if errors["policy, trained on"] > _UNDERTRAINED_RATIO * errors["lookup, trained on"]:
@@ -44,14 +54,13 @@ def learning_findings(probe: Probe, demos: Demonstrations, retraining: Retrainin
     yield from _camera_ignored(probe, demos, retraining)
 
 
-def brief_training(probe: Probe, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
+def brief_training(errors: dict[str, float], retraining: Retraining) -> Iterator[Finding]:
     """For a policy that fails for no other known reason: has it had only a few passes, and not yet overfitted?"""
-    is_trained = demos.is_trained_on[probe.episodes]
-    has_gap = not is_trained.all() and probe.errors[~is_trained].mean() > 2 * probe.errors[is_trained].mean()
-    if retraining.passes < _FEW_PASSES and not has_gap:
+    is_overfitting = errors.get("policy, held out", 0) > 2 * errors["policy, trained on"]
+    if retraining.passes < _FEW_PASSES and not is_overfitting:
         evidence = (
             f"It fails, and nothing else explains that. Its {retraining.steps:,} steps have shown it each sample only "
-            f"{retraining.passes:.2g} times, and there is no sign of overfitting."
+            f"{retraining.passes:.2g} times."
         )
         yield Finding("training", evidence, "Train for longer.", _for_longer(retraining))
 
@@ -71,8 +80,8 @@ def _too_few(errors: dict[str, float], demos: Demonstrations, picture: bytes) ->
             _OVERFIT_RATIO * errors["policy, trained on"], _POOR_RATIO * errors["lookup, held out"]
         )
         evidence += (
-            f" Its error is {errors['policy, trained on']:.3g} on those, and {held_out:.3g} on the "
-            f"{len(demos) - count} held out, where looking actions up has {errors['lookup, held out']:.3g}."
+            f" Its error is {errors['policy, trained on']:.3g} on those, and {held_out:.3g} on "
+            f"held-out ones, where looking actions up has {errors['lookup, held out']:.3g}."
         )
     if is_overfit or count < _FEW_DEMONSTRATIONS * min(tasks, 2):
         advice = "Record more, from starts that differ as those at test time do. Training for longer will not help."
@@ -86,9 +95,10 @@ def _camera_ignored(probe: Probe, demos: Demonstrations, retraining: Retraining)
     errors = {}
     rises = []
     for name, chosen in {"all steps": np.ones_like(is_first), "first steps": is_first}.items():
-        errors[f"{name}, own cameras"] = own = probe.errors[chosen].mean()
-        errors[f"{name}, another scene's"] = other = probe.other_camera_errors[chosen].mean()
-        rises.append(other / max(own, 1e-12))
+        usual_error = probe.errors[chosen].mean()
+        misled_error = probe.other_camera_errors[chosen].mean()
+        errors.update({f"{name}, own cameras": usual_error, f"{name}, another scene's": misled_error})
+        rises.append(misled_error / max(usual_error, 1e-12))
     if max(rises) >= _CAMERA_RISE:
         return
 

@@ -63,7 +63,8 @@ def probe(model: Policy, demos: Demonstrations) -> Probe:
 
     # Without a state, the share of the episode that has passed stands in for one.
     places = vectors if vectors.shape[1] else (steps / table.lengths[episodes])[:, None]
-    trained = np.flatnonzero(demos.is_trained_on[episodes])
+    # Validation data can only look its actions up in itself.
+    trained = np.flatnonzero(demos.is_trained_on[episodes] | ~demos.is_trained_on.any())
     _, found = nearest(places, places[trained], _NEIGHBOURS, (episodes, episodes[trained]))
     lookup_errors = np.square(targets[trained[found]].mean(axis=1) - targets).mean(axis=1)
 

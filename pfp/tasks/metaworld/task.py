@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -104,7 +104,11 @@ class MetaWorldTask(ScriptedCameraTask):
 
     def fitted_to(self, episodes: Episodes) -> Self:
         fitted = super().fitted_to(episodes)
-        return fitted if self.tasks else with_recorded_settings(fitted, episodes, {"tasks": None})
+        if not self.tasks:
+            fitted = with_recorded_settings(fitted, episodes, {"tasks": None})
+        recorded = episodes.metadata.get("task_settings", {}).get("instructions", {})
+        played = {task: sentence for task, sentence in recorded.items() if task in fitted.task_names}
+        return replace(fitted, instructions={**played, **self.instructions})
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
         start = super().recorded_start(episodes, episode)

@@ -9,13 +9,15 @@ import pytest
 import pfp
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
+from pfp.data.writing.writer import ZarrWriter
 from pfp.deploy import client_handler
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot import ticker
 from pfp.deploy.robot.simulated import SimulatedRobot
 from pfp.deploy.robot.step_limit import StepLimit
 from pfp.deploy.robot.wiring import Wiring
-from tests.commands import ROOT, command, train
+from tests import datasets
+from tests.commands import ROOT, command, prepared, train
 from tests.deploy.robot.arm import CAMERA, MOTORS, STATE, Arm, record_demonstrations
 from tests.deploy.test_server import serving
 
@@ -210,7 +212,7 @@ def test_a_lost_server_stops_the_simulated_robot_and_the_episode_is_kept(pusht_r
         mock.patch.object(client_handler.ClientHandler, "answer", answer_three),
         mock.patch.object(SimulatedRobot, "disconnect") as disconnect,
         mock.patch.object(ticker, "time", SimpleNamespace(perf_counter=float, sleep=lambda _: os.sched_yield())),
-        mock.patch("pfp.control.background.standing_still", return_value=None),  # So that it waits for the thread.
+        mock.patch("pfp.control.background.Stillness.is_known", False),  # So that it waits for the thread.
     ):
         arguments = [f"server=ws://127.0.0.1:{port}", "robot=sim", "task=pusht", f"background={background}"]
         outcome = command(capsys, "run", *arguments, f"record={tmp_path}/runs.zarr")
@@ -241,3 +243,38 @@ def test_fine_tuning_on_joints_in_another_order_is_refused(run, tmp_path):
                 "dataloader.batch_size=4",
             ]
         )
+
+
+def test_a_first_action_is_measured_only_from_a_sound_reading_of_a_known_target():
+    spec = Spec((Observation("state", "vector", (2,)),), "action", 2, (0,), (0, 1))
+    facts = PolicyFacts(spec, 1, {"action": ["x", "pan.pos"]}, [0.25, 0.25])
+    limit = StepLimit(facts, Wiring(facts, {}), None)
+    assert limit(np.float32([0, 0]), {"x": 5, "pan.pos": 5}).tolist() == [0, 4.75]
+    limit.restart()
+    with pytest.raises(pfp.PfpError, match="is no number"):
+        limit(np.float32([0, 0]), {"x": 5, "pan.pos": None})
+
+
+def test_two_columns_cannot_share_a_reading():
+    spec = Spec(tuple(Observation(key, "vector", (1,)) for key in ("state", "effort")), "action", 1, (0,), (0, 1))
+    with pytest.raises(pfp.PfpError, match="one reading would stand"):
+        Wiring(PolicyFacts(spec, 1, {"state": ["pan"], "effort": ["pan"]}, [1]), {})
+
+
+def test_a_wrap_in_the_data_does_not_widen_the_limit(tmp_path):
+    angles = (np.linspace(2.5, 4, 16)[:, None] + np.pi) % (2 * np.pi) - np.pi
+    data = datasets.write(tmp_path / "data", [{"state": angles[:-1], "action": angles[1:]}])
+    model, _ = prepared(["task=real", f"data_path={data}", "backbone=state", "dataset.action_layout=[angle]"])
+    assert PolicyFacts.of(model).max_change == pytest.approx([0.2], rel=1e-3)
+
+
+def test_ctrl_c_while_an_episode_is_saved_waits_for_it(run, tmp_path):
+    add_episode = ZarrWriter.add_episode
+
+    def interrupted(writer, episode):
+        os.kill(os.getpid(), signal.SIGINT)
+        add_episode(writer, episode)
+
+    with mock.patch.object(ZarrWriter, "add_episode", interrupted), pytest.raises(pfp.Interrupted):
+        drive(Arm(), run, "episodes=2", f"record={tmp_path}/runs.zarr")
+    assert pfp.open_episodes(tmp_path / "runs.zarr").lengths.tolist() == [10]
