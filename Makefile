@@ -3,7 +3,7 @@ LEROBOT_PYTHON ?= 3.12
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-cluster test-gpu libero test-libero lint lerobot test-lerobot bench reproduce lock
+.PHONY: install demo test test-slow test-cluster test-gpu libero test-libero lint lerobot test-lerobot bench reproduce lock
 
 install: $(INSTALLED)
 
@@ -20,6 +20,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-slow: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'slow and not cluster' --numprocesses 2 --dist loadfile
 
 test-cluster: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m cluster --numprocesses 2 --dist loadfile

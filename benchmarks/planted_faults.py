@@ -1,7 +1,8 @@
 """Plants one fault at a time in a small policy from two cameras, and counts how often `pfp diagnose` names it first.
 
 python benchmarks/planted_faults.py lift FOLDER     # the task that the thresholds were set on
-python benchmarks/planted_faults.py push FOLDER     # Meta-World's, which they were not
+python benchmarks/planted_faults.py drawer FOLDER   # two of Meta-World's, which they were not
+python benchmarks/planted_faults.py push FOLDER
 python benchmarks/planted_faults.py spoilt FOLDER   # a fifth of Lift's demonstrations spoilt, and left out again
 
 Each takes about 15 minutes on one core. Repeating the command keeps the trained runs, and diagnoses them again.
@@ -27,17 +28,14 @@ from pfp.deploy.robot.simulated import SimulatedRobot
 from pfp.deploy.robot.wiring import Wiring
 from pfp.runs.description import build_task
 
+META_WORLD = {"name": "metaworld", "demos": 60, "image_size": 64, "cameras": ["corner2", "behindGripper"]}
 TASKS = {
     "lift": {"name": "lift", "demos": 60, "image_size": 64},
-    "push": {
-        "name": "metaworld",
-        "tasks": "push",
-        "demos": 60,
-        "image_size": 64,
-        "cameras": ["corner2", "behindGripper"],
-    },
+    "drawer": {**META_WORLD, "tasks": "drawer-open"},
+    "push": {**META_WORLD, "tasks": "push"},
 }
-RECIPE = ["obs_mode=rgb", "model=flow_target", "backbone=cnn", "model.draws=4", "dataloader.batch_size=32"]
+BACKBONES = {"lift": "backbone=cnn", "drawer": "backbone=cnn_linear", "push": "backbone=cnn"}
+RECIPE = ["obs_mode=rgb", "model=flow_target", "model.draws=4", "dataloader.batch_size=32"]
 RECIPE += ["max_duration=1500ba", "rollout.episodes=0", "validation.interval=1dur", "save_interval=1dur"]
 generator = np.random.default_rng(0)
 
@@ -148,7 +146,7 @@ def plant_each(name, folder):
 
     def run_with(label, change=None, *overrides, task_name=task.name):
         data = changed_copy(source, folder / f"{label}.zarr", change) if change else source
-        return trained(folder, label, task_name, data, *overrides)
+        return trained(folder, label, task_name, data, BACKBONES[name], *overrides)
 
     healthy = run_with("healthy")
     leaking = [f"obs_keys=[{','.join(keys)},leader]", "dataset.action_offset=0"]
@@ -207,12 +205,12 @@ def spoil(task, number, columns):
 def spoil_and_exclude(folder):
     task = build("task", TASKS["lift"])
     data = changed_copy(task.default_data(task.keys_of_mode("rgb")), folder / "spoilt.zarr", partial(spoil, task))
-    with_them = trained(folder, "spoilt", task.name, data)
+    with_them = trained(folder, "spoilt", task.name, data, BACKBONES["lift"])
     diagnosis = diagnosed(with_them, "rollouts=0", "replays=0")
     ranking = [entry["episode"] for entry in diagnosis["ranking"]]
     spoilt = set(range(2, len(ranking), 5))
     print(f"{len(spoilt & set(ranking[: len(ranking) // 4]))} of {len(spoilt)} spoilt ones are in the worst quarter.")
-    without = trained(folder, "cleaned", task.name, data, diagnosis["exclusion"])
+    without = trained(folder, "cleaned", task.name, data, BACKBONES["lift"], diagnosis["exclusion"])
     for run in (with_them, without):
         evaluated(run, run / "scored", episodes=100)
     pfp_command("compare", f"a={with_them / 'scored'}", f"b={without / 'scored'}")

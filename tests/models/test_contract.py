@@ -68,6 +68,7 @@ class TestFlowOnResNet(PolicyContract):
     overrides = (
         "obs_mode=rgb",
         "backbone=resnet18",
+        "backbone.stages=2",
         "backbone.shared=true",
         "dataloader.batch_size=2",
         "+trainer.eval_subset_num_batches=1",

@@ -30,6 +30,8 @@ def test_no_module_outside_a_methods_folder_holds_its_name_or_its_class():
     for file in (ROOT / "pfp").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             word = node.value if isinstance(node, ast.Constant) else getattr(node, "id", None)
+            if isinstance(node, ast.Name) and word in folders:
+                continue  # a variable, such as `act`
             if word in words and not any(file.is_relative_to(path) for path in [words[word], *exempt]):
                 mentions.append(f"{file}:{node.lineno}: {word}")
     assert mentions == []

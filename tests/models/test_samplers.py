@@ -37,7 +37,7 @@ FLOWS = itertools.product(["euclidean", "so3"], ["velocity", "target"], ["gaussi
 def test_flows(build, rotations, prediction, noise, schedule):
     options = {"rotations": rotations, "prediction": prediction, "noise": noise, "schedule": schedule}
     model, batch, features, target = build(*(f"model.{key}={value}" for key, value in options.items()))
-    model._denoise = lambda point, time, _: (
+    model._denoise = lambda point, time, *_: (
         target if prediction == "target" else model.paths.velocity(point, target) / (1 - time[:, None, None])
     )
     assert_exact(model, batch, features)
@@ -46,7 +46,7 @@ def test_flows(build, rotations, prediction, noise, schedule):
 def test_logit_normal_times(build):
     model, batch, _, _ = build("model.times=logit_normal")
     seen = []
-    model._denoise = lambda point, time, _: seen.append(time) or point
+    model._denoise = lambda point, time, *_: seen.append(time) or point
     model(batch)
     torch.testing.assert_close(seen[0].logit(), normal(batch["key"], "time"))
 
@@ -59,7 +59,7 @@ def test_diffusions(build, scheduler, prediction):
     )
     signal = DDPMScheduler(100, beta_schedule="squaredcos_cap_v2").alphas_cumprod
 
-    def oracle(chunk, level, _):
+    def oracle(chunk, level, *_):
         kept = signal[level.long(), None, None]
         noise = (chunk - kept.sqrt() * target) / (1 - kept).sqrt()
         return {"epsilon": noise, "sample": target, "v_prediction": kept.sqrt() * noise - (1 - kept).sqrt() * target}[
@@ -73,7 +73,7 @@ def test_diffusions(build, scheduler, prediction):
 def test_trailing_steps_start_in_pure_noise_and_must_be_even(build):
     model, batch, features, _ = build("model=diffusion_4_steps")
     levels = []
-    model._denoise = lambda chunk, level, _: levels.append(int(level[0])) or chunk
+    model._denoise = lambda chunk, level, *_: levels.append(int(level[0])) or chunk
     model.predict(features, normal(batch["key"], "sampling", model.noise_shape))
     assert levels == [99, 74, 49, 24]
     with pytest.raises(pfp.PfpError, match="must divide"):

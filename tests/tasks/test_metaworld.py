@@ -26,7 +26,7 @@ def test_each_of_its_tasks_has_a_sentence_of_its_own():
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=() if name in ("push", "door-open") else pytest.mark.cluster) for name in INSTRUCTIONS],
+    [pytest.param(name, marks=() if name in ("push", "door-open") else pytest.mark.slow) for name in INSTRUCTIONS],
 )
 def test_a_start_follows_from_the_seed_alone(name):
     with closing(MetaWorldTask(tasks=name).env_factory()()) as env:

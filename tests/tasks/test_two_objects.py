@@ -50,6 +50,7 @@ def test_the_block_pushing_expert_takes_every_order():
 @pytest.mark.parametrize(
     "name", [pytest.param("cube", marks=needs_opengl), pytest.param("blockpush", marks=needs_pybullet)]
 )
+@pytest.mark.slow
 def test_collected_images_pass_the_check_and_train_a_patch_policy(name, tmp_path, capsys):
     data = tmp_path / "demos.zarr"
     run = tmp_path / "run"

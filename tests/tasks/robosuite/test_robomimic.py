@@ -83,6 +83,7 @@ def test_a_raw_file_is_sent_to_convert_which_keeps_the_rest(folder, capsys):
         np.testing.assert_array_equal(made["data/demo_1/actions"], raw["data/demo_2/actions"])
 
 
+@pytest.mark.slow
 def test_deltas_made_absolute_replay_in_either_frame(folder, capsys, tmp_path):
     absolute = opened(folder / "rgb.hdf5", "task.actions=absolute").sources[0].train
 
@@ -102,6 +103,7 @@ def test_deltas_made_absolute_replay_in_either_frame(folder, capsys, tmp_path):
         assert outcome.code == 0 and "Replayed: 1 succeed" in outcome.out, outcome
 
 
+@pytest.mark.slow
 def test_old_controller_settings_are_converted_or_refused_by_version(folder, capsys, tmp_path):
     def as_old(controller):
         def edit(data, env_args):
