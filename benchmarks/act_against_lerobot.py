@@ -5,6 +5,7 @@
 LeRobot's dataset, processors, policy and optimizer are used as its training script uses them, without Accelerate.
 """
 
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -46,6 +47,8 @@ def write_dataset(folder, size, episodes=1):
             dataset.add_frame({**{key: column[step] for key, column in columns.items()}, "task": "transfer"})
         dataset.save_episode()
     dataset.finalize()
+    # Run as root, the AV1 encoder leaves this thread at real-time priority, which starves the others on one core.
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return folder / "dataset"
 
 

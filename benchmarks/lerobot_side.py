@@ -5,6 +5,7 @@ Its dataset, sampler, processors, policy and optimizer are used as its training 
 
 import json
 import math
+import os
 import sys
 import time
 from pathlib import Path
@@ -64,6 +65,8 @@ def write(arrays, root):
             dataset.add_frame({**{key: column[row] for key, column in columns.items()}, "task": "push"})
         dataset.save_episode()
     dataset.finalize()
+    # Run as root, the AV1 encoder leaves this thread at real-time priority, which starves the others on one core.
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     answer()
 
 

@@ -24,6 +24,7 @@ CELLS = {
     "Success": lambda record: "{:.0%} ({:.1%} to {:.1%})".format(record["success_rate"], *record["success_interval"]),
     "Score": lambda record: "{:.3f} ({:.3f} to {:.3f})".format(record["score"], *record["score_interval"]),
     "Final coverage": lambda record: f"{record['metrics']['final_coverage']:.2f}" if "metrics" in record else "",
+    "Stock measure": lambda record: f"{record['metrics']['stock_success']:.0%}",
     "Random actions": lambda record: f"{record['metrics']['random_actions_success']:.0%}",
     "Entered, of 2": lambda record: f"{record['metrics']['entered']:.2f}",
     "Evenness of orders": lambda record: f"{record['order_evenness']:.2f}",

@@ -62,24 +62,20 @@ gr1:
   rows:
     lift_gr1: {train: +experiment=lift_gr1, episodes: 100, about: 90 demonstrations}
     lift_uwm: {train: +experiment=lift_uwm, episodes: 100, about: 90 demonstrations}
-    lift_gr1_10:
-      train: >-
-        +experiment=lift_gr1 proprioception=false model.motion_share=0
-        task.demos=10 dataset.train_fraction=1 max_duration=2000ba
-      episodes: 100
-      about: 10 demonstrations, without the state
-    lift_gr1_videos:
-      files:
-        others.hdf5: collect task=robomimic task.env_name=Lift obs_mode=rgb first_seed=10 episodes=90
-        videos.zarr: convert data_path=others.hdf5 keep=[agentview_image,robot0_eye_in_hand_image]
-      train: +experiment=lift_gr1 model.motion_share=0 task=real ~task.env_name data_path=videos.zarr max_duration=2000ba
-    lift_gr1_10_pretrained:
-      after: lift_gr1_videos
-      train: >-
-        +experiment=lift_gr1 proprioception=false model.motion_share=0
-        task.demos=10 dataset.train_fraction=1 max_duration=2000ba load_path=ckpt/lift_gr1_videos reinitialize=[actions]
-      episodes: 100
-      about: The videos of 90 others, then those 10
+
+aloha:
+  columns: [Task, Success, Stock measure, Episodes, Minutes, Commit]
+  rows:
+    aloha_act: {train: +experiment=aloha_act, episodes: 100, about: Transfer}
+    aloha_flow: {train: +experiment=aloha_flow, episodes: 100, about: Transfer}
+    aloha_act_insertion: {train: +experiment=aloha_act task.scene=insertion, episodes: 100, about: Insertion}
+
+mt10:
+  columns: [Observes, Success, Episodes, Minutes, Commit]
+  rows:
+    mt10_flow: {train: +experiment=mt10_flow, episodes: 200, about: State and a sentence}
+    mt10_one_hot: {train: +experiment=mt10_flow language.encoder=one_hot, episodes: 200, about: "State and the task's number"}
+    mt10_flow_rgb: {train: +experiment=mt10_flow_rgb, episodes: 200, about: "Two 96-pixel cameras, the hand and a sentence"}
 
 planning:
   columns: [Goals, Success, Random actions, Episodes, Minutes, Commit]

@@ -80,7 +80,7 @@ def departure(
     over_time.plot(steps, distances, marker=".")
     over_time.axhline(usual, color="0.6", linestyle="--")
     over_time.axvline(steps[moment], color="tab:red")
-    over_time.set(xlabel="step", ylabel="distance from the demonstrations", ylim=(0, None))
+    over_time.set(xlabel="step", ylabel="distance from the data", ylim=(0, None))
 
     shown = (spec.of_kind("image") or spec.of_kind("cloud") or spec.of_kind("vector"))[0]
     for panel, (title, frame) in zip(panels, frames.items(), strict=True):
