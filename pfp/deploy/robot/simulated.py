@@ -25,6 +25,8 @@ class SimulatedRobot:
         make_env = task.env_factory_with_goals if spec.goal else task.env_factory
         self._env = make_env(spec.raw_keys, False)()
         self._env.wanted_keys = spec.raw_keys
+        self._steps = 0
+        self._outcome: dict[str, Any] = {"done": False, "success": False, "score": 0.0}
         self.is_connected = False
 
     @property
