@@ -13,6 +13,7 @@ $(INSTALLED): requirements.txt setup.cfg
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'uv>=0.13,<0.14'
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps -r requirements.txt -e .
+	$(BIN)/python -m compileall -q pfp
 	touch $@
 
 demo: $(INSTALLED)

@@ -7,9 +7,6 @@ from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
 from pfp.core.errors import PfpError
 from pfp.data.settings import DataSettings
-from pfp.diagnostics.dataset_report import report_dataset
-from pfp.tasks.loading import TaskData
-from pfp.tasks.unused_settings import unused_in_settings
 
 
 @dataclass
@@ -22,6 +19,11 @@ def main() -> None:
 
 
 def _inspect(composed: Composed) -> None:
+    # Only now, so that a mistyped key is answered at once.
+    from pfp.diagnostics.dataset_report import report_dataset
+    from pfp.tasks.loading import TaskData
+    from pfp.tasks.unused_settings import unused_in_settings
+
     settings = composed.settings(InspectSettings)
     composed.typed.refuse_unused(unused_in_settings(settings))
     out = Path(settings.out).expanduser() if settings.out else None

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
-from pfp.api import train_composed
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
 from pfp.cli.console import print_logs, short_errors
@@ -36,6 +35,8 @@ def _program() -> list[str]:
 
 def _train(composed: Composed, program: Sequence[str], arguments: Sequence[str]) -> float | None:
     """Return the value of the metric that chose `best/`, which a sweeper optimises."""
+    from pfp.api import train_composed  # Only now, so that a mistyped key is answered at once.
+
     adopt_submitit_ranks()
     print_logs()  # Again: submitit calls this in a new process, whose rank is known only now.
     how_to_continue = "repeat the command"

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads `stats` on first use, which takes a second.
 
 _RESAMPLES_AT_ONCE = 500  # Bounds the bootstrap's memory.
 
 
 def wilson_interval(successes: int, episodes: int) -> tuple[float, float]:
     """Return Wilson's confidence interval for a success rate, as (low, high)."""
-    low, high = stats.binomtest(successes, episodes).proportion_ci(method="wilson")
+    low, high = scipy.stats.binomtest(successes, episodes).proportion_ci(method="wilson")
     return float(low), float(high)
 
 
@@ -26,7 +26,7 @@ def score_interval(scores: Sequence[float]) -> tuple[float, float]:
     if len(scores) < 2:
         return 0.0, 1.0
     rng = np.random.default_rng(0)
-    bootstrap = stats.bootstrap([scores], np.mean, method="percentile", batch=_RESAMPLES_AT_ONCE, rng=rng)
+    bootstrap = scipy.stats.bootstrap([scores], np.mean, method="percentile", batch=_RESAMPLES_AT_ONCE, rng=rng)
     low, high = bootstrap.confidence_interval
     return float(low), float(high)
 
@@ -38,7 +38,7 @@ def evenness(counts: Sequence[int]) -> float:
     """
     if not any(counts):
         return 0.0
-    return float(stats.entropy(counts, base=len(counts)))
+    return float(scipy.stats.entropy(counts, base=len(counts)))
 
 
 def summarize(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

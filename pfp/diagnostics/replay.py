@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+import scipy  # It loads `spatial` on first use.
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from pfp.core.spec import Spec
 from pfp.data.columns import image_reader
@@ -136,7 +136,7 @@ def _cloud_mismatches(replayer: Replayer, first_frames: Sequence[Frame]) -> Iter
             padded = clean_clouds(replayer.episodes.read(key, demo.episode, 0, 1))[0]
             num_points = max(1, np.isfinite(padded[:, 0]).sum())
             points = np.nan_to_num(padded[:num_points])
-            nearest_distances, _ = KDTree(frame[key]).query(points)
+            nearest_distances, _ = scipy.spatial.KDTree(frame[key]).query(points)
             distances.append(nearest_distances.mean())
             size_ratios.append(np.abs(points).mean() / np.abs(frame[key]).mean())
         distance = np.median(distances)

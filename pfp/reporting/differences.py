@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # It loads `stats` on first use, which takes a second.
 from numpy.typing import NDArray
-from scipy import stats
 
 SIGNIFICANCE_LEVEL = 0.05
 # Up to this many permutations are all tried. Past it they are sampled, which leaves the level exact.
@@ -40,7 +40,7 @@ def paired(outcomes_a: NDArray, outcomes_b: NDArray) -> Difference:
         return _paired_successes(changes, least_p)
     if count < 2:
         return Difference(changes.mean(), (-1.0, 1.0), 1.0, least_p)
-    half_width = stats.t.isf(SIGNIFICANCE_LEVEL / 2, count - 1) * stats.sem(changes)
+    half_width = scipy.stats.t.isf(SIGNIFICANCE_LEVEL / 2, count - 1) * scipy.stats.sem(changes)
     nonzero_changes = changes[changes != 0]
     p_value = _permutation_p([nonzero_changes], np.mean, "samples") if len(nonzero_changes) > 1 else 1.0
     return Difference(changes.mean(), _interval(changes.mean(), half_width), p_value, least_p)
@@ -54,8 +54,8 @@ def _paired_successes(changes: NDArray, least_p: float) -> Difference:
     gain_rate = (gains + 1) / adjusted_count
     loss_rate = (losses + 1) / adjusted_count
     variance = (gain_rate + loss_rate - (gain_rate - loss_rate) ** 2) / adjusted_count
-    half_width = stats.norm.isf(SIGNIFICANCE_LEVEL / 2) * math.sqrt(variance)
-    p_value = stats.binomtest(gains, gains + losses).pvalue if gains + losses else 1.0
+    half_width = scipy.stats.norm.isf(SIGNIFICANCE_LEVEL / 2) * math.sqrt(variance)
+    p_value = scipy.stats.binomtest(gains, gains + losses).pvalue if gains + losses else 1.0
     return Difference(changes.mean(), _interval(gain_rate - loss_rate, half_width), p_value, least_p)
 
 
@@ -71,7 +71,7 @@ def between_runs(means_a: NDArray, means_b: NDArray) -> Difference:
     half_width = 0.0
     if variances.any():  # SciPy's Welch test has no answer for two groups without spread.
         degrees_of_freedom = variances.sum() ** 2 / (variances**2 / [runs_a - 1, runs_b - 1]).sum()
-        half_width = stats.t.isf(SIGNIFICANCE_LEVEL / 2, degrees_of_freedom) * math.sqrt(variances.sum())
+        half_width = scipy.stats.t.isf(SIGNIFICANCE_LEVEL / 2, degrees_of_freedom) * math.sqrt(variances.sum())
     p_value = _permutation_p([means_b, means_a], _difference_of_means, "independent")
     least_p = 2 / math.comb(runs_a + runs_b, runs_a)
     return Difference(difference, _interval(difference, half_width), p_value, least_p)
@@ -82,7 +82,7 @@ def _difference_of_means(means_b: NDArray, means_a: NDArray, axis: int) -> NDArr
 
 
 def _permutation_p(samples: list[NDArray], statistic: Callable[..., Any], permutation_type: str) -> float:
-    result = stats.permutation_test(
+    result = scipy.stats.permutation_test(
         samples,
         statistic,
         permutation_type=permutation_type,

@@ -19,6 +19,17 @@ def without_autocast() -> Iterator[None]:
 
 
 @contextmanager
+def without_autocast_cache() -> Iterator[None]:
+    """Make autocast forget the weights that it casts in this block."""
+    was_enabled = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(was_enabled)
+
+
+@contextmanager
 def exact_float32() -> Iterator[None]:
     """Switch off autocast and the TF32 that cuDNN's convolutions use by default, so that a GPU acts as a CPU does."""
     tf32_was_allowed = torch.backends.cudnn.allow_tf32
@@ -35,3 +46,8 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def has_amx(device: torch.device) -> bool:
+    """Tell whether the device is a CPU with Intel's matrix units, and the system lets this process use them."""
+    return device.type == "cpu" and torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()

@@ -72,7 +72,7 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     use_cached_features(model, job.data, job.task, moves_agent)
 
     optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
-    precision = MixedPrecision(settings.precision, device)
+    precision = MixedPrecision(settings.precision, device, model)
     return TrainerParts(model, optimizer, precision, device, composer_device, options, extras)
 
 

@@ -22,6 +22,10 @@ class TestFlowOnPointNet(PolicyContract):
     overrides = ("model=flow", "backbone=pointnet", "backbone.octaves=2", *SMALL_MLP)
 
 
+class TestFlowInOneStep(PolicyContract):
+    overrides = ("model.shortcut=2", "model.steps=1", "backbone.widths=[8,12]", *SMALL_MLP)
+
+
 class TestFlowOnSO3(PolicyContract):
     overrides = ("model=flow_so3", "model.steps=2", "backbone.norm=batch", *SMALL_UNET, *MOVED)
 

@@ -2,6 +2,7 @@ from functools import partial
 
 import pytest
 import torch
+from torchvision.ops import FrozenBatchNorm2d
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation, Spec
@@ -9,6 +10,8 @@ from pfp.nets.backbones.base import StateEncoder
 from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.nets.backbones.images import ResNetEncoder
 from pfp.nets.backbones.mixed import MixedEncoder
+from pfp.nets.backbones.pointnet import PointNet
+from pfp.nets.backbones.resnet import norm_layer
 from pfp.nets.backbones.vit import ViTEncoder
 from pfp.nets.frozen_network import identify
 from tests import pretrained
@@ -54,3 +57,26 @@ def test_a_resnet_keeps_and_trains_the_stages_that_it_is_told_to(stages, frozen_
 def test_stages_that_cannot_be_are_refused(norm, stages, frozen_stages):
     with pytest.raises(PfpError, match="stages"):
         ResNetEncoder(SPEC, 0, 4, 8, False, norm, "some/folder", stages, frozen_stages)
+
+
+@pytest.mark.parametrize(("widths", "octaves"), [([6], 0), ([8, 12], 2), ([8, 5, 7], 0)])
+def test_a_pointnet_that_differentiates_only_its_winners_has_the_plain_gradients(widths, octaves):
+    torch.manual_seed(0)
+    net = PointNet(3, widths, "none", octaves)
+    clouds = torch.randn(4, 20, 3).repeat(1, 2, 1)  # With ties, as when a small cloud is filled up.
+    outcomes = []
+    for training in (True, False):
+        features = net.train(training)(clouds)
+        outcomes.append([features, *torch.autograd.grad(features.sin().sum(), list(net.parameters()))])
+    torch.testing.assert_close(*outcomes)
+
+
+def test_a_frozen_norm_is_torchvisions_and_keeps_half_precision():
+    theirs = FrozenBatchNorm2d(4)
+    for statistic in theirs.buffers():
+        statistic.uniform_(0.5, 2)
+    ours = norm_layer("frozen", 4)
+    ours.load_state_dict(theirs.state_dict())
+    maps = torch.randn(2, 4, 3, 3)
+    torch.testing.assert_close(ours.train()(maps), theirs(maps))
+    assert ours(maps.bfloat16()).dtype == torch.bfloat16

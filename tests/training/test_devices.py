@@ -25,6 +25,7 @@ from pfp.processing.representation import Representation
 from pfp.sim import opengl
 from pfp.testing.second_device import pretend_device, second_device
 from pfp.training import parts
+from pfp.training.algorithms.precision import MixedPrecision
 from tests import datasets, pretrained
 from tests.commands import at_step, last_state, metrics, results, train, train_until_killed
 
@@ -187,3 +188,13 @@ def test_sigterm_saves_and_stops_under_submitit(base, tmp_path, monkeypatch):
     finally:
         signal.signal(signal.SIGTERM, before)
     assert (tmp_path / "run/ep0-ba3-rank0.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("has_amx", "width", "trained", "expected"),
+    [(True, 2300, True, "bf16"), (True, 2200, True, "fp32"), (True, 2300, False, "fp32"), (False, 2300, True, "fp32")],
+)
+def test_a_cpu_takes_bf16_by_itself_only_with_amx_and_five_million_trained_weights(has_amx, width, trained, expected):
+    model = torch.nn.Linear(width, width, device="meta").requires_grad_(trained)
+    with mock.patch("pfp.training.algorithms.precision.has_amx", return_value=has_amx):
+        assert MixedPrecision("auto", torch.device("cpu"), model).precision == expected

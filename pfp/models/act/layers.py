@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+
+from pfp.nets.dropout import Dropout, attend
 
 _LONGEST_PERIOD = 10_000
 
@@ -35,7 +36,7 @@ class Attention(nn.Module):
         self.keys = _linear(sizes.width, sizes.width)
         self.values = _linear(sizes.width, sizes.width)
         self.output = _linear(sizes.width, sizes.width)
-        self.dropout = nn.Dropout(sizes.dropout)
+        self.dropout = Dropout(sizes.dropout)
         self.norm = nn.LayerNorm(sizes.width)
 
     def forward(
@@ -46,8 +47,7 @@ class Attention(nn.Module):
         keys = self._by_head(self.keys(memory + memory_positions))
         values = self._by_head(self.values(memory))
         mask = None if visible is None else rearrange(visible, "b cell -> b 1 1 cell")
-        dropout = self._sizes.dropout if self.training else 0.0
-        attended = scaled_dot_product_attention(queries, keys, values, mask, dropout)
+        attended = attend(queries, keys, values, mask, self.dropout)
         attended = self.output(rearrange(attended, "b head token d -> b token (head d)"))
         return self.norm(tokens + self.dropout(attended))
 
@@ -62,7 +62,7 @@ class FeedForward(nn.Module):
         super().__init__()
         self.widen = _linear(sizes.width, sizes.mlp_size)
         self.narrow = _linear(sizes.mlp_size, sizes.width)
-        self.dropout = nn.Dropout(sizes.dropout)
+        self.dropout = Dropout(sizes.dropout)
         self.norm = nn.LayerNorm(sizes.width)
 
     def forward(self, tokens: Tensor) -> Tensor:

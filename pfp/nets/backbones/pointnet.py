@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn.functional import max_pool2d
 
 from pfp.core.errors import require_count
 from pfp.core.spec import Observation, Spec
@@ -38,16 +39,41 @@ class PointNet(nn.Module):
             layers += [nn.Linear(in_width, out_width), norm_layer(norm, out_width), nn.ReLU(inplace=True)]
         self.each_point = nn.Sequential(*layers[:-1])
         self.head = nn.Sequential()
+        self._features = widths[-1]
+        self._is_normalized = norm != "none"
 
     def forward(self, clouds: Tensor) -> Tensor:
         """Encode (b, point, channels) clouds as (b, d) features."""
         if len(self.rates):
             phases = rearrange(clouds[..., :3, None] * self.rates, "b point xyz octave -> b point (xyz octave)")
             clouds = torch.cat([clouds, phases.sin(), phases.cos()], dim=-1)
-        features = self.each_point(rearrange(clouds, "b point c -> (b point) c"))
-        features = rearrange(features, "(b point) d -> b point d", point=clouds.shape[1])
+        has_few_winners = not self._is_normalized and self._features < clouds.shape[1]
+        if has_few_winners and self.training and clouds.device.type == "cpu":
+            return self.head(self._maxima_from_winners(clouds))
         # `max` has a much cheaper backward pass than `amax`, which einops's `reduce` calls.
-        return self.head(features.max(dim=1).values)
+        return self.head(self._point_features(clouds).max(dim=1).values)
+
+    def _point_features(self, clouds: Tensor) -> Tensor:
+        features = self.each_point(rearrange(clouds, "b point c -> (b point) c"))
+        return rearrange(features, "(b point) d -> b point d", point=clouds.shape[1])
+
+    def _maxima_from_winners(self, clouds: Tensor) -> Tensor:
+        """Find the point that gives each feature its maximum, and compute only that feature of it with a gradient.
+
+        The gradient of all others is zero, and carrying those zeros back is about half of a CPU's work.
+        """
+        batch_size, points, _ = clouds.shape
+        with torch.no_grad():  # Pooling finds them several times faster than `argmax`.
+            features = rearrange(self._point_features(clouds), "b point d -> b d 1 point")
+            _, winners = max_pool2d(features, (1, points), return_indices=True)
+        rows = winners.flatten(1) + points * torch.arange(batch_size)[:, None]
+
+        *hidden_layers, last_layer, _ = self.each_point
+        hidden = rearrange(clouds, "b point c -> (b point) c").index_select(0, rows.flatten())
+        for layer in hidden_layers:
+            hidden = layer(hidden)
+        hidden = rearrange(hidden, "(b d) width -> b d width", b=batch_size)
+        return (hidden * last_layer.get_parameter("weight")).sum(dim=2) + last_layer.get_parameter("bias")
 
 
 class PointNetEncoder(CloudEncoder):

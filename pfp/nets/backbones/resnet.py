@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.functional import batch_norm
 from torchvision.ops import FrozenBatchNorm2d
 
 from pfp.core.errors import PfpError, require_choice, require_count
@@ -33,11 +34,18 @@ def check_settings(norm: str, pretrained: str | None, stages: int, frozen_stages
         )
 
 
+class _FrozenNorm(FrozenBatchNorm2d):
+    """torchvision's takes two passes over the maps, and turns half precision into float32."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return batch_norm(maps, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+
+
 def norm_layer(norm: str, channels: int) -> nn.Module:
     """Build what takes BatchNorm's place."""
     if norm == "group":
         return nn.GroupNorm(channels // _CHANNELS_PER_GROUP, channels)
-    return FrozenBatchNorm2d(channels)
+    return _FrozenNorm(channels)
 
 
 def map_size(image_size: Sequence[int], stages: int) -> tuple[int, int]:

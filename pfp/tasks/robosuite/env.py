@@ -15,6 +15,7 @@ from pfp.sim.base import Frame, StepResult, sparse_reward_step
 from pfp.sim.robosuite.base import ROBOT_POSE_SIZE, RobosuiteEnv, pose_spaces
 from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY, cloud_columns, cloud_spaces
 from pfp.sim.robosuite.startup import global_numpy_seed
+from pfp.sim.robosuite.substeps import shorten_substeps
 from pfp.sim.scene_cameras import Rendering
 from pfp.tasks.robosuite.scenes import WRIST, Scene
 
@@ -135,6 +136,7 @@ class TabletopEnv(RobosuiteEnv):
         # Without these, a reset of Can or Square would look for the sensors of their objects.
         env.object_id_to_sensors = {}
         env.nut_id_to_sensors = {}
+        shorten_substeps(env)
         return env
 
     def _video_camera(self, size: int) -> Camera:

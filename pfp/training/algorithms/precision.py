@@ -9,9 +9,12 @@ from composer.core import Algorithm, Event, State
 from composer.loggers import Logger
 
 from pfp.core.errors import PfpError
-from pfp.tensors.precision import exact_float32, has_bf16
+from pfp.tensors.precision import exact_float32, has_amx, has_bf16
 
 log = logging.getLogger(__name__)
+
+# With fewer trained parameters, a CPU spends as long on converting tensors as bf16 saves it.
+_LEAST_PARAMETERS_FOR_BF16 = 5_000_000
 
 
 class MixedPrecision(Algorithm):
@@ -22,8 +25,9 @@ class MixedPrecision(Algorithm):
     so there it enters autocast itself.
     """
 
-    def __init__(self, precision: str, device: torch.device) -> None:
-        self.precision = _resolve_precision(precision.removeprefix("amp_"), device)
+    def __init__(self, precision: str, device: torch.device, model: torch.nn.Module) -> None:
+        trained_parameters = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+        self.precision = _resolve_precision(precision.removeprefix("amp_"), device, trained_parameters)
         self._device_type = device.type
         self._entered = ExitStack()
 
@@ -59,7 +63,7 @@ class MixedPrecision(Algorithm):
         return {"precision": self.precision}
 
 
-def _resolve_precision(precision: str, device: torch.device) -> str:
+def _resolve_precision(precision: str, device: torch.device, trained_parameters: int) -> str:
     if device.type == "cuda":
         if precision == "bf16" and not has_bf16(device):
             raise PfpError("precision=bf16 needs a newer GPU than this one. Use fp16 or auto.")
@@ -72,4 +76,6 @@ def _resolve_precision(precision: str, device: torch.device) -> str:
         )
     if precision == "bf16" and device.type == "cpu" and not has_bf16(device):
         log.warning("This CPU has no AVX-512 bf16 instructions, so precision=bf16 may be far slower than fp32.")
-    return "fp32" if precision == "auto" else precision
+    if precision != "auto":
+        return precision
+    return "bf16" if has_amx(device) and trained_parameters >= _LEAST_PARAMETERS_FOR_BF16 else "fp32"

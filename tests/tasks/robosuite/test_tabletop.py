@@ -112,3 +112,15 @@ def test_the_batched_ray_cast_matches_one_ray_at_a_time(env_of):
 def test_an_unwanted_cloud_is_not_cast(env_of, monkeypatch):
     monkeypatch.setattr(env_of(LiftTask()), "wanted_keys", ["robot_state"])
     assert "pcd_xyz" not in env_of(LiftTask()).reset(seed=0)[0]
+
+
+def test_shortened_substeps_simulate_what_robosuites_own_do():
+    ends = []
+    for is_shortened in (True, False):
+        with LiftTask().env_factory()() as env:
+            env.reset(seed=0)
+            if not is_shortened:
+                del env._env._pre_action
+            play(env, 3, LiftTask().expert(3), steps=30)
+            ends.append(env._data.qpos.copy())
+    np.testing.assert_array_equal(*ends)

@@ -1,0 +1,23 @@
+"""From format version 5 to 6. Each function changes its argument."""
+
+from pathlib import Path
+from typing import Any
+
+
+def upgrade_run(record: dict[str, Any], file: Path) -> None:
+    """Give each new key the value that version 5 had without being told."""
+    model = record["config"]["model"]
+    if model.get("name") == "flow":
+        model["shortcut"] = 0
+
+
+def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
+    """A flow policy without `shortcut` has none."""
+
+
+def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
+    """Its description and its run have versions of their own."""
+
+
+def upgrade_results(results: dict[str, Any], file: Path) -> None:
+    """They are the same."""
