@@ -2,6 +2,11 @@ PYTHON ?= python3
 LEROBOT_PYTHON ?= 3.12
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps
+
+# auto takes PyTorch's CPU build if the package index has one. cuda takes the usual build.
+TORCH ?= $(if $(shell command -v nvidia-smi),cuda,auto)
+CPU_TORCH = $(shell sed -nE 's/^(torch(vision)?==[^ ]+).*/\1+cpu/p' requirements.txt)
 
 .PHONY: install demo test test-slow test-cluster test-gpu libero test-libero lint lerobot test-lerobot bench reproduce lock
 
@@ -12,7 +17,14 @@ $(INSTALLED): requirements.txt setup.cfg
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("pfp needs Python 3.11 to 3.13, found " + sys.version.split()[0] + ". Name another: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'uv>=0.13,<0.14'
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps -r requirements.txt -e .
+	@if [ "$(TORCH)" = auto ] && $(INSTALL) $(CPU_TORCH) 2>/dev/null; then \
+		echo "There is no NVIDIA driver here, so PyTorch is its CPU build. For a GPU, remove .venv and run: make install TORCH=cuda"; \
+		grep -vE '^(nvidia-|cuda-|triton==)' requirements.txt > .venv/requirements.txt; \
+	else \
+		echo "PyTorch is its usual build, which on Linux brings 4 GB of CUDA libraries."; \
+		cp requirements.txt .venv/requirements.txt; \
+	fi
+	$(INSTALL) -r .venv/requirements.txt -e .
 	$(BIN)/python -m compileall -q pfp
 	touch $@
 

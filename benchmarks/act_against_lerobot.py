@@ -10,7 +10,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 from lerobot.configs.types import FeatureType
 from lerobot.datasets.factory import resolve_delta_timestamps
@@ -19,7 +18,8 @@ from lerobot.policies.act.configuration_act import ACTConfig
 from lerobot.policies.act.modeling_act import ACTPolicy
 from lerobot.policies.act.processor_act import make_act_pre_post_processors
 from lerobot.utils.feature_utils import dataset_to_policy_features
-from timing import publish, ratios, spread, time_training, use_one_core
+from precisions import HEADER, speed_rows
+from timing import publish, use_one_core
 
 import pfp
 from pfp.tasks.aloha.task import AlohaTask
@@ -30,11 +30,12 @@ STATE = "observation.state"
 IMAGE = "observation.images.top"
 BATCH_SIZE = 8
 # The images' height and width, the steps in a round, and the rounds.
-SIZES = [((120, 160), 2, 7), ((480, 640), 1, 4)]
+SIZES = [((120, 160), 1, 7), ((480, 640), 1, 3)]
 
 
 def write_dataset(folder, size, episodes=1):
     """Collect scripted transfers, and let LeRobot's own writer store them."""
+    folder.mkdir()
     collect(AlohaTask(image_size=size), episodes, folder / "demos.zarr", ["top_image"], num_envs=1)
     demos = pfp.open_episodes(folder / "demos.zarr")
     names = {STATE: "agent_state", "action": "action", IMAGE: "top_image"}
@@ -72,10 +73,12 @@ class LeRobotTrainer:
         self.optimizer = config.get_optimizer_preset().build(self.policy.get_optim_params())
         self.clip_norm = config.get_optimizer_preset().grad_clip_norm
 
-    def seconds_for(self, steps):
+    def seconds_for(self, steps, bf16):
         started = time.perf_counter()
         for _ in range(steps):
-            loss, _ = self.policy(self.preprocess(next(self.batches)))
+            batch = self.preprocess(next(self.batches))
+            with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+                loss, _ = self.policy(batch)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.clip_norm)
             self.optimizer.step()
@@ -83,21 +86,19 @@ class LeRobotTrainer:
         return time.perf_counter() - started
 
 
-def compare(size, steps, rounds):
-    with tempfile.TemporaryDirectory() as scratch:
-        dataset = write_dataset(Path(scratch), size)
-        in_lerobot = LeRobotTrainer(dataset)
-        their_seconds = []
-        same = ["+experiment=act_paper", f"data_path={dataset}", "task.scene=transfer_cube", "grad_clip_norm=10"]
-        same.append(f"task.image_size=[{size[0]},{size[1]}]")
-        seconds, _ = time_training(same, steps, rounds, lambda: their_seconds.append(in_lerobot.seconds_for(steps)))
-    our_rates = steps * BATCH_SIZE / np.array(seconds)
-    their_rates = steps * BATCH_SIZE / np.array(their_seconds[1:])
-    return [f"{size[1]}×{size[0]}", spread(their_rates, 2), spread(our_rates, 2), ratios(our_rates, their_rates)]  # noqa: RUF001
+def compare(dataset, size, steps, rounds):
+    same = ["+experiment=act_paper", f"data_path={dataset}", "task.scene=transfer_cube", "grad_clip_norm=10"]
+    same.append(f"task.image_size=[{size[0]},{size[1]}]")
+    rows, _ = speed_rows(same, BATCH_SIZE, steps, rounds, LeRobotTrainer(dataset).seconds_for)
+    return [[f"{size[1]}×{size[0]}", *row] for row in rows]  # noqa: RUF001
 
 
 if __name__ == "__main__":
-    use_one_core()
-    torch.set_num_threads(1)
-    header = ["Images", "LeRobot, samples a second", "pfp", "Ratio"]
-    publish("act_speed", header, *(compare(*setting) for setting in SIZES))
+    with tempfile.TemporaryDirectory() as scratch:
+        datasets = [write_dataset(Path(scratch, str(size[0])), size) for size, _, _ in SIZES]
+        use_one_core()
+        torch.set_num_threads(1)
+        rows = []
+        for dataset, setting in zip(datasets, SIZES, strict=True):
+            rows += compare(dataset, *setting)
+    publish("act_speed", ["Images", *HEADER], *rows)

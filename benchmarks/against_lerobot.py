@@ -15,7 +15,8 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from timing import ROOT, children_cpu_seconds, publish, ratios, spread, time_training, use_one_core
+from precisions import HEADER, speed_rows
+from timing import ROOT, children_cpu_seconds, publish, use_one_core
 
 import pfp
 from pfp.core.scores import score_interval
@@ -89,7 +90,9 @@ def our_point(source, folder, overrides, steps):
 
 def learning(source, scratch):
     curves = {}
-    with lerobot("learn", lerobot_dataset(source, scratch, False), MINUTES, FIRST_REPORT_SEED, EPISODES) as ask:
+    dataset = lerobot_dataset(source, scratch, images=False)
+    use_one_core()
+    with lerobot("learn", dataset, MINUTES, FIRST_REPORT_SEED, EPISODES) as ask:
         for pfp_runs in [*OUR_RUNS, [], []]:
             point = ask()
             print(f"LeRobot after {point['steps']} steps: {np.mean(point['scores']):.3f}", flush=True)
@@ -121,22 +124,17 @@ def publish_curves(curves):
     publish("learning", ["Trainer", "Parameters", "Steps", "Minutes", f"Score in {EPISODES} episodes"], *rows)
 
 
-def images(source, scratch, steps=2, rounds=11):
+def images(source, scratch, steps=1, rounds=7):
     dataset = lerobot_dataset(source, scratch, images=True)
-    answers = []
+    use_one_core()
     same = ["task=real", f"data_path={dataset}", "obs_keys=[observation.state,observation.image]", "n_pred_steps=16"]
     same += ["model=ddpm_paper", "backbone=resnet18", "denoiser=unet", "model.images.crop=84"]
     with lerobot("steps", dataset) as ask:
-        seconds, size = time_training(same, steps, rounds, lambda: answers.append(ask(steps)))
-    lerobot_seconds = [answer["seconds"] for answer in answers[1:]]
-    pfp_rates = steps * BATCH_SIZE / np.array(seconds)
-    lerobot_rates = steps * BATCH_SIZE / np.array(lerobot_seconds)
-    publish(
-        "images",
-        ["Trainer", "Parameters", "Samples a second", "Ratio"],
-        ["LeRobot", f"{answers[0]['parameters']:,}", spread(lerobot_rates), ""],
-        ["pfp", f"{size:,}", spread(pfp_rates), ratios(pfp_rates, lerobot_rates)],
-    )
+        rows, size = speed_rows(same, BATCH_SIZE, steps, rounds, lambda *request: ask(json.dumps(request))["seconds"])
+        their_size = ask(json.dumps([0, False]))["parameters"]
+    if size != their_size:
+        sys.exit(f"The networks differ: pfp's has {size:,} parameters, and LeRobot's {their_size:,}.")
+    publish("images", HEADER, *rows)
 
 
 if __name__ == "__main__":
@@ -147,6 +145,5 @@ if __name__ == "__main__":
     part = {"learning": learning, "images": images}[options.part]
     if not PYTHON.exists():
         sys.exit("LeRobot is not installed. Run `make lerobot`.")
-    use_one_core()
     with tempfile.TemporaryDirectory() as folder:
         part(options.data_path or PushTTask().data_path(), Path(folder))

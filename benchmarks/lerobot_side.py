@@ -101,9 +101,11 @@ class Learner:
         self.optimizer = config.get_optimizer_preset().build(self.policy.parameters())
         self.parameters = sum(parameter.numel() for parameter in self.policy.parameters())
 
-    def step(self):
+    def step(self, bf16=False):
         self.policy.train()
-        loss, _ = self.policy(self.preprocess(next(self.batches)))
+        batch = self.preprocess(next(self.batches))
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            loss, _ = self.policy(batch)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 10.0)
         self.optimizer.step()
@@ -151,12 +153,13 @@ def learn(root, minutes, first_seed, episodes):
 
 
 def steps_on_request(root):
-    """For each line of input, take that many steps and say how long they took."""
+    """For each line of input, `[steps, bf16]`, take that many steps and say how long they took."""
     learner = Learner(root)
     for line in sys.stdin:
+        steps, bf16 = json.loads(line)
         started = time.perf_counter()
-        for _ in range(int(line)):
-            learner.step()
+        for _ in range(steps):
+            learner.step(bf16)
         answer(seconds=time.perf_counter() - started, parameters=learner.parameters)
 
 

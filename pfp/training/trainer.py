@@ -1,12 +1,10 @@
 """Putting a job's parts together in a Composer Trainer, and running it."""
 
 import logging
-import os
 from contextlib import nullcontext, suppress
 from typing import Any
 
 from composer import Trainer
-from composer.algorithms import GradientClipping
 from composer.callbacks import CheckpointSaver, LRMonitor
 from composer.core import Algorithm, Callback, DataSpec, Evaluator, Event, State
 from composer.loggers import LoggerDestination
@@ -16,6 +14,7 @@ from pfp.core.errors import Interrupted, PfpError
 from pfp.models.model import Model
 from pfp.runs.folder import RunFolder
 from pfp.runs.latest import LATEST
+from pfp.training.algorithms.clipping import GradientClipping
 from pfp.training.algorithms.ema import WarmupEMA
 from pfp.training.algorithms.reduction import SteadyReduction
 from pfp.training.callbacks.bundles import BundleWriter
@@ -27,6 +26,7 @@ from pfp.training.callbacks.reports import ValidationReporter
 from pfp.training.callbacks.rollouts import RolloutCallback
 from pfp.training.callbacks.step import Compile, FiniteLoss, KeepConfiguredRates, Reseed
 from pfp.training.grid_jobs import GridLauncher
+from pfp.training.idle_work import skip_idle_work
 from pfp.training.job import TrainingJob
 from pfp.training.loaders import TrainLoader, ValidationLoader
 from pfp.training.loggers.metrics_log import MetricsLog
@@ -117,8 +117,7 @@ class RunTrainer:
             seed=self._job.settings.seed,
             **{"progress_bar": False, **parts.options},
         )
-        if not os.environ.get("ENGINE_DEBUG"):  # Composer formats 150 messages a step, and only then looks at this.
-            self.trainer.engine._debug_log = lambda event, msg: None  # type: ignore[method-assign]
+        skip_idle_work(self.trainer, has_users_objects=bool(parts.extras.by_key))
         parameter_count = sum(parameter.numel() for parameter in parts.model.parameters())
         self.trainer.logger.log_hyperparameters({"parameters": parameter_count})
 
@@ -213,7 +212,7 @@ class RunTrainer:
         if self._ema:
             algorithms.append(self._ema)
         if self._job.settings.grad_clip_norm is not None:
-            algorithms.append(GradientClipping("norm", self._job.settings.grad_clip_norm))
+            algorithms.append(GradientClipping(self._parts.model, self._job.settings.grad_clip_norm))
         if dist.get_world_size() > 2:
             algorithms.append(SteadyReduction())
         return algorithms

@@ -1,0 +1,37 @@
+"""pfp's training speed beside LeRobot's, with each one's default precision and with the same one."""
+
+import numpy as np
+import torch
+from timing import ratios, spread, time_training
+
+from pfp.tensors.precision import has_amx
+
+HEADER = ["Precision", "LeRobot, samples a second", "pfp", "Ratio"]
+
+
+def speed_rows(overrides, batch_size, steps, rounds, time_lerobot):
+    """Return a table's rows, and pfp's parameter count. The two take turns of `steps` steps.
+
+    `time_lerobot(steps, bf16)` returns the seconds that so many of its steps take.
+    """
+
+    def rows_for(precision, rivals):
+        their_seconds = {label: [] for label in rivals}
+
+        def their_turn():
+            for label, bf16 in rivals.items():
+                their_seconds[label].append(time_lerobot(steps, bf16))
+
+        seconds, size = time_training([*overrides, f"precision={precision}"], steps, rounds, their_turn)
+        ours = steps * batch_size / np.array(seconds)
+        rows = []
+        for label, spent in their_seconds.items():
+            theirs = steps * batch_size / np.array(spent[1:])
+            rows.append([label, spread(theirs, 2), spread(ours, 2), ratios(ours, theirs)])
+        return rows, size
+
+    rows, size = rows_for("fp32", {"Both fp32": False})
+    if has_amx(torch.device("cpu")):
+        in_bf16, _ = rows_for("auto", {"Defaults: LeRobot fp32, pfp bf16": False, "Both bf16": True})
+        rows = [*in_bf16, *rows]
+    return rows, size
