@@ -75,7 +75,8 @@ def our_point(source, folder, overrides, steps):
     program = [sys.executable, "-m", "pfp"]
     before = children_cpu_seconds()
     run = [f"ckpt_dir={folder}", "run_name=run"]
-    settings = ["+experiment=pusht_flow", f"data_path={source}", "rollout.episodes=0", f"max_duration={steps}ba"]
+    settings = ["+experiment=pusht_flow_10_steps", f"data_path={source}", "rollout.episodes=0"]
+    settings.append(f"max_duration={steps}ba")
     subprocess.run([*program, "train", *run, *settings, *overrides], check=True)
     seconds = children_cpu_seconds() - before
     scoring = [f"rollout.episodes={EPISODES}", "rollout.videos=0", f"out={folder / 'scores'}"]

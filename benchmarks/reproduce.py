@@ -11,11 +11,13 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from omegaconf import OmegaConf
 from timing import PAGE, ROOT, children_cpu_seconds, markdown, with_table
 
+from pfp.core.processes import usable_cores
 from pfp.core.storage import building, read_json, write_json, write_text
 
 KEPT = ("n_episodes", "success_rate", "success_interval", "score", "score_interval", "metrics", "order_evenness")
@@ -29,9 +31,18 @@ CELLS = {
     "Entered, of 2": lambda record: f"{record['metrics']['entered']:.2f}",
     "Evenness of orders": lambda record: f"{record['order_evenness']:.2f}",
     "Episodes": lambda record: str(record["n_episodes"]),
-    "Minutes": lambda record: f"{record['minutes']:.0f}" if record["minutes"] >= 0.5 else "<1",
+    "Minutes": lambda record: minutes_cell(record),
     "Commit": lambda record: f"`{record['commit']}`",
 }
+
+
+def minutes_cell(record):
+    """On one core, the processor time, which other jobs hardly change. On several, the time on the clock."""
+    if record.get("cores", 1) > 1:
+        spent = f"{record['clock_minutes']:.1f} on {record['cores']} cores"
+    else:
+        spent = f"{record['minutes']:.0f}" if record["minutes"] >= 0.5 else "<1"
+    return f"{spent}, after {record['leaves_out']}" if record.get("leaves_out") else spent
 
 
 def processor():
@@ -68,20 +79,22 @@ def measure(name, rows, work):
     path = work / f"{name}.json"
     if "after" in row:
         measure(row["after"], rows, work)
-    record = read_json(path) if path.exists() else {"minutes": 0.0, "finished": False}
+    record = read_json(path) if path.exists() else {"minutes": 0.0, "clock_minutes": 0.0, "finished": False}
     if record["finished"]:
         return record
 
     def pfp(arguments):
         print("pfp", shlex.join(arguments), flush=True)
         before = children_cpu_seconds()
+        started = time.perf_counter()
         try:
             subprocess.run([sys.executable, "-m", "pfp", *arguments], cwd=work, check=True)
         finally:
             record["minutes"] += (children_cpu_seconds() - before) / 60
+            record["clock_minutes"] += (time.perf_counter() - started) / 60
             write_json(path, record)
 
-    record.update(commit=commit(), processor=processor())
+    record.update(commit=commit(), processor=processor(), cores=usable_cores())
     for file, making in row.get("files", {}).items():
         if not (work / file).exists():
             pfp([*shlex.split(making), f"out={file}"])
@@ -100,7 +113,7 @@ def with_tables(page, tables, records):
     for title, table in tables.items():
         lines = []
         for name, row in table["rows"].items():
-            record = records.get(name, {})
+            record = {**records.get(name, {}), "leaves_out": row.get("leaves_out")}
             if "n_episodes" in record:
                 cells = [CELLS[column](record) if column in CELLS else row["about"] for column in table["columns"]]
                 lines.append([f"`{name}`", *cells])

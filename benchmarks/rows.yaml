@@ -1,16 +1,21 @@
 # The tables of docs/results.md. A row is `pfp train` with these arguments, or `pfp eval` of the row that it comes `after`,
 # or of its `run`.
 # `files` are made first, each by its command. The column that reproduce.py does not know holds `about`.
+# `leaves_out` is the collecting or caching that a row needs, but that its recorded minutes lack.
 
 arms:
   columns: [Observes; demonstrations trained on, Success, Episodes, Minutes, Commit]
   rows:
-    lift_flow: {train: +experiment=lift_flow, episodes: 50, about: Cloud; 90}
+    lift_flow: {train: +experiment=lift_flow, episodes: 100, about: Cloud; 90}
+    lift_flow_seed_1: {train: +experiment=lift_flow seed=1, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
+    lift_flow_seed_2: {train: +experiment=lift_flow seed=2, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
     lift_flow_other_cloud: {after: lift_flow, eval: task.other_scene_cloud=true, episodes: 50, about: Another scene's cloud}
     lift_flow_so3: {train: +experiment=lift_flow_so3, episodes: 100, about: Cloud; 90}
     lift_dp3: {train: +experiment=lift_dp3, episodes: 100, about: Cloud; 90}
     can_flow: {train: +experiment=can_flow, episodes: 100, about: Cloud; 72}
-    square_flow: {train: +experiment=square_flow, episodes: 100, about: Cloud; 135}
+    square_flow: {train: +experiment=square_flow, episodes: 100, about: Cloud; 250}
+    square_flow_seed_1: {train: +experiment=square_flow seed=1, episodes: 100, about: Cloud; 250, leaves_out: 8 of collecting}
+    square_flow_seed_2: {train: +experiment=square_flow seed=2, episodes: 100, about: Cloud; 250, leaves_out: 8 of collecting}
     lift_diffusion_rgb: {train: +experiment=lift_diffusion_rgb, episodes: 100, about: Two 84-pixel cameras; 90}
 
 pusht:
@@ -19,24 +24,27 @@ pusht:
     pusht_flow: {train: +experiment=pusht_flow, episodes: 200, about: State}
     pusht_flow_seed_1: {train: +experiment=pusht_flow seed=1, episodes: 200, about: State}
     pusht_flow_seed_2: {train: +experiment=pusht_flow seed=2, episodes: 200, about: State}
+    pusht_flow_10_steps: {train: +experiment=pusht_flow_10_steps, episodes: 200, about: State}
     pusht_flow_corners: {train: +experiment=pusht_flow_corners, episodes: 200, about: State}
     pusht_flow_90: {train: +experiment=pusht_flow_90, episodes: 200, about: State; 90 demonstrations}
     pusht_diffusion: {train: +experiment=pusht_diffusion, episodes: 100, about: State}
     pusht_vqbet: {train: +experiment=pusht_vqbet, episodes: 100, about: State}
     pusht_flow_rgb: {train: +experiment=pusht_flow_rgb, episodes: 100, about: 96-pixel images centred on the agent}
     pusht_patch_diffusion:
-      {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens of centred images}
+      {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens of centred images, leaves_out: 21 of caching}
     pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: "Patch tokens, without the agent's position"}
     pusht_patch_vqbet_centred:
-      {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images}
+      {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images, leaves_out: 21 of caching}
     pusht_cls_diffusion:
       train: +experiment=pusht_patch_diffusion backbone.tokens=cls backbone.components=null backbone.standardize=true
       episodes: 100
       about: The class token of centred images
+      leaves_out: 21 of caching
     pusht_mean_diffusion:
       train: +experiment=pusht_patch_diffusion backbone.tokens=mean backbone.components=null backbone.standardize=true
       episodes: 100
       about: The mean token of centred images
+      leaves_out: 21 of caching
 
 lift_tokens:
   columns: [Observes, Success, Episodes, Minutes, Commit]
@@ -46,10 +54,12 @@ lift_tokens:
       train: +experiment=lift_patch_diffusion backbone.tokens=cls backbone.components=null backbone.standardize=true
       episodes: 100
       about: The class tokens
+      leaves_out: collecting and caching
     lift_mean_diffusion:
       train: +experiment=lift_patch_diffusion backbone.tokens=mean backbone.components=null backbone.standardize=true
       episodes: 100
       about: The mean tokens
+      leaves_out: collecting and caching
 
 two_objects:
   columns: [Demonstrations collected, "Entered, of 2", Success, Evenness of orders, Episodes, Minutes, Commit]
@@ -81,7 +91,7 @@ planning:
   columns: [Goals, Success, Random actions, Episodes, Minutes, Commit]
   rows:
     pusht_prejepa: {train: +experiment=pusht_prejepa, episodes: 100, about: Held out}
-    pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out}
+    pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out, leaves_out: 11 of collecting}
     pusht_lewm_quick:
       after: pusht_lewm
       eval: planner.samples=128 planner.elites=12 planner.iterations=5
@@ -96,7 +106,7 @@ ranking:
   columns: [Executes, Score, Final coverage, Episodes, Minutes, Commit]
   rows:
     pusht_flow_weak:
-      train: +experiment=pusht_flow max_duration=1000ba n_action_steps=8
+      train: +experiment=pusht_flow_10_steps max_duration=1000ba n_action_steps=8
       episodes: 100
       about: Its one chunk
     pusht_ranker: {after: pusht_flow_weak, train: +experiment=pusht_ranker}
@@ -111,8 +121,7 @@ sampling_steps:
   columns: [Steps, Score, Success, Episodes, Commit]
   rows:
     pusht_flow_1_step: {after: pusht_flow, eval: model.steps=1, episodes: 200, about: "1"}
-    pusht_flow_2_steps: {after: pusht_flow, eval: model.steps=2, episodes: 200, about: "2"}
+    pusht_flow_seed_1_1_step: {after: pusht_flow_seed_1, eval: model.steps=1, episodes: 200, about: "1"}
+    pusht_flow_seed_2_1_step: {after: pusht_flow_seed_2, eval: model.steps=1, episodes: 200, about: "1"}
     pusht_flow_4_steps: {after: pusht_flow, eval: model.steps=4, episodes: 200, about: "4"}
     lift_flow_1_step: {after: lift_flow, eval: model.steps=1, episodes: 50, about: "1"}
-    lift_flow_2_steps: {after: lift_flow, eval: model.steps=2, episodes: 50, about: "2"}
-    lift_flow_4_steps: {after: lift_flow, eval: model.steps=4, episodes: 50, about: "4"}

@@ -1,4 +1,4 @@
-# Trains a policy, or continues the run called run_name. With no arguments: lift_flow.
+# Trains a policy, or continues the run called run_name. With no arguments: flow matching on Lift, from point clouds.
 # A time is a number and a unit: ba (batches), ep (epochs), sp (samples) or dur (a share of the run).
 
 defaults:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -47,6 +48,9 @@ def write_video(file, frames, times=None, fps=30, codec="libx264", options=None,
             frame.pts = round(time / _TICK)
             video.mux(stream.encode(frame))
         video.mux(stream.encode())
+    if codec == "libsvtav1" and hasattr(os, "sched_setscheduler"):
+        # Run as root, that encoder leaves this thread at real-time priority, where it can stall a whole core.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return file
 
 

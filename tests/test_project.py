@@ -8,8 +8,8 @@ from pfp.cli.config.choices import shipped_files
 from tests.commands import ROOT, settings
 
 
-def test_the_defaults_are_lift_flow():
-    assert settings("+experiment=lift_flow") == settings()
+def test_lift_flow_is_the_defaults_with_two_steps():
+    assert settings("+experiment=lift_flow") == settings("model.steps=2")
 
 
 EXPERIMENTS = [file.stem for file in sorted((ROOT / "conf/experiment").glob("*.yaml"))]

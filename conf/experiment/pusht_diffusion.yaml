@@ -1,5 +1,5 @@
 # @package _global_
-# pusht_flow with DDIM in place of flow matching.
+# pusht_flow_10_steps with DDIM in place of flow matching.
 defaults:
-  - pusht_flow
+  - pusht_flow_10_steps
   - override /model: diffusion_4_steps

@@ -1,11 +1,7 @@
 # @package _global_
-# Push-T from state, with the last pixels to the goal and to the block magnified.
+# pusht_flow_10_steps, trained for longer, and for two sampling steps. Those leave less noise in a push.
 defaults:
-  - pusht_flow_corners
-  - override /denoiser: mlp_deep
+  - pusht_flow_10_steps
+  - override /model: flow_target_2_steps
 
-model:
-  features: pusht_gaps
-n_action_steps: 4
-optimizer:
-  lr: 3.0e-3
+epochs: 140

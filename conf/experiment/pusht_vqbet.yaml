@@ -1,7 +1,7 @@
 # @package _global_
-# pusht_flow with VQ-BeT in place of flow matching.
+# pusht_flow_10_steps with VQ-BeT in place of flow matching.
 defaults:
-  - pusht_flow
+  - pusht_flow_10_steps
   - override /model: vqbet_cool
 
 n_pred_steps: 8  # the codes of a short chunk are finer

@@ -6,4 +6,3 @@ prediction: null  # velocity or target. null: velocity if the denoiser is wide e
 times: uniform  # or logit_normal
 noise: gaussian  # rotations, line or near_current
 max_delay: 0  # train it to carry on from up to so many actions that run while it computes. 0: it is guided to instead
-shortcut: 0  # also learn where so many steps end, and go there in one pass when steps is 1. 0: off

@@ -20,7 +20,7 @@ PARAMETERS_A_TENSOR = 2**29
 
 # A config key is matched by its last word, so that a plug-in's settings of the same names are covered too.
 _KEYS_BY_LIMIT = {
-    256: "n_obs_steps frames future_frames clip octaves layers blocks stages prefetch_factor prediction_offset "
+    256: "cells n_obs_steps frames future_frames clip octaves layers blocks stages prefetch_factor prediction_offset "
     "imagined_steps registers encoder_layers decoder_layers style_layers",
     1024: "num_workers num_envs jobs draws heads subs_factor frameskip kernel open_loop_steps proposals",
     4096: "n_pred_steps n_action_steps action_offset max_message_mb delay_steps max_delay",

@@ -34,6 +34,7 @@ BUILT_IN = {
         "state": "pfp.nets.backbones.base:StateEncoder",
         "pointnet": "pfp.nets.backbones.pointnet:PointNetEncoder",
         "dp3": "pfp.nets.backbones.pointnet:DP3Encoder",
+        "plan_view": "pfp.nets.backbones.plan_view:PlanViewEncoder",
         "pointmlp": "pfp.nets.backbones.pointmlp:PointMLPEncoder",
         "cnn": "pfp.nets.backbones.images:ConvEncoder",
         "resnet18": "pfp.nets.backbones.images:ResNetEncoder",

@@ -19,17 +19,6 @@ def without_autocast() -> Iterator[None]:
 
 
 @contextmanager
-def without_autocast_cache() -> Iterator[None]:
-    """Make autocast forget the weights that it casts in this block."""
-    was_enabled = torch.is_autocast_cache_enabled()
-    torch.set_autocast_cache_enabled(False)
-    try:
-        yield
-    finally:
-        torch.set_autocast_cache_enabled(was_enabled)
-
-
-@contextmanager
 def exact_float32() -> Iterator[None]:
     """Switch off autocast and the TF32 that cuDNN's convolutions use by default, so that a GPU acts as a CPU does."""
     tf32_was_allowed = torch.backends.cudnn.allow_tf32

@@ -22,8 +22,14 @@ class TestFlowOnPointNet(PolicyContract):
     overrides = ("model=flow", "backbone=pointnet", "backbone.octaves=2", *SMALL_MLP)
 
 
-class TestFlowInOneStep(PolicyContract):
-    overrides = ("model.shortcut=2", "model.steps=1", "backbone.widths=[8,12]", *SMALL_MLP)
+class TestFlowOnAPlanView(PolicyContract):
+    overrides = (
+        "model=flow_target_2_steps",
+        "backbone=plan_view",
+        "backbone.cells=8",
+        "backbone.widths=[8,12]",
+        *SMALL_MLP,
+    )
 
 
 class TestFlowOnSO3(PolicyContract):

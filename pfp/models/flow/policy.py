@@ -8,25 +8,19 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.models.flow import declaration
 from pfp.models.flow.paths import NOISES, Geodesics, Lines, shape_noise, step_sizes
 from pfp.models.policy import Policy, Tensors
 from pfp.models.realtime import Committed, denoiser_input_shape, guidance_strength
-from pfp.tensors.precision import without_autocast_cache
 
 _TIME_SCALE = 20.0  # Spreads times from 0 to 1 over several periods of the fastest sinusoid.
 _LEAST_TIME_LEFT = 1e-6
-_SHORTCUT_TIME = -0.5  # No path has this time, so it tells the denoiser to go all the way at once.
-_SHORTCUT_SHARE = 0.5  # Of the training samples.
 
 
 class FlowPolicy(Policy):
     """Learns the velocity along paths from noise (time 0) to demonstrated chunks (time 1), and follows it to act.
-
-    With `shortcut`, it also learns to reach in one pass the chunk at which that many of its own steps end, as in
-    Frans et al. (2024). A plain single step would lead to the mean of all ways to act.
 
     conf/model/flow.yaml explains the settings.
     """
@@ -47,16 +41,12 @@ class FlowPolicy(Policy):
         noise: str = "gaussian",
         *,
         max_delay: int = 0,
-        shortcut: int = 0,
         **shared: Any,
     ) -> None:
         require_choice("model.rotations", rotations, ("euclidean", "so3"))
         require_choice("model.prediction", prediction or "target", ("velocity", "target"))
-        require_choice("model.times", times, ("uniform", "logit_normal"))
+        require_choice("model.times", times, ("uniform", "logit_normal", "early"))
         require_choice("model.noise", noise, NOISES)
-        require_count("model.shortcut", shortcut, minimum=0)
-        if shortcut == 1:
-            raise PfpError("model.shortcut is the number of steps that one pass learns to replace: 0, or at least 2.")
         _require_rotations(spec, rotations, noise)
         if rotations == "so3" and noise == "gaussian":
             noise = "rotations"  # A geodesic must start at a rotation.
@@ -67,8 +57,6 @@ class FlowPolicy(Policy):
         self._noise = noise
         self._times = times
         self._step_sizes = step_sizes(schedule, steps)
-        self._replaced_step_sizes = step_sizes(schedule, shortcut) if shortcut else []
-        self._takes_shortcut = bool(shortcut) and steps == 1
         action_layout = self.preprocessor.action_form.network_layout
         self.paths = Geodesics(action_layout) if rotations == "so3" else Lines(action_layout)
 
@@ -99,21 +87,9 @@ class FlowPolicy(Policy):
         start = self._path_start(self.normal(rng_keys, "noise", self.chunk_shape), features)
         time = self._draw_times(rng_keys)
         shown = Committed.drawn(target, rng_keys, self.max_delay) if self.max_delay else None
-        point = self.paths.between(start, target, time)
-        if self._replaced_step_sizes:
-            is_shortcut = self.uniform(rng_keys, "shortcut", (1, 1)) < _SHORTCUT_SHARE
-            point = torch.where(is_shortcut, start, point)
-            time = time.masked_fill(is_shortcut.flatten(), _SHORTCUT_TIME)
-            target = torch.where(is_shortcut, self._end_of_own_steps(start, features["condition"], shown), target)
-        output = self._denoise(point, time, features["condition"], shown)
+        output = self._denoise(self.paths.between(start, target, time), time, features["condition"], shown)
         errors = output - (target if self._predicts_target else self.paths.velocity(start, target))
         return shown.left_out_of(errors) if shown else errors
-
-    def _end_of_own_steps(self, start: Tensor, condition: Tensor, shown: Committed | None) -> Tensor:
-        # Autocast would keep the weights that it casts here, which have no gradient, for the pass that needs one.
-        with torch.no_grad(), without_autocast_cache():
-            velocity = partial(self._velocity, condition=condition, shown=shown, shortcut=False)
-            return self.paths.integrate(velocity, start, self._replaced_step_sizes)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
         shown = Committed.nothing(noise) if self.max_delay else None
@@ -135,11 +111,8 @@ class FlowPolicy(Policy):
             chunk = self.paths.integrate(guided, start, self._step_sizes)
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
-    def _velocity(
-        self, point: Tensor, time: Tensor, condition: Tensor, shown: Committed | None = None, shortcut: bool = True
-    ) -> Tensor:
-        told_time = torch.full_like(time, _SHORTCUT_TIME) if shortcut and self._takes_shortcut else time
-        output = self._denoise(point, told_time, condition, shown)
+    def _velocity(self, point: Tensor, time: Tensor, condition: Tensor, shown: Committed | None = None) -> Tensor:
+        output = self._denoise(point, time, condition, shown)
         if not self._predicts_target:
             return output
         time_left = rearrange(1 - time, "b -> b 1 1").clamp(min=_LEAST_TIME_LEFT)
@@ -158,7 +131,8 @@ class FlowPolicy(Policy):
     def _draw_times(self, rng_keys: Tensor) -> Tensor:
         if self._times == "logit_normal":
             return self.normal(rng_keys, "time").sigmoid()
-        return self.uniform(rng_keys, "time")
+        times = self.uniform(rng_keys, "time")
+        return times**3 if self._times == "early" else times
 
     def _path_start(self, draws: Tensor, features: Tensors) -> Tensor:
         """Turn standard normal (B, H, A) draws into the chosen kind of noise."""

@@ -97,32 +97,3 @@ def test_fine_tuning_frees_a_constant_action_and_remembers_the_earlier_episodes(
         model.preprocessor.restore_actions(model.preprocessor.normalize_actions(actions, anchor), anchor), actions
     )
     assert len(model.description["trained_on"]) == 6
-
-
-def test_with_a_shortcut_one_step_ends_where_several_do_in_either_mode(tmp_path):
-    collect(ReachTask(), 80, tmp_path / "demos", num_envs=1)
-    options = ["task=real", "task.name=reach", f"data_path={tmp_path / 'demos'}", "n_pred_steps=4"]
-    options += ["max_duration=700ba", "dataloader.batch_size=64", "denoiser.width=64", "denoiser.blocks=2"]
-    options += ["validation.interval=1dur", "save_interval=1dur", "rollout.episodes=0", "model.schedule=linear"]
-    model = pfp.load(train(tmp_path / "run", *options, "model.shortcut=4"), settings={"steps": 1})
-    observed, _ = ReachTask().env_factory()().reset(seed=0)
-    frames = {key: torch.from_numpy(values).expand(200, 2, -1) for key, values in observed.items()}
-    noise = torch.randn(200, *model.noise_shape, generator=torch.Generator().manual_seed(0))
-
-    def moves(policy):
-        return policy.predict(policy.encode(frames), noise)[:, 0, 0]
-
-    stepped = moves(pfp.load(tmp_path / "run", settings={"steps": 4}))
-    shortcut = moves(model)
-    model._takes_shortcut = False
-    plain = moves(model)
-    assert min((shortcut > 0.1).sum(), (shortcut < -0.1).sum()) > 60
-    assert (shortcut - stepped).abs().mean() < 0.5 * (plain - stepped).abs().mean()
-
-
-def test_a_shortcut_trains_the_denoiser_under_autocast(arm_data):
-    model, batch = prepared(["task=real", f"data_path={arm_data}", "model.shortcut=2"])
-    with torch.autocast("cpu"):
-        loss = model.loss(model(batch), batch)["total"]
-    loss.backward()
-    assert all(parameter.grad is not None for parameter in model.parameters())

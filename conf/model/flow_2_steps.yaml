@@ -1,0 +1,4 @@
+defaults:
+  - flow
+
+steps: 2

@@ -1,0 +1,4 @@
+defaults:
+  - flow_target_2_steps
+
+times: early

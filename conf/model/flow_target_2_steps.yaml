@@ -1,0 +1,5 @@
+defaults:
+  - flow_target
+
+steps: 2
+times: logit_normal
