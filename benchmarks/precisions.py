@@ -23,11 +23,11 @@ def speed_rows(overrides, batch_size, steps, rounds, time_lerobot):
                 their_seconds[label].append(time_lerobot(steps, bf16))
 
         seconds, size = time_training([*overrides, f"precision={precision}"], steps, rounds, their_turn)
-        ours = steps * batch_size / np.array(seconds)
+        pfp_rates = steps * batch_size / np.array(seconds)
         rows = []
         for label, spent in their_seconds.items():
-            theirs = steps * batch_size / np.array(spent[1:])
-            rows.append([label, spread(theirs, 2), spread(ours, 2), ratios(ours, theirs)])
+            lerobot_rates = steps * batch_size / np.array(spent[1:])
+            rows.append([label, spread(lerobot_rates, 2), spread(pfp_rates, 2), ratios(pfp_rates, lerobot_rates)])
         return rows, size
 
     rows, size = rows_for("fp32", {"Both fp32": False})

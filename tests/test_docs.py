@@ -81,6 +81,7 @@ def test_the_readme(run, tmp_path, arm_data):
 
 
 @pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
+@pytest.mark.slow
 def test_the_tutorial(run, tmp_path):
     run(commands("docs/tutorial.md"), collect=["episodes=3", "num_envs=1"])
     (played,) = tmp_path.glob("ckpt/first/eval/*/results.json")
@@ -129,6 +130,7 @@ def test_an_experiment_file_of_the_users(run, tmp_path, arm_data):
 
 
 @pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
+@pytest.mark.slow
 def test_from_recording_a_robot_to_exporting_its_policy(run):
     class Robot:
         """Replays four recorded episodes, again and again."""

@@ -24,6 +24,7 @@ def test_an_experiment_is_named_after_its_task_or_labelled_as_a_papers(name):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.slow
 def test_one_word_swaps_a_part_of_any_experiment(name):
     swaps = ["model=diffusion", "backbone=pointmlp", "denoiser=unet", "planner=random"]
     swapped = settings(f"+experiment={name}", *swaps)

@@ -115,6 +115,7 @@ def test_sweep_names_stay_apart_and_inside_the_folder():
     assert len(names) == 3 and not any("/" in name for name in names)
 
 
+@pytest.mark.slow
 def test_a_fresh_eval_repeats_the_rollouts_of_training(capsys, pusht_data, tmp_path):
     rollouts = ["rollout.max_steps=40", "rollout.num_envs=2", "device=cpu"]
     arguments = ["task=pusht", f"data_path={pusht_data}", "max_duration=10ba", "run_name=run"]

@@ -75,6 +75,7 @@ def test_early_success_changes_no_start_and_nothing_counts_after_it(tmp_path):
     assert {(record.status, record.steps) for record in idle} == {("failure", 12)}
 
 
+@pytest.mark.slow
 def test_a_worker_that_fails_costs_only_its_episode(tmp_path):
     task = ReachTask(faults=((1, "raise"), (3, "reset"), (4, "exit"), (7, "hang")))
     summary = summary_of(play(tmp_path, task=task, episodes=10, num_envs=2, in_process=False, timeout=8))

@@ -72,11 +72,11 @@ def test_a_pointnet_that_differentiates_only_its_winners_has_the_plain_gradients
 
 
 def test_a_frozen_norm_is_torchvisions_and_keeps_half_precision():
-    theirs = FrozenBatchNorm2d(4)
-    for statistic in theirs.buffers():
+    reference = FrozenBatchNorm2d(4)
+    for statistic in reference.buffers():
         statistic.uniform_(0.5, 2)
-    ours = norm_layer("frozen", 4)
-    ours.load_state_dict(theirs.state_dict())
+    norm = norm_layer("frozen", 4)
+    norm.load_state_dict(reference.state_dict())
     maps = torch.randn(2, 4, 3, 3)
-    torch.testing.assert_close(ours.train()(maps), theirs(maps))
-    assert ours(maps.bfloat16()).dtype == torch.bfloat16
+    torch.testing.assert_close(norm.train()(maps), reference(maps))
+    assert norm(maps.bfloat16()).dtype == torch.bfloat16

@@ -21,6 +21,7 @@ from tests.toy import ReachEnv
 PRIVATE = "alice_private"
 
 
+@pytest.mark.slow
 def test_bundles_exports_results_and_pages_hold_no_local_path(tmp_path, monkeypatch, capsys):
     home = tmp_path / PRIVATE / "work"
     pretrained.save("dinov2", home / "nets/tiny")

@@ -42,6 +42,7 @@ def test_two_nodes_carry_on_the_run_of_one_process(base, unbroken, tmp_path):
     assert_close_runs(tmp_path / "run", unbroken)
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_process(base, unbroken, tmp_path):
     execute("composer", "-n", 2, "train/train.py", *TYPED_TINY, *base, "device=cpu", f"ckpt_dir={tmp_path}")
     (run,) = tmp_path.iterdir()  # They agreed on a made-up name.

@@ -283,6 +283,7 @@ def test_validation_holds_nothing_that_was_trained_on(tmp_path):
     assert job_of(tmp_path / "split").data.valid.parts[0].episodes == [2]
 
 
+@pytest.mark.slow
 def test_evaluation_turns_images_as_training_did(tmp_path, capsys):
     path = tmp_path / "demos.hdf5"
     with h5py.File(path, "w") as file:

@@ -14,6 +14,7 @@ def recorded_in(env_name, **settings):
 
 
 @pytest.mark.parametrize("task", [LiftTask(), recorded_in("Lift")], ids=["lift", "robomimic"])
+@pytest.mark.slow
 def test_the_goal_shows_this_scenes_cube_lifted_and_leaves_the_episode_as_it_was(task):
     with closing(task.env_factory_with_goals((), False)()) as env, closing(task.env_factory()()) as plain_env:
         start, info = env.reset(seed=3)

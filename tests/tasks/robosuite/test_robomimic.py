@@ -58,6 +58,7 @@ def check(capsys, path, *overrides):
     return command(capsys, "check", "task=robomimic", f"data_path={path}", *overrides)
 
 
+@pytest.mark.slow
 def test_stock_frames_and_vectors_are_robosuites_own(folder):
     task = opened(folder / "rgb.hdf5", "task.render=stock", "task.image_size=84").task
     episodes = pfp.open_episodes(folder / "rgb.hdf5")
@@ -122,6 +123,7 @@ def test_old_controller_settings_are_converted_or_refused_by_version(folder, cap
     assert outcome.code == 2 and re.search(r"robosuite 1\.4\.1.*robosuite 1\.5", outcome.err)
 
 
+@pytest.mark.slow
 def test_wrong_frames_are_named(folder, capsys, tmp_path):
     def spoil(data, env_args):
         images = data["demo_0/obs"]
@@ -174,6 +176,7 @@ def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rende
     assert outcome.code == 2 and "apt install libegl1" in outcome.err and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_coloured_clouds_are_collected_and_rollouts_follow_the_recording(tmp_path):
     options = [
         "task.demos=1",

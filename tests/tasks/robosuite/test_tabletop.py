@@ -114,6 +114,7 @@ def test_an_unwanted_cloud_is_not_cast(env_of, monkeypatch):
     assert "pcd_xyz" not in env_of(LiftTask()).reset(seed=0)[0]
 
 
+@pytest.mark.slow
 def test_shortened_substeps_simulate_what_robosuites_own_do():
     ends = []
     for is_shortened in (True, False):
