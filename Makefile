@@ -76,6 +76,8 @@ bench: lerobot
 	$(BIN)/python benchmarks/against_lerobot.py images $(if $(PUSHT),"$(PUSHT)")
 	.venv-lerobot/bin/python benchmarks/act_against_lerobot.py
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/demo.py
+	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/rollout_speed.py
 	$(BIN)/python benchmarks/scaling.py $(if $(PUSHT),"$(PUSHT)")
 	$(BIN)/python benchmarks/ten_times.py

@@ -30,7 +30,7 @@ STATE = "observation.state"
 IMAGE = "observation.images.top"
 BATCH_SIZE = 8
 # The images' height and width, the steps in a round, and the rounds.
-SIZES = [((120, 160), 1, 7), ((480, 640), 1, 3)]
+SIZES = [((120, 160), 1, 5), ((480, 640), 1, 3)]
 
 
 def write_dataset(folder, size, episodes=1):
@@ -97,7 +97,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         datasets = [write_dataset(Path(scratch, str(size[0])), size) for size, _, _ in SIZES]
         use_one_core()
-        torch.set_num_threads(1)
         rows = []
         for dataset, setting in zip(datasets, SIZES, strict=True):
             rows += compare(dataset, *setting)

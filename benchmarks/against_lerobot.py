@@ -125,7 +125,7 @@ def publish_curves(curves):
     publish("learning", ["Trainer", "Parameters", "Steps", "Minutes", f"Score in {EPISODES} episodes"], *rows)
 
 
-def images(source, scratch, steps=1, rounds=7):
+def images(source, scratch, steps=1, rounds=5):
     dataset = lerobot_dataset(source, scratch, images=True)
     use_one_core()
     same = ["task=real", f"data_path={dataset}", "obs_keys=[observation.state,observation.image]", "n_pred_steps=16"]

@@ -14,6 +14,7 @@ def speed_rows(overrides, batch_size, steps, rounds, time_lerobot):
 
     `time_lerobot(steps, bf16)` returns the seconds that so many of its steps take.
     """
+    torch.set_num_threads(1)
 
     def rows_for(precision, rivals):
         their_seconds = {label: [] for label in rivals}

@@ -9,10 +9,6 @@ from pfp.cli.config.compose import Composed
 from pfp.cli.console import EXIT_MISMATCH
 from pfp.core.errors import PfpError, require_count
 from pfp.data.settings import DataSettings
-from pfp.diagnostics.replay import check_against_simulator
-from pfp.tasks.base import SimulatedTask
-from pfp.tasks.loading import TaskData
-from pfp.tasks.unused_settings import unused_by_task, unused_in_settings
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +23,12 @@ def main() -> None:
 
 
 def _check(composed: Composed) -> None:
+    # Only now, so that a mistyped key is answered at once.
+    from pfp.diagnostics.replay import check_against_simulator
+    from pfp.tasks.base import SimulatedTask
+    from pfp.tasks.loading import TaskData
+    from pfp.tasks.unused_settings import unused_by_task, unused_in_settings
+
     settings = composed.settings(CheckSettings)
     require_count("episodes", settings.episodes)
     composed.typed.refuse_unused(

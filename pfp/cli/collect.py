@@ -10,10 +10,6 @@ from pfp.cli.config.compose import Composed
 from pfp.core.errors import PfpError, require_count
 from pfp.core.registry import build
 from pfp.core.storage import create_new
-from pfp.tasks.base import SimulatedTask
-from pfp.tasks.collect import collect
-from pfp.tasks.reaching import ReachingTask
-from pfp.tasks.unused_settings import unused_by_task
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +32,12 @@ def main() -> None:
 
 
 def _collect(composed: Composed) -> None:
+    # Only now, so that a mistyped key is answered at once.
+    from pfp.tasks.base import SimulatedTask
+    from pfp.tasks.collect import collect
+    from pfp.tasks.reaching import ReachingTask
+    from pfp.tasks.unused_settings import unused_by_task
+
     settings = composed.settings(CollectSettings)
     require_count("episodes", settings.episodes)
     require_count("first_seed", settings.first_seed, minimum=0)

@@ -9,10 +9,7 @@ from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
 from pfp.core.errors import PfpError
 from pfp.core.registry import build
-from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
-from pfp.data.writing.copying import copy_episodes, require_writable_format
-from pfp.tasks.unused_settings import unused_by_task
 
 
 @dataclass
@@ -31,6 +28,11 @@ def main() -> None:
 
 
 def _convert(composed: Composed) -> None:
+    # Only now, so that a mistyped key is answered at once.
+    from pfp.data.sampling.split import open_source
+    from pfp.data.writing.copying import copy_episodes, require_writable_format
+    from pfp.tasks.unused_settings import unused_by_task
+
     settings = composed.settings(ConvertSettings)
     path = Path(settings.data_path).expanduser()
     out = Path(settings.out).expanduser()

@@ -8,10 +8,7 @@ from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
 from pfp.core.errors import PfpError
 from pfp.core.processes import import_and_freeze
-from pfp.data.inference import possible_actions
-from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
-from pfp.data.writing.copying import copy_episodes, require_writable_format
 from pfp.runs.model_choice import ModelChoice
 
 
@@ -28,6 +25,11 @@ def main() -> None:
 
 
 def _label(composed: Composed) -> None:
+    # Only now, so that a mistyped key is answered at once.
+    from pfp.data.inference import possible_actions
+    from pfp.data.sampling.split import open_source
+    from pfp.data.writing.copying import copy_episodes, require_writable_format
+
     settings = composed.settings(LabelSettings)
     path = Path(settings.data_path).expanduser()
     out = Path(settings.out).expanduser()

@@ -20,6 +20,14 @@ def skip_idle_work(trainer: Trainer, has_users_objects: bool) -> None:
     trainer.engine._debug_log = lambda event, msg: None  # type: ignore[method-assign]
     if not has_users_objects and trainer.state.profiler is None:
         _tell_only_listeners(trainer)
+        trainer._train_data_spec.microbatch_transforms = _UncopiedBatch  # type: ignore[union-attr]
+
+
+class _UncopiedBatch(dict):
+    """Composer copies each batch, in case an algorithm changes it before the training metrics see it."""
+
+    def __deepcopy__(self, copies: dict) -> "_UncopiedBatch":
+        return self
 
 
 def _as_they_are(num_samples: Any, num_tokens: int, batch_time: timedelta) -> tuple[int, int, timedelta]:

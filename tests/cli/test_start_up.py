@@ -1,7 +1,7 @@
 from pfp.cli.main import COMMANDS
 from tests.commands import execute
 
-SLOW_IMPORTS = {"torch", "composer", "scipy.stats", "scipy.spatial", "matplotlib", "mujoco", "transformers"}
+SLOW_IMPORTS = {"torch", "composer", "scipy.stats", "scipy.spatial", "matplotlib", "mujoco", "zarr", "transformers"}
 
 
 def test_no_command_imports_a_slow_library_before_it_refuses_a_mistyped_key():
