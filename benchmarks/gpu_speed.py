@@ -2,7 +2,7 @@
 
 python benchmarks/gpu_speed.py [EXPERIMENT ...] [KEY=VALUE ...]
 
-Without keys it writes the table of the results page. The share is NVML's, and needs `pip install nvidia-ml-py`.
+The share is NVML's, and needs `pip install nvidia-ml-py`.
 """
 
 import statistics
@@ -12,7 +12,7 @@ import time
 from contextlib import contextmanager
 
 import torch
-from timing import markdown, publish, spread, time_training
+from timing import markdown, spread, time_training
 
 from pfp.testing import runs
 
@@ -61,10 +61,7 @@ def main(*words):
     names = [word for word in words if "=" not in word]
     header = ["Experiment", "Observes", "Parameters", "Batch", "Samples a second", "Busy"]
     rows = [measure(name, overrides) for name in names or EXPERIMENTS]
-    if words:
-        print(markdown(header, *rows))
-    else:
-        publish("gpu_speed", header, *rows)
+    print(markdown(header, *rows))
 
 
 if __name__ == "__main__":

@@ -13,9 +13,8 @@ arms:
     lift_flow_so3: {train: +experiment=lift_flow_so3, episodes: 100, about: Cloud; 90}
     lift_dp3: {train: +experiment=lift_dp3, episodes: 100, about: Cloud; 90}
     can_flow: {train: +experiment=can_flow, episodes: 100, about: Cloud; 72}
-    square_flow: {train: +experiment=square_flow, episodes: 100, about: Cloud; 250}
-    square_flow_seed_1: {train: +experiment=square_flow seed=1, episodes: 100, about: Cloud; 250, leaves_out: 8 of collecting}
-    square_flow_seed_2: {train: +experiment=square_flow seed=2, episodes: 100, about: Cloud; 250, leaves_out: 8 of collecting}
+    square_flow: {train: +experiment=square_flow, episodes: 100, about: Cloud; 250, leaves_out: 9 of collecting}
+    square_flow_seed_1: {train: +experiment=square_flow seed=1, episodes: 100, about: Cloud; 250, leaves_out: 9 of collecting}
     lift_diffusion_rgb: {train: +experiment=lift_diffusion_rgb, episodes: 100, about: Two 84-pixel cameras; 90}
 
 pusht:
@@ -123,5 +122,4 @@ sampling_steps:
     pusht_flow_1_step: {after: pusht_flow, eval: model.steps=1, episodes: 200, about: "1"}
     pusht_flow_seed_1_1_step: {after: pusht_flow_seed_1, eval: model.steps=1, episodes: 200, about: "1"}
     pusht_flow_seed_2_1_step: {after: pusht_flow_seed_2, eval: model.steps=1, episodes: 200, about: "1"}
-    pusht_flow_4_steps: {after: pusht_flow, eval: model.steps=4, episodes: 200, about: "4"}
     lift_flow_1_step: {after: lift_flow, eval: model.steps=1, episodes: 50, about: "1"}
