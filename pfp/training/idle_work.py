@@ -1,4 +1,4 @@
-"""Sparing each step the work of Composer's that changes nothing. With a small model that is a tenth of its time."""
+"""Sparing each step the work of Composer's that changes nothing. A small model feels it."""
 
 import os
 from collections.abc import Sequence

@@ -97,3 +97,9 @@ def test_fine_tuning_frees_a_constant_action_and_remembers_the_earlier_episodes(
         model.preprocessor.restore_actions(model.preprocessor.normalize_actions(actions, anchor), anchor), actions
     )
     assert len(model.description["trained_on"]) == 6
+
+
+def test_early_times_are_the_cubes_of_uniform_ones(arm_data):
+    model, _ = prepared(["task=real", f"data_path={arm_data}", "model.times=early"])
+    times = model._draw_times(torch.arange(20_000))
+    np.testing.assert_allclose(np.quantile(times, [0.2, 0.5, 0.8]), [0.008, 0.125, 0.512], rtol=0.1)
