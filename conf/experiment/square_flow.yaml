@@ -7,6 +7,7 @@ defaults:
 
 task:
   demos: 250
+  mishaps: 0.5  # without them, it never tries again after a missed grasp
 n_obs_steps: 1  # with two, it learns to continue its own motion instead of looking for the handle
 n_pred_steps: 24  # far enough to hold the grasp, which teaches the backbone where the handle is
 model:
@@ -19,6 +20,6 @@ dataset:
     translation: 0.02
     rotation: 0.2
     axes: z
-max_duration: 12000ba
+max_duration: 16000ba
 rollout:
   interval: 1dur

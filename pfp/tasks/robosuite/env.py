@@ -74,15 +74,18 @@ class TabletopEnv(RobosuiteEnv):
         return self._observe(), {}
 
     def step(self, action: NDArray) -> StepResult:
+        self._command(action)
+        self._steps_held = self._steps_held + 1 if self._env._check_success() else 0
+        return sparse_reward_step(self._observe(), success=self._steps_held >= _HOLD_STEPS)
+
+    def _command(self, action: NDArray) -> None:
+        """Run the physics for one step towards a 10-D target pose."""
         from scipy.spatial.transform import Rotation  # SciPy loads slowly.
 
         position, rotation, openness = unpack_pose(action)
         axis_angle = Rotation.from_matrix(rotation).as_rotvec()
         gripper_command = _OPEN_GRIPPER if openness > 0.5 else _CLOSE_GRIPPER
         self._env.step(np.concatenate([position, axis_angle, [gripper_command]]))
-
-        self._steps_held = self._steps_held + 1 if self._env._check_success() else 0
-        return sparse_reward_step(self._observe(), success=self._steps_held >= _HOLD_STEPS)
 
     def raw_cloud(self) -> NDArray:
         """Return all that the cloud's cameras see, uncropped: (point, 3), or (point, 6) with colours."""

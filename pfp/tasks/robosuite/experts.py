@@ -25,6 +25,11 @@ _POINTING_DOWN = np.array([[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, -1.0]]) 
 _RETREAT_HEIGHT = 0.05  # How far above itself the gripper aims once it has let go.
 
 
+def pointing_down(yaw: float) -> NDArray:
+    """Return the (3, 3) rotation of a gripper that points down, `yaw` radians from how it starts."""
+    return yaw_rotation(yaw) @ _POINTING_DOWN
+
+
 class LiftExpert(ScriptedExpert):
     """An expert that aligns above the cube, descends, grasps and lifts."""
 
@@ -36,7 +41,7 @@ class LiftExpert(ScriptedExpert):
         cube_x_axis = matrix_from_6d(frame["cube_pose"][3:])[:, 0]
         # A cube looks the same every quarter turn, so the nearest of its four yaws will do.
         yaw = wrap_angle(np.arctan2(cube_x_axis[1], cube_x_axis[0]), np.pi / 2)
-        rotation = yaw_rotation(yaw) @ _POINTING_DOWN
+        rotation = pointing_down(yaw)
         clearance = length(cube - self._gripper_position)
 
         if not self._is_closing_on(cube):
@@ -133,6 +138,16 @@ class SquareExpert(ScriptedExpert):
     _RELEASE_HEIGHT = -0.04
     _RELEASE_RADIUS = 0.015
 
+    @classmethod
+    def grasp_of(cls, nut_pose: NDArray, gripper_rotation: NDArray) -> tuple[NDArray, float]:
+        """Return the (3,) position and the yaw at which to grasp a nut at the 9-D `nut_pose`."""
+        nut_pose = nut_pose.astype(np.float64)
+        along_handle = matrix_from_6d(nut_pose[3:])[:, 0]
+        nut_yaw = np.arctan2(along_handle[1], along_handle[0])
+        gripper_yaw = np.arctan2(gripper_rotation[1, 1], gripper_rotation[0, 1])
+        yaw = gripper_yaw + wrap_angle(nut_yaw - gripper_yaw, np.pi)  # The fingers are alike, so the nearer will do.
+        return nut_pose[:3] + cls._HANDLE_OFFSET * along_handle, yaw
+
     def _decide(self, frame: Frame) -> NDArray[np.float32]:
         nut_pose = frame["nut_pose"].astype(np.float64)
         nut = nut_pose[:3]
@@ -142,14 +157,12 @@ class SquareExpert(ScriptedExpert):
         if is_around_peg and nut[2] < self._PEG_TOP[2] + self._RELEASE_HEIGHT:
             return self._release()
 
-        grasp = nut + self._HANDLE_OFFSET * nut_rotation[:, 0]
+        grasp, grasp_yaw = self.grasp_of(nut_pose, self._gripper_rotation)
         is_closing = self._is_closing_on(grasp)
         if is_closing and self._finger_gap < self._HOLDING_GAP:
             return self._carry(nut, nut_rotation, nut_yaw)
 
-        # The fingers are alike, so the nearer of two yaws will do.
-        gripper_yaw = np.arctan2(self._gripper_rotation[1, 1], self._gripper_rotation[0, 1])
-        grasp_rotation = yaw_rotation(gripper_yaw + wrap_angle(nut_yaw - gripper_yaw, np.pi)) @ _POINTING_DOWN
+        grasp_rotation = pointing_down(grasp_yaw)
         rotation = self._turn_towards(grasp_rotation)
         clearance = length(grasp - self._gripper_position)
         if is_closing:

@@ -1,12 +1,12 @@
 """robosuite's Lift, Can and Square, learnt from scripted demonstrations."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pfp.core.errors import require_choice, require_count
+from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.data.episodes import Episodes
 from pfp.geometry.poses import POSE_LAYOUT
 from pfp.sim.rehearsal import RehearsedGoals
@@ -17,6 +17,7 @@ from pfp.tasks.cameras import CameraTask, infer_camera_settings, require_names
 from pfp.tasks.collect import collect_once
 from pfp.tasks.robosuite import scenes
 from pfp.tasks.robosuite.env import CONTROL_HZ, CloudSettings, TabletopEnv
+from pfp.tasks.robosuite.mishaps import MishapEnv
 
 _ROBOSUITE_CAMERAS = ("agentview", "birdview", "frontview", "robot0_eye_in_hand", "robot0_robotview")
 
@@ -71,7 +72,10 @@ class TabletopTask(CameraTask):
             from_depth=self.cloud_source == "depth",
             from_other_scene=self.other_scene_cloud,
         )
-        return partial(TabletopEnv, self.scene, self.rendering(keys, videos, cloud.from_depth), cloud)
+        return partial(self._simulator(), self.scene, self.rendering(keys, videos, cloud.from_depth), cloud)
+
+    def _simulator(self) -> Callable[..., TabletopEnv]:
+        return TabletopEnv
 
     def env_factory_with_goals(self, keys: Collection[str], videos: bool) -> EnvFactory:
         return partial(RehearsedGoals, self.env_factory(keys, videos), self.expert, self.max_steps)
@@ -131,9 +135,46 @@ class CanTask(TabletopTask):
     max_steps = 400
 
 
+@dataclass(frozen=True)
 class SquareTask(TabletopTask):
-    """Putting a square nut onto its peg."""
+    """Putting a square nut onto its peg.
+
+    Attributes:
+        mishaps: The share of the demonstrations that start from a failed grasp. None takes the dataset's, or else 0.
+        is_recording: Whether episodes start as the demonstrations do. It is not stored with the task.
+    """
+
+    mishaps: float | None = None
+    is_recording: bool = False
 
     name = "square"
     scene = scenes.SQUARE
     max_steps = 400
+    collection_settings = ("demos", "mishaps")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= (self.mishaps or 0) <= 1:
+            raise PfpError(f"task.mishaps must be a share from 0 to 1, but is {self.mishaps}.")
+
+    def config(self) -> dict[str, Any]:
+        config = super().config()
+        del config["is_recording"]
+        return config
+
+    def for_recording(self) -> Self:
+        return replace(self, is_recording=True)
+
+    def _simulator(self) -> Callable[..., TabletopEnv]:
+        if self.is_recording and self.mishaps:
+            return partial(MishapEnv, share=self.mishaps)
+        return super()._simulator()
+
+    def recording_metadata(self) -> dict[str, Any]:
+        metadata = super().recording_metadata()
+        if self.mishaps:  # The metadata names the cache's entry, which stays the same for demonstrations without any.
+            metadata["task_settings"]["mishaps"] = self.mishaps
+        return metadata
+
+    def fitted_to(self, episodes: Episodes) -> Self:
+        return with_recorded_settings(super().fitted_to(episodes), episodes, {"mishaps": None})
