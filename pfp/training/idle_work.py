@@ -3,22 +3,24 @@
 import os
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from composer import Trainer
 from composer.core import Callback, Event
+from composer.loggers import LoggerDestination
 from composer.utils import dist
 
 
-def skip_idle_work(trainer: Trainer, has_users_objects: bool) -> None:
-    """`has_users_objects` leaves the events alone, since a user's callback or algorithm may change as it runs."""
+def skip_idle_work(trainer: Trainer, is_watched: bool) -> None:
+    """`is_watched` leaves the events to Composer, for a user who logs their traces, or whose objects may change."""
     if dist.get_world_size() == 1:  # Composer would copy the three to the device and back, and wait for that.
         trainer._accumulate_time_across_ranks = _as_they_are  # type: ignore[method-assign]
     if os.environ.get("ENGINE_DEBUG"):
         return
     # Composer formats 150 messages a step, and only then looks at that variable.
     trainer.engine._debug_log = lambda event, msg: None  # type: ignore[method-assign]
-    if not has_users_objects and trainer.state.profiler is None:
+    if not is_watched and trainer.state.profiler is None:
         _tell_only_listeners(trainer)
         trainer._train_data_spec.microbatch_transforms = _UncopiedBatch  # type: ignore[union-attr]
 
@@ -35,26 +37,23 @@ def _as_they_are(num_samples: Any, num_tokens: int, batch_time: timedelta) -> tu
 
 
 def _tell_only_listeners(trainer: Trainer) -> None:
-    """Make each event call only the callbacks that have a method for it, and do nothing if nothing awaits it."""
+    """Work out once which algorithms and callbacks each event calls, in Composer's order, and call only those."""
     engine = trainer.engine
     state = trainer.state
-    run_event = engine.run_event
-    run_callbacks = engine._run_callbacks
-    # By name, since Composer's events compare slowly.
-    listeners = {event.value: set(_listeners(state.callbacks, event)) for event in Event}
-    matched = {event.value for event in Event if any(each.match(event, state) for each in state.algorithms)}
+    loggers_last = sorted(state.callbacks, key=lambda callback: isinstance(callback, LoggerDestination))
+    calls = {}  # By name, since Composer's events compare slowly.
+    for event in Event:
+        algorithms = engine._compile([each for each in state.algorithms if each.match(event, state)], event)
+        methods = [algorithm.apply for algorithm in algorithms]
+        methods += [callback.run_event for callback in _listeners(loggers_last, event)]
+        calls[event.value] = [partial(method, event, state) for method in methods]
 
-    def run_if_awaited(event: Any) -> Any:
-        name = Event(event).value
-        return run_event(event) if listeners[name] or name in matched else {}
+    def run_event(event: Event) -> dict:
+        for call in calls[event.value]:
+            call(engine.logger)
+        return {}
 
-    def run_listeners(event: Any, callbacks: Sequence[Callback] | None = None) -> None:
-        listening = listeners[Event(event).value]
-        candidates = state.callbacks if callbacks is None else callbacks
-        run_callbacks(event, [callback for callback in candidates if callback in listening])
-
-    engine.run_event = run_if_awaited  # type: ignore[method-assign]
-    engine._run_callbacks = run_listeners  # type: ignore[method-assign]
+    engine.run_event = run_event  # type: ignore[method-assign,assignment]
 
 
 def _listeners(callbacks: Sequence[Callback], event: Event) -> list[Callback]:

@@ -117,7 +117,7 @@ class RunTrainer:
             seed=self._job.settings.seed,
             **{"progress_bar": False, **parts.options},
         )
-        skip_idle_work(self.trainer, has_users_objects=bool(parts.extras.by_key))
+        skip_idle_work(self.trainer, is_watched=bool(parts.extras.by_key or parts.options.get("log_traces")))
         parameter_count = sum(parameter.numel() for parameter in parts.model.parameters())
         self.trainer.logger.log_hyperparameters({"parameters": parameter_count})
 

@@ -14,6 +14,12 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config["rollout"].update(delay_steps=0, chunking=None)
     if config["model"].get("name") in ("flow", "diffusion"):
         config["model"]["max_delay"] = 0
+    _upgrade_task(config["task"])
+
+
+def _upgrade_task(task: dict[str, Any]) -> None:
+    if task.get("name") == "square":
+        task["mishaps"] = None
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
@@ -28,6 +34,7 @@ def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
 
 def upgrade_results(results: dict[str, Any], file: Path) -> None:
     results.update(delay_steps=0, chunking=None)
+    _upgrade_task(results["task"])
     for groups in results["by_label"].values():
         for group in groups.values():
             group["success_interval"] = list(wilson_interval(group["n_successes"], group["n_episodes"]))

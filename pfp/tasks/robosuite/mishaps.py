@@ -66,8 +66,8 @@ class MishapEnv(TabletopEnv):
         handle[2] -= self._scene.drop_height  # The nut has yet to fall.
         sideways = rng.normal(0, mishap.sideways_std, 2)
         height = rng.uniform(*mishap.heights)
-        place = handle + [*sideways, height]
-        above = handle + [*sideways, max(height, _TRAVEL_HEIGHT)]
+        place = handle + np.append(sideways, height)
+        above = handle + np.append(sideways, max(height, _TRAVEL_HEIGHT))
         yaw = np.clip(grasp_yaw + rng.uniform(-_LARGEST_TURN, _LARGEST_TURN), -_LARGEST_YAW, _LARGEST_YAW)
 
         targets = []

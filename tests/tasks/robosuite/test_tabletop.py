@@ -63,6 +63,27 @@ def test_the_expert_succeeds_and_an_episode_follows_from_its_seed(env_of, task, 
     np.testing.assert_equal(play(env, 2, task.expert(2), 25)[0], frames[:26])
 
 
+def test_demonstrations_of_square_can_start_from_a_failed_grasp_but_scored_episodes_do_not(env_of):
+    task = SquareTask(mishaps=1.0)
+    recording = env_of(task.for_recording())
+    askew = recording.reset(seed=1)[0]
+    assert askew["robot_state"][9] > 0.9
+    assert np.linalg.norm(askew["robot_state"][:3] - askew["nut_pose"][:3]) < 0.1
+    frames, outcome = play(recording, 7, task.expert(7), 150)
+    assert frames[0]["robot_state"][9] < 0.1 and outcome["success"]
+    np.testing.assert_equal(recording.reset(seed=7)[0], frames[0])
+
+    usual = env_of(SquareTask()).reset(seed=7)[0]
+    np.testing.assert_equal(env_of(task).reset(seed=7)[0], usual)
+    assert task.for_recording().config() == task.config()
+
+
+@pytest.mark.parametrize("share", [-0.1, 1.5, float("nan")])
+def test_mishaps_must_be_a_share(share):
+    with pytest.raises(PfpError, match="share from 0 to 1"):
+        SquareTask(mishaps=share)
+
+
 def test_cubes_spread_over_the_stated_range_and_show_in_the_cloud(env_of):
     frames = [env_of(LiftTask()).reset(seed=seed)[0] for seed in range(12)]
     poses = np.array([frame["cube_pose"] for frame in frames])
