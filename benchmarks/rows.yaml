@@ -10,11 +10,12 @@ arms:
     lift_flow_seed_1: {train: +experiment=lift_flow seed=1, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
     lift_flow_seed_2: {train: +experiment=lift_flow seed=2, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
     lift_flow_other_cloud: {after: lift_flow, eval: task.other_scene_cloud=true, episodes: 50, about: Another scene's cloud}
-    lift_flow_so3: {train: +experiment=lift_flow_so3, episodes: 100, about: Cloud; 90}
-    lift_dp3: {train: +experiment=lift_dp3, episodes: 100, about: Cloud; 90}
+    lift_flow_so3: {train: +experiment=lift_flow_so3, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
+    lift_dp3: {train: +experiment=lift_dp3, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
     can_flow: {train: +experiment=can_flow, episodes: 100, about: Cloud; 72}
-    square_flow: {train: +experiment=square_flow, episodes: 100, about: Cloud; 250, leaves_out: 9 of collecting}
-    square_flow_seed_1: {train: +experiment=square_flow seed=1, episodes: 100, about: Cloud; 250, leaves_out: 9 of collecting}
+    square_flow: {train: +experiment=square_flow, episodes: 100, about: Cloud; 250}
+    square_flow_seed_1: {train: +experiment=square_flow seed=1, episodes: 100, about: Cloud; 250}
+    square_flow_seed_2: {train: +experiment=square_flow seed=2, episodes: 100, about: Cloud; 250, leaves_out: 11 of collecting}
     lift_diffusion_rgb: {train: +experiment=lift_diffusion_rgb, episodes: 100, about: Two 84-pixel cameras; 90}
 
 pusht:

@@ -127,6 +127,7 @@ assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)) == (m
 """
 
 
+@pytest.mark.slow
 def test_a_moved_bundle_acts_alone_in_a_new_process_and_leaves_signal_handlers(tmp_path, monkeypatch):
     monkeypatch.setenv("PFP_CACHE", str(tmp_path / "cache"))
     episodes = datasets.arm_episodes()

@@ -11,6 +11,7 @@ from tests.commands import metrics, prepared, results, settings, train, train_un
 from tests.toy import ReachTask
 
 
+@pytest.mark.slow
 def test_a_tiny_policy_learns_a_two_mode_task_and_keeps_both_modes(tmp_path):
     collect(ReachTask(), 80, tmp_path / "demos", num_envs=1)
     run = train(

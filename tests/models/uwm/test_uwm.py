@@ -43,6 +43,7 @@ def frame_at(place):
     return {key: episode[key][np.argmax(episode["place"] == place)] for key in ("camera", "place")}
 
 
+@pytest.mark.slow
 def test_each_use_beats_its_baseline_only_by_what_it_is_given(run):
     errors = {key.rpartition("/")[2]: value for key, value in metrics(run)[-1].items() if "uses/" in key}
     assert errors["forward"] < 0.6 * errors["video"] and errors["video"] < 0.7 * errors["last_frame_repeated"]

@@ -113,6 +113,7 @@ def kill_once_uploaded(options, server, step):
         pfp.train(options, callbacks=[waiting, KillAt(step + 1)])
 
 
+@pytest.mark.slow
 def test_an_empty_machine_continues_the_run_and_others_can_read_it(
     options, server, unbroken, arm_data, tmp_path, capsys
 ):
