@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from timing import ratios, spread, time_training
 
-from pfp.tensors.precision import has_amx
+from pfp.tensors.precision import cpu_gains_from_bf16
 
 HEADER = ["Precision", "LeRobot, samples a second", "pfp", "Ratio"]
 
@@ -32,7 +32,7 @@ def speed_rows(overrides, batch_size, steps, rounds, time_lerobot):
         return rows, size
 
     rows, size = rows_for("fp32", {"Both fp32": False})
-    if has_amx(torch.device("cpu")):
+    if cpu_gains_from_bf16():
         in_bf16, _ = rows_for("auto", {"Defaults: LeRobot fp32, pfp bf16": False, "Both bf16": True})
         rows = [*in_bf16, *rows]
     return rows, size

@@ -48,7 +48,7 @@ use_ema: true
 ema:  # update n has the decay min(max_decay, 1 - n^-power)
   power: 0.75
   max_decay: 0.9999
-precision: auto  # fp32, bf16 or fp16. auto: bf16 or else fp16 on CUDA, bf16 for a large model on a CPU with AMX, else fp32
+precision: auto  # fp32, bf16 or fp16. auto: bf16 or else fp16 on CUDA, bf16 for a large model on a CPU that has it, else fp32
 compile: false  # torch.compile the training pass; on a CPU it needs a C++ compiler
 device: auto  # cpu, cuda or mps
 trainer:  # passed on to Composer's Trainer

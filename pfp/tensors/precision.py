@@ -31,12 +31,15 @@ def exact_float32() -> Iterator[None]:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Tell whether the device computes in bf16 with instructions of its own, and so faster than in float32."""
+    """Tell whether the device computes in bf16 with instructions of its own."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def has_amx(device: torch.device) -> bool:
-    """Tell whether the device is a CPU with Intel's matrix units, and the system lets this process use them."""
-    return device.type == "cpu" and torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()
+def cpu_gains_from_bf16() -> bool:
+    """Tell whether this CPU trains a large network faster in bf16 than in float32."""
+    if torch.cpu._is_amx_tile_supported():
+        # The gain on these Xeons is their matrix units', which the system may deny to a process.
+        return torch.cpu._init_amx()
+    return torch.cpu._is_avx512_bf16_supported()

@@ -191,10 +191,33 @@ def test_sigterm_saves_and_stops_under_submitit(base, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("has_amx", "width", "trained", "expected"),
+    ("gains", "width", "trained", "expected"),
     [(True, 2300, True, "bf16"), (True, 2200, True, "fp32"), (True, 2300, False, "fp32"), (False, 2300, True, "fp32")],
 )
-def test_a_cpu_takes_bf16_by_itself_only_with_amx_and_five_million_trained_weights(has_amx, width, trained, expected):
+def test_a_cpu_takes_bf16_by_itself_only_if_it_gains_and_for_five_million_trained_weights(
+    gains, width, trained, expected
+):
     model = torch.nn.Linear(width, width, device="meta").requires_grad_(trained)
-    with mock.patch("pfp.training.algorithms.precision.has_amx", return_value=has_amx):
+    with mock.patch("pfp.training.algorithms.precision.cpu_gains_from_bf16", return_value=gains):
+        assert MixedPrecision("auto", torch.device("cpu"), model).precision == expected
+
+
+@pytest.mark.parametrize(
+    ("has_instructions", "has_amx", "may_use_amx", "expected"),
+    [
+        (False, False, False, "fp32"),
+        (True, False, False, "bf16"),
+        (True, True, True, "bf16"),
+        (True, True, False, "fp32"),
+    ],
+    ids=["Ice Lake", "Zen 5", "Sapphire Rapids", "Sapphire Rapids without its matrix units"],
+)
+def test_the_processors_on_which_a_large_model_takes_bf16(has_instructions, has_amx, may_use_amx, expected):
+    model = torch.nn.Linear(2300, 2300, device="meta")
+    with mock.patch.multiple(
+        torch.cpu,
+        _is_avx512_bf16_supported=lambda: has_instructions,
+        _is_amx_tile_supported=lambda: has_amx,
+        _init_amx=lambda: may_use_amx,
+    ):
         assert MixedPrecision("auto", torch.device("cpu"), model).precision == expected

@@ -9,11 +9,11 @@ from composer.core import Algorithm, Event, State
 from composer.loggers import Logger
 
 from pfp.core.errors import PfpError
-from pfp.tensors.precision import exact_float32, has_amx, has_bf16
+from pfp.tensors.precision import cpu_gains_from_bf16, exact_float32, has_bf16
 
 log = logging.getLogger(__name__)
 
-# With fewer trained parameters, a CPU spends as long on converting tensors as bf16 saves it.
+# With fewer trained parameters, a CPU with AMX spends as long on converting tensors as bf16 saves it.
 _LEAST_PARAMETERS_FOR_BF16 = 5_000_000
 
 
@@ -78,4 +78,5 @@ def _resolve_precision(precision: str, device: torch.device, trained_parameters:
         log.warning("This CPU has no AVX-512 bf16 instructions, so precision=bf16 may be far slower than fp32.")
     if precision != "auto":
         return precision
-    return "bf16" if has_amx(device) and trained_parameters >= _LEAST_PARAMETERS_FOR_BF16 else "fp32"
+    is_large = trained_parameters >= _LEAST_PARAMETERS_FOR_BF16
+    return "bf16" if device.type == "cpu" and is_large and cpu_gains_from_bf16() else "fp32"
