@@ -1,5 +1,5 @@
 # @package _global_
-# lift_flow with rotations that flow on SO(3).
+# Lift from point clouds, with rotations that flow on SO(3) in ten steps.
 defaults:
   - override /task: lift
   - override /model: flow_so3

@@ -2,4 +2,4 @@ defaults:
   - lift
 
 name: square
-mishaps: null  # the share of the demonstrations that start from a failed grasp (0). No scored episode does
+mishaps: null  # the chance that a demonstration starts from a failed grasp (0). No scored episode does

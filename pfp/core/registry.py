@@ -175,7 +175,9 @@ def build(
     keywords = dict(config)
     name = str(keywords.pop("name", None))
     component = find(group, name, allow, plugins)
-    _check_keywords(group, name, keywords, parameters_of(component)[len(arguments) :])
+    internal = getattr(component, "internal_fields", ())
+    parameters = parameters_of(component)[len(arguments) :]
+    _check_keywords(group, name, keywords, [parameter for parameter in parameters if parameter.name not in internal])
     for key, inner_group in _nested_components(config):
         keywords[key] = partial(build, inner_group, config[key], allow=allow, plugins=plugins)
     return component(*arguments, **keywords)

@@ -21,7 +21,7 @@ from pfp.tasks.unused_settings import unused_by_task
 
 log = logging.getLogger(__name__)
 
-_COLLECTION_KEYS = ("task.demos", "task.demo_steps", "task.replays")
+_COLLECTION_KEYS = ("task.demos", "task.demo_steps", "task.replays", "task.mishaps")
 _COST_KEYS = ("cost", "proprio_weight", "proprio_entries")
 _WRITTEN_FILES = (RESULTS_FILE, ERRORS_FILE, "seed-*.mp4", "seed-*.png", "held_out-*.png", "trained_on-*.png")
 
@@ -166,7 +166,8 @@ def _warn_if_not_comparable(rollout: RolloutSettings, source: Path) -> None:
         return
 
     in_training = record.config["rollout"]
-    if in_training["max_steps"] != rollout.max_steps:
+    has_scores = any((source / "rollouts").glob(f"*/{RESULTS_FILE}"))
+    if has_scores and in_training["max_steps"] != rollout.max_steps:
         log.warning("The run's own scores used rollout.max_steps=%s.", in_training["max_steps"] or "null")
     first_seed = in_training["selection_seed"]
     selection_seeds = range(max(first_seed, FIRST_REPORT_SEED), first_seed + in_training["episodes"])

@@ -8,7 +8,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -47,10 +47,13 @@ class Task:
     """
 
     name: ClassVar[str]  # As in `task=NAME`.
+    internal_fields: ClassVar[tuple[str, ...]] = ()  # The task's own methods set these. No config holds them.
 
     def config(self) -> dict[str, Any]:
         """Return the name and the fields as JSON values, from which the registry builds this task again."""
-        return json.loads(json.dumps({"name": self.name, **asdict(self)}))
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
+        stored = {key: value for key, value in settings.items() if key not in self.internal_fields}
+        return json.loads(json.dumps({"name": self.name, **stored}, default=asdict))
 
     def data_paths(self, keys: Collection[str]) -> list[Path]:
         """List the datasets to train on when the user gives no `data_path`. They must have the columns `keys`."""

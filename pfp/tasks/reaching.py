@@ -66,6 +66,7 @@ class ReachingTask(ScriptedTask):
     trained_on: Collection[str] = ()
     replayed: Replays | None = None
 
+    internal_fields = ("trained_on", "replayed")
     metric = "success_rate"
     has_goals = True
     explores = True
@@ -81,11 +82,6 @@ class ReachingTask(ScriptedTask):
     @property
     def max_steps(self) -> int:
         return self.horizon
-
-    def config(self) -> dict[str, Any]:
-        config = super(ReachingTask, replace(self, replayed=None)).config()
-        del config["trained_on"], config["replayed"]
-        return config
 
     def for_model(self, trained_on: Collection[str]) -> Self:
         return replace(self, trained_on=tuple(trained_on))

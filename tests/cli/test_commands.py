@@ -23,6 +23,9 @@ def _in_empty_folder(tmp_path, monkeypatch):
         ("train data_path=nowhere", "no dataset at"),
         ("train task=real", "Pass data_path="),
         ("train epocs=3", "no key 'epocs'. Did you mean 'epochs'"),
+        ("check data_path=demos.zarr task.render=stock", "until task= names a task that has it"),
+        ("collect task=square +task.is_recording=true out=demos.zarr", "has no setting 'is_recording'"),
+        ("collect task=wall +task.trained_on=[a] out=demos.zarr", "has no setting 'trained_on'"),
         ("train +epocs=3", "no key 'epocs'. Did you mean 'epochs'"),
         ("train rollout.episode=3", "Did you mean 'rollout.episodes'"),
         ("train denoiser.widht=3", "Did you mean 'denoiser.width'"),
@@ -129,6 +132,8 @@ def test_a_fresh_eval_repeats_the_rollouts_of_training(capsys, pusht_data, tmp_p
     again = command(capsys, "eval", "checkpoint=ckpt/run/latest-rank0.pt", *rollouts, *selection, "out=again")
     assert results(tmp_path / "again") == {**results(tmp_path / "ckpt/run/rollouts/step-10"), "source": mock.ANY}
     assert "may be seen" in again.err
+    shorter = command(capsys, "eval", "run_name=run", *selection, "rollout.max_steps=1")
+    assert "own scores used rollout.max_steps=40" in shorter.err
 
 
 def test_the_default_job_collects_trains_and_films_without_opengl(capsys, tmp_path, monkeypatch):
@@ -140,6 +145,17 @@ def test_the_default_job_collects_trains_and_films_without_opengl(capsys, tmp_pa
     assert "EMA weights: success 0/1" in score
     red, green, _ = filmstrip(tmp_path / video.removeprefix("Video: "), 1).astype(int).transpose(2, 0, 1)
     assert 100 < (red - green > 60).sum() < 3000  # The cube.
+
+
+@pytest.mark.slow
+def test_eval_refuses_the_keys_of_collecting_and_compares_only_with_scores_that_exist(capsys, tmp_path):
+    unscored = ["rollout.episodes=0", "rollout.final_episodes=0", "max_duration=1ba", "run_name=run"]
+    recipe = ["task=square", "task.demos=1", "obs_mode=state", "backbone=state", "dataset.train_fraction=1"]
+    assert command(capsys, "train", *recipe, *unscored).code == 0
+    brief = ["eval", "run_name=run", "rollout.episodes=1", "rollout.max_steps=1", "rollout.videos=0"]
+    assert "task.mishaps has no effect" in command(capsys, *brief, "task.mishaps=0.5").err
+    outcome = command(capsys, *brief, "rollout.in_process=true")
+    assert outcome.code == 0 and "own scores" not in outcome.err
 
 
 def test_collect_writes_the_columns_of_a_mode(capsys, tmp_path):

@@ -111,6 +111,15 @@ def test_late_actions_are_measured(demos_of, late, offset, is_absolute):
     assert commands == ([expected] if offset else [])
 
 
+@pytest.mark.parametrize(("is_exact", "count", "is_named"), [(True, 5, True), (False, 5, False), (False, 10, True)])
+def test_a_few_episodes_show_a_shift_only_by_an_exact_fit(demos_of, is_exact, count, is_named):
+    episodes = episodes_of(count)
+    for episode in episodes if is_exact else ():
+        episode["state"] = np.cumsum(episode["action"], axis=0) - episode["action"]
+    demos = demos_of([at_steps(episode, np.arange(20) - 2, ["action"]) for episode in episodes])
+    assert len(list(timing_findings(fit_response(demos), demos, RETRAINING))) == is_named
+
+
 def test_idle_starts_are_named_and_can_be_trimmed(demos_of):
     demos = demos_of([paused(episode, at=0, steps=12) for episode in episodes_of()])
     (finding,) = idle_findings(demos, 4, RETRAINING)

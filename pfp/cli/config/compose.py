@@ -140,7 +140,10 @@ def _explain(error: Exception, command: str, arguments: Sequence[str], folders: 
         return "An experiment is added with a plus: +experiment=NAME."
     if unknown:
         key = unknown["key"]
-        return f"There is no key {key!r}. {suggest(key, _keys_near(key, command, arguments, folders))}"
+        near = _keys_near(key, command, arguments, folders)
+        if key.startswith("task.") and not any(known.startswith("task.") for known in near):
+            return f"There is no key {key!r} until task= names a task that has it."
+        return f"There is no key {key!r}. {suggest(key, near)}"
     return first_line + (f": {str(error.__cause__).splitlines()[0]}" if error.__cause__ else "")
 
 

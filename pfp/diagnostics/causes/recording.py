@@ -17,6 +17,9 @@ from pfp.diagnostics.replayer import Replayer
 from pfp.tasks.base import SimulatedTask
 
 _LEAST_EXPLAINED = 0.3  # Of the moves. A fit below it says nothing of their timing.
+# In fewer episodes, an action tells which episode it is and how far along, and so seems to explain moves at any lag.
+_LEAST_EPISODES = 10
+_LEAST_EXPLAINED_IN_FEW = 0.99
 _CLEAR_GAIN = 0.8  # The best lag must leave less than this share of what the plausible ones leave unexplained.
 _SLOWEST_FOLLOWING = 0.2  # seconds by which a sound robot may trail its commands
 _LEAST_FOLLOWING = 2  # steps, at any rate
@@ -26,7 +29,8 @@ _FAILING_SHARE = 0.3  # Of the replays.
 
 
 def timing_findings(response: Response | None, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
-    if response is None or response.explained.max() < _LEAST_EXPLAINED:
+    least_explained = _LEAST_EXPLAINED if len(demos) >= _LEAST_EPISODES else _LEAST_EXPLAINED_IN_FEW
+    if response is None or response.explained.max() < least_explained:
         return
     if response.best_lag in (LAGS[0], LAGS[-1]):  # A slope is no peak.
         return

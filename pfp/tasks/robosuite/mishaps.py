@@ -41,6 +41,7 @@ class MishapEnv(TabletopEnv):
     """Square, whose `reset` leaves the gripper in a mishap in a `share` of the episodes. The seed decides which.
 
     The way there is no part of the episode, so a policy that imitates the episode does not learn to go wrong.
+    `reset`'s option `mishaps` replaces the share for one episode.
     """
 
     def __init__(self, scene: Scene, rendering: Rendering, cloud: CloudSettings, share: float) -> None:
@@ -49,7 +50,8 @@ class MishapEnv(TabletopEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Frame, dict]:
         frame, info = super().reset(seed=seed, options=options)
-        if self.np_random.random() >= self._share:
+        share = (options or {}).get("mishaps", self._share)
+        if share == 0 or self.np_random.random() >= share:
             return frame, info
         for target in self._draw_targets(frame):
             self._command(target)

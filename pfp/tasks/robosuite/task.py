@@ -41,7 +41,7 @@ class TabletopTask(CameraTask):
     scene: ClassVar[scenes.Scene]
     default_cloud_cameras: ClassVar[tuple[str, ...]] = ("front", "side", "wrist")
     cloud_settings = ("cloud_cameras", "cloud_source", "other_scene_cloud")
-    collection_settings = ("demos",)
+    collection_settings: ClassVar[tuple[str, ...]] = ("demos",)
     has_goals = True
     control_hz = CONTROL_HZ
     state_key = "robot_state"
@@ -140,8 +140,8 @@ class SquareTask(TabletopTask):
     """Putting a square nut onto its peg.
 
     Attributes:
-        mishaps: The share of the demonstrations that start from a failed grasp. None takes the dataset's, or else 0.
-        is_recording: Whether episodes start as the demonstrations do. It is not stored with the task.
+        mishaps: The chance that a demonstration starts from a failed grasp. None is 0.
+        is_recording: Whether episodes start as the demonstrations do.
     """
 
     mishaps: float | None = None
@@ -151,23 +151,19 @@ class SquareTask(TabletopTask):
     scene = scenes.SQUARE
     max_steps = 400
     collection_settings = ("demos", "mishaps")
+    internal_fields = ("is_recording",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 <= (self.mishaps or 0) <= 1:
             raise PfpError(f"task.mishaps must be a share from 0 to 1, but is {self.mishaps}.")
 
-    def config(self) -> dict[str, Any]:
-        config = super().config()
-        del config["is_recording"]
-        return config
-
     def for_recording(self) -> Self:
         return replace(self, is_recording=True)
 
     def _simulator(self) -> Callable[..., TabletopEnv]:
-        if self.is_recording and self.mishaps:
-            return partial(MishapEnv, share=self.mishaps)
+        if self.is_recording:
+            return partial(MishapEnv, share=self.mishaps or 0)
         return super()._simulator()
 
     def recording_metadata(self) -> dict[str, Any]:
@@ -176,5 +172,7 @@ class SquareTask(TabletopTask):
             metadata["task_settings"]["mishaps"] = self.mishaps
         return metadata
 
-    def fitted_to(self, episodes: Episodes) -> Self:
-        return with_recorded_settings(super().fitted_to(episodes), episodes, {"mishaps": None})
+    def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
+        """Start with the dataset's own chance of a mishap, whatever this task would collect."""
+        share = episodes.metadata.get("task_settings", {}).get("mishaps", 0)
+        return {**super().recorded_start(episodes, episode), "options": {"mishaps": share}}

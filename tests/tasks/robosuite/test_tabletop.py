@@ -4,7 +4,9 @@ from functools import cache
 import numpy as np
 import pytest
 
+import pfp
 from pfp.core.errors import PfpError
+from pfp.data.writing.writer import ZarrWriter
 from pfp.geometry.poses import matrix_from_6d
 from pfp.tasks.robosuite import scenes
 from pfp.tasks.robosuite.task import CanTask, LiftTask, SquareTask
@@ -76,6 +78,20 @@ def test_demonstrations_of_square_can_start_from_a_failed_grasp_but_scored_episo
     usual = env_of(SquareTask()).reset(seed=7)[0]
     np.testing.assert_equal(env_of(task).reset(seed=7)[0], usual)
     assert task.for_recording().config() == task.config()
+
+
+@pytest.mark.parametrize(("recorded", "configured"), [(None, 1.0), (1.0, None)])
+def test_a_replay_of_square_starts_as_its_recording_did_whatever_a_recipe_would_collect(
+    env_of, tmp_path, recorded, configured
+):
+    collected_in = SquareTask(mishaps=recorded).for_recording()
+    first_state = env_of(collected_in).reset(seed=1)[0]["robot_state"]
+    writer = ZarrWriter.create(tmp_path / "demos.zarr", collected_in.recording_metadata())
+    writer.add_episode({"action": np.zeros((2, 10)), "seed": np.ones((2, 1), int)})
+    task = SquareTask(mishaps=configured).for_recording()
+    start = task.recorded_start(pfp.open_episodes(tmp_path / "demos.zarr"), 0)
+    np.testing.assert_equal(env_of(task).reset(**start)[0]["robot_state"], first_state)
+    assert not np.allclose(env_of(task).reset(seed=1)[0]["robot_state"], first_state)
 
 
 @pytest.mark.parametrize("share", [-0.1, 1.5, float("nan")])
