@@ -24,17 +24,17 @@ pusht:
     pusht_flow: {train: +experiment=pusht_flow, episodes: 200, about: State}
     pusht_flow_seed_1: {train: +experiment=pusht_flow seed=1, episodes: 200, about: State}
     pusht_flow_seed_2: {train: +experiment=pusht_flow seed=2, episodes: 200, about: State}
+    pusht_flow_bf16: {train: +experiment=pusht_flow precision=bf16, episodes: 200, about: State}
     pusht_flow_10_steps: {train: +experiment=pusht_flow_10_steps, episodes: 200, about: State}
     pusht_flow_corners: {train: +experiment=pusht_flow_corners, episodes: 200, about: State}
     pusht_flow_90: {train: +experiment=pusht_flow_90, episodes: 200, about: State; 90 demonstrations}
     pusht_diffusion: {train: +experiment=pusht_diffusion, episodes: 100, about: State}
     pusht_vqbet: {train: +experiment=pusht_vqbet, episodes: 100, about: State}
     pusht_flow_rgb: {train: +experiment=pusht_flow_rgb, episodes: 100, about: 96-pixel images centred on the agent}
-    pusht_patch_diffusion:
-      {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens of centred images, leaves_out: 21 of caching}
+    pusht_patch_diffusion: {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens of centred images}
     pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: "Patch tokens, without the agent's position"}
     pusht_patch_vqbet_centred:
-      {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images, leaves_out: 21 of caching}
+      {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images, leaves_out: 18 of caching}
     pusht_cls_diffusion:
       train: +experiment=pusht_patch_diffusion backbone.tokens=cls backbone.components=null backbone.standardize=true
       episodes: 100
@@ -70,28 +70,29 @@ two_objects:
 gr1:
   columns: [Trained on, Success, Episodes, Minutes, Commit]
   rows:
-    lift_gr1: {train: +experiment=lift_gr1, episodes: 100, about: 90 demonstrations}
+    lift_gr1: {train: +experiment=lift_gr1, episodes: 100, about: 90 demonstrations, leaves_out: collecting}
     lift_uwm: {train: +experiment=lift_uwm, episodes: 100, about: 90 demonstrations}
 
 aloha:
   columns: [Task, Success, Stock measure, Episodes, Minutes, Commit]
   rows:
     aloha_act: {train: +experiment=aloha_act, episodes: 100, about: Transfer}
-    aloha_flow: {train: +experiment=aloha_flow, episodes: 100, about: Transfer}
+    aloha_flow: {train: +experiment=aloha_flow, episodes: 100, about: Transfer, leaves_out: collecting}
     aloha_act_insertion: {train: +experiment=aloha_act task.scene=insertion, episodes: 100, about: Insertion}
 
 mt10:
   columns: [Observes, Success, Episodes, Minutes, Commit]
   rows:
     mt10_flow: {train: +experiment=mt10_flow, episodes: 200, about: State and a sentence}
-    mt10_one_hot: {train: +experiment=mt10_flow language.encoder=one_hot, episodes: 200, about: "State and the task's number"}
+    mt10_one_hot:
+      {train: +experiment=mt10_flow language.encoder=one_hot, episodes: 200, about: "State and the task's number", leaves_out: collecting}
     mt10_flow_rgb: {train: +experiment=mt10_flow_rgb, episodes: 200, about: "Two 96-pixel cameras, the hand and a sentence"}
 
 planning:
   columns: [Goals, Success, Random actions, Episodes, Minutes, Commit]
   rows:
     pusht_prejepa: {train: +experiment=pusht_prejepa, episodes: 100, about: Held out}
-    pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out, leaves_out: 11 of collecting}
+    pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out, leaves_out: 5 of collecting}
     pusht_lewm_quick:
       after: pusht_lewm
       eval: planner.samples=128 planner.elites=12 planner.iterations=5
