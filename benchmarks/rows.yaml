@@ -34,17 +34,17 @@ pusht:
     pusht_patch_diffusion: {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens of centred images}
     pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: "Patch tokens, without the agent's position"}
     pusht_patch_vqbet_centred:
-      {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images, leaves_out: 18 of caching}
+      {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images, leaves_out: 13 of caching}
     pusht_cls_diffusion:
       train: +experiment=pusht_patch_diffusion backbone.tokens=cls backbone.components=null backbone.standardize=true
       episodes: 100
       about: The class token of centred images
-      leaves_out: 21 of caching
+      leaves_out: 13 of caching
     pusht_mean_diffusion:
       train: +experiment=pusht_patch_diffusion backbone.tokens=mean backbone.components=null backbone.standardize=true
       episodes: 100
       about: The mean token of centred images
-      leaves_out: 21 of caching
+      leaves_out: 13 of caching
 
 lift_tokens:
   columns: [Observes, Success, Episodes, Minutes, Commit]
