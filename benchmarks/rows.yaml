@@ -71,7 +71,7 @@ gr1:
   columns: [Trained on, Success, Episodes, Minutes, Commit]
   rows:
     lift_gr1: {train: +experiment=lift_gr1, episodes: 100, about: 90 demonstrations, leaves_out: collecting}
-    lift_uwm: {train: +experiment=lift_uwm, episodes: 100, about: 90 demonstrations}
+    lift_uwm: {train: +experiment=lift_uwm, episodes: 100, about: 90 demonstrations, leaves_out: collecting}
 
 aloha:
   columns: [Task, Success, Stock measure, Episodes, Minutes, Commit]
