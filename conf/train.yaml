@@ -29,9 +29,10 @@ planner:  # for a world model. Its steps are the model's, of dataset.frameskip a
   batch_size: 128  # sequences imagined at once, which bounds the memory
 dataloader:
   batch_size: 64  # of all ranks together
-  num_workers: 0
+  num_workers: null  # null: on CUDA up to 8, if images or clouds have to be read for each batch; else 0
   prefetch_factor: 4
   pin_memory: null  # null: on CUDA
+  resident: null  # keep cached tokens, clouds, vectors and raw frames on the device. null: on CUDA, those that fit
 
 seed: 0
 epochs: 60
@@ -48,8 +49,9 @@ use_ema: true
 ema:  # update n has the decay min(max_decay, 1 - n^-power)
   power: 0.75
   max_decay: 0.9999
-precision: auto  # fp32, bf16 or fp16. auto: bf16 or else fp16 on CUDA, bf16 for a large model on a CPU that has it, else fp32
-compile: false  # torch.compile the training pass; on a CPU it needs a C++ compiler
+precision: auto  # fp32, tf32, bf16 or fp16. auto: bf16 or else fp16 on CUDA, bf16 for a large model on a CPU that has it, else fp32
+compile: false  # torch.compile the training step, from the raw batch to the gradients. It needs a C++ compiler
+cuda_graphs: null  # record the step's kernels once, and replay them. null: on one GPU, unless the log says why not
 device: auto  # cpu, cuda or mps
 trainer:  # passed on to Composer's Trainer
   device_train_microbatch_size: null

@@ -110,6 +110,10 @@ class Part:
         return _KINDS[self.kind].role
 
     @property
+    def is_absolute_rotation(self) -> bool:
+        return self.role == "rotation" and not self.delta
+
+    @property
     def is_plain(self) -> bool:
         """Whether its kind leaves open what sort of number its columns hold."""
         return self.kind in ("other", "joints")
@@ -181,7 +185,7 @@ class Layout:
     @property
     def rotations(self) -> list[Part]:
         """The parts that are absolute rotations."""
-        return [part for part in self if part.role == "rotation" and not part.delta]
+        return [part for part in self if part.is_absolute_rotation]
 
     def by_role(self) -> dict[str, list[int]]:
         """Group the column indices by role, for the roles that the layout has."""

@@ -45,6 +45,10 @@ def split_mix(states: Any, counters: Any) -> Any:
     return bits ^ _shift_right(bits, 31)
 
 
+def purpose_bits(purpose: str) -> int:
+    return zlib.crc32(purpose.encode())
+
+
 def random_bits(rng_keys: Any, purpose: str, counters: Any) -> Any:
     """Draw 64 random bits for each sample and counter.
 
@@ -56,7 +60,7 @@ def random_bits(rng_keys: Any, purpose: str, counters: Any) -> Any:
     Returns:
         (b, n) int64.
     """
-    states = rng_keys[:, None] ^ zlib.crc32(purpose.encode())
+    states = rng_keys[:, None] ^ purpose_bits(purpose)
     return split_mix(states, counters[None])
 
 

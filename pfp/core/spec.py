@@ -153,6 +153,11 @@ class Spec:
         self._check_state_layout()
         self._check_stride()
 
+    @property
+    def frames_in_window(self) -> int:
+        """The most frames that a training sample holds of one column."""
+        return len(self.obs_offsets) + len(self.future_offsets) + (self.goal.frames if self.goal else 0)
+
     def _check_action_layout(self) -> None:
         if self.action_layout and self.action_layout.size != self.action_size:
             raise PfpError(

@@ -102,6 +102,11 @@ def cached_column(compute: ComputeEpisode, fingerprint: str, lengths: Sequence[i
     return column
 
 
+def is_cached(fingerprint: str, lengths: Sequence[int]) -> bool:
+    """Tell whether `cached_column` would compute nothing."""
+    return _open_finished(column_folder(fingerprint), lengths) is not None
+
+
 def column_folder(fingerprint: str) -> Path:
     """Return where the column with this fingerprint belongs."""
     name = hashlib.sha256(f"{FORMAT_VERSION} {fingerprint}".encode()).hexdigest()[:COLUMN_NAME_LENGTH]

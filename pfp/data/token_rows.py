@@ -1,11 +1,13 @@
 """Cached tokens, read as if they were a column of the table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
+from pfp.data.cache import CachedColumn
 from pfp.data.table import Rows
 
 
@@ -31,3 +33,21 @@ class SparseRows:
         places = np.searchsorted(self.held_rows, rows)
         assert np.array_equal(self.held_rows[places], rows)
         return self.column[places]
+
+
+@dataclass(frozen=True)
+class ShardedRows:
+    """Gives the rows of several columns as if they lay end to end."""
+
+    shards: Sequence[CachedColumn]
+
+    def __getitem__(self, rows: NDArray, /) -> NDArray:
+        first, *others = self.shards
+        if not others:
+            return first[rows]
+        gathered = np.empty((len(rows), *first.shape[1:]), first.dtype)
+        for shard in self.shards:
+            is_inside = (rows >= 0) & (rows < shard.shape[0])
+            gathered[is_inside] = shard[rows[is_inside]]
+            rows = rows - shard.shape[0]
+        return gathered

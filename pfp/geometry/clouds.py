@@ -4,6 +4,8 @@ A point's channels `c` are x, y and z, followed by red, green and blue where the
 """
 
 from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 from einops import rearrange
@@ -13,6 +15,7 @@ from pfp.core.randomness import random_bits
 
 _CANDIDATES_PER_POINT = 16
 _MAX_COLOR_LEVEL = 255
+_LARGEST_INT64 = 2**63 - 1
 
 
 def is_inside(points: NDArray, box: Sequence[float]) -> NDArray[np.bool_]:
@@ -73,19 +76,23 @@ def sample_points(clouds: NDArray, count: int, rng_keys: NDArray[np.int64]) -> N
     Returns:
         (b, count, c).
     """
-    is_padding = np.isnan(clouds[..., 0])
     # A crop may leave little of a camera's cloud, so rows that are padding in every cloud are not shuffled.
-    longest = np.count_nonzero(~is_padding.all(axis=0))
-    is_padding = is_padding[:, :longest]
+    longest = np.count_nonzero(~np.isnan(clouds[..., 0]).all(axis=0))
+    return sample_points_in(np, clouds[:, :longest], count, rng_keys)
+
+
+def sample_points_in(xp: ModuleType, clouds: Any, count: int, rng_keys: Any) -> Any:
+    """Do as `sample_points` with the arrays of `xp`, which is NumPy or torch. Both draw the same points."""
+    n_clouds, n_rows, _ = clouds.shape
+    is_padding = xp.isnan(clouds[..., 0])
 
     # Sorting by random numbers shuffles the points. The padding sorts last.
-    sort_order = random_bits(rng_keys, "points", np.arange(longest, dtype=np.int64))
-    sort_order[is_padding] = np.iinfo(np.int64).max
-    shuffled = np.argsort(sort_order, axis=1)
+    sort_order = random_bits(rng_keys, "points", xp.arange(n_rows, device=clouds.device))
+    shuffled = xp.where(is_padding, _LARGEST_INT64, sort_order).argsort(1)
 
-    point_counts = np.count_nonzero(~is_padding, axis=1, keepdims=True)
-    draws = np.arange(count) % point_counts
-    batch_index = np.arange(len(clouds))[:, None]
+    point_counts = (~is_padding).sum(1)[:, None]
+    draws = xp.arange(count, device=clouds.device) % point_counts
+    batch_index = xp.arange(n_clouds, device=clouds.device)[:, None]
     return clouds[batch_index, shuffled[batch_index, draws]]
 
 

@@ -22,7 +22,7 @@ def decoder_loss(model: Model, batch: Tensors, latents: Tensor, decode: Decode, 
     """Return the (B,) loss of decoding the newest observed frame, out of the window's (B, frames, ...) `latents`.
 
     Each frame of an episode is the newest of one window, so the others add nothing. In training only a random `share`
-    of the samples is decoded, and each of those stands for the ones left out.
+    of the samples counts, and each of those stands for the ones left out.
     """
     newest = slice(len(model.spec.obs_offsets) - 1, len(model.spec.obs_offsets))
     if share == 1 or not model.training:
@@ -30,6 +30,8 @@ def decoder_loss(model: Model, batch: Tensors, latents: Tensor, decode: Decode, 
         return (images - model.pixels(batch, newest)).square().flatten(1).mean(dim=1) + own_loss
 
     is_chosen = model.uniform(batch["key"], "decoder") < share
+    if latents.device.type != "cpu":  # Picking them would wait for the device, and give each step another shape.
+        return decoder_loss(model, batch, latents, decode, share=1) * is_chosen / share
     decoded = is_chosen.clone()
     decoded[0] = True  # So that the decoder has a gradient on every rank.
     rows = decoded.nonzero()[:, 0]

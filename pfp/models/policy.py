@@ -193,7 +193,10 @@ class Policy(Model):
         count = next(iter(stills.values())).shape[1]
         encoded = []
         for index in range(count):
-            history = {key: values[:, [index] * len(self.spec.obs_offsets)] for key, values in stills.items()}
+            history = {
+                key: torch.stack([values[:, index]] * len(self.spec.obs_offsets), dim=1)
+                for key, values in stills.items()
+            }
             vectors, sensors = self.preprocessor({**frames, **history}, anchor, rng_keys)
             encoded.append(self.backbone(self.perturbed(vectors, rng_keys), sensors))
         return encoded
@@ -300,7 +303,11 @@ class Policy(Model):
 
 def _mean_by_role(values: Tensor, layout: Layout, recorded: Tensor) -> Tensors:
     """Turn (N, H, layout.size) values into each role's (N,) mean over the `recorded` (B, H) steps."""
-    columns_of = layout.by_role()
-    if len(columns_of) == 1:
-        return dict.fromkeys(columns_of, mean_over_recorded(values, recorded))
-    return {role: mean_over_recorded(values[..., columns], recorded) for role, columns in columns_of.items()}
+    roles = layout.by_role()
+    if len(roles) == 1:
+        return dict.fromkeys(roles, mean_over_recorded(values, recorded))
+    means = {}
+    for role in roles:  # By slices, since a list of columns would be copied to the device at every step.
+        columns = torch.cat([values[..., part.span] for part in layout if part.role == role], dim=-1)
+        means[role] = mean_over_recorded(columns, recorded)
+    return means

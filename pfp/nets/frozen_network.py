@@ -136,6 +136,7 @@ class FrozenNetwork:
 
     Attributes:
         shape: (token, d) of one image.
+        shape_of_every_token: Likewise, before `select`.
     """
 
     def __init__(
@@ -174,6 +175,7 @@ class FrozenNetwork:
         n_tokens = n_kept_patches if tokens == "patch" else 1
         feature_size = architecture.get("hidden_size") or architecture["hidden_sizes"][-1]
         self.shape = (n_tokens, feature_size)
+        self.shape_of_every_token = (SUMMARY_TOKENS + self._n_patches, feature_size)
 
     @property
     def fingerprint(self) -> str:

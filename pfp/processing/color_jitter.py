@@ -9,6 +9,8 @@ import torch
 from einops import rearrange, reduce
 from torch import Tensor
 
+from pfp.tensors.constants import constant
+
 _LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # Of red, green and blue.
 
 
@@ -31,7 +33,7 @@ def jitter(images: Tensor, changes: Tensor) -> Tensor:
 
 
 def _grey(images: Tensor) -> Tensor:
-    return (images * images.new_tensor(_LUMA_WEIGHTS)).sum(dim=-1, keepdim=True)
+    return (images * constant(_LUMA_WEIGHTS, images)).sum(dim=-1, keepdim=True)
 
 
 def _rotate_hue(images: Tensor, radians: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from pfp.core.spec import Observation
 from pfp.data.frame_storage import size_with_shorter_side
 from pfp.processing.color_jitter import jitter
 from pfp.processing.image_settings import ImageSettings
+from pfp.tensors.constants import constant
 from pfp.tensors.devices import antialiasing_for
 from pfp.tensors.noise import uniform
 
@@ -31,8 +32,8 @@ _HORIZONTAL = 1
 
 def standardize(images: Tensor, mean: Sequence[float], spread: Sequence[float]) -> Tensor:
     """Compute (images - mean) / spread for each channel of (..., 3, h, w) images."""
-    channel_mean = rearrange(images.new_tensor(mean), "c -> c 1 1")
-    channel_spread = rearrange(images.new_tensor(spread), "c -> c 1 1")
+    channel_mean = rearrange(constant(mean, images), "c -> c 1 1")
+    channel_spread = rearrange(constant(spread, images), "c -> c 1 1")
     return (images - channel_mean) / channel_spread
 
 
@@ -88,7 +89,7 @@ class ImagePipeline:
         clips = self._crop(clips, draws, agent).float().div_(255)
         if draws is not None and any(self._settings.jitters):
             signed_draws = 2 * draws[:, _CROP_DRAWS:] - 1
-            clips = jitter(clips, signed_draws * draws.new_tensor(self._settings.jitters))
+            clips = jitter(clips, signed_draws * constant(self._settings.jitters, draws))
         return rearrange(clips, "(b cam) t h w c -> b t cam c h w", cam=self._cameras)
 
     def _draw(self, rng_keys: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class StillInputs:
         for layout in layouts:
             for part in layout:
                 span = slice(first_column + part.start, first_column + part.start + part.size)
-                if part in layout.rotations or (part.is_plain and _are_quaternions(vectors[..., span])):
+                if part.is_absolute_rotation or (part.is_plain and _are_quaternions(vectors[..., span])):
                     rotations.append(span)
                 elif part.kind in ("position", "joints"):
                     shared_units.append(span)

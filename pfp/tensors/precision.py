@@ -1,33 +1,29 @@
 """Keeping float32 where half precision or TF32 would change a result: geometry, distances, metrics and acting."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-_DEVICE_TYPES = ("cpu", "cuda", "mps")
+from pfp.tensors import tf32
 
 
 @contextmanager
 def without_autocast() -> Iterator[None]:
     """Switch autocast off in a block or a decorated function, so that operations keep their inputs' type."""
-    with ExitStack() as stack:
-        for device_type in _DEVICE_TYPES:
-            if torch.is_autocast_enabled(device_type):
-                stack.enter_context(torch.autocast(device_type, enabled=False))
+    with _autocast_off("cpu"), _autocast_off("cuda"), _autocast_off("mps"):  # torch.compile cannot trace an ExitStack.
         yield
+
+
+def _autocast_off(device_type: str) -> AbstractContextManager:
+    return torch.autocast(device_type, enabled=False) if torch.is_autocast_enabled(device_type) else nullcontext()
 
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
     """Switch off autocast and the TF32 that cuDNN's convolutions use by default, so that a GPU acts as a CPU does."""
-    tf32_was_allowed = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
-    try:
-        with without_autocast():
-            yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = tf32_was_allowed
+    with tf32.IN_CONVOLUTIONS.held(False), without_autocast():
+        yield
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -14,7 +14,7 @@ import pfp
 from pfp.data.writing.writer import ZarrWriter, write_zarr
 from pfp.models.declaration import declaration_of
 from pfp.testing.runs import assert_same_run, metrics, prepared, settings, train, train_until_killed
-from pfp.testing.second_device import second_device
+from pfp.testing.second_device import finding_waits, second_device
 
 INSTRUCTIONS = ("Go to the blob.", "Approach it.")  # Of the episodes in turn, for a policy with language.encoder.
 
@@ -104,6 +104,28 @@ class ModelContract:
         ends = [metrics(folder)[-1]["metrics/valid/loss"] for folder in (moving, run)]
         assert ends[0] == pytest.approx(ends[1], rel=0.1)
         np.testing.assert_allclose(actions, act(pfp.load(moving), steps=2), atol=2e-2)
+
+    def test_its_step_never_waits_for_a_second_device(self, options: list[str]) -> None:
+        model, batch = prepared(options)
+        if model.description["plugins"]:
+            pytest.skip("a plug-in's step may wait, and then runs without CUDA graphs")
+        with second_device() as device:
+            model.to(device)
+            batch = {name: values.to(device) for name, values in batch.items()}
+            model(batch)  # The first call may move constants there.
+            with finding_waits(device) as waits:
+                model.loss(model(batch), batch)["total"].backward()
+        assert waits == []
+
+    def test_cuda_graphs_on_a_second_device_train_as_its_python_does(self, options: list[str], tmp_path: Path) -> None:
+        with second_device() as device:
+            if device != "cuda":
+                pytest.skip("it needs PFP_TEST_DEVICE=cuda")
+            options = [*options, "device=cuda", "precision=fp32", "max_duration=10ba", "optimizer.lr=2e-4"]
+            replayed = train(tmp_path / "replayed", *options, "cuda_graphs=true", "dataloader.resident=true")
+            plain = train(tmp_path / "plain", *options, "cuda_graphs=false", "dataloader.resident=false")
+        curves = [[row["loss/train/total"] for row in metrics(run)] for run in (replayed, plain)]
+        assert curves[0] == pytest.approx(curves[1], rel=5e-3)
 
     def evaluate(self, model: Any, options: list[str], folder: Path) -> None:
         """Put a model through whatever else `pfp eval` asks of its kind."""

@@ -5,8 +5,10 @@ storages. It says nothing of kernels, rounding, memory or speed.
 """
 
 import os
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -16,12 +18,16 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from pfp.tensors.devices import resolve_device
+from pfp.tensors import devices
+from pfp.training import cuda_graphs
 
 _DEVICE = torch.device("mps")
 # A real device lets these take a tensor from each side too.
 _ACROSS_DEVICES = ("copy_", "__set__", "_has_compatible_shallow_copy_type", "expand_as", "view_as", "_parse_to")
 _INDEXING = ("__getitem__", "__setitem__")
+# These need a tensor's values on the host, or to know how many results there are.
+_READING_BACK = ("item", "tolist", "__bool__", "__float__", "__int__", "__index__", "equal", "nonzero", "unique")
+_waits: list[str] = []  # Each `file:line` at which a real device would have been waited for.
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
@@ -30,6 +36,13 @@ def _tensors_in(value: Any) -> list[Tensor]:
     if isinstance(value, dict):
         value = list(value.values())
     return [tensor for item in value for tensor in _tensors_in(item)] if isinstance(value, list | tuple) else []
+
+
+def _note_wait() -> None:
+    inside = (str(Path(torch.__file__).parent), __file__)
+    caller = next(frame for frame in reversed(traceback.extract_stack()) if not frame.filename.startswith(inside))
+    if caller.filename != devices.__file__:  # Its detour for what MPS lacks is not taken on CUDA.
+        _waits.append(f"{caller.filename}:{caller.lineno}")
 
 
 class _PretendDevice(TorchFunctionMode):
@@ -51,7 +64,18 @@ class _PretendDevice(TorchFunctionMode):
         if not any(map(self._holds, _tensors_in([args, kwargs]))):
             return func(*args, **kwargs)
         self._refuse_what_a_device_would(name, args, kwargs)
+        if name in (*_READING_BACK, "new_tensor") or (name in _INDEXING and self._waits_for_index(name, args[1])):
+            _note_wait()
         return self._place(func(*args, **kwargs))
+
+    def _waits_for_index(self, name: str, index: Any) -> bool:
+        """A list or a CPU's tensor has to be copied over, and a mask has to be counted."""
+        for piece in index if isinstance(index, tuple) else [index]:
+            if isinstance(piece, list) or (isinstance(piece, Tensor) and not self._holds(piece)):
+                return True
+            if isinstance(piece, Tensor) and name == "__getitem__" and (piece.dtype == torch.bool or piece.ndim == 0):
+                return True
+        return False
 
     def _holds(self, tensor: Tensor) -> bool:
         return not tensor.is_meta and tensor.untyped_storage() in self._storages
@@ -85,6 +109,8 @@ class _PretendDevice(TorchFunctionMode):
                 if torch.device(option).type == "meta":
                     return tensor.to(*rest, **kwargs)
                 goes_there = torch.device(option).type == "mps"
+        if goes_there != self._holds(tensor) and not kwargs.get("non_blocking"):
+            _note_wait()
         result = tensor.to(
             dtype=dtype,
             copy=kwargs.get("copy", False) or goes_there != self._holds(tensor),
@@ -95,6 +121,8 @@ class _PretendDevice(TorchFunctionMode):
     def _created(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         goes_there = torch.device(kwargs["device"]).type == "mps"
         result = func(*args, **{**kwargs, "device": "cpu"})
+        if goes_there and func in (torch.tensor, torch.as_tensor, torch.asarray) and not self._holds(result):
+            _note_wait()
         if func in (torch.as_tensor, torch.asarray) and self._holds(result) != goes_there:
             result = result.clone()  # It may be the argument itself.
         return self._place(result) if goes_there else result
@@ -124,10 +152,25 @@ def pretend_device() -> Iterator[str]:
 def second_device() -> Iterator[str]:
     """Yields the name of the real device that PFP_TEST_DEVICE chooses (auto, cuda or mps), or else a pretend one's."""
     if name := os.environ.get("PFP_TEST_DEVICE"):
-        device = resolve_device(name)
+        device = devices.resolve_device(name)
         if device.type == "cpu":
             pytest.skip("no CUDA or MPS device")
         yield device.type
     else:
         with pretend_device() as name:
             yield name
+
+
+@contextmanager
+def finding_waits(device: str) -> Iterator[list[str]]:
+    """Yield a list that afterwards holds each `file:line` at which the block has waited for `second_device`'s."""
+    if device == "cuda":
+        with cuda_graphs.finding_waits() as places:
+            yield places
+        return
+    if os.environ.get("PFP_TEST_DEVICE"):
+        pytest.skip("only CUDA says when it is waited for")
+    places = []
+    _waits.clear()
+    yield places
+    places += _waits

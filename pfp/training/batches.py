@@ -2,7 +2,9 @@
 
 import atexit
 import os
+from collections.abc import Collection
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -18,9 +20,12 @@ def as_tensors(batch: Batch) -> dict[str, Tensor]:
 
 
 class StepBatches(Dataset):
-    """This rank's share of the global batch of each step."""
+    """This rank's share of the global batch of each step. `resident` is as in `Windows.gather`."""
 
-    def __init__(self, windows: Mixture, batch_size: int, seed: int, rank: int, world_size: int) -> None:
+    def __init__(
+        self, windows: Mixture, batch_size: int, seed: int, rank: int, world_size: int, resident: Collection[str] = ()
+    ) -> None:
+        self._resident = resident
         self._windows = windows
         self._batch_size = batch_size
         self._seed = seed
@@ -29,9 +34,13 @@ class StepBatches(Dataset):
         weights = windows.weights
         self._stream = WeightedStream(windows.sizes, weights, seed) if weights else ShuffledStream(len(windows), seed)
 
-    def __getitem__(self, step: int) -> dict[str, Tensor]:
-        positions = batch_positions(step, self._batch_size, self._rank, self._world_size)
-        batch = self._windows.gather(self._stream[positions], rng_keys_at(self._seed, positions))
+    def __getitem__(self, steps: int | range) -> dict[str, Tensor]:
+        """Read one step's batch, or those of a range of steps end to end."""
+        steps = steps if isinstance(steps, range) else range(steps, steps + 1)
+        shares = [batch_positions(step, self._batch_size, self._rank, self._world_size) for step in steps]
+        positions = np.concatenate(shares)
+        rng_keys = rng_keys_at(self._seed, positions)
+        batch = self._windows.gather(self._stream[positions], rng_keys, resident=self._resident)
         return as_tensors({**batch, "position": positions})
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from composer.devices import Device, DeviceCPU, DeviceGPU, DeviceMPS
+from composer.devices import Device
 from composer.utils import dist, reproducibility
 from torch.optim import Optimizer
 
@@ -20,8 +20,11 @@ from pfp.models.model import Model
 from pfp.tasks.base import SimulatedTask
 from pfp.tensors.devices import resolve_device
 from pfp.training.algorithms.precision import MixedPrecision
+from pfp.training.composer_device import composer_device_for
+from pfp.training.cuda_graphs import CudaGraphs, replay_updates
 from pfp.training.extras import Extras
 from pfp.training.features import use_cached_features
+from pfp.training.graph_choice import uses_cuda_graphs
 from pfp.training.job import TrainingJob
 from pfp.training.model import build_model
 from pfp.training.optimization import SCHEDULES, build_optimizer
@@ -43,6 +46,7 @@ class TrainerParts:
     composer_device: Device
     options: dict[str, Any]
     extras: Extras
+    graphs: CudaGraphs | None
 
 
 def build_parts(job: TrainingJob) -> TrainerParts:
@@ -52,7 +56,7 @@ def build_parts(job: TrainingJob) -> TrainerParts:
         reproducibility.configure_deterministic_mode()
     device = resolve_device(settings.device)
     _prepare_ranks(settings.dataloader.batch_size, settings.device, device)
-    if settings.compile and device.type == "cpu":
+    if settings.compile:
         _require_compiler()
     extras = checked(job.extras)
     require_choice("lr_scheduler.name", settings.lr_scheduler.name, SCHEDULES)
@@ -61,19 +65,23 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     if job.declaration.couples_samples:
         microbatch_size = options.get("device_train_microbatch_size")
         _require_whole_batches(settings.dataloader.batch_size, microbatch_size, job.declaration.joins_ranks)
-    composer_device = _composer_device(device)
+    composer_device = composer_device_for(device)
 
     model = build_model(job).to(device)
     if job.simulated_task:  # Now, and not at the first rollout.
         acting_spec = controller_for(model, **settings.rollout.for_controller).spec
         job.simulated_task.for_model(model.description["trained_on"]).check_spec(acting_spec)
     require_watched_metrics(extras, list(model.get_metrics()) if job.data.valid else [])
+    precision = MixedPrecision(settings.precision, device, model)
+    has_graphs = uses_cuda_graphs(settings, device, precision.precision, extras, model.description)
     moves_agent = bool(settings.dataset.rigid_motion.translation)
     use_cached_features(model, job.data, job.task, moves_agent)
 
     optimizer = build_optimizer(settings.optimizer, model.parameter_groups())
-    precision = MixedPrecision(settings.precision, device, model)
-    return TrainerParts(model, optimizer, precision, device, composer_device, options, extras)
+    graphs = CudaGraphs(device) if has_graphs else None
+    if graphs:
+        replay_updates(optimizer, graphs)
+    return TrainerParts(model, optimizer, precision, device, composer_device, options, extras, graphs)
 
 
 def _prepare_ranks(batch_size: int, device_name: str, device: torch.device) -> None:
@@ -91,7 +99,7 @@ def _prepare_ranks(batch_size: int, device_name: str, device: torch.device) -> N
 
 def _require_compiler() -> None:
     if not (shutil.which(os.environ.get("CXX", "g++")) or shutil.which("clang++")):
-        raise PfpError("On a CPU, compile=true needs a C++ compiler, and there is no g++, clang++ or $CXX.")
+        raise PfpError("compile=true needs a C++ compiler, and there is no g++, clang++ or $CXX.")
 
 
 def _require_whole_batches(batch_size: int, microbatch_size: int | str | None, joins_ranks: bool) -> None:
@@ -102,13 +110,6 @@ def _require_whole_batches(batch_size: int, microbatch_size: int | str | None, j
     if microbatch_size == "auto" or (isinstance(microbatch_size, int) and microbatch_size < batch_size // ranks):
         more_ranks = ", and if the batch does not fit, use more ranks" if joins_ranks else ""
         raise PfpError(f"{cause} Leave trainer.device_train_microbatch_size out{more_ranks}.")
-
-
-def _composer_device(device: torch.device) -> Device:
-    if device.type == "cuda":
-        # Left to itself it switches TF32 on for the whole process. Torch's own choice is off, unless the user asks.
-        return DeviceGPU(device.index, allow_tf32=torch.backends.cuda.matmul.allow_tf32)
-    return DeviceMPS() if device.type == "mps" else DeviceCPU()
 
 
 def _rank_timeout(task: SimulatedTask | None, rollout: TrainRolloutSettings) -> float:

@@ -12,7 +12,7 @@ from pfp.runs.naming import check_run_name, run_path
 from pfp.sim.reaching import GOAL_SOURCES
 from pfp.training.timetable import Timetable, in_batches
 
-PRECISIONS = ("auto", "fp32", "bf16", "fp16", "amp_bf16", "amp_fp16")
+PRECISIONS = ("auto", "fp32", "tf32", "bf16", "fp16", "amp_bf16", "amp_fp16")
 
 _USUAL_SAVE_INTERVAL = "0.1dur"
 _LONGEST_UNSAVED = 180.0  # s
@@ -21,13 +21,14 @@ _LONGEST_UNSAVED = 180.0  # s
 @dataclass
 class LoaderSettings:
     batch_size: int
-    num_workers: int
+    num_workers: int | None
     prefetch_factor: int
     pin_memory: bool | None
+    resident: bool | None
 
     def __post_init__(self) -> None:
         require_count("dataloader.batch_size", self.batch_size)
-        require_count("dataloader.num_workers", self.num_workers, minimum=0)
+        require_count("dataloader.num_workers", self.num_workers or 0, minimum=0)
         require_count("dataloader.prefetch_factor", self.prefetch_factor)
 
 
@@ -169,6 +170,7 @@ class TrainSettings(DataSettings):
     ema: EmaSettings
     precision: str
     compile: bool
+    cuda_graphs: bool | None
     device: str
     trainer: dict[str, Any]
     callbacks: dict[str, Any]

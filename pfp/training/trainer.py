@@ -20,11 +20,12 @@ from pfp.training.algorithms.reduction import SteadyReduction
 from pfp.training.callbacks.bundles import BundleWriter
 from pfp.training.callbacks.checkpoints import AtomicSaver, RunRecorder
 from pfp.training.callbacks.extras import EarlyEnd, LeaseCheck, NoStoredCode, ReseedEverything
+from pfp.training.callbacks.fast_pass import FastPass
 from pfp.training.callbacks.grid import EvaluationGrid
 from pfp.training.callbacks.progress import Progress
 from pfp.training.callbacks.reports import ValidationReporter
 from pfp.training.callbacks.rollouts import RolloutCallback
-from pfp.training.callbacks.step import Compile, FiniteLoss, KeepConfiguredRates, Reseed
+from pfp.training.callbacks.step import FiniteLoss, KeepConfiguredRates, Reseed
 from pfp.training.grid_jobs import GridLauncher
 from pfp.training.idle_work import skip_idle_work
 from pfp.training.job import TrainingJob
@@ -161,10 +162,8 @@ class RunTrainer:
 
     def _train_loader(self) -> TrainLoader:
         settings = self._job.settings
-        pin_memory = settings.dataloader.pin_memory
-        if pin_memory is None:
-            pin_memory = self._parts.device.type == "cuda"
-        return TrainLoader(self._job.data.train, settings.dataloader, self._job.timetable, settings.seed, pin_memory)
+        windows = self._job.data.train
+        return TrainLoader(windows, settings.dataloader, self._job.timetable, settings.seed, self._parts.device)
 
     def _evaluator(self) -> Evaluator | None:
         job = self._job
@@ -211,9 +210,12 @@ class RunTrainer:
         algorithms: list[Algorithm] = [self._parts.precision]
         if self._ema:
             algorithms.append(self._ema)
-        if self._job.settings.grad_clip_norm is not None:
-            algorithms.append(GradientClipping(self._parts.model, self._job.settings.grad_clip_norm))
-        if dist.get_world_size() > 2:
+        max_norm = self._job.settings.grad_clip_norm
+        if max_norm is not None:
+            algorithms.append(GradientClipping(self._parts.model, max_norm, self._parts.graphs))
+        # Without its deterministic mode a GPU sums in any order anyway, and the search would only slow it down.
+        repeats_exactly = self._parts.device.type == "cpu" or self._parts.options.get("deterministic_mode")
+        if dist.get_world_size() > 2 and repeats_exactly:
             algorithms.append(SteadyReduction())
         return algorithms
 
@@ -222,11 +224,14 @@ class RunTrainer:
         settings = self._job.settings
         extras = self._parts.extras
         model = self._parts.model
+        graphs = self._parts.graphs
         callbacks = [
             NoStoredCode(),
             FiniteLoss(),
             LeaseCheck(extras.remote_copy) if extras.remote_copy else None,
-            Compile(model) if settings.compile else None,
+            FastPass(model, settings.compile, graphs, bool(settings.cuda_graphs))
+            if settings.compile or graphs
+            else None,
             self._loader,
             Reseed(settings.seed, self._parts.device),
             ReseedEverything(settings.seed, self._parts.device.type) if extras.by_key else None,

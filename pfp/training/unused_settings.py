@@ -54,7 +54,8 @@ def _switched_off(settings: TrainSettings) -> dict[str, str]:
         unused["ema"] = "use_ema is false"
     if not settings.log_wandb:
         unused["wandb"] = "log_wandb is false"
-    if not settings.dataloader.num_workers:
+    workers = settings.dataloader.num_workers
+    if workers == 0 or (workers is None and settings.device in ("cpu", "mps")):
         unused["dataloader.prefetch_factor"] = "dataloader.num_workers is 0"
     if settings.lr_scheduler.name == "constant":
         unused["lr_scheduler.num_warmup_steps"] = "lr_scheduler.name=constant has no warm-up; constant_with_warmup has"

@@ -149,14 +149,6 @@ def test_deterministic_mode_is_set_before_the_device_is_used(base, tmp_path, mon
         torch.use_deterministic_algorithms(False)
 
 
-def test_composers_gpu_leaves_tf32_off():
-    with mock.patch.multiple(torch.cuda, is_available=lambda: True, set_device=mock.Mock(), current_device=lambda: 1):
-        was_allowed = torch.backends.cudnn.allow_tf32
-        parts._composer_device(torch.device("cuda:1"))
-        torch.backends.cudnn.allow_tf32 = was_allowed
-    assert not torch.backends.cuda.matmul.allow_tf32
-
-
 @pytest.mark.parametrize(
     ("gpu", "variables", "expected"),
     [

@@ -82,7 +82,7 @@ def test_every_choice_of_tokens_comes_from_one_encoding(options):
     options = [*options, "backbone.resolution=32"]
     patches, _ = conditions(*options)
     for choice in ("backbone.tokens=cls", "backbone.tokens=mean", "backbone.grid=2"):
-        with mock.patch("pfp.training.features._encode_episode") as encode:
+        with mock.patch("pfp.training.token_cache.TokenEncoder.encode") as encode:
             live, cached = conditions(*options, choice)
         assert encode.call_count == 0
         np.testing.assert_allclose(cached, live, atol=5e-3)

@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TypeVar
+from functools import cached_property
+from itertools import product
+from types import ModuleType
+from typing import Any, TypeVar
 
 import numpy as np
 from einops import rearrange
@@ -24,6 +27,8 @@ GOAL_PREFIX = "goal/"
 FUTURE_PREFIX = "future/"
 PIXELS_PREFIX = "pixels/"
 ENCODED_PREFIX = "encoded/"  # Of a sensor whose frames a backbone has encoded already.
+PLACES_PREFIX = "places/"  # Before the name of frames that a batch holds only as their places in `frame_rows`.
+MIRRORED = "mirrored"  # Beside those: whether each sample is one that is read from `mirrored_columns`.
 
 CLOUDS_FOR_STATISTICS = 512
 
@@ -34,6 +39,12 @@ _VECTOR_ROWS_PER_BLOCK = 2**16
 def frames_of(batch: Mapping[str, _Array], prefix: str = OBS_PREFIX) -> dict[str, _Array]:
     """Pick a batch's observations, or its entries with another prefix, and key them by column name."""
     return {name.removeprefix(prefix): frames for name, frames in batch.items() if name.startswith(prefix)}
+
+
+def cloud_rng_keys(xp: ModuleType, rng_keys: Any, name: str, n_frames: int) -> Any:
+    """Return the (b * t,) keys that draw the points of a batch's entry `name`. `xp` is NumPy or torch."""
+    frame_numbers = xp.arange(n_frames, device=rng_keys.device)
+    return random_bits(rng_keys, name.removeprefix(OBS_PREFIX), frame_numbers).ravel()
 
 
 class Windows:
@@ -57,7 +68,7 @@ class Windows:
         self.table = table
         self.episodes = list(episodes)
         self.spec = spec
-        self._augmentations = augmentations
+        self.augmentations = augmentations
         self.mirrored_columns: Mapping[str, Rows] = {}
         self._lengths = table.lengths[self.episodes]
         self._first_rows = table.first_rows[self.episodes]
@@ -100,13 +111,29 @@ class Windows:
         slots = np.searchsorted(self._first_windows, indices, side="right") - 1
         return slots, self._first_steps[slots] + (indices - self._first_windows[slots]) * self.table.window_stride
 
-    def gather(self, indices: NDArray, rng_keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
+    @cached_property
+    def frame_rows(self) -> NDArray[np.int64]:
+        """The table's rows whose frames a window may hold, in order. A task's goal may lie in another episode."""
+        spans = zip(self._first_rows, self._lengths, strict=True)
+        rows = [np.arange(first, first + length, self.table.window_stride) for first, length in spans]
+        if self.table.goal_rows is not None:
+            rows.append(self.table.goal_rows[self.episodes])
+        return np.unique(np.concatenate([np.empty(0, np.int64), *rows]))
+
+    def gather(
+        self,
+        indices: NDArray,
+        rng_keys: NDArray[np.int64],
+        only: Collection[str] | None = None,
+        resident: Collection[str] = (),
+    ) -> Batch:
         """Read a batch of windows.
 
         Args:
             indices: (b,) which windows.
             rng_keys: (b,) the seed of each sample, from which all its random choices are drawn.
             only: The observed columns to read. By default, all.
+            resident: The observed columns that the caller holds itself. It gets their frames' (b, t) places.
 
         Returns:
             key                (b,) the `rng_keys`
@@ -141,18 +168,32 @@ class Windows:
             "action": rearrange(actions, "b horizon ... -> b horizon (...)"),
             "recorded": self._is_recorded(slots, steps, spec.action_offsets),
         }
-        obs_rows = self._rows_at(slots, steps, spec.obs_offsets)
-        for observation in observations:
-            batch[OBS_PREFIX + observation.key] = self._frames(observation, obs_rows, rng_keys, observation.key)
+        rows_by_prefix = {OBS_PREFIX: self._rows_at(slots, steps, spec.obs_offsets)}
         if spec.future_offsets:
-            batch.update(self._gather_future(observations, slots, steps, obs_rows, rng_keys))
+            rows_by_prefix[FUTURE_PREFIX] = self._rows_at(slots, steps, spec.future_offsets)
+            batch["labelled"] = np.full(len(slots), self.table.labelled)
+            batch["future_recorded"] = self._is_recorded(slots, steps, spec.future_offsets)
+            for key in (observation.key for observation in observations if observation.key in self.table.pixels):
+                window_rows = np.hstack(list(rows_by_prefix.values()))
+                batch[PIXELS_PREFIX + key] = _read_rows(self.table.pixels[key], window_rows)
         if spec.goal and observations:
-            batch.update(self._gather_goal(spec.goal, observations, slots, steps, rng_keys))
+            rows_by_prefix[GOAL_PREFIX] = self._goal_rows(spec.goal, slots, steps, rng_keys)
 
-        for augment in self._augmentations:
+        places = {MIRRORED: is_mirrored(rng_keys)} if any(key in resident for key in self.mirrored_columns) else {}
+        for (prefix, rows), observation in product(rows_by_prefix.items(), observations):
+            name = prefix + observation.key
+            if prefix == GOAL_PREFIX and spec.goal and observation.key not in spec.goal.keys:
+                continue
+            if observation.key in resident:
+                places[PLACES_PREFIX + name] = np.searchsorted(self.frame_rows, rows)
+            else:
+                batch[name] = self._frames(observation, rows, rng_keys, name)
+
+        for augment in self.augmentations:
             batch = augment(batch)
+        batch.update(places)
         if self.table.instructions is not None and observations:
-            batch[OBS_PREFIX + INSTRUCTION] = _read_rows(self.table.instructions, obs_rows[:, -1:])
+            batch[OBS_PREFIX + INSTRUCTION] = _read_rows(self.table.instructions, rows_by_prefix[OBS_PREFIX][:, -1:])
         if spec.earlier_actions:  # They are split off only now, so that every augmentation has moved them.
             batch["earlier_action"], batch["action"] = np.split(batch["action"], [len(earlier_frames)], axis=1)
             has_frame = steps[:, None] + np.array(earlier_frames) >= 0
@@ -160,35 +201,11 @@ class Windows:
             batch["earlier_recorded"] = has_frame & has_action
         return batch
 
-    def _gather_future(
-        self, observations: list[Observation], slots: NDArray, steps: NDArray, obs_rows: NDArray, rng_keys: NDArray
-    ) -> Batch:
-        future_rows = self._rows_at(slots, steps, self.spec.future_offsets)
-        batch = {
-            "labelled": np.full(len(slots), self.table.labelled),
-            "future_recorded": self._is_recorded(slots, steps, self.spec.future_offsets),
-        }
-        for observation in observations:
-            key = observation.key
-            batch[FUTURE_PREFIX + key] = self._frames(observation, future_rows, rng_keys, FUTURE_PREFIX + key)
-            if key in self.table.pixels:
-                batch[PIXELS_PREFIX + key] = _read_rows(self.table.pixels[key], np.hstack([obs_rows, future_rows]))
-        return batch
-
-    def _gather_goal(
-        self, goal: Goal, observations: list[Observation], slots: NDArray, steps: NDArray, rng_keys: NDArray
-    ) -> Batch:
-        if goal.source == "task":
-            assert self.table.goal_rows is not None
-            rows = self.table.goal_rows[np.array(self.episodes)[slots], None]
-        else:
-            rows = self._draw_future_goal_rows(goal, slots, steps, rng_keys)
-        batch = {}
-        for observation in observations:
-            if observation.key in goal.keys:
-                name = GOAL_PREFIX + observation.key
-                batch[name] = self._frames(observation, rows, rng_keys, purpose=name)
-        return batch
+    def _goal_rows(self, goal: Goal, slots: NDArray, steps: NDArray, rng_keys: NDArray) -> NDArray:
+        if goal.source != "task":
+            return self._draw_future_goal_rows(goal, slots, steps, rng_keys)
+        assert self.table.goal_rows is not None
+        return self.table.goal_rows[np.array(self.episodes)[slots], None]
 
     def _draw_future_goal_rows(self, goal: Goal, slots: NDArray, steps: NDArray, rng_keys: NDArray) -> NDArray:
         """Draw (b, goal frames) rows that start at least `min_gap` steps ahead, or else are the episode's end."""
@@ -210,16 +227,15 @@ class Windows:
         steps_left = self._lengths[slots] - steps
         return np.array(offsets) < steps_left[:, None]
 
-    def _frames(self, observation: Observation, rows: NDArray, rng_keys: NDArray, purpose: str) -> NDArray:
-        """Read the (b, t, ...) frames in (b, t) rows. Each cloud's points are drawn anew, for this `purpose`."""
+    def _frames(self, observation: Observation, rows: NDArray, rng_keys: NDArray, name: str) -> NDArray:
+        """Read the (b, t, ...) frames in (b, t) rows. Each cloud's points are drawn anew, for the entry `name`."""
         column = self.table.columns[observation.key]
         if observation.key in self.mirrored_columns:
             return _read_either(column, self.mirrored_columns[observation.key], is_mirrored(rng_keys), rows)
         if observation.kind != "cloud":
             return _read_rows(column, rows)
         n_frames = rows.shape[1]
-        frame_rng_keys = random_bits(rng_keys, purpose, np.arange(n_frames))
-        clouds = sample_points(column[rows.ravel()], observation.shape[0], frame_rng_keys.ravel())
+        clouds = sample_points(column[rows.ravel()], observation.shape[0], cloud_rng_keys(np, rng_keys, name, n_frames))
         return rearrange(clouds, "(b t) point c -> b t point c", t=n_frames)
 
     def iter_rows(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
@@ -287,18 +303,26 @@ class Mixture:
         for part in self.parts:
             yield from part.iter_rows(key, limit)
 
-    def gather(self, indices: NDArray, rng_keys: NDArray[np.int64], only: Collection[str] | None = None) -> Batch:
-        """Read a batch as `Windows.gather` does, each sample from its dataset."""
+    def gather(
+        self,
+        indices: NDArray,
+        rng_keys: NDArray[np.int64],
+        only: Collection[str] | None = None,
+        resident: Collection[str] = (),
+    ) -> Batch:
+        """Read a batch as `Windows.gather` does, each sample from its dataset. Places count through all datasets."""
         if len(self.parts) == 1:
-            return self.parts[0].gather(indices, rng_keys, only)
+            return self.parts[0].gather(indices, rng_keys, only, resident)
         batch: Batch = {}
         first_windows = np.cumsum(self.sizes) - self.sizes
-        for part, first_window, size in zip(self.parts, first_windows, self.sizes, strict=True):
-            is_in_part = (indices >= first_window) & (indices < first_window + size)
+        for number, (part, first_window) in enumerate(zip(self.parts, first_windows, strict=True)):
+            is_in_part = (indices >= first_window) & (indices < first_window + self.sizes[number])
             if not is_in_part.any():
                 continue
-            part_batch = part.gather(indices[is_in_part] - first_window, rng_keys[is_in_part], only)
+            part_batch = part.gather(indices[is_in_part] - first_window, rng_keys[is_in_part], only, resident)
             for name, samples in part_batch.items():
+                if name.startswith(PLACES_PREFIX):
+                    samples = samples + sum(len(earlier.frame_rows) for earlier in self.parts[:number])
                 if name not in batch:
                     batch[name] = np.empty((len(indices), *samples.shape[1:]), samples.dtype)
                 batch[name][is_in_part] = samples

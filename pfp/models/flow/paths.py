@@ -55,10 +55,11 @@ def shape_noise(draws: Tensor, kind: str, layout: Layout, current: Tensor | None
         piece = draws[..., part.span]
         if kind == "line":
             piece = _along_a_line(piece, moves=part.kind == "position")
-        if part in layout.rotations and kind == "near_current":
+        if part.is_absolute_rotation and kind == "near_current":
             assert current is not None
-            piece = _turned_at_random(current[:, layout.rotations.index(part)], piece)
-        elif part in layout.rotations:
+            earlier_rotations = sum(rotation.start < part.start for rotation in layout.rotations)
+            piece = _turned_at_random(current[:, earlier_rotations], piece)
+        elif part.is_absolute_rotation:
             piece = orthonormalize_6d(piece)  # Of normal draws, this is a uniformly random rotation.
         pieces.append(piece)
     return torch.cat(pieces, dim=-1)
@@ -124,7 +125,7 @@ class Geodesics(Lines):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        velocity_words = ["axis_angle" if part in layout.rotations else str(part) for part in layout]
+        velocity_words = ["axis_angle" if part.is_absolute_rotation else str(part) for part in layout]
         self.velocity_layout = Layout.parse(velocity_words)
 
     def velocity(self, start: Tensor, end: Tensor) -> Tensor:
@@ -132,7 +133,7 @@ class Geodesics(Lines):
         for part in self.layout:
             part_start = start[..., part.span]
             part_end = end[..., part.span]
-            if part in self.layout.rotations:
+            if part.is_absolute_rotation:
                 turn = compose(matrix_from_6d(part_start).mT, matrix_from_6d(part_end))
                 pieces.append(roma.rotmat_to_rotvec(turn))
             else:
@@ -144,7 +145,7 @@ class Geodesics(Lines):
         for part, velocity_part in zip(self.layout, self.velocity_layout, strict=True):
             piece = point[..., part.span]
             change = displacement[..., velocity_part.span]
-            if part in self.layout.rotations:
+            if part.is_absolute_rotation:
                 turned = compose(matrix_from_6d(piece), roma.rotvec_to_rotmat(change))
                 pieces.append(matrix_to_6d(turned))
             else:

@@ -25,6 +25,7 @@ from pfp.models.world_model import Latents, WorldModel, squared_distance
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.pixel_decoder import PixelDecoder
 from pfp.runs import bundle
+from pfp.tensors.constants import constant
 
 _FRAMES_FOR_STATISTICS = 256
 _PAIRS_FOR_COMPONENTS = 2**15
@@ -294,7 +295,7 @@ class LatentWorldModel(WorldModel):
 
     def sample_losses(self, outputs: Tensors, batch: Tensors) -> Tensors:
         losses = torch.stack(list(outputs.values()), dim=1)
-        weights = losses.new_tensor([self.embedders.shares.get(name, 1.0) for name in outputs])
+        weights = constant([self.embedders.shares.get(name, 1.0) for name in outputs], losses)
         return {**outputs, "total": (losses * weights).sum(dim=1)}
 
     @property

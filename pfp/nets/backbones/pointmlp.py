@@ -97,7 +97,7 @@ class PointMLP(nn.Module):
         Any beginning of such a sample is one too, so this one ordering serves every stage.
         """
         sampled = farthest_order(clouds[..., :3], self._n_sampled)
-        negative_ranks = torch.arange(-self._n_sampled, 0).to(clouds).expand_as(sampled)
+        negative_ranks = torch.arange(-self._n_sampled, 0, device=clouds.device).to(clouds).expand_as(sampled)
         ranks = torch.zeros_like(clouds[..., 0]).scatter(1, sampled, negative_ranks)  # The other points rank 0.
         return _gather_points(clouds, ranks.argsort(dim=1))
 

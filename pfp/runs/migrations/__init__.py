@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pfp.core.errors import PfpError
-from pfp.runs.migrations import to_version_2, to_version_3, to_version_4, to_version_5
+from pfp.runs.migrations import to_version_2, to_version_3, to_version_4, to_version_5, to_version_6
 
-_STEPS = (to_version_2, to_version_3, to_version_4, to_version_5)
+_STEPS = (to_version_2, to_version_3, to_version_4, to_version_5, to_version_6)
 # Of run.json, model.json, results.json and checkpoints, which hold each other's contents and so move together.
 FORMAT_VERSION = 1 + len(_STEPS)
 

@@ -51,7 +51,14 @@ class MagnifiedGaps(BlockCorners):
     over most of its range.
     """
 
+    goal_corners: Tensor  # (8, 2), in pixels
     layout = Layout.parse([*_POSITIONS, "other:28"])
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        goal_state = torch.tensor(GOAL_STATE, dtype=torch.float32)
+        goal_corners = self._corners_in_arena(goal_state, *_heading(goal_state))
+        self.register_buffer("goal_corners", goal_corners, persistent=False)
 
     def forward(self, state: Tensor) -> Tensor:
         """Map (..., 5) states to (..., 46).
@@ -66,9 +73,8 @@ class MagnifiedGaps(BlockCorners):
         corner_distances = (corners - agent[..., None, :]).norm(dim=-1)
         nearness = (-corner_distances / _NEARNESS_SCALE).exp()
 
-        goal_state = state.new_tensor(GOAL_STATE)
-        goal_corners = self._corners_in_arena(goal_state, *_heading(goal_state))
-        goal_gaps = _flatten_points((corners - goal_corners)[..., _FAR_CORNERS, :])
+        corner_gaps = corners - self.goal_corners
+        goal_gaps = torch.cat([corner_gaps[..., corner, :] for corner in _FAR_CORNERS], dim=-1)
 
         x, y = (agent - state[..., BLOCK]).split(1, dim=-1)
         agent_gap = torch.cat([cos * x + sin * y, cos * y - sin * x - _CENTRE_OF_MASS_Y], dim=-1)

@@ -9,6 +9,7 @@ from composer.core import Algorithm, Event, State
 from composer.loggers import Logger
 
 from pfp.core.errors import PfpError
+from pfp.tensors import tf32
 from pfp.tensors.precision import cpu_gains_from_bf16, exact_float32, has_bf16
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ class MixedPrecision(Algorithm):
     measures the model as a Controller will run it.
 
     On CUDA it switches on Composer's own autocast, and with fp16 its loss scaling. Composer has none for other devices,
-    so there it enters autocast itself.
+    so there it enters autocast itself. `tf32` is float32 with faster products on CUDA, and `fp32` rules those out.
     """
 
     def __init__(self, precision: str, device: torch.device, model: torch.nn.Module) -> None:
@@ -34,26 +35,31 @@ class MixedPrecision(Algorithm):
     def match(self, event: Event, state: State) -> bool:
         if event in (Event.INIT, Event.EVAL_BEFORE_ALL, Event.EVAL_AFTER_ALL):
             return True
-        return event in (Event.BEFORE_FORWARD, Event.AFTER_LOSS) and self._enters_autocast
+        if self._device_type == "cuda":
+            return event in (Event.BEFORE_TRAIN_BATCH, Event.AFTER_TRAIN_BATCH) and not self._is_half
+        return event in (Event.BEFORE_FORWARD, Event.AFTER_LOSS) and self._is_half
 
     @property
-    def _enters_autocast(self) -> bool:
-        return self.precision != "fp32" and self._device_type != "cuda"
+    def _is_half(self) -> bool:
+        return self.precision in ("bf16", "fp16")
 
     def apply(self, event: Event, state: State, logger: Logger) -> None:
         if event == Event.INIT and self.precision != "fp16":
             # Composer makes a scaler at any precision. On CUDA it would refuse the empty state that a CPU's stores.
             state.serialized_attributes.remove("scaler")
         if event in (Event.INIT, Event.EVAL_AFTER_ALL):
-            uses_composers_autocast = self.precision != "fp32" and not self._enters_autocast
+            uses_composers_autocast = self._is_half and self._device_type == "cuda"
             state.precision = f"amp_{self.precision}" if uses_composers_autocast else "fp32"
+
+        self.close()
         if event == Event.EVAL_BEFORE_ALL:
             state.precision = "fp32"
             self._entered.enter_context(exact_float32())
         elif event == Event.BEFORE_FORWARD:
             self._entered.enter_context(torch.autocast(self._device_type, torch.bfloat16))
-        else:
-            self.close()
+        elif event == Event.BEFORE_TRAIN_BATCH:
+            for switch in (tf32.IN_CONVOLUTIONS, tf32.IN_MATMULS):
+                self._entered.enter_context(switch.held(self.precision == "tf32"))
 
     def close(self) -> None:
         """Leave whatever it has entered, also when an error ended the step."""
@@ -65,11 +71,13 @@ class MixedPrecision(Algorithm):
 
 def _resolve_precision(precision: str, device: torch.device, trained_parameters: int) -> str:
     if device.type == "cuda":
-        if precision == "bf16" and not has_bf16(device):
-            raise PfpError("precision=bf16 needs a newer GPU than this one. Use fp16 or auto.")
+        if precision in ("bf16", "tf32") and not has_bf16(device):  # The two came with the same cards.
+            raise PfpError(f"precision={precision} needs a newer GPU than this one. Use fp16 or auto.")
         if precision == "auto":
             return "bf16" if has_bf16(device) else "fp16"
         return precision
+    if precision == "tf32":
+        raise PfpError(f"precision=tf32 runs only on CUDA, not on {device}. Use fp32 or bf16.")
     if precision == "fp16":
         raise PfpError(
             f"precision=fp16 needs loss scaling, which runs only on CUDA, not on {device}. Use fp32 or bf16."

@@ -1,18 +1,22 @@
 """Small Composer callbacks around the training step."""
 
+import logging
 import math
 from typing import Any
 
 import torch
-from composer.core import Callback, State
+from composer.core import Callback, Precision, State
 from composer.loggers import Logger
 from composer.utils import dist
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from pfp.core.randomness import rng_keys_at
-from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.training.callbacks.checkpoints import diverged
+
+log = logging.getLogger(__name__)
+
+_MOST_SKIPPED_STEPS = 10  # In a row.
 
 
 class Reseed(Callback):
@@ -38,35 +42,31 @@ def seed_torch(seed: int, device_type: str) -> None:
         getattr(torch, device_type).manual_seed(seed)
 
 
-class Compile(Callback):
-    """Compiles each trained network in place, so that no tensor's name changes. Only training steps use the result:
-    validation and rollouts come in other sizes, each of which would be compiled again."""
-
-    def __init__(self, model: torch.nn.Module) -> None:
-        for part in model.children():
-            is_trained = any(parameter.requires_grad for parameter in part.parameters())
-            if is_trained and not isinstance(part, FrozenEncoder):
-                part.compile()
-
-    def init(self, state: State, logger: Logger) -> None:
-        torch.compiler.set_stance("force_eager")
-
-    def batch_start(self, state: State, logger: Logger) -> None:
-        torch.compiler.set_stance("default")
-
-    def batch_end(self, state: State, logger: Logger) -> None:
-        torch.compiler.set_stance("force_eager")
-
-    def close(self, state: State, logger: Logger) -> None:
-        torch.compiler.set_stance("default")
-
-
 class FiniteLoss(Callback):
-    """Stops the run before a diverged step can be saved. Composer would train on."""
+    """Stops the run before a diverged step can be saved. Composer would train on.
+
+    With loss scaling, a step whose forward pass overflows is skipped and harms no weight. Only a series of them counts.
+    """
+
+    def __init__(self) -> None:
+        self._bad_steps = 0
 
     def batch_end(self, state: State, logger: Logger) -> None:
-        if not math.isfinite(state.total_loss_dict["loss/train/total"]):
-            raise diverged("the loss", int(state.timestamp.batch))
+        if math.isfinite(state.total_loss_dict["loss/train/total"]):
+            self._bad_steps = 0
+            return
+        self._bad_steps += 1
+        step = int(state.timestamp.batch)
+        if state.precision != Precision.AMP_FP16 or self._bad_steps > _MOST_SKIPPED_STEPS:
+            raise diverged("the loss", step)
+        if not all(torch.isfinite(buffer).all() for buffer in _running_statistics(state.model)):
+            raise diverged("a running statistic", step)
+        log.warning("The loss overflowed fp16 at step %d, which is skipped.", step)
+
+
+def _running_statistics(model: torch.nn.Module) -> list[torch.Tensor]:
+    """BatchNorm updates its own in the forward pass, which no scaler can undo."""
+    return [buffer for name, buffer in model.named_buffers() if name.endswith(("running_mean", "running_var"))]
 
 
 class KeepConfiguredRates(Callback):

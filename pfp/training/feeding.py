@@ -1,0 +1,97 @@
+"""Choosing how batches reach the device: which columns stay on it, how many steps are read at once, and by whom."""
+
+import logging
+import shutil
+from dataclasses import dataclass
+
+import torch
+from composer.utils import dist
+
+from pfp.core.errors import PfpError
+from pfp.core.processes import usable_cores
+from pfp.data.sampling.windows import Mixture
+from pfp.training.resident import StoredColumn, stored_columns
+from pfp.training.settings import LoaderSettings
+
+log = logging.getLogger(__name__)
+
+_SHARE_OF_FREE_MEMORY = 0.5  # Of the device's, and of the shared memory through which workers send their batches.
+_BLOCK_BYTES = 2**25
+_MOST_STEPS_IN_A_BLOCK = 64
+_MOST_WORKERS = 8
+_SHARED_MEMORY = "/dev/shm"
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """None of it changes a sample or the order of the samples.
+
+    Attributes:
+        resident: The columns that are copied to the device once.
+        block_steps: The steps whose batches are read and sent together. A GPU's small step is shorter than the
+            fixed cost of one read.
+        workers: The processes that read. With 0, the training process does.
+    """
+
+    resident: list[StoredColumn]
+    block_steps: int
+    workers: int
+
+
+def plan_feeding(
+    windows: Mixture, settings: LoaderSettings, batch_size: int, steps: int, device: torch.device
+) -> Feeding:
+    """Fill in what `settings` leave open, for `steps` more batches of this rank's `batch_size`."""
+    is_cuda = device.type == "cuda"
+    if not (is_cuda or settings.resident):
+        return Feeding([], block_steps=1, workers=settings.num_workers or 0)
+
+    spec = windows.parts[0].spec
+    frames_in_batch = batch_size * spec.frames_in_window
+    columns = stored_columns(windows)
+    resident = [column for column in columns if column.can_reside]
+    if settings.resident is False or (settings.resident is None and steps * frames_in_batch < columns[0].shape[0]):
+        resident = []  # A short run would copy more frames than it reads.
+    if is_cuda:
+        resident = _those_that_fit(resident, torch.cuda.mem_get_info(device)[0], insists=bool(settings.resident))
+
+    pixel_bytes = sum(
+        rows[part.frame_rows[:1]].nbytes for part in windows.parts[:1] for rows in part.table.pixels.values()
+    )
+    sent_sensors = [column for column in columns if column not in resident and column.observation.kind != "vector"]
+    step_bytes = frames_in_batch * (pixel_bytes + sum(column.frame_bytes for column in columns))
+    block_steps = max(1, min(_MOST_STEPS_IN_A_BLOCK, _BLOCK_BYTES // step_bytes))
+
+    workers = settings.num_workers
+    if workers is None and is_cuda and (sent_sensors or pixel_bytes):
+        workers = _workers_with_room(settings.prefetch_factor * block_steps * step_bytes)
+    return Feeding(resident, block_steps, workers or 0)
+
+
+def _those_that_fit(columns: list[StoredColumn], free_bytes: int, insists: bool) -> list[StoredColumn]:
+    """Take `columns` in their order. Some memory stays free for validation and rollouts, unless the user `insists`."""
+    room = free_bytes if insists else int(_SHARE_OF_FREE_MEMORY * free_bytes)
+    fitting = []
+    for column in columns:
+        if column.bytes <= room:
+            fitting.append(column)
+            room -= column.bytes
+            continue
+        sizes = (
+            f"{column.observation.key!r} takes {column.bytes / 1e9:.1f} GB, and the GPU has room for {room / 1e9:.1f}"
+        )
+        if insists:
+            raise PfpError(f"dataloader.resident=true cannot be met: {sizes}. Leave it out.")
+        log.info("%s, so it is read for each batch.", sizes)
+    return fitting
+
+
+def _workers_with_room(bytes_each: int) -> int:
+    """Count the workers for which there are cores and shared memory. A container may have only 64 MB of that."""
+    by_cores = min(_MOST_WORKERS, max(1, usable_cores() - 1))
+    free_bytes = shutil.disk_usage(_SHARED_MEMORY).free // dist.get_local_world_size()
+    by_memory = int(_SHARE_OF_FREE_MEMORY * free_bytes) // bytes_each
+    if by_memory < by_cores:
+        message = "%s has room for %d loader workers, of %d. In Docker, --shm-size=8g gives it more."
+        log.warning(message, _SHARED_MEMORY, by_memory, by_cores)
+    return min(by_cores, by_memory)

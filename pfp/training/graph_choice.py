@@ -1,0 +1,72 @@
+"""Whether a run's step may be recorded as CUDA graphs, which run no Python."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from composer import callbacks
+from composer.utils import dist
+
+from pfp.core.errors import PfpError
+from pfp.training.extras import Extras
+from pfp.training.settings import TrainSettings
+
+log = logging.getLogger(__name__)
+
+# These change nothing, and look at nothing inside the forward pass.
+_ONLOOKERS = (
+    callbacks.CheckpointSaver,
+    callbacks.EarlyStopper,
+    callbacks.LRMonitor,
+    callbacks.MemoryMonitor,
+    callbacks.NaNMonitor,
+    callbacks.RuntimeEstimator,
+    callbacks.SpeedMonitor,
+    callbacks.SystemMetricsMonitor,
+    callbacks.ThresholdStopper,
+)
+_PLUGINS_OUTSIDE_THE_STEP = ("task/", "planner/")
+
+
+def uses_cuda_graphs(
+    settings: TrainSettings, device: torch.device, precision: str, extras: Extras, description: Mapping[str, Any]
+) -> bool:
+    """Settle `cuda_graphs`. With `true`, the user vouches that their own code does the same at every step."""
+    if settings.cuda_graphs is False or (settings.cuda_graphs is None and device.type != "cuda"):
+        return False
+    obstacle = next(_obstacles(settings, device, precision, extras), None)
+    if obstacle and settings.cuda_graphs:
+        raise PfpError(f"cuda_graphs=true cannot be met: {obstacle}. Leave it out.")
+    if obstacle:
+        log.info("The step runs without CUDA graphs: %s.", obstacle)
+        return False
+
+    own_code = [f"callbacks.{name}" for name, added in extras.callbacks.items() if type(added) not in _ONLOOKERS]
+    own_code += [name for name in description["plugins"] if not name.startswith(_PLUGINS_OUTSIDE_THE_STEP)]
+    if own_code and not settings.cuda_graphs:
+        log.info(
+            "The step runs without CUDA graphs, which would not see what %s changes from step to step. If that is "
+            "nothing, cuda_graphs=true is faster.",
+            own_code[0],
+        )
+        return False
+    return True
+
+
+def _obstacles(settings: TrainSettings, device: torch.device, precision: str, extras: Extras) -> Iterator[str]:
+    if device.type != "cuda":
+        yield f"the device is {device}"
+    if dist.get_world_size() > 1:
+        yield "several ranks exchange their gradients within it"
+    if precision == "fp16":
+        yield "fp16 scales the loss anew at each step"
+    microbatch_size = settings.trainer.get("device_train_microbatch_size")
+    if microbatch_size == "auto" or (microbatch_size and microbatch_size < settings.dataloader.batch_size):
+        yield "the batch is split into microbatches"
+    if settings.trainer.get("compile_config") is not None:
+        yield "trainer.compile_config compiles it in Composer's way"
+    if settings.log_wandb and settings.wandb.watch:
+        yield "wandb.watch reads each gradient as it is computed"
+    for name in extras.algorithms:
+        yield f"algorithms.{name} may change it"
