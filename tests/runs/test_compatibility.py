@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import pfp
 from pfp.core.config_keys import flatten, is_under
@@ -16,12 +17,14 @@ from pfp.reporting.runs import Evaluation
 from pfp.runs import bundle
 from pfp.runs.folder import RunFolder
 from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, metrics, settings, train
-from tests.fixtures.store_release import data_of, output_of
+from tests.fixtures.store_release import curves_of, data_of, output_of
 
 RELEASE = ROOT / "tests/fixtures/release_1"
 RELEASE_2 = ROOT / "tests/fixtures/release_2"
 RELEASE_3 = ROOT / "tests/fixtures/release_3"
+RELEASE_5 = ROOT / "tests/fixtures/release_5"
 RUNS = read_json(RELEASE_3 / "runs.json")
+METHODS = read_json(RELEASE_5 / "runs.json")
 OPTIONS = ["task=pusht", f"data_path={RELEASE}/demos.zarr", "denoiser.width=8", "denoiser.blocks=1", *QUICK_ROLLOUTS]
 OPTIONS += [*TINY, "rollout.in_process=true", "rollout.videos=0"]
 
@@ -53,35 +56,85 @@ def test_its_run_continues_and_seeds_others(tmp_path, capsys):
 
 
 @pytest.fixture
-def release_3(tmp_path, monkeypatch):
-    """A copy, as the working folder: its commands name their data by relative paths."""
-    monkeypatch.chdir(shutil.copytree(RELEASE_3, tmp_path / "release", symlinks=True))
-    return Path()
+def work_in(tmp_path, monkeypatch):
+    """Makes a copy of a release the working folder: its commands name their data by relative paths."""
+    return lambda release: monkeypatch.chdir(shutil.copytree(release, tmp_path / "release", symlinks=True))
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_stopped_run_acts_as_it_did_and_continues_by_the_command_that_began_it(name, release_3, capsys):
-    words = RUNS[name]["command"]
+@pytest.fixture
+def release_3(work_in):
+    work_in(RELEASE_3)
+
+
+def assert_acts_as_it_did(name, stored):
+    for source, key in {
+        f"bundles/{name}": "bundle_output",
+        f"runs/{name}/latest-rank0.pt": "checkpoint_output",
+    }.items():
+        np.testing.assert_allclose(output_of(source, data_of(stored["command"])), stored[key], rtol=1e-5, atol=1e-4)
+    assert bundle.model_hash(pfp.load(f"bundles/{name}")) == stored["bundle_hash"]
+
+
+def continue_run(name, words, capsys, stopped_at, steps):
+    """Repeat a stopped run's command. Return its final model, and that of the release's own unbroken run."""
     run = Path("runs", name)
-    for source, key in {f"bundles/{name}": "bundle_output", run / "latest-rank0.pt": "checkpoint_output"}.items():
-        np.testing.assert_allclose(output_of(source, data_of(words)), RUNS[name][key], rtol=1e-5, atol=1e-4)
-    assert bundle.model_hash(pfp.load(f"bundles/{name}")) == RUNS[name]["bundle_hash"]
-
     before = metrics(run)
     outcome = command(capsys, "train", *words)
-    assert outcome.code == 0 and "Resuming from step 2 of 4" in outcome.out, outcome
-    assert metrics(run)[:2] == before and [row["step"] for row in metrics(run)] == [1, 2, 3, 4]
+    assert outcome.code == 0 and f"Resuming from step {stopped_at} of {steps}" in outcome.out, outcome
+    assert metrics(run)[:stopped_at] == before and [row["step"] for row in metrics(run)] == [*range(1, steps + 1)]
     continued = pfp.load(run)
     unbroken = pfp.load(f"bundles/{name}")
     assert (continued.spec, continued.description["model"]) == (unbroken.spec, unbroken.description["model"])
     assert continued.description["trained_on"] == unbroken.description["trained_on"]
+    return continued, unbroken
+
+
+def assert_same_curves(run, stored):
+    found = curves_of(run)
+    for name, values in stored.items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+def distance(first, second):
+    """The Euclidean distance between two models' trained weights."""
+    pairs = zip(first.parameters(), second.parameters(), strict=True)
+    return torch.cat([(weights - others).detach().flatten() for weights, others in pairs]).norm().item()
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stopped_run_acts_as_it_did_and_continues_by_the_command_that_began_it(name, release_3, capsys):
+    assert_acts_as_it_did(name, RUNS[name])
+    continue_run(name, RUNS[name]["command"], capsys, stopped_at=2, steps=4)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_each_method_acts_as_it_did_and_continues_to_the_losses_and_weights_of_its_release(name, work_in, capsys):
+    work_in(RELEASE_5)
+    stored = METHODS[name]
+    assert_acts_as_it_did(name, stored)
+    stopped = pfp.load(f"runs/{name}/latest-rank0.pt")
+    continued, unbroken = continue_run(name, stored["command"], capsys, stopped_at=12, steps=20)
+    assert_same_curves(Path("runs", name), stored["curves"])
+    # Not weight by weight: where a gradient is zero but for rounding, Adam's step depends on the processor.
+    assert distance(continued, unbroken) < 0.01 * distance(stopped, unbroken)
+    np.testing.assert_allclose(
+        output_of(f"runs/{name}", data_of(stored["command"])), stored["bundle_output"], atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_new_run_of_each_method_has_the_stored_loss_curve(name, work_in, capsys):
+    work_in(RELEASE_5)
+    outcome = command(capsys, "train", *METHODS[name]["command"], "ckpt_dir=new")
+    assert outcome.code == 0, outcome
+    assert_same_curves(Path("new", name), METHODS[name]["curves"])
 
 
 def test_a_migrated_config_has_every_key_of_todays():
     """Or a stored run would take a new key's default, which is free to change."""
     today = flatten(asdict(settings()))
     open_sections = ("model", "backbone", "denoiser", "planner", "task")
-    for run in (RELEASE / "run", RELEASE_3 / "runs/cloud_flow"):
+    for run in (RELEASE / "run", RELEASE_3 / "runs/cloud_flow", RELEASE_5 / "runs/flow"):
         stored = flatten(RunFolder(run).read_record().config)
         assert {key for key in set(today) ^ set(stored) if not is_under(key, open_sections)} == set()
 
