@@ -130,6 +130,19 @@ def test_a_new_run_of_each_method_has_the_stored_loss_curve(name, work_in, capsy
     assert_same_curves(Path("new", name), METHODS[name]["curves"])
 
 
+def test_a_bundle_names_the_release_that_finished_its_training(work_in, tmp_path, capsys):
+    work_in(RELEASE_5)
+    for start in ([], ["run_name=new"], ["run_name=tuned", "load_path=bundles/flow_so3"]):
+        assert command(capsys, "train", *METHODS["flow_so3"]["command"], *start).code == 0
+    bundle.save(pfp.load("bundles/flow_so3"), tmp_path / "copy")
+
+    def release_of(folder):
+        return read_json(Path(folder, "model.json"))["versions"]["pfp"]
+
+    assert release_of("bundles/flow_so3") == release_of(tmp_path / "copy") == "0.1.0" != pfp.__version__
+    assert {release_of(f"runs/{name}/final") for name in ("flow_so3", "new", "tuned")} == {pfp.__version__}
+
+
 def test_a_migrated_config_has_every_key_of_todays():
     """Or a stored run would take a new key's default, which is free to change."""
     today = flatten(asdict(settings()))
