@@ -7,6 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 # auto takes PyTorch's CPU build if the package index has one. cuda takes the usual build.
 TORCH ?= $(if $(shell command -v nvidia-smi),cuda,auto)
 CPU_TORCH = $(shell sed -nE 's/^(torch(vision)?==[^ ]+).*/\1+cpu/p' requirements.txt)
+SECOND_DEVICE_TESTS = tests/models/test_contract.py $(patsubst %,tests/training/test_%.py,devices feeding waits) docs/example_plugin
 
 .PHONY: install demo test test-slow test-cluster test-gpu libero test-libero lint lerobot test-lerobot bench reproduce lock
 
@@ -40,9 +41,10 @@ test-slow: $(INSTALLED)
 test-cluster: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m cluster --numprocesses 2 --dist loadfile
 
-test-gpu: $(INSTALLED)
-	$(BIN)/pytest -m gpu -rs
-	PFP_TEST_DEVICE=auto $(BIN)/pytest -k second_device -rs
+# WITH names a Python that has pfp and pytest already, and nothing is then installed. Other tests' files need extras.
+test-gpu: $(if $(WITH),,$(INSTALLED))
+	$(or $(WITH),$(BIN)/python) -m pytest -m gpu -rs tests/test_gpu.py
+	PFP_TEST_DEVICE=auto $(or $(WITH),$(BIN)/python) -m pytest -k second_device -rs $(SECOND_DEVICE_TESTS)
 
 # LIBERO pins another robosuite.
 libero: $(INSTALLED)

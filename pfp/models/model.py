@@ -77,6 +77,15 @@ class Model(ComposerModel):
     def declaration(self) -> Declaration:
         return ask(self.declare, self.description["model"])
 
+    @property
+    def plugins(self) -> list[str]:
+        """The plug-ins whose code runs inside it, such as `backbone/mine`."""
+        return [name for name in self.description["plugins"] if not name.startswith(("task/", "planner/"))]
+
+    def iterated_networks(self) -> list[torch.nn.Module]:
+        """List the networks that one prediction calls many times. Rollouts on a GPU replay them as CUDA graphs."""
+        return []
+
     def prepare(self, windows: Mixture) -> None:
         """Fit, to the training windows, the state that gradients do not train. It is called for a new run only."""
         raise NotImplementedError

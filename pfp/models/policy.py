@@ -12,7 +12,6 @@ from torchmetrics import MeanMetric
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.layouts import ROLES, Layout
-from pfp.core.randomness import random_bits
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import FUTURE_PREFIX, GOAL_PREFIX, Mixture, frames_of
 from pfp.models.declaration import require_weight
@@ -21,6 +20,7 @@ from pfp.models.model import Model, Tensors
 from pfp.models.realtime import Committed
 from pfp.nets.backbones.base import Backbone
 from pfp.processing.preprocessing import Preprocessor
+from pfp.tensors.noise import bits
 
 _PENALTIES = {"l2": torch.square, "l1": torch.abs}
 
@@ -236,8 +236,7 @@ class Policy(Model):
         if self._draws == 1 or not self.training:
             return features, target, batch["key"]
 
-        draw_numbers = torch.arange(self._draws, device=target.device)
-        rng_keys = rearrange(random_bits(batch["key"], "draws", draw_numbers), "b draw -> (b draw)")
+        rng_keys = rearrange(bits(batch["key"], "draws", self._draws), "b draw -> (b draw)")
         features = {name: self._for_each_draw(values) for name, values in features.items()}
         return features, self._for_each_draw(target), rng_keys
 

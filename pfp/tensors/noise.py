@@ -9,6 +9,15 @@ from torch import Tensor
 from pfp.core.randomness import bits_to_unit, random_bits
 
 
+def bits(rng_keys: Tensor, purpose: str, count: int) -> Tensor:
+    """Draw (b, count) random int64 for (b,) `rng_keys`. Each may serve as a key itself."""
+    counters = torch.arange(count, device=rng_keys.device)
+    if torch.compiler.is_compiling():
+        # Inductor would fold the hash's 64-bit product into its 32-bit index. A zero that is read from data stops it.
+        counters = counters + (rng_keys[:1] & ~rng_keys[:1])
+    return random_bits(rng_keys, purpose, counters)
+
+
 def uniform(rng_keys: Tensor, purpose: str, shape: Sequence[int] = ()) -> Tensor:
     """Draw uniformly from (0, 1).
 
@@ -20,8 +29,7 @@ def uniform(rng_keys: Tensor, purpose: str, shape: Sequence[int] = ()) -> Tensor
     Returns:
         (b, *shape), on the device of `rng_keys`.
     """
-    counters = torch.arange(math.prod(shape), device=rng_keys.device)
-    draws = bits_to_unit(random_bits(rng_keys, purpose, counters))
+    draws = bits_to_unit(bits(rng_keys, purpose, math.prod(shape)))
     return draws.reshape(len(rng_keys), *shape)
 
 

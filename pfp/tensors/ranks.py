@@ -1,8 +1,28 @@
 """Joining the ranks' shares of a batch, for a loss that depends on all of it."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, distributed
-from torch.distributed.nn.functional import all_reduce
+
+
+class _SumOverRanks(torch.autograd.Function):
+    """Torch's differentiable all_reduce is deprecated, and its successor is private."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        total = values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return sum_over_ranks(gradient)
+
+
+def sum_over_ranks(values: Tensor) -> Tensor:
+    """Add up every rank's `values`, with gradients to each. Each rank must call it."""
+    return _SumOverRanks.apply(values)
 
 
 def rows_of_all_ranks(rows: Tensor) -> tuple[Tensor, slice]:
@@ -21,4 +41,4 @@ def rows_of_all_ranks(rows: Tensor) -> tuple[Tensor, slice]:
 
     # A sum of padded copies, because gathering needs equal shares, and validation's last batch has none.
     padded = torch.cat([rows.new_zeros(before, *rows.shape[1:]), rows, rows.new_zeros(after, *rows.shape[1:])])
-    return all_reduce(padded), slice(before, before + len(rows))
+    return sum_over_ranks(padded), slice(before, before + len(rows))

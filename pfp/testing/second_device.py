@@ -18,8 +18,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from pfp.tensors import devices
-from pfp.training import cuda_graphs
+from pfp.tensors import cuda_graphs, devices
 
 _DEVICE = torch.device("mps")
 # A real device lets these take a tensor from each side too.

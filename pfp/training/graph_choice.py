@@ -1,8 +1,7 @@
 """Whether a run's step may be recorded as CUDA graphs, which run no Python."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import torch
 from composer import callbacks
@@ -26,11 +25,10 @@ _ONLOOKERS = (
     callbacks.SystemMetricsMonitor,
     callbacks.ThresholdStopper,
 )
-_PLUGINS_OUTSIDE_THE_STEP = ("task/", "planner/")
 
 
 def uses_cuda_graphs(
-    settings: TrainSettings, device: torch.device, precision: str, extras: Extras, description: Mapping[str, Any]
+    settings: TrainSettings, device: torch.device, precision: str, extras: Extras, plugins: Sequence[str]
 ) -> bool:
     """Settle `cuda_graphs`. With `true`, the user vouches that their own code does the same at every step."""
     if settings.cuda_graphs is False or (settings.cuda_graphs is None and device.type != "cuda"):
@@ -43,7 +41,7 @@ def uses_cuda_graphs(
         return False
 
     own_code = [f"callbacks.{name}" for name, added in extras.callbacks.items() if type(added) not in _ONLOOKERS]
-    own_code += [name for name in description["plugins"] if not name.startswith(_PLUGINS_OUTSIDE_THE_STEP)]
+    own_code += plugins
     if own_code and not settings.cuda_graphs:
         log.info(
             "The step runs without CUDA graphs, which would not see what %s changes from step to step. If that is "

@@ -22,8 +22,8 @@ from pfp.core.processes import starting_workers
 from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.sampler import batch_positions
 from pfp.data.sampling.windows import Mixture
+from pfp.tensors.cuda_graphs import WARM_UP_STEPS
 from pfp.training.batches import StepBatches, as_tensors, start_worker
-from pfp.training.cuda_graphs import WARM_UP_STEPS
 from pfp.training.feeding import Feeding, plan_feeding
 from pfp.training.resident import ResidentFrames
 from pfp.training.settings import LoaderSettings

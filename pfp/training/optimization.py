@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pkgutil import resolve_name
+from types import MethodType
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from pfp.core.errors import PfpError, require_choice, suggest
+from pfp.tensors.cuda_graphs import CudaGraphs
 from pfp.training.settings import ScheduleSettings
 
 SCHEDULES = [kind.value for kind in SchedulerType if kind != SchedulerType.PIECEWISE_CONSTANT]
@@ -66,3 +68,35 @@ def build_schedule(optimizer: Optimizer, settings: ScheduleSettings, durations: 
         return factor_at_start + (curve(step) - factor_at_start) * (step - start) / warmup
 
     return LambdaLR(optimizer, factor)
+
+
+def replay_updates(optimizer: Optimizer, graphs: CudaGraphs) -> None:
+    """Make fused Adam's update a graph. Other optimizers compute with numbers on the host, and stay as they are.
+
+    Outside the update, the optimizer keeps its rates as numbers, so its checkpoints continue on any device.
+    """
+    if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW):
+        return
+    usual_step = optimizer.step
+    rates = [torch.zeros((), device=graphs.device) for _ in optimizer.param_groups]
+
+    def update() -> None:
+        stored = [{key: group[key] for key in ("lr", "capturable")} for group in optimizer.param_groups]
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group.update(lr=rate, capturable=graphs.are_on)
+        try:
+            usual_step()
+        finally:
+            for group, settings in zip(optimizer.param_groups, stored, strict=True):
+                group.update(settings)
+
+    def step(self: Optimizer, closure: Callable[[], float] | None = None) -> float | None:
+        if closure is None or not all(group["fused"] for group in self.param_groups):
+            return usual_step(closure)
+        for group, rate in zip(self.param_groups, rates, strict=True):
+            rate.fill_(group["lr"])
+        loss = closure()
+        graphs.run(update)
+        return loss
+
+    optimizer.step = MethodType(step, optimizer)  # type: ignore[method-assign]

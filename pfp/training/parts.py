@@ -18,16 +18,16 @@ from pfp.core.errors import PfpError, require_choice
 from pfp.core.processes import usable_cores
 from pfp.models.model import Model
 from pfp.tasks.base import SimulatedTask
+from pfp.tensors.cuda_graphs import CudaGraphs
 from pfp.tensors.devices import resolve_device
 from pfp.training.algorithms.precision import MixedPrecision
 from pfp.training.composer_device import composer_device_for
-from pfp.training.cuda_graphs import CudaGraphs, replay_updates
 from pfp.training.extras import Extras
 from pfp.training.features import use_cached_features
 from pfp.training.graph_choice import uses_cuda_graphs
 from pfp.training.job import TrainingJob
 from pfp.training.model import build_model
-from pfp.training.optimization import SCHEDULES, build_optimizer
+from pfp.training.optimization import SCHEDULES, build_optimizer, replay_updates
 from pfp.training.settings import TrainRolloutSettings
 from pfp.training.trainer_options import trainer_options
 from pfp.training.user_objects import checked, require_watched_metrics
@@ -73,7 +73,7 @@ def build_parts(job: TrainingJob) -> TrainerParts:
         job.simulated_task.for_model(model.description["trained_on"]).check_spec(acting_spec)
     require_watched_metrics(extras, list(model.get_metrics()) if job.data.valid else [])
     precision = MixedPrecision(settings.precision, device, model)
-    has_graphs = uses_cuda_graphs(settings, device, precision.precision, extras, model.description)
+    has_graphs = uses_cuda_graphs(settings, device, precision.precision, extras, model.plugins)
     moves_agent = bool(settings.dataset.rigid_motion.translation)
     use_cached_features(model, job.data, job.task, moves_agent)
 

@@ -19,6 +19,7 @@ from pfp.training.algorithms.ema import WarmupEMA
 from pfp.training.algorithms.reduction import SteadyReduction
 from pfp.training.callbacks.bundles import BundleWriter
 from pfp.training.callbacks.checkpoints import AtomicSaver, RunRecorder
+from pfp.training.callbacks.data_parallel import DataParallel
 from pfp.training.callbacks.extras import EarlyEnd, LeaseCheck, NoStoredCode, ReseedEverything
 from pfp.training.callbacks.fast_pass import FastPass
 from pfp.training.callbacks.grid import EvaluationGrid
@@ -232,6 +233,7 @@ class RunTrainer:
             FastPass(model, settings.compile, graphs, bool(settings.cuda_graphs))
             if settings.compile or graphs
             else None,
+            DataParallel(model) if dist.get_world_size() > 1 else None,
             self._loader,
             Reseed(settings.seed, self._parts.device),
             ReseedEverything(settings.seed, self._parts.device.type) if extras.by_key else None,

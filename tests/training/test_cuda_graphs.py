@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from pfp.core.errors import PfpError
 from pfp.models.flow.policy import FlowPolicy
+from pfp.tensors.cuda_graphs import replaying
 from pfp.training import graph_choice, parts
 from pfp.training.callbacks import fast_pass
 from pfp.training.extras import Extras
@@ -46,13 +47,21 @@ class PretendGraph(TorchDispatchMode):
 
 @contextmanager
 def pretend_graphs(free_bytes=10**9):
-    nothing = ("Stream", "current_stream", "empty_cache", "get_sync_debug_mode", "set_sync_debug_mode")
+    nothing = (
+        "Stream",
+        "graph_pool_handle",
+        "current_stream",
+        "empty_cache",
+        "get_sync_debug_mode",
+        "set_sync_debug_mode",
+    )
     with (
         mock.patch.object(graph_choice, "_obstacles", lambda *_: iter(())),
         mock.patch.multiple(
             torch.cuda,
             CUDAGraph=PretendGraph,
-            graph=lambda graph, **_: graph,
+            graph=lambda graph, *_, **__: graph,
+            device=nullcontext,
             stream=nullcontext,
             memory_reserved=lambda: 10**6,
             memory_allocated=lambda: 0,
@@ -96,14 +105,12 @@ def test_a_step_that_would_take_the_memory_for_validation_is_not_recorded(tiny, 
 
 def choice(*overrides, precision="bf16", plugins=(), device="cuda", **extras):
     chosen = settings(*overrides)
-    return graph_choice.uses_cuda_graphs(
-        chosen, torch.device(device), precision, Extras(**extras), {"plugins": plugins}
-    )
+    return graph_choice.uses_cuda_graphs(chosen, torch.device(device), precision, Extras(**extras), plugins)
 
 
 def test_one_gpu_takes_graphs_unasked_also_beside_what_only_watches():
     assert choice() and not choice(device="cpu") and not choice("cuda_graphs=false")
-    assert choice("trainer.device_train_microbatch_size=8", callbacks={"speed": SpeedMonitor()}, plugins=["task/own"])
+    assert choice("trainer.device_train_microbatch_size=8", callbacks={"speed": SpeedMonitor()})
 
 
 @pytest.mark.parametrize(
@@ -150,3 +157,18 @@ def test_the_whole_pass_compiles_without_a_break_and_only_for_training(tiny, tmp
         compiled = train(tmp_path / "compiled", *options, "compile=true")
     assert len(graphs) == 2 and "erfinv" in graphs[0].code  # The pass with its noise, and the loss.
     assert metrics(compiled) == [pytest.approx(row, rel=1e-2) for row in metrics(train(tmp_path / "plain", *options))]
+
+
+def test_a_replayed_network_answers_each_input_with_its_present_weights():
+    network = torch.nn.Linear(3, 2)
+    inputs = [torch.randn(size, 3) for size in (4, 4, 4, 2, 4, 2, 2)]
+    with pretend_graphs(), replaying(network), torch.no_grad():
+        answers = [network(values) for values in inputs]
+        expected = [values @ network.weight.T + network.bias for values in inputs]
+        network.bias += 1
+        with mock.patch.object(torch.nn.functional, "linear", side_effect=AssertionError):
+            torch.testing.assert_close(network(inputs[0]), expected[0] + 1)
+        with torch.enable_grad():
+            assert network(inputs[0]).requires_grad
+    torch.testing.assert_close(answers, expected)
+    assert "forward" not in vars(network)

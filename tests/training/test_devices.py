@@ -3,11 +3,13 @@
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from composer.core import Precision
 from composer.trainer._scaler import ClosureGradScaler
 from torch.nn.functional import interpolate
 
@@ -24,8 +26,10 @@ from pfp.nets.quantization import nearest_code
 from pfp.processing.representation import Representation
 from pfp.sim import opengl
 from pfp.testing.second_device import pretend_device, second_device
-from pfp.training import parts
+from pfp.training import parts, trainer
 from pfp.training.algorithms.precision import MixedPrecision
+from pfp.training.algorithms.reduction import SteadyReduction
+from pfp.training.callbacks.step import FiniteLoss
 from tests import datasets, pretrained
 from tests.commands import at_step, last_state, metrics, results, train, train_until_killed
 
@@ -213,3 +217,38 @@ def test_the_processors_on_which_a_large_model_takes_bf16(has_instructions, has_
         _init_amx=lambda: may_use_amx,
     ):
         assert MixedPrecision("auto", torch.device("cpu"), model).precision == expected
+
+
+@pytest.mark.parametrize(
+    ("precision", "losses", "statistic", "cause"),
+    [
+        (Precision.AMP_FP16, [1, *[np.inf] * 10, 1, np.nan, 1], 0, None),
+        (Precision.AMP_FP16, [1, *[np.inf] * 11], 0, "the loss is not finite at step 12"),
+        (Precision.AMP_FP16, [1, np.inf], np.nan, "a running statistic is not finite at step 2"),
+        (Precision.AMP_BF16, [1, np.inf], 0, "the loss is not finite at step 2"),
+    ],
+)
+def test_only_fp16_outlasts_a_few_overflowed_losses(precision, losses, statistic, cause):
+    guard = FiniteLoss()
+    state = mock.Mock(precision=precision, model=torch.nn.BatchNorm1d(2))
+    state.model.running_var[0] = statistic
+    with pytest.raises(pfp.PfpError, match=cause) if cause else nullcontext():
+        for state.timestamp.batch, loss in enumerate(losses, 1):
+            state.total_loss_dict = {"loss/train/total": loss}
+            guard.batch_end(state, None)
+
+
+def test_tf32_is_refused_where_there_is_none():
+    with pytest.raises(pfp.PfpError, match="precision=tf32 runs only on CUDA"):
+        MixedPrecision("tf32", torch.device("cpu"), torch.nn.Linear(1, 1))
+
+
+@pytest.mark.parametrize(
+    ("device", "options", "expected"),
+    [("cpu", {}, True), ("cuda", {}, False), ("cuda", {"deterministic_mode": 1}, True)],
+)
+def test_three_ranks_keep_the_order_of_their_sums_only_where_a_run_repeats_exactly(device, options, expected):
+    run = mock.Mock(_parts=mock.Mock(device=torch.device(device), options=options))
+    run._job.settings.grad_clip_norm = None
+    with mock.patch.object(trainer.dist, "get_world_size", return_value=3):
+        assert any(isinstance(each, SteadyReduction) for each in trainer.RunTrainer._algorithms(run)) == expected

@@ -10,9 +10,11 @@ import pfp
 from pfp.data.episodes import Episodes
 from pfp.nets.frozen_network import FrozenNetwork
 from pfp.testing.model import synthetic_episodes
+from pfp.training import token_cache
 from pfp.training.features import use_cached_features
 from pfp.training.job import load_job
 from pfp.training.model import build_model
+from pfp.training.token_cache import TokenEncoder
 from tests import datasets, pretrained
 from tests.commands import last_state, metrics, settings, train
 
@@ -119,3 +121,33 @@ def test_bf16_tokens_are_close_to_the_exact_ones_and_cached_apart(options):
 def test_features_of_compressed_frames_are_cached_apart(tmp_path, options):
     raw = train(tmp_path / "raw", *options, "max_duration=1ba")
     assert metrics(train(tmp_path / "jpeg", *options, "max_duration=1ba", "dataset.compress=true")) != metrics(raw)
+
+
+def encoded_blocks(*options, **changes):
+    """Return the rows of the camera `front` in each block that is encoded."""
+    with (
+        mock.patch.object(TokenEncoder, "encode", autospec=True, side_effect=TokenEncoder.encode) as encode,
+        mock.patch.multiple(token_cache, _FRAMES_AT_ONCE=16, **changes),
+    ):
+        live, cached = conditions(*options, "dataset.train_fraction=1")
+    np.testing.assert_allclose(cached, live, atol=5e-3)
+    return [call.args[1].tolist() for call in encode.call_args_list if call.args[0].key == "front"]
+
+
+def test_only_the_episodes_in_use_are_encoded_in_blocks_that_span_them(options, tmp_path, monkeypatch):
+    monkeypatch.setenv("PFP_CACHE", str(tmp_path / "cache"))
+    options = [*options, "dataset.max_episodes=2"]
+    (windows,) = load_job(settings(*options, "dataset.train_fraction=1")).data.train.parts
+    table = windows.table
+    rows = [table.first_rows[episode] + step for episode in windows.episodes for step in range(table.lengths[episode])]
+    assert encoded_blocks(*options) == [rows[start : start + 16] for start in range(0, len(rows), 16)]
+
+
+@pytest.mark.parametrize(("node", "local_rank", "first_row"), [(0, 0, 0), (1, 0, 12), (0, 1, 39), (1, 1, 54)])
+def test_each_rank_begins_with_another_shard(options, tmp_path, monkeypatch, node, local_rank, first_row):
+    monkeypatch.setenv("PFP_CACHE", str(tmp_path / "cache"))
+    ranks = {"get_world_size": 4, "get_local_world_size": 2, "get_local_rank": local_rank, "get_node_rank": node}
+    four_ranks = mock.Mock(**{f"{name}.return_value": value for name, value in ranks.items()})
+    blocks = encoded_blocks(*options, _FRAMES_IN_A_SHARD=15, dist=four_ranks)
+    assert blocks[0][0] == first_row and sorted(row for block in blocks for row in block) == list(range(87))
+    assert encoded_blocks(*options, _FRAMES_IN_A_SHARD=15) == []  # Any number of ranks finds them.

@@ -72,3 +72,12 @@ def test_two_ranks_of_a_loss_over_the_whole_batch_match_one_process(tmp_path):
     execute("composer", "-n", 2, "train/train.py", *TYPED_TINY, *options, f"ckpt_dir={tmp_path}", "run_name=two")
     for row, expected in zip(metrics(tmp_path / "two"), metrics(train(tmp_path / "one", *options)), strict=True):
         assert row == pytest.approx(expected, rel=1e-2, abs=1e-4)
+
+
+@pytest.mark.cluster
+def test_two_ranks_with_batch_norm_match_one_process(arm_data, tmp_path):
+    options = ["task=real", f"data_path={arm_data}", "backbone.norm=batch", "max_duration=6ba", "device=cpu"]
+    options += ["dataset.n_points=16", "optimizer._target_=torch.optim.SGD"]  # Adam would magnify rounding errors.
+    execute("composer", "-n", 2, "train/train.py", *TYPED_TINY, *options, f"ckpt_dir={tmp_path}", "run_name=two")
+    for row, expected in zip(metrics(tmp_path / "two"), metrics(train(tmp_path / "one", *options)), strict=True):
+        assert row == pytest.approx(expected, rel=1e-3, abs=1e-5)

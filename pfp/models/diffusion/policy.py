@@ -108,6 +108,9 @@ class DiffusionPolicy(Policy):
         """The chunk that sampling starts from and, for DDPM, the noise that each step but the last adds."""
         return (self._steps if self._is_stochastic else 1, *self._denoised_shape)
 
+    def iterated_networks(self) -> list[nn.Module]:
+        return [self.denoiser]
+
     def forward(self, batch: Tensors) -> Tensor:
         features, target, rng_keys = self.training_inputs(batch)
         if self._earlier_steps:

@@ -72,6 +72,9 @@ class FlowPolicy(Policy):
         if self.error_layout.size != output_size:
             self.denoiser = denoiser(input_shape, self.condition_shape, self.error_layout.size)
 
+    def iterated_networks(self) -> list[nn.Module]:
+        return [self.denoiser]
+
     def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Tensors:
         features = super().encode(frames, rng_keys)
         state_form = self.preprocessor.state_form

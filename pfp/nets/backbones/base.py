@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Observation, Spec
 from pfp.data.sampling.windows import ENCODED_PREFIX
+from pfp.nets.batch_norm import BatchNorm
 
-_NORMS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
+_NORMS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": BatchNorm}
 
 
 class Backbone(nn.Module):

@@ -5,7 +5,7 @@ import torch
 from composer.core import Event, State
 from composer.loggers import Logger
 
-from pfp.training.cuda_graphs import CudaGraphs
+from pfp.tensors.cuda_graphs import CudaGraphs
 
 
 class GradientClipping(composer.algorithms.GradientClipping):

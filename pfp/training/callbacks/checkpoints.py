@@ -24,6 +24,8 @@ from pfp.training.stopping import StopRequest
 from pfp.training.timetable import Timetable, last_step
 from pfp.training.user_objects import require_plain_state
 
+_SECONDS_BETWEEN_ASKING = 0.25
+
 
 class RunRecorder(Callback):
     """Puts into each checkpoint what is needed to build its model, and to branch from it."""
@@ -58,17 +60,33 @@ class AtomicSaver(CheckpointSaver):
         self._stop = stop
         self._extras = extras
         self._saved_at = time.monotonic()
+        self._next_asking = 0.0
 
     def batch_checkpoint(self, state: State, logger: Logger) -> None:
         step = int(state.timestamp.batch)
         is_overdue = time.monotonic() - self._saved_at > self._timetable.save_seconds
-        is_asked = any_rank(self._stop.is_set() or is_overdue, state.device)
+        is_asked = self._is_time_to_ask(state) and any_rank(self._stop.is_set() or is_overdue, state.device)
         is_stopping = is_asked and any_rank(self._stop.is_set(), state.device)
         if is_asked or self._timetable.due(step, self._timetable.save) or step == last_step(state):
             self.save(state)
             self._saved_at = time.monotonic()
         if is_stopping:
             raise Interrupted(f"Saved at step {step} of {self._timetable.total}.")
+
+    def _is_time_to_ask(self, state: State) -> bool:
+        """Asking waits for every rank's GPU, so it is done a few times a second, by a clock that they all share.
+
+        That clock stands still during rollouts, and a stop that cuts them short must be saved at their step.
+        """
+        if dist.get_world_size() == 1:
+            return True
+        step = int(state.timestamp.batch)
+        seconds = state.timestamp.total_wct.total_seconds()
+        has_evaluated = self._timetable.due(step, self._timetable.rollout) or step == last_step(state)
+        if seconds < self._next_asking and not has_evaluated:
+            return False
+        self._next_asking = seconds + _SECONDS_BETWEEN_ASKING
+        return True
 
     def save(self, state: State) -> None:
         step = int(state.timestamp.batch)

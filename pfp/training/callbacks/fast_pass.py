@@ -13,8 +13,9 @@ from torch.utils._pytree import tree_map_only
 from pfp.core import randomness
 from pfp.core.errors import PfpError
 from pfp.models.model import Model, Tensors
+from pfp.tensors.cuda_graphs import WARM_UP_STEPS, CudaGraphs, finding_waits
 from pfp.tensors.precision import without_autocast
-from pfp.training.cuda_graphs import WARM_UP_STEPS, CudaGraphs, finding_waits
+from pfp.tensors.stand_ins import standing_in
 
 log = logging.getLogger(__name__)
 
@@ -56,13 +57,7 @@ class FastPass(Callback):
         stand_ins = {"forward": self._forward, "loss": self._loss}
         if self._graphs:
             stand_ins = {"forward": self._forward_and_backward, "loss": self._finished_loss}
-        attributes = vars(self._model)
-        self._standing_in.callback(
-            attributes.update, {name: attributes[name] for name in stand_ins if name in attributes}
-        )
-        for name in stand_ins:
-            self._standing_in.callback(attributes.pop, name)
-        attributes.update(stand_ins)
+        self._standing_in.enter_context(standing_in(self._model, **stand_ins))
 
     def after_loss(self, state: State, logger: Logger) -> None:
         self._standing_in.close()
