@@ -95,7 +95,8 @@ class ResidentFrames:
 def _copy_to(device: torch.device, windows: Mixture, column: StoredColumn) -> Tensor:
     """Copy a piece at a time, so that the host never holds all of it."""
     frames = torch.empty(column.shape, dtype=getattr(torch, column.dtype.name), device=device)
-    if column.observation.kind == "cloud":
+    is_cloud = column.observation.kind == "cloud"
+    if is_cloud:
         frames.fill_(torch.nan)  # The padding of a dataset that stores fewer points.
     rows_at_once = max(1, _BYTES_COPIED_AT_ONCE // column.frame_bytes)
     place = 0
@@ -103,6 +104,7 @@ def _copy_to(device: torch.device, windows: Mixture, column: StoredColumn) -> Te
         for rows in np.split(part.frame_rows, range(rows_at_once, len(part.frame_rows), rows_at_once)):
             for view, stored in enumerate(_views(part, column.observation.key)):
                 piece = torch.from_numpy(stored[rows])
-                frames[(slice(place, place + len(rows)), view, *map(slice, piece.shape[1:]))].copy_(piece)
+                target = frames[place : place + len(rows), view]
+                (target[:, : piece.shape[1]] if is_cloud else target).copy_(piece)
             place += len(rows)
     return frames

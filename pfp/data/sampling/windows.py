@@ -115,7 +115,7 @@ class Windows:
     def frame_rows(self) -> NDArray[np.int64]:
         """The table's rows whose frames a window may hold, in order. A task's goal may lie in another episode."""
         spans = zip(self._first_rows, self._lengths, strict=True)
-        rows = [np.arange(first, first + length, self.table.window_stride) for first, length in spans]
+        rows: list[NDArray] = [np.arange(first, first + length, self.table.window_stride) for first, length in spans]
         if self.table.goal_rows is not None:
             rows.append(self.table.goal_rows[self.episodes])
         return np.unique(np.concatenate([np.empty(0, np.int64), *rows]))

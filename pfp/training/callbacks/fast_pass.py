@@ -1,7 +1,7 @@
 """Running the model's forward and backward pass compiled, as a CUDA graph, or both."""
 
 import logging
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -111,12 +111,13 @@ class FastPass(Callback):
         return {**self._losses, "total": self._losses["total"].detach().requires_grad_().clone()}
 
     def _warm_up(self, graphs: CudaGraphs) -> tuple[Any, Tensors, list[Tensor | None]]:
-        is_last = self._steps_taken == WARM_UP_STEPS - 1
+        if self._steps_taken < WARM_UP_STEPS - 1:
+            with graphs.warming_up():
+                return self._both_passes()
         torch.cuda.empty_cache()  # What is cached afterwards is what the step needs.
-        with graphs.warming_up(), finding_waits() if is_last else nullcontext([]) as waits:
+        with graphs.warming_up(), finding_waits() as waits:
             results = self._both_passes()
-        if is_last:
-            self._give_up_if(_why_not_recordable(waits))
+        self._give_up_if(_why_not_recordable(waits))
         return results
 
     def _give_up_if(self, reason: str | None) -> None:
