@@ -11,8 +11,10 @@ import numpy as np
 from pfp.control.joining import chunking_for
 from pfp.core import local_paths
 from pfp.core.scores import evenness, summarize
+from pfp.core.spec import Spec
 from pfp.core.storage import write_json
 from pfp.evaluation.settings import RolloutSettings
+from pfp.evaluation.simulators import pool_size
 from pfp.evaluation.summary import RESULTS_FILE
 from pfp.runs.bundle import model_hash
 from pfp.runs.description import package_versions
@@ -64,6 +66,7 @@ def write_results(
     step: int | None = None,
     source: Path | None = None,
     ranking: Mapping[str, Any] | None = None,
+    spec: Spec | None = None,
 ) -> dict[str, Any]:
     """Write `results.json` into `folder`, and return what it holds.
 
@@ -71,6 +74,7 @@ def write_results(
         step: The training step of the weights that were evaluated.
         source: The run or bundle that the model was loaded from.
         ranking: What chose among the model's chunks, if anything did.
+        spec: The controller's, if it observes more than the model.
     """
     episodes = [asdict(record) for record in records]
     results = {"format_version": FORMAT_VERSION, **summarize(episodes)}
@@ -79,7 +83,7 @@ def write_results(
         results["order_evenness"] = evenness([orders_taken[order] for order in task.orders])
     results |= {
         "task": {**local_paths.hide(task.config(), "task"), "max_steps": settings.max_steps or task.max_steps},
-        "num_envs": settings.num_envs or task.default_num_envs,
+        "num_envs": pool_size(model, task, spec or model.spec, settings).num_envs,
         "ensemble": model.description["ensemble"] if settings.ensemble is None else settings.ensemble,
         "ranking": ranking,
         "delay_steps": settings.delay_steps,

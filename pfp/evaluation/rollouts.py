@@ -1,7 +1,7 @@
 """Rolling a model out in a task's simulator: the one path for training and for the eval command."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,12 +18,13 @@ from pfp.evaluation.frame_checks import camera_faults
 from pfp.evaluation.plan_figures import PlanFigures
 from pfp.evaluation.results import EpisodeRecord
 from pfp.evaluation.settings import RolloutSettings
+from pfp.evaluation.simulators import Simulators
 from pfp.evaluation.summary import RANDOM_SUCCESS
 from pfp.evaluation.video import EpisodeVideos, side_by_side
 from pfp.models.model import Model
 from pfp.sim.opengl import rendering_on
 from pfp.sim.runner import Event, play
-from pfp.sim.workers import Reply, WorkerPool
+from pfp.sim.workers import Reply
 from pfp.tasks.base import SimulatedTask
 
 _DEFAULT_FRAME_RATE = 20  # For a task without a control rate.
@@ -38,6 +39,7 @@ def roll_out(
     should_stop: Callable[[], bool] = lambda: False,
     progress: bool = False,
     controller: BatchedController | None = None,
+    kept: Simulators | None = None,
 ) -> list[EpisodeRecord]:
     """Play the episodes of `settings`, and return their records in the order of their seeds.
 
@@ -47,6 +49,7 @@ def roll_out(
         should_stop: Asked at every step. If it says yes, `Interrupted` is raised.
         progress: Whether to show a progress bar.
         controller: What runs the model. None is the one that it declares.
+        kept: The simulators of an earlier call, which stay open for a later one. None starts and closes its own.
     """
     controller = controller or controller_for(model, **settings.for_controller)
     task = task.for_model(controller.trained_on)
@@ -55,14 +58,16 @@ def roll_out(
 
     seeds = settings.seeds if seeds is None else seeds
     filmed_seeds = set(settings.seeds[: settings.videos]).intersection(seeds)
-    num_envs = min(settings.num_envs or task.default_num_envs, len(seeds))
-    env_factory = task.env_factory_with_goals if controller.spec.goal else task.env_factory
-    make_env = env_factory(controller.spec.raw_keys, bool(filmed_seeds))
-    pool = WorkerPool(make_env, num_envs, settings.timeout, settings.in_process)
     progress_bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)
 
     records = []
-    with rendering_on(_gpu_index(model)), pool, progress_bar, _acting(model, num_envs):
+    with (
+        progress_bar,
+        nullcontext(kept) if kept else closing(Simulators()) as simulators,
+        simulators.lend(model, task, controller.spec, settings, bool(filmed_seeds)) as pool,
+        rendering_on(_gpu_index(model)),
+        _acting(model, min(pool.processes, len(seeds))),
+    ):
         events = play(pool, controller, seeds, max_steps, filmed_seeds, should_stop)
         with closing(_records_of(events, model, controller, task, folder)) as finished:
             for record in finished:
@@ -125,12 +130,12 @@ def _camera_fault(start: Event, model: Model) -> str | None:
 
 
 @contextmanager
-def _acting(model: Model, num_envs: int) -> Iterator[None]:
-    """Put the model in evaluation mode, and leave a core to each simulator: torch's idle threads would spin on them.
+def _acting(model: Model, workers: int) -> Iterator[None]:
+    """Put the model in evaluation mode, and leave a core to each worker: torch's idle threads would spin on them.
 
     A world model keeps all the cores, because the simulators cost little beside its planning.
     """
-    simulator_cores = 0 if model.declaration.plans else num_envs
+    simulator_cores = 0 if model.declaration.plans else workers
     was_training = model.training
     threads_before = torch.get_num_threads()
     model.eval()

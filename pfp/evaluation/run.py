@@ -152,7 +152,7 @@ def _roll_out(model: Any, ranker: Any, settings: EvalSettings, source: Path, typ
     records = roll_out(model, task, rollout, out, progress=True, controller=controller)
     local_source = None if settings.is_remote else source
     ranked_by = ranking.provenance() if ranking else None
-    results = write_results(out, records, model, task, rollout, step, local_source, ranked_by)
+    results = write_results(out, records, model, task, rollout, step, local_source, ranked_by, controller.spec)
     log.info("%s", report(results, out))
     require_whole_score(results, rollout.allow_errors)
     return read_json(out / RESULTS_FILE)

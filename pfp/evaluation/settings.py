@@ -15,7 +15,7 @@ class RolloutSettings:
 
     Attributes:
         episodes: How many to play. Their seeds count up from `first_seed`.
-        num_envs: Simulators that run at once. None is the task's default.
+        num_envs: Simulators that run at once. None is by the task and the device; see `pool_size`.
         max_steps: Of an episode. None is the task's limit.
         videos: How many of the first episodes are filmed.
         timeout: Seconds after which a silent simulator counts as hung.

@@ -13,7 +13,13 @@ from pfp.sim.workers import Reply, Request, WorkerPool
 
 
 class Agent(Protocol):
-    """A policy or an expert that acts in several slots at once. Each slot runs an episode of its own."""
+    """A policy or an expert that acts in several slots at once. Each slot runs an episode of its own.
+
+    Attributes:
+        period: It predicts at every so many steps of an episode.
+    """
+
+    period: int
 
     def reset(self, slot: int, seed: int) -> None:
         """Forget the slot's last episode, because the episode `seed` starts there."""
@@ -63,8 +69,8 @@ def play(
 ) -> Iterator[Event]:
     """Play one episode for each seed, and yield every reset and step.
 
-    A slot takes the next seed as soon as its episode ends. All slots advance together, so the order of events does
-    not depend on timing.
+    All slots advance together, so the order of events does not depend on timing. A free slot takes the next seed only
+    when the running episodes are about to need a prediction, so that the agent predicts for all in one batch.
 
     Args:
         pool: The simulators.
@@ -87,7 +93,8 @@ def play(
             else:
                 replies[slot] = Reply(error="the policy's action was not finite", agent_at_fault=True)
 
-        free_slots = [slot for slot in range(pool.size) if slot not in running]
+        is_in_phase = all(episode.steps % agent.period == 0 for episode in running.values())
+        free_slots = [slot for slot in range(pool.size) if slot not in running] if is_in_phase else []
         for slot, seed in zip(free_slots, waiting_seeds, strict=False):  # Slots come first, so zip drops no seed.
             running[slot] = _RunningEpisode(seed, is_filmed=seed in filmed)
             agent.reset(slot, seed)

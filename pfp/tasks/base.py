@@ -22,6 +22,7 @@ from pfp.data.inference import infer_obs_keys
 from pfp.data.sampling.windows import Augmentation
 from pfp.data.settings import DatasetSettings
 from pfp.sim.base import Frame
+from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
 from pfp.tasks import compatibility
 
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 FIRST_SELECTION_SEED = 50_000
 FIRST_REPORT_SEED = 100_000
 
-_MAX_DEFAULT_ENVS = 8
+MAX_DEFAULT_ENVS = 8
 
 Expert = Callable[[Frame], NDArray]  # Plays one episode: it takes each frame in turn, and returns the action.
 _Task = TypeVar("_Task", bound="Task")
@@ -149,6 +150,7 @@ class SimulatedTask(Task):
     other_metrics: ClassVar[tuple[str, ...]] = ()  # More numbers in a step's info that `rollout.metric` may name.
     orders: ClassVar[tuple[str, ...]] = ()  # Each `info["order"]` in which the task's parts can be finished.
     explores: ClassVar[bool] = False  # Whether the expert only explores, so that failed episodes are kept too.
+    footprint: ClassVar[Footprint | None] = None  # Set it only if simulators in one process share no state.
 
     @property
     def control_hz(self) -> float | None:
@@ -193,8 +195,15 @@ class SimulatedTask(Task):
 
     @property
     def default_num_envs(self) -> int:
-        """The number of simulators that run side by side, unless the user sets it."""
-        return min(usable_cores(), _MAX_DEFAULT_ENVS)
+        """The number of simulators that run side by side, unless the user sets it. Rollouts may choose more."""
+        return min(usable_cores(), MAX_DEFAULT_ENVS)
+
+    def footprint_with(self, keys: Collection[str]) -> Footprint | None:
+        """Return `footprint`, or None if a simulator that observes `keys` needs a process of its own.
+
+        So does one that renders them with OpenGL: its context takes a GPU's memory, which a footprint does not count.
+        """
+        return self.footprint
 
     def require_installed(self) -> None:
         """Raise a `PfpError` that says what to install, if the simulator's package is missing."""

@@ -8,6 +8,7 @@ from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.data.columns import image_shape
 from pfp.data.episodes import Episodes
 from pfp.data.inference import names_of_kind
+from pfp.sim.footprint import Footprint
 from pfp.sim.opengl import backend_for
 from pfp.sim.robosuite.clouds import CLOUD_KEY, has_cloud
 from pfp.sim.scene_cameras import IMAGE_SUFFIX, Rendering
@@ -83,6 +84,11 @@ class CameraTask(SimulatedTask):
     def renders_cloud(self, obs_keys: Collection[str], has_data_path: bool) -> bool:
         """Tell whether an observed cloud may be made from rendered depth, and so depend on `render`."""
         return True
+
+    def footprint_with(self, keys: Collection[str]) -> Footprint | None:
+        has_images = any(key in keys for key in self.image_keys)
+        has_rendered_cloud = has_cloud(keys) and self.renders_cloud(keys, has_data_path=False)
+        return None if has_images or has_rendered_cloud else self.footprint
 
     def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
         # Videos use none of these. They have their own camera and size, and by themselves are always rendered fast.

@@ -45,6 +45,8 @@ class _Demonstration:
 class ExpertAgent:
     """Runs a task's expert in each slot of a worker pool. It sees the recorded `keys` and every vector."""
 
+    period = 1
+
     def __init__(self, task: SimulatedTask, keys: Sequence[str]) -> None:
         with closing(task.env_factory(keys)()) as env:
             observation_space = env.observation_space

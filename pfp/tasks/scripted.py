@@ -9,6 +9,7 @@ from pfp.core.errors import PfpError, require_count
 from pfp.data.columns import image_shape
 from pfp.data.episodes import Episodes
 from pfp.data.settings import DatasetSettings
+from pfp.sim.footprint import Footprint
 from pfp.tasks.base import SimulatedTask, with_recorded_settings
 from pfp.tasks.collect import collect_once
 
@@ -37,6 +38,7 @@ class ScriptedTask(SimulatedTask):
     image_keys: ClassVar[tuple[str, ...]]  # A column for each camera.
     agent_layout: ClassVar[tuple[str, ...]]  # The parts of the column `agent_state`.
     usual_image_size: ClassVar[int] = 224
+    uses_opengl: ClassVar[bool] = False  # To render its images.
 
     def __post_init__(self) -> None:
         require_count("task.demos", self.demos)
@@ -56,6 +58,9 @@ class ScriptedTask(SimulatedTask):
     def cameras_among(self, keys: Collection[str]) -> list[str]:
         """List those of `keys` that are this task's images."""
         return [key for key in self.image_keys if key in keys]
+
+    def footprint_with(self, keys: Collection[str]) -> Footprint | None:
+        return None if self.uses_opengl and self.cameras_among(keys) else self.footprint
 
     def complete_dataset_settings(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
         if "agent_state" in obs_keys and "state" not in obs_keys:

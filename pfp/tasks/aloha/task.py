@@ -8,6 +8,7 @@ from typing import Any, Self
 from pfp.core.errors import PfpError, require_choice
 from pfp.data.episodes import Episodes
 from pfp.data.mapping import MappedEpisodes
+from pfp.sim.footprint import Footprint
 from pfp.sim.scene_cameras import IMAGE_SUFFIX
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.aloha.env import CONTROL_HZ, AlohaEnv
@@ -39,6 +40,7 @@ class AlohaTask(ScriptedCameraTask):
     scene: str | None = None
 
     name = "aloha"
+    footprint = Footprint(first=250, further=35)
     control_hz = CONTROL_HZ
     max_steps = 400  # gym-aloha's 300 end before a scripted insertion does.
     other_metrics = ("stock_success",)

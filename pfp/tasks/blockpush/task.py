@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 
+from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
 from pfp.tasks.blockpush.env import AGENT_LAYOUT, IMAGE_KEYS, ORDERS, STATE_LAYOUT, BlockPushEnv
@@ -14,6 +15,7 @@ class BlockPushTask(TwoObjectTask):
     """Push two blocks into two targets, in any of four orders."""
 
     name = "blockpush"
+    footprint = Footprint(first=120, further=45)
     control_hz = 10
     orders = ORDERS
     state_layout = STATE_LAYOUT

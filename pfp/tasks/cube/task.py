@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 
+from pfp.sim.footprint import Footprint
 from pfp.sim.opengl import backend_for
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
@@ -15,6 +16,7 @@ class CubeTask(TwoObjectTask):
     """Stack two cubes, in the order that the goal shows."""
 
     name = "cube"
+    footprint = Footprint(first=620, further=170)
     control_hz = 20
     has_goals = True
     orders = ORDERS
@@ -22,6 +24,7 @@ class CubeTask(TwoObjectTask):
     agent_layout = AGENT_LAYOUT
     action_layout = ("delta_position", "delta_other", "delta_gripper")
     image_keys = (IMAGE_KEY,)
+    uses_opengl = True
     packages = ("ogbench", "mujoco")
     extra = ("ogbench", "cube")
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError, require_choice
 from pfp.data.episodes import Episodes
 from pfp.sim.base import Frame
+from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
 from pfp.tasks.cameras import require_names
@@ -36,6 +37,7 @@ class MetaWorldTask(ScriptedCameraTask):
     instructions: Mapping[str, str] = field(default_factory=dict)
 
     name = "metaworld"
+    footprint = Footprint(first=220, further=55)
     control_hz = 80
     max_steps = 500
     state_layout = (*_SCENE_LAYOUT, *_SCENE_LAYOUT, "position")  # Now, a step earlier, and the goal.

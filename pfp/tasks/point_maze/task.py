@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 
+from pfp.sim.footprint import Footprint
 from pfp.sim.opengl import backend_for
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
@@ -15,12 +16,14 @@ class PointMazeTask(ReachingTask):
     """Roll a ball through a U-shaped maze, to the place that a goal frame shows."""
 
     name = "point_maze"
+    footprint = Footprint(first=240, further=55)
     control_hz = CONTROL_HZ
     state_size = STATE_SIZE
     state_layout = ("position:2", "other:2")
     agent_layout = state_layout
     action_layout = ("delta_other:2",)
     image_keys = (IMAGE_KEY,)
+    uses_opengl = True
     position_unit = "m"
     replay_tolerance = 0.01
     packages = ("gymnasium-robotics", "mujoco")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError, require_count
 from pfp.data.episodes import Column, Episodes
 from pfp.data.views import EpisodesView
+from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
 from pfp.tasks.collect import collect_once
@@ -37,6 +38,7 @@ class PushTPoseTask(ReachingTask):
     replays: int = 0
 
     name = "pusht_pose"
+    footprint = Footprint(first=80, further=2)
     control_hz = 10
     state_size = STATE_SIZE
     state_layout = PushTTask.state_layout

@@ -17,6 +17,7 @@ from pfp.data.mapping import MappedEpisodes
 from pfp.data.sampling.mirror import is_mirrored
 from pfp.data.sampling.windows import Augmentation, Batch
 from pfp.data.settings import DatasetSettings
+from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.pusht.env import IMAGE_KEY, PushTEnv
@@ -40,6 +41,7 @@ class PushTTask(SimulatedTask):
     mirror: bool = False
 
     name = "pusht"
+    footprint = Footprint(first=80, further=2)
     control_hz = 10
     max_steps = 300
     metric = "score"

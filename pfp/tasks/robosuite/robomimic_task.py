@@ -14,6 +14,7 @@ import numpy as np
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.episodes import Episodes
+from pfp.sim.footprint import Footprint
 from pfp.sim.rehearsal import RehearsedGoals
 from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.sim.scene_cameras import IMAGE_SUFFIX
@@ -67,6 +68,7 @@ class RobomimicTask(CameraTask):
     pose_frame: str = "world"
 
     name = "robomimic"
+    footprint = Footprint(first=810, further=160)
     replay_tolerance = 0.01  # robosuite's recorder leaves its controller at another pose for the first step.
     has_goals = True
     state_key = "robot0_eef_pos"

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.data.episodes import Episodes
 from pfp.geometry.poses import POSE_LAYOUT
+from pfp.sim.footprint import Footprint
 from pfp.sim.rehearsal import RehearsedGoals
 from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.sim.workers import EnvFactory
@@ -43,6 +44,7 @@ class TabletopTask(CameraTask):
     cloud_settings = ("cloud_cameras", "cloud_source", "other_scene_cloud")
     collection_settings: ClassVar[tuple[str, ...]] = ("demos",)
     has_goals = True
+    footprint = Footprint(first=810, further=160)
     control_hz = CONTROL_HZ
     state_key = "robot_state"
     state_layout = POSE_LAYOUT

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 
+from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert
 from pfp.tasks.reaching import ReachingTask
@@ -14,6 +15,7 @@ class WallTask(ReachingTask):
     """Move a dot through the door between two rooms, to the place that a goal frame shows."""
 
     name = "wall"
+    footprint = Footprint(first=80, further=1)
     control_hz = 10  # The task has no time. This only paces its videos.
     state_size = STATE_SIZE
     state_layout = ("position:2",)

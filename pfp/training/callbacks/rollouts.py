@@ -15,6 +15,7 @@ from pfp.core.storage import staged
 from pfp.evaluation.results import EpisodeRecord, mean_of_scored, write_results
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
+from pfp.evaluation.simulators import Simulators
 from pfp.evaluation.summary import headline, require_whole_score
 from pfp.evaluation.video import filmstrip
 from pfp.tasks.base import SimulatedTask
@@ -32,6 +33,7 @@ class RolloutCallback(Callback):
     """Scores the published weights: on the selection seeds to choose `best/`, and at the end on the reported seeds.
 
     The ranks share the episodes. A rollout that a stop request cuts short is played again when the run resumes.
+    The simulators stay open between evaluations.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class RolloutCallback(Callback):
         self._timetable = timetable
         self._bundles = bundles
         self._stop = stop
+        self._simulators = Simulators()
         self._owes_selection = False
         self._final_results: Results | None = None
 
@@ -72,6 +75,10 @@ class RolloutCallback(Callback):
         if self._settings.final.episodes:
             step = int(state.timestamp.batch)
             self._final_results = self._evaluate(self._settings.final, step, logger, is_final=True)
+        self._simulators.close()
+
+    def close(self, state: State, logger: Logger) -> None:
+        self._simulators.close()
 
     def require_whole_score(self) -> None:
         if self._final_results is not None:
@@ -112,9 +119,11 @@ class RolloutCallback(Callback):
         rank = dist.get_global_rank()
         seeds = settings.seeds[rank :: dist.get_world_size()]
         progress = show_progress and rank == 0
+        model = self._bundles.model
+        should_stop = self._stop.is_set
         played = None
         with suppress(Interrupted):
-            played = roll_out(self._bundles.model, self._task, settings, folder, seeds, self._stop.is_set, progress)
+            played = roll_out(model, self._task, settings, folder, seeds, should_stop, progress, None, self._simulators)
 
         records = []
         for share in dist.all_gather_object(played):
