@@ -291,9 +291,9 @@ def predict_chunks(model: Policy, batch: Frame, samples: int = 1) -> NDArray:
     A window's samples follow each other, and its first does not depend on how many there are.
     """
     device = next(model.parameters()).device
-    tensors = to_tensor(dict(batch))
-    noise = normal(tensors["key"], "sampling", (samples, *model.noise_shape)).flatten(0, 1).to(device)
-    features, goal = model.encode_batch(to_device(tensors, device))
+    tensors = to_device(to_tensor(dict(batch)), device)
+    noise = normal(tensors["key"], "sampling", (samples, *model.noise_shape)).flatten(0, 1)
+    features, goal = model.encode_batch(tensors)
     if samples > 1:
         features = _repeated(features, samples)
         goal = goal and _repeated(goal, samples)

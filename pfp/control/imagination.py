@@ -23,7 +23,7 @@ class Situations:
     starts: Latents
     goals: Latents
 
-    def of(self, rows: list[int]) -> "Situations":
+    def of(self, rows: slice | list[int]) -> "Situations":
         return Situations(_rows(self.starts, rows), _rows(self.goals, rows))
 
 

@@ -37,9 +37,9 @@ def predict_joined(
 ) -> NDArray:
     """Return raw chunks (B, H, A) that carry on from each window's commitment, by `realtime` or `blend`."""
     device = next(model.parameters()).device
-    tensors = to_tensor(dict(batch))
-    noise = normal(tensors["key"], "sampling", model.noise_shape).to(device)
-    features, goal = model.encode_batch(to_device(tensors, device))
+    tensors = to_device(to_tensor(dict(batch)), device)
+    noise = normal(tensors["key"], "sampling", model.noise_shape)
+    features, goal = model.encode_batch(tensors)
     committed = _stacked(commitments, (len(model.spec.action_offsets), model.spec.action_size), device)
     if chunking == "blend":
         return _blended(model, model.predict(features, noise, goal), committed).cpu().numpy()

@@ -4,7 +4,6 @@ Actions are normalised. A plan is (b, horizon, action) for b episodes, and candi
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -12,6 +11,7 @@ from einops import rearrange, reduce, repeat
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from pfp.control.batch_sizes import Compute, DeviceBatchSize, in_batches
 from pfp.core.errors import PfpError, require_count
 from pfp.tensors.noise import normal
 from pfp.tensors.threads import Workers
@@ -25,17 +25,17 @@ class PlanningProblem:
         cost: Maps (n, horizon, action) candidates, and the (n,) episodes that they belong to, to (n,) costs.
         low: (action,), the least allowed action.
         high: (action,), the greatest.
-        rng_keys: (b,), from which each episode's noise is drawn.
+        rng_keys: (b,), from which each episode's noise is drawn. They are on the actions' device.
         batch_size: The most candidates that `cost` is given at once, by all workers together.
         smoothing: Noise is drawn for every so many steps, and interpolated in between.
         workers: They call `cost` side by side.
     """
 
-    cost: Callable[[Tensor, Tensor], Tensor]
+    cost: Compute
     low: Tensor
     high: Tensor
     rng_keys: Tensor
-    batch_size: int
+    batch_size: int | DeviceBatchSize
     smoothing: int = 1
     workers: Workers = field(default_factory=Workers)
 
@@ -60,14 +60,13 @@ class PlanningProblem:
         """Clamp (..., action) actions to the allowed range."""
         return actions.clamp(self.low, self.high)
 
-    def _for_each_candidate(self, compute: Callable[[Tensor, Tensor], Tensor], candidates: Tensor) -> Tensor:
+    def _for_each_candidate(self, compute: Compute, candidates: Tensor) -> Tensor:
         """Split the candidates into the arguments of `cost`, and join what `compute` makes of those."""
         num_episodes, num_samples = candidates.shape[:2]
         actions = rearrange(candidates, "b sample horizon action -> (b sample) horizon action")
         episodes = repeat(torch.arange(num_episodes, device=candidates.device), "b -> (b sample)", sample=num_samples)
-        size = math.ceil(min(len(actions), self.batch_size) / self.workers.count)
-        pieces = self.workers.map(compute, actions.split(size), episodes.split(size))
-        return torch.cat(list(pieces)).unflatten(0, (num_episodes, num_samples))
+        results = in_batches(compute, actions, episodes, self.batch_size, self.workers)
+        return results.unflatten(0, (num_episodes, num_samples))
 
 
 class Planner:
@@ -173,7 +172,7 @@ class GradientDescent(Planner):
             optimizer.step()
             candidates.copy_(problem.bounded(candidates))
         cheapest = problem.costs(candidates).argmin(dim=1)
-        return candidates[torch.arange(len(candidates)), cheapest]
+        return candidates[torch.arange(len(candidates), device=start.device), cheapest]
 
 
 class RandomActions(Planner):

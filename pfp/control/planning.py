@@ -1,6 +1,6 @@
 """A world model and a planner, as a controller. It knows nothing of what the model's latents hold."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from einops import rearrange
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pfp.control.batch_sizes import Compute, batch_size_for
 from pfp.control.batched import BatchedController, History
 from pfp.control.imagination import Imagination, Situations
 from pfp.control.planners import PlanningProblem, RandomActions
@@ -32,12 +33,11 @@ class PlanSettings:
     cost: str
     proprio_weight: float
     proprio_entries: list[int] | None
-    batch_size: int
+    batch_size: int | None
     smoothing: int
 
     def __post_init__(self) -> None:
         require_count("planner.horizon", self.horizon)
-        require_count("planner.batch_size", self.batch_size)
         require_count("planner.smoothing", self.smoothing)
         if self.execute is not None:
             require_count("planner.execute", self.execute)
@@ -80,6 +80,7 @@ class PlanningController(BatchedController):
         self._imagination = Imagination(model)
         search_options = dict(model.planning)
         self.settings = PlanSettings(**{name: search_options.pop(name, None) for name in _SHARED_KEYS})
+        self._batch_size = batch_size_for(self.settings.batch_size)
         if latency_steps and self.settings.keep_deadline:
             raise PfpError("latency_steps needs planner.keep_deadline=false: a last plan has no steps to spare.")
         self._planner = registry.build("planner", search_options, plugins=model.description["plugins"])
@@ -124,7 +125,7 @@ class PlanningController(BatchedController):
             guesses = torch.stack([self._first_guess(slots[row], length) for row in rows])
             plans[rows, :length] = self._search(situations.of(rows), guesses, rng_keys[rows], workers)
             for row in rows:
-                self._episodes[slots[row]].plan = Plan(situations.of([row]).starts, plans[row, :length])
+                self._episodes[slots[row]].plan = Plan(situations.of(slice(row, row + 1)).starts, plans[row, :length])
         return plans[:, : int(lengths.max())]
 
     def _search(self, situations: Situations, guesses: Tensor, rng_keys: NDArray[np.int64], workers: Workers) -> Tensor:
@@ -133,15 +134,15 @@ class PlanningController(BatchedController):
 
         return self._planner(replace(self._problem(cost, rng_keys), workers=workers), guesses)
 
-    def _problem(self, cost: Callable[[Tensor, Tensor], Tensor], rng_keys: NDArray[np.int64]) -> PlanningProblem:
+    def _problem(self, cost: Compute, rng_keys: NDArray[np.int64]) -> PlanningProblem:
         normalizer = self._model.preprocessor.actions
         recorded_range = self._model.preprocessor.action_range
         return PlanningProblem(
             cost,
             normalizer(recorded_range.low)[0],
             normalizer(recorded_range.high)[0],
-            torch.from_numpy(rng_keys),
-            self.settings.batch_size,
+            torch.from_numpy(rng_keys).to(recorded_range.low.device),
+            self._batch_size,
             self.settings.smoothing,
         )
 

@@ -11,6 +11,7 @@ from einops import rearrange, repeat
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pfp.control.batch_sizes import batch_size_for, in_batches
 from pfp.control.batched import BatchedController, History, predict_chunks
 from pfp.control.imagination import Imagination
 from pfp.core.errors import PfpError, require_count
@@ -21,6 +22,7 @@ from pfp.models.policy import Policy
 from pfp.models.world_model import WorldModel
 from pfp.runs.bundle import model_hash
 from pfp.tensors.precision import exact_float32
+from pfp.tensors.threads import Workers
 
 USUAL_PROPOSALS = 16
 
@@ -51,6 +53,7 @@ class RankingController(BatchedController):
         _require_a_pair(policy, self._ranker)
         self._proposals = ranking.proposals
         self._imagination = Imagination(self._ranker)
+        self._batch_size = batch_size_for(self._ranker.planning.get("batch_size"))
         super().__init__(policy, *arguments)
 
     def _acting_spec(self) -> Spec:
@@ -78,7 +81,11 @@ class RankingController(BatchedController):
         chunks = self._propose(histories, rng_keys)
         device = self._ranker.preprocessor.action_range.low.device
         episodes = repeat(torch.arange(len(histories), device=device), "b -> (b proposal)", proposal=self._proposals)
-        return self._cheapest(chunks, self._imagination.costs(situations, chunks.to(device), episodes).cpu())
+
+        def cost(actions: Tensor, episodes: Tensor) -> Tensor:
+            return self._imagination.costs(situations, actions, episodes)
+
+        return self._cheapest(chunks, in_batches(cost, chunks.to(device), episodes, self._batch_size, Workers()).cpu())
 
     def _propose(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> Tensor:
         """Return raw (B * proposals, H, A) chunks, as they would be executed."""
