@@ -1,7 +1,10 @@
 """Choosing the device that `device=` names, and working round what one lacks."""
 
+import errno
 import os
-from contextlib import AbstractContextManager, nullcontext
+import socket
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
@@ -14,7 +17,8 @@ from pfp.core.errors import PfpError
 def resolve_device(name: str | torch.device) -> torch.device:
     """Find the device that `name` means, and refuse one that this machine lacks.
 
-    `auto` is CUDA, or else MPS, or else the CPU. A plain `cuda` is this rank's GPU.
+    `auto` is CUDA, or else MPS, or else the CPU. A plain `cuda` is this rank's GPU: that of its local rank, or the
+    only one that it sees, as under Slurm's `--gpus-per-task=1`.
     """
     name = str(name)
     if name == "auto":
@@ -22,11 +26,42 @@ def resolve_device(name: str | torch.device) -> torch.device:
     if name == "cpu":  # There is no need to ask the GPU's driver.
         return torch.device(name)
     if name == "cuda":
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        index = 0 if torch.cuda.device_count() == 1 else os.environ.get("LOCAL_RANK", 0)
+        name = f"cuda:{index}"
     available = _available_devices()
     if name not in available:
         raise PfpError(f"device={name} is not available. This machine has: {', '.join(available)}.")
     return torch.device(name)
+
+
+def require_own_gpu(device: torch.device) -> None:
+    """Refuse a rank whose only visible GPU another rank of its run has taken.
+
+    Each calls that GPU `cuda:0`, so only its UUID tells. NCCL would find out later, and not say what to change.
+    """
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if device.type != "cuda" or local_ranks == 1 or torch.cuda.device_count() > 1:
+        return
+    uuid = torch.cuda.get_device_properties(device).uuid
+    try:
+        _claim(f"pfp-{os.environ.get('MASTER_PORT')}-{uuid}")
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        raise PfpError(
+            f"This machine runs {local_ranks} ranks, and two of them see only the same GPU, {uuid}. Start one rank "
+            "for each GPU, or set device=cpu."
+        ) from None
+
+
+@cache
+def _claim(name: str) -> socket.socket:
+    """Hold a name in Linux's abstract socket namespace until the process ends. Unlike a lock, it leaves no file."""
+    with ExitStack() as on_failure:
+        claim = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        claim.bind(f"\0{name}")
+        on_failure.pop_all()
+    return claim
 
 
 def _best_device_type() -> str:

@@ -3,10 +3,15 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+from composer.utils import dist
+
+from pfp.tensors.devices import resolve_device
 from pfp.training.settings import GridSettings, TrainRolloutSettings
 
 # Each axis of `grid`, and the key of `pfp eval` that it sets.
@@ -22,14 +27,16 @@ _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE
 class GridLauncher:
     def __init__(self, grid: GridSettings, rollout: TrainRolloutSettings, device: str, plugins: Sequence[str]) -> None:
         self._grid = grid
+        self._device = device
+        self._gpu_of_job: dict[subprocess.Popen, int] = {}
         self._shared_overrides = [
             f"rollout.episodes={grid.episodes}",
             f"rollout.first_seed={rollout.selection_seed}",
             f"rollout.max_steps={rollout.max_steps or 'null'}",
             f"rollout.num_envs={rollout.num_envs or 'null'}",
+            f"rollout.videos={rollout.videos}",
             f"rollout.timeout={rollout.timeout}",
             "rollout.allow_errors=true",  # The job's row of metrics counts them.
-            f"device={device}",
             f"plugins=[{','.join(plugins)}]",
         ]
 
@@ -37,9 +44,20 @@ class GridLauncher:
         """Start evaluating `bundle` with one value for each axis. Return a `Popen`, or submitit's job."""
         command = [sys.executable, "-m", "pfp", "eval", f"checkpoint={bundle}", f"out={out}", *self._shared_overrides]
         command += [f"{AXES[axis]}={value}" for axis, value in choices.items()]
-        if self._grid.launcher == "local":
-            return _start_process(command, out)
-        return _submit(command, out, self._grid.submitit)
+        if self._grid.launcher != "local":
+            return _submit([*command, f"device={self._device}"], out, self._grid.submitit)
+        if ":" in self._device or resolve_device(self._device).type != "cuda":  # A named GPU is the only one to use.
+            return _start_process([*command, f"device={self._device}"], out)
+        gpu = self._idlest_gpu()
+        job = _start_process([*command, f"device=cuda:{gpu}"], out)
+        self._gpu_of_job[job] = gpu
+        return job
+
+    def _idlest_gpu(self) -> int:
+        """Choose the visible GPU with the fewest ranks and jobs. Ranks hold the first, so the last wins a tie."""
+        users = Counter(range(dist.get_local_world_size()))
+        users.update(gpu for job, gpu in self._gpu_of_job.items() if not has_ended(job))
+        return min(reversed(range(torch.cuda.device_count())), key=lambda gpu: users[gpu])
 
 
 def has_ended(job: Any) -> bool:

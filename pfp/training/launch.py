@@ -17,7 +17,7 @@ from composer.utils import dist
 from pfp.core.errors import Interrupted
 from pfp.core.processes import keep_freed_memory
 from pfp.runs.folder import RunFolder
-from pfp.tensors.devices import resolve_device
+from pfp.tensors.devices import require_own_gpu, resolve_device
 from pfp.training.job import TrainingJob
 from pfp.training.loaders import ValidationLoader
 from pfp.training.parts import TrainerParts, build_parts
@@ -55,6 +55,7 @@ def try_one_batch(job: TrainingJob, config: dict[str, Any]) -> None:
 
 def launch(job: TrainingJob, config: dict[str, Any], on_named: Callable[[str], None]) -> RunFolder:
     """Train to the end. If the run's name has to be made up, `on_named` is told it."""
+    require_own_gpu(resolve_device(job.settings.device))
     parts = build_parts(job)
     keep_freed_memory()
     if dist.get_world_size() > 1:

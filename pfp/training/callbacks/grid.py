@@ -78,9 +78,13 @@ class EvaluationGrid(Callback):
             self._next_poll = time.monotonic() + _POLL_SECONDS
 
     def finish(self, step: int) -> None:
-        """Wait for the jobs that are left."""
-        while dist.get_global_rank() == 0 and self._poll(step):
-            if self._should_stop():
+        """Wait for the jobs that are left. The ranks meet at every poll, since one long wait would time out."""
+        while True:
+            is_owed = dist.get_global_rank() == 0 and self._poll(step)
+            owed, stops = zip(*dist.all_gather_object((is_owed, self._should_stop())), strict=True)
+            if not any(owed):
+                return
+            if any(stops):
                 raise Interrupted("Some evaluations of the grid are still owed.")
             time.sleep(_POLL_SECONDS)
 
