@@ -12,6 +12,7 @@ from typing import Any
 from pfp.core.errors import PfpError
 from pfp.core.storage import staged
 from pfp.data.cache_entries import build_entry
+from pfp.data.formats.libraries import load_library
 
 log = logging.getLogger(__name__)
 
@@ -60,11 +61,14 @@ def contents_digest(folder: Path) -> str:
 
     Hidden files are left out, since archivers and file browsers add their own.
     """
-    import pooch
-
+    pooch = _pooch()
     names = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("[!.]*") if file.is_file())
     listing = "".join(f"{pooch.file_hash(str(folder / name))}  {name}\n" for name in names)
     return hashlib.sha256(listing.encode()).hexdigest()
+
+
+def _pooch() -> Any:
+    return load_library("pooch", "Fetching a dataset", "pass data_path=")
 
 
 class _BoundedFile(io.BufferedWriter):
@@ -81,8 +85,7 @@ class _BoundedFile(io.BufferedWriter):
 
 
 def _download(url: str, archive: Path, max_bytes: int) -> None:
-    import pooch  # Simulator workers import this module too, and never download.
-
+    pooch = _pooch()
     log.info("Downloading %s", url)
     download = pooch.HTTPDownloader(progressbar=True, chunk_size=_CHUNK_BYTES, timeout=_TIMEOUT_SECONDS)
     # Not pooch.retrieve, whose randomly named temporary file would stay in the cache after a kill.

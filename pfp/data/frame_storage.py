@@ -6,15 +6,15 @@ The form is chosen from the data alone and stored in the spec, so every rank, ma
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import imagecodecs
 import numpy as np
 from einops import pack, unpack
 from numpy.typing import NDArray
 from PIL import Image
 
 from pfp.core.spec import Observation, Spec
+from pfp.data.formats.libraries import load_library
 
 if TYPE_CHECKING:
     from pfp.data.sampling.split import Source
@@ -80,6 +80,11 @@ def shrink(frames: NDArray[np.uint8], camera: Observation) -> NDArray[np.uint8]:
     return unpack(shrunk, leading_shape, "* h w c")[0]
 
 
+def require_jpeg_codec() -> Any:
+    """Return the module that compresses frames, or refuse."""
+    return load_library("imagecodecs", "Caching frames as JPEG", "start a new run with dataset.compress=false")
+
+
 def to_jpegs(frames: NDArray[np.uint8]) -> list[bytes]:
     """Compress each image of (..., h, w, 3) frames at the best quality that fits in `MAX_FRAME_BYTES`, or the least."""
     images, _ = pack([frames], "* h w c")
@@ -88,7 +93,7 @@ def to_jpegs(frames: NDArray[np.uint8]) -> list[bytes]:
 
 def _to_jpeg(image: NDArray[np.uint8]) -> bytes:
     for quality, subsampling in _JPEG_SETTINGS:
-        jpeg = imagecodecs.jpeg8_encode(image, level=quality, subsampling=subsampling)
+        jpeg = require_jpeg_codec().jpeg8_encode(image, level=quality, subsampling=subsampling)
         if len(jpeg) <= MAX_FRAME_BYTES:
             break
     return bytes(jpeg)
@@ -97,8 +102,9 @@ def _to_jpeg(image: NDArray[np.uint8]) -> bytes:
 def from_jpegs(jpegs: Sequence[bytes], step_shape: Sequence[int]) -> NDArray[np.uint8]:
     """Undo `to_jpegs`, for (step, ...) frames of which one step has this shape."""
     images = np.empty((len(jpegs), *step_shape[-3:]), np.uint8)
+    codec = require_jpeg_codec()
     for jpeg, image in zip(jpegs, images, strict=True):
-        imagecodecs.jpeg8_decode(jpeg, out=image)
+        codec.jpeg8_decode(jpeg, out=image)
     return images.reshape(-1, *step_shape)
 
 

@@ -127,6 +127,7 @@ def _roll_out(model: Any, ranker: Any, settings: EvalSettings, source: Path, typ
     from pfp.control.ranking import Ranking
     from pfp.evaluation.results import write_results
     from pfp.evaluation.rollouts import roll_out
+    from pfp.evaluation.video import require_pyav
     from pfp.runs import bundle
     from pfp.runs.description import build_task
 
@@ -145,6 +146,8 @@ def _roll_out(model: Any, ranker: Any, settings: EvalSettings, source: Path, typ
         typed.refuse_unused({"task.horizon": f"rollout.max_steps={rollout.max_steps} overrides it"})
     task.for_model(controller.trained_on).check_spec(controller.spec)
     task.check_seeds(rollout.seeds)
+    if rollout.videos:
+        require_pyav()
     _warn_if_not_comparable(rollout, source)
 
     out = _make_folder(settings, source)

@@ -2,24 +2,31 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import av
 import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.storage import commit, partial_path
+from pfp.data.formats.libraries import load_library
 from pfp.data.formats.video import resize_frames
+
+
+def require_pyav() -> Any:
+    """Return the module that writes videos, or refuse."""
+    return load_library("av", "Filming episodes", "set rollout.videos=0")
 
 
 class VideoWriter:
     """An H.264 video that is encoded as its frames come. The file takes its name only in `finish`."""
 
     def __init__(self, path: Path, frames_per_second: float) -> None:
+        self._av = require_pyav()
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
         self._file = partial_path(path).open("wb")  # Given a name, FFmpeg would read a colon in it as a protocol.
-        self._container = av.open(self._file, "w", format="mp4")
+        self._container = self._av.open(self._file, "w", format="mp4")
         self._stream = self._container.add_stream("libx264", round(frames_per_second), {"preset": "veryfast"})
         self._has_size = False
 
@@ -30,7 +37,7 @@ class VideoWriter:
         if not self._has_size:
             self._stream.height, self._stream.width = picture.shape[:2]
             self._has_size = True
-        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
+        frame = self._av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
         self._container.mux(self._stream.encode(frame))
 
     def finish(self) -> None:
@@ -90,7 +97,7 @@ def side_by_side(pictures: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
 def filmstrip(video: Path, count: int = 5) -> NDArray[np.uint8]:
     """Return `count` evenly spaced frames of a video side by side, as (h, count * w, 3)."""
     frames = {}
-    with video.open("rb") as file, av.open(file, "r") as container:
+    with video.open("rb") as file, require_pyav().open(file, "r") as container:
         last_index = container.streams.video[0].frames - 1
         chosen = np.linspace(0, last_index, count).round().astype(int).tolist()
         for index, frame in enumerate(container.decode(video=0)):

@@ -18,8 +18,7 @@ from tqdm import tqdm
 from pfp.core.errors import PfpError
 from pfp.core.storage import cache_root
 from pfp.data.cache_entries import build_entry
-from pfp.data.formats import HDF5_SUFFIXES, open_episodes
-from pfp.data.writing.convert import to_robomimic
+from pfp.data.formats import HDF5_SUFFIXES, open_episodes, require_h5py
 from pfp.data.writing.writer import ZarrWriter, write_zarr
 from pfp.sim.base import Frame
 from pfp.sim.runner import Event, play
@@ -133,6 +132,9 @@ def _write_zarr(path: Path, demos: Iterable[_Demonstration], metadata: dict[str,
 
 def _write_robomimic(path: Path, demos: Iterable[_Demonstration], metadata: dict[str, Any]) -> None:
     """Write a robomimic file by way of a temporary zarr store, so that one episode at a time is in memory."""
+    require_h5py()
+    from pfp.data.writing.robomimic import to_robomimic
+
     reset_infos = []
 
     def columns_of_each() -> Iterator[dict[str, NDArray]]:

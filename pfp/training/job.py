@@ -10,8 +10,9 @@ from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.core.vocabulary import INSTRUCTION, as_sentence
-from pfp.data.frame_storage import with_frame_storage
+from pfp.data.frame_storage import require_jpeg_codec, with_frame_storage
 from pfp.data.sampling.split import Split
+from pfp.evaluation.video import require_pyav
 from pfp.models.declaration import Declaration, declaration_of
 from pfp.processing.image_settings import ImageSettings
 from pfp.tasks.base import SimulatedTask, Task
@@ -87,6 +88,8 @@ def load_job(
         seen_episodes = source_description["trained_on"] if source_description else []
     typed.refuse_unused(unused_settings.with_the_data(settings, task_data, spec))
     _require_batch_within_limit(spec, settings.dataloader.batch_size)
+    if any(camera.compressed for camera in spec.of_kind("image")):
+        require_jpeg_codec()
 
     data = task_data.split(spec, seen=seen_episodes)
     job = TrainingJob(
@@ -105,6 +108,8 @@ def load_job(
     if job.simulated_task:
         _check_rollouts(job.simulated_task, spec, settings.rollout)
         _check_instructions(job.simulated_task, spec, settings)
+    if settings.rollout.videos and (job.simulated_task or settings.grid.episodes):
+        require_pyav()
 
     log.info("Data: %s\n  %s", ", ".join(str(source.train.path) for source in task_data.sources), data.summary)
     faults = [] if stored_model else task_data.faults(data, spec)

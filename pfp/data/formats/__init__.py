@@ -13,11 +13,13 @@ from pfp.core.errors import PfpError
 from pfp.core.limits import check_dataset_size, why_too_large
 from pfp.data.episodes import Episodes, ReadOptions
 from pfp.data.formats.hub import HubAddress, find_snapshot
+from pfp.data.formats.libraries import load_library
 from pfp.data.mapping import MappedEpisodes
 from pfp.data.numbering import EpisodeChoice, numbers_from_names
 
 HDF5_SUFFIXES = (".hdf5", ".h5")
 ZARR_GROUP_FILES = (".zgroup", "zarr.json")  # In zarr v2 and v3.
+DEPTH_MODES = ("I;16", "I;16B", "I;16L", "I", "F")  # Pillow's with one channel of over 8 bits, which RGB would clip.
 
 _FORMATS = (
     "a zarr replay buffer (folder or .zip), robomimic, LIBERO, ALOHA or stable-worldmodel HDF5, LeRobot, "
@@ -82,6 +84,7 @@ def made_local(path: Path, options: ReadOptions) -> tuple[Path, ReadOptions]:
 
     stored_hdf5 = [file for file in files if file.parent == hub.path and file.suffix.lower() in HDF5_SUFFIXES]
     if stored_hdf5 and all(_EPISODE_FILE.fullmatch(file.stem) for file in stored_hdf5):
+        require_h5py()
         from pfp.data.formats.hdf5 import layout_of
 
         numbers = numbers_from_names([file.stem for file in stored_hdf5])
@@ -118,6 +121,11 @@ def open_with(path: Path, options: ReadOptions, columns: Mapping[str, str | Sequ
     return MappedEpisodes(episodes, columns) if columns else episodes
 
 
+def require_h5py() -> None:
+    """Call it before importing a module that reads or writes HDF5."""
+    load_library("h5py", "An HDF5 file")
+
+
 def hdf5_files(path: Path) -> list[Path]:
     """List the HDF5 files in the folder `path`, or `path` itself if it is one."""
     candidates = _visible_children(path) or [path]
@@ -139,6 +147,7 @@ def _reader_for(path: Path) -> type[Episodes] | None:
         return ZarrEpisodes
 
     if (path / "meta" / "info.json").exists():
+        load_library("pyarrow", "Reading a LeRobot dataset")
         from pfp.data.formats.lerobot import LeRobotEpisodes
 
         return LeRobotEpisodes
@@ -159,6 +168,7 @@ def _reader_for(path: Path) -> type[Episodes] | None:
 
 
 def _hdf5_reader_for(files: Sequence[Path]) -> type[Episodes]:
+    require_h5py()
     from pfp.data.formats.aloha import AlohaEpisodes
     from pfp.data.formats.hdf5 import layout_of
     from pfp.data.formats.robomimic import RobomimicEpisodes

@@ -17,8 +17,7 @@ from PIL import Image
 from pfp.core.errors import PfpError
 from pfp.core.limits import why_too_large
 from pfp.data.episodes import Column, Episodes, ReadOptions, RecordingError, explain_failure, opening
-from pfp.data.formats import hdf5_files
-from pfp.data.formats.arrow import DEPTH_MODES
+from pfp.data.formats import DEPTH_MODES, hdf5_files
 from pfp.data.formats.hdf5 import open_hdf5
 from pfp.data.formats.robomimic_file import demo_arrays, plain_attributes
 from pfp.data.numbering import last_number_in, numbers_from_names

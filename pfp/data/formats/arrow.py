@@ -10,8 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
-# Pillow's modes with one channel of more than 8 bits, which RGB would clip.
-DEPTH_MODES = ("I;16", "I;16B", "I;16L", "I", "F")
+from pfp.data.formats import DEPTH_MODES
 
 
 def column_to_numpy(column: pa.Array, locate: Callable[[str], Path]) -> NDArray:

@@ -15,25 +15,32 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 from einops import pack, unpack
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from pfp.data.episodes import RecordingError, are_one_rate, size_and_change_times
+from pfp.data.formats.libraries import load_library
 
 _KEPT_INDEXES = 128
 _IDLE_DECODERS = max(8, 2 * (os.cpu_count() or 1))
 _MAX_FRAMES_SKIPPED = 8  # To get further ahead than this, a seek is faster than decoding.
 
 
+def _pyav() -> Any:
+    return load_library("av", "Reading a video")
+
+
+def _new_reformatter() -> Any:
+    return _pyav().video.reformatter.VideoReformatter()
+
+
 @contextmanager
 def _open_stream(file: Path) -> Iterator[Any]:
     """Yield the first video stream of `file`."""
     # Python opens the file, so that FFmpeg never takes its name for a URL or a pattern.
-    with file.open("rb") as handle, av.open(handle, "r") as container:
+    with file.open("rb") as handle, _pyav().open(handle, "r") as container:
         stream = container.streams.video[0]
         # Frame threads outlive a read, and PyAV 15 can deadlock in ending them once torchvision has set its log level.
         stream.thread_type = "SLICE"
@@ -134,7 +141,7 @@ class _Decoder:
         self._stream = self._resources.enter_context(_open_stream(self.index.file))
         self._frames = self._stream.container.decode(self._stream)
         self._frame: Any = None
-        self._reformatter: Any = VideoReformatter()
+        self._reformatter = _new_reformatter()
         self.position = -1
 
     def close(self) -> None:
@@ -253,11 +260,11 @@ def first_frame(file: Path, is_depth: bool = False) -> NDArray:
     """Decode a video's first frame as `read_frames_at` would, without reading the rest of the file."""
     with _open_stream(file) as stream:
         for frame in stream.container.decode(stream):
-            return _to_array(frame, is_depth, VideoReformatter())
+            return _to_array(frame, is_depth, _new_reformatter())
     raise EOFError("it has no frames")
 
 
-def _to_array(frame: Any, is_depth: bool, reformatter: VideoReformatter) -> NDArray:
+def _to_array(frame: Any, is_depth: bool, reformatter: Any) -> NDArray:
     pixels: NDArray
     components = frame.format.components
     holds_one_value = len(components) == 1 or (is_depth and components[0].is_luma)

@@ -17,6 +17,7 @@ from zarr.storage import LocalStore, ZipStore
 
 from pfp.core.errors import PfpError
 from pfp.data.formats import ZARR_GROUP_FILES
+from pfp.data.formats.libraries import load_library
 
 _ARRAY_FILES = (".zarray", "zarr.json")  # What describes an array, in v2 and v3.
 _NOT_MEMBERS = {"", ".zattrs", *ZARR_GROUP_FILES}
@@ -118,6 +119,4 @@ def _root_prefix(zip_entries: set[str]) -> str:
 @cache
 def _register_image_codecs() -> None:
     """Let zarr decode JPEG XL (UMI), JPEG 2000 (Diffusion Policy, PointFlowMatch) and their like."""
-    from imagecodecs.numcodecs import register_codecs
-
-    register_codecs(verbose=False)
+    load_library("imagecodecs.numcodecs", "Its image codec").register_codecs(verbose=False)

@@ -1,21 +1,20 @@
 """Which columns a copy of a dataset holds, and in which format it is written."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pfp.core.errors import PfpError
 from pfp.core.storage import create_new
 from pfp.data.episodes import NEXT_PREFIX, Episodes
-from pfp.data.writing.convert import to_robomimic, to_zarr
+from pfp.data.formats import HDF5_SUFFIXES, require_h5py
+from pfp.data.writing.convert import to_zarr
 
 log = logging.getLogger(__name__)
 
-_WRITERS = {".zarr": to_zarr, ".hdf5": to_robomimic, ".h5": to_robomimic}
-
 
 def require_writable_format(out: Path) -> None:
-    if out.suffix not in _WRITERS:
+    if out.suffix not in (".zarr", *HDF5_SUFFIXES):
         raise PfpError(f"out={out} must end in .zarr (a replay buffer) or .hdf5 (robomimic).")
 
 
@@ -30,8 +29,18 @@ def copy_episodes(episodes: Episodes, out: Path, keep: Sequence[str] | None, is_
     columns = [name for name in dict.fromkeys(kept) if 0 not in episodes.columns[name].shape]
     next_columns = [NEXT_PREFIX + name for name in columns if NEXT_PREFIX + name in episodes.columns]
     written = list(dict.fromkeys([*columns, *next_columns]))
-    create_new(out, lambda path: _WRITERS[out.suffix](episodes, written, path))
+    write = _writer_for(out)
+    create_new(out, lambda path: write(episodes, written, path))
     log.info("Wrote %d episodes with %s to %s", len(episodes), ", ".join(columns), out)
+
+
+def _writer_for(out: Path) -> Callable[[Episodes, Sequence[str], Path], None]:
+    if out.suffix not in HDF5_SUFFIXES:
+        return to_zarr
+    require_h5py()
+    from pfp.data.writing.robomimic import to_robomimic
+
+    return to_robomimic
 
 
 def _report_unreadable(episodes: Episodes, must_be_whole: bool) -> None:
