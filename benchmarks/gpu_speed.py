@@ -62,9 +62,12 @@ def measure(batch_size, seconds_on_data, parent):
     parent.send("ready")
     parent.recv()
 
-    step_seconds, data_seconds = [], []
+    step_seconds = []
+    data_seconds = []
     for _ in range(1 + ROUNDS):  # The first uses up what the workers have prefetched.
-        started, data_before, steps = time.perf_counter(), seconds_on_data(), 0
+        started = time.perf_counter()
+        data_before = seconds_on_data()
+        steps = 0
         while time.perf_counter() - started < ROUND_SECONDS:
             yield
             steps += 1

@@ -23,6 +23,7 @@ dataset:
   cache: true  # false: decode clouds and images again for every batch
   compress: null  # keep camera frames as JPEG. null: if raw ones would take over 1 GB, or small ones over 4 GB
   weights: null  # each dataset's share of the samples. null: by its size
+  sample_weight: null  # a column, or an episode's attribute, by which each sample's loss is weighed
   subs_factor: 1  # dataset steps between a window's frames, and between its actions
   action_offset: null  # dataset steps by which the targets start later. null: as many as the actions were stored late
   future_states: false  # the targets are the state's later values, though another column may be the actions

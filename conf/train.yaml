@@ -26,7 +26,7 @@ planner:  # for a world model. Its steps are the model's, of dataset.frameskip a
   proprio_weight: 0.0  # of the observed vectors' distance, beside the images'
   proprio_entries: null  # of the vectors, joined, that count in that distance, such as [0,1] to leave out speeds. null: all
   smoothing: 1  # the search's noise is drawn for every so many actions, and interpolated
-  batch_size: 128  # sequences imagined at once, which bounds the memory
+  batch_size: null  # sequences imagined at once. null: as many as fit on CUDA, else 128
 dataloader:
   batch_size: 64  # of all ranks together
   num_workers: null  # null: on CUDA up to 8, if images or clouds have to be read for each batch; else 0
@@ -87,7 +87,7 @@ rollout:
   metric: null  # success_rate or score. null: the task's
   final_episodes: null  # for the reported score. null: 50, or 0 if episodes is 0
   first_seed: 100000  # the first of those episodes
-  num_envs: null  # for each rank. null: the task's
+  num_envs: null  # episodes that each rank runs at once, in one batch. null: by the task and the device, up to 64
   max_steps: null  # null: the task's
   ensemble: false  # predict at every step, and average what the latest n_action_steps chunks say. Stored with the model
   delay_steps: 0  # each chunk but the first arrives so many steps after its observation, while the last one runs on

@@ -13,6 +13,10 @@ from pfp.core import limits
 from pfp.core.errors import PfpError
 
 INSTRUCTION = "instruction"  # Among a batch's observed frames, the key of its (b, 1, d) vectors.
+# The encoder for a model that reads sentences itself. Its vector is a sentence's UTF-8 bytes, padded with zeros, so
+# that batches, microbatches and controllers hold nothing but tensors.
+RAW_TEXT = "raw_text"
+_RAW_TEXT_BYTES = 1024
 _STORED_TYPE = "<f4"
 
 
@@ -25,9 +29,27 @@ def as_sentence(text: object) -> str:
     return " ".join(text.split())
 
 
+def as_bytes(sentences: Sequence[str]) -> NDArray[np.float32]:
+    """Return the (sentence, byte) vectors of `RAW_TEXT`."""
+    vectors = np.zeros((len(sentences), _RAW_TEXT_BYTES), np.float32)
+    for vector, sentence in zip(vectors, sentences, strict=True):
+        encoded = sentence.encode(errors="surrogatepass")
+        if len(encoded) > _RAW_TEXT_BYTES:
+            raise PfpError(
+                f"{sentence!r:.50} takes {len(encoded):,} bytes, past pfp's {_RAW_TEXT_BYTES:,} for raw text."
+            )
+        vector[: len(encoded)] = list(encoded)
+    return vectors
+
+
+def from_bytes(vectors: NDArray) -> list[str]:
+    """Undo `as_bytes`."""
+    return [vector.tobytes().rstrip(b"\0").decode(errors="surrogatepass") for vector in vectors.astype(np.uint8)]
+
+
 @dataclass(frozen=True)
 class Vocabulary:
-    """Distinct sentences, and their vectors of length 1 as `packed` float32 rows."""
+    """Distinct sentences, and their vectors as `packed` float32 rows."""
 
     sentences: tuple[str, ...]
     packed: bytes = field(repr=False)

@@ -47,6 +47,7 @@ class DatasetSettings:
     cache: bool = True
     compress: bool | None = None
     weights: list[float] | None = None
+    sample_weight: str | None = None
     subs_factor: int = 1
     action_offset: int | None = None
     future_states: bool = False

@@ -49,6 +49,9 @@ class Table:
         instructions: Each row's instruction as a vector, for a model that takes them.
         skipped_steps: (episodes,) the first steps of each, in which no window starts. None skips none.
         window_stride: Windows start only at multiples of this step, so only those steps' frames need features.
+        position_in_mix: Which of the datasets in `data_path` it is of.
+        extras: The further columns that a model declares, which only training reads.
+        sample_weights: (rows,) the weight of the window at each row, if `dataset.sample_weight` is set.
     """
 
     columns: Mapping[str, Rows]
@@ -63,6 +66,9 @@ class Table:
     instructions: Rows | None = None
     skipped_steps: NDArray[np.int64] | None = None
     window_stride: int = 1
+    position_in_mix: int = 0
+    extras: Mapping[str, NDArray] = field(default_factory=dict)
+    sample_weights: NDArray[np.float32] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker reads only the cache, and so need not open the dataset.
@@ -72,6 +78,11 @@ class Table:
     def first_rows(self) -> NDArray[np.int64]:
         """(episodes,) the row at which each episode starts."""
         return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def episode_numbers(self) -> NDArray[np.int64]:
+        """(episodes,) the number by which a user knows each."""
+        return np.array(range(len(self.lengths)) if self.numbers is None else self.numbers, np.int64)
 
     def episode(self, key: str, episode: int) -> NDArray:
         """Return one column of one episode, as (steps, ...)."""

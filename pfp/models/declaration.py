@@ -115,6 +115,8 @@ class Declaration:
         replaceable: The parts that `reinitialize` may name.
         unused_settings: The config keys that it ignores, each with a reason that completes "KEY has no effect,
             because ...". pfp refuses one that was typed.
+        columns: Further columns or episode attributes that training reads, as `batch["columns/NAME"]`.
+        reads_text: Whether it takes each instruction as a sentence, from `texts`, and not as a text model's vector.
     """
 
     window: ChunkWindow | DynamicsWindow = ChunkWindow()
@@ -128,8 +130,12 @@ class Declaration:
     replaceable: Mapping[str, ReplaceablePart] = field(default_factory=dict)
     unused_settings: Mapping[str, str] = field(default_factory=dict)
     joins_ranks: bool = False
+    columns: tuple[str, ...] = ()
+    reads_text: bool = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.columns, str) or not all(isinstance(name, str) for name in self.columns):
+            raise PfpError(f'A Declaration\'s columns are a tuple of names, such as ("reward",), not {self.columns!r}.')
         require_choice("A Declaration's controller", self.controller, ("chunks", "planning"))
         if "total" in self.losses:
             raise PfpError("A declared loss cannot be called 'total', which is the name of their weighted sum.")

@@ -10,15 +10,16 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from composer.models import ComposerModel
-from einops import rearrange
+from einops import rearrange, repeat
 from numpy.typing import NDArray
 from torch import Tensor
-from torchmetrics import Metric
+from torchmetrics import MeanMetric, Metric
 
 from pfp.core.errors import PfpError
 from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
-from pfp.data.sampling.windows import FUTURE_PREFIX, PIXELS_PREFIX, Mixture, frames_of
+from pfp.core.vocabulary import INSTRUCTION, from_bytes
+from pfp.data.sampling.windows import FUTURE_PREFIX, OBS_PREFIX, PIXELS_PREFIX, Mixture, frames_of
 from pfp.models.declaration import Declaration, ask
 from pfp.models.metrics import mean_of, mean_over_recorded
 from pfp.nets.backbones.base import Backbone
@@ -122,7 +123,11 @@ class Model(ComposerModel):
         return {**outputs, "total": torch.stack(weighted).sum(dim=0)}
 
     def loss(self, outputs: Any, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
-        return {name: values.mean() for name, values in self.sample_losses(outputs, batch).items()}
+        losses = self.sample_losses(outputs, batch)
+        if "weight" in batch:
+            weights = repeat(batch["weight"], "b -> (b draw)", draw=len(losses["total"]) // len(batch["weight"]))
+            losses = {name: values * weights for name, values in losses.items()}
+        return {name: values.mean() for name, values in losses.items()}
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
         """Return each validation metric of each sample, as (B,)."""
@@ -140,7 +145,24 @@ class Model(ComposerModel):
         return {name: mean_of(name) for name in self.metric_names()}
 
     def update_metric(self, batch: Tensors, outputs: Tensors, metric: Any) -> None:
-        metric.update(outputs[metric.name][batch["counted"]])
+        weights = self.metric_weights(batch, metric.name) * batch["counted"] * batch.get("weight", 1)
+        values = outputs[metric.name][weights > 0]
+        if isinstance(metric, MeanMetric):
+            metric.update(values, weights[weights > 0].float())
+        else:
+            metric.update(values)
+
+    def metric_weights(self, batch: Tensors, name: str) -> Tensor:
+        """Say how much each of the B samples counts in the metric `name`, beside any sample weight."""
+        return torch.ones_like(batch["key"])
+
+    @staticmethod
+    def texts(frames: Mapping[str, Tensor]) -> list[str]:
+        """Return the B instructions in a batch, or in the frames that `encode` gets. Declare `reads_text` for it."""
+        vectors = frames.get(INSTRUCTION, frames.get(OBS_PREFIX + INSTRUCTION))
+        if vectors is None:
+            raise PfpError("These frames hold no instruction. A model that reads them declares reads_text=True.")
+        return from_bytes(vectors[:, 0].cpu().numpy())
 
     def validation_report(self, train: Mixture, valid: Mixture) -> ValidationReport:
         """Measure or draw more after each validation. It runs on one rank."""

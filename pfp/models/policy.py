@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import torch
 from einops import rearrange, repeat
 from torch import Tensor, nn
-from torchmetrics import MeanMetric
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.layouts import ROLES, Layout
@@ -283,14 +282,6 @@ class Policy(Model):
         raw_errors = [f"action_mse_{role}" for role in self.spec.action_parts.by_role()]
         names = [*super().metric_names(), "action_error", *raw_errors]
         return [name for name in names if self.spec.has_actions or "action" not in name]
-
-    def update_metric(self, batch: Tensors, outputs: Tensors, metric: Any) -> None:
-        weights = self.metric_weights(batch, metric.name) * batch["counted"]
-        values = outputs[metric.name][weights > 0]
-        if isinstance(metric, MeanMetric):
-            metric.update(values, weights[weights > 0].float())
-        else:
-            metric.update(values)
 
     def metric_weights(self, batch: Tensors, name: str) -> Tensor:
         """Say how much each of the B samples counts in the metric `name`. Each recorded action counts once."""

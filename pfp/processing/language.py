@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from pfp.core import limits, local_paths
 from pfp.core.errors import PfpError, require_count, suggest
-from pfp.core.vocabulary import Vocabulary, as_sentence
+from pfp.core.vocabulary import RAW_TEXT, Vocabulary, as_bytes, as_sentence
 from pfp.tensors.noise import normal, uniform
 
 ONE_HOT = "one_hot"  # The encoder that only numbers the sentences.
@@ -31,11 +31,13 @@ class InstructionInput(nn.Module):
         self._vocabulary = vocabulary
         self._encoder = encoder
         self._noise = 0.0 if encoder == ONE_HOT else noise
-        self.size = size
-        self.projection = nn.Linear(vocabulary.size, size)
+        self.size = 0 if encoder == RAW_TEXT else size
+        self.projection = nn.Linear(vocabulary.size, size) if self.size else None
 
     def forward(self, vectors: Tensor, rng_keys: Tensor | None) -> Tensor:
         """Project (b, 1, d) vectors of length 1. With (b,) `rng_keys`, they are first moved as by another wording."""
+        if self.projection is None:  # The model reads the text itself.
+            return vectors[..., :0]
         width = self._vocabulary.size
         if rng_keys is not None and self._noise:
             distance = self._noise * uniform(rng_keys, "wording distance", (1, 1))
@@ -70,6 +72,8 @@ def vocabulary_for(encoder: str, sentences: Iterable[str], known: Vocabulary | N
 
 def _embed_beside(encoder: str, sentences: list[str], known: Vocabulary) -> NDArray[np.float32]:
     """Embed new sentences, and refuse a text model that is no longer the one that embedded the `known` ones."""
+    if encoder == RAW_TEXT:
+        return as_bytes(sentences)
     if encoder == ONE_HOT or local_paths.is_stand_in(encoder):
         why = "has no text model" if encoder == ONE_HOT else "took its text model from a folder that only its run names"
         raise PfpError(
@@ -84,6 +88,8 @@ def _embed_beside(encoder: str, sentences: list[str], known: Vocabulary) -> NDAr
 @torch.no_grad()
 def _embed(encoder: str, sentences: list[str]) -> NDArray[np.float32]:
     """Return (sentence, d) vectors of length 1. Each is embedded alone, so that no other's padding can change it."""
+    if encoder == RAW_TEXT:
+        return as_bytes(sentences)
     tokenizer, model = _text_model(encoder)
     reads_images_too = hasattr(model, "get_text_features")
     vectors = []

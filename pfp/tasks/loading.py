@@ -19,6 +19,7 @@ from pfp.data.mixing import require_same_cameras
 from pfp.data.sampling.rigid_motion import rigid_motion
 from pfp.data.sampling.split import Source, Split, open_sources, split_sources
 from pfp.data.settings import DatasetSettings, DataSettings
+from pfp.data.training_columns import TrainingColumns
 from pfp.data.unlabelled import UnlabelledEpisodes
 from pfp.tasks.base import SimulatedTask, Task
 
@@ -37,12 +38,14 @@ class TaskData:
         task: The task, fitted to the datasets.
         sources: The datasets, with the columns that the task derives.
         videos: The indices in `sources` of the datasets that have no actions. The others are called labelled.
+        declared_columns: The further columns that the model reads in training.
     """
 
     settings: DataSettings
     task: Task
     sources: Sequence[Source]
     videos: Collection[int] = ()
+    declared_columns: Sequence[str] = ()
 
     @classmethod
     def open(cls, settings: DataSettings, allow_videos: bool = False) -> "TaskData":
@@ -105,7 +108,10 @@ class TaskData:
         )
 
     def _choose_obs_keys(self, episodes: Episodes) -> Sequence[str]:
-        obs_keys = self.settings.obs_keys or self.task.obs_keys(episodes, self.settings.obs_mode)
+        obs_keys: Sequence[str] | None = self.settings.obs_keys
+        if not obs_keys:  # What only training reads is never asked of the robot.
+            unobserved = TrainingColumns(self.declared_columns, self.settings.dataset.sample_weight).names
+            obs_keys = [key for key in self.task.obs_keys(episodes, self.settings.obs_mode) if key not in unobserved]
         if self.settings.proprioception:
             return obs_keys
         sensor_keys = [key for key in obs_keys if kind_of(episodes.require(key)) != "vector"]
@@ -154,7 +160,8 @@ class TaskData:
         sources = list(self.sources)
         for index in self.videos:
             sources[index] = sources[index].map(partial(UnlabelledEpisodes, spec=spec))
-        return split_sources(sources, spec, dataset_settings, augmentations, self.settings.goal.task_by, seen)
+        task_by = self.settings.goal.task_by
+        return split_sources(sources, spec, dataset_settings, augmentations, task_by, seen, self.declared_columns)
 
     def instructions(self) -> set[str]:
         """Collect the sentences of every episode that has actions."""

@@ -9,7 +9,7 @@ from pfp.core import limits, local_paths, registry
 from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
-from pfp.core.vocabulary import INSTRUCTION, as_sentence
+from pfp.core.vocabulary import INSTRUCTION, RAW_TEXT, as_sentence
 from pfp.data.frame_storage import require_jpeg_codec, with_frame_storage
 from pfp.data.sampling.split import Split
 from pfp.evaluation.video import require_pyav
@@ -74,6 +74,7 @@ def load_job(
         raise PfpError("grid.episodes evaluates a world model's bundles, and so needs one, and bundle.interval.")
 
     task_data = TaskData.open(settings, allow_videos=declaration.accepts_videos)
+    task_data.declared_columns = declaration.columns
     task = task_data.task
     if settings.grid.episodes and not isinstance(task, ReachingTask):
         raise PfpError(f"grid.episodes needs a task with goals to reach, such as point_maze, not {task.name}.")
@@ -143,8 +144,10 @@ def _infer_spec(
     source_spec = Spec.from_json(source_description["spec"]) if source_description else None
     spec = task_data.infer_spec(declaration.learns_chunks, source_spec)
     spec = declaration.window.applied_to(spec, settings.dataset.frameskip)
-    if settings.language.encoder:
-        spec = _with_language(spec, task_data, settings.language.encoder, source_description)
+    if settings.language.encoder == RAW_TEXT and not declaration.reads_text:
+        raise PfpError(f"language.encoder={RAW_TEXT} is for a model that reads sentences itself. Name a text model.")
+    if encoder := RAW_TEXT if declaration.reads_text else settings.language.encoder:
+        spec = _with_language(spec, task_data, encoder, source_description)
     shorter_side = ImageSettings.parse(settings.model.get("images")).size
     return with_frame_storage(spec, task_data.sources, shorter_side, settings.dataset.compress)
 
@@ -190,12 +193,11 @@ def _check_instructions(task: SimulatedTask, spec: Spec, settings: TrainSettings
 
 
 def _require_batch_within_limit(spec: Spec, batch_size: int) -> None:
-    frames = len(spec.obs_offsets) + len(spec.future_offsets) + (spec.goal.frames if spec.goal else 0)
     frame_bytes = 0
     for column in spec.observations:
         frame_bytes += math.prod(column.batch_shape) * (1 if column.kind == "image" else 4)
     action_bytes = 4 * len(spec.action_offsets) * spec.action_size
-    batch_bytes = batch_size * (frames * frame_bytes + action_bytes)
+    batch_bytes = batch_size * (spec.frames_in_window * frame_bytes + action_bytes)
     if batch_bytes > limits.BATCH_BYTES:
         raise PfpError(
             f"A batch of dataloader.batch_size={batch_size} would take {batch_bytes / 2**30:,.0f} GiB, past pfp's "

@@ -8,6 +8,7 @@ from typing import Any
 from pfp.core import local_paths, registry
 from pfp.core.config_keys import TypedKeys
 from pfp.core.spec import Spec
+from pfp.core.vocabulary import RAW_TEXT
 from pfp.models.declaration import Declaration
 from pfp.models.policy import Policy
 from pfp.nets.frozen_network import identify
@@ -41,6 +42,8 @@ def model_config(job: TrainingJob) -> dict[str, Any]:
     config = _with_what_the_model_takes(config, offered, job.typed)
     if job.spec.language:
         config["language"] = asdict(settings.language)
+        if job.declaration.reads_text:
+            config["language"]["encoder"] = RAW_TEXT
 
     if config.get("every_frame") and not job.spec.earlier_actions:
         job.typed.refuse_unused({"model.every_frame": "with n_obs_steps=1, the newest frame is the only one"})

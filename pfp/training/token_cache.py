@@ -70,7 +70,9 @@ class TokenEncoder:
 
     def inputs(self, episodes: Sequence[int]) -> list[object]:
         """List all that these episodes' tokens depend on."""
-        model, table, key = self.model, self.table, self.key
+        model = self.model
+        table = self.table
+        key = self.key
         camera = next(observation for observation in model.spec.observations if observation.key == key)
         settings = model.preprocessor.image_settings
         digests = [table.digests[key][episode] for episode in episodes]

@@ -34,6 +34,8 @@ def before_the_data(settings: TrainSettings, declaration: Declaration) -> dict[s
     """Find those that follow from the settings alone."""
     model = f"the model {settings.model.get('name')!r}"
     unused = {**declaration.unused_settings, **unused_in_settings(settings), **_switched_off(settings)}
+    if declaration.reads_text:
+        unused["language"] = f"{model} reads the sentences itself"
     if not declaration.learns_chunks:
         unused["dataset.trim_idle"] = f"{model} learns from standing still too"
         unused["n_pred_steps"] = f"{model} predicts no actions. planner.horizon sets the length of its plans"

@@ -7,7 +7,8 @@ from pfp.nets.batch_norm import BatchNorm
 def test_over_one_rank_it_is_torchs(tmp_path):
     """test_launcher.py compares two ranks with one."""
     torch.manual_seed(0)
-    joined, usual = BatchNorm(5), torch.nn.BatchNorm1d(5)
+    joined = BatchNorm(5)
+    usual = torch.nn.BatchNorm1d(5)
     joined.joins_ranks = True
     for parameter in usual.parameters():
         torch.nn.init.normal_(parameter)

@@ -64,7 +64,8 @@ def test_the_switches_are_held_and_put_back_however_the_program_has_set_them():
 
 
 def test_a_prediction_that_ends_in_one_thread_leaves_anothers_exact():
-    has_begun, may_end = threading.Event(), threading.Event()
+    has_begun = threading.Event()
+    may_end = threading.Event()
 
     def predict():
         with exact_float32():

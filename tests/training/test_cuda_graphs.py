@@ -137,10 +137,10 @@ def test_several_ranks_and_other_devices_take_no_graphs():
         choice("cuda_graphs=true", device="cpu")
 
 
-@pytest.mark.parametrize("own", [{"plugins": ["backbone/own"]}, {"callbacks": {"own": ActivationMonitor()}}])
-def test_a_users_code_is_recorded_only_if_they_vouch_for_it(own, caplog):
-    assert not choice(**own) and "cuda_graphs=true is faster" in caplog.text
-    assert choice("cuda_graphs=true", **own)
+@pytest.mark.parametrize("users_code", [{"plugins": ["backbone/own"]}, {"callbacks": {"own": ActivationMonitor()}}])
+def test_a_users_code_is_recorded_only_if_they_vouch_for_it(users_code, caplog):
+    assert not choice(**users_code) and "cuda_graphs=true is faster" in caplog.text
+    assert choice("cuda_graphs=true", **users_code)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

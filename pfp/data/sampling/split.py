@@ -26,6 +26,7 @@ from pfp.data.sampling.holdout import HoldOut, drop_trained_episodes, identifyin
 from pfp.data.sampling.windows import Augmentation, Mixture, Windows
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import REPLAYED_EPISODES, SHORT_DIGEST_LENGTH, Table, load_table
+from pfp.data.training_columns import TrainingColumns, require_alike
 
 log = logging.getLogger(__name__)
 
@@ -160,6 +161,7 @@ def split_sources(
     augmentations: Sequence[Augmentation] = (),
     task_by: str | None = None,
     seen: Collection[str] = (),
+    declared_columns: Sequence[str] = (),
 ) -> Split:
     """Cut datasets into training and validation windows. A source that sets no episodes apart has some held out.
 
@@ -167,17 +169,26 @@ def split_sources(
         augmentations: Applied to the training batches only.
         task_by: What tells a dataset's tasks apart, if goals come from tasks. See `episode_labels`.
         seen: The short digests of the episodes that the first weights were trained on, which cannot validate.
+        declared_columns: The further columns that the model reads in training.
     """
     replayed = [digest for source in sources for digest in source.train.metadata.get(REPLAYED_EPISODES, ())]
     seen = set() if settings.validate_on_seen else {*seen, *replayed}
     hold_out = HoldOut(settings.train_fraction, seen)
     train = []
     valid = []
-    for source in sources:
-        table = load_mended_table(source.train, spec, settings)
+    training_columns = TrainingColumns(declared_columns, settings.sample_weight)
+
+    def load(episodes: Episodes, position: int) -> Table:
+        table = load_mended_table(episodes, spec, settings)
+        table.position_in_mix = position
+        training_columns.add_to(table, episodes)
+        return table
+
+    for position, source in enumerate(sources):
+        table = load(source.train, position)
         order = split_order(len(source.train), settings.split_seed)
         if source.valid is not None:
-            valid_table = load_mended_table(source.valid, spec, settings)
+            valid_table = load(source.valid, position)
             _set_task_goals(valid_table, source.valid, spec, task_by, preferred=[])
             valid.append(Windows(valid_table, range(len(source.valid)), spec))
         elif settings.train_fraction < 1 and not table.replayed:  # A replay is nearly a copy of a training episode.
@@ -196,7 +207,21 @@ def split_sources(
         valid = drop_trained_episodes(valid, train, seen)
     for windows, source in zip(train, sources, strict=True):
         _require_windows(windows, source.train.path)
+    require_alike([windows.table for windows in (*train, *valid)])
+    if settings.sample_weight:
+        _scale_sample_weights(train, valid, settings.sample_weight)
     return Split(Mixture(train, settings.weights), _validation_mixture(valid, settings.train_fraction))
+
+
+def _scale_sample_weights(train: Sequence[Windows], valid: Sequence[Windows], name: str) -> None:
+    """Give the training samples a mean weight of 1, so that the loss and the learning rate keep their scale."""
+    weights = np.concatenate([windows.sample_weights() for windows in train if windows.table.labelled] or [[1]])
+    if not weights.any():
+        raise PfpError(f"dataset.sample_weight={name} is 0 for every training sample, so nothing would be learnt.")
+    for table in {id(windows.table): windows.table for windows in (*train, *valid)}.values():
+        if table.labelled and table.sample_weights is not None:
+            table.sample_weights = (table.sample_weights / weights.mean(dtype=np.float64)).astype(np.float32)
+    log.info("Samples are weighted by %r. %d of %d have the weight 0.", name, np.sum(weights == 0), len(weights))
 
 
 def _require_split_to_fit_replays(

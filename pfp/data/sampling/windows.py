@@ -27,6 +27,7 @@ GOAL_PREFIX = "goal/"
 FUTURE_PREFIX = "future/"
 PIXELS_PREFIX = "pixels/"
 ENCODED_PREFIX = "encoded/"  # Of a sensor whose frames a backbone has encoded already.
+COLUMNS_PREFIX = "columns/"  # Of a column that only training reads.
 PLACES_PREFIX = "places/"  # Before the name of frames that a batch holds only as their places in `frame_rows`.
 MIRRORED = "mirrored"  # Beside those: whether each sample is one that is read from `mirrored_columns`.
 
@@ -70,6 +71,7 @@ class Windows:
         self.spec = spec
         self.augmentations = augmentations
         self.mirrored_columns: Mapping[str, Rows] = {}
+        self._episode_of_slot = np.array(self.episodes, np.int64)
         self._lengths = table.lengths[self.episodes]
         self._first_rows = table.first_rows[self.episodes]
 
@@ -139,7 +141,11 @@ class Windows:
             key                (b,) the `rng_keys`
             action             (b, horizon, action)
             recorded           (b, horizon), false for the padding past an episode's end
+            dataset            (b,) the position of the dataset in `data_path`
+            episode, step      (b,) the dataset's own number of the episode, and the newest frame's step in it
             obs/<column>       (b, t, ...)
+            columns/<column>   (b, horizon, ...) of each of the table's `extras`, from the rows of the actions
+            weight             (b,), if the table has sample weights
             goal/<column>      (b, goal frames, ...), if the spec has a goal
             obs/instruction    (b, 1, d), if the spec has a language
 
@@ -191,7 +197,7 @@ class Windows:
 
         for augment in self.augmentations:
             batch = augment(batch)
-        batch.update(places)
+        batch.update(places, **self._about_the_samples(slots, steps))
         if self.table.instructions is not None and observations:
             batch[OBS_PREFIX + INSTRUCTION] = _read_rows(self.table.instructions, rows_by_prefix[OBS_PREFIX][:, -1:])
         if spec.earlier_actions:  # They are split off only now, so that every augmentation has moved them.
@@ -201,11 +207,27 @@ class Windows:
             batch["earlier_recorded"] = has_frame & has_action
         return batch
 
+    def _about_the_samples(self, slots: NDArray, steps: NDArray) -> Batch:
+        """Gather what no augmentation changes."""
+        batch = {"episode": self.table.episode_numbers[self._episode_of_slot[slots]], "step": steps.astype(np.int64)}
+        batch["dataset"] = np.full(len(slots), self.table.position_in_mix)
+        for name, values in self.table.extras.items():
+            batch[COLUMNS_PREFIX + name] = values[self._rows_at(slots, steps, self.spec.action_offsets)]
+        if self.table.sample_weights is not None:
+            batch["weight"] = self.table.sample_weights[self._first_rows[slots] + steps]
+        return batch
+
+    def sample_weights(self) -> NDArray[np.float32]:
+        """Return each window's weight, for a table that has them."""
+        assert self.table.sample_weights is not None
+        slots, steps = self.locate(np.arange(len(self)))
+        return self.table.sample_weights[self._first_rows[slots] + steps]
+
     def _goal_rows(self, goal: Goal, slots: NDArray, steps: NDArray, rng_keys: NDArray) -> NDArray:
         if goal.source != "task":
             return self._draw_future_goal_rows(goal, slots, steps, rng_keys)
         assert self.table.goal_rows is not None
-        return self.table.goal_rows[np.array(self.episodes)[slots], None]
+        return self.table.goal_rows[self._episode_of_slot[slots], None]
 
     def _draw_future_goal_rows(self, goal: Goal, slots: NDArray, steps: NDArray, rng_keys: NDArray) -> NDArray:
         """Draw (b, goal frames) rows that start at least `min_gap` steps ahead, or else are the episode's end."""
