@@ -3,8 +3,13 @@
 python benchmarks/rollout_speed.py
 
 All play the same starts with an untrained `lift_diffusion_rgb`, and may use every core. All times include start-up.
+
+python benchmarks/rollout_speed.py RUN
+
+This prints what 50 episodes of a trained flow or diffusion policy cost, in the default batch and in smaller ones.
 """
 
+import sys
 import tempfile
 import time
 from contextlib import closing
@@ -65,6 +70,32 @@ def vectorized(model, task):
     assert [record.steps for record in records] == [SETTINGS.max_steps] * SETTINGS.episodes
 
 
+def compare_batches(run):
+    from pfp.evaluation.rollouts import roll_out
+    from pfp.evaluation.simulators import Simulators
+    from pfp.runs.description import build_task
+
+    model = pfp.load(run, device="auto")
+    task = build_task(model)
+    calls = []
+    model.denoiser.register_forward_hook(lambda *_: calls.append(None))
+    first_ends = None
+    for num_envs in (None, 8):
+        with closing(Simulators()) as kept:
+            for simulators in ("new", "kept"):
+                calls.clear()
+                started = time.perf_counter()
+                records = roll_out(model, task, RolloutSettings(num_envs=num_envs, videos=0), Path(), kept=kept)
+                seconds = time.perf_counter() - started
+                ends = [(record.status, record.steps) for record in records]
+                first_ends = first_ends or ends
+                alike = sum(end == first for end, first in zip(ends, first_ends, strict=True))
+                print(
+                    f"num_envs={num_envs}, {simulators} simulators: {seconds:.1f} s, {len(calls):,} denoiser calls, "
+                    f"{alike} of {len(ends)} episodes end as in the first row"
+                )
+
+
 def main():
     with opengl.using_opengl(opengl.require_backend("This benchmark")):
         import robosuite  # noqa: F401  # First, or pfp would load it without its renderer.
@@ -87,4 +118,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    compare_batches(sys.argv[1]) if sys.argv[1:] else main()

@@ -18,7 +18,7 @@ out: null  # a folder without results. null: a new one under eval/ in the run's 
 rollout:
   episodes: 50
   first_seed: 100000
-  num_envs: null  # null: the task's
+  num_envs: null  # episodes that run at once, in one batch. null: by the task and the device, up to 64
   max_steps: null  # null: the task's
   ensemble: null  # predict at every step, and average the chunks. null: as in training
   delay_steps: 0  # each chunk but the first arrives so many steps after its observation, while the last one runs on

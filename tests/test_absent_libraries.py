@@ -53,7 +53,8 @@ def test_a_dataset_that_needs_one_names_it(monkeypatch, capsys, tmp_path, librar
 def test_only_a_file_with_its_filters_needs_hdf5plugin(tmp_path, monkeypatch):
     for name, options in {"plain": {"compression": "gzip"}, "blosc": hdf5plugin.Blosc()}.items():
         with h5py.File(tmp_path / f"{name}.h5", "w") as file:
-            file["ep_len"], file["ep_offset"] = [4], [0]
+            file["ep_len"] = [4]
+            file["ep_offset"] = [0]
             file.create_dataset("action", data=np.ones((4, 2)), **options)
     monkeypatch.setitem(sys.modules, "hdf5plugin", None)
     monkeypatch.setattr(h5py.h5z, "filter_avail", lambda number: number != hdf5plugin.BLOSC_ID)

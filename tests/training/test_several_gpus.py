@@ -42,7 +42,8 @@ def test_two_ranks_that_see_the_same_gpu_are_refused(machine, monkeypatch):
     claims = []
     claim = devices._claim.__wrapped__  # Without the cache, each call is as if from another process.
     monkeypatch.setattr(devices, "_claim", lambda name: claims.append(claim(name)))
-    first, second = uuid.uuid4(), uuid.uuid4()
+    first = uuid.uuid4()
+    second = uuid.uuid4()
     for rank, gpu_uuid in enumerate([first, second]):
         machine(gpus=1, ranks=3, rank=rank, gpu_uuid=gpu_uuid)
         require_own_gpu(resolve_device("cuda"))
