@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import pfp
+from pfp.models.diffusion.policy import DiffusionPolicy
 from pfp.models.flow.policy import FlowPolicy
 from tests import datasets
 from tests.commands import (
@@ -157,3 +158,19 @@ def test_fp16_skips_a_step_whose_loss_overflows(on_cuda, tmp_path, caplog):
         run = train(tmp_path / "run", *on_cuda, "precision=fp16")
     assert [step for step, loss in enumerate(losses(run), 1) if loss is None] == [7]
     assert "overflowed fp16 at step 7" in caplog.text
+
+
+@needs_cuda
+@pytest.mark.parametrize("denoiser", ["mlp", "unet", "transformer"])
+def test_rollouts_replay_the_denoiser_and_end_as_without(pusht_data, tmp_path, denoiser):
+    options = ["task=pusht", f"data_path={pusht_data}", "model=diffusion", f"denoiser={denoiser}", "max_duration=30ba"]
+    run = train(tmp_path / "run", *options, "rollout.episodes=0", "device=cuda")
+    playing = ["rollout.episodes=5", "rollout.num_envs=3", "rollout.max_steps=40", "rollout.in_process=true"]
+    playing += ["rollout.videos=0", "device=cuda"]
+    kind = type(pfp.load(run).denoiser)
+    with mock.patch.object(kind, "forward", autospec=True, side_effect=kind.forward) as forward:
+        pfp.evaluate(run, [*playing, f"out={tmp_path}/replayed"])
+    assert forward.call_count == 4  # A first call and a recording, for batches of 3 and of 2.
+    with mock.patch.object(DiffusionPolicy, "iterated_networks", return_value=[]):
+        pfp.evaluate(run, [*playing, f"out={tmp_path}/plain"])
+    assert results(tmp_path / "replayed")["episodes"] == results(tmp_path / "plain")["episodes"]

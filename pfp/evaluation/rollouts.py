@@ -1,7 +1,7 @@
 """Rolling a model out in a task's simulator: the one path for training and for the eval command."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from pfp.sim.opengl import rendering_on
 from pfp.sim.runner import Event, play
 from pfp.sim.workers import Reply
 from pfp.tasks.base import SimulatedTask
+from pfp.tensors.cuda_graphs import replaying
 
 _DEFAULT_FRAME_RATE = 20  # For a task without a control rate.
 
@@ -140,8 +141,12 @@ def _acting(model: Model, workers: int) -> Iterator[None]:
     threads_before = torch.get_num_threads()
     model.eval()
     torch.set_num_threads(max(1, usable_cores() - simulator_cores))
+    is_replayed = _gpu_index(model) is not None and not model.plugins  # A plug-in's network may run other Python.
     try:
-        yield
+        with ExitStack() as replayed:
+            for network in model.iterated_networks() if is_replayed else ():
+                replayed.enter_context(replaying(network))
+            yield
     finally:
         model.train(was_training)
         torch.set_num_threads(threads_before)
