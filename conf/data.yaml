@@ -12,8 +12,9 @@ n_obs_steps: 2
 n_pred_steps: 8
 dataset:
   columns: {}  # NEW=STORED renames a column, and NEW=[A,B] joins some, as in dataset.columns.action=cmd
-  episodes: null  # [numbers] to use, as the dataset itself numbers them. null: all
-  exclude_episodes: null  # [numbers] to leave out
+  episodes: null  # to use, by the dataset's own numbers, such as [0-9,12]. For a mix, such a list or null for each dataset. null: all
+  exclude_episodes: null  # to leave out, written in the same way
+  failures: skip  # episodes that are marked as failed: skip leaves them out of imitation; or keep
   mix_by_position: false  # join the datasets' vectors as they are stored, whatever their joints are called
   filter_key: null  # robomimic: use only the demos in mask/KEY
   valid_filter_key: null  # robomimic: validate on the demos in mask/KEY

@@ -36,8 +36,9 @@ class DatasetSettings:
     """The `dataset.*` keys: how a dataset is read, checked, split and cut into windows."""
 
     columns: dict[str, Any] = field(default_factory=dict)
-    episodes: list[int] | None = None
-    exclude_episodes: list[int] | None = None
+    episodes: Any = None  # `EpisodeChoice` checks these two.
+    exclude_episodes: Any = None
+    failures: str = "skip"
     mix_by_position: bool = False
     filter_key: str | None = None
     valid_filter_key: str | None = None
@@ -98,6 +99,7 @@ class DatasetSettings:
             raise PfpError(f"dataset.crop_box must be the lowest x, y, z and then the highest x, y, z, but is {box}.")
 
     def _check_episodes(self) -> None:
+        require_choice("dataset.failures", self.failures, ("skip", "keep"))
         if self.max_episodes is not None:
             require_count("dataset.max_episodes", self.max_episodes)
         if not 0 < self.train_fraction <= 1:

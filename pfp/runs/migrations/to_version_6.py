@@ -9,7 +9,7 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config = record["config"]
     config["cuda_graphs"] = False
     config["dataloader"]["resident"] = False
-    config["dataset"]["sample_weight"] = None
+    config["dataset"].update(sample_weight=None, failures="keep")
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
