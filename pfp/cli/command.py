@@ -1,11 +1,12 @@
 """Running a command from `sys.argv`, through Hydra's own entry point, which brings sweeps and launchers."""
 
 import argparse
+import io
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from pfp.cli.config.column_keys import unescaped
 from pfp.cli.config.compose import CONFIG_PATH, HYDRA_VERSION, Composed, explaining_errors
 from pfp.cli.config.overrides import for_hydra
 from pfp.cli.config.plugins import config_folders, import_plugins
@@ -44,10 +46,19 @@ def run_command(command: str, action: Callable[[Composed], Any]) -> None:
             arguments = for_hydra(command, typed_argv[1:], sweeping)
             folders = [*_config_dir(arguments), *config_folders(arguments)]
             sys.argv = [typed_argv[0], *arguments]
-            with explaining_errors(command, arguments, folders), searching(folders):
+            printing = _with_names_as_typed() if {"--cfg", "-c"} & set(arguments) else nullcontext()
+            with explaining_errors(command, arguments, folders), searching(folders), printing:
                 hydra.main(CONFIG_PATH, command, version_base=HYDRA_VERSION)(job)()
     finally:
         sys.argv = typed_argv
+
+
+@contextmanager
+def _with_names_as_typed() -> Iterator[None]:
+    """Undo the escapes in the config that Hydra prints."""
+    with redirect_stdout(io.StringIO()) as printed:
+        yield
+    print(unescaped(printed.getvalue()), end="")
 
 
 def _config_dir(arguments: Sequence[str]) -> list[Path]:

@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
+from pfp.cli.config.column_keys import unescaped
 from pfp.cli.config.compose import Composed
-from pfp.cli.config.overrides import for_hydra, parsed
+from pfp.cli.config.overrides import for_hydra, key_of, parsed
 from pfp.core.config_keys import is_under
 from pfp.runs.drift import HARMLESS
 
@@ -20,7 +21,7 @@ def name_in_sweep(composed: Composed, arguments: Sequence[str]) -> str | None:
     if composed.hydra.mode != RunMode.MULTIRUN:
         return None
     overrides = parsed(for_hydra("train", arguments, sweeping=True))
-    swept_keys = {override.key_or_group for override in overrides if override.is_sweep_override()}
+    swept_keys = {key_of(override) for override in overrides if override.is_sweep_override()}
     swept_keys.update(composed.hydra.sweeper.get("params") or ())
     if "run_name" in swept_keys or OmegaConf.is_interpolation(composed.config, "run_name"):
         return None
@@ -34,7 +35,7 @@ def sweep_run_name(prefix: str, overrides: Sequence[str], swept_keys: Collection
     """
     words = []
     for override in overrides:
-        key, _, value = override.lstrip("+").partition("=")
+        key, _, value = unescaped(override).lstrip("+").partition("=")
         if key in swept_keys or key == "precision" or not is_under(key, HARMLESS):
             words.append(f"{key}={value}")
     if not words:

@@ -11,7 +11,8 @@ from hydra.conf import HydraConf
 from hydra.core.default_element import GroupDefault, InputDefault
 from omegaconf import OmegaConf
 
-from pfp.cli.config.overrides import parsed
+from pfp.cli.config.column_keys import unescaped
+from pfp.cli.config.overrides import key_of, parsed
 from pfp.cli.config.sources import CONF, SHIPPED_PROVIDER
 from pfp.core.config_keys import flatten
 from pfp.training.continuation import Choices
@@ -69,9 +70,9 @@ def _in_words(entry: InputDefault) -> str:
 
 def choices_of(hydra: HydraConf, files: list[UserFile]) -> Choices:
     options = {group: str(option) for group, option in hydra.runtime.choices.items() if not group.startswith("hydra/")}
-    typed = [override.key_or_group for override in parsed(hydra.overrides.task)]
+    typed = [key_of(override) for override in parsed(hydra.overrides.task)]
     return Choices(
-        overrides=list(hydra.overrides.task),
+        overrides=list(map(unescaped, hydra.overrides.task)),
         typed_keys=[key for key in typed if key not in options],
         file_keys={file.name: list(file.values) for file in files},
         options={**options, **{file.name: file.defaults for file in files}},

@@ -20,7 +20,8 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from pfp.cli.config.choices import UserFile, choices_of, user_files
-from pfp.cli.config.overrides import for_hydra, parsed
+from pfp.cli.config.column_keys import unescaped
+from pfp.cli.config.overrides import for_hydra, key_of, parsed
 from pfp.cli.config.plugins import config_folders, import_plugins
 from pfp.cli.config.sources import YamlFolder, searching
 from pfp.cli.config.typed import typed_settings
@@ -73,9 +74,9 @@ class Composed:
 
         for override in parsed(self.hydra.overrides.task):
             if override.is_delete():
-                values.pop(override.key_or_group, None)
+                values.pop(key_of(override), None)
             else:
-                values.update(flatten({override.key_or_group: override.value()}))
+                values.update(flatten({key_of(override): override.value()}))
         return TypedKeys(values)
 
 
@@ -118,7 +119,7 @@ def explaining_errors(command: str, arguments: Sequence[str], folders: Sequence[
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise PfpError(_explain(error, command, arguments, folders)) from error
+        raise PfpError(unescaped(_explain(error, command, arguments, folders))) from error
 
 
 def _explain(error: Exception, command: str, arguments: Sequence[str], folders: Sequence[Path]) -> str:

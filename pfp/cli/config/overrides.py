@@ -7,22 +7,20 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from pfp.cli.config.column_keys import BY_COLUMN, escaped_key, unescaped
 from pfp.core import limits
 from pfp.core.errors import PfpError
 
-# A new key in one of these sections of a command needs no `+`.
+# A new key in one of these sections of a command needs no `+`. Nor does one in `BY_COLUMN`.
 _OPEN_SECTIONS: dict[str, tuple[str, ...]] = {
-    "train": ("dataset.columns", "task.instructions", "optimizer", "trainer", "callbacks", "algorithms", "loggers"),
-    "eval": ("dataset.columns", "task", "model", "planner"),
-    "check": ("dataset.columns",),
-    "convert": ("dataset.columns",),
-    "inspect": ("dataset.columns",),
+    "train": ("task.instructions", "optimizer", "trainer", "callbacks", "algorithms", "loggers"),
+    "eval": ("task", "model", "planner"),
     "export": ("model",),
     "serve": ("model",),
     "push": ("model",),
     "diagnose": ("model",),
-    "label": ("model", "dataset.columns"),
-    "run": ("model", "task", "robot_args", "names"),
+    "label": ("model",),
+    "run": ("model", "task", "robot_args"),
 }
 # With load_path these come from the source, whose keys Hydra does not know.
 _INHERITED_SECTIONS = ("model", "backbone", "denoiser", "planner")
@@ -54,13 +52,25 @@ _TEXT_ENDINGS = (".source", ".pretrained")  # Of the keys with which a component
 
 
 def for_hydra(command: str, arguments: Sequence[str], sweeping: bool = False) -> list[str]:
-    """Quote users' text, and mark the keys of open sections as new. Flags pass as they are."""
+    """Quote users' text, escape columns' names, and mark the keys of open sections as new. Flags pass as they are."""
     for argument in arguments:
         _refuse_deep_nesting(argument)
-    open_sections = _OPEN_SECTIONS.get(command, ())
+    open_sections = (*_OPEN_SECTIONS.get(command, ()), *BY_COLUMN)
     if any(argument.lstrip("+").startswith("load_path=") for argument in arguments):
         open_sections = (*open_sections, *_INHERITED_SECTIONS)
-    return [_rewritten(argument, open_sections, sweeping) for argument in arguments]
+    pairs = [argument.lstrip("+").partition("=") for argument in arguments]
+    leaves = [key for key, _, value in pairs if value not in ("", "null") and not value.startswith("{")]
+    return [_escaped(_rewritten(argument, open_sections, sweeping), leaves) for argument in arguments]
+
+
+def _escaped(argument: str, leaves: Sequence[str]) -> str:
+    key = argument.lstrip("+~").partition("=")[0]
+    return argument.replace(key, escaped_key(key, leaves), 1)
+
+
+def key_of(override: Override) -> str:
+    """Return an override's key as it was typed."""
+    return unescaped(override.key_or_group)
 
 
 def quoted(text: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
+from pfp.cli.config.column_keys import with_whole_names
 from pfp.core import limits
 from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError, suggest
@@ -18,9 +19,9 @@ _Settings = TypeVar("_Settings")
 
 
 def plain_config(config: DictConfig) -> dict[str, Any]:
-    """Return it as dicts and lists, with its interpolations resolved."""
+    """Return it as dicts and lists, with its interpolations resolved, and each column's name as one key."""
     with _naming_the_key():
-        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+        return with_whole_names(OmegaConf.to_container(config, resolve=True))
 
 
 def literal_config(config: dict[str, Any]) -> DictConfig:
@@ -45,7 +46,8 @@ def typed_settings(config: DictConfig, schema: type[_Settings]) -> _Settings:
         if any(isinstance(number, float) and not math.isfinite(number) for number in numbers):
             raise PfpError(f"{key} must be finite, but is {value}.")
     with _naming_the_key(_keys_of(schema)):
-        return cast(_Settings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), config)))
+        merged = OmegaConf.merge(OmegaConf.structured(schema), literal_config(plain))
+        return cast(_Settings, OmegaConf.to_object(merged))
 
 
 @contextmanager

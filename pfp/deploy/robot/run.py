@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pfp
 from pfp.core import registry
-from pfp.core.config_keys import TypedKeys, flatten
+from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_count, require_extra
 from pfp.core.scores import wilson_interval
 from pfp.deploy.facts import PolicyFacts
@@ -79,7 +79,7 @@ def run(settings: RunSettings, typed: TypedKeys, robot: Any = None) -> dict[str,
     with ExitStack() as stack:
         model, controller = _controller(settings, stack)
         facts = controller.facts if model is None else PolicyFacts.of(model)
-        wiring = Wiring(facts, flatten(settings.names))
+        wiring = Wiring(facts, settings.names)
         if settings.robot == "sim":
             robot = SimulatedRobot(_simulated_task(model, settings.task), facts.spec, wiring)
         elif settings.robot is not None:

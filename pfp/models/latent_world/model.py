@@ -10,6 +10,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture, frames_of
@@ -89,7 +90,8 @@ class LatentWorldModel(WorldModel):
         columns = {**self._vector_sizes, ACTION: self.step_size * spec.action_size}
         self.compaction = None if components is None else Compaction(visual_shape, components)
         latent_shape = visual_shape if components is None else (1, components)
-        self.embedders = Embedders(latent_shape, columns, join, embedding_size, embedding_sizes, repeats)
+        sizes = flatten(embedding_sizes)  # The dots in a column's name make sections of it.
+        self.embedders = Embedders(latent_shape, columns, join, embedding_size, sizes, flatten(repeats))
         window_shape = (len(spec.obs_offsets), *self.embedders.shape)
         self.predictor = Predictor(window_shape, **predictor) if use_predictor else None
         self.register_buffer("visual_mean", torch.zeros(visual_shape))
