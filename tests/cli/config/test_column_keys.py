@@ -34,11 +34,10 @@ def test_every_open_section_of_the_data_is_by_column():
 def test_a_file_may_nest_a_name_and_the_command_line_goes_over_it(capsys, tmp_path, written):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/dotted.yaml").write_text(f"dataset:\n  columns: {written}\n")
-    data = datasets.write(
-        tmp_path / "data", [{"a": e["state"], "b": e["state"], "c": -e["state"], **e} for e in moves()]
-    )
+    episodes = [{**dict.fromkeys("abc", episode["state"]), **episode} for episode in moves()]
+    data = datasets.write(tmp_path / "data", episodes)
     words = ["task=real", f"data_path={data}", "backbone=state", "obs_keys=[observation.state,obs.x]", *TYPED_TINY]
-    words += ["--config-dir", tmp_path, f"ckpt_dir={tmp_path}", "run_name=run"]
+    words += [f"ckpt_dir={tmp_path}", "run_name=run", "--config-dir", tmp_path]
     words = ["train", "+experiment=dotted", "dataset.columns.obs.x=c", "max_duration=1ba", *words]
     assert command(capsys, *words).code == 0
     assert pfp.load(tmp_path / "run").description["columns"] == {"observation.state": "a", "obs.x": "c"}
