@@ -49,5 +49,6 @@ dataset:
   trust_layouts: false  # take them as declared, also where the values speak against them
   find_angles: true  # add to the layouts the angles that wrap, and the rotations that flip their sign
   spikes: null  # lone values far outside a column's range: interpolate or keep. null: they are refused
-  trim_idle: false  # take no samples from the steps in which an episode has not yet begun to move
+  find_impacts: true  # impacts on a force sensor, and an angle's steps across its seam, are no spikes
+  trim_idle: null  # take no samples from the steps before an episode moves. null: if a policy would wait there for ever
   control_hz: null  # stored with the model. null: the dataset's and the task's, which must agree

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.columns import stated_meaning
 from pfp.core.layouts import Layout, Part
 
 _NO_TURN = {
@@ -22,7 +23,7 @@ class Stillness:
 
     Attributes:
         is_target: Declared as absolute, or named `*.pos`.
-        is_move: Declared as a delta, or named `*.vel`.
+        is_move: Declared as a delta or a speed, or named `*.vel`.
         no_move: The value at which a move moves nothing.
     """
 
@@ -32,11 +33,10 @@ class Stillness:
 
     @classmethod
     def of(cls, layout: Layout, names: Sequence[str] | None) -> "Stillness":
-        parts = [part for part in layout for _ in part.columns]
-        columns = list(zip(parts, names or [""] * layout.size, strict=True))
-        is_move = np.array([part.delta or name.endswith(".vel") for part, name in columns])
-        is_absolute = np.array([part.kind != "other" or name.endswith(".pos") for part, name in columns])
-        return cls(is_absolute & ~is_move, is_move, np.concatenate([_no_move(part) for part in layout]))
+        columns = zip(layout.part_of_each_column(), names or [""] * layout.size, strict=True)
+        meanings = [fact.value if (fact := stated_meaning(part, name)) else "" for part, name in columns]
+        no_move = np.concatenate([_no_move(part) for part in layout])
+        return cls(np.isin(meanings, ("target", "choice")), np.isin(meanings, ("change", "speed")), no_move)
 
     @property
     def is_known(self) -> bool:

@@ -1,7 +1,8 @@
 """What each column of a state or action means.
 
 A layout is written as a list of words, such as `[delta_position, euler_ZYX_deg, gripper:2]`. Each word has the form
-`[delta_]kind[_order][_deg][:size]`, and describes the next few columns.
+`[delta_]kind[_order][_deg][:size]`, and describes the next few columns. An angle in another unit names its full turn,
+as `angle_4096` does for an encoder's ticks.
 """
 
 import math
@@ -47,6 +48,8 @@ _KINDS = {
     "gripper": _Kind("gripper", default_size=1, resizable=True),
     "joints": _Kind("other", default_size=1, resizable=True),
     "angle": _Kind("other", default_size=1, may_be_in_degrees=True),
+    "speed": _Kind("other", default_size=1, resizable=True),
+    "choice": _Kind("other", default_size=1, resizable=True),
     "other": _Kind("other", default_size=1, resizable=True),
 }
 _DETECTED_KINDS = ("angle", "axis_angle", "quaternion")  # pfp can recognise these from the data.
@@ -54,7 +57,7 @@ _WORD = re.compile(
     r"(?P<delta>delta_)?"
     rf"(?P<kind>{'|'.join(_KINDS)})"
     r"(?:_(?!deg)(?P<order>[a-zA-Z]+))?"
-    r"(?P<degrees>_deg)?"
+    r"(?:(?P<degrees>_deg)|_(?P<period>\d+(?:\.\d+)?))?"
     r"(?::(?P<size>[1-9]\d*))?"
 )
 
@@ -70,6 +73,7 @@ class Part:
         delta: Whether it is a change since the last step, and not an absolute value.
         order: A rotation's convention, such as "wxyz". Empty for a kind that has only one.
         degrees: Whether its angles are in degrees, and not in radians.
+        period: A full turn, for an angle in neither unit.
     """
 
     kind: str
@@ -78,6 +82,7 @@ class Part:
     delta: bool
     order: str = ""
     degrees: bool = False
+    period: float | None = None
 
     @classmethod
     def parse(cls, word: str, start: int) -> "Part":
@@ -100,9 +105,12 @@ class Part:
             raise PfpError(f"The layout part {word!r} is wrong: the order of {kind} must be {allowed}.")
         if match["degrees"] and not rules.may_be_in_degrees:
             raise PfpError(f"The layout part {word!r} is wrong: only euler and angle may be in degrees.")
+        period = float(match["period"]) if match["period"] else None
+        if period is not None and (kind != "angle" or period == 0):
+            raise PfpError(f"The layout part {word!r} is wrong: only angle has a period, which must be above 0.")
 
         order = match["order"] or rules.default_order
-        return cls(kind, start, size, delta=bool(match["delta"]), order=order, degrees=bool(match["degrees"]))
+        return cls(kind, start, size, bool(match["delta"]), order, bool(match["degrees"]), period)
 
     @property
     def role(self) -> str:
@@ -121,7 +129,16 @@ class Part:
     @property
     def full_turn(self) -> float:
         """A full turn, in the part's unit of angle."""
-        return 360.0 if self.degrees else 2 * math.pi
+        return self.period or (360.0 if self.degrees else 2 * math.pi)
+
+    @property
+    def angle_unit(self) -> str | None:
+        """The unit of its columns, if they are angles. A delta's rotation vector may have any scale."""
+        if self.kind not in ("angle", "euler", "axis_angle") or (self.delta and self.kind == "axis_angle"):
+            return None
+        if self.period:
+            return "tick"
+        return "deg" if self.degrees else "rad"
 
     @property
     def columns(self) -> range:
@@ -143,6 +160,8 @@ class Part:
             name += f"_{self.order}"
         if self.degrees:
             name += "_deg"
+        if self.period:
+            name += f"_{self.period:f}".rstrip("0").rstrip(".")
         return name
 
     def __str__(self) -> str:
@@ -168,6 +187,11 @@ class Layout:
             parts.append(part)
             start += part.size
         return cls(tuple(parts))
+
+    @classmethod
+    def unknown(cls, size: int) -> "Layout":
+        """Return the layout of `size` columns of which nothing is known."""
+        return cls.parse([f"other:{size}"])
 
     def __iter__(self) -> Iterator[Part]:
         return iter(self.parts)
@@ -198,7 +222,7 @@ class Layout:
         """Tell whether this layout equals `other`, except for angles and rotations detected in its plain columns."""
         if self.size != other.size:
             return False
-        for refined, original in zip(self._part_of_each_column(), other._part_of_each_column(), strict=True):
+        for refined, original in zip(self.part_of_each_column(), other.part_of_each_column(), strict=True):
             if refined == original:
                 continue
             if not original.is_plain:
@@ -211,7 +235,5 @@ class Layout:
         """Write the layout as `parse` reads it."""
         return [str(part) for part in self]
 
-    def _part_of_each_column(self) -> Iterator[Part]:
-        for part in self:
-            for _ in part.columns:
-                yield part
+    def part_of_each_column(self) -> list[Part]:
+        return [part for part in self for _ in part.columns]

@@ -130,6 +130,8 @@ class Spec:
         action_group: The steps between a world model's frames. With it, windows lie wholly inside their episodes.
         earlier_actions: Whether a training sample also holds the action taken in each frame before the newest.
         language: The instructions that it was trained on, if it takes any.
+        pads_actions: Whether a world model's window may repeat an episode's last action. Only a run that began with
+            such windows keeps them.
     """
 
     observations: tuple[Observation, ...]
@@ -147,6 +149,7 @@ class Spec:
     action_group: int | None = None
     earlier_actions: bool = False
     language: Vocabulary | None = None
+    pads_actions: bool = False
 
     def __post_init__(self) -> None:
         self._check_action_layout()
@@ -209,7 +212,17 @@ class Spec:
     @property
     def action_parts(self) -> Layout:
         """The action's layout; without one, a single part of unknown meaning."""
-        return self.action_layout or Layout.parse([f"other:{self.action_size}"])
+        return self.action_layout or Layout.unknown(self.action_size)
+
+    @property
+    def vectors(self) -> list[Observation]:
+        """The observations whose numbers a model reads one by one. Arrays of taxels are among them."""
+        return self.of_kind("vector")
+
+    @property
+    def sensors(self) -> list[Observation]:
+        """The other observations, which a backbone encodes: images, depth images and clouds."""
+        return [observation for observation in self.observations if observation not in self.vectors]
 
     def of_kind(self, kind: str) -> list[Observation]:
         """List the observations of one kind: "vector", "cloud" or "image"."""
@@ -230,7 +243,7 @@ class Spec:
             fields[name] = fields[name].words() if fields[name] else None
         fields["goal"] = _tuples_to_lists(vars(self.goal)) if self.goal else None
         fields["language"] = self.language and self.language.to_json()
-        for name in ("earlier_actions", "language"):
+        for name in ("earlier_actions", "language", "pads_actions"):
             if not fields[name]:  # A model's hash covers its spec.
                 del fields[name]
         return fields

@@ -18,6 +18,31 @@ _MEASUREMENT_OR_LABEL = re.compile(
     "|extrinsic|intrinsic|time|stamp|index|idx|step|frame|episode|task|seed|reward|done|terminal|success|stage|mask",
     re.IGNORECASE,
 )
+_GRIPPER = re.compile("grip|finger|jaw|claw", re.IGNORECASE)
+_SPEED = re.compile("vel|speed|twist", re.IGNORECASE)
+_TOUCH = re.compile(
+    "tactil|taxel|touch|haptic|skin|pressure|contact|force|wrench|torque|effort|(?<![a-z])(pads?|ft|fsr)(?![a-z])",
+    re.IGNORECASE,
+)
+_IMPULSIVE = re.compile("current|accel|imu|gyro|(?<![a-z])(load|acc|[fmt][xyz])(?![a-z])", re.IGNORECASE)
+
+
+def suggests_gripper(name: str) -> bool:
+    return bool(_GRIPPER.search(name))
+
+
+def suggests_speed(name: str) -> bool:
+    return bool(_SPEED.search(name))
+
+
+def suggests_touch(name: str) -> bool:
+    """Tell whether the name is that of taxels or of forces."""
+    return bool(_TOUCH.search(name))
+
+
+def may_show_impacts(name: str) -> bool:
+    """Tell whether the name is that of a sensor whose reading leaps when the robot hits something."""
+    return suggests_touch(name) or bool(_IMPULSIVE.search(name))
 
 
 def suggests_geometry(name: str) -> bool:

@@ -68,10 +68,11 @@ class DatasetSettings:
     state_layout: list[str] | None = None
     control_hz: float | None = None
     find_angles: bool = True
+    find_impacts: bool = True
     trust_layouts: bool = False
     spikes: str | None = None
     validate_on_seen: bool = False
-    trim_idle: bool = False
+    trim_idle: bool | None = None
 
     def __post_init__(self) -> None:
         require_count("dataset.subs_factor", self.subs_factor)

@@ -9,11 +9,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.columns import entry_labels
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
 from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.cache import cached_column, digest_of
+from pfp.data.column_names import entry_names
 from pfp.data.columns import Reader, model_shape, reader_for
 from pfp.data.decoding import decode_episodes
 from pfp.data.episodes import Episodes
@@ -52,6 +54,7 @@ class Table:
         position_in_mix: Which of the datasets in `data_path` it is of.
         extras: The further columns that a model declares, which only training reads.
         sample_weights: (rows,) the weight of the window at each row, if `dataset.sample_weight` is set.
+        names: By column, what the dataset calls each entry of a vector, where it does.
     """
 
     columns: Mapping[str, Rows]
@@ -69,6 +72,7 @@ class Table:
     position_in_mix: int = 0
     extras: Mapping[str, NDArray] = field(default_factory=dict)
     sample_weights: NDArray[np.float32] | None = None
+    names: Mapping[str, list[str]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker reads only the cache, and so need not open the dataset.
@@ -149,6 +153,7 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
             padded = is_world_model and observation.kind == "vector"
             columns[key], digests[key] = _load_column(episodes, observation, use_cache, padded)
     table = Table(columns, episodes.lengths, digests, labelled=not episodes.metadata.get("unlabelled"))
+    table.names = {key: names for key in used if (names := entry_names(episodes, key))}
     if spec.language:
         table.instructions, digests[INSTRUCTION] = load_instructions(episodes, spec.language)
     if table.labelled and not is_world_model:
@@ -184,7 +189,8 @@ def _require_rotations(episodes: Episodes, table: Table, key: str, layout: Layou
         for part in rotations:
             problem = why_no_rotation(vectors[:, part.span], part)
             if problem:
-                place = f"columns {part.start} to {part.columns[-1]}"
+                names = table.names.get(key)
+                place = entry_labels(names, part.columns) if names else f"columns {part.start} to {part.columns[-1]}"
                 raise episodes.fault(key, episode, f"does not hold the declared {part.name} in {place}: {problem}")
 
 

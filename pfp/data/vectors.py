@@ -13,6 +13,7 @@ from pfp.data.table import Table
 
 _VALUES_PER_BLOCK = 2**20
 _MAX_SAMPLED_ROWS = 2**15
+_NEAR_AN_END = 0.1  # Of an entry's range.
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class VectorColumn:
     @cached_property
     def size(self) -> int:
         return self.table.columns[self.key][np.zeros(1, dtype=np.int64)].size
+
+    @property
+    def names(self) -> list[str] | None:
+        """What the dataset calls the entries, if it does."""
+        return self.table.names.get(self.key)
 
     @property
     def n_rows(self) -> int:
@@ -47,6 +53,21 @@ class VectorColumn:
             lows.append(np.fmin.reduce(vectors))
             highs.append(np.fmax.reduce(vectors))
         return np.fmin.reduce(lows), np.fmax.reduce(highs)
+
+    @cached_property
+    def has_two_levels(self) -> NDArray[np.bool_]:
+        """(size,): whether an entry is nearly always at one end of its range or the other, as a switch is."""
+        low, high = self.bounds
+        sample = self.at(self.sampled_rows())
+        is_between = np.minimum(sample - low, high - sample) > _NEAR_AN_END * (high - low)
+        return (high > low) & (is_between.mean(axis=0) < 0.02)
+
+    def around(self, rows: NDArray, offsets: NDArray) -> NDArray[np.float64]:
+        """Return the (n, offset, size) vectors around (n,) rows. Past an episode's edge its first or last repeats."""
+        episodes, steps = self.locate(rows)
+        near_steps = np.clip(steps[:, None] + offsets, 0, self.table.lengths[episodes, None] - 1)
+        near_rows = self.table.first_rows[episodes, None] + near_steps
+        return self.at(near_rows.ravel()).reshape(*near_rows.shape, self.size)
 
     def at(self, rows: NDArray) -> NDArray[np.float64]:
         """Return the (n, size) vectors in (n,) rows."""
@@ -91,7 +112,7 @@ def all_transitions(columns: list[VectorColumn]) -> Iterator[tuple[NDArray, NDAr
 
 def vector_columns(table: Table, spec: Spec) -> list[VectorColumn]:
     """List the observed vectors and the targets, each once."""
-    keys = [vector.key for vector in spec.of_kind("vector")]
+    keys = [vector.key for vector in spec.vectors]
     if spec.action_key not in keys:
         keys.append(spec.action_key)
     return [VectorColumn(table, key) for key in keys]

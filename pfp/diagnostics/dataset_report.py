@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from pfp.core.columns import listed
 from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError
 from pfp.core.storage import new_dated_folder
 from pfp.core.tables import format_table
-from pfp.data.checks.faults import listed
 from pfp.data.columns import kind_of
 from pfp.data.episodes import Episodes
 from pfp.data.frame_storage import with_frame_storage

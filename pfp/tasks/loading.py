@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pfp.core.columns import DataDescription
 from pfp.core.errors import PfpError
 from pfp.core.registry import build, names
 from pfp.core.spec import Goal, Spec
@@ -12,6 +13,7 @@ from pfp.data.checks.faults import find_faults, find_notes
 from pfp.data.checks.settling import refine_spec_from_values
 from pfp.data.column_names import entry_names
 from pfp.data.columns import kind_of
+from pfp.data.description import describe_dataset, describe_videos
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
 from pfp.data.instructions import distinct_instructions
@@ -71,6 +73,12 @@ class TaskData:
     @property
     def _labelled(self) -> list[Episodes]:
         return _labelled_datasets(self.sources, self.videos)
+
+    @property
+    def trim_idle(self) -> bool | None:
+        """`dataset.trim_idle`. It is left to the values only in a user's data: a task's own is its benchmark's."""
+        typed = self.settings.dataset.trim_idle
+        return typed if self.settings.paths or self.task.provided_data() else bool(typed)
 
     def infer_spec(self, for_policy: bool = True, loaded: Spec | None = None) -> Spec:
         """Work out what a model observes and outputs, from the first labelled dataset. The others must fit it.
@@ -154,7 +162,7 @@ class TaskData:
 
     def split(self, spec: Spec, seen: Collection[str] = ()) -> Split:
         """Split the episodes into training and validation. `seen` are digests of episodes already trained on."""
-        dataset_settings = self.settings.dataset
+        dataset_settings = replace(self.settings.dataset, trim_idle=self.trim_idle)
         candidates = [self.task.augmentation(), rigid_motion(spec, dataset_settings.rigid_motion)]
         augmentations = [augmentation for augmentation in candidates if augmentation]
         sources = list(self.sources)
@@ -177,6 +185,16 @@ class TaskData:
                 if entries := entry_names(episodes, key):
                     names[key] = entries
         return names
+
+    def describe(self, spec: Spec) -> DataDescription:
+        """Describe the columns that the spec uses, by the first labelled dataset that names the most of them."""
+        if not self._labelled:
+            return describe_videos(self.sources[0].train, spec)
+        keys = (*spec.keys, spec.action_key)
+        episodes = max(self._labelled, key=lambda dataset: sum(bool(entry_names(dataset, key)) for key in keys))
+        typed = self.settings.dataset
+        unit = self.task.position_unit if isinstance(self.task, SimulatedTask) else None
+        return describe_dataset(episodes, spec, typed, self.task.complete_dataset_settings(typed, spec.keys), unit)
 
     def has_whole_actions(self, spec: Spec) -> bool:
         """Tell whether the actions are stored as integers, and so must be sent to a robot as whole numbers."""

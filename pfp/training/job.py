@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pfp.core import limits, local_paths, registry
+from pfp.core.columns import DataDescription
 from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
@@ -36,6 +37,7 @@ class TrainingJob:
         source_description: Of the model at `load_path`, for a new run.
         whole_actions: Whether the actions are stored as integers.
         entry_names: By column, what the data calls each entry of a vector.
+        data_description: What is known of the columns. A run keeps the one that it began with.
         choices: The user's part of the config, for the run's record.
     """
 
@@ -50,6 +52,7 @@ class TrainingJob:
     source_description: dict[str, Any] | None
     whole_actions: bool
     entry_names: dict[str, list[str]]
+    data_description: DataDescription
     choices: dict[str, Any] | None = None
     extras: Extras = field(default_factory=Extras)
 
@@ -82,10 +85,12 @@ def load_job(
     source_description = None
     if stored_model:
         spec = Spec.from_json(stored_model.description["spec"])
+        data_description = DataDescription.from_json(stored_model.description["data_description"])
         seen_episodes = stored_model.inherited
     else:
         source_description = _description_at(settings.load_path) if settings.load_path else None
         spec = _infer_spec(task_data, settings, declaration, source_description)
+        data_description = task_data.describe(spec)
         seen_episodes = source_description["trained_on"] if source_description else []
     typed.refuse_unused(unused_settings.with_the_data(settings, task_data, spec))
     _require_batch_within_limit(spec, settings.dataloader.batch_size)
@@ -105,6 +110,7 @@ def load_job(
         source_description=source_description,
         whole_actions=task_data.has_whole_actions(spec),
         entry_names=task_data.entry_names(spec),
+        data_description=data_description,
     )
     if job.simulated_task:
         _check_rollouts(job.simulated_task, spec, settings.rollout)

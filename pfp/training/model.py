@@ -61,6 +61,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
         ensemble=bool(job.settings.rollout.ensemble),
         columns=dataset.columns,
         names=job.entry_names,
+        data_description=job.data_description.to_json(),
         trained_on=sorted(trained_on),
         weights="ema" if job.settings.use_ema else "raw",
     )

@@ -106,6 +106,7 @@ def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str])
     spec = Spec.from_json(description["spec"])
     fields = spec.to_json()
     observations = fields.pop("observations")
+    fields.pop("pads_actions", None)
     fields["language"] = spec.language and description["model"]["language"]["encoder"]
     fields["vectors"] = [f"{vector.key} {vector.shape}" for vector in spec.of_kind("vector")]
     fields["cameras"] = [f"{image.key} {image.shape}" for image in spec.of_kind("image")]

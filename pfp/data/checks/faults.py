@@ -7,9 +7,10 @@ import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
+from pfp.core.columns import entry_labels, listed
 from pfp.core.layouts import Layout
 from pfp.core.spec import Spec
-from pfp.data.checks.late_actions import find_lateness
+from pfp.data.checks.late_actions import ActionTiming
 from pfp.data.checks.spikes import spike_faults
 from pfp.data.sampling.split import Split
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, Windows
@@ -25,19 +26,13 @@ _MAX_SIZE_RATIO = 20  # Between the datasets of a mixture. A degree is 57 times 
 _MUCH_CLOSER = 0.25  # The ratio of two distances at which the data contradicts a layout.
 
 
-def listed(items: Sequence[object], most: int = 8) -> str:
-    """Join the first few items with commas, and count the rest: "1, 2, 3 and 4 more"."""
-    shown = ", ".join(map(str, items[:most]))
-    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
-
-
 def find_faults(data: Split, spec: Spec, settings: DatasetSettings) -> list[str]:
     """Describe what would spoil a run. Each message names the key that mends the fault, or that accepts it."""
     faults = []
     for number, windows in enumerate(data.train.parts, start=1):
         messages: list[str] = []
         if settings.spikes is None:
-            messages += spike_faults(windows.table, spec)
+            messages += spike_faults(windows.table, spec, settings.find_impacts)
         if settings.spikes != "keep":
             messages += _stray_points(windows)
         if not settings.trust_layouts and not spec.action_group:
@@ -51,7 +46,8 @@ def find_faults(data: Split, spec: Spec, settings: DatasetSettings) -> list[str]
         for windows in data.valid.parts:
             is_checked = any(windows.table is training.table for training in data.train.parts)
             if not is_checked:
-                faults += [f"In the validation data: {message}" for message in spike_faults(windows.table, spec)]
+                spikes = spike_faults(windows.table, spec, settings.find_impacts)
+                faults += [f"In the validation data: {message}" for message in spikes]
     return faults
 
 
@@ -61,7 +57,7 @@ def find_notes(data: Split, spec: Spec) -> list[str]:
     for number, windows in enumerate(data.train.parts, start=1):
         columns = vector_columns(windows.table, spec)
         messages = [
-            *_late_by_choice(windows.table, spec),
+            *_repeated_states(windows.table, spec),
             *_duplicate_episodes(windows.table, spec),
             *_idle_stretches(columns, spec.control_hz),
         ]
@@ -111,8 +107,15 @@ def _stray_points(windows: Windows) -> Iterator[str]:
             yield (
                 f"{cloud.key!r} has stray points up to {squared_distances.max() ** 0.5:.4g} from its middle, where the "
                 f"others are about {usual_variance**0.5:.3g} from it. Such spikes would stretch the normalisation. "
-                "Cut them off with dataset.crop_box, or set dataset.spikes=keep."
+                f"To cut them off, set dataset.crop_box=[{_box_around(points[is_usual])}]. If they are real, set "
+                "dataset.spikes=keep."
             )
+
+
+def _box_around(points: NDArray) -> str:
+    """Write the corners of a box with room to spare around (point, 3) positions."""
+    margin = np.ptp(points, axis=0).max() / 2
+    return ",".join(f"{corner:.4g}" for corner in (*points.min(axis=0) - margin, *points.max(axis=0) + margin))
 
 
 def _sample_points(windows: Windows, key: str) -> NDArray[np.float64]:
@@ -131,7 +134,8 @@ def _doubtful_degrees(table: Table, spec: Spec) -> Iterator[str]:
         for part in in_degrees:
             low, high = VectorColumn(table, key).bounds
             if np.abs([low[part.span], high[part.span]]).max() < 2.01 * np.pi:
-                yield f"{key!r} is declared as {part.name}, but all its angles are within ±2π. Are they radians?"
+                place = f"{entry_labels(table.names.get(key), part.columns)} of {key!r}"
+                yield f"{place} are declared as {part.name}, but all their angles are within ±2π. Are they radians?"
 
 
 def _doubtful_positions(table: Table, spec: Spec) -> Iterator[str]:
@@ -157,13 +161,19 @@ def _doubtful_positions(table: Table, spec: Spec) -> Iterator[str]:
         yield "dataset.action_layout declares positions, but the actions are far from the agent's. Are they deltas?"
 
 
-def _late_by_choice(table: Table, spec: Spec) -> Iterator[str]:
-    """Note actions that are still late, which happens when the user has set the offset."""
-    late = find_lateness(table, spec)
-    if late:
+def _repeated_states(table: Table, spec: Spec) -> Iterator[str]:
+    """Note actions that are late though the user has set the offset, and commands that the state echoes."""
+    timing = ActionTiming(table, spec)
+    names = table.names.get(spec.action_key)
+    if late := timing.lateness():
         yield (
-            f"With dataset.action_offset={spec.action_offsets[0]}, columns {listed(late.columns)} of the actions "
+            f"With dataset.action_offset={spec.action_offsets[0]}, {entry_labels(names, late.columns)} of the actions "
             f"repeat what {late.against!r} has shown. They would be on time with dataset.action_offset={late.offset}."
+        )
+    elif echoes := timing.echoes():
+        yield (
+            f"The state shows {entry_labels(names, echoes)} of the actions in their own step, and the other entries "
+            "are not late. A policy changes those only after the first action of a chunk, so execute two or more."
         )
 
 
@@ -173,7 +183,8 @@ def _constant_entries(column: VectorColumn, layout: Layout | None) -> Iterator[s
     low, high = column.bounds
     constant = [int(entry) for entry in np.flatnonzero(low == high) if entry not in in_rotations]
     if constant:
-        yield f"{column.key!r} is constant in columns {listed(constant)}. The policy learns nothing about other values."
+        entries = entry_labels(column.names, constant)
+        yield f"{column.key!r} is constant in {entries}. The policy learns nothing about other values."
 
 
 def _duplicate_episodes(table: Table, spec: Spec) -> Iterator[str]:
@@ -189,7 +200,12 @@ def _duplicate_episodes(table: Table, spec: Spec) -> Iterator[str]:
 
 
 def _idle_stretches(columns: Sequence[VectorColumn], control_hz: float | None) -> Iterator[str]:
-    edges = np.flatnonzero(np.diff(_is_still(columns), prepend=False, append=False))
+    is_still = _is_still(columns)
+    table = columns[0].table
+    if table.skipped_steps is not None:
+        for first_row, skipped in zip(table.first_rows, table.skipped_steps, strict=True):
+            is_still[first_row : first_row + skipped] = False
+    edges = np.flatnonzero(np.diff(is_still, prepend=False, append=False))
     starts, stops = rearrange(edges, "(stretch end) -> end stretch", end=2)
     is_long = stops - starts >= max(_MIN_IDLE_STEPS, round(control_hz or 0))
     if not is_long.any():

@@ -1,19 +1,32 @@
-"""Actions that were stored after they took effect. A policy then copies its input, and never starts a move."""
+"""How the observed vectors answer the actions: which follow them, and which they only repeat.
 
+An action that was stored after it took effect repeats the state. A policy would copy it, and never start a move.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.columns import stated_meaning
 from pfp.core.spec import Spec
+from pfp.data.column_names import suggests_gripper
 from pfp.data.table import Table
 from pfp.data.vectors import VectorColumn
 
-_LAGS_TRIED = 3
+_PAST_LAGS = (0, -1, -2)
+_FUTURE_LAGS = range(1, 9)  # A follower trails its leader by a few frames.
 _MIN_STEPS = 10  # Fewer prove nothing.
-_MAX_UNEXPLAINED = 0.02  # The share of a target's variance that a match may leave.
-_MAX_ERROR_RATIO = 0.05  # Of a match's error to its rival's.
-_MIN_RIVAL_UNEXPLAINED = 1e-6  # Below this share both fit, and rounding alone would choose between them.
+# Shares of an action's variance that a match leaves unexplained.
+_CLOSE_FIT = 0.02
+_LOOSE_FIT = 0.3
+_EXACT_FIT = 1e-6  # Below it rounding alone chooses between two matches.
+# Ratios of a match's error to that of the same entry at another step.
+_FAR_BETTER = 0.05
+_BETTER = 0.5
+_SAME_SCALE = 0.05
 
 
 @dataclass(frozen=True)
@@ -24,54 +37,162 @@ class Lateness:
         offset: The `dataset.action_offset` at which they would be on time.
         against: The observed vector that they repeat.
         columns: The entries of the action that are late.
-        on_time: The entries that are on time as they are.
+        on_time: The other entries, which the state follows as they are.
+        copied: Those of `columns` that another entry of the state copies a step later. That is either a robot which
+            follows an observed target, or the state's own history.
     """
 
     offset: int
     against: str
     columns: list[int]
     on_time: list[int]
+    copied: list[int]
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """An entry of the vector `key` that takes an action's values or, if `by_moves`, moves by `scale` times them."""
+
+    key: str
+    entry: int
+    by_moves: bool
+    scale: float
+
+    @property
+    def is_to_scale(self) -> bool:
+        return abs(self.scale - 1) < _SAME_SCALE
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """Each entry of the actions against each of one vector at one lag, as (action, d) arrays.
+
+    Attributes:
+        error: The share of the action's variance that is left unexplained.
+        rival_error: The same, at the lag that it is compared with.
+        scale: By which the vector's moves are multiplied. It is 1 for its values.
+    """
+
+    key: str
+    by_moves: bool
+    error: NDArray
+    rival_error: NDArray
+    scale: NDArray
+
+    def wins(self, most_error: float, most_ratio: float) -> NDArray[np.bool_]:
+        """Tell which of the (action,) entries match one of the vector's here, and not at the rival's lag."""
+        is_better = (self.error < most_ratio * self.rival_error) & (self.rival_error > _EXACT_FIT)
+        return ((self.error < most_error) & is_better).any(axis=1)
 
 
 def find_lateness(table: Table, spec: Spec) -> Lateness | None:
-    """Look for targets that match what has just been observed far better than what is observed next.
+    """Look for actions that match what has just been observed far better than anything that is observed later."""
+    return ActionTiming(table, spec).lateness()
 
-    A late absolute action equals the present state. A late delta is proportional to the move that led to it.
-    """
-    if spec.action_key in spec.keys:
+
+class ActionTiming:
+    """The comparison of a dataset's actions, at the spec's offset, with its observed vectors."""
+
+    def __init__(self, table: Table, spec: Spec) -> None:
+        self._spec = spec
+        self._offset = spec.action_offsets[0]
+        self._actions = VectorColumn(table, spec.action_key)
+        # Arrays are left out: taxels follow no command, and a history repeats the state at every lag.
+        keys = [vector.key for vector in spec.vectors if len(vector.shape) < 2 or vector.key == spec.state_key]
+        self._states = [] if spec.action_key in spec.keys else [VectorColumn(table, key) for key in keys]
+
+    def lateness(self) -> Lateness | None:
+        """Find the actions that are late. Switches and speeds count only if the other entries bear them out.
+
+        A robot often reports a gripper or a base by its last command, whenever the actions were stored.
+        """
+        varies = np.ptp(self._actions.bounds, axis=0) > 0
+        for lag, fits in self._past.items():
+            is_late = self._late_among(fits, _CLOSE_FIT, _FAR_BETTER)
+            if not is_late.any():
+                continue
+            others = varies & ~self._may_be_echoed
+            is_borne_out = (self._late_among(fits, _LOOSE_FIT, _BETTER) & others).any() and not self._is_on_time.any()
+            if (is_late & others).any() or is_borne_out or (is_late == varies).all():
+                return Lateness(
+                    offset=self._offset + 1 - lag,
+                    against=next(fit.key for fit in fits if (fit.wins(_CLOSE_FIT, _FAR_BETTER) & is_late).any()),
+                    columns=np.flatnonzero(is_late).tolist(),
+                    on_time=np.flatnonzero(self._is_on_time & ~is_late).tolist(),
+                    copied=np.flatnonzero(self._is_copied & is_late).tolist(),
+                )
         return None
-    actions = VectorColumn(table, spec.action_key)
-    for vector in spec.of_kind("vector"):
-        lateness = _lateness_against(VectorColumn(table, vector.key), actions, spec.action_offsets[0])
-        if lateness:
-            return lateness
-    return None
 
+    def echoes(self) -> list[int]:
+        """List the entries that the state already shows in their own step."""
+        return np.flatnonzero(self._late_among(self._past[0], _CLOSE_FIT, _FAR_BETTER)).tolist()
 
-def _lateness_against(states: VectorColumn, actions: VectorColumn, offset: int) -> Lateness | None:
-    sampled_rows = min(actions.sampled_rows(), states.sampled_rows(), key=len)
-    for lag in range(_LAGS_TRIED):
-        rows = actions.with_room(sampled_rows, before=lag + 1, after=max(offset, 1))
-        targets, previous, present, following = _without_padding(
-            actions.at(rows + offset), states.at(rows - lag - 1), states.at(rows - lag), states.at(rows - lag + 1)
-        )
-        if len(targets) < _MIN_STEPS:
-            return None
-        last_move = present - previous
-        next_move = following - present
+    def trackings(self, entry: int) -> list[Tracking]:
+        """List what follows one entry of the actions, or moves with it, from its own step on. The closest is first."""
+        fits = [fit for fit in self._past[0] if not fit.by_moves] + self._future
+        found = []
+        for fit in sorted(fits, key=lambda fit: fit.error[entry].min()):
+            nearest = int(fit.error[entry].argmin())
+            if fit.error[entry, nearest] < _CLOSE_FIT:
+                found.append(Tracking(fit.key, nearest, fit.by_moves, 1 / float(fit.scale[entry, nearest])))
+        return found
 
-        is_late = _matches(targets, present, rival=following)
-        is_late |= _matches(targets, last_move, rival=next_move, any_scale=True)
-        if is_late.any():
-            is_on_time = _matches(targets, following, rival=present)
-            is_on_time |= _matches(targets, next_move, rival=last_move, any_scale=True)
-            return Lateness(
-                offset=offset + lag + 1,
-                against=states.key,
-                columns=np.flatnonzero(is_late).tolist(),
-                on_time=np.flatnonzero(is_on_time & ~is_late).tolist(),
+    def _late_among(self, fits: list[_Fit], most_error: float, most_ratio: float) -> NDArray[np.bool_]:
+        is_late = self._any(fit.wins(most_error, most_ratio) for fit in fits)
+        # An action that repeats one entry and that the robot then follows is a target which is in view.
+        return is_late & ~self._is_followed if is_late.any() else is_late
+
+    @cached_property
+    def _is_on_time(self) -> NDArray[np.bool_]:
+        return self._any(fit.wins(_CLOSE_FIT, _BETTER) for fit in self._future)
+
+    @cached_property
+    def _is_copied(self) -> NDArray[np.bool_]:
+        return self._any(fit.wins(_EXACT_FIT, _BETTER) for fit in self._future if not fit.by_moves)
+
+    @property
+    def _is_followed(self) -> NDArray[np.bool_]:
+        return self._is_on_time & ~self._is_copied
+
+    @cached_property
+    def _may_be_echoed(self) -> NDArray[np.bool_]:
+        flags = self._actions.has_two_levels.copy()
+        for part in self._spec.action_parts:
+            for entry in part.columns:
+                name = self._actions.names[entry] if self._actions.names else None
+                meaning = stated_meaning(part, name)
+                is_speed = meaning is not None and meaning.value == "speed"
+                flags[entry] |= is_speed or part.role == "gripper" or suggests_gripper(name or "")
+        return flags
+
+    def _any(self, flags: Iterator[NDArray[np.bool_]]) -> NDArray[np.bool_]:
+        return np.any([np.zeros(self._actions.size, bool), *flags], axis=0)
+
+    @cached_property
+    def _past(self) -> dict[int, list[_Fit]]:
+        return {lag: list(self._fits(lag, rival_lag=lag + 1)) for lag in _PAST_LAGS}
+
+    @cached_property
+    def _future(self) -> list[_Fit]:
+        return [fit for lag in _FUTURE_LAGS for fit in self._fits(lag, rival_lag=0)]
+
+    def _fits(self, lag: int, rival_lag: int) -> Iterator[_Fit]:
+        """Compare the actions with each vector's values `lag` steps later, and with the moves that led to those."""
+        for states in self._states:
+            rows = min(self._actions.sampled_rows(), states.sampled_rows(), key=len)
+            rows = states.with_room(rows, before=1 - min(lag, rival_lag), after=max(self._offset, lag, rival_lag))
+            blocks = [states.at(rows + step) for step in (lag, lag - 1, rival_lag, rival_lag - 1)]
+            actions, at_lag, before_lag, at_rival, before_rival = _without_padding(
+                self._actions.at(rows + self._offset), *blocks
             )
-    return None
+            if len(actions) < _MIN_STEPS:
+                continue
+            for by_moves, signals, rivals in (
+                (False, at_lag, at_rival),
+                (True, at_lag - before_lag, at_rival - before_rival),
+            ):
+                error, scale = _unexplained(actions, signals, any_scale=by_moves)
+                yield _Fit(states.key, by_moves, error, _unexplained(actions, rivals, any_scale=by_moves)[0], scale)
 
 
 def _without_padding(*blocks: NDArray) -> list[NDArray]:
@@ -80,33 +201,16 @@ def _without_padding(*blocks: NDArray) -> list[NDArray]:
     return [block[is_known] for block in blocks]
 
 
-def _matches(targets: NDArray, candidate: NDArray, rival: NDArray, any_scale: bool = False) -> NDArray[np.bool_]:
-    """Tell which entries of the targets match some entry of `candidate`, and not the same entry of `rival`.
+def _unexplained(actions: NDArray, signals: NDArray, any_scale: bool) -> tuple[NDArray, NDArray]:
+    """Return |y - s x|^2 / |y - mean(y)|^2 and s, as (action, d), for (n, action) actions y and (n, d) signals x.
 
-    Args:
-        targets: (n, action).
-        candidate, rival: (n, d).
-        any_scale: Let a target be any positive multiple of what it matches.
-
-    Returns:
-        (action,) flags.
+    The scale s is 1 or, with `any_scale`, the best one that is not negative: max(x.y, 0) / x.x. A constant action
+    matches nothing.
     """
-    variation = len(targets) * targets.var(axis=0)[:, None]
-    error = _squared_errors(targets, candidate, any_scale)
-    rival_error = _squared_errors(targets, rival, any_scale)
-    fits = error < _MAX_UNEXPLAINED * variation
-    beats_rival = (error < _MAX_ERROR_RATIO * rival_error) & (rival_error > _MIN_RIVAL_UNEXPLAINED * variation)
-    varies = np.ptp(targets, axis=0) > 0
-    return (fits & beats_rival).any(axis=1) & varies
-
-
-def _squared_errors(targets: NDArray, signals: NDArray, any_scale: bool) -> NDArray:
-    """Return (action, d): |y - s x|^2 for each entry y of (n, action) targets and x of (n, d) signals.
-
-    The scale s is 1 or, with `any_scale`, the best one that is not negative: max(x.y, 0) / x.x.
-    """
-    target_energy = (targets**2).sum(axis=0)[:, None]
     signal_energy = (signals**2).sum(axis=0)
-    cross = targets.T @ signals
-    scale = np.maximum(cross, 0) / np.maximum(signal_energy, 1e-30) if any_scale else 1.0
-    return target_energy - 2 * scale * cross + scale**2 * signal_energy
+    cross = actions.T @ signals
+    scale = np.maximum(cross, 0) / np.maximum(signal_energy, 1e-30) if any_scale else np.ones_like(cross)
+    errors = (actions**2).sum(axis=0)[:, None] - 2 * scale * cross + scale**2 * signal_energy
+    variation = len(actions) * actions.var(axis=0)[:, None]
+    varies = np.ptp(actions, axis=0)[:, None] > 0
+    return np.where(varies, errors / np.maximum(variation, 1e-30), np.inf), np.maximum(scale, 1e-30)

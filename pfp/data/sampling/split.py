@@ -13,7 +13,7 @@ import numpy as np
 from pfp.core.errors import PfpError
 from pfp.core.randomness import permutations, rng_keys_at
 from pfp.core.spec import Spec
-from pfp.data.checks.idleness import idle_start, still_steps
+from pfp.data.checks.idleness import skipped_steps
 from pfp.data.checks.spikes import without_spikes
 from pfp.data.episodes import Episodes, ReadOptions
 from pfp.data.formats import made_local, open_with
@@ -149,9 +149,8 @@ def load_mended_table(episodes: Episodes, spec: Spec, settings: DatasetSettings)
     table.numbers = episodes.numbers
     table.replayed = episodes.metadata.get(REPLAYED_EPISODES, ())
     table.window_stride = settings.window_stride
-    if settings.trim_idle and table.labelled:
-        table.skipped_steps = np.array([idle_start(is_still) for is_still in still_steps(table, spec)])
-    return without_spikes(table, spec) if settings.spikes == "interpolate" else table
+    table.skipped_steps = skipped_steps(table, spec, bool(settings.trim_idle))
+    return without_spikes(table, spec, settings.find_impacts) if settings.spikes == "interpolate" else table
 
 
 def split_sources(
@@ -180,6 +179,8 @@ def split_sources(
 
     def load(episodes: Episodes, position: int) -> Table:
         table = load_mended_table(episodes, spec, settings)
+        if settings.trim_idle is None:
+            table.skipped_steps = skipped_steps(table, spec, None)
         table.position_in_mix = position
         training_columns.add_to(table, episodes)
         return table
@@ -263,7 +264,7 @@ def _set_task_goals(table: Table, episodes: Episodes, spec: Spec, task_by: str |
 
 def _require_windows(windows: Windows, path: Path) -> None:
     if len(windows) == 0:
-        span = windows.spec.future_offsets[-1] - windows.spec.obs_offsets[0] + 1
+        span = max(windows.spec.future_offsets + windows.spec.action_offsets) - windows.spec.obs_offsets[0] + 1
         raise PfpError(
             f"A window spans {span} steps, and no training episode of {path} is that long. "
             "Lower dataset.frameskip or n_obs_steps."

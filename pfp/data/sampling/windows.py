@@ -80,6 +80,8 @@ class Windows:
         if table.skipped_steps is not None and not is_world_model:
             self._first_steps = table.skipped_steps[self.episodes]
         steps_after = spec.future_offsets[-1] if is_world_model else 0
+        if is_world_model and not spec.pads_actions:  # Actions that were stored late may lie past the last frame.
+            steps_after = max(steps_after, spec.action_offsets[-1])
         possible_steps = np.maximum(self._lengths - self._first_steps - steps_after, 0)
         self._window_counts = np.ceil(possible_steps / table.window_stride).astype(np.int64)
         self._first_windows = np.cumsum(self._window_counts) - self._window_counts

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
-from pfp.data.checks.idleness import still_steps
+from pfp.data.checks.idleness import skipped_steps, still_steps
 from pfp.data.episodes import Episodes
 from pfp.data.sampling.split import load_mended_table
 from pfp.data.settings import DataSettings
@@ -78,8 +78,9 @@ def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demo
         digests = [table.short_digest(model.spec.action_key, episode) for episode in range(len(episodes))]
         is_trained_on = np.isin(digests, model.description["trained_on"])
         excluded = dataset.exclude_episodes or ()
+        trims_idle = skipped_steps(table, model.spec, task_data.trim_idle) is not None
         return Demonstrations(
-            episodes, table, model.spec, is_trained_on, dataset.trim_idle, excluded, len(task_data.sources) > 1
+            episodes, table, model.spec, is_trained_on, trims_idle, excluded, len(task_data.sources) > 1
         )
 
     demos = read(source.train)

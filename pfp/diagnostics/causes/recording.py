@@ -6,7 +6,7 @@ from contextlib import closing
 
 import numpy as np
 
-from pfp.data.checks.faults import listed
+from pfp.core.columns import listed
 from pfp.data.checks.idleness import idle_start
 from pfp.diagnostics.causes import figures
 from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining

@@ -11,7 +11,7 @@ from scipy.stats import circmean
 
 from pfp.core.layouts import Part
 from pfp.core.spec import Spec
-from pfp.data.checks.angles import wrapped
+from pfp.data.checks.wraps import wrapped
 from pfp.evaluation.offline.predictions import MEAN, Predictions
 from pfp.geometry.rotations import to_rotation
 

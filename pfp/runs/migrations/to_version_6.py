@@ -1,7 +1,11 @@
 """From format version 5 to 6. Each function changes its argument."""
 
+import math
 from pathlib import Path
 from typing import Any
+
+from pfp.core.columns import ColumnDescription, DataDescription, Entry, Fact, stated_meaning
+from pfp.core.layouts import Layout
 
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
@@ -10,10 +14,45 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config["cuda_graphs"] = False
     config["dataloader"]["resident"] = False
     config["dataset"].update(sample_weight=None, failures="keep")
+    config["dataset"].update(find_impacts=False)
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
-    """Nothing in it changed."""
+    """Describe the columns by what it holds, and let a world model's run keep its windows."""
+    spec = description["spec"]
+    description["data_description"] = _describe_columns(spec, description["names"]).to_json()
+    if spec["action_group"] and spec["action_offsets"][-1] > spec["future_offsets"][-1]:
+        spec["pads_actions"] = True
+        description["unhashed"].append("pads_actions")
+
+
+def _describe_columns(spec: dict[str, Any], names: dict[str, list[str]]) -> DataDescription:
+    def entries(key: str, size: int, words: list[str] | None, is_action: bool) -> tuple[Entry, ...]:
+        parts = (Layout.parse(words) if words else Layout.unknown(size)).part_of_each_column()
+        described = []
+        for part, name in zip(parts, names.get(key) or [None] * size, strict=True):
+            # Version 5 also took some grippers for angles, so its angles say nothing of a meaning or a unit.
+            said = Layout.unknown(1).parts[0] if part.kind == "angle" else part
+            meaning = stated_meaning(said, name, "bundle") if is_action else Fact("reading", "format")
+            unit = Fact(said.angle_unit, "bundle") if said.angle_unit else None
+            period = Fact(part.full_turn, "bundle") if part.kind in ("angle", "euler") else None
+            described.append(Entry(name, meaning, unit, period))
+        return tuple(described)
+
+    observations = []
+    for observation in spec["observations"]:
+        key, kind, shape = (observation[field] for field in ("key", "kind", "shape"))
+        words = spec["state_layout"] if key == spec["state_key"] else None
+        numbers = entries(key, math.prod(shape), words, is_action=False) if kind == "vector" else ()
+        observations.append(ColumnDescription(key, Fact(kind, "bundle"), tuple(shape), numbers))
+
+    key, size = (spec[field] for field in ("action_key", "action_size"))
+    commands = entries(key, size, spec["action_layout"], is_action=True)
+    offset = spec["action_offsets"][0] - (spec["obs_offsets"][0] if spec["action_group"] else 0)
+    if key == spec["state_key"]:
+        offset -= spec["stride"]  # Future states begin a step ahead.
+    action = ColumnDescription(key, Fact("vector", "format"), (size,), commands)
+    return DataDescription(tuple(observations), action, Fact(offset, "bundle"))
 
 
 def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
