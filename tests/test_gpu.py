@@ -20,6 +20,7 @@ from tests.commands import (
     train,
     train_until_killed,
 )
+from tests.models.latent_world.conftest import sliding_episodes
 
 DEVICE = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(DEVICE is None, reason="no CUDA or MPS device")]
@@ -174,3 +175,20 @@ def test_rollouts_replay_the_denoiser_and_end_as_without(pusht_data, tmp_path, d
     with mock.patch.object(DiffusionPolicy, "iterated_networks", return_value=[]):
         pfp.evaluate(run, [*playing, f"out={tmp_path}/plain"])
     assert results(tmp_path / "replayed")["episodes"] == results(tmp_path / "plain")["episodes"]
+
+
+@needs_cuda
+@pytest.mark.parametrize("planner", ["cem", "gradient"])
+def test_a_planner_takes_the_batch_that_fits_and_plans_as_in_small_ones(tmp_path, planner):
+    episodes = sliding_episodes()
+    options = ["task=real", f"data_path={datasets.write(tmp_path / 'data', episodes)}", "obs_keys=[camera]"]
+    options += ["model=lewm", "backbone=cnn_linear", f"planner={planner}", "planner.iterations=2", "max_duration=6ba"]
+    run = train(tmp_path / "run", *options, "device=cuda")
+    actions = []
+    for size in (None, 7):
+        model = pfp.load(run, "cuda")
+        model.planning = {**model.planning, "batch_size": size}
+        robot = pfp.Controller(model, guard=False)
+        robot.reset({"camera": episodes[0]["camera"][-1]})
+        actions.append(robot.act({"camera": episodes[0]["camera"][0]}))
+    np.testing.assert_allclose(*actions, atol=2e-2)
