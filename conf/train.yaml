@@ -50,7 +50,7 @@ ema:  # update n has the decay min(max_decay, 1 - n^-power)
   power: 0.75
   max_decay: 0.9999
 precision: auto  # fp32, tf32, bf16 or fp16. auto: bf16 or else fp16 on CUDA, bf16 for a large model on a CPU that has it, else fp32
-compile: false  # torch.compile the training step, from the raw batch to the gradients. It needs a C++ compiler
+compile: false  # torch.compile the training step, from the raw batch to the gradients. It needs a compiler
 cuda_graphs: null  # record the step's kernels once, and replay them. null: on one GPU, unless the log says why not
 device: auto  # cpu, cuda or mps
 trainer:  # passed on to Composer's Trainer

@@ -15,7 +15,7 @@ from pfp.training.settings import LoaderSettings
 
 log = logging.getLogger(__name__)
 
-_SHARE_OF_FREE_MEMORY = 0.5  # Of the device's, and of the shared memory through which workers send their batches.
+_SHARE_OF_FREE_MEMORY = 0.5  # Of the device's, and of the shared memory.
 _BLOCK_BYTES = 2**25
 _MOST_STEPS_IN_A_BLOCK = 64
 _MOST_WORKERS = 8
@@ -63,9 +63,17 @@ def plan_feeding(
     block_steps = max(1, min(_MOST_STEPS_IN_A_BLOCK, _BLOCK_BYTES // step_bytes))
 
     workers = settings.num_workers
-    if workers is None and is_cuda and (sent_sensors or pixel_bytes):
-        workers = _workers_with_room(settings.prefetch_factor * block_steps * step_bytes)
-    return Feeding(resident, block_steps, workers or 0)
+    if workers is None:
+        workers = min(_MOST_WORKERS, max(1, usable_cores() - 1)) if is_cuda and (sent_sensors or pixel_bytes) else 0
+    if not (workers and is_cuda):
+        return Feeding(resident, block_steps, workers)
+
+    steps_with_room = _shared_memory_bytes() // (settings.prefetch_factor * step_bytes)  # A container may have 64 MB.
+    if steps_with_room < workers and settings.num_workers is None:
+        message = "%s has room for %d loader workers, of %d. In Docker, --shm-size=8g gives it more."
+        log.warning(message, _SHARED_MEMORY, steps_with_room, workers)
+        workers = steps_with_room
+    return Feeding(resident, max(1, min(block_steps, steps_with_room // max(1, workers))), workers)
 
 
 def _those_that_fit(columns: list[StoredColumn], free_bytes: int, insists: bool) -> list[StoredColumn]:
@@ -86,12 +94,6 @@ def _those_that_fit(columns: list[StoredColumn], free_bytes: int, insists: bool)
     return fitting
 
 
-def _workers_with_room(bytes_each: int) -> int:
-    """Count the workers for which there are cores and shared memory. A container may have only 64 MB of that."""
-    by_cores = min(_MOST_WORKERS, max(1, usable_cores() - 1))
-    free_bytes = shutil.disk_usage(_SHARED_MEMORY).free // dist.get_local_world_size()
-    by_memory = int(_SHARE_OF_FREE_MEMORY * free_bytes) // bytes_each
-    if by_memory < by_cores:
-        message = "%s has room for %d loader workers, of %d. In Docker, --shm-size=8g gives it more."
-        log.warning(message, _SHARED_MEMORY, by_memory, by_cores)
-    return min(by_cores, by_memory)
+def _shared_memory_bytes() -> int:
+    """Return what this rank's workers may take of the memory through which they send their batches."""
+    return int(_SHARE_OF_FREE_MEMORY * shutil.disk_usage(_SHARED_MEMORY).free) // dist.get_local_world_size()

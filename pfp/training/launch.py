@@ -39,11 +39,12 @@ _EXPECTED_WARNINGS = (
 def try_one_batch(job: TrainingJob, config: dict[str, Any]) -> None:
     """Do what `prepare_only` asks once the data is ready. It writes nothing."""
     settings = job.settings
-    needs_cuda = settings.trainer.get("device_train_microbatch_size") == "auto" or "fp16" in settings.precision
+    is_automatic = settings.trainer.get("device_train_microbatch_size") == "auto"
+    needs_cuda = is_automatic or settings.cuda_graphs or settings.precision.endswith(("fp16", "tf32"))
     if needs_cuda and resolve_device(settings.device).type != "cuda":
-        log.info("Without CUDA here, fp16 and automatic microbatching are not tried.")
+        log.info("Without CUDA here, fp16, tf32, CUDA graphs and automatic microbatching are not tried.")
         trainer = {**settings.trainer, "device_train_microbatch_size": None}
-        job = replace(job, settings=replace(settings, precision="fp32", trainer=trainer))
+        job = replace(job, settings=replace(settings, precision="fp32", cuda_graphs=False, trainer=trainer))
 
     parts = build_parts(job)
     fresh_start(job, config, parts.model)

@@ -57,7 +57,7 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     device = resolve_device(settings.device)
     _prepare_ranks(settings.dataloader.batch_size, settings.device, device)
     if settings.compile:
-        _require_compiler()
+        _require_compiler(device)
     extras = checked(job.extras)
     require_choice("lr_scheduler.name", settings.lr_scheduler.name, SCHEDULES)
     options = trainer_options(settings.trainer, extras.trainer_objects, device)
@@ -97,9 +97,13 @@ def _prepare_ranks(batch_size: int, device_name: str, device: torch.device) -> N
         torch.set_num_threads(usable_cores())
 
 
-def _require_compiler() -> None:
-    if not (shutil.which(os.environ.get("CXX", "g++")) or shutil.which("clang++")):
-        raise PfpError("compile=true needs a C++ compiler, and there is no g++, clang++ or $CXX.")
+def _require_compiler(device: torch.device) -> None:
+    """On CUDA, Triton builds only its launchers with one, which are C."""
+    variable, *usual = ("CC", "gcc", "clang") if device.type == "cuda" else ("CXX", "g++", "clang++")
+    if device.type != "mps" and not any(map(shutil.which, [os.environ.get(variable, ""), *usual])):
+        raise PfpError(
+            f"On {device.type}, compile=true needs a compiler, and there is no {', '.join(usual)} or ${variable}."
+        )
 
 
 def _require_whole_batches(batch_size: int, microbatch_size: int | str | None, joins_ranks: bool) -> None:

@@ -252,3 +252,9 @@ def test_three_ranks_keep_the_order_of_their_sums_only_where_a_run_repeats_exact
     run._job.settings.grad_clip_norm = None
     with mock.patch.object(trainer.dist, "get_world_size", return_value=3):
         assert any(isinstance(each, SteadyReduction) for each in trainer.RunTrainer._algorithms(run)) == expected
+
+
+@pytest.mark.parametrize("key", ["precision=tf32", "cuda_graphs=true"])
+def test_a_gpus_command_can_be_prepared_on_a_login_node(arm_data, tmp_path, caplog, key):
+    train(tmp_path / "run", "task=real", f"data_path={arm_data}", key, "prepare_only=true")
+    assert "Ready to train" in caplog.text

@@ -95,13 +95,17 @@ def test_a_run_continues_exactly_whether_or_not_its_data_is_resident(arm_data, t
     assert_same_run(resumed, train(tmp_path / "unbroken", *options))
 
 
-def plan(job, device=CUDA, steps=1000, gpu_bytes=10**10, shared_bytes=10**10, **changes):
+def planned(job, device=CUDA, steps=1000, gpu_bytes=10**10, shared_bytes=10**10, **changes):
     with (
         mock.patch.object(torch.cuda, "mem_get_info", return_value=(gpu_bytes, 10**11)),
         mock.patch.object(feeding.shutil, "disk_usage", return_value=namedtuple("Usage", "free")(shared_bytes)),
         mock.patch.object(feeding, "usable_cores", return_value=6),
     ):
-        chosen = feeding.plan_feeding(job.data.train, replace(job.settings.dataloader, **changes), 8, steps, device)
+        return feeding.plan_feeding(job.data.train, replace(job.settings.dataloader, **changes), 8, steps, device)
+
+
+def plan(job, **circumstances):
+    chosen = planned(job, **circumstances)
     return [column.observation.key for column in chosen.resident], chosen.workers
 
 
@@ -118,7 +122,8 @@ def plan(job, device=CUDA, steps=1000, gpu_bytes=10**10, shared_bytes=10**10, **
         ("clouds", {"steps": 2}, ([], 5)),
         ("moved clouds", {}, ([], 5)),
         ("JPEG", {}, (["robot_state"], 5)),
-        ("JPEG", {"shared_bytes": 2**26}, (["robot_state"], 0)),
+        ("JPEG", {"shared_bytes": 3 * 10**6}, (["robot_state"], 2)),
+        ("JPEG", {"shared_bytes": 10**5}, (["robot_state"], 0)),
         ("mirrored tokens", {}, (["img"], 0)),
     ],
 )
@@ -129,3 +134,12 @@ def test_what_stays_on_a_gpu_and_how_many_workers_read_the_rest(case, circumstan
 def test_insisting_on_data_that_does_not_fit_is_refused(paths):
     with pytest.raises(PfpError, match=r"dataloader\.resident=true cannot be met: 'pcd_xyz' takes"):
         plan(job_of("clouds", paths), gpu_bytes=10_000, resident=True)
+
+
+@pytest.mark.parametrize("workers", [None, 3])
+def test_the_blocks_under_way_fit_in_a_containers_shared_memory(workers, paths):
+    job = job_of("JPEG", paths)
+    chosen = planned(job, shared_bytes=2**26, num_workers=workers)
+    block = StepBatches(job.data.train, 8, seed=0, rank=0, world_size=1)[range(chosen.block_steps)]
+    under_way = chosen.workers * job.settings.dataloader.prefetch_factor * sum(each.nbytes for each in block.values())
+    assert chosen.workers == (workers or 5) and 2**24 < under_way < 2**26
