@@ -60,7 +60,7 @@ def test_workers_and_other_harmless_settings_may_change(base, unbroken, killed, 
 def test_skipped_batches_are_not_read(base, killed):
     with mock.patch.object(StepBatches, "__getitem__", autospec=True, side_effect=StepBatches.__getitem__) as read:
         train(killed, *base)
-    assert [call.args[1] for call in read.call_args_list] == list(range(20, 30))
+    assert [step for call in read.call_args_list for step in call.args[1]] == list(range(20, 30))
 
 
 def test_dropout_resumes_exactly(base, tmp_path):

@@ -158,7 +158,9 @@ def test_compiling_changes_no_name_in_a_checkpoint(sliding, tmp_path, monkeypatc
     monkeypatch.setenv("CXX", "true")
     graphs = []
     real = torch.compile
-    with mock.patch("torch.compile", lambda call: real(call, backend=lambda graph, _: graphs.append(graph) or graph)):
+    with mock.patch(
+        "torch.compile", lambda call, **_: real(call, backend=lambda graph, _: graphs.append(graph) or graph)
+    ):
         compiled = train(tmp_path / "run", *sliding, "compile=true", "dataset.train_fraction=1")
     assert graphs and set(last_state(compiled)["model"]) == set(pfp.load(compiled).state_dict())
 
@@ -230,7 +232,7 @@ def test_strided_windows_encode_only_their_frames_and_train_on_the_same_tokens(s
         job = load_job(settings(*options, f"dataset.window_stride={stride}"))
         use_cached_features(build_model(job), job.data, job.task, moves_agent=False)
         windows[stride] = job.data.train
-        encoded[stride] = job.data.train.parts[0].table.columns["camera"].column.column.shape[0]
+        encoded[stride] = job.data.train.parts[0].table.columns["camera"].column.column.shards[0].shape[0]
     assert encoded == {1: 12 * 14, 2: 12 * 7} and (len(windows[1]), len(windows[2])) == (12 * 10, 12 * 5)
 
     keys = np.zeros(60, int)
