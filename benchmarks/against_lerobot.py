@@ -21,7 +21,7 @@ from timing import ROOT, children_cpu_seconds, publish, use_one_core
 import pfp
 from pfp.core.scores import score_interval
 from pfp.core.storage import read_json
-from pfp.data.columns import image_reader
+from pfp.data.kinds.image import image_reader
 from pfp.tasks.base import FIRST_REPORT_SEED
 from pfp.tasks.pusht.task import PushTTask
 

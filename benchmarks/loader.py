@@ -18,8 +18,8 @@ from pathlib import Path
 from timing import peak_memory, private_megabytes, use_one_core
 
 import pfp
-from pfp.data.columns import image_reader
 from pfp.data.inference import infer_spec
+from pfp.data.kinds.image import image_reader
 from pfp.data.sampling.split import open_source, split_sources
 from pfp.data.sampling.windows import Mixture
 from pfp.data.settings import DatasetSettings

@@ -1,6 +1,6 @@
 # The data, and what is made of it.
 data_path: null  # a dataset, a folder with train/ and valid/, or a [list] to mix. null: $PFP_DATA/<task>, else the task's own
-obs_mode: null  # pcd, state or rgb: a preset for obs_keys. null: the task's first, or inferred from the data
+obs_mode: null  # pcd, state or rgb, and in your own data depth or rgbd: a preset for obs_keys. null: the task's first, or inferred from the data
 obs_keys: null  # the columns to observe
 proprioception: true  # false: leave the vectors out of obs_mode's preset
 goal:  # what the policy is told to reach: the cameras and clouds if any are observed, else the vectors
@@ -12,6 +12,11 @@ n_obs_steps: 2
 n_pred_steps: 8
 dataset:
   columns: {}  # NEW=STORED renames a column, and NEW=[A,B] joins some, as in dataset.columns.action=cmd
+  kinds: {}  # COLUMN=vector, image, depth or cloud says what a column is, where the data does not
+  depth_size: 128  # the shorter side to which a larger depth image is shrunk
+  intrinsics: {}  # COLUMN=[fx,fy,cx,cy], in pixels, turns a depth image into a cloud
+  depth_scale: {}  # COLUMN=0.001 is the length of one unit of its depths, in the cloud's unit
+  extrinsics: {}  # COLUMN=[16 numbers] is the matrix from that camera's frame to the robot's, row by row
   episodes: null  # to use, by the dataset's own numbers, such as [0-9,12]. For a mix, such a list or null for each dataset. null: all
   exclude_episodes: null  # to leave out, written in the same way
   failures: skip  # episodes that are marked as failed: skip leaves them out of imitation; or keep

@@ -144,7 +144,7 @@ class SensorBounds:
 
 
 class Bounds:
-    """The limits of all that a model observes, by key. Clouds and images are both `sensors`."""
+    """The limits of all that a model observes, by key. All but the vectors are `sensors`."""
 
     def __init__(self, model: Any) -> None:
         spec = model.spec
@@ -156,7 +156,7 @@ class Bounds:
         self.vectors: dict[str, VectorBounds] = {}
         for vector in spec.of_kind("vector"):
             form = model.preprocessor.state_form if vector.key == spec.state_key else None
-            layout = form.layout if form else Layout.parse([f"other:{math.prod(vector.shape)}"])
+            layout = form.layout if form else Layout.unknown(math.prod(vector.shape))
             encoded_layout = form.network_layout if form else layout
             largest_steps = habits["largest_steps"].get(vector.key)
             self.vectors[vector.key] = _vector_bounds(layout, encoded_layout, self.recorded[vector.key], largest_steps)
@@ -165,9 +165,8 @@ class Bounds:
 
         motions = {key: bounds.motion for key, bounds in self.vectors.items()}
         self.sensors: dict[str, SensorBounds] = {}
-        for sensor in spec.observations:
-            if sensor.kind != "vector":
-                self.sensors[sensor.key] = _sensor_bounds(habits["sensors"].get(sensor.key), motions, spec.control_hz)
+        for sensor in spec.sensors:
+            self.sensors[sensor.key] = _sensor_bounds(habits["sensors"].get(sensor.key), motions, spec.control_hz)
 
 
 def _vector_bounds(

@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 from pfp.control.background import BackgroundChunks
 from pfp.control.batched import Frame, History
 from pfp.control.choice import controller_for
-from pfp.control.frames import finite_vector, prepare_goal
+from pfp.control.frames import prepare_goal
 from pfp.control.guard import Guard, GuardMemory
 from pfp.control.joining import chunking_for
 from pfp.control.ranking import USUAL_PROPOSALS, Ranking
 from pfp.control.timeline import Commitment
 from pfp.core.errors import PfpError, RangeWarning, require_count
 from pfp.core.randomness import rng_keys_at
+from pfp.data.kinds.vector import finite_vector
 from pfp.models.model import Model
 from pfp.models.policy import Policy
 from pfp.processing.action_limits import clamp_margin

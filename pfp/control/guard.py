@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pfp.control.bounds import Bounds
-from pfp.control.input_checks import CloudCheck, Finding, VectorCheck
+from pfp.control.input_checks import Finding, range_checks
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation
-from pfp.data.checks.habits import contrast, views_of
+from pfp.data.kinds import kind_of
 from pfp.models.model import Model
 
 Frame = Mapping[str, NDArray]
@@ -52,12 +52,7 @@ class Guard:
         self._spec = model.spec
         self._stops = stops
         self.bounds = Bounds(model)
-        self._vector_checks = {key: VectorCheck(model, bounds) for key, bounds in self.bounds.vectors.items()}
-        self._cloud_checks = {}
-        for key, cloud_bounds in self.bounds.clouds.items():
-            recorded_colors = self.bounds.recorded[key][3:]
-            fewest_points = float(model.preprocessor.range_of[key].get_buffer("fewest"))
-            self._cloud_checks[key] = CloudCheck(cloud_bounds, recorded_colors, fewest_points)
+        self._range_checks = range_checks(model, self.bounds)
         self.memory = GuardMemory()
         self.step = 0
 
@@ -65,11 +60,9 @@ class Guard:
         """Check the present step, by itself and against earlier ones. `frame` is `raw` after `prepare_frame`."""
         self.check_frame(frame)
         vectors = {key: frame[key].ravel() for key in self.bounds.vectors}
-        for sensor in self._spec.observations:
-            if sensor.kind == "vector":
-                continue
+        for sensor in self._spec.sensors:
             # A prepared cloud is drawn anew at every step, so only the raw one shows a repeat.
-            reading = frame[sensor.key] if sensor.kind == "image" else np.asarray(raw[sensor.key])
+            reading = np.asarray(raw[sensor.key]) if kind_of(sensor).is_point_set else frame[sensor.key]
             self._report(sensor.key, self._frozen_views(sensor, reading, vectors))
 
     def check_frame(self, frame: Frame) -> None:
@@ -78,19 +71,16 @@ class Guard:
             key = observation.key
             if key not in frame:
                 continue
-            if observation.kind == "vector":
-                findings = self._vector_checks[key].findings(frame[key].ravel())
-            elif observation.kind == "cloud":
-                findings = self._cloud_checks[key].findings(frame[key])
-            else:
-                findings = self._blank_views(observation, frame[key])
+            findings = list(self._blank_views(observation, frame[key])) if key in self.bounds.sensors else []
+            if key in self._range_checks:
+                findings += self._range_checks[key].findings(frame[key])
             self._report(key, findings)
 
     def check_vector(self, key: str, values: NDArray) -> None:
         """Test only the far bounds. This is the quick check, for the steps that the policy does not read."""
         vector = values.ravel()
         if self._stops and self.bounds.vectors[key].far.excludes(vector).any():
-            self._report(key, self._vector_checks[key].findings(vector))
+            self._report(key, self._range_checks[key].findings(vector))
 
     def _report(self, key: str, findings: Iterable[Finding]) -> None:
         """Raise or note the first finding that is wrong, or else the first of all."""
@@ -104,13 +94,14 @@ class Guard:
 
     def _blank_views(self, camera: Observation, images: NDArray) -> Iterator[Finding]:
         least_contrast = self.bounds.sensors[camera.key].contrast
-        if any(contrast(view) < least_contrast for view in views_of(camera, images)):
+        kind = kind_of(camera)
+        if any(kind.contrast(view) < least_contrast for view in kind.views(images)):
             yield Finding("is blank, as no frame in training was. Is the camera dead?", is_wrong=True)
 
     def _frozen_views(self, sensor: Observation, reading: NDArray, vectors: Frame) -> Iterator[Finding]:
         """Remember each view that is new, and yield a finding for each that has repeated for too long."""
         bounds = self.bounds.sensors[sensor.key]
-        for index, view in enumerate(views_of(sensor, reading)):
+        for index, view in enumerate(kind_of(sensor).views(reading)):
             content = view.tobytes()
             latest = self.memory.latest_views.get((sensor.key, index))
             if latest is None or latest.content != content:

@@ -1,7 +1,8 @@
-"""Comparing one observed vector or cloud with the training data, and wording what is off."""
+"""Comparing one observed vector, cloud or depth image with the training data, and wording what is off."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from pfp.control.bounds import (
     MAX_STRAY_SHARE,
     SHRUNK_RATIO,
+    Bounds,
     CloudBounds,
     Interval,
     VectorBounds,
@@ -17,6 +19,7 @@ from pfp.control.bounds import (
     is_circular,
     near_bounds,
 )
+from pfp.core.columns import entry_label, entry_labels
 from pfp.geometry.rotations import why_no_rotation
 from pfp.models.model import Model
 from pfp.processing.ranges import count_distinct
@@ -29,6 +32,9 @@ _MIN_SHARE_OF_POINTS = 0.25  # Of the fewest that a cloud had in training.
 # Divided by training's scale, colours on the other scale come out far above 1, or all but black.
 _MAX_BRIGHTNESS = 1.01
 _MIN_SHARE_OF_BRIGHTNESS = 0.02
+# By which the median depth lies outside the recorded range.
+_UNUSUAL_DEPTH_FACTOR = 1.25
+_WRONG_DEPTH_FACTOR = 5
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,28 @@ class Finding:
     is_wrong: bool
 
 
+class RangeCheck(Protocol):
+    def findings(self, frame: NDArray, /) -> Iterator[Finding]: ...
+
+
+def range_checks(model: Model, bounds: Bounds) -> dict[str, RangeCheck]:
+    """Make the test of each observation that has a range, by key."""
+    checks: dict[str, RangeCheck] = {}
+    for key, vector_bounds in bounds.vectors.items():
+        checks[key] = VectorCheck(model, vector_bounds, model.description["names"].get(key))
+    for key, cloud_bounds in bounds.clouds.items():
+        fewest_points = float(model.preprocessor.range_of[key].get_buffer("fewest"))
+        checks[key] = CloudCheck(cloud_bounds, bounds.recorded[key][3:], fewest_points)
+    for depth in model.spec.of_kind("depth"):
+        checks[depth.key] = DepthCheck(bounds.recorded[depth.key])
+    return checks
+
+
 class VectorCheck:
     """The test of one observed vector, part by part."""
 
-    def __init__(self, model: Model, bounds: VectorBounds) -> None:
+    def __init__(self, model: Model, bounds: VectorBounds, names: list[str] | None) -> None:
+        self._names = names
         self._bounds = bounds
         has_circular_part = any(is_circular(part.raw) for part in bounds.parts)
         self._state_form = model.preprocessor.state_form if has_circular_part else None
@@ -50,7 +74,8 @@ class VectorCheck:
         self._near = Interval(np.hstack([piece.low for piece in near]), np.hstack([piece.high for piece in near]))
 
     def findings(self, vector: NDArray) -> Iterator[Finding]:
-        """Yield a finding for each part of a raw (column,) vector that is unusual or wrong."""
+        """Yield a finding for each part of a raw vector that is unusual or wrong."""
+        vector = vector.ravel()
         encoded = vector
         if self._state_form is not None:
             encoded = self._state_form.encode(torch.from_numpy(vector)).numpy()
@@ -66,11 +91,11 @@ class VectorCheck:
                 continue
             if is_circular(part.raw):
                 is_wrong |= bool(part.recorded.widened(_FAR_ROTATION).excludes(encoded[part.encoded.span]).any())
-                problem = _describe_rotation(part, columns)
+                problem = _describe_rotation(part, columns, self._names)
             else:
                 is_wrong |= part.raw.size > 1 and _size_ratio(columns, part.recorded) < SHRUNK_RATIO
                 severities = is_unusual[part.encoded.span].astype(int) + is_far[part.raw.span]
-                problem = _describe_column(part, columns, int(np.argmax(severities)))
+                problem = _describe_column(part, columns, int(np.argmax(severities)), self._names)
             yield Finding(f"is outside the training range: {problem}", is_wrong)
 
 
@@ -78,18 +103,19 @@ def _near_bounds_of(part: VectorPart) -> Interval:
     return part.recorded.widened(_NEAR_ROTATION) if is_circular(part.raw) else near_bounds(part.recorded)
 
 
-def _describe_rotation(part: VectorPart, columns: NDArray) -> str:
+def _describe_rotation(part: VectorPart, columns: NDArray, names: list[str] | None) -> str:
+    place = f"in {entry_labels(names, part.raw.columns)}" if names else f"from column {part.raw.start} on"
     return (
-        f"the {part.raw.name} from column {part.raw.start} on is {_rounded(columns)}, unlike any in training. "
+        f"the {part.raw.name} {place} is {_rounded(columns)}, unlike any in training. "
         "Are degrees, the order or the frame mixed up?"
     )
 
 
-def _describe_column(part: VectorPart, columns: NDArray, index: int) -> str:
+def _describe_column(part: VectorPart, columns: NDArray, index: int, names: list[str] | None) -> str:
     recorded = part.recorded
     return (
-        f"column {part.raw.start + index} is {columns[index]:.4g}, and was {recorded.low[index]:.4g} to "
-        f"{recorded.high[index]:.4g}. {_likely_cause(columns, recorded)}"
+        f"{entry_label(names, part.raw.start + index)} is {columns[index]:.4g}, and was "
+        f"{recorded.low[index]:.4g} to {recorded.high[index]:.4g}. {_likely_cause(columns, recorded)}"
     )
 
 
@@ -128,6 +154,26 @@ class CloudCheck:
         if count < _MIN_SHARE_OF_POINTS * min(len(points), self._fewest_points):
             problem = f"has {count} points to use, and had at least {self._fewest_points:.0f}. Is the camera blocked?"
             yield Finding(problem, is_wrong=True)
+
+
+class DepthCheck:
+    """The test of one observed depth image: whether most of its readings are as far as those in training."""
+
+    def __init__(self, recorded: Interval) -> None:
+        self._nearest = float(recorded.low[0])
+        self._farthest = float(recorded.high[0])
+
+    def findings(self, depths: NDArray) -> Iterator[Finding]:
+        """Yield what is off in a prepared (h, w, 1) image. One without any reading is left to the test for blanks."""
+        readings = depths[depths > 0]
+        median = float(np.median(readings)) if readings.size else self._nearest
+        factor = max(self._nearest / median, median / self._farthest)
+        if factor > _UNUSUAL_DEPTH_FACTOR:
+            problem = (
+                f"is outside the training range: its median depth is {median:.4g}, and all were {self._nearest:.4g} "
+                f"to {self._farthest:.4g}. Are metres and millimetres mixed up?"
+            )
+            yield Finding(problem, is_wrong=factor > _WRONG_DEPTH_FACTOR)
 
 
 def _share_outside(box: Interval, points: NDArray) -> float:

@@ -29,6 +29,9 @@ class Fact(Generic[_Value]):
         return f"{shown} ({self.source})"
 
 
+READING: Fact[Meaning] = Fact("reading", "format")  # What every observed entry is.
+
+
 @dataclass(frozen=True)
 class Entry:
     """One number of a vector. `name` is the dataset's own, and `period` is a full turn of an entry that wraps."""

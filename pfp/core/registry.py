@@ -41,6 +41,7 @@ BUILT_IN = {
         "feature_maps": "pfp.nets.backbones.feature_maps:FeatureMapEncoder",
         "frozen": "pfp.nets.backbones.frozen:FrozenEncoder",
         "vit": "pfp.nets.backbones.vit:ViTEncoder",
+        "depth_cnn": "pfp.nets.backbones.depth:DepthEncoder",
         "mixed": "pfp.nets.backbones.mixed:MixedEncoder",
     },
     "denoiser": {

@@ -4,9 +4,9 @@ Axis words throughout pfp: b batch, t observed frames, horizon predicted steps, 
 cam camera, c h w an image's channels, height and width, token, d features.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout
@@ -16,16 +16,32 @@ NO_ACTIONS = "no actions"  # The action key of a model that was trained on video
 
 _OFFSET_FIELDS = ("obs_offsets", "action_offsets", "future_offsets")
 _LAYOUT_FIELDS = ("state_layout", "action_layout")
-_STORAGE_FIELDS = ("resized", "compressed")
+_STORAGE_FIELDS = ("resized", "compressed", "depth_camera")
+
+
+@dataclass(frozen=True)
+class DepthCamera:
+    """The camera whose depth images, of this height and width, are turned into a cloud.
+
+    Attributes:
+        intrinsics: fx, fy, cx and cy, in pixels.
+        scale: The length of one unit of the stored depths, in the cloud's unit.
+        pose: The first three rows of the matrix from its frame to the robot's. None leaves the cloud in its own.
+    """
+
+    size: tuple[int, int]
+    intrinsics: tuple[float, float, float, float]
+    scale: float = 1.0
+    pose: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Observation:
-    """One observed column. The last two attributes are for images, and the five before them for point clouds.
+    """One observed column. `crop_box` to `voxel_size` are for point clouds, and the next two for pictures.
 
     Attributes:
         key: The column's name.
-        kind: Which sort of network reads it.
+        kind: The name of one of `pfp.data.kinds`.
         shape: One frame as the model receives it. For a cloud it is (point, 3 or 6), after sampling.
         crop_box: The lowest x, y, z and then the highest, of the points that are kept.
         color_key: The column whose last three values are each point's colour.
@@ -36,10 +52,12 @@ class Observation:
         resized: The height and width to which the recorded frames are shrunk before they are cached. A model takes
             frames of that size as well as of `shape`.
         compressed: Whether training sees the frames after a round trip through JPEG.
+        depth_camera: For a cloud that is made from a depth image.
+        place: Only in the spec that a backbone gets: where a vector's numbers lie among the joined vectors.
     """
 
     key: str
-    kind: Literal["vector", "cloud", "image"]
+    kind: str
     shape: tuple[int, ...]
     crop_box: tuple[float, ...] | None = None
     color_key: str | None = None
@@ -48,6 +66,9 @@ class Observation:
     voxel_size: float | None = None
     resized: tuple[int, int] | None = None
     compressed: bool = False
+    # Cached columns are named by the `repr` of the fields above.
+    depth_camera: DepthCamera | None = field(default=None, repr=False)
+    place: range | None = field(default=None, repr=False, compare=False)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -57,39 +78,16 @@ class Observation:
         return (*self.shape[:-3], *self.resized, self.shape[-1])
 
     @property
+    def is_in_camera_frame(self) -> bool:
+        """Whether it is a cloud whose camera's pose is not known, so that it shares no frame with the robot."""
+        return self.depth_camera is not None and self.depth_camera.pose is None
+
+    @property
     def raw_keys(self) -> tuple[str, ...]:
         """The columns that it is made from: `key`, and a separate column of colours if there is one."""
         if self.color_key is None or self.color_key == self.key:
             return (self.key,)
         return (self.key, self.color_key)
-
-    def check(self, shapes: Mapping[str, Sequence[int]], source: str) -> None:
-        """Refuse a raw frame that cannot be turned into this observation.
-
-        Args:
-            shapes: The shape of each of the frame's columns.
-            source: What gave the frame, for the message.
-        """
-        for key in self.raw_keys:
-            if key not in shapes:
-                raise PfpError(f"{source} has no {key!r}; it has {', '.join(shapes)}.")
-            needed = self._unmet_shape(key, shapes)
-            if needed is not None:
-                raise PfpError(f"{source} gives {key!r} with shape {tuple(shapes[key])}, but the model needs {needed}.")
-
-    def _unmet_shape(self, key: str, shapes: Mapping[str, Sequence[int]]) -> str | None:
-        """Describe the shape that the raw column `key` must have, or return None if it has that shape."""
-        shape = tuple(shapes[key])
-        if key != self.key:
-            color_shape = (shapes[self.key][0], 3)
-            return None if shape == color_shape else str(color_shape)
-        if self.kind != "cloud":
-            return None if shape == self.shape else str(self.shape)
-
-        has_points = len(shape) == 2 and shape[0] > 0
-        if self.color_key == key:
-            return None if has_points and shape[1] == 6 else "(points, 6)"
-        return None if has_points and shape[1] >= 3 else "(points, 3 or more)"
 
 
 @dataclass(frozen=True)
@@ -225,13 +223,8 @@ class Spec:
         return [observation for observation in self.observations if observation not in self.vectors]
 
     def of_kind(self, kind: str) -> list[Observation]:
-        """List the observations of one kind: "vector", "cloud" or "image"."""
+        """List the observations of one kind: "vector", "image", "depth" or "cloud"."""
         return [observation for observation in self.observations if observation.kind == kind]
-
-    def check_observations(self, shapes: Mapping[str, Sequence[int]], source: str) -> None:
-        """Refuse the dataset or simulator `source` if the `shapes` of its raw frames, by column, do not fit."""
-        for observation in self.observations:
-            observation.check(shapes, source)
 
     def to_json(self) -> dict[str, Any]:
         """Convert the spec to the lists and dicts that are stored with a model."""
@@ -252,7 +245,7 @@ class Spec:
     def from_json(cls, stored: Mapping[str, Any]) -> "Spec":
         """Rebuild a spec from what `to_json` returned."""
         fields = dict(stored)
-        fields["observations"] = tuple(Observation(**_lists_to_tuples(entry)) for entry in stored["observations"])
+        fields["observations"] = tuple(map(_observation_from_json, stored["observations"]))
         for name in _OFFSET_FIELDS:
             fields[name] = tuple(stored[name])
         for name in _LAYOUT_FIELDS:
@@ -265,7 +258,17 @@ class Spec:
 def _observation_to_json(observation: Observation) -> dict[str, Any]:
     # A model's hash covers its spec, so frames that are kept as recorded add nothing to it.
     fields = {name: value for name, value in vars(observation).items() if value or name not in _STORAGE_FIELDS}
+    del fields["place"]
+    if observation.depth_camera:
+        fields["depth_camera"] = _tuples_to_lists(vars(observation.depth_camera))
     return _tuples_to_lists(fields)
+
+
+def _observation_from_json(stored: Mapping[str, Any]) -> Observation:
+    fields = _lists_to_tuples(stored)
+    if "depth_camera" in fields:
+        fields["depth_camera"] = DepthCamera(**_lists_to_tuples(fields["depth_camera"]))
+    return Observation(**fields)
 
 
 def _tuples_to_lists(fields: Mapping[str, Any]) -> dict[str, Any]:

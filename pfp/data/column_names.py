@@ -24,6 +24,7 @@ _TOUCH = re.compile(
     "tactil|taxel|touch|haptic|skin|pressure|contact|force|wrench|torque|effort|(?<![a-z])(pads?|ft|fsr)(?![a-z])",
     re.IGNORECASE,
 )
+_ORDERED = re.compile("hist|keypoint|landmark|marker|joint|state|pose|vel|traj|action", re.IGNORECASE)
 _IMPULSIVE = re.compile("current|accel|imu|gyro|(?<![a-z])(load|acc|[fmt][xyz])(?![a-z])", re.IGNORECASE)
 
 
@@ -38,6 +39,15 @@ def suggests_speed(name: str) -> bool:
 def suggests_touch(name: str) -> bool:
     """Tell whether the name is that of taxels or of forces."""
     return bool(_TOUCH.search(name))
+
+
+def suggests_ordered_numbers(name: str) -> bool:
+    """Tell whether the name is that of an array in which each row is one thing: taxels, keypoints or a history."""
+    return suggests_touch(name) or bool(_ORDERED.search(name))
+
+
+def suggests_depth(name: str) -> bool:
+    return "depth" in name.lower()
 
 
 def may_show_impacts(name: str) -> bool:

@@ -1,196 +1,144 @@
-"""What kind of thing a column holds, and reading it in one form however it was stored."""
+"""Which kind each of a dataset's columns is: by the user's keys, then its metadata and names, and then its values."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 
-import numpy as np
-from einops import rearrange
 from numpy.typing import NDArray
 
-from pfp.core.spec import Observation
+from pfp.core.columns import Fact, Source
+from pfp.core.errors import PfpError, require_choice
+from pfp.data.column_names import color_column_of
 from pfp.data.episodes import Column, Episodes
-from pfp.geometry.clouds import clean_clouds, farthest_point_sample, thin_by_voxels
+from pfp.data.kinds import KINDS, Kind
+from pfp.data.settings import DatasetSettings
 
-Reader = Callable[[int, int, int], NDArray]  # From (episode, start, stop) to those steps, as (steps, ...).
-
-_MIN_CLOUD_POINTS = 16  # Fewer are keypoints, whose order means something.
-_MIN_IMAGE_SIDE = 8  # Smaller stacks are matrices, such as poses.
-_PIXEL_SIZES = (3, 4)  # RGB or RGBA.
-_POINT_SIZES = (3, 4, 6)  # xyz, alone or followed by one more value or by a colour.
-_COLOR_OVERSHOOT = 1.001  # Rounding may take a colour past its scale by this factor.
-_MAX_UNIT_COLOR = 2.0  # Colours that stay below it were meant to run from 0 to 1, though a filter may overshoot.
-_PROBED_EPISODES = 8  # The scale of a column's colours is judged from this many episodes,
-_PROBED_FRAMES = 8  # and this many frames of each.
+# In a dataset's metadata, where every view passes them on. A copy of the dataset leaves out what begins with `pfp_`.
+_DECLARED_KINDS = "pfp_declared_kinds"
+_TRAINING_ONLY = "pfp_training_only"
 
 
-def kind_of(column: Column) -> str:
-    """Classify a column by shape and dtype: `vector`, `cloud`, `image`, or `other`, such as text or a depth map."""
-    shape = column.shape
+@dataclass(frozen=True)
+class Reading:
+    """What a column is taken for. Without a `kind` it may be any of `candidates`, which are none for text."""
+
+    kind: Fact[str] | None
+    candidates: tuple[Kind, ...] = ()
+
+    def may_be(self, kinds: Collection[str]) -> bool:
+        return any(kind.name in kinds for kind in self.candidates)
+
+
+def declare_columns(episodes: Episodes, settings: DatasetSettings, training_only: Collection[str] = ()) -> None:
+    """Note the kinds that the user's keys give, and the columns that are neither to be observed nor predicted."""
+    episodes.metadata[_TRAINING_ONLY] = list(training_only)
+    for name, kind in settings.kinds.items():
+        require_choice(f"dataset.kinds.{name}", kind, KINDS)
+        if name in episodes.columns and name not in settings.intrinsics:
+            column = episodes.require(name)
+            if not (column.is_numeric and KINDS[kind].fits(column)):
+                raise PfpError(
+                    f"dataset.kinds.{name}={kind} needs numbers of {KINDS[kind].shapes.replace('COLUMN', name)}, but "
+                    f"{episodes.path} holds {column.dtype} of shape {column.shape} there."
+                )
+    for name, kind in {**settings.kinds, **dict.fromkeys(settings.intrinsics, "cloud")}.items():
+        declare_kind(episodes, name, Fact(kind, "key"))
+
+
+def declare_kind(episodes: Episodes, name: str, kind: Fact[str]) -> None:
+    episodes.metadata[_DECLARED_KINDS] = {**episodes.metadata.get(_DECLARED_KINDS, {}), name: kind}
+
+
+def declare_only_cloud(episodes: Episodes, source: Source) -> None:
+    """Take the one column that may be a cloud for one, where `source` says that the dataset has a cloud."""
+    candidates = unsettled_columns(episodes, ("cloud",))
+    if len(candidates) == 1 and not names_of_kind(episodes, "cloud"):
+        declare_kind(episodes, candidates[0], Fact("cloud", source))
+
+
+def is_training_only(episodes: Episodes, name: str) -> bool:
+    return name in episodes.metadata.get(_TRAINING_ONLY, ())
+
+
+def classify(episodes: Episodes, name: str) -> Reading:
+    """Find a readable column's kind."""
+    column = episodes.columns[name]
+    if declared := episodes.metadata.get(_DECLARED_KINDS, {}).get(name):
+        return Reading(declared)
+    stored = episodes.metadata.get("kinds")
+    stated = stored.get(name) if isinstance(stored, Mapping) else None
+    stated = stated or ("image" if name in episodes.declared_cameras else None)
+    if stated in KINDS and column.is_numeric and KINDS[stated].fits(column):
+        return Reading(Fact(stated, "metadata"))
+
+    def read_frame() -> NDArray:
+        middle = int(episodes.lengths[0]) // 2
+        return episodes.read(name, 0, middle, middle + 1)[0]
+
+    return classify_column(name, column, read_frame)
+
+
+def classify_column(name: str, column: Column, read_frame: Callable[[], NDArray]) -> Reading:
+    """Find the kind of a column about which nothing is declared. `read_frame` reads one step of it, if need be."""
     if not column.is_numeric:
-        return "other"
-    if len(shape) > 2:
-        is_channels_last = shape[-1] in _PIXEL_SIZES and min(shape[-3:-1]) >= _MIN_IMAGE_SIDE
-        is_channels_first = shape[-3] == 3 and min(shape[-2:]) >= _MIN_IMAGE_SIDE
-        if is_channels_last or is_channels_first:
-            return "image"
-        return "vector" if max(shape) < _MIN_IMAGE_SIDE else "other"
-    if len(shape) == 2 and shape[0] >= _MIN_CLOUD_POINTS:
-        return "cloud" if shape[1] in _POINT_SIZES and column.dtype.kind == "f" else "other"
-    return "vector"
+        return Reading(None)
+    candidates = tuple(kind for kind in KINDS.values() if kind.is_candidate(name, column))
+    if len(candidates) == 1:
+        return Reading(Fact(candidates[0].name, "values"))
+    named = [kind for kind in candidates if kind.is_named(name, column)]
+    if len(named) == 1:
+        return Reading(Fact(named[0].name, "name"))
+    try:
+        evident = [kind for kind in candidates if kind.is_evident(name, column, read_frame)]
+    except PfpError:  # A damaged column is refused as that if it is used, and does no harm otherwise.
+        evident = []
+    return Reading(Fact(evident[0].name, "values")) if len(evident) == 1 else Reading(None, candidates)
 
 
-def image_shape(column: Column) -> tuple[int, ...]:
-    """Return (..., h, w, 3), the shape of one step of an image column after `channels_last`."""
-    if column.shape[-1] in _PIXEL_SIZES:
-        *cameras, height, width, _ = column.shape
-    else:
-        *cameras, _, height, width = column.shape
-    return (*cameras, height, width, 3)
+def kind_name(episodes: Episodes, name: str) -> str | None:
+    """Name a readable column's kind, if it is known."""
+    kind = classify(episodes, name).kind
+    return kind.value if kind else None
 
 
-def model_shape(column: Column) -> tuple[int, ...]:
-    """Return the shape in which a model is given one step of the column."""
-    return image_shape(column) if kind_of(column) == "image" else column.shape
+def require_kind(episodes: Episodes, name: str) -> Fact[str]:
+    """Return the kind of a column that is to be observed, or refuse with the keys that would settle it."""
+    column = episodes.require(name)
+    reading = classify(episodes, name)
+    if reading.kind:
+        return reading.kind
+    if not reading.candidates:
+        raise PfpError(f"{episodes.path}: {name!r} holds {column.dtype}, and no numbers. Take it out of obs_keys.")
+    middle = int(episodes.lengths[0]) // 2
+    episodes.read(name, 0, middle, middle + 1)  # If damage is what keeps it unknown, that is the refusal.
+    raise PfpError(
+        f"Cannot tell what {name!r} of {episodes.path} is, which holds {column.dtype} of shape {column.shape}. "
+        + ways_to_settle(name, reading)
+    )
 
 
-def channels_last(images: NDArray) -> NDArray:
-    """Turn (..., h, w, 3 or 4) or (..., 3, h, w) images into (..., h, w, 3), without any alpha channel."""
-    if images.shape[-1] in _PIXEL_SIZES:
-        return images[..., :3]
-    return rearrange(images, "... c h w -> ... h w c")
+def ways_to_settle(name: str, reading: Reading) -> str:
+    return " ".join(f"For {kind.noun}, set dataset.kinds.{name}={kind.name}." for kind in reading.candidates)
 
 
-def color_scale(episodes: Episodes, key: str) -> float:
-    """Find the value of full brightness, 1 or 255, in an image or in a cloud's colours."""
-    if episodes.require(key).dtype.kind != "f":
-        return 255.0
-    probed_episodes = np.unique(np.linspace(0, len(episodes) - 1, _PROBED_EPISODES).astype(int))
-    for episode in probed_episodes:
-        if (_probe_colors(episodes, key, episode) > _MAX_UNIT_COLOR).any():
-            return 255.0
-    return 1.0
+def observable_columns(episodes: Episodes) -> list[str]:
+    """List the readable columns, without those that only training reads, and without a cloud's colours."""
+    colors = {color_column_of(name) for name, column in episodes.columns.items() if KINDS["cloud"].fits(column)}
+    is_color = {name: name in colors and len(column.shape) == 2 for name, column in episodes.columns.items()}
+    return [name for name in episodes.columns if not (is_color[name] or is_training_only(episodes, name))]
 
 
-def _probe_colors(episodes: Episodes, key: str, episode: int) -> NDArray:
-    """Read the colours of a few steps in an episode's middle, without the depths or positions that lie beside them."""
-    middle = int(episodes.lengths[episode]) // 2
-    steps = episodes.read(key, episode, middle, middle + _PROBED_FRAMES)
-    return channels_last(steps) if kind_of(episodes.columns[key]) == "image" else steps[..., -3:]
+def names_of_kind(episodes: Episodes, kind: str) -> list[str]:
+    """List the observable columns that are known to be of one kind."""
+    return [name for name in observable_columns(episodes) if kind_name(episodes, name) == kind]
 
 
-def cloud_color_scale(episodes: Episodes, observation: Observation) -> float | None:
-    """Find the value of full brightness in a cloud's colours. Return None if they are not observed."""
-    if observation.color_key is None:
-        return None
-    return color_scale(episodes, observation.color_key)
+def unsettled_columns(episodes: Episodes, kinds: Collection[str]) -> list[str]:
+    """List the observable columns whose kind is not known, and may be one of `kinds`."""
+    return [name for name in observable_columns(episodes) if classify(episodes, name).may_be(kinds)]
 
 
-def reader_for(episodes: Episodes, observation: Observation, padded: bool = False) -> Reader:
-    """Make a reader that gives vectors as float32, images as uint8 with channels last, or cleaned, thinned clouds."""
-    if observation.kind == "image":
-        return image_reader(episodes, observation.key)
-    if observation.kind == "cloud":
-        return partial(_read_clouds, episodes, observation, cloud_color_scale(episodes, observation))
-    return partial(read_vectors, episodes, observation.key, padded=padded)
-
-
-def read_vectors(
-    episodes: Episodes, key: str, episode: int, start: int = 0, stop: int | None = None, padded: bool = False
-) -> NDArray:
-    """Read (steps, ...) vectors as float32, and refuse NaN and infinite values.
-
-    If the data may be `padded`, a step that is all NaN is let through.
-    """
-    vectors = episodes.read(key, episode, start, stop).astype(np.float32)
-
-    last_step = int(episodes.lengths[episode]) - 1
-    may_end_blank = key == "action" and episodes.metadata.get("last_action_is_padding") and last_step > 0
-    reaches_last_step = start + len(vectors) > last_step
-    if may_end_blank and reaches_last_step and np.isnan(vectors[-1]).all():
-        # Repeat the action before it, as a window does past an episode's end.
-        vectors[-1] = episodes.read(key, episode, last_step - 1, last_step)[0]
-
-    flat = rearrange(vectors, "step ... -> step (...)")
-    is_usable = np.isfinite(flat).all(axis=1)
-    if padded:
-        is_usable |= np.isnan(flat).all(axis=1)
-    if not is_usable.all():
-        raise episodes.fault(key, episode, f"has NaN or infinite values, first at step {start + np.argmin(is_usable)}")
-    return vectors
-
-
-def image_reader(episodes: Episodes, key: str) -> Reader:
-    """Make a reader that gives (steps, ..., h, w, 3) uint8 images."""
-    return partial(_read_images, episodes, key, color_scale(episodes, key))
-
-
-def _read_images(episodes: Episodes, key: str, scale: float, episode: int, start: int, stop: int) -> NDArray[np.uint8]:
-    images = channels_last(episodes.read(key, episode, start, stop))
-    if images.dtype == np.uint8:
-        return images
-    _require_colors_in_range(episodes, key, episode, images, scale)
-    return np.rint(images.astype(np.float32, copy=False) * np.float32(255 / scale)).astype(np.uint8)
-
-
-def _require_colors_in_range(episodes: Episodes, key: str, episode: int, colors: NDArray, scale: float) -> None:
-    low = colors.min()
-    high = colors.max()
-    if not (1 - _COLOR_OVERSHOOT) * scale <= low <= high <= scale * _COLOR_OVERSHOOT:
-        raise episodes.fault(key, episode, f"has colours from {low:.4g} to {high:.4g}, expected 0 to {scale:.0f}")
-    if scale > 1 and 0 < high <= _MAX_UNIT_COLOR:
-        # These steps may only be dark. If the episode's middle is as dark, with fractions, its scale is another.
-        probed = _probe_colors(episodes, key, episode)
-        if not (probed > _MAX_UNIT_COLOR).any() and (probed % 1 > 0).any():
-            raise episodes.fault(key, episode, "has colours from 0 to 1, and other episodes from 0 to 255")
-
-
-def _read_clouds(
-    episodes: Episodes, observation: Observation, scale: float | None, episode: int, start: int, stop: int
-) -> NDArray[np.float32]:
-    """Read (steps, point, 3 or 6) clouds, padded with NaN. Their colours, if any, are from 0 to 1."""
-    key = observation.key
-    color_key = observation.color_key
-    points = episodes.read(key, episode, start, stop)
-    colors = None
-    if color_key is not None and scale is not None:
-        color_column = points if color_key == key else episodes.read(color_key, episode, start, stop)
-        colors = color_column[..., -3:] / scale
-
-    clouds = clean_clouds(points, colors, observation.crop_box)
-    is_empty = np.isnan(clouds[:, 0, 0])
-    if is_empty.any():
-        step = int(np.argmax(is_empty))
-        raise episodes.fault(key, episode, f"has, at step {start + step}, {why_empty(points[step], observation)}")
-    if color_key is not None and scale is not None:
-        real_points = clouds[~np.isnan(clouds[..., 0])]
-        _require_colors_in_range(episodes, color_key, episode, real_points[:, 3:] * scale, scale)
-    return thin_clouds(clouds, observation)
-
-
-def thin_clouds(clouds: NDArray, observation: Observation) -> NDArray:
-    """Apply the observation's sampler to (b, point, c) clouds from `clean_clouds`, and pad the result with NaN too."""
-    if observation.sampler == "random":
-        return clouds
-    n_clouds, n_points, n_channels = clouds.shape
-    if observation.sampler == "farthest":
-        n_points = observation.shape[0]
-
-    thinned = np.full((n_clouds, n_points, n_channels), np.nan, np.float32)
-    for index, cloud in enumerate(clouds):
-        real_points = cloud[~np.isnan(cloud[:, 0])]
-        if observation.voxel_size:
-            kept = thin_by_voxels(real_points, observation.voxel_size)
-        else:
-            kept = farthest_point_sample(real_points, n_points)
-        thinned[index, : len(kept)] = kept
-    return thinned
-
-
-def why_empty(points: NDArray, observation: Observation) -> str:
-    """Explain why `clean_clouds` left nothing of one raw (point, 3 or more) cloud."""
-    uncropped = clean_clouds(points[None])[0]
-    if np.isnan(uncropped[0, 0]):
-        return "no points: all are NaN or zero"
-    corners = np.concatenate([np.nanmin(uncropped, axis=0), np.nanmax(uncropped, axis=0)])
-    extent = corners.astype(float).round(3).tolist()
-    return f"no points inside dataset.crop_box {list(observation.crop_box or ())}; they span {extent}"
+def list_columns(episodes: Episodes) -> str:
+    """List every column with its shape, for an error message."""
+    readable = [f"{name} {column.shape}" for name, column in episodes.columns.items()]
+    unreadable = [f"{name} (unreadable: {reason})" for name, reason in episodes.unreadable.items()]
+    return ", ".join(readable + unreadable)

@@ -18,8 +18,9 @@ from tqdm import tqdm
 from pfp.core.processes import usable_cores
 from pfp.core.spec import Observation
 from pfp.data.cache import digest_of
-from pfp.data.columns import Reader, image_reader
 from pfp.data.episodes import Episodes
+from pfp.data.kinds.base import Reader
+from pfp.data.kinds.image import image_reader
 
 KeepBlock = Callable[[int, int, NDArray], None]  # Takes an episode, a step in it, and the frames from that step on.
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pfp.core.columns import (
+    READING,
     ColumnDescription,
     DataDescription,
     Entry,
@@ -21,6 +22,7 @@ from pfp.core.spec import Observation, Spec
 from pfp.data.checks.late_actions import ActionTiming, find_lateness
 from pfp.data.checks.spikes import without_spikes
 from pfp.data.column_names import entry_names, suggests_speed
+from pfp.data.columns import classify
 from pfp.data.episodes import Episodes
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table, load_table
@@ -103,11 +105,10 @@ def describe_dataset(
             parts = _parts_by_entry(observation, spec.state_layout if is_state else None, state_layouts)
             names = entry_names(episodes, observation.key)
             entries = [
-                replace(_measured(part, source, position_unit), name=names[index] if names else None, meaning=_READING)
+                replace(_measured(part, source, position_unit), name=names[index] if names else None, meaning=READING)
                 for index, (part, source) in enumerate(parts)
             ]
-        kind = Fact(observation.kind, "values")
-        observations.append(ColumnDescription(observation.key, kind, observation.shape, tuple(entries)))
+        observations.append(_describe_column(episodes, observation, entries))
 
     action = Observation(spec.action_key, "vector", (spec.action_size,))
     meanings = ActionMeanings(table, replace(spec, action_offsets=(offset.value,)))
@@ -115,7 +116,7 @@ def describe_dataset(
     names = entry_names(episodes, action.key)
     entries = []
     for index, (part, source) in enumerate(_parts_by_entry(action, spec.action_layout, action_layouts)):
-        meaning = Fact("choice", "metadata") if is_boolean else meanings.of(index, part, source)
+        meaning = meanings.of(index, part, source, is_boolean)
         entries.append(
             replace(_measured(part, source, position_unit), name=names[index] if names else None, meaning=meaning)
         )
@@ -128,12 +129,16 @@ def describe_dataset(
 
 def describe_videos(episodes: Episodes, spec: Spec) -> DataDescription:
     """Describe the cameras of a dataset without actions."""
-    cameras = [ColumnDescription(camera.key, Fact(camera.kind, "values"), camera.shape) for camera in spec.observations]
+    cameras = [_describe_column(episodes, camera, []) for camera in spec.observations]
     stand_in = ColumnDescription(spec.action_key, Fact("vector", "format"), (1,), (Entry(),))
     return DataDescription(tuple(cameras), stand_in, Fact(0, "format"))
 
 
-_READING: Fact[Meaning] = Fact("reading", "format")
+def _describe_column(episodes: Episodes, observation: Observation, entries: list[Entry]) -> ColumnDescription:
+    kind = classify(episodes, observation.key).kind
+    if kind is None or kind.value != observation.kind:  # The spec is of a model that was trained on other data.
+        kind = Fact(observation.kind, "bundle")
+    return ColumnDescription(observation.key, kind, observation.shape, tuple(entries))
 
 
 def _parts_by_entry(
@@ -167,9 +172,11 @@ class ActionMeanings:
         self._actions = VectorColumn(table, spec.action_key)
         self._timing = ActionTiming(table, spec)
 
-    def of(self, entry: int, part: Part, layout_source: Source) -> Fact[Meaning] | None:
+    def of(self, entry: int, part: Part, layout_source: Source, is_boolean: bool) -> Fact[Meaning] | None:
         names = self._actions.names
         stated = stated_meaning(part, names[entry] if names else None, layout_source)
+        if stated is None and is_boolean:
+            return Fact("choice", "metadata")
         if stated is None:
             shown = self._shown_by_values(entry)
             return None if shown is None else Fact(shown, "values")

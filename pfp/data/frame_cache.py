@@ -26,10 +26,10 @@ from pfp.core.spec import Observation
 from pfp.core.storage import building
 from pfp.data import cache
 from pfp.data.cache_entries import DIGEST_LINE_BYTES, DIGESTS_FILE, ROWS_FILE, SPANS_FILE
-from pfp.data.columns import image_reader
 from pfp.data.decoding import count_threads, decode_episodes, is_long_read
 from pfp.data.episodes import Episodes
 from pfp.data.frame_storage import MAX_FRAME_BYTES, from_jpegs, shrink, to_jpegs
+from pfp.data.kinds.image import image_reader
 
 log = logging.getLogger(__name__)
 

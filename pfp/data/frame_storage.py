@@ -6,7 +6,7 @@ The form is chosen from the data alone and stored in the spec, so every rank, ma
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from einops import pack, unpack
@@ -14,10 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pfp.core.spec import Observation, Spec
+from pfp.data.episodes import Episodes
 from pfp.data.formats.libraries import load_library
-
-if TYPE_CHECKING:
-    from pfp.data.sampling.split import Source
 
 MAX_FRAME_BYTES = 40_000
 
@@ -28,15 +26,18 @@ _MAX_RAW_BYTES_OF_SMALL_FRAMES = 4 * 10**9
 _JPEG_SETTINGS = ((95, "444"), (90, "444"), (90, "420"), (80, "420"), (65, "420"), (50, "420"), (30, "420"))
 
 
+class _Source(Protocol):
+    train: Episodes
+    valid: Episodes | None
+
+
 def size_with_shorter_side(height: int, width: int, shorter_side: int | None) -> tuple[int, int]:
     """Scale an image's height and width alike, so that the lesser is `shorter_side`. None leaves them."""
     scale = shorter_side / min(height, width) if shorter_side else 1
     return round(height * scale), round(width * scale)
 
 
-def with_frame_storage(
-    spec: Spec, sources: Sequence["Source"], shorter_side: int | None, compress: bool | None
-) -> Spec:
+def with_frame_storage(spec: Spec, sources: Sequence[_Source], shorter_side: int | None, compress: bool | None) -> Spec:
     """Choose `resized` and `compressed` for each of the spec's cameras.
 
     Args:

@@ -68,6 +68,7 @@ class MappedEpisodes(EpisodesView):
         for name in self._mapping:
             self.columns[name] = self._describe_column(name)
             self.unreadable.pop(name, None)
+        self.declared_cameras = {new_names.get(name, name) for name in self.declared_cameras - set(self._mapping)}
         self.metadata = self._mapped_metadata(new_names)
 
     def __reduce__(self) -> tuple:
@@ -97,6 +98,9 @@ class MappedEpisodes(EpisodesView):
         metadata = dict(self._source.metadata)
         if "state_keys" in metadata:
             metadata["state_keys"] = [new_names.get(key, key) for key in metadata["state_keys"]]
+        if isinstance(metadata.get("kinds"), Mapping):
+            unchanged = {name: kind for name, kind in metadata["kinds"].items() if name not in self._mapping}
+            metadata["kinds"] = {new_names.get(name, name): kind for name, kind in unchanged.items()}
         # The stored columns that are in use, so that none of them is suspected of being the actions.
         joined = set(metadata.get("joined", ()))
         for name in self._mapping:

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.data.column_names import entry_names
+from pfp.data.columns import names_of_kind
 from pfp.data.episodes import Episodes
-from pfp.data.inference import names_of_kind, refuse_unreadable_sensors
+from pfp.data.observed import refuse_unreadable_sensors
 from pfp.data.views import EpisodesView
 
 log = logging.getLogger(__name__)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pfp.core.errors import PfpError, require_choice, require_count
 
 _READING_KEYS = (
@@ -36,6 +38,11 @@ class DatasetSettings:
     """The `dataset.*` keys: how a dataset is read, checked, split and cut into windows."""
 
     columns: dict[str, Any] = field(default_factory=dict)
+    kinds: dict[str, Any] = field(default_factory=dict)
+    intrinsics: dict[str, Any] = field(default_factory=dict)
+    extrinsics: dict[str, Any] = field(default_factory=dict)
+    depth_scale: dict[str, Any] = field(default_factory=dict)
+    depth_size: int = 128
     episodes: Any = None  # `EpisodeChoice` checks these two.
     exclude_episodes: Any = None
     failures: str = "skip"
@@ -86,6 +93,7 @@ class DatasetSettings:
                 f"dataset.frameskip={self.frameskip}."
             )
         self._check_clouds()
+        self._check_depth_cameras()
         self._check_episodes()
         if self.control_hz is not None and not self.control_hz > 0:
             raise PfpError(f"dataset.control_hz must be above 0, but is {self.control_hz}.")
@@ -98,6 +106,29 @@ class DatasetSettings:
         box = self.crop_box
         if box is not None and not _is_box(box):
             raise PfpError(f"dataset.crop_box must be the lowest x, y, z and then the highest x, y, z, but is {box}.")
+
+    def _check_depth_cameras(self) -> None:
+        require_count("dataset.depth_size", self.depth_size, minimum=8)
+        for key, intrinsics in self.intrinsics.items():
+            numbers = _numbers_in(intrinsics)
+            if numbers.shape != (4,) or not (numbers > 0).all():
+                raise PfpError(f"dataset.intrinsics.{key} must be [fx,fy,cx,cy] in pixels, but is {intrinsics}.")
+            if self.kinds.get(key, "cloud") not in ("cloud", "depth"):
+                raise PfpError(
+                    f"dataset.intrinsics.{key} is for a depth image, but dataset.kinds.{key} says otherwise."
+                )
+        for section in ("extrinsics", "depth_scale"):
+            for key in getattr(self, section).keys() - self.intrinsics.keys():
+                raise PfpError(f"dataset.{section}.{key} has no effect without dataset.intrinsics.{key}=[fx,fy,cx,cy].")
+        for key, scale in self.depth_scale.items():
+            if _numbers_in(scale).shape != () or not scale > 0:
+                raise PfpError(f"dataset.depth_scale.{key} must be one number above 0, but is {scale}.")
+        for key, pose in self.extrinsics.items():
+            if not _is_pose(_numbers_in(pose).ravel()):
+                raise PfpError(
+                    f"dataset.extrinsics.{key} must be the 4 x 4 matrix from the camera's frame to the robot's, row "
+                    f"by row, with a rotation at its top left, but is {pose}."
+                )
 
     def _check_episodes(self) -> None:
         require_choice("dataset.failures", self.failures, ("skip", "keep"))
@@ -114,6 +145,21 @@ class DatasetSettings:
         """Return the settings that say how a dataset is read, where they differ from the defaults."""
         defaults = DatasetSettings()
         return {key: getattr(self, key) for key in _READING_KEYS if getattr(self, key) != getattr(defaults, key)}
+
+
+def _numbers_in(value: Any) -> np.ndarray:
+    """Return a setting as an array, which is empty unless it holds only finite numbers."""
+    elements = np.array(value, dtype=object)
+    are_numbers = all(isinstance(element, int | float) and math.isfinite(element) for element in elements.flat)
+    return elements.astype(float) if are_numbers else np.empty(0)
+
+
+def _is_pose(numbers: np.ndarray) -> bool:
+    """Tell whether these are the rows of a rigid motion's matrix, with or without the last."""
+    if len(numbers) not in (12, 16) or numbers[12:].tolist() not in ([], [0, 0, 0, 1]):
+        return False
+    rotation = numbers[:12].reshape(3, 4)[:, :3]
+    return bool(np.allclose(rotation @ rotation.T, np.eye(3), atol=0.02) and np.linalg.det(rotation) > 0)
 
 
 def _is_box(corners: list[float]) -> bool:

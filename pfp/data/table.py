@@ -16,12 +16,13 @@ from pfp.core.spec import Observation, Spec
 from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.cache import cached_column, digest_of
 from pfp.data.column_names import entry_names
-from pfp.data.columns import Reader, model_shape, reader_for
 from pfp.data.decoding import decode_episodes
 from pfp.data.episodes import Episodes
 from pfp.data.frame_cache import CameraEntry, announce_and_require_space
 from pfp.data.frame_storage import as_stored
 from pfp.data.instructions import load_instructions
+from pfp.data.kinds import kind_of, require_observable
+from pfp.data.kinds.base import Reader
 from pfp.geometry.rotations import why_no_rotation
 
 SHORT_DIGEST_LENGTH = 12  # The characters of an episode's digest that a bundle keeps.
@@ -117,7 +118,7 @@ class _UncachedColumn:
 
     @cached_property
     def _read(self) -> Reader:
-        return reader_for(self._episodes, self._observation)
+        return kind_of(self._observation).reader(self._episodes, self._observation)
 
     def __getitem__(self, rows: NDArray) -> NDArray:
         episodes = np.searchsorted(self._end_rows, rows, side="right")
@@ -128,7 +129,7 @@ class _UncachedColumn:
         blocks = []
         for start, length in zip(run_starts, np.diff(run_starts, append=len(rows)), strict=True):
             block = self._read(episodes[start], steps[start], steps[start] + length)
-            blocks.append(as_stored(block, self._observation) if self._observation.kind == "image" else block)
+            blocks.append(as_stored(block, self._observation) if kind_of(self._observation).is_video else block)
         return np.concatenate(blocks)
 
 
@@ -138,19 +139,19 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
     Without the cache, vectors are held in memory, and images and clouds are decoded again for each batch.
     """
     _require_columns(episodes, spec)
-    targets = Observation(spec.action_key, "vector", model_shape(episodes.columns[spec.action_key]))
+    targets = Observation(spec.action_key, "vector", episodes.columns[spec.action_key].shape)
     if np.prod(targets.shape) != spec.action_size:
         raise PfpError(f"{episodes.path}: {targets.key!r} has shape {targets.shape}, expected ({spec.action_size},).")
 
     is_world_model = bool(spec.action_group)
     # The targets may be an observed column, which is then loaded once.
     used = {observation.key: observation for observation in (targets, *spec.observations)}
-    cameras = [observation for observation in used.values() if observation.kind == "image"]
+    cameras = [observation for observation in used.values() if kind_of(observation).is_video]
     columns: dict[str, Rows] = {}
     digests: dict[str, list[str]] = {key: [] for key in used}  # `Table.digest` depends on this order.
     for key, observation in used.items():
         if observation not in cameras:
-            padded = is_world_model and observation.kind == "vector"
+            padded = is_world_model and not kind_of(observation).is_sensor
             columns[key], digests[key] = _load_column(episodes, observation, use_cache, padded)
     table = Table(columns, episodes.lengths, digests, labelled=not episodes.metadata.get("unlabelled"))
     table.names = {key: names for key in used if (names := entry_names(episodes, key))}
@@ -175,8 +176,7 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
 def _require_columns(episodes: Episodes, spec: Spec) -> None:
     for key in (spec.action_key, *spec.raw_keys):
         episodes.require(key)
-    shapes = {name: model_shape(column) for name, column in episodes.columns.items()}
-    spec.check_observations(shapes, str(episodes.path))
+    require_observable(spec, episodes.columns, str(episodes.path))
 
 
 def _require_rotations(episodes: Episodes, table: Table, key: str, layout: Layout | None) -> None:
@@ -210,12 +210,12 @@ def _load_cameras(
 
 
 def _load_column(episodes: Episodes, observation: Observation, use_cache: bool, padded: bool) -> tuple[Rows, list[str]]:
-    """Return a vector's or a cloud's rows, and each episode's digest. If `padded`, rows of NaN are let through."""
+    """Return a column's rows, and each episode's digest. If `padded`, rows of NaN are let through."""
 
     @cache
     def reader() -> Reader:
         # Made on first use, because making it reads a few frames, which a cache hit must not.
-        return reader_for(episodes, observation, padded)
+        return kind_of(observation).reader(episodes, observation, padded)
 
     def read_episode(episode: int) -> Iterator[NDArray]:
         for start, stop in episodes.blocks(observation.key, episode):
@@ -226,7 +226,7 @@ def _load_column(episodes: Episodes, observation: Observation, use_cache: bool, 
         label = f"{observation.key} of {episodes.path.absolute()}"
         cached = cached_column(read_episode, fingerprint, episodes.lengths.tolist(), label)
         return cached, cached.digests
-    if observation.kind == "vector":
+    if not kind_of(observation).is_sensor:
         episode_rows = [np.concatenate(list(read_episode(episode))) for episode in range(len(episodes))]
         return np.concatenate(episode_rows), [digest_of([rows]) for rows in episode_rows]
     uncached = _UncachedColumn(episodes, observation)
@@ -235,8 +235,6 @@ def _load_column(episodes: Episodes, observation: Observation, use_cache: bool, 
 
 def _cache_fingerprint(episodes: Episodes, observation: Observation, padded: bool) -> str:
     """Describe everything on which a column's cached rows depend."""
-    if observation.kind != "image" and observation.sampler != "farthest":
-        # The other samplers draw their points for each batch, so runs that differ in the number share an entry.
-        observation = replace(observation, shape=())
+    identity = kind_of(observation).cache_identity(observation)
     stamps = [episodes.stamp(key) for key in observation.raw_keys]
-    return repr((observation, stamps, "padded") if padded else (observation, stamps))
+    return repr((identity, stamps, "padded") if padded else (identity, stamps))

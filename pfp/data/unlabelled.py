@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation, Spec
-from pfp.data.columns import image_reader, image_shape
+from pfp.data.columns import list_columns, names_of_kind
 from pfp.data.episodes import Column, Episodes
 from pfp.data.formats.video import resize_frames
-from pfp.data.inference import describe_columns, names_of_kind
+from pfp.data.kinds.image import image_reader, image_shape
 from pfp.data.views import EpisodesView
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def _choose_source_camera(source: Episodes, camera: Observation) -> str:
     else:
         raise PfpError(
             f"{source.path} has no actions, and so must have the camera {camera.key!r}, or just one camera. "
-            f"It has {describe_columns(source)}."
+            f"It has {list_columns(source)}."
         )
     shape = image_shape(source.require(name))
     if name != camera.key or shape != camera.shape:

@@ -39,12 +39,12 @@ def _draw_frames(
     policy: Policy, observation: Observation, batch_size: int, num_frames: int, generator: torch.Generator
 ) -> Tensor:
     shape = (batch_size, num_frames, *observation.shape)
-    if observation.kind == "image":
+    if observation.key not in policy.preprocessor.range_of:  # An image.
         return torch.randint(256, shape, generator=generator, dtype=torch.uint8)
 
     recorded = policy.preprocessor.range_of[observation.key]
     num_columns = len(recorded.low)
-    frame_shape = (observation.shape[0], num_columns) if observation.kind == "cloud" else (num_columns,)
+    frame_shape = observation.shape if observation in policy.spec.sensors else (num_columns,)
     place_in_range = torch.rand(batch_size, 1, *frame_shape, generator=generator)
     motion = _MOTION_BETWEEN_FRAMES * torch.rand(batch_size, num_frames, *frame_shape, generator=generator)
     frames = torch.lerp(recorded.low, recorded.high, (place_in_range + motion).clamp(max=1))

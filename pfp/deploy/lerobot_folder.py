@@ -6,6 +6,7 @@ from typing import Any
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation, Spec
 from pfp.core.storage import write_json
+from pfp.data.kinds import kind_of
 from pfp.runs import bundle
 
 
@@ -13,20 +14,20 @@ def lerobot_key(spec: Spec, observation: Observation) -> str:
     """Name an observed column as LeRobot would. One from a LeRobot dataset keeps its name."""
     if observation.key.startswith("observation."):
         return observation.key
-    if observation.kind == "image":
+    if observation in spec.sensors:
         return f"observation.images.{observation.key}"
     return "observation.state" if observation.key == spec.state_key else f"observation.{observation.key}"
 
 
 def write_lerobot_folder(policy: Any, folder: Path, clamp: bool | None, guard: bool) -> None:
     spec = policy.spec
-    has_other_sensors = spec.of_kind("cloud") or any(len(camera.shape) > 3 for camera in spec.of_kind("image"))
+    has_other_sensors = any(not kind_of(sensor).is_video or len(sensor.shape) > 3 for sensor in spec.sensors)
     if policy.declaration.plans or spec.goal or has_other_sensors or not spec.has_actions:
-        raise PfpError("LeRobot runs a policy on vectors and single cameras. It has no goals and no point clouds.")
+        raise PfpError("LeRobot runs a policy on vectors and single cameras. It has no goals, depths or point clouds.")
 
     inputs = {}
     for observation in spec.observations:
-        is_image = observation.kind == "image"
+        is_image = observation in spec.sensors
         shape = (3, *observation.shape[:2]) if is_image else observation.shape
         inputs[lerobot_key(spec, observation)] = {"type": "VISUAL" if is_image else "STATE", "shape": list(shape)}
     bundle.save(policy, folder)

@@ -1,16 +1,18 @@
 """What `pfp inspect` shows of a dataset: its columns, pictures of what a network would receive, and its faults."""
 
 import logging
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
-from pfp.core.columns import listed
+from pfp.core.columns import ColumnDescription, DataDescription, Entry, listed
 from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError
 from pfp.core.storage import new_dated_folder
 from pfp.core.tables import format_table
-from pfp.data.columns import kind_of
+from pfp.data.column_names import entry_names
+from pfp.data.columns import classify
 from pfp.data.episodes import Episodes
 from pfp.data.frame_storage import with_frame_storage
 from pfp.data.numbering import as_ranges
@@ -34,6 +36,7 @@ def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys) -> N
 
     spec = task_data.infer_spec()
     typed.refuse_unused(unused_with_data(task_data, spec))
+    _log_description(task_data.describe(spec))
     spec = with_frame_storage(spec, task_data.sources, None, task_data.settings.dataset.compress)
     data = task_data.split(spec)
     log.info("%s\nPictures:", data.summary)
@@ -51,6 +54,31 @@ def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys) -> N
         log.warning("%s", warning)
     if not warnings:
         log.info("No warnings.")
+
+
+def _log_description(description: DataDescription) -> None:
+    rows = [row for column in (*description.observations, description.action) for row in _rows_of_facts(column)]
+    log.info("What a model would know of its columns, and from where:")
+    log.info("%s", format_table(["column", "kind", "entry", "meaning", "unit", "period"], rows))
+    log.info("The actions are taken at dataset.action_offset=%s.\n", description.action_offset)
+
+
+def _rows_of_facts(column: ColumnDescription) -> list[list[str]]:
+    """Give each entry a row. Neighbours without names share one, if the same is known of them."""
+    rows = []
+    start = 0
+    for entry, alike in groupby(column.entries):
+        count = len(list(alike))
+        place = entry.name or (f"{start} to {start + count - 1}" if count > 1 else str(start))
+        rows.append(["", "", place, *_facts_of(entry)])
+        start += count
+    rows = rows or [[""] * 6]
+    rows[0][:2] = [column.key, str(column.kind)]
+    return rows
+
+
+def _facts_of(entry: Entry) -> list[str]:
+    return [str(entry.meaning or "unknown"), str(entry.unit or ""), str(entry.period or "")]
 
 
 def _log_lengths(episodes: Episodes) -> None:
@@ -90,13 +118,16 @@ def _log_columns(episodes: Episodes) -> list[str]:
 
 def _rows_of_column(episodes: Episodes, name: str) -> list[list[str]]:
     column = episodes.require(name)
-    description = [name, kind_of(column), str(column.shape), column.dtype.name]
+    reading = classify(episodes, name)
+    kind = reading.kind.value if reading.kind else "/".join(kind.name for kind in reading.candidates) or "other"
+    description = [name, kind, str(column.shape), column.dtype.name]
     extent = column_range(episodes, name)
     if not extent:
         return [[*description, "", ""]]
 
     rows = [[*description, f"{np.fmin.reduce(extent.low):.4g}", f"{np.fmax.reduce(extent.high):.4g}"]]
-    if 1 < len(extent.low) <= _WIDEST_LISTED_VECTOR:
+    names = entry_names(episodes, name)
+    if names or 1 < len(extent.low) <= _WIDEST_LISTED_VECTOR:
         for index, (low, high) in enumerate(zip(extent.low, extent.high, strict=True)):
-            rows.append([f"{name}[{index}]", "", "", "", f"{low:.4g}", f"{high:.4g}"])
+            rows.append([f"{name}[{names[index] if names else index}]", "", "", "", f"{low:.4g}", f"{high:.4g}"])
     return rows

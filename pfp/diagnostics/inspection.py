@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.randomness import rng_keys_at
-from pfp.data.columns import image_reader, kind_of
+from pfp.core.spec import Observation
+from pfp.data.columns import classify, names_of_kind
 from pfp.data.episodes import Episodes
-from pfp.data.inference import names_of_kind
+from pfp.data.kinds import KINDS, kind_of
+from pfp.data.kinds.cloud import points_of
+from pfp.data.kinds.image import image_reader
 from pfp.data.sampling.windows import OBS_PREFIX, Windows
 from pfp.evaluation.frame_checks import camera_faults
 from pfp.evaluation.pictures import Trace, draw_clouds, draw_frames, draw_traces
@@ -42,24 +44,24 @@ def column_range(episodes: Episodes, name: str) -> ColumnRange | None:
         return None
     lows = []
     highs = []
-    for rows in _read_as_rows(episodes, name, kind_of(column)):
+    for rows in _read_as_rows(episodes, name):
         lows.append(np.fmin.reduce(rows).astype(np.float64))
         highs.append(np.fmax.reduce(rows).astype(np.float64))
     return ColumnRange(np.fmin.reduce(lows), np.fmax.reduce(highs))
 
 
-def _read_as_rows(episodes: Episodes, name: str, kind: str) -> Iterator[NDArray]:
+def _read_as_rows(episodes: Episodes, name: str) -> Iterator[NDArray]:
     """Read a column in 2D blocks, whose second axis has an entry for each range to measure."""
-    if kind == "vector":
+    reading = classify(episodes, name)
+    kind = KINDS[reading.kind.value] if reading.kind else reading.candidates[-1]
+    if not kind.is_sensor:
         for episode in range(len(episodes)):
             for start, stop in episodes.blocks(name, episode):
-                yield rearrange(episodes.read(name, episode, start, stop), "step ... -> step (...)")
+                yield kind.range_rows(episodes.read(name, episode, start, stop))
         return
-    pattern = "... d -> (...) d" if kind == "cloud" else "... -> (...) 1"
     for episode in evenly_spaced(SAMPLED_EPISODES, among=len(episodes)):
         length = int(episodes.lengths[episode])
-        last_frame = episodes.read(name, episode, length - 1, length)  # It is what a cut-off file lacks.
-        yield rearrange(last_frame, pattern)
+        yield kind.range_rows(episodes.read(name, episode, length - 1, length))  # It is what a cut-off file lacks.
 
 
 class DatasetPictures:
@@ -90,7 +92,9 @@ class DatasetPictures:
     def __iter__(self) -> Iterator[str]:
         yield self._draw_targets()
         for cloud in self._windows.spec.of_kind("cloud"):
-            yield self._draw_cloud(cloud.key, num_points=cloud.shape[0])
+            yield self._draw_cloud(cloud)
+        for depth in self._windows.spec.of_kind("depth"):
+            yield self._draw_depths(depth.key)
         yield from self._draw_cameras()
 
     def _new_path(self, kind: str, key: str) -> Path:
@@ -109,21 +113,32 @@ class DatasetPictures:
             steps = np.arange(0, len(windows), math.ceil(len(windows) / _MAX_TRACED_STEPS))
             chunks = windows.gather(steps, rng_keys_at(0, steps), only=())["action"]
             traces.append(Trace(self._episodes.numbers[episode], steps, chunks[:, 0, :_MAX_TRACED_COLUMNS]))
+        names = self._windows.table.names.get(spec.action_key)
         path = self._new_path("targets", spec.action_key)
-        draw_traces(traces, f"The first target of each window, from {spec.action_key}", path)
+        draw_traces(traces, f"The first target of each window, from {spec.action_key}", path, names)
         return str(path)
 
-    def _draw_cloud(self, key: str, num_points: int) -> str:
+    def _draw_depths(self, key: str) -> str:
+        depths = np.ma.masked_equal(self._batch[OBS_PREFIX + key][:, -1], 0)
+        missing = 1 - depths.count() / depths.size
+        title = f"{key}: from {depths.min():.4g} to {depths.max():.4g}, and {missing:.0%} without a reading"
+        path = self._new_path("depths", key)
+        draw_frames(list(depths), self._labels, title, path)
+        return f"{path} ({title})"
+
+    def _draw_cloud(self, cloud: Observation) -> str:
+        key = cloud.key
         table = self._windows.table
         stored = []
         cropped = []
         for episode, step in self._examples:
-            stored.append(clean_clouds(self._episodes.read(key, episode, step, step + 1))[0])
+            raw = kind_of(cloud).arranged(cloud, self._episodes.read(key, episode, step, step + 1))
+            stored.append(clean_clouds(points_of(cloud, raw))[0])
             row = table.first_rows[episode] + step
             cropped.append(table.columns[key][np.array([row])][0])
         stored_size = _mean_size(stored)
         share_kept = _mean_size(cropped) / stored_size
-        title = f"{key}: the crop keeps {share_kept:.0%} of {stored_size:.0f} points, and {num_points} are drawn"
+        title = f"{key}: the crop keeps {share_kept:.0%} of {stored_size:.0f} points, and {cloud.shape[0]} are drawn"
         path = self._new_path("cloud", key)
         received = list(self._batch[OBS_PREFIX + key][:, -1])
         draw_clouds(stored, received, self._labels, title, path)

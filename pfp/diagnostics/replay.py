@@ -10,9 +10,10 @@ import scipy  # It loads `spatial` on first use.
 from numpy.typing import NDArray
 
 from pfp.core.spec import Spec
-from pfp.data.columns import image_reader
+from pfp.data.column_names import entry_names
+from pfp.data.columns import names_of_kind
 from pfp.data.episodes import Episodes
-from pfp.data.inference import names_of_kind
+from pfp.data.kinds.image import image_reader
 from pfp.diagnostics.drift_causes import explain_drift
 from pfp.diagnostics.replayer import Replay, Replayer
 from pfp.evaluation.frame_checks import camera_faults, image_lag, image_mismatch
@@ -88,9 +89,9 @@ def _measurements(replayer: Replayer, replays: Sequence[Replay], drift: float) -
         f"(limit {task.replay_tolerance}).",
     ]
     unmatched_keys = []
-    for kind in ("image", "cloud"):
+    for kind in ("image", "cloud", "depth"):
         recorded_keys = names_of_kind(replayer.episodes, kind)
-        unmatched_keys += [key for key in recorded_keys if key not in replayer.shared_keys[kind]]
+        unmatched_keys += [key for key in recorded_keys if key not in replayer.shared_keys.get(kind, ())]
     if unmatched_keys:
         simulated_keys = ", ".join(replayer.env.observation_space)
         lines.append(
@@ -123,8 +124,10 @@ def _vector_mismatches(replayer: Replayer, simulated: Sequence[Mapping[str, NDAr
             errors.append(np.quantile(np.abs(simulated_vectors[key] - recorded_vector), _ERROR_QUANTILE, axis=0))
         limits = _MAX_SHARE_OF_SPREAD * np.concatenate(recorded).std(axis=0) + _ERROR_FLOOR
         wrong_columns = np.flatnonzero(np.median(errors, axis=0) > limits).tolist()
+        names = entry_names(replayer.episodes, key)
         if wrong_columns:
-            yield f"Columns {wrong_columns} of {key!r} differ from what the simulator gives at the same steps."
+            place = ", ".join(names[column] for column in wrong_columns) if names else f"Columns {wrong_columns}"
+            yield f"{place} of {key!r} differ from what the simulator gives at the same steps."
 
 
 def _cloud_mismatches(replayer: Replayer, first_frames: Sequence[Frame]) -> Iterator[str]:

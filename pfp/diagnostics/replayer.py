@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from pfp.core.layouts import Layout
 from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
-from pfp.data.columns import kind_of, read_vectors
+from pfp.data.columns import kind_name
 from pfp.data.episodes import Episodes
+from pfp.data.kinds.vector import read_vectors
 from pfp.data.sampling.windows import Windows
 from pfp.data.table import load_table
 from pfp.evaluation.spacing import evenly_spaced
@@ -140,7 +141,6 @@ class Replayer:
 
 def _shared_keys(episodes: Episodes, env: Simulator) -> dict[str, list[str]]:
     shared = [key for key in env.observation_space if episodes.has(key) and key != "states"]
-    keys_by_kind = {}
-    for kind in ("vector", "cloud", "image"):
-        keys_by_kind[kind] = [key for key in shared if kind_of(episodes.require(key)) == kind]
-    return keys_by_kind
+    for key in shared:
+        episodes.require(key)
+    return {kind: [key for key in shared if kind_name(episodes, key) == kind] for kind in ("vector", "cloud", "image")}

@@ -11,6 +11,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from pfp.core.columns import entry_label
 from pfp.core.storage import staged
 
 PLAIN_TEXT: Any = {"text.parse_math": False}  # Column names may hold dollar signs.
@@ -69,14 +70,14 @@ def draw_clouds(
 
 
 @rc_context(PLAIN_TEXT)
-def draw_traces(traces: Sequence[Trace], title: str, path: Path) -> None:
-    """Draw a panel for each column of a vector, with a line for each episode."""
+def draw_traces(traces: Sequence[Trace], title: str, path: Path, names: Sequence[str] | None = None) -> None:
+    """Draw a panel for each entry of a vector, under its name, with a line for each episode."""
     num_columns = traces[0].vectors.shape[1]
     across = min(num_columns, _TRACE_PANELS_PER_ROW)
     down = math.ceil(num_columns / across)
     figure = Figure(figsize=(max(7, 3.2 * across), 2 * down + 0.8), layout="constrained")
     for column in range(num_columns):
-        panel = figure.add_subplot(down, across, column + 1, title=f"column {column}", xlabel="step")
+        panel = figure.add_subplot(down, across, column + 1, title=entry_label(names, column), xlabel="step")
         for trace in traces:
             panel.plot(trace.steps, trace.vectors[:, column], linewidth=1, label=f"episode {trace.episode}")
     figure.axes[0].legend(fontsize="small")

@@ -13,7 +13,7 @@ from pfp.control.choice import controller_for
 from pfp.control.planning import PlanningController
 from pfp.core.local_paths import without_folders
 from pfp.core.processes import usable_cores
-from pfp.data.columns import channels_last
+from pfp.data.kinds.image import channels_last
 from pfp.evaluation.frame_checks import camera_faults
 from pfp.evaluation.plan_figures import PlanFigures
 from pfp.evaluation.results import EpisodeRecord

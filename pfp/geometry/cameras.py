@@ -1,5 +1,6 @@
 """A pinhole camera as a bundle of rays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -81,6 +82,21 @@ class Camera:
         downwards = rearrange(_pixel_centres(height) * half_height, "h -> h 1 1")
         rightwards = rearrange(_pixel_centres(width) * half_width, "w -> 1 w 1")
         return rearrange(forward + downwards * down + rightwards * right, "h w xyz -> (h w) xyz")
+
+
+def unproject(depths: NDArray, intrinsics: Sequence[float], pose: Sequence[float] | None = None) -> NDArray[np.float32]:
+    """Turn (b, h, w) distances along the optical axis into (b, h * w, 3) points.
+
+    Args:
+        intrinsics: fx, fy, cx and cy in pixels, as OpenCV has them: x runs right, y down and z forward.
+        pose: The first three rows of the matrix from the camera's frame to the world's. None stays in the camera's.
+    """
+    fx, fy, cx, cy = intrinsics
+    rows, columns = np.indices(depths.shape[1:])
+    rays = np.stack([(columns - cx) / fx, (rows - cy) / fy, np.ones(rows.shape)], axis=-1)
+    to_world = np.eye(3, 4) if pose is None else np.reshape(pose, (3, 4))
+    points = depths[..., None] * (rays @ to_world[:, :3].T).astype(np.float32) + to_world[:, 3].astype(np.float32)
+    return rearrange(points, "b h w xyz -> b (h w) xyz")
 
 
 def _pixel_centres(count: int) -> NDArray[np.float64]:

@@ -15,6 +15,7 @@ from pfp.core.layouts import Layout, Part
 from pfp.core.spec import Observation, Spec
 from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, ENCODED_PREFIX, Mixture, frames_of
+from pfp.processing.depth import DepthPipeline, readings_of
 from pfp.processing.fitting_batches import cloud_batches, vector_batches
 from pfp.processing.image_settings import ImageSettings
 from pfp.processing.images import ImagePipeline
@@ -37,6 +38,9 @@ def why_not_relative(spec: Spec) -> str | None:
         return "dataset.state_layout declares no position"
     if spec.action_layout is None:
         return "dataset.action_layout is not declared"
+    for cloud in spec.observations:
+        if cloud.is_in_camera_frame:
+            return f"{cloud.key!r} is in its camera's frame, and dataset.extrinsics gives no pose for that"
     axis_counts = {part.size for part in spec.state_layout.positions + spec.action_layout.positions}
     if spec.of_kind("cloud"):
         axis_counts.add(3)
@@ -73,7 +77,7 @@ class Preprocessor(nn.Module):
         vector_size: Those and any instruction's features after them, as a backbone receives them.
         action_extent: The largest magnitude of a normalised action in the training data.
         action_range: The range of the raw actions in the training data.
-        range_of: By key, that of each cloud and vector. The state's range is in its inner layout.
+        range_of: By key, that of each cloud, vector and depth image. The state's range is in its inner layout.
     """
 
     state_anchor_axes: Tensor
@@ -96,7 +100,9 @@ class Preprocessor(nn.Module):
         self._scale_rotations = scale_rotations
         self._arms = _anchored_arms(spec) if relative else []
         self._vector_keys = [vector.key for vector in spec.of_kind("vector")]
+        self._sensor_keys = [sensor.key for sensor in spec.sensors]
         self._cloud_keys = [cloud.key for cloud in spec.of_kind("cloud")]
+        self._depth_keys = [depth.key for depth in spec.of_kind("depth")]
         self.action_form = Representation(spec.action_parts)
         self.state_form = Representation(spec.state_layout) if spec.state_layout else None
 
@@ -110,11 +116,14 @@ class Preprocessor(nn.Module):
         self.vector_size = self.state_size + (self.language.size if self.language else 0)
 
         self._vector_layouts = []  # Of the pieces that `_joined_vectors` joins.
+        self._places = {}
         for key, size in sizes.items():
             if key == spec.state_key and self._arms:
                 self._vector_layouts.append(Layout.parse([f"position:{agent_size}"]))
             described = state_layout if key == spec.state_key else None
-            self._vector_layouts.append(described or Layout.parse([f"other:{size}"]))
+            start = sum(layout.size for layout in self._vector_layouts)
+            self._places[key] = range(start, start + size)
+            self._vector_layouts.append(described or Layout.unknown(size))
 
         action_layout = self.action_form.network_layout
         state_axes = _anchor_axes(state_layout, sizes.get(str(spec.state_key), 0), self._arms[:1])
@@ -124,6 +133,8 @@ class Preprocessor(nn.Module):
 
         self.vectors = Normalizer((len(spec.obs_offsets), self.state_size), _MIN_INPUT_SPREAD, scaling)
         self.clouds = nn.ModuleList(Normalizer((3,), _MIN_INPUT_SPREAD, scaling) for _ in self._cloud_keys)
+        self.depths = nn.ModuleList(Normalizer((1,), _MIN_INPUT_SPREAD) for _ in self._depth_keys)
+        self.depth_pipelines = nn.ModuleList(DepthPipeline(depth) for depth in spec.of_kind("depth"))
         # One scale for each predicted step: relative to the agent, near targets are much smaller than far ones.
         self.actions = Normalizer((len(spec.action_offsets), action_layout.size), _MIN_ACTION_SPREAD, scaling)
 
@@ -134,7 +145,7 @@ class Preprocessor(nn.Module):
 
         self.register_buffer("action_extent", torch.zeros(()))
         self.action_range = Range(spec.action_size)
-        ranged_inputs = [*spec.of_kind("cloud"), *spec.of_kind("vector")]
+        ranged_inputs = [*spec.of_kind("cloud"), *spec.vectors, *spec.of_kind("depth")]
         self.range_of = {observation.key: self._empty_range(observation) for observation in ranged_inputs}
         self.input_ranges = nn.ModuleList(self.range_of.values())  # So that they are saved with the model.
 
@@ -144,20 +155,22 @@ class Preprocessor(nn.Module):
         return self.state_form.network_layout if self.state_form else None
 
     def _empty_range(self, observation: Observation) -> Range:
-        if observation.kind == "cloud":
+        if observation.key in self._cloud_keys:
             return CloudRange(observation.shape[1])
+        if observation.key in self._depth_keys:
+            return Range(1)
         if observation.key == self.spec.state_key and self.state_form:
             return Range(self.state_form.network_layout.size)
         return Range(math.prod(observation.shape))
 
     @property
     def output_spec(self) -> Spec:
-        """The spec, with images in the shape that `forward` gives them."""
+        """The spec, with pictures in the shape that `forward` gives them, and with each vector's place."""
+        pipelines: dict[str, Any] = {**self.images, **dict(zip(self._depth_keys, self.depth_pipelines, strict=True))}
         observations = []
         for observation in self.spec.observations:
-            if observation.key in self.images:
-                observation = replace(observation, shape=self.images[observation.key].shape)
-            observations.append(observation)
+            shape = pipelines[observation.key].shape if observation.key in pipelines else observation.shape
+            observations.append(replace(observation, shape=shape, place=self._places.get(observation.key)))
         return replace(self.spec, observations=tuple(observations))
 
     # Observations
@@ -185,9 +198,8 @@ class Preprocessor(nn.Module):
             rng_keys: (b,), with which the images and the instruction are augmented.
         """
         sensors = {key: features for key, features in frames.items() if key.startswith(ENCODED_PREFIX)}
-        for observation in self.spec.observations:
-            key = observation.key
-            if observation.kind == "vector" or key not in frames:
+        for key in self._sensor_keys:
+            if key not in frames:
                 continue
             holds_cached_tokens = frames[key].dtype == torch.half
             if holds_cached_tokens:
@@ -203,9 +215,12 @@ class Preprocessor(nn.Module):
         return torch.cat([vectors, instruction], dim=-1), sensors
 
     def sensor(self, key: str, frames: Tensor, anchor: Tensor, rng_keys: Tensor | None = None) -> Tensor:
-        """Process the raw (b, t, ...) frames of one image or cloud. A cloud's colours stay as they are."""
+        """Process the raw (b, t, ...) frames of one sensor. A cloud's colours stay as they are."""
         if key in self.images:
             return self.images[key](frames, rng_keys, agent=anchor[:, 1:])
+        if key in self._depth_keys:
+            index = self._depth_keys.index(key)
+            return self.depth_pipelines[index](frames, self.depths[index])
         normalizer = self.clouds[self._cloud_keys.index(key)]
         points = normalizer(self._relative_points(frames, anchor))
         return torch.cat([points, frames[..., 3:]], dim=-1)
@@ -214,7 +229,7 @@ class Preprocessor(nn.Module):
         """Tell whether one frame of this sensor comes out differently as the agent moves on."""
         if key in self.images:
             return bool(self.image_settings.top_down_view)
-        return bool(self._arms)
+        return bool(self._arms) and key in self._cloud_keys
 
     def _relative_points(self, cloud: Tensor, anchor: Tensor) -> Tensor:
         points = cloud[..., :3]
@@ -289,6 +304,9 @@ class Preprocessor(nn.Module):
         for key, normalizer in zip(self._cloud_keys, self.clouds, strict=True):
             assert isinstance(normalizer, Normalizer)
             yield _NormalizerData(normalizer, self._points_to_fit(windows, key), isotropic=True)
+        for key, normalizer in zip(self._depth_keys, self.depths, strict=True):
+            assert isinstance(normalizer, Normalizer)
+            yield _NormalizerData(normalizer, _depths_to_fit(windows, key))
 
     def _actions_to_fit(self, windows: Mixture) -> Iterator[Tensor]:
         for batch in self._vector_batches(windows):
@@ -325,12 +343,20 @@ class Preprocessor(nn.Module):
         for key in self._cloud_keys:
             for block in windows.iter_rows(key, CLOUDS_FOR_STATISTICS):
                 self.range_of[key].widen(torch.from_numpy(block))
+        for key in self._depth_keys:
+            for readings in _depths_to_fit(windows, key):
+                self.range_of[key].widen(readings)
         for key in self._vector_keys:
             for block in windows.iter_rows(key):
                 vectors = torch.from_numpy(block)
                 if key == self.spec.state_key and self.state_form:
                     vectors = self.state_form.encode(vectors)
                 self.range_of[key].widen(vectors)
+
+
+def _depths_to_fit(windows: Mixture, key: str) -> Iterator[Tensor]:
+    blocks = (readings_of(torch.from_numpy(block)) for block in windows.iter_rows(key, CLOUDS_FOR_STATISTICS))
+    return filter(len, blocks)
 
 
 def _anchored_arms(spec: Spec) -> list[Part]:

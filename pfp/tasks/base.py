@@ -18,7 +18,7 @@ from pfp.core.errors import PfpError, require_choice, require_extra
 from pfp.core.processes import usable_cores
 from pfp.core.spec import Spec
 from pfp.data.episodes import Episodes
-from pfp.data.inference import infer_obs_keys
+from pfp.data.observed import infer_obs_keys
 from pfp.data.sampling.windows import Augmentation
 from pfp.data.settings import DatasetSettings
 from pfp.sim.base import Frame

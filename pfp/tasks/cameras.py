@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pfp.core.errors import PfpError, require_choice, require_count
-from pfp.data.columns import image_shape
+from pfp.data.columns import names_of_kind
 from pfp.data.episodes import Episodes
-from pfp.data.inference import names_of_kind
+from pfp.data.kinds.image import image_shape
 from pfp.sim.footprint import Footprint
 from pfp.sim.opengl import backend_for
 from pfp.sim.robosuite.clouds import CLOUD_KEY, has_cloud

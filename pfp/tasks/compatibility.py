@@ -7,9 +7,9 @@ import numpy as np
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout
 from pfp.core.spec import Spec
-from pfp.data.columns import model_shape
+from pfp.data.columns import list_columns
 from pfp.data.episodes import Column, Episodes, are_one_rate
-from pfp.data.inference import describe_columns
+from pfp.data.kinds import require_observable
 from pfp.sim.base import Simulator
 
 _TASKS_FOR_ROBOSUITE_FILES = ("robomimic", "libero")
@@ -43,7 +43,7 @@ def require_columns(
         needed = ", ".join(f"{key} {shape}" for key, shape in needed_shapes.items())
         raise PfpError(
             f"{episodes.path} does not fit task={task_name}, which needs {needed}. "
-            f"It has {describe_columns(episodes)}. To train on it without a simulator, pass task=real."
+            f"It has {list_columns(episodes)}. To train on it without a simulator, pass task=real."
         )
 
 
@@ -56,8 +56,7 @@ def _has_column(episodes: Episodes, key: str, shape: tuple[int, ...]) -> bool:
 
 def require_observations(spec: Spec, env: Simulator, has_goals: bool, simulator_name: str) -> None:
     """Refuse a model that needs a column or a goal that the simulator does not give."""
-    shapes = {key: model_shape(column) for key, column in observed_columns(env).items()}
-    spec.check_observations(shapes, simulator_name)
+    require_observable(spec, observed_columns(env), simulator_name)
     if spec.goal and not has_goals:
         raise PfpError(
             f"{simulator_name} gives no goals, which a planner or a policy with goal.source needs. Train without "

@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pfp.core.columns import DataDescription
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, suggest
 from pfp.core.registry import build, names
 from pfp.core.spec import Goal, Spec
 from pfp.data.checks.faults import find_faults, find_notes
 from pfp.data.checks.settling import refine_spec_from_values
 from pfp.data.column_names import entry_names
-from pfp.data.columns import kind_of
+from pfp.data.columns import declare_columns, is_training_only, require_kind
 from pfp.data.description import describe_dataset, describe_videos
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
 from pfp.data.instructions import distinct_instructions
+from pfp.data.kinds import KINDS
 from pfp.data.mixing import require_same_cameras
 from pfp.data.sampling.rigid_motion import rigid_motion
 from pfp.data.sampling.split import Source, Split, open_sources, split_sources
@@ -50,7 +51,9 @@ class TaskData:
     declared_columns: Sequence[str] = ()
 
     @classmethod
-    def open(cls, settings: DataSettings, allow_videos: bool = False) -> "TaskData":
+    def open(
+        cls, settings: DataSettings, allow_videos: bool = False, declared_columns: Sequence[str] = ()
+    ) -> "TaskData":
         """Open the user's datasets, or else the task's. `allow_videos` is for a model that learns without actions.
 
         If the settings name no task, it is the one that the data was collected in, or else `real`.
@@ -59,16 +62,17 @@ class TaskData:
         keys = _needed_keys(task, settings)  # First, so that a wrong obs_mode is refused before any data is fetched.
         paths = settings.paths or task.data_paths(keys)
         sources = open_sources(paths, settings.dataset)
+        _declare_columns(sources, settings.dataset, declared_columns)
         videos = _find_videos(sources, settings.dataset) if allow_videos else []
         labelled = _labelled_datasets(sources, videos)
         if not labelled:
-            return cls(settings, build("task", {"name": "real"}), sources, videos)
+            return cls(settings, build("task", {"name": "real"}), sources, videos, declared_columns)
 
         if not settings.task:
             task = _recorded_task(labelled[0]) or task
         task = task.fitted_to_all(labelled, settings.dataset)
         adapted = [source if index in videos else source.map(task.adapt) for index, source in enumerate(sources)]
-        return cls(settings, task, adapted, videos)
+        return cls(settings, task, adapted, videos, declared_columns)
 
     @property
     def _labelled(self) -> list[Episodes]:
@@ -93,6 +97,7 @@ class TaskData:
         if not labelled:
             return self._infer_video_spec()
 
+        self._settle_kinds(labelled[0], loaded)
         obs_keys = self._choose_obs_keys(labelled[0])
         if not settings.obs_keys and not isinstance(self.task, SimulatedTask):
             require_same_cameras(labelled, obs_keys)
@@ -118,11 +123,11 @@ class TaskData:
     def _choose_obs_keys(self, episodes: Episodes) -> Sequence[str]:
         obs_keys: Sequence[str] | None = self.settings.obs_keys
         if not obs_keys:  # What only training reads is never asked of the robot.
-            unobserved = TrainingColumns(self.declared_columns, self.settings.dataset.sample_weight).names
-            obs_keys = [key for key in self.task.obs_keys(episodes, self.settings.obs_mode) if key not in unobserved]
+            preset = self.task.obs_keys(episodes, self.settings.obs_mode)
+            obs_keys = [key for key in preset if not is_training_only(episodes, key)]
         if self.settings.proprioception:
             return obs_keys
-        sensor_keys = [key for key in obs_keys if kind_of(episodes.require(key)) != "vector"]
+        sensor_keys = [key for key in obs_keys if KINDS[require_kind(episodes, key).value].is_sensor]
         if not sensor_keys:
             raise PfpError("proprioception=false leaves nothing to observe. Set obs_mode=rgb or obs_mode=pcd.")
         return sensor_keys
@@ -132,7 +137,7 @@ class TaskData:
         goal = self.settings.goal
         if not goal.source:
             return spec
-        sensor_keys = tuple(observation.key for observation in spec.observations if observation.kind != "vector")
+        sensor_keys = tuple(observation.key for observation in spec.sensors)
         return replace(spec, goal=Goal(goal.source, sensor_keys or spec.keys, goal.frames, goal.min_gap))
 
     def _common_control_hz(self) -> float | None:
@@ -212,6 +217,16 @@ class TaskData:
         """List the oddities in a policy's data that deserve only a warning."""
         is_world_model = bool(spec.action_group)
         return [] if is_world_model else find_notes(data.labelled(), spec)
+
+
+def _declare_columns(sources: Sequence[Source], settings: DatasetSettings, declared_columns: Sequence[str]) -> None:
+    datasets = [episodes for source in sources for episodes in (source.train, source.valid) if episodes]
+    for section in ("kinds", "intrinsics"):
+        for name in getattr(settings, section):
+            if not any(episodes.has(name) for episodes in datasets):
+                raise PfpError(f"dataset.{section}.{name} names no column. {suggest(name, datasets[0].columns)}")
+    for episodes in datasets:
+        declare_columns(episodes, settings, TrainingColumns(declared_columns, settings.sample_weight).names)
 
 
 def _needed_keys(task: Task, settings: DataSettings) -> list[str]:

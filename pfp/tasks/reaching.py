@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.cache import digest_of
-from pfp.data.columns import read_vectors
 from pfp.data.episodes import Episodes
+from pfp.data.kinds.vector import read_vectors
 from pfp.data.sampling.split import open_source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import REPLAYED_EPISODES, SHORT_DIGEST_LENGTH

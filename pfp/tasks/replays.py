@@ -4,7 +4,7 @@ import numpy as np
 
 from pfp.core.errors import PfpError
 from pfp.data.cache import digest_of
-from pfp.data.columns import read_vectors
+from pfp.data.kinds.vector import read_vectors
 from pfp.data.sampling.holdout import HoldOut
 from pfp.data.sampling.split import Source, split_order
 from pfp.data.settings import DatasetSettings

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pfp.core.errors import PfpError, require_count
-from pfp.data.columns import image_shape
 from pfp.data.episodes import Episodes
+from pfp.data.kinds.image import image_shape
 from pfp.data.settings import DatasetSettings
 from pfp.sim.footprint import Footprint
 from pfp.tasks.base import SimulatedTask, with_recorded_settings

@@ -40,6 +40,10 @@ def unused_with_data(task_data: TaskData, spec: Spec) -> dict[str, str]:
     unused = unused_by_task(task_data.task, spec.raw_keys, has_data_path)
     if not spec.of_kind("cloud"):
         unused.update({f"dataset.{key}": "no point cloud is observed" for key in _CLOUD_KEYS})
+    if not spec.of_kind("depth"):
+        unused["dataset.depth_size"] = "no depth image is observed"
+    for key in task_data.settings.dataset.intrinsics.keys() - set(spec.keys):
+        unused[f"dataset.intrinsics.{key}"] = f"{key!r} is not observed (see obs_mode and obs_keys)"
     if len(task_data.sources) == 1:
         unused["dataset.weights"] = "there is only one dataset"
         if task_data.sources[0].valid is None:

@@ -58,7 +58,7 @@ def plan_feeding(
     pixel_bytes = sum(
         rows[part.frame_rows[:1]].nbytes for part in windows.parts[:1] for rows in part.table.pixels.values()
     )
-    sent_sensors = [column for column in columns if column not in resident and column.observation.kind != "vector"]
+    sent_sensors = [column for column in columns if column not in resident and column.observation in spec.sensors]
     step_bytes = frames_in_batch * (pixel_bytes + sum(column.frame_bytes for column in columns))
     block_steps = max(1, min(_MOST_STEPS_IN_A_BLOCK, _BLOCK_BYTES // step_bytes))
 

@@ -12,6 +12,7 @@ from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.core.vocabulary import INSTRUCTION, RAW_TEXT, as_sentence
 from pfp.data.frame_storage import require_jpeg_codec, with_frame_storage
+from pfp.data.kinds import kind_of
 from pfp.data.sampling.split import Split
 from pfp.evaluation.video import require_pyav
 from pfp.models.declaration import Declaration, declaration_of
@@ -76,8 +77,7 @@ def load_job(
     if settings.grid.episodes and not (settings.bundle.interval and declaration.plans):
         raise PfpError("grid.episodes evaluates a world model's bundles, and so needs one, and bundle.interval.")
 
-    task_data = TaskData.open(settings, allow_videos=declaration.accepts_videos)
-    task_data.declared_columns = declaration.columns
+    task_data = TaskData.open(settings, declaration.accepts_videos, declaration.columns)
     task = task_data.task
     if settings.grid.episodes and not isinstance(task, ReachingTask):
         raise PfpError(f"grid.episodes needs a task with goals to reach, such as point_maze, not {task.name}.")
@@ -201,7 +201,7 @@ def _check_instructions(task: SimulatedTask, spec: Spec, settings: TrainSettings
 def _require_batch_within_limit(spec: Spec, batch_size: int) -> None:
     frame_bytes = 0
     for column in spec.observations:
-        frame_bytes += math.prod(column.batch_shape) * (1 if column.kind == "image" else 4)
+        frame_bytes += math.prod(column.batch_shape) * kind_of(column).dtype.itemsize
     action_bytes = 4 * len(spec.action_offsets) * spec.action_size
     batch_bytes = batch_size * (spec.frames_in_window * frame_bytes + action_bytes)
     if batch_bytes > limits.BATCH_BYTES:

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 # For a kind of sensor that the chosen backbone cannot read. They are backbone=pointnet and backbone=cnn.
 SMALL_BACKBONES: dict[str, dict[str, Any]] = {
     "cloud": {"name": "pointnet", "widths": [32, 64], "head": [128, 64], "norm": "none", "octaves": 0},
+    "depth": {"name": "depth_cnn", "widths": [24, 32, 48, 48], "pooling": "keypoints", "size": 64},
     "image": {
         "name": "cnn",
         "widths": [24, 32, 48, 48],
@@ -96,7 +97,7 @@ def _fitting_backbone(chosen: dict[str, Any], spec: Spec, typed: TypedKeys) -> d
     by_kind = {kind: chosen if kind in readable else dict(SMALL_BACKBONES[kind]) for kind in sorted(observed)}
     names = " and ".join(f"`{backbone['name']}` for {kind}s" for kind, backbone in by_kind.items())
     log.info("To fit what is observed, the backbone is %s.", names or "`state`")
-    if len(by_kind) == 2:
+    if len(by_kind) > 1:
         return {"name": "mixed", **{f"{kind}_backbone": backbone for kind, backbone in by_kind.items()}}
     return next(iter(by_kind.values()), {"name": "state"})
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from pfp.core.spec import Observation
-from pfp.data.sampling.windows import MIRRORED, PLACES_PREFIX, Mixture, Windows, cloud_rng_keys, frames_of
+from pfp.data.kinds import kind_of
+from pfp.data.sampling.windows import MIRRORED, PLACES_PREFIX, Mixture, Windows, frames_of, sampled
 from pfp.data.table import Rows
-from pfp.geometry.clouds import sample_points_in
 
 log = logging.getLogger(__name__)
 
@@ -84,18 +84,16 @@ class ResidentFrames:
             if is_mirrored is not None and stored.shape[1] == 2:
                 places = 2 * places + is_mirrored[:, None]
             frames = stored.flatten(0, 1).index_select(0, places.flatten())
-            observation = self._observations[key]
-            if observation.kind == "cloud":
-                rng_keys = cloud_rng_keys(torch, batch["key"], name, n_frames=places.shape[1])
-                frames = sample_points_in(torch, frames, observation.shape[0], rng_keys)
-            filled[name] = frames.unflatten(0, places.shape)
+            filled[name] = sampled(
+                torch, self._observations[key], frames.unflatten(0, places.shape), batch["key"], name
+            )
         return filled
 
 
 def _copy_to(device: torch.device, windows: Mixture, column: StoredColumn) -> Tensor:
     """Copy a piece at a time, so that the host never holds all of it."""
     frames = torch.empty(column.shape, dtype=getattr(torch, column.dtype.name), device=device)
-    is_cloud = column.observation.kind == "cloud"
+    is_cloud = kind_of(column.observation).is_point_set
     if is_cloud:
         frames.fill_(torch.nan)  # The padding of a dataset that stores fewer points.
     rows_at_once = max(1, _BYTES_COPIED_AT_ONCE // column.frame_bytes)

@@ -110,6 +110,7 @@ def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str])
     fields["language"] = spec.language and description["model"]["language"]["encoder"]
     fields["vectors"] = [f"{vector.key} {vector.shape}" for vector in spec.of_kind("vector")]
     fields["cameras"] = [f"{image.key} {image.shape}" for image in spec.of_kind("image")]
+    fields["depths"] = [f"{depth.key} {depth.shape} as {depth.batch_shape}" for depth in spec.of_kind("depth")]
     fields["clouds"] = [observation for observation in observations if observation["kind"] == "cloud"]
     fields["predicted_steps"] = (len(spec.action_offsets), len(spec.future_offsets))
     return {

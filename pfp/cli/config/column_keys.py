@@ -10,7 +10,15 @@ from typing import Any
 
 from pfp.core.config_keys import flatten
 
-BY_COLUMN = ("dataset.columns", "dataset.kinds", "names")  # The commands' sections whose keys are columns.
+# The commands' sections whose keys are columns.
+BY_COLUMN = (
+    "dataset.columns",
+    "dataset.kinds",
+    "dataset.intrinsics",
+    "dataset.extrinsics",
+    "dataset.depth_scale",
+    "names",
+)
 
 _NOT_IN_A_WORD = re.compile(r"[^A-Za-z0-9_-]|^[0-9-]")
 _NOT_IN_A_KEY = re.compile(r"[^A-Za-z0-9_.$@-]")

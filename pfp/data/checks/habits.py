@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from einops import rearrange
 from numpy.typing import NDArray
 
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
+from pfp.data.kinds import kind_of
 from pfp.data.sampling.windows import Mixture
 from pfp.data.table import Table
 from pfp.data.vectors import VectorColumn, all_transitions
@@ -19,22 +19,8 @@ from pfp.geometry.rotations import written_near
 _SAMPLED_EPISODES = 12  # Of each dataset.
 _SAMPLED_STEPS = 100  # Of each of those episodes.
 _STEPS_AT_ONCE = 20
-_CONTRAST_GRID = 32  # Contrast is measured on about this many pixels a side.
 _CHANGE_STRIDE = 7  # Two frames are compared at every seventh value.
 _NOISY_SHARE = 0.5  # A camera is noisy if every frame changes more than this share of its values.
-
-
-def contrast(image: NDArray[np.uint8]) -> float:
-    """Measure the standard deviation of an (h, w, 3) image's brightness, which runs from 0 to 255."""
-    stride = max(1, min(image.shape[:2]) // _CONTRAST_GRID)
-    return float(image[::stride, ::stride].sum(axis=-1, dtype=np.float32).std() / 3)
-
-
-def views_of(sensor: Observation, frame: NDArray) -> NDArray:
-    """Give one step of a sensor's column a first axis for the cameras that share it. A cloud is one view."""
-    if sensor.kind == "image":
-        return rearrange(frame, "... h w c -> (...) h w c")
-    return frame[None]
 
 
 def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> dict[str, Any]:
@@ -52,12 +38,8 @@ def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> dict[s
     sensors = {}
     if windows.parts:
         largest_action_steps = _largest_steps(windows, spec.action_key, spec.action_parts).tolist()
-        vectors = spec.of_kind("vector")
-        for observation in spec.observations:
-            if observation.kind == "vector":
-                largest_steps[observation.key] = _largest_steps(windows, observation.key).tolist()
-            else:
-                sensors[observation.key] = _sensor_habits(windows, observation, vectors)
+        largest_steps = {vector.key: _largest_steps(windows, vector.key).tolist() for vector in spec.vectors}
+        sensors = {sensor.key: _sensor_habits(windows, sensor, spec.vectors) for sensor in spec.sensors}
     return {
         "whole_actions": whole_actions,
         "largest_steps": largest_steps,
@@ -80,7 +62,7 @@ def _sensor_habits(windows: Mixture, sensor: Observation, vectors: Sequence[Obse
         watcher.watch(table, rows)
     return {
         "least_contrast": watcher.least_contrast,
-        "is_noisy": sensor.kind == "image" and watcher.least_changed_share > _NOISY_SHARE,
+        "is_noisy": not kind_of(sensor).is_point_set and watcher.least_changed_share > _NOISY_SHARE,
         "repeat_steps": watcher.repeat_steps,
         "repeat_travel": {key: travel.tolist() for key, travel in watcher.repeat_travel.items()},
     }
@@ -121,7 +103,7 @@ class _SensorWatcher:
         states = {key: VectorColumn(table, key).at(rows) for key in self.repeat_travel}
         shown: dict[int, _ShownFrame] = {}  # By view.
         for step, reading in enumerate(self._readings(table, rows)):
-            for view, frame in enumerate(views_of(self._sensor, reading)):
+            for view, frame in enumerate(kind_of(self._sensor).views(reading)):
                 previous = shown.get(view)
                 self._note_frame(frame, previous)
                 if previous is not None and previous.frame.tobytes() == frame.tobytes():
@@ -139,8 +121,7 @@ class _SensorWatcher:
             yield from column[rows[start : start + _STEPS_AT_ONCE]]
 
     def _note_frame(self, frame: NDArray, previous: _ShownFrame | None) -> None:
-        if self._sensor.kind == "image":
-            self.least_contrast = min(self.least_contrast, contrast(frame))
+        self.least_contrast = min(self.least_contrast, kind_of(self._sensor).contrast(frame))
         if previous is not None:
             has_changed = previous.frame.ravel()[::_CHANGE_STRIDE] != frame.ravel()[::_CHANGE_STRIDE]
             self.least_changed_share = min(self.least_changed_share, float(has_changed.mean()))

@@ -121,4 +121,4 @@ def _starts_on_the_move(table: Table, spec: Spec) -> NDArray[np.bool_]:
             is_rate[entry] = meaning.value in ("change", "speed") and part.kind not in ("quaternion", "rot6d")
         elif is_often_zero[entry] and not actions.has_two_levels[entry] and spec.action_key == "action":
             is_rate[entry] = not timing.trackings(entry)
-    return (np.abs(actions.at(table.first_rows)) > tolerance)[:, is_rate].any(axis=1)
+    return (np.abs(actions.at(table.first_rows)) > tolerance)[:, is_rate].sum(axis=1) > 0

@@ -62,6 +62,7 @@ class LeRobotEpisodes(Episodes):
         self.metadata = {
             "control_hz": self._control_rate(),
             "names": {name: feature["names"] for name, feature in features.items() if feature.get("names")},
+            "kinds": {name: "depth" for name in self._info.video_columns if self._info.is_depth(name)},
             "robot_type": self._info.robot_type,
             "tasks": read_tasks(self._info),
         }

@@ -12,6 +12,7 @@ from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout, Part
 from pfp.core.randomness import uniform
 from pfp.core.spec import Spec
+from pfp.data.kinds import kind_of
 from pfp.data.sampling.windows import GOAL_PREFIX, OBS_PREFIX, Augmentation, Batch, frames_of
 from pfp.data.settings import MotionSettings
 from pfp.geometry.rotations import from_rotation, to_rotation
@@ -44,7 +45,9 @@ def _why_impossible(spec: Spec, settings: MotionSettings) -> str | None:
     if spec.state_layout is None or spec.action_layout is None:
         return "dataset.state_layout and dataset.action_layout must both be declared"
     for observation in spec.observations:
-        if observation.kind != "cloud" and observation.key != spec.state_key:
+        if observation.is_in_camera_frame:
+            return f"{observation.key!r} is in its camera's frame. Give that one's pose as dataset.extrinsics"
+        if not kind_of(observation).is_point_set and observation.key != spec.state_key:
             return f"{observation.key!r} is neither a cloud nor the state, so it would stay behind"
     parts = [*spec.state_layout, *spec.action_layout]
     if any(part.kind in ("joints", "angle", "speed") for part in parts):

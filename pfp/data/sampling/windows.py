@@ -11,12 +11,12 @@ import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
-from pfp.core.randomness import random_bits, uniform
+from pfp.core.randomness import uniform
 from pfp.core.spec import Goal, Observation, Spec
 from pfp.core.vocabulary import INSTRUCTION
+from pfp.data.kinds import kind_of
 from pfp.data.sampling.mirror import is_mirrored
 from pfp.data.table import Rows, Table
-from pfp.geometry.clouds import sample_points
 
 Batch = dict[str, NDArray]  # Flat, with prefixed names, because Composer splits only flat batches into microbatches.
 Augmentation = Callable[[Batch], Batch]
@@ -42,10 +42,9 @@ def frames_of(batch: Mapping[str, _Array], prefix: str = OBS_PREFIX) -> dict[str
     return {name.removeprefix(prefix): frames for name, frames in batch.items() if name.startswith(prefix)}
 
 
-def cloud_rng_keys(xp: ModuleType, rng_keys: Any, name: str, n_frames: int) -> Any:
-    """Return the (b * t,) keys that draw the points of a batch's entry `name`. `xp` is NumPy or torch."""
-    frame_numbers = xp.arange(n_frames, device=rng_keys.device)
-    return random_bits(rng_keys, name.removeprefix(OBS_PREFIX), frame_numbers).ravel()
+def sampled(xp: ModuleType, observation: Observation, frames: Any, rng_keys: Any, name: str) -> Any:
+    """Turn cached (b, t, ...) frames into the batch's entry `name`, given (b,) keys. `xp` is NumPy or torch."""
+    return kind_of(observation).sample(xp, observation, frames, rng_keys, name.removeprefix(OBS_PREFIX))
 
 
 class Windows:
@@ -256,11 +255,7 @@ class Windows:
         column = self.table.columns[observation.key]
         if observation.key in self.mirrored_columns:
             return _read_either(column, self.mirrored_columns[observation.key], is_mirrored(rng_keys), rows)
-        if observation.kind != "cloud":
-            return _read_rows(column, rows)
-        n_frames = rows.shape[1]
-        clouds = sample_points(column[rows.ravel()], observation.shape[0], cloud_rng_keys(np, rng_keys, name, n_frames))
-        return rearrange(clouds, "(b t) point c -> b t point c", t=n_frames)
+        return sampled(np, observation, _read_rows(column, rows), rng_keys, name)
 
     def iter_rows(self, key: str, limit: int | None = None) -> Iterator[NDArray]:
         """Yield a column's (n, ...) rows in blocks, neither sampled nor augmented.

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
-from pfp.data.columns import Reader, channels_last, color_scale, image_shape
+from pfp.data.columns import names_of_kind
 from pfp.data.episodes import NEXT_PREFIX, Episodes
 from pfp.data.formats.robomimic import BLANK_LAST_ACTION, FORMAT_VERSION
-from pfp.data.inference import names_of_kind
+from pfp.data.kinds.base import Reader
+from pfp.data.kinds.image import channels_last, color_scale, image_shape
 from pfp.data.writing.convert import copied_metadata, decode_text, with_progress
 
 log = logging.getLogger(__name__)

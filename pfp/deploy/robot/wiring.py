@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Observation
+from pfp.data.kinds import kind_of
 from pfp.deploy.facts import PolicyFacts
 
 _CAMERA_PREFIX = "observation.images."  # A LeRobot dataset's, before the robot's name for a camera.
@@ -57,8 +58,9 @@ class Wiring:
             problems += _missing(f"reports no {{}}, for {key!r}", names, reported)
         for key, name in self.sensors.items():
             problems += _missing(f"has no camera {{}}, for {key!r}", [name], reported)
-        for camera in self._spec.of_kind("image"):
-            problems += _other_size(camera, reported.get(self.sensors[camera.key], camera.shape))
+        for camera in self._spec.sensors:
+            if self.sensors[camera.key] in reported and (camera.depth_camera or not kind_of(camera).is_point_set):
+                problems += _other_size(camera, reported[self.sensors[camera.key]])
         problems += _missing("takes no command {}", self.commands, taken)
         problems += _missing("also needs {}, which the policy does not command", taken, self.commands)
         if problems:
@@ -102,6 +104,7 @@ def _missing(sentence: str, needed: list[str], offered: Any) -> list[str]:
 
 
 def _other_size(camera: Observation, declared: Any) -> list[str]:
-    if isinstance(declared, list | tuple) and tuple(declared) == camera.shape:
-        return []
-    return [f"gives {camera.key!r} as {declared}, where the policy needs {camera.shape}"]
+    kind = kind_of(camera)
+    shape = kind.arranged(camera, np.empty((0, *declared))).shape[1:] if isinstance(declared, list | tuple) else ()
+    needed = kind.unmet_shape(camera, camera.key, {camera.key: shape})
+    return [f"gives {camera.key!r} as {declared}, where the policy needs {needed}"] if needed else []

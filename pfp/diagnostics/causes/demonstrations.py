@@ -65,7 +65,7 @@ class Demonstrations:
 
 def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demonstrations:
     """Read one of a run's datasets with actions, counting from 1, as the run read it."""
-    task_data = TaskData.open(settings, allow_videos=model.declaration.accepts_videos)
+    task_data = TaskData.open(settings, model.declaration.accepts_videos, model.declaration.columns)
     sources = [source for index, source in enumerate(task_data.sources) if index not in task_data.videos]
     if number > len(sources):
         raise PfpError(f"dataset_number={number}, but the run has {len(sources)} datasets with actions.")

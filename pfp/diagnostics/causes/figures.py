@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from pfp.core.spec import Spec
+from pfp.data.kinds import kind_of
 from pfp.evaluation.pictures import PLAIN_TEXT
 from pfp.sim.base import Frame
 
@@ -82,18 +83,20 @@ def departure(
     over_time.axvline(steps[moment], color="tab:red")
     over_time.set(xlabel="step", ylabel="distance from the data", ylim=(0, None))
 
-    shown = (spec.of_kind("image") or spec.of_kind("cloud") or spec.of_kind("vector"))[0]
+    shown = (spec.of_kind("image") or spec.sensors or spec.vectors)[0]
+    kind = kind_of(shown)
+    is_picture = kind.is_sensor and not kind.is_point_set
     for panel, (title, frame) in zip(panels, frames.items(), strict=True):
         values = frame[shown.key]
-        if shown.kind == "image":
+        if is_picture:
             _show_image(panel, values, title)
             continue
-        if shown.kind == "cloud":
+        if kind.is_point_set:
             panel.scatter(values[:, 0], values[:, 2], s=4, c=values[:, 1])
         else:
             panel.bar(np.arange(values.size), values.ravel())
         panel.set(title=title, xlabel=shown.key)
-    if shown.kind != "image":
+    if not is_picture:
         panels[1].sharex(panels[0])
         panels[1].sharey(panels[0])
         panels[0].autoscale()

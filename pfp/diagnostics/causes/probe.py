@@ -69,7 +69,7 @@ def probe(model: Policy, demos: Demonstrations) -> Probe:
     lookup_errors = np.square(targets[trained[found]].mean(axis=1) - targets).mean(axis=1)
 
     other_camera_errors = None
-    if len(model.spec.of_kind("vector")) < len(model.spec.observations) and len(demos) > 1:
+    if model.spec.sensors and len(demos) > 1:
         donors = rows[trained[found[:, 0]]]
         other_camera_errors = np.concatenate(
             [_measure(model, _with_cameras_of(windows, rows[some], donors[some]))["errors"] for some in batches]
@@ -78,7 +78,7 @@ def probe(model: Policy, demos: Demonstrations) -> Probe:
 
 
 def _with_cameras_of(windows: Windows, rows: NDArray, donors: NDArray) -> Batch:
-    sensors = [observation.key for observation in windows.spec.observations if observation.kind != "vector"]
+    sensors = [sensor.key for sensor in windows.spec.sensors]
     rng_keys = rng_keys_at(0, rows)
     lent = windows.gather(donors, rng_keys, only=sensors)
     return windows.gather(rows, rng_keys) | {OBS_PREFIX + key: lent[OBS_PREFIX + key] for key in sensors}

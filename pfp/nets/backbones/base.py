@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Observation, Spec
+from pfp.data.kinds import KINDS
 from pfp.data.sampling.windows import ENCODED_PREFIX
 from pfp.nets.batch_norm import BatchNorm
 
@@ -19,10 +20,11 @@ class Backbone(nn.Module):
     """An encoder of observations.
 
     A subclass's constructor takes `spec`, `vector_size` (the columns of all vector observations together) and its
-    settings. In that spec, an image has the shape in which it arrives here, (cam, 3, h, w).
+    settings. In that spec, an image has the shape in which it arrives here, (cam, 3, h, w), and so has a
+    depth image, (2, h, w).
 
     Attributes:
-        reads: The kinds of observation that it takes, of `vector`, `cloud` and `image`.
+        reads: The kinds of observation that it takes, of `vector`, `image`, `depth` and `cloud`.
         feature_size: The size d of a frame's features, or of each of its tokens.
         tokens: How many tokens a frame becomes, or None if it becomes one vector.
         grids: The rows and columns of each camera's feature map, if the first tokens are its cells.
@@ -46,12 +48,24 @@ class Backbone(nn.Module):
 
         Args:
             vectors: (b, t, vector_size), normalised.
-            sensors: By key, normalised clouds (b, t, point, 3 or 6) and images (b, t, cam, 3, h, w) from 0 to 1.
+            sensors: By key, normalised clouds (b, t, point, 3 or 6), images (b, t, cam, 3, h, w) from 0 to 1, and
+                depth images (b, t, 2, h, w): the normalised depth, and 1 where there is a reading.
 
         Returns:
             Features (b, t, d), or (b, t, token, d) if `tokens` is set.
         """
         raise NotImplementedError
+
+    @staticmethod
+    def array(vectors: Tensor, observation: Observation) -> Tensor:
+        """Take one of the spec's vectors out of `forward`'s, in its own shape: (b, t, 16, 3) for 16 taxels.
+
+        A state with a layout comes flat, in the form in which the network reads its rotations.
+        """
+        assert observation.place is not None, "Take the observation from the spec that the constructor was given."
+        numbers = vectors[..., observation.place.start : observation.place.stop]
+        is_reshaped = len(observation.shape) > 1
+        return numbers.reshape(*numbers.shape[:-1], *observation.shape) if is_reshaped else numbers
 
     def frame_wise_keys(self) -> Collection[str]:
         """List the sensors whose frames are encoded one by one, so that a controller may keep their features."""
@@ -94,28 +108,26 @@ class StateEncoder(Backbone):
         return vectors
 
 
-class CloudEncoder(Backbone):
-    """A network for each point cloud. A frame's features are its vectors, followed by each network's output.
+class SensorEncoder(Backbone):
+    """A network for each sensor that it `reads`. A frame's features are its vectors, then each network's output.
 
     Args:
-        make_net: Builds a cloud's network, which maps (b, point, 3 or 6) to (b, size).
-        size: The number of features of one cloud.
+        make_net: Builds a sensor's network, which maps (b, ...) frames to (b, size).
+        size: The number of features of one sensor.
     """
-
-    reads = ("vector", "cloud")
 
     def __init__(self, spec: Spec, vector_size: int, make_net: Callable[[Observation], nn.Module], size: int) -> None:
         super().__init__()
-        clouds = spec.of_kind("cloud")
-        if not clouds:
-            raise PfpError(f"This backbone needs a point cloud, and none of {list(spec.keys)} is one.")
-        self._keys = [cloud.key for cloud in clouds]
-        self.nets = nn.ModuleList(make_net(cloud) for cloud in clouds)
-        self.feature_size = vector_size + len(clouds) * size
+        sensors = [sensor for sensor in spec.sensors if sensor.kind in self.reads]
+        if not sensors:
+            raise PfpError(f"This backbone needs {KINDS[self.reads[-1]].noun}, and none of {list(spec.keys)} is one.")
+        self._keys = [sensor.key for sensor in sensors]
+        self.nets = nn.ModuleList(make_net(sensor) for sensor in sensors)
+        self.feature_size = vector_size + len(sensors) * size
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        cloud_features = [self.sensor_features(sensors, key) for key in self._keys]
-        return torch.cat([vectors, *cloud_features], dim=-1)
+        features = [self.sensor_features(sensors, key) for key in self._keys]
+        return torch.cat([vectors, *features], dim=-1)
 
     def frame_wise_keys(self) -> Collection[str]:
         return self._keys
@@ -123,6 +135,12 @@ class CloudEncoder(Backbone):
     def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
         net = self.nets[self._keys.index(key)]
         return time_distributed(frames, net)
+
+
+class CloudEncoder(SensorEncoder):
+    """The base of encoders of point clouds, whose networks take (b, point, 3 or 6)."""
+
+    reads = ("vector", "cloud")
 
 
 def required_images(spec: Spec) -> Sequence[Observation]:

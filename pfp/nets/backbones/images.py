@@ -125,7 +125,7 @@ class ConvEncoder(ImageEncoder):
         require_count("backbone.size", size, minimum=2)
         if pooling == "keypoints":
             size -= size % 2  # A keypoint has two coordinates.
-        make_net = partial(_small_cnn, widths=widths, pooling=pooling, size=size)
+        make_net = partial(small_cnn, widths=widths, pooling=pooling, size=size)
         super().__init__(spec, vector_size, make_net, size, shared, stack_frames)
 
 
@@ -137,7 +137,7 @@ class _SubtractBrightness(nn.Module):
         return images - reduce(sampled_pixels, "b c h w -> b 1 1 1", "mean")
 
 
-def _small_cnn(image_shape: tuple[int, ...], widths: Sequence[int], pooling: str, size: int) -> nn.Module:
+def small_cnn(image_shape: tuple[int, ...], widths: Sequence[int], pooling: str, size: int) -> nn.Module:
     """Build one of `ConvEncoder`'s networks."""
     channels, height, width = image_shape
     strides = [1] * (len(widths) - 1)

@@ -1,4 +1,4 @@
-"""A backbone for point clouds and images together."""
+"""A backbone for several kinds of sensor together."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
@@ -12,52 +12,63 @@ from pfp.nets.backbones.base import Backbone
 
 
 class MixedEncoder(Backbone):
-    """A cloud backbone and an image backbone, whose features are joined. The vectors go through the cloud backbone.
+    """A backbone for each kind of sensor, whose features are joined. The vectors go through the first of them.
+
+    They are its children `clouds`, `images` and `depths`, in that order.
 
     Args:
-        cloud_backbone, image_backbone: Each builds its backbone from a spec and a vector size.
+        cloud_backbone, image_backbone, depth_backbone: Each builds its backbone from a spec and a vector size.
     """
 
-    reads = ("vector", "cloud", "image")
+    reads = ("vector", "cloud", "image", "depth")
 
     def __init__(
         self,
         spec: Spec,
         vector_size: int,
-        cloud_backbone: Callable[..., Backbone],
-        image_backbone: Callable[..., Backbone],
+        cloud_backbone: Callable[..., Backbone] | None = None,
+        image_backbone: Callable[..., Backbone] | None = None,
+        depth_backbone: Callable[..., Backbone] | None = None,
     ) -> None:
         super().__init__()
-        cloud_spec = _without_kind(spec, "image")
-        image_spec = _without_kind(spec, "cloud")
-        self.clouds = cloud_backbone(cloud_spec, vector_size)
-        self.images = image_backbone(image_spec, 0)
-        self.clouds.require_readable(cloud_spec)
-        self.images.require_readable(image_spec)
-        if self.images.tokens:
-            raise PfpError("A frozen backbone's tokens cannot be mixed with clouds. Observe one or the other.")
-        self.feature_size = self.clouds.feature_size + self.images.feature_size
-        self.has_pretrained_weights = self.clouds.has_pretrained_weights or self.images.has_pretrained_weights
+        builders = {"cloud": cloud_backbone, "image": image_backbone, "depth": depth_backbone}
+        for sensor in spec.sensors:
+            if builders.get(sensor.kind) is None:
+                raise PfpError(
+                    f"backbone=mixed has no part for the {sensor.kind} {sensor.key!r}. Name one kind's backbone, and "
+                    "the other kinds get their small ones, as with backbone=pointnet."
+                )
+        self._parts: list[Backbone] = []
+        for kind, build in builders.items():
+            if build is None:
+                continue
+            seen = tuple(observation for observation in spec.observations if observation.kind in ("vector", kind))
+            part_spec = replace(spec, observations=seen)
+            part = build(part_spec, 0 if self._parts else vector_size)
+            part.require_readable(part_spec)
+            if part.tokens:
+                raise PfpError("A frozen backbone's tokens cannot be mixed with clouds or depths. Observe one kind.")
+            self.add_module(f"{kind}s", part)
+            self._parts.append(part)
+        self.feature_size = sum(part.feature_size for part in self._parts)
+        self.has_pretrained_weights = any(part.has_pretrained_weights for part in self._parts)
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
-        no_vectors = vectors[..., :0]
-        return torch.cat([self.clouds(vectors, sensors), self.images(no_vectors, sensors)], dim=-1)
+        first, *others = self._parts
+        return torch.cat([first(vectors, sensors), *(part(vectors[..., :0], sensors) for part in others)], dim=-1)
 
     def frame_wise_keys(self) -> Collection[str]:
-        return [*self.clouds.frame_wise_keys(), *self.images.frame_wise_keys()]
+        return [key for part in self._parts for key in part.frame_wise_keys()]
 
     def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
-        backbone = self.clouds if key in self.clouds.frame_wise_keys() else self.images
-        return backbone.encode_sensor(key, frames)
+        return next(part for part in self._parts if key in part.frame_wise_keys()).encode_sensor(key, frames)
 
     def prepare(self) -> None:
-        self.clouds.prepare()
-        self.images.prepare()
+        for part in self._parts:
+            part.prepare()
 
     def fit(self, samples: Iterable[Mapping[str, Tensor]]) -> None:
-        self.images.fit(samples)
-
-
-def _without_kind(spec: Spec, kind: str) -> Spec:
-    kept = tuple(observation for observation in spec.observations if observation.kind != kind)
-    return replace(spec, observations=kept)
+        # The samples can be gone through only once, and only image backbones take statistics.
+        images = getattr(self, "images", None)
+        if images is not None:
+            images.fit(samples)

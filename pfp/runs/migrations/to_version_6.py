@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pfp.core.columns import ColumnDescription, DataDescription, Entry, Fact, stated_meaning
+from pfp.core.columns import READING, ColumnDescription, DataDescription, Entry, Fact, stated_meaning
 from pfp.core.layouts import Layout
 
 
@@ -14,7 +14,7 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config["cuda_graphs"] = False
     config["dataloader"]["resident"] = False
     config["dataset"].update(sample_weight=None, failures="keep")
-    config["dataset"].update(find_impacts=False)
+    config["dataset"].update(find_impacts=False, kinds={}, intrinsics={}, extrinsics={}, depth_scale={}, depth_size=128)
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
@@ -30,10 +30,11 @@ def _describe_columns(spec: dict[str, Any], names: dict[str, list[str]]) -> Data
     def entries(key: str, size: int, words: list[str] | None, is_action: bool) -> tuple[Entry, ...]:
         parts = (Layout.parse(words) if words else Layout.unknown(size)).part_of_each_column()
         described = []
-        for part, name in zip(parts, names.get(key) or [None] * size, strict=True):
+        for index, part in enumerate(parts):
+            name = names[key][index] if key in names else None
             # Version 5 also took some grippers for angles, so its angles say nothing of a meaning or a unit.
             said = Layout.unknown(1).parts[0] if part.kind == "angle" else part
-            meaning = stated_meaning(said, name, "bundle") if is_action else Fact("reading", "format")
+            meaning = stated_meaning(said, name, "bundle") if is_action else READING
             unit = Fact(said.angle_unit, "bundle") if said.angle_unit else None
             period = Fact(part.full_turn, "bundle") if part.kind in ("angle", "euler") else None
             described.append(Entry(name, meaning, unit, period))

@@ -8,10 +8,11 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Self, cast
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from pfp.core.errors import PfpError, require_choice, require_count, suggest
-from pfp.data.columns import kind_of
+from pfp.data.columns import Reading, classify_column
 from pfp.data.episodes import Episodes
 from pfp.data.inference import choose_state_key
 from pfp.sim.workers import EnvFactory
@@ -26,7 +27,7 @@ _NO_TIME_LIMIT = -1  # gymnasium's own limit would override `rollout.max_steps`.
 
 @dataclass(frozen=True)
 class _EnvDescription:
-    column_kinds: dict[str, str]  # "vector", "image" or "cloud", for each observed column.
+    readings: dict[str, Reading]  # Of each observed column.
     metadata: Mapping[str, Any]
 
 
@@ -77,13 +78,17 @@ class GymTask(SimulatedTask):
 
     @property
     def obs_presets(self) -> Mapping[str, Sequence[str]]:
-        vector_keys = self._keys_of_kind("vector")
+        # A column of unknown kind is in every preset, so that the user is asked what it is.
+        unsettled = [key for key, reading in self._description.readings.items() if reading.may_be(("cloud", "image"))]
+        vector_keys = self._keys_of_kind("vector") + unsettled
         presets = {}
         for mode, kind in (("pcd", "cloud"), ("rgb", "image")):
             sensor_keys = self._keys_of_kind(kind)
             if sensor_keys:
                 presets[mode] = vector_keys + sensor_keys
         presets["state"] = vector_keys
+        if depth_keys := self._keys_of_kind("depth"):
+            presets["depth"] = vector_keys + depth_keys
         return presets
 
     def recording_metadata(self) -> dict[str, Any]:
@@ -122,10 +127,14 @@ class GymTask(SimulatedTask):
         """What building the env once tells of it."""
         try:
             with closing(self.env_factory()()) as env:
-                column_kinds = {key: kind_of(column) for key, column in observed_columns(env).items()}
-                return _EnvDescription(column_kinds, env.metadata)
+                readings = {  # A frame of -1 is evidence of no kind.
+                    key: classify_column(key, column, partial(np.full, column.shape, -1.0))
+                    for key, column in observed_columns(env).items()
+                }
+                return _EnvDescription(readings, env.metadata)
         except TypeError as error:
             raise PfpError(f"{self.id} cannot be made with task.kwargs={self.kwargs}: {error}") from error
 
     def _keys_of_kind(self, kind: str) -> list[str]:
-        return [key for key, column_kind in self._description.column_kinds.items() if column_kind == kind]
+        readings = self._description.readings
+        return [key for key, reading in readings.items() if reading.kind and reading.kind.value == kind]

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
-from pfp.data.columns import image_reader, image_shape
 from pfp.data.episodes import Episodes
+from pfp.data.kinds.image import image_reader, image_shape
 from pfp.data.mapping import MappedEpisodes
 from pfp.data.sampling.goals import episode_labels
 from pfp.data.sampling.split import open_source

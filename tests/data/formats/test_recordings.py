@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import pfp
-from pfp.data.columns import image_reader
 from pfp.data.formats import video
+from pfp.data.kinds.image import image_reader
 from tests import datasets
 from tests.commands import command, execute
 from tests.data.formats.test_formats import write_robomimic
