@@ -36,10 +36,11 @@ class OnnxRobot:
         self.period = metadata["n_action_steps"] * self.spec["stride"]  # Dataset steps between predictions.
 
         has_other_clouds = any(
-            entry["color_key"] or entry["sampler"] == "farthest" for entry in self.spec["observations"]
+            entry["color_key"] or entry["sampler"] == "farthest" or "depth_camera" in entry
+            for entry in self.spec["observations"]
         )
         if has_other_clouds or metadata["ensemble"] or self.spec["goal"]:
-            raise ValueError("This example has no goals, ensembling, coloured points or farthest-point sampling.")
+            raise ValueError("This example has no goals, ensembling, colours, unprojection or farthest-point sampling.")
         if "guard" not in metadata:
             warnings.warn(f"{path} holds no ranges, so wrong inputs go unnoticed. Export it again.", stacklevel=2)
         self.guard = metadata.get("guard")
@@ -119,7 +120,7 @@ class OnnxRobot:
             is_valid = array.dtype == np.uint8
         else:
             array = np.array(reading, np.float32)
-            is_valid = np.isfinite(array).all()
+            is_valid = entry["kind"] == "depth" or np.isfinite(array).all()  # The graph masks missing depths.
         shape = entry["shape"]
         if list(array.shape) != shape or not is_valid:
             raise ValueError(f"{entry['key']} must be finite, or uint8 if an image, and have the shape {shape}.")

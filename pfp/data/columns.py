@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pfp.core.columns import Fact, Source
 from pfp.core.errors import PfpError, require_choice
+from pfp.core.spec import Spec
 from pfp.data.column_names import color_column_of
 from pfp.data.episodes import Column, Episodes
 from pfp.data.kinds import KINDS, Kind
@@ -53,6 +54,13 @@ def declare_only_cloud(episodes: Episodes, source: Source) -> None:
     candidates = unsettled_columns(episodes, ("cloud",))
     if len(candidates) == 1 and not names_of_kind(episodes, "cloud"):
         declare_kind(episodes, candidates[0], Fact("cloud", source))
+
+
+def inherit_kinds(episodes: Episodes, loaded: Spec) -> None:
+    """Take the columns that the data leaves open for what a loaded model took them for."""
+    for observation in loaded.observations:
+        if observation.key in episodes.columns and classify(episodes, observation.key).may_be([observation.kind]):
+            declare_kind(episodes, observation.key, Fact(observation.kind, "bundle"))
 
 
 def is_training_only(episodes: Episodes, name: str) -> bool:

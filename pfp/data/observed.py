@@ -115,7 +115,7 @@ def _sensor_columns(episodes: Episodes, kind: str, states: Sequence[str]) -> lis
     if not sensors:
         for name in unsettled_columns(episodes, (kind,)):
             require_kind(episodes, name)
-        raise _ask_for_obs_keys(episodes, f"a column of the kind {kind}", sensors, example=states)
+        raise _ask_for_obs_keys(episodes, f"{kind}s", sensors, example=states)
     if kind == "cloud" and len(sensors) > 1:
         raise _ask_for_obs_keys(episodes, "one cloud", sensors, example=[*states, *sensors])
     return sensors
@@ -146,7 +146,8 @@ def _possible_sensors(episodes: Episodes) -> list[str]:
 def _ask_for_obs_keys(episodes: Episodes, expected: str, found: Sequence[str], example: Sequence[str]) -> PfpError:
     return PfpError(
         f"Cannot tell what to observe in {episodes.path}: expected {expected}, found {', '.join(found) or 'none'}. "
-        f"It has {list_columns(episodes)}. Name the columns, as in obs_keys=[{','.join(example) or '...'}]."
+        f"It has {list_columns(episodes)}. Name the columns, "
+        f"as in obs_keys=[{','.join(example) or '...'}] obs_mode=null."
     )
 
 

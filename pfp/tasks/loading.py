@@ -12,7 +12,7 @@ from pfp.core.spec import Goal, Spec
 from pfp.data.checks.faults import find_faults, find_notes
 from pfp.data.checks.settling import refine_spec_from_values
 from pfp.data.column_names import entry_names
-from pfp.data.columns import declare_columns, is_training_only, require_kind
+from pfp.data.columns import declare_columns, declare_only_cloud, inherit_kinds, is_training_only, require_kind
 from pfp.data.description import describe_dataset, describe_videos
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
@@ -72,6 +72,11 @@ class TaskData:
             task = _recorded_task(labelled[0]) or task
         task = task.fitted_to_all(labelled, settings.dataset)
         adapted = [source if index in videos else source.map(task.adapt) for index, source in enumerate(sources)]
+        first = _labelled_datasets(adapted, videos)[0]
+        if settings.obs_mode == "pcd" or settings.dataset.crop_box or settings.dataset.use_pc_color:
+            declare_only_cloud(first, "key")
+        elif isinstance(task, SimulatedTask) and "pcd" in task.obs_presets:
+            declare_only_cloud(first, "task")
         return cls(settings, task, adapted, videos, declared_columns)
 
     @property
@@ -97,7 +102,8 @@ class TaskData:
         if not labelled:
             return self._infer_video_spec()
 
-        self._settle_kinds(labelled[0], loaded)
+        if loaded:
+            inherit_kinds(labelled[0], loaded)
         obs_keys = self._choose_obs_keys(labelled[0])
         if not settings.obs_keys and not isinstance(self.task, SimulatedTask):
             require_same_cameras(labelled, obs_keys)

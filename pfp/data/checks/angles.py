@@ -124,7 +124,10 @@ class _AngleSearch:
     def is_flipping_quaternion(self, start: int) -> bool:
         """Tell whether the four entries from `start` have unit length, and jump from q to about -q."""
         span = slice(start, start + 4)
-        is_unit = np.allclose(np.linalg.norm(self._sample[:, span], axis=1), 1, atol=0.01)
+        length_errors = np.abs(np.linalg.norm(self._sample[:, span], axis=1) - 1)
+        # Three small deltas beside a gripper's -1 or 1 have about unit length too, but that owes nothing to them.
+        largest_errors = np.abs(np.abs(self._sample[:, span]).max(axis=1) - 1)
+        is_unit = (length_errors <= 0.01).all() and length_errors.sum() < largest_errors.sum() / 2
         # A unit quaternion has an entry of at least 0.5, which a flip changes by about 1.
         may_flip = self._largest_change[span].max() > 0.9
         if not (is_unit and may_flip and self._is_smooth(span, max_median_change=0.5)):

@@ -19,6 +19,7 @@ _BRISK_QUANTILE = 0.75
 _LEAST_SPREAD = 0.1  # Of the widest entry's, so that an entry which is only noise counts little.
 _DEPARTURE = 0.02  # Of an entry's range. A robot that has gone as far from its start is under way.
 _NOISE_MARGIN = 6  # Times the mean change that an entry's noise makes.
+_FINEST_MOVE = 0.005  # Of the widest range. A larger change is no encoder's tick.
 _HARMLESS_WAIT = 4  # In a model's steps. A policy executes about as many at a time, and so gets past such a wait.
 
 
@@ -96,7 +97,10 @@ def _tolerance(column: VectorColumn) -> NDArray:
     is_noise |= [may_show_impacts(f"{column.key} {name}") for name in column.names or [""] * column.size]
     extents = np.ptp(column.bounds, axis=0)
     tolerance = np.maximum(_DEPARTURE * extents, np.where(is_noise, _NOISE_MARGIN * in_several, 0))
-    return np.maximum(tolerance, 1e-3 * extents.max() + 1e-12)  # An unused joint has only its flicker for a range.
+    # An unused joint has only its encoder's flicker for a range.
+    changes = np.abs(np.diff(starts, axis=1))
+    tick = np.min(changes, axis=(0, 1), where=changes > 0, initial=np.inf)
+    return np.maximum(tolerance, np.where(tick < _FINEST_MOVE * extents.max(), 1.5 * tick, 1e-12))
 
 
 def _steps_before_departure(distances: NDArray) -> int:

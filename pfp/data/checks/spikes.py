@@ -107,7 +107,10 @@ def _without_wraps(column: VectorColumn, spikes: list[_Spike]) -> list[_Spike]:
     turns = np.array([*FULL_TURNS.values(), *ENCODER_TURNS.values()])
 
     def is_wrap(spike: _Spike) -> bool:
-        jump = column.at_row(spike.rows[0])[entry] - column.at(_neighbours(column, spike))[0, entry]
+        value = column.at_row(spike.rows[0])[entry]
+        if abs(value) in _ERROR_CODES:
+            return False
+        jump = value - column.at(_neighbours(column, spike))[0, entry]
         turn = turns[np.argmin(np.abs(turns - abs(jump)))]
         return abs(jump) > turn / 2 and abs(wrapped(jump, turn)) <= min(3 * usual_step, _NEAR_A_TURN * turn)
 

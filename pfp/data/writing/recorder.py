@@ -10,10 +10,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import ArrayLike, NDArray
 
-from pfp.core.errors import PfpError, require_format
+from pfp.core.errors import PfpError, require_choice, require_format
 from pfp.core.storage import create_new, lock_path, read_json
 from pfp.data.episodes import Column
 from pfp.data.formats.zarr_buffer import FORMAT_VERSION, RECORDED
+from pfp.data.kinds import KINDS
 from pfp.data.writing.writer import ZarrWriter
 
 _COLUMN_NAME = re.compile(r"\w[\w .-]*")  # It becomes the name of a folder.
@@ -29,6 +30,7 @@ class Recorder:
         path: Where to create the buffer. If a Recorder left one there, episodes are added to it.
         control_hz: The steps a second, which are stored with the data.
         names: By column, the name of each entry of a vector, such as its motor. `pfp run` matches a robot by them.
+        kinds: By column, `vector`, `image`, `depth` or `cloud`, so that no command needs `dataset.kinds`.
     """
 
     def __init__(
@@ -36,11 +38,16 @@ class Recorder:
         path: str | os.PathLike[str],
         control_hz: float | None = None,
         names: Mapping[str, Sequence[str]] | None = None,
+        kinds: Mapping[str, str] | None = None,
     ) -> None:
+        self._kinds = dict(kinds or {})
+        for key, kind in self._kinds.items():
+            require_choice(f"kinds[{key!r}]", kind, KINDS)
         self._path = Path(path).expanduser()
         self._names = {key: list(entries) for key, entries in (names or {}).items()}
         if not (self._path / ".zattrs").exists():
             metadata = {RECORDED: True, "control_hz": control_hz, **({"names": self._names} if names else {})}
+            metadata |= {"kinds": self._kinds} if kinds else {}
             create_new(self._path, lambda partial: ZarrWriter.create(partial, metadata))
         self._check_recording(control_hz)
 
@@ -66,6 +73,8 @@ class Recorder:
             raise PfpError(f"{self._path} was recorded with control_hz={metadata['control_hz']}, not {control_hz}.")
         if self._names and self._names != metadata.get("names"):
             raise PfpError(f"{self._path} was recorded with the names {metadata.get('names')}, not {self._names}.")
+        if self._kinds and self._kinds != metadata.get("kinds"):
+            raise PfpError(f"{self._path} was recorded with the kinds {metadata.get('kinds')}, not {self._kinds}.")
 
     def __len__(self) -> int:
         """Count the finished episodes."""
@@ -102,6 +111,10 @@ class Recorder:
         for name, entries in self._names.items():
             if name not in step or step[name].size != len(entries):
                 raise PfpError(f"names lists {len(entries)} entries of {name!r}, which this step does not have.")
+        columns = _columns_of(step)
+        for name, kind in self._kinds.items():
+            if name not in step or not KINDS[kind].fits(columns[name]):
+                raise PfpError(f"kinds says that {name!r} is {KINDS[kind].noun}, and this step has no such column.")
         return step
 
     def _require_same_columns(self, step: dict[str, NDArray]) -> None:
@@ -168,7 +181,7 @@ def _to_checked_array(name: str, reading: ArrayLike) -> NDArray:
     array = np.array(reading)
     if not _COLUMN_NAME.fullmatch(name) or array.dtype.kind not in "fiub":
         raise PfpError(f"A column needs a plain name and numbers, but {name!r} holds {array.dtype}.")
-    if array.ndim < 2 and not np.isfinite(array).all():  # Only a cloud may be padded with NaN.
+    if array.ndim < 2 and not np.isfinite(array).all():  # Only a cloud or a depth image may hold NaN.
         raise PfpError(f"{name!r} has NaN or infinite values, which training would refuse: {array}.")
     # Python's whole numbers are often a float that happens to be 0, so they must not fix a column's type.
     if array.dtype == np.int64 and not isinstance(reading, np.ndarray | np.generic):

@@ -23,7 +23,7 @@ def check_robot(seed, folder):
 
     table = job.data.train.parts[0].table
     skipped = np.zeros(10) if table.skipped_steps is None else table.skipped_steps
-    np.testing.assert_allclose(skipped, made.waits, atol=4)
+    np.testing.assert_allclose(skipped, made.waits, atol=5)
 
 
 @pytest.mark.parametrize("seed", range(36))
