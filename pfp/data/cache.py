@@ -82,7 +82,9 @@ def digest_of(blocks: Iterable[NDArray], sink: Callable[[Any], object] | None = 
     return digest.hexdigest()
 
 
-def cached_column(compute: ComputeEpisode, fingerprint: str, lengths: Sequence[int], label: str) -> CachedColumn:
+def cached_column(
+    compute: ComputeEpisode, fingerprint: str, lengths: Sequence[int], label: str, switch: str = "dataset.cache"
+) -> CachedColumn:
     """Open a column of the cache, after computing the episodes that it lacks.
 
     A build that was cut short carries on from its last whole episode.
@@ -92,13 +94,14 @@ def cached_column(compute: ComputeEpisode, fingerprint: str, lengths: Sequence[i
         fingerprint: Names the column. It must change whenever the rows may have.
         lengths: The number of steps in each episode.
         label: Describes the column in progress bars and in `pfp cache list`.
+        switch: The config key that does without this column, for the message if there is no room.
     """
     folder = column_folder(fingerprint)
     column = _open_finished(folder, lengths)
     if column is None:
         with building(folder):
             # Another process may have built it while this one waited for the lock.
-            column = _open_finished(folder, lengths) or _build(folder, compute, lengths, label)
+            column = _open_finished(folder, lengths) or _build(folder, compute, lengths, label, switch)
     return column
 
 
@@ -139,7 +142,7 @@ def _open_finished(folder: Path, lengths: Sequence[int]) -> CachedColumn | None:
     return column if column and len(column.digests) == len(lengths) else None
 
 
-def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label: str) -> CachedColumn:
+def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label: str, switch: str) -> CachedColumn:
     column = _open_partial(folder, lengths)
     if column is None:
         first_block = next(iter(compute(0)))
@@ -147,7 +150,7 @@ def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label:
         column = CachedColumn(folder / ROWS_FILE, shape, first_block.dtype.name, digests=[])
 
     missing_rows = sum(lengths[len(column.digests) :])
-    require_free_space(missing_rows * column.row_bytes, label)
+    require_free_space(missing_rows * column.row_bytes, label, switch)
     if not column.digests:
         start_entry(folder, column.shape, column.dtype, len(lengths), label)
     with reporting_a_full_disk(folder):
@@ -158,7 +161,7 @@ def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label:
     return finished
 
 
-def require_free_space(needed_bytes: float, label: str, remedies: Sequence[str] = ()) -> None:
+def require_free_space(needed_bytes: float, label: str, switch: str, remedies: Sequence[str] = ()) -> None:
     """Refuse to cache more than the disk has room for. `remedies` are further ways out, for the message."""
     folder = cache_root() / "columns"
     folder.mkdir(parents=True, exist_ok=True)
@@ -167,7 +170,7 @@ def require_free_space(needed_bytes: float, label: str, remedies: Sequence[str] 
         ways_out = ", ".join(["Set PFP_CACHE to a larger disk", "run `pfp cache clear`", *remedies])
         raise PfpError(
             f"Caching {label} needs {needed_bytes / 1e9:.2f} GB, but {folder} has {free_bytes / 1e9:.2f} GB free. "
-            f"{ways_out}, or read without the cache: dataset.cache=false."
+            f"{ways_out}, or read without the cache: {switch}=false."
         )
 
 
@@ -189,12 +192,16 @@ def start_entry(folder: Path, shape: Sequence[int], dtype: str, n_episodes: int,
     """Empty a column's folder, and describe the column that will fill it."""
     for name in COLUMN_FILES:
         (folder / name).unlink(missing_ok=True)
+    describe_entry(folder, label, n_episodes, shape=list(shape), dtype=dtype)
+
+
+def describe_entry(folder: Path, label: str, n_episodes: int, **details: object) -> None:
+    """Write `entry.json`. The column is finished once it has `n_episodes` digests."""
     entry = {
         "format_version": FORMAT_VERSION,
         "label": label,
-        "shape": list(shape),
-        "dtype": dtype,
         "episodes": n_episodes,
+        **details,
     }
     write_json(folder / ENTRY_FILE, entry)
 

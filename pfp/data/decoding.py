@@ -42,17 +42,16 @@ def count_threads(episodes: Episodes, camera: Observation, numbers: Sequence[int
 
 
 def decode_episodes(
-    episodes: Episodes, camera: Observation, first: int, action: str, keep: KeepBlock | None = None
+    episodes: Episodes, camera: Observation, numbers: Sequence[int], action: str, keep: KeepBlock | None = None
 ) -> Generator[str, None, None]:
-    """Read each episode from `first` on, from its start to its end, and yield the digests of their recorded frames.
+    """Read the episodes at these positions, each from start to end, and yield the digests of their recorded frames.
 
-    The digests come in the episodes' order. Close the iterator to stop the threads.
+    The digests come in the order of `numbers`. Close the iterator to stop the threads.
 
     Args:
         action: The progress bar's first word.
         keep: Is given every block of frames, from any thread, before its episode's digest is yielded.
     """
-    numbers = range(first, len(episodes))
     n_threads = count_threads(episodes, camera, numbers)
     readers: SimpleQueue[Reader] = SimpleQueue()
     for thread in range(n_threads):
@@ -61,8 +60,7 @@ def decode_episodes(
     has_ended = threading.Event()
     progress = tqdm(
         desc=f"{action} {camera.key}",
-        total=int(episodes.lengths.sum()),
-        initial=int(episodes.lengths[:first].sum()),
+        total=int(episodes.lengths[numbers].sum()),
         unit="step",
         delay=1,
         mininterval=1,

@@ -5,10 +5,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pfp.data.formats.hub import HubSnapshot
 
 NEXT_PREFIX = "next_obs/"
+MODEL_LABELLED = "model_labelled"  # In the metadata of a dataset whose actions a model inferred.
 
 _BLOCK_BYTES = 2**24
 _LFS_POINTER = b"version https://git-lfs"
@@ -62,6 +63,7 @@ class ReadOptions:
     filter_key: str | None = None
     flip_images: bool | None = None
     allow_missing_chunks: bool = False
+    trust_meta: bool = False
     allow_raw: bool = False
     libero_upside_down: bool = True
     with_next: bool = False
@@ -89,6 +91,7 @@ class Episodes(ABC):
             `control_hz`, or `rates` where its files differ;
             `task`, `task_settings` and `env_args`, which describe the simulator;
             `masks`, the episodes of each filter key;
+            `tasks` and `subtasks`, LeRobot's sentence for each number, and `repeated_tasks`, numbers with several;
             `state_keys`, the columns to observe;
             `names`, what the entries of each vector are called;
             `further_actions`, the columns that command the robot beside `action`;
@@ -180,6 +183,15 @@ class Episodes(ABC):
             message += f" Its file is {file}."
         return PfpError(message)
 
+    def advice_to_exclude(self, numbers: Collection[int]) -> str:
+        """Say how to go on without the episodes with these numbers, in a sentence that lacks its full stop."""
+        them = "it" if len(numbers) == 1 else "them"
+        if set(self.numbers) <= set(numbers):
+            return f"No episode would be left without {them}"
+        if not self.options.choice.is_settable:
+            return f"To go on, remove {them} from {self.path}, or copy the others with `pfp convert`"
+        return f"To go on without {them}, set {self.options.choice.word_to_exclude(numbers)}"
+
     def note_rates(self, rates: Iterable[float | None]) -> None:
         """Store the control rates that the dataset's files state, in Hz. None stands for a file that states none."""
         stated = sorted({rate for rate in rates if rate})
@@ -203,15 +215,31 @@ class Episodes(ABC):
         """Return the attributes that the format stores with an episode."""
         return {}
 
+    @final
     def stamp(self, column: str) -> str:
-        """Hash the sizes and change times of a column's files. It is cheap, and changes whenever the values may."""
-        files = set(self._index_files())
-        for episode in range(len(self)):
-            files.update(self.files(column, episode))
-        digest = hashlib.sha256(repr((column, self.options, self.lengths.tolist())).encode())
-        for file in sorted(files):
-            digest.update(repr((str(file.absolute()), size_and_change_times(file))).encode())
-        return digest.hexdigest()
+        """Join the `episode_stamps` into one, which changes whenever any of the column's values may."""
+        return hashlib.sha256(repr(self.episode_stamps(column)).encode()).hexdigest()
+
+    def episode_stamps(self, column: str) -> list[str]:
+        """Hash the sizes and change times of each episode's files. It is cheap, and changes whenever the values may.
+
+        An episode's stamp does not depend on which others are chosen, so the cache serves every choice.
+        """
+
+        @cache
+        def version_of(file: Path) -> tuple:
+            return str(file.absolute()), size_and_change_times(file)
+
+        options = replace(self.options, choice=EpisodeChoice(), filter_key=None)
+        shared = hashlib.sha256(repr((column, options, self.columns.get(column))).encode())
+        shared.update(repr([version_of(file) for file in self._index_files()]).encode())
+        stamps = []
+        for episode, length in enumerate(self.lengths.tolist()):
+            versions = [version_of(file) for file in self.files(column, episode)]
+            digest = shared.copy()
+            digest.update(repr((self.numbers[episode], self._known_as(episode), length, versions)).encode())
+            stamps.append(digest.hexdigest())
+        return stamps
 
     def _index_files(self) -> Iterable[Path]:
         """List the files that say where the episodes lie in the others."""

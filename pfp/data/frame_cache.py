@@ -1,17 +1,21 @@
 """The cache's entries for cameras, which many threads fill at once.
 
+An entry holds every episode of one camera that any run has chosen, in the order in which they were asked for. So it
+only grows, and a run reads its own episodes while another adds to it. `entry.json` lists each one's stamp and length.
+
 Raw frames are stored as any other column is. For compressed ones, `rows.bin` holds JPEG files end to end, in the order
 in which the threads finished them, and `spans.bin` says where each row's are. `digests.txt` is of the recorded
 frames either way, so a dataset's fingerprint does not depend on how they are stored.
 """
 
+import hashlib
 import logging
 import math
 import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,9 +27,9 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation
-from pfp.core.storage import building
+from pfp.core.storage import building, read_json
 from pfp.data import cache
-from pfp.data.cache_entries import DIGEST_LINE_BYTES, DIGESTS_FILE, ROWS_FILE, SPANS_FILE
+from pfp.data.cache_entries import DIGEST_LINE_BYTES, DIGESTS_FILE, ENTRY_FILE, ROWS_FILE, SPANS_FILE
 from pfp.data.columns import image_reader
 from pfp.data.decoding import count_threads, decode_episodes, is_long_read
 from pfp.data.episodes import Episodes
@@ -76,9 +80,30 @@ def _images_per_row(column_shape: Sequence[int]) -> int:
 
 
 @dataclass(frozen=True)
-class _Progress:
-    """How far an entry's build has come: its whole episodes' digests, and how much of `rows.bin` they need."""
+class CameraColumn:
+    """The frames of the chosen episodes, end to end, wherever each lies among those that are `stored`.
 
+    Attributes:
+        end_rows: (episodes,) the row after each chosen episode.
+        shifts: (episodes,) how many rows later each is stored.
+        digests: The SHA-256 of each one's recorded frames.
+    """
+
+    stored: cache.CachedColumn | CompressedColumn
+    end_rows: NDArray[np.int64]
+    shifts: NDArray[np.int64]
+    digests: list[str]
+
+    def __getitem__(self, rows: NDArray) -> NDArray[np.uint8]:
+        return self.stored[rows + self.shifts[np.searchsorted(self.end_rows, rows, side="right")]]
+
+
+@dataclass(frozen=True)
+class _Progress:
+    """The whole episodes in an entry, in the stored order, and how much of `rows.bin` they need."""
+
+    stamps: list[str]
+    lengths: list[int]
     digests: list[str]
     rows_bytes: int
 
@@ -93,18 +118,14 @@ class _Estimate:
 
 
 class CameraEntry:
-    """One camera of one dataset in the cache, which may be missing or unfinished.
+    """One camera of one dataset in the cache, which may lack some or all of the chosen episodes."""
 
-    Args:
-        fingerprint: Names the entry. It must change whenever the stored frames may have.
-    """
-
-    def __init__(self, episodes: Episodes, camera: Observation, fingerprint: str) -> None:
+    def __init__(self, episodes: Episodes, camera: Observation) -> None:
         self.camera = camera
-        self.folder = cache.column_folder(fingerprint)
+        self.folder = cache.column_folder(repr(("episodes", camera, str(episodes.path.absolute()))))
         self._episodes = episodes
-        self._shape = (int(episodes.lengths.sum()), *camera.batch_shape)
-        self._end_rows = np.cumsum(episodes.lengths)
+        self._stamps = [hashlib.sha256(stamp.encode()).hexdigest() for stamp in episodes.episode_stamps(camera.key)]
+        self._images_per_row = _images_per_row((0, *camera.batch_shape))
 
     @property
     def form(self) -> str:
@@ -112,24 +133,34 @@ class CameraEntry:
         height, width = self.camera.batch_shape[-3:-1]
         return f"{width}x{height}, {'JPEG' if self.camera.compressed else 'raw'}"
 
-    def open(self) -> cache.CachedColumn | CompressedColumn:
+    def open(self) -> CameraColumn:
         """Return the column, after decoding the episodes that it lacks."""
         progress = self._progress()
-        if len(progress.digests) < len(self._episodes):
+        if self._missing(progress):
             with building(self.folder):
                 self._build(self._progress())  # Another process may have built it while this one waited for the lock.
                 progress = self._progress()
-        if self.camera.compressed:
-            return CompressedColumn(self.folder / ROWS_FILE, self._shape, progress.digests)
-        return cache.CachedColumn(self.folder / ROWS_FILE, self._shape, "uint8", progress.digests)
+
+        file = self.folder / ROWS_FILE
+        shape = (sum(progress.lengths), *self.camera.batch_shape)
+        stored: cache.CachedColumn | CompressedColumn = (
+            CompressedColumn(file, shape, progress.digests)
+            if self.camera.compressed
+            else cache.CachedColumn(file, shape, "uint8", progress.digests)
+        )
+        place_of = {stamp: place for place, stamp in enumerate(progress.stamps)}
+        places = [place_of[stamp] for stamp in self._stamps]
+        end_rows = np.cumsum(self._episodes.lengths)
+        shifts = np.cumsum(progress.lengths)[places] - end_rows
+        return CameraColumn(stored, end_rows, shifts, [progress.digests[place] for place in places])
 
     def estimate(self) -> _Estimate:
         """Predict the rest of the build. If that is long, a few blocks are decoded and timed."""
-        missing = range(len(self._progress().digests), len(self._episodes))
+        missing = self._missing(self._progress())
         n_steps = int(self._episodes.lengths[missing].sum())
         raw_bytes = n_steps * math.prod(self.camera.batch_shape)
         if not is_long_read(self.camera, n_steps):
-            most_jpeg_bytes = n_steps * _images_per_row(self._shape) * MAX_FRAME_BYTES
+            most_jpeg_bytes = n_steps * self._images_per_row * MAX_FRAME_BYTES
             return _Estimate(n_steps, min(raw_bytes, most_jpeg_bytes) if self.camera.compressed else raw_bytes, None)
 
         read = image_reader(self._episodes, self.camera.key)
@@ -146,44 +177,53 @@ class CameraEntry:
         seconds = scale * (time.perf_counter() - started) / count_threads(self._episodes, self.camera, missing)
         return _Estimate(n_steps, scale * probed_bytes, seconds)
 
+    def _missing(self, progress: _Progress) -> list[int]:
+        held = set(progress.stamps)
+        return [episode for episode, stamp in enumerate(self._stamps) if stamp not in held]
+
     def _progress(self) -> _Progress:
         """See what has been written. An episode counts once both its frames and its digest are whole."""
         try:
-            digests = cache.read_digests(self.folder)
+            digests = cache.read_digests(self.folder)  # First: a build lists anew only the episodes without a digest.
+            entry = read_json(self.folder / ENTRY_FILE)
             stored_bytes = (self.folder / ROWS_FILE).stat().st_size
-            needed_bytes = self._bytes_up_to_each_episode(len(digests))
-        except OSError:
-            return _Progress([], 0)
+            needed_bytes = self._bytes_up_to_each_episode(entry["lengths"][: len(digests)])
+        except (PfpError, OSError):
+            return _Progress([], [], [], 0)
         n_whole = int(np.searchsorted(needed_bytes, stored_bytes, side="right"))
-        return _Progress(digests[:n_whole], int(needed_bytes[n_whole - 1]) if n_whole else 0)
+        rows_bytes = int(needed_bytes[n_whole - 1]) if n_whole else 0
+        return _Progress(entry["stamps"][:n_whole], entry["lengths"][:n_whole], digests[:n_whole], rows_bytes)
 
-    def _bytes_up_to_each_episode(self, n_episodes: int) -> NDArray[np.int64]:
+    def _bytes_up_to_each_episode(self, lengths: Sequence[int]) -> NDArray[np.int64]:
         """Find how long `rows.bin` must be to hold one episode, two, and so on, as far as `spans.bin` tells."""
-        end_rows = self._end_rows[:n_episodes]
+        end_rows = np.cumsum(lengths, dtype=np.int64)
         if not self.camera.compressed:
             return end_rows * math.prod(self.camera.batch_shape)
         stops = np.fromfile(self.folder / SPANS_FILE, _SPAN)["stop"]
-        end_images = end_rows * _images_per_row(self._shape)
+        end_images = end_rows * self._images_per_row
         furthest_stops = np.maximum.accumulate(np.append(0, stops))
         return furthest_stops[end_images[end_images <= len(stops)]]
 
     def _build(self, progress: _Progress) -> None:
-        n_done = len(progress.digests)
-        n_episodes = len(self._episodes)
-        if n_done == n_episodes:
+        missing = self._missing(progress)
+        if not missing:
             return
-        if n_done == 0:
-            label = f"{self.camera.key} of {self._episodes.path.absolute()} ({self.form})"
-            cache.start_entry(self.folder, self._shape, "uint8", n_episodes, label)
+        new_lengths = self._episodes.lengths[missing]
+        first_rows = sum(progress.lengths) + np.cumsum(new_lengths) - new_lengths
+        first_row_of = dict(zip(missing, first_rows.tolist(), strict=True))
+        stamps = [*progress.stamps, *(self._stamps[episode] for episode in missing)]
+        lengths = [*progress.lengths, *new_lengths.tolist()]
+        label = f"{self.camera.key} of {self._episodes.path.absolute()} ({self.form})"
 
-        first_rows = self._end_rows - self._episodes.lengths
+        self.folder.mkdir(parents=True, exist_ok=True)
         with (
             cache.reporting_a_full_disk(self.folder),
-            closing(_FrameWriter(self.folder, self.camera, first_rows, progress.rows_bytes)) as writer,
             (self.folder / DIGESTS_FILE).open("a") as digests_file,
-            closing(decode_episodes(self._episodes, self.camera, n_done, "Caching", writer.write)) as digests,
+            closing(_FrameWriter(self.folder, self.camera, first_row_of, progress.rows_bytes)) as writer,
+            closing(decode_episodes(self._episodes, self.camera, missing, "Caching", writer.write)) as digests,
         ):
-            digests_file.truncate(n_done * DIGEST_LINE_BYTES)
+            digests_file.truncate(len(progress.digests) * DIGEST_LINE_BYTES)
+            cache.describe_entry(self.folder, label, len(stamps), stamps=stamps, lengths=lengths)
             for digest in digests:
                 writer.sync()  # The digest declares the episode whole, also after a power cut.
                 print(digest, file=digests_file, flush=True)
@@ -199,11 +239,11 @@ class _FrameWriter:
     """Stores blocks of recorded frames, which may come from several threads and in any order.
 
     Args:
-        first_rows: (episodes,) the row at which each episode starts.
+        first_rows: By an episode's position in its dataset, the stored row at which it starts.
         kept_bytes: How much of `rows.bin` an earlier build's whole episodes need. The rest is dropped.
     """
 
-    def __init__(self, folder: Path, camera: Observation, first_rows: NDArray, kept_bytes: int) -> None:
+    def __init__(self, folder: Path, camera: Observation, first_rows: Mapping[int, int], kept_bytes: int) -> None:
         self._camera = camera
         self._first_rows = first_rows
         self._lock = threading.Lock()
@@ -216,7 +256,7 @@ class _FrameWriter:
 
     def write(self, episode: int, step: int, frames: NDArray[np.uint8]) -> None:
         """Store an episode's (step, ..., h, w, 3) frames, which begin at `step`."""
-        row = int(self._first_rows[episode]) + step
+        row = self._first_rows[episode] + step
         pieces = _encode(frames, self._camera)
         rows_file = self._files[ROWS_FILE]
         with self._lock:
@@ -256,7 +296,7 @@ def announce_and_require_space(entries: Sequence[CameraEntry], dataset: Path) ->
     remedies = ["shrink the frames with model.images.size"]
     if not entries[0].camera.compressed:
         remedies.append("store a new run's as JPEG with dataset.compress=true")
-    cache.require_free_space(n_bytes, f"the cameras of {dataset}", remedies)
+    cache.require_free_space(n_bytes, f"the cameras of {dataset}", "dataset.cache", remedies)
 
     seconds = sum(estimate.seconds or 0 for estimate in missing.values())
     if seconds:

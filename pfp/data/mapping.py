@@ -154,7 +154,7 @@ class MappedEpisodes(EpisodesView):
             files += self._source.files(piece.name, episode)
         return files
 
-    def stamp(self, column: str) -> str:
-        shape = self.require(column).shape
-        piece_stamps = [(self._source.stamp(piece.name), piece.span) for piece in self._pieces(column)]
-        return repr((shape, piece_stamps))
+    def episode_stamps(self, column: str) -> list[str]:
+        pieces = self._pieces(column)
+        recipe = (self.require(column).shape, [piece.span for piece in pieces])
+        return self._derived_stamps(recipe, *(piece.name for piece in pieces))

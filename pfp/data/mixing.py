@@ -40,9 +40,10 @@ class _MatchedEpisodes(EpisodesView):
         steps = self._source.read(column, episode, start, stop)
         return steps[:, self._orders[column]] if column in self._orders else steps
 
-    def stamp(self, column: str) -> str:
-        stamp = self._source.stamp(column)
-        return repr((stamp, self._orders[column])) if column in self._orders else stamp
+    def episode_stamps(self, column: str) -> list[str]:
+        if column in self._orders:
+            return self._derived_stamps(self._orders[column], column)
+        return super().episode_stamps(column)
 
 
 def match_joints(episodes: Episodes, datasets: Sequence[Episodes]) -> Episodes:
@@ -83,9 +84,22 @@ def require_same_cameras(datasets: Sequence[Episodes], obs_keys: Sequence[str]) 
         other_cameras = names_of_kind(episodes, "image")
         if set(other_cameras) == set(cameras):
             continue
-        shared = [key for key in obs_keys if key not in cameras or key in other_cameras]
         raise PfpError(
             f"Cameras are mixed by name, but {first.path} has {', '.join(cameras)}, and {episodes.path} has "
-            f"{', '.join(other_cameras) or 'none'}. Observe what they share with obs_keys=[{','.join(shared)}], or "
-            "give one camera's two names as dataset.columns.NAME=OTHER_NAME."
+            f"{', '.join(other_cameras) or 'none'}. {_advice_on_cameras(datasets, obs_keys)}"
         )
+
+
+def _advice_on_cameras(datasets: Sequence[Episodes], obs_keys: Sequence[str]) -> str:
+    """Offer only what suits all the datasets, and not just the two that were found to differ."""
+    cameras = [set(names_of_kind(episodes, "image")) for episodes in datasets]
+    common = set.intersection(*cameras)
+    shared = [key for key in obs_keys if key in common or key not in cameras[0]]
+    advice = [f"To observe what all share, set obs_keys=[{','.join(shared)}]."] if shared else []
+    unshared = [names - common for names in cameras]
+    other_names = set().union(*unshared[1:]) - unshared[0]
+    if all(len(names) == 1 for names in unshared) and len(other_names) == 1:
+        advice.append(f"If two names are one camera, set dataset.columns.{min(unshared[0])}={min(other_names)}.")
+    else:
+        advice.append("dataset.columns can give a camera the name that it has in another dataset.")
+    return " ".join(advice)

@@ -193,10 +193,11 @@ def _load_cameras(
 ) -> Iterator[tuple[Rows, list[str]]]:
     """Yield each camera's rows, and the digest of each episode's recorded frames."""
     if not use_cache:
+        everything = range(len(episodes))
         for camera in cameras:
-            yield _UncachedColumn(episodes, camera), list(decode_episodes(episodes, camera, 0, "Checking"))
+            yield _UncachedColumn(episodes, camera), list(decode_episodes(episodes, camera, everything, "Checking"))
         return
-    entries = [CameraEntry(episodes, camera, _cache_fingerprint(episodes, camera, padded=False)) for camera in cameras]
+    entries = [CameraEntry(episodes, camera) for camera in cameras]
     announce_and_require_space(entries, episodes.path)
     for entry in entries:
         column = entry.open()

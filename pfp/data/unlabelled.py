@@ -64,11 +64,9 @@ class UnlabelledEpisodes(EpisodesView):
             return self._source.files(self._source_cameras[column], episode)
         return []
 
-    def stamp(self, column: str) -> str:
-        shape = self.columns[column].shape
-        if column in self._source_cameras:
-            return repr(("unlabelled", shape, self._source.stamp(self._source_cameras[column])))
-        return repr(("unlabelled", shape, self.lengths.tolist()))
+    def episode_stamps(self, column: str) -> list[str]:
+        cameras = [self._source_cameras[column]] if column in self._source_cameras else []
+        return self._derived_stamps(("unlabelled", self.columns[column].shape), *cameras)
 
 
 def _choose_source_camera(source: Episodes, camera: Observation) -> str:

@@ -38,8 +38,13 @@ class EpisodesView(Episodes):
     def files(self, column: str, episode: int) -> Iterable[Path]:
         return self._source.files(column, episode)
 
-    def stamp(self, column: str) -> str:
-        return self._source.stamp(column)
+    def episode_stamps(self, column: str) -> list[str]:
+        return self._source.episode_stamps(column)
+
+    def _derived_stamps(self, recipe: object, *source_columns: str) -> list[str]:
+        """Stamp a column that is made from these of the source's, in the way that `recipe` describes."""
+        stamps = [self._source.episode_stamps(column) for column in source_columns]
+        return [repr((recipe, *of_episode)) for of_episode in zip(self.lengths.tolist(), *stamps, strict=True)]
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         return self._source.read(column, episode, start, stop)

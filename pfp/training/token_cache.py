@@ -29,6 +29,7 @@ _TOKEN_VALUES_AT_ONCE_ON_CUDA = 2**25  # A transformer's activations are about 5
 # Each shard is a column of the cache, which one rank encodes. Their number does not depend on that of the ranks.
 _FRAMES_IN_A_SHARD = 4096
 _MOST_SHARDS = 16
+_SWITCH = "backbone.cache"
 
 Reflection = Callable[[str, NDArray], NDArray]
 
@@ -119,7 +120,7 @@ def cached_tokens(encoder: TokenEncoder, readers: Sequence[Windows]) -> Rows:
 
     fingerprint = repr([*encoder.inputs(episodes), network.selection])
     lengths = [len(rows) for rows in episode_rows]
-    return SparseRows(cached_column(pool_episode, fingerprint, lengths, f"{encoder.label}, pooled"), held_rows)
+    return SparseRows(cached_column(pool_episode, fingerprint, lengths, f"{encoder.label}, pooled", _SWITCH), held_rows)
 
 
 def _encoded_shards(encoder: TokenEncoder, episodes: list[int], n_rows: int) -> ShardedRows:
@@ -128,7 +129,9 @@ def _encoded_shards(encoder: TokenEncoder, episodes: list[int], n_rows: int) -> 
     shards = [_Shard(encoder, group.tolist()) for group in np.array_split(episodes, count)]
     missing_rows = sum(sum(shard.lengths) for shard in shards if not is_cached(shard.fingerprint, shard.lengths))
     if missing_rows and count > 1:
-        require_free_space(missing_rows * encoder.values_in_a_row * np.dtype(np.float16).itemsize, encoder.label)
+        require_free_space(
+            missing_rows * encoder.values_in_a_row * np.dtype(np.float16).itemsize, encoder.label, _SWITCH
+        )
 
     # A machine's ranks spread over all shards, since the machines may not share their cache.
     nodes = dist.get_world_size() // dist.get_local_world_size()
@@ -162,4 +165,6 @@ class _Shard:
             for start in range(first - first % size, end, size):
                 yield block_at(start)[max(0, first - start) : end - start]
 
-        return cached_column(encode_episode, self.fingerprint, self.lengths, self._encoder.label + label_ending)
+        return cached_column(
+            encode_episode, self.fingerprint, self.lengths, self._encoder.label + label_ending, _SWITCH
+        )

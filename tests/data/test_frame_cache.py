@@ -156,7 +156,7 @@ def test_caching_carries_on_after_a_full_disk_and_after_lost_bytes(numbered, com
         table_of(numbered, compressed=compressed)
     assert f"(48x32, {'JPEG' if compressed else 'raw'}) (unfinished)" in command(capsys, "cache", "list").out
     with mock.patch.object(frame_cache._FrameWriter, "write", noted_write):
-        column = table_of(numbered, compressed=compressed).columns["img"]
+        column = table_of(numbered, compressed=compressed).columns["img"].stored
     assert written == {2, 3, 4}
     assert_numbered(column)
 
@@ -167,7 +167,7 @@ def test_caching_carries_on_after_a_full_disk_and_after_lost_bytes(numbered, com
 
 
 def test_a_damaged_entry_says_how_to_mend_it(numbered):
-    column = table_of(numbered, compressed=True).columns["img"]
+    column = table_of(numbered, compressed=True).columns["img"].stored
     column.file.write_bytes(bytes(column.file.stat().st_size))
     with pytest.raises(pfp.PfpError, match="pfp cache clear"):
         column[ROWS]

@@ -126,7 +126,7 @@ class _RelativeMoves(EpisodesView):
             return [*self._source.files("state", episode), *self._source.files("action", episode)]
         return list(self._source.files(column, episode))
 
-    def stamp(self, column: str) -> str:
+    def episode_stamps(self, column: str) -> list[str]:
         if column in _DERIVED_COLUMNS:
-            return repr(("relative", column, self._source.stamp("state"), self._source.stamp("action")))
-        return self._source.stamp(column)
+            return self._derived_stamps(("relative", column), "state", "action")
+        return super().episode_stamps(column)

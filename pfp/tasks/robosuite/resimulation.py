@@ -46,10 +46,10 @@ class _ResimulatedEpisodes(EpisodesView):
     def files(self, column: str, episode: int) -> Iterable[Path]:
         return self._source.files("states" if column in self._simulated else column, episode)
 
-    def stamp(self, column: str) -> str:
+    def episode_stamps(self, column: str) -> list[str]:
         if column not in self._simulated:
-            return self._source.stamp(column)
-        return repr((column, self._source.stamp("states"), self._source.stamp("action"), version("robosuite")))
+            return super().episode_stamps(column)
+        return self._derived_stamps((column, version("robosuite")), "states", "action")
 
     @cached_property
     def _env(self) -> RecordedEnv:
