@@ -17,8 +17,9 @@ task:  # for obs_mode. null: as in the file, or else the usual value in brackets
   workspace: null  # the cloud's box, [lowest x,y,z, highest x,y,z] (30 cm above the table)
 dataset:
   columns: {}  # NEW=STORED renames a column, and NEW=[A,B] joins some
-  episodes: null  # [numbers] to copy, as the dataset itself numbers them. null: all
-  exclude_episodes: null  # [numbers] to leave out
+  episodes: null  # to copy, by the dataset's own numbers, such as [0-9,12]. null: all
+  exclude_episodes: null  # to leave out, written in the same way
   filter_key: null  # robomimic: copy only the demos in mask/KEY
   flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as the file says
   allow_missing_chunks: false  # zarr: read an absent chunk as the fill value
+  trust_meta: false  # LeRobot: follow meta/, though the tables hold more episodes or a shared video has another length

@@ -15,12 +15,14 @@ dataset:
   episodes: null  # to use, by the dataset's own numbers, such as [0-9,12]. For a mix, such a list or null for each dataset. null: all
   exclude_episodes: null  # to leave out, written in the same way
   failures: skip  # episodes that are marked as failed: skip leaves them out of imitation; or keep
+  ignore_instructions: false  # true: train without language.encoder, though the episodes have different instructions
   mix_by_position: false  # join the datasets' vectors as they are stored, whatever their joints are called
   filter_key: null  # robomimic: use only the demos in mask/KEY
   valid_filter_key: null  # robomimic: validate on the demos in mask/KEY
   flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as the file says
   libero_upside_down: true  # for a LIBERO file that does not say
   allow_missing_chunks: false  # zarr: read an absent chunk as the fill value
+  trust_meta: false  # LeRobot: follow meta/, though the tables hold more episodes or a shared video has another length
   cache: true  # false: decode clouds and images again for every batch
   compress: null  # keep camera frames as JPEG. null: if raw ones would take over 1 GB, or small ones over 4 GB
   weights: null  # each dataset's share of the samples. null: by its size
@@ -43,6 +45,7 @@ dataset:
   split_seed: 0
   group_by: null  # a column or an episode's attribute. Episodes that agree in it stay on one side of the split
   validate_on_seen: false  # also on copies of training episodes, and on those that load_path's model was trained on
+  validate_on_model_labels: false  # also on datasets whose actions `pfp label` inferred
   max_episodes: null  # to train on, from each dataset
   action_layout: null  # such as [position,rot6d,gripper]. null: the task's
   state_layout: null

@@ -42,6 +42,7 @@ dataset:
   spikes: null  # interpolate or keep. null: as in training
   control_hz: null  # take the data for this rate, whatever it states
   allow_missing_chunks: false  # zarr: read an absent chunk as the fill value
+  trust_meta: false  # LeRobot: follow meta/, though the tables hold more episodes or a shared video has another length
   cache: true
 
 task: {}  # changes to the model's own task, such as task.other_scene_cloud=true

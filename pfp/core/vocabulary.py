@@ -1,6 +1,7 @@
 """The instructions that a model knows, each with its vector."""
 
 import base64
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,6 +28,11 @@ def as_sentence(text: object) -> str:
     if len(text) > limits.INSTRUCTION_CHARACTERS:
         raise PfpError(f"An instruction has {len(text):,} characters, past pfp's {limits.INSTRUCTION_CHARACTERS:,}.")
     return " ".join(text.split())
+
+
+def wording_of(sentence: str) -> str:
+    """Reduce a sentence to what tells it from another: not its case, its spacing or the mark that ends it."""
+    return " ".join(unicodedata.normalize("NFKC", sentence).casefold().split()).rstrip(" .!\u3002")
 
 
 def as_bytes(sentences: Sequence[str]) -> NDArray[np.float32]:

@@ -14,6 +14,7 @@ _READING_KEYS = (
     "flip_images",
     "libero_upside_down",
     "allow_missing_chunks",
+    "trust_meta",
 )
 
 
@@ -39,12 +40,14 @@ class DatasetSettings:
     episodes: Any = None  # `EpisodeChoice` checks these two.
     exclude_episodes: Any = None
     failures: str = "skip"
+    ignore_instructions: bool = False
     mix_by_position: bool = False
     filter_key: str | None = None
     valid_filter_key: str | None = None
     flip_images: bool | None = None
     libero_upside_down: bool = True
     allow_missing_chunks: bool = False
+    trust_meta: bool = False
     cache: bool = True
     compress: bool | None = None
     weights: list[float] | None = None
@@ -71,6 +74,7 @@ class DatasetSettings:
     trust_layouts: bool = False
     spikes: str | None = None
     validate_on_seen: bool = False
+    validate_on_model_labels: bool = False
     trim_idle: bool = False
 
     def __post_init__(self) -> None:

@@ -9,11 +9,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from pfp.core.errors import PfpError
 from pfp.core.limits import check_dataset_size, why_too_large
+from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.episodes import Episodes, ReadOptions
 from pfp.data.formats.hub import HubAddress, find_snapshot
 from pfp.data.formats.libraries import load_library
+from pfp.data.instructions import with_sentences_in
 from pfp.data.mapping import MappedEpisodes
 from pfp.data.numbering import EpisodeChoice, numbers_from_names
 
@@ -44,26 +48,28 @@ def open_episodes(
     path: str | os.PathLike[str],
     *,
     columns: Mapping[str, str | Sequence[str]] | None = None,
-    episodes: Iterable[int] | None = None,
-    exclude_episodes: Iterable[int] | None = None,
+    episodes: Iterable[int | str | range] | None = None,
+    exclude_episodes: Iterable[int | str | range] | None = None,
     filter_key: str | None = None,
     flip_images: bool | None = None,
     allow_missing_chunks: bool = False,
+    trust_meta: bool = False,
 ) -> Episodes:
     """Open a dataset for reading. The keywords are the `dataset.*` keys of the same names.
 
     Args:
         path: The dataset's file or folder, or `hf://datasets/OWNER/NAME[@REVISION]`.
         columns: New column names, each with the stored column, or list of columns, that it is made from.
-        episodes: The episodes to read, by the dataset's own numbers. The result lists them as `numbers`, and its
-            methods count them from 0.
+        episodes: The episodes to read, by the dataset's own numbers, as in `[0, 2]`, `["0-9", 12]` or `range(10)`.
+            The result lists them as `numbers`, and its methods count them from 0.
         exclude_episodes: The episodes to leave out.
         filter_key: The name of a robomimic mask. Only its episodes are read.
         flip_images: Whether to turn a robomimic or LIBERO file's images upside down. By default the file decides.
         allow_missing_chunks: Whether to read a chunk that a zarr store lacks as the array's fill value.
+        trust_meta: Whether to follow a LeRobot dataset's `meta/`, though its tables or videos hold more or less.
     """
     options = ReadOptions(filter_key=filter_key, flip_images=flip_images, allow_missing_chunks=allow_missing_chunks)
-    options = replace(options, choice=EpisodeChoice.parse(episodes, exclude_episodes))
+    options = replace(options, trust_meta=trust_meta, choice=EpisodeChoice.parse(episodes, exclude_episodes))
     return open_with(*made_local(Path(path).expanduser(), options), columns)
 
 
@@ -91,7 +97,7 @@ def made_local(path: Path, options: ReadOptions) -> tuple[Path, ReadOptions]:
         chosen = options.choice.positions_in(numbers, address)
         hub.fetch(stored_hdf5[position] for position in chosen)
         if layout_of([stored_hdf5[position] for position in chosen]) == "ALOHA":
-            choice = EpisodeChoice.parse([numbers[position] for position in chosen], None)
+            choice = options.choice.narrowed(numbers[position] for position in chosen)
             return hub.path, replace(options, choice=choice)
 
     # A repository may be a collection of terabytes, so its names are judged before anything is fetched.
@@ -118,6 +124,16 @@ def open_with(path: Path, options: ReadOptions, columns: Mapping[str, str | Sequ
     _check_options_apply(episodes)
     _check_lengths(episodes)
     _mark_oversized_columns(episodes)
+    return with_columns(episodes, columns or {})
+
+
+def with_columns(episodes: Episodes, columns: Mapping[str, str | Sequence[str]], is_mixed: bool = False) -> Episodes:
+    """Apply `dataset.columns`. If `is_mixed`, it may name the instructions of another dataset."""
+    source = columns.get(INSTRUCTION)
+    if isinstance(source, str):
+        episodes = with_sentences_in(episodes, source)
+        if is_mixed and not episodes.has(source):
+            columns = {name: made_of for name, made_of in columns.items() if name != INSTRUCTION}
     return MappedEpisodes(episodes, columns) if columns else episodes
 
 
@@ -197,7 +213,11 @@ def _not_a_dataset(path: Path) -> PfpError:
     """Word the refusal of `path`, and name the datasets directly inside it."""
     children = _visible_children(path)[:_MAX_CHILDREN_SEARCHED]
     datasets = sorted(child.name for child in children if _reader_for(child))
-    hint = f" It holds {', '.join(datasets)}: name one of those." if datasets else ""
+    hint = (
+        f" It holds {', '.join(datasets)}: name one of those, as with data_path={path / datasets[0]}."
+        if datasets
+        else ""
+    )
     return PfpError(f"{path} is not a dataset that pfp reads: {_FORMATS}.{hint}")
 
 
@@ -213,10 +233,8 @@ def _check_lengths(episodes: Episodes) -> None:
     if len(episodes) == 0:
         raise PfpError(f"{episodes.path} has no episodes.")
     if episodes.lengths.min() < 1:
-        number = episodes.numbers[episodes.lengths.argmin()]
-        raise PfpError(
-            f"{episodes.path} has an episode with no steps. Leave it out with dataset.exclude_episodes=[{number}]."
-        )
+        empty = [episodes.numbers[position] for position in np.flatnonzero(episodes.lengths < 1)]
+        raise PfpError(f"{episodes.path} has an episode with no steps. {episodes.advice_to_exclude(empty)}.")
     steps = episodes.lengths.sum(dtype=float)  # The lengths in a damaged file could overflow an integer.
     check_dataset_size(len(episodes), steps, episodes.path)
 

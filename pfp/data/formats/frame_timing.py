@@ -48,7 +48,7 @@ def frames_of_rows(rows: RowTimes, frame_seconds: NDArray) -> NDArray[np.int64]:
     period = frame_period(frame_seconds, rows.fps)
     if n_frames == n_rows and not _has_dropped_frames(rows, frame_seconds, period):
         return np.arange(n_rows)
-    if n_frames == n_rows + 1 and _is_regular(frame_seconds, 1 / rows.fps) and _are_uncut(rows, frame_seconds[0]):
+    if n_frames == n_rows + 1 and is_regular(frame_seconds, 1 / rows.fps) and _are_uncut(rows, frame_seconds[0]):
         return np.arange(n_rows)  # The last frame shows what the last action did.
     if n_frames == 0:
         raise RecordingError(f"has video for 0 of its {n_rows} steps")
@@ -57,7 +57,7 @@ def frames_of_rows(rows: RowTimes, frame_seconds: NDArray) -> NDArray[np.int64]:
 
     nearest = _nearest(frame_seconds, rows.seconds)
     offsets = (rows.seconds - frame_seconds[nearest]) / period
-    is_nominal = _is_regular(frame_seconds, 1 / rows.fps)
+    is_nominal = is_regular(frame_seconds, 1 / rows.fps)
     if _is_clear_match(nearest, offsets):
         is_exact = np.abs(offsets).max() <= _ROUNDING + _CONTAINER_TICK / period
         is_one_a_row = is_nominal or not is_exact
@@ -97,7 +97,7 @@ def _nearest(frame_seconds: NDArray, seconds: NDArray) -> NDArray[np.int64]:
     return np.searchsorted(midpoints, seconds, side="right")
 
 
-def _is_regular(seconds: NDArray, period: float) -> bool:
+def is_regular(seconds: NDArray, period: float) -> bool:
     grid = seconds[0] + period * np.arange(len(seconds))
     return bool(np.abs(seconds - grid).max() <= _CONTAINER_TICK)
 

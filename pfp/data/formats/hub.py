@@ -29,7 +29,8 @@ _ADDRESS = re.compile(
 )
 _COMMIT = re.compile("[0-9a-f]{40}")
 # LeRobot tags the commit that holds each version of its format, and reads that tag, not `main`.
-_LEROBOT_TAGS = ("v3.0", "v2.1", "v2.0")
+_LEROBOT_VERSIONS = ("v3.0", "v2.1", "v2.0")
+_DATA_FILE = re.compile(r"(data|videos|images)/.+|meta/(info\.json|(sub)?tasks\..+|episodes\.jsonl|episodes/.+)")
 _PARALLEL_DOWNLOADS = 8
 
 
@@ -139,20 +140,48 @@ def _record_file(address: HubAddress) -> Path:
 def _ask_for_listing(address: HubAddress) -> dict:
     """Ask the Hub for the `commit` that an address stands for, and for the names of its `files`."""
     from huggingface_hub import HfApi
+    from huggingface_hub.hf_api import RepoFile
 
     api = HfApi()
-    with _reporting_failure(address):
-        revision = address.revision
-        if revision is None:
-            tags = {tag.name for tag in api.list_repo_refs(address.repository, repo_type="dataset").tags}
-            revision = next((tag for tag in _LEROBOT_TAGS if tag in tags), "main")
+
+    def ask(revision: str) -> tuple[str, dict[str, str]]:
+        """Return a revision's commit, and what identifies the content of each of its files."""
         commit = str(api.dataset_info(address.repository, revision=revision).sha)
         if not _COMMIT.fullmatch(commit):
             raise HubError(f"The Hub names no commit for {address}.")
-        files = api.list_repo_files(address.repository, repo_type="dataset", revision=commit)
-    if address.revision is None and revision != "main" and "meta/info.json" not in files:
-        return _ask_for_listing(replace(address, revision="main"))  # The tag is not LeRobot's.
-    return {"commit": commit, "files": files}
+        tree = api.list_repo_tree(address.repository, repo_type="dataset", revision=commit, recursive=True)
+        return commit, {file.path: f"{file.size} {file.blob_id}" for file in tree if isinstance(file, RepoFile)}
+
+    with _reporting_failure(address):
+        commit, files = ask(address.revision or "main")
+        if address.revision is None:
+            references = api.list_repo_refs(address.repository, repo_type="dataset")
+            commits = {
+                reference.name: reference.target_commit for reference in (*references.branches, *references.tags)
+            }
+            version = next((name for name in _LEROBOT_VERSIONS if name in commits), None)
+            if version and commits[version] != commit:
+                tagged_commit, tagged_files = ask(version)
+                if "meta/info.json" in tagged_files:  # Otherwise the tag is not LeRobot's.
+                    _require_same_data(address, version, tagged_files, files)
+                    commit = tagged_commit
+                    files = tagged_files
+    return {"commit": commit, "files": list(files)}
+
+
+def _require_same_data(address: HubAddress, version: str, tagged: dict[str, str], main: dict[str, str]) -> None:
+    """Refuse to choose between LeRobot's tag and a `main` with other data. A plain upload does not move the tag."""
+    if "meta/info.json" not in main:
+        return
+    changed = sorted(
+        name for name in {*tagged, *main} if _DATA_FILE.fullmatch(name) and tagged.get(name) != main.get(name)
+    )
+    if changed:
+        raise HubError(
+            f"{address.repository} has other data on main than at {version}, which LeRobot reads: {len(changed)} files "
+            f"differ, such as {changed[0]}. For the newest data, set data_path={replace(address, revision='main')}. "
+            f"For what LeRobot reads, set data_path={replace(address, revision=version)}."
+        )
 
 
 @contextmanager
@@ -174,6 +203,9 @@ def _reporting_failure(address: HubAddress) -> Iterator[None]:
         if constants.HF_HUB_OFFLINE:
             raise HubError(f"HF_HUB_OFFLINE is set, and not all that is used of {address} has been fetched.") from error
         cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+        if isinstance(error, errors.HfHubHTTPError) and error.response is not None:
+            status = error.response.status_code
+            cause = "too many requests; `hf auth login` raises the limit" if status == 429 else f"HTTP status {status}"
         raise HubError(
             f"Cannot fetch {address} ({cause}). Try again or, to use what was fetched before, set HF_HUB_OFFLINE=1."
         ) from error

@@ -1,13 +1,12 @@
 """LeRobot v2.0, v2.1 and v3.0: parquet tables, with videos or embedded images.
 
-Shapes come from the files, and totals and splits are ignored: published `info.json` files often have them wrong.
+Shapes and totals come from the files, and splits are ignored: published `info.json` files often have them wrong.
 The lerobot package is not used, because it pins other versions of pfp's dependencies.
 """
 
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,10 @@ from numpy.typing import NDArray
 
 from pfp.data.episodes import Column, Episodes, ReadOptions, RecordingError, are_one_rate, explain_failure, opening
 from pfp.data.formats.arrow import column_to_numpy
-from pfp.data.formats.frame_timing import RowTimes, frame_period, frames_of_rows, row_rate
-from pfp.data.formats.lerobot_meta import read_episode_entries, read_info, read_tasks, shared_video_spans
+from pfp.data.formats.frame_timing import RowTimes, frames_of_rows, row_rate
+from pfp.data.formats.lerobot_listing import require_all_listed
+from pfp.data.formats.lerobot_meta import read_episode_entries, read_info, read_tasks
+from pfp.data.formats.lerobot_spans import ShiftedFramesError, VideoSpans
 from pfp.data.formats.lerobot_tables import LeRobotTables
 from pfp.data.formats.video import first_frame, frame_times, read_frames_at
 
@@ -32,7 +33,6 @@ _TIMED_EPISODES = 5  # The control rate is measured in this many.
 _MAX_RATE_RATIO = 10  # Timestamps that are further from the declared rate are not in seconds.
 _FLOAT32_PRECISION = 2e-7  # Timestamps are stored with it.
 _KEPT_MATCHES = 256
-_SPAN_MARGIN = 0.45  # In frame periods: how far before an episode's stated start its first frame may lie.
 
 
 class LeRobotEpisodes(Episodes):
@@ -45,7 +45,9 @@ class LeRobotEpisodes(Episodes):
         self._frames_of = lru_cache(_KEPT_MATCHES)(self._match_frames)
 
         all_entries = read_episode_entries(self._info)
-        self._shared_spans = shared_video_spans(self._info, all_entries)
+        self._spans = VideoSpans(self._info, all_entries, options.trust_meta)
+        if not options.trust_meta:
+            require_all_listed(self._info, all_entries, self._tables, options.choice)
         chosen = self._choose([entry["episode_index"] for entry in all_entries])
         self._entries = [all_entries[position] for position in chosen]
 
@@ -63,7 +65,7 @@ class LeRobotEpisodes(Episodes):
             "control_hz": self._control_rate(),
             "names": {name: feature["names"] for name, feature in features.items() if feature.get("names")},
             "robot_type": self._info.robot_type,
-            "tasks": read_tasks(self._info),
+            **read_tasks(self._info),
         }
 
     def _find_columns(self) -> None:
@@ -135,11 +137,11 @@ class LeRobotEpisodes(Episodes):
     def _index_files(self) -> Iterable[Path]:
         return [self.path / "meta/info.json", *self._info.episode_lists()]
 
-    def stamp(self, column: str) -> str:
+    def episode_stamps(self, column: str) -> list[str]:
         if self.options.hub:  # All are about to be read, and are fetched faster side by side.
             self.options.hub.fetch(self._info.locate(column, entry) for entry in self._entries)
             self.options.hub.fetch(self._tables.file_of(entry) for entry in self._entries)
-        return super().stamp(column)
+        return super().episode_stamps(column)
 
     def episode_metadata(self, episode: int) -> dict[str, Any]:
         """Return the episode's entry in `meta/`, without the fields that only locate it in these files."""
@@ -166,9 +168,13 @@ class LeRobotEpisodes(Episodes):
             times = frame_times(self._info.fetched(self._file(column, episode)))
             if f"videos/{column}/from_timestamp" not in entry:
                 return _frames_in_whole_file(rows, times)
-            return self._frames_in_span(column, entry, rows, times - times[0])
+            return self._spans.frames_of_rows(column, entry, rows, times - times[0])
+        except ShiftedFramesError as error:
+            advice = self.advice_to_exclude(sorted(set(error.numbers).intersection(self.numbers)))
+            trust = "If only the file's end differs, set dataset.trust_meta=true"
+            raise self.fault(column, episode, f"{error}. {advice}. {trust}") from error
         except RecordingError as error:
-            advice = f"To go on without it, set dataset.exclude_episodes=[{self.numbers[episode]}]"
+            advice = self.advice_to_exclude([self.numbers[episode]])
             raise self.fault(column, episode, f"{error}. {advice}") from error
 
     def _row_times(self, episode: int) -> RowTimes:
@@ -185,20 +191,6 @@ class LeRobotEpisodes(Episodes):
         nominal = np.rint(seconds * self._info.fps) / self._info.fps
         is_nominal = np.isclose(seconds, nominal, rtol=_FLOAT32_PRECISION, atol=0)
         return RowTimes(np.where(is_nominal, nominal, seconds), self._info.fps, counters)
-
-    def _frames_in_span(self, column: str, entry: dict[str, Any], rows: RowTimes, times: NDArray) -> NDArray:
-        """Match rows to the frames of their episode's part of a file that holds many episodes."""
-        other_number = self._shared_spans.get((column, entry["episode_index"]))
-        if other_number is not None:
-            raise RecordingError(
-                f"is given the frames of episode {other_number} by meta/episodes, so its file_index or its "
-                "from_timestamp there is stale"
-            )
-        begin = entry[f"videos/{column}/from_timestamp"] or 0.0
-        end = entry.get(f"videos/{column}/to_timestamp") or np.inf
-        margin = _SPAN_MARGIN * frame_period(times, rows.fps)
-        first, stop = np.searchsorted(times, [begin - margin, end - margin])
-        return first + frames_of_rows(replace(rows, seconds=begin + rows.seconds), times[first:stop])
 
 
 def _letters_of(name: str) -> str:

@@ -6,7 +6,7 @@ The lists are JSON lines in v2, and parquet tables in v3.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,6 @@ from pfp.data.formats.hub import HubSnapshot
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 
 _DEFAULT_EPISODES_PER_CHUNK = 1000
-_MAX_OVERLAP_FRAMES = 1.5  # Converters round the end of an episode's video, some of them upwards.
 _TEMPLATE_FIELD = re.compile(r"\{(?P<name>\w+)(?::(?P<format>\d{1,2}d))?\}")  # Such as {episode_index:06d}.
 
 
@@ -40,6 +39,7 @@ class DatasetInfo:
         robot_type: The robot's name, if given.
         table_template: The path of a parquet table, with fields to fill in.
         video_template: The path of a video, with fields to fill in.
+        total_episodes: How many it claims to have, if it says. Published files often have that wrong.
         hub: Where the files are fetched from, if the dataset is on the Hub.
     """
 
@@ -52,6 +52,7 @@ class DatasetInfo:
     robot_type: str | None
     table_template: str
     video_template: str
+    total_episodes: int | None = None
     hub: HubSnapshot | None = None
 
     @property
@@ -160,6 +161,7 @@ def read_info(root: Path, hub: HubSnapshot | None = None) -> DatasetInfo:
             robot_type=stored.get("robot_type"),
             table_template=stored.get("data_path"),
             video_template=stored.get("video_path"),
+            total_episodes=total if isinstance(total := stored.get("total_episodes"), int) else None,
             hub=hub,
         )
 
@@ -178,41 +180,27 @@ def read_episode_entries(info: DatasetInfo) -> list[dict[str, Any]]:
     return [entries[number] for number in sorted(entries)]
 
 
-def shared_video_spans(info: DatasetInfo, entries: Sequence[Mapping[str, Any]]) -> dict[tuple[str, int], int]:
-    """Find the episodes whose part of a video file overlaps another's.
-
-    Returns:
-        By the column and the number of the later of two such episodes, the number of the earlier.
-    """
-    shared = {}
-    for column in info.video_columns:
-        spans_by_file = defaultdict(list)
-        for entry in entries:
-            begin = entry.get(f"videos/{column}/from_timestamp")
-            end = entry.get(f"videos/{column}/to_timestamp")
-            if begin is not None and end is not None:
-                spans_by_file[info.locate(column, entry)].append((begin, end, entry["episode_index"]))
-        for spans in spans_by_file.values():
-            taken_until = -np.inf
-            taken_by = -1
-            for begin, end, number in sorted(spans):
-                if begin < taken_until - _MAX_OVERLAP_FRAMES / info.fps:
-                    shared[column, max(number, taken_by)] = min(number, taken_by)
-                if end > taken_until:
-                    taken_until = end
-                    taken_by = number
-    return shared
-
-
 def read_tasks(info: DatasetInfo) -> dict[str, Any]:
-    """Read the instruction that each `task_index` stands for."""
-    file = info.root / "meta" / ("tasks.parquet" if info.is_v3 else "tasks.jsonl")
-    if not file.exists():
-        return {}
-    with opening(file):
-        rows = pq.ParquetFile(file).read().to_pylist() if info.is_v3 else _read_json_lines(file)
-        # In v3 the text is pandas' index, which may have no name.
-        return {str(row["task_index"]): row.get("task", row.get("__index_level_0__")) for row in rows}
+    """Read the sentence that each `task_index` and `subtask_index` stands for, as entries of `Episodes.metadata`."""
+    tasks = _read_sentences(info, "task")
+    metadata: dict[str, Any] = {"tasks": {index: sentences[-1] for index, sentences in tasks.items()}}
+    if repeated := {index: sentences for index, sentences in tasks.items() if len(set(map(str, sentences))) > 1}:
+        metadata["repeated_tasks"] = repeated
+    if subtasks := _read_sentences(info, "subtask"):
+        metadata["subtasks"] = {index: sentences[-1] for index, sentences in subtasks.items()}
+    return metadata
+
+
+def _read_sentences(info: DatasetInfo, kind: str) -> dict[str, list[Any]]:
+    file = info.root / "meta" / (f"{kind}s.parquet" if info.is_v3 else f"{kind}s.jsonl")
+    sentences = defaultdict(list)
+    if file.exists():
+        with opening(file):
+            for row in pq.ParquetFile(file).read().to_pylist() if info.is_v3 else _read_json_lines(file):
+                if kind == "task" or f"{kind}_index" in row:  # Other tools keep other things under the second name.
+                    # In v3 the text is pandas' index, which may have no name.
+                    sentences[str(row[f"{kind}_index"])].append(row.get(kind, row.get("__index_level_0__")))
+    return sentences
 
 
 def _read_table_without_statistics(file: Path) -> list[dict[str, Any]]:

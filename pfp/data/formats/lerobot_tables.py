@@ -57,6 +57,13 @@ class LeRobotTables:
         except (OSError, KeyError, pa.ArrowException):
             return None
 
+    def numbers_in(self, file: Path) -> set[int] | None:
+        """Return the episodes that have rows in a file, or None if it cannot be read."""
+        try:
+            return set(np.unique(self._bookkeeping(file)["episode_index"]).astype(int).tolist())
+        except (OSError, KeyError, pa.ArrowException):
+            return None
+
     def _read_bookkeeping(self, file: Path) -> dict[str, NDArray]:
         """Read those of a file's bookkeeping columns that hold one number a row, and the rows' positions as `row`."""
         parquet = pq.ParquetFile(self._info.fetched(file))

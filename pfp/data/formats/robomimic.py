@@ -117,7 +117,7 @@ class RobomimicEpisodes(Episodes):
         if not self.options.allow_raw:
             raise PfpError(
                 f"{file} has no obs/ group, only {', '.join(demo)}. Make observations from its states with "
-                "`pfp convert data_path=FILE obs_mode=rgb out=NEW.hdf5`; obs_mode may also be pcd or state."
+                f"`pfp convert data_path={self.path} obs_mode=rgb out=NEW.hdf5`; obs_mode may also be pcd or state."
             )
 
     def _add_columns(self, file: Path, demo: h5py.Group, only_new: bool) -> None:

@@ -25,7 +25,10 @@ class StableWorldModelEpisodes(Episodes):
         super().__init__(path, options)
         files = hdf5_files(path)
         if len(files) > 1:
-            raise PfpError(f"{path} holds several stable-worldmodel files. Name one, or mix them with data_path=[a,b].")
+            raise PfpError(
+                f"{path} holds several stable-worldmodel files. Name one, as with data_path={files[0]}, or list "
+                "them there to mix them."
+            )
         self._file = files[0]
         self._hdf5 = open_hdf5(self._file)
 

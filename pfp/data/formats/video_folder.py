@@ -67,9 +67,14 @@ class VideoEpisodes(Episodes):
         chosen = {}
         for camera, files in videos.items():
             file_of_name = {file.stem: file for file in files}
-            missing = set(names).difference(file_of_name)
+            missing = {
+                name: number for name, number in zip(names, self.numbers, strict=True) if name not in file_of_name
+            }
             if missing:
-                raise PfpError(f"{self.path / camera} has no video {min(missing)}, which another camera's folder has.")
+                raise PfpError(
+                    f"{self.path / camera} has no video {min(missing)}, which another camera's folder has. "
+                    f"{self.advice_to_exclude(missing.values())}."
+                )
             chosen[camera] = [file_of_name[name] for name in names]
         return chosen
 
@@ -78,8 +83,8 @@ class VideoEpisodes(Episodes):
         for episode, counts in enumerate(frame_counts.T.tolist()):
             if len(set(counts)) > 1:
                 raise PfpError(
-                    f"The videos {self._file_name(episode)} in {self.path} have {counts} frames. To go on without "
-                    f"them, set dataset.exclude_episodes=[{self.numbers[episode]}]."
+                    f"The videos {self._file_name(episode)} in {self.path} have {counts} frames. "
+                    f"{self.advice_to_exclude([self.numbers[episode]])}."
                 )
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
@@ -106,7 +111,7 @@ class VideoEpisodes(Episodes):
         if is_apart.any() and np.abs(lead).max() > _MAX_PERIODS_APART:
             raise RecordingError(
                 f"drops other frames than {first_camera!r} does, so from step {is_apart.argmax() + 1} the two show "
-                f"different moments. To go on without it, set dataset.exclude_episodes=[{self.numbers[episode]}]"
+                f"different moments. {self.advice_to_exclude([self.numbers[episode]])}"
             )
 
     def _file_name(self, episode: int) -> str:

@@ -60,10 +60,11 @@ class ZarrEpisodes(Episodes):
         ends = self._read_ends()
         lengths = np.diff(ends, prepend=0)
         chosen = self._choose(range(len(ends)))
-        is_faulty = lengths < 0
-        is_faulty[chosen] |= lengths[chosen] == 0  # An empty episode can be left out, but ends that fall spoil all.
-        if is_faulty.any():
-            raise PfpError(f"{path}: meta/episode_ends must rise, but does not at episode {is_faulty.argmax()}.")
+        problem = f"{path}: meta/episode_ends must rise, but does not at episode"
+        if (lengths < 0).any():  # An empty episode can be left out, but ends that fall spoil all.
+            raise PfpError(f"{problem} {(lengths < 0).argmax()}.")
+        if empty := [number for number in chosen if lengths[number] == 0]:
+            raise PfpError(f"{problem} {empty[0]}. {self.advice_to_exclude(empty)}.")
         self._total_rows = int(lengths.sum())
         self._ends = ends[chosen]
         self.lengths = lengths[chosen]

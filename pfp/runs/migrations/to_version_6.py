@@ -10,6 +10,7 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config["cuda_graphs"] = False
     config["dataloader"]["resident"] = False
     config["dataset"].update(sample_weight=None, failures="keep")
+    config["dataset"].update(ignore_instructions=False, trust_meta=True, validate_on_model_labels=True)
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
