@@ -13,6 +13,7 @@ from typing import Any, Literal
 from pfp.core import registry
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
+from pfp.data.failures import OUTCOME_MARKS
 
 # What may differ from a loaded model once the weights for its actions are new.
 ACTION_FIELDS = (
@@ -146,6 +147,11 @@ class Declaration:
     def learns_chunks(self) -> bool:
         """Whether the recorded actions are its targets, and not its inputs."""
         return isinstance(self.window, ChunkWindow)
+
+    @property
+    def imitates(self) -> bool:
+        """Whether it would copy a failed episode. One that reads the episodes' outcomes needs the failures."""
+        return self.learns_chunks and not set(self.columns).intersection(OUTCOME_MARKS)
 
     @property
     def plans(self) -> bool:

@@ -48,15 +48,21 @@ class TaskData:
     declared_columns: Sequence[str] = ()
 
     @classmethod
-    def open(cls, settings: DataSettings, allow_videos: bool = False) -> "TaskData":
+    def open(cls, settings: DataSettings, allow_videos: bool = False, imitates: bool = True) -> "TaskData":
         """Open the user's datasets, or else the task's. `allow_videos` is for a model that learns without actions.
 
-        If the settings name no task, it is the one that the data was collected in, or else `real`.
+        Unless the model `imitates`, failed episodes are kept. If the settings name no task, it is the one that the data
+        was collected in, or else `real`.
         """
         task: Task = build("task", settings.task or {"name": "real"})
         keys = _needed_keys(task, settings)  # First, so that a wrong obs_mode is refused before any data is fetched.
         paths = settings.paths or task.data_paths(keys)
-        sources = open_sources(paths, settings.dataset)
+
+        def is_imitated(episodes: Episodes) -> bool:
+            is_video = allow_videos and not settings.dataset.future_states and not possible_actions(episodes)
+            return imitates and not is_video and not (isinstance(task, SimulatedTask) and task.explores)
+
+        sources = open_sources(paths, settings.dataset, is_imitated)
         videos = _find_videos(sources, settings.dataset) if allow_videos else []
         labelled = _labelled_datasets(sources, videos)
         if not labelled:

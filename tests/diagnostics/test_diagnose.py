@@ -63,7 +63,7 @@ def demos_of(model, tmp_path):
     def demos_of(episodes, spec=model.spec):
         stored = pfp.open_episodes(datasets.write(tmp_path / "changed", episodes))
         table = load_mended_table(stored, spec, DatasetSettings())
-        return Demonstrations(stored, table, spec, np.arange(len(stored)) % 8 > 0, False, [], False)
+        return Demonstrations(stored, table, spec, np.arange(len(stored)) % 8 > 0, False)
 
     return demos_of
 

@@ -15,10 +15,11 @@ from pfp.core.randomness import permutations, rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.checks.idleness import idle_start, still_steps
 from pfp.data.checks.spikes import without_spikes
-from pfp.data.episodes import Episodes, ReadOptions
-from pfp.data.formats import made_local, open_with
+from pfp.data.episodes import MODEL_LABELLED, Episodes, ReadOptions
+from pfp.data.failures import without_failures
+from pfp.data.formats import made_local, open_with, with_columns
 from pfp.data.known_states import join_known_states
-from pfp.data.mapping import MappedEpisodes, needed_mapping, require_renamings_used
+from pfp.data.mapping import needed_mapping, require_renamings_used
 from pfp.data.mixing import match_joints
 from pfp.data.numbering import EpisodeChoice
 from pfp.data.sampling.goals import episode_labels, task_goal_rows
@@ -85,6 +86,8 @@ def open_source(
     with_next: bool = False,
     is_mixed: bool = False,
     only_valid: bool = False,
+    choice: EpisodeChoice | None = None,
+    is_imitated: Callable[[Episodes], bool] | None = None,
 ) -> Source:
     """Open the datasets in `train/` and `valid/` (or `val/`) under `path`, or else the one at `path`.
 
@@ -94,28 +97,48 @@ def open_source(
         allow_raw, with_next: As in `ReadOptions`.
         is_mixed: Other datasets are opened too, for which a renaming in `settings.columns` may be meant.
         only_valid: Open `valid/`, if there is one, as if it were the whole dataset.
+        choice: In place of the one in `settings`.
+        is_imitated: Tells whether `dataset.failures` applies to the dataset. Without it, failures are kept.
     """
-    path, options = made_local(path, _read_options(settings, allow_raw, with_next))
+    choice = choice or EpisodeChoice.parse(settings.episodes, settings.exclude_episodes)
+    path, options = made_local(path, _read_options(settings, allow_raw, with_next, choice))
 
     def open_episodes(location: Path, read_options: ReadOptions) -> Episodes:
         episodes = open_with(location, read_options)
         columns = needed_mapping(episodes, settings.columns) if is_mixed else settings.columns
-        return join_known_states(MappedEpisodes(episodes, columns) if columns else episodes)
+        return join_known_states(with_columns(episodes, columns, is_mixed))
 
+    def reopen(episodes: Episodes, numbers: Collection[int]) -> Episodes:
+        return open_episodes(episodes.path, replace(episodes.options, choice=episodes.options.choice.narrowed(numbers)))
+
+    source = _open_sides(path, options, open_episodes, settings.valid_filter_key, only_valid)
+    if settings.failures == "skip" and is_imitated and is_imitated(source.train):
+        return Source(*without_failures(source.train, source.valid, reopen))
+    return source
+
+
+def _open_sides(
+    path: Path,
+    options: ReadOptions,
+    open_episodes: Callable[[Path, ReadOptions], Episodes],
+    valid_filter_key: str | None,
+    only_valid: bool,
+) -> Source:
     if (path / "train").exists():
         folder = next((path / name for name in ("valid", "val") if (path / name).exists()), None)
         if folder and only_valid:
             return Source(open_episodes(folder, options), None)
         train = open_episodes(path / "train", options)
-        return Source(train, open_episodes(folder, replace(options, choice=EpisodeChoice())) if folder else None)
+        everything = replace(options, choice=EpisodeChoice(is_settable=False))
+        return Source(train, open_episodes(folder, everything) if folder else None)
 
     train = open_episodes(path, options)
-    if settings.valid_filter_key:
-        return Source(train, open_episodes(path, replace(options, filter_key=settings.valid_filter_key)))
+    if valid_filter_key:
+        return Source(train, open_episodes(path, replace(options, filter_key=valid_filter_key)))
     return Source(train, None)
 
 
-def _read_options(settings: DatasetSettings, allow_raw: bool, with_next: bool) -> ReadOptions:
+def _read_options(settings: DatasetSettings, allow_raw: bool, with_next: bool, choice: EpisodeChoice) -> ReadOptions:
     return ReadOptions(
         filter_key=settings.filter_key,
         flip_images=settings.flip_images,
@@ -123,19 +146,20 @@ def _read_options(settings: DatasetSettings, allow_raw: bool, with_next: bool) -
         allow_raw=allow_raw,
         libero_upside_down=settings.libero_upside_down,
         with_next=with_next,
-        choice=EpisodeChoice.parse(settings.episodes, settings.exclude_episodes),
+        trust_meta=settings.trust_meta,
+        choice=choice,
     )
 
 
-def open_sources(paths: Sequence[Path], settings: DatasetSettings) -> list[Source]:
-    """Open the datasets of a run, with the entries of their vectors in one order."""
-    is_mixed = len(paths) > 1
-    if is_mixed and not EpisodeChoice.parse(settings.episodes, settings.exclude_episodes).takes_all:
-        raise PfpError(
-            f"dataset.episodes and dataset.exclude_episodes take one dataset's numbers, but there are {len(paths)} "
-            "datasets. Copy the wanted episodes with `pfp convert`, which takes both keys, and mix the copy."
-        )
-    sources = [open_source(path, settings, is_mixed=is_mixed) for path in paths]
+def open_sources(
+    paths: Sequence[Path], settings: DatasetSettings, is_imitated: Callable[[Episodes], bool] | None = None
+) -> list[Source]:
+    """Open the datasets of a run as `open_source` does, with the entries of their vectors in one order."""
+    choices = EpisodeChoice.for_each(len(paths), settings.episodes, settings.exclude_episodes)
+    sources = [
+        open_source(path, settings, is_mixed=len(paths) > 1, choice=choice, is_imitated=is_imitated)
+        for path, choice in zip(paths, choices, strict=True)
+    ]
     datasets = [source.train for source in sources]
     require_renamings_used(datasets, settings.columns)
     if settings.mix_by_position:
@@ -187,7 +211,9 @@ def split_sources(
     for position, source in enumerate(sources):
         table = load(source.train, position)
         order = split_order(len(source.train), settings.split_seed)
-        if source.valid is not None:
+        if MODEL_LABELLED in (source.valid or source.train).metadata and not settings.validate_on_model_labels:
+            log.info("%s is model-labelled, so it does not validate.", (source.valid or source.train).path)
+        elif source.valid is not None:
             valid_table = load(source.valid, position)
             _set_task_goals(valid_table, source.valid, spec, task_by, preferred=[])
             valid.append(Windows(valid_table, range(len(source.valid)), spec))
@@ -215,7 +241,8 @@ def split_sources(
 
 def _scale_sample_weights(train: Sequence[Windows], valid: Sequence[Windows], name: str) -> None:
     """Give the training samples a mean weight of 1, so that the loss and the learning rate keep their scale."""
-    weights = np.concatenate([windows.sample_weights() for windows in train if windows.table.labelled] or [[1]])
+    by_dataset = [windows.sample_weights() for windows in train if windows.table.labelled]
+    weights = np.concatenate(by_dataset) if by_dataset else np.ones(1)
     if not weights.any():
         raise PfpError(f"dataset.sample_weight={name} is 0 for every training sample, so nothing would be learnt.")
     for table in {id(windows.table): windows.table for windows in (*train, *valid)}.values():
@@ -280,5 +307,7 @@ def _validation_mixture(valid: list[Windows], train_fraction: float) -> Mixture 
     elif train_fraction == 1:
         log.info("No validation: dataset.train_fraction=1.")
     else:
-        log.warning("No validation: the data has no episode to spare that is not trained on, or a copy of one.")
+        log.warning(
+            "No validation: the data has no episode to spare that is not trained on, a copy of one, or model-labelled."
+        )
     return None

@@ -27,8 +27,6 @@ class Demonstrations:
     Attributes:
         is_trained_on: (episodes,).
         trims_idle: Whether the run left out the idle starts.
-        excluded: The numbers of the episodes that it left out.
-        is_one_of_several: Whether it mixed this dataset with others.
         validation: The episodes that it keeps apart for that, if it does.
     """
 
@@ -37,8 +35,6 @@ class Demonstrations:
     spec: Spec
     is_trained_on: NDArray[np.bool_]
     trims_idle: bool
-    excluded: Sequence[int]
-    is_one_of_several: bool
     validation: "Demonstrations | None" = None
 
     def __len__(self) -> int:
@@ -65,7 +61,7 @@ class Demonstrations:
 
 def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demonstrations:
     """Read one of a run's datasets with actions, counting from 1, as the run read it."""
-    task_data = TaskData.open(settings, allow_videos=model.declaration.accepts_videos)
+    task_data = TaskData.open(settings, model.declaration.accepts_videos, model.declaration.imitates)
     sources = [source for index, source in enumerate(task_data.sources) if index not in task_data.videos]
     if number > len(sources):
         raise PfpError(f"dataset_number={number}, but the run has {len(sources)} datasets with actions.")
@@ -77,10 +73,7 @@ def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demo
         table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
         digests = [table.short_digest(model.spec.action_key, episode) for episode in range(len(episodes))]
         is_trained_on = np.isin(digests, model.description["trained_on"])
-        excluded = dataset.exclude_episodes or ()
-        return Demonstrations(
-            episodes, table, model.spec, is_trained_on, dataset.trim_idle, excluded, len(task_data.sources) > 1
-        )
+        return Demonstrations(episodes, table, model.spec, is_trained_on, dataset.trim_idle)
 
     demos = read(source.train)
     if not demos.is_trained_on.any():

@@ -146,8 +146,8 @@ def _show_suspects(diagnosis: Diagnosis, demos: Demonstrations) -> None:
         actions = [demos.vectors(spec.action_key, shown.episode) for shown in (suspect, of_its_task[-1])]
         diagnosis.pictures[suspect.number] = figures.suspect(actions[0], actions[1], next(iter(frames), None))
     if diagnosis.suspects:
-        numbers = sorted({*demos.excluded, *(suspect.number for suspect in diagnosis.suspects)})
-        diagnosis.exclusion = f"dataset.exclude_episodes=[{','.join(map(str, numbers))}]"
+        numbers = [suspect.number for suspect in diagnosis.suspects]
+        diagnosis.exclusion = demos.episodes.options.choice.word_to_exclude(numbers)
 
 
 def _harm_findings(diagnosis: Diagnosis, demos: Demonstrations, retraining: Retraining) -> list[Finding]:
@@ -155,7 +155,7 @@ def _harm_findings(diagnosis: Diagnosis, demos: Demonstrations, retraining: Retr
         return []
     evidence = f"{len(diagnosis.suspects)} of {len(demos)} stand far out from the rest."
     advice = "Look at them below, and leave out those that you would not want copied."
-    command = None if demos.is_one_of_several else retraining.command(diagnosis.exclusion)
+    command = retraining.command(diagnosis.exclusion)
     return [Finding("harmful_demonstrations", evidence, advice, command)]
 
 
