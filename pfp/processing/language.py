@@ -1,7 +1,7 @@
 """From an instruction to the few numbers that join a policy's vectors."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from pfp.core import limits, local_paths
 from pfp.core.errors import PfpError, require_count, suggest
-from pfp.core.vocabulary import RAW_TEXT, Vocabulary, as_bytes, as_sentence
+from pfp.core.vocabulary import RAW_TEXT, Vocabulary, as_bytes, as_sentence, wording_of
 from pfp.tensors.noise import normal, uniform
 
 ONE_HOT = "one_hot"  # The encoder that only numbers the sentences.
@@ -64,7 +64,10 @@ def vocabulary_for(encoder: str, sentences: Iterable[str], known: Vocabulary | N
     if count > most:
         raise PfpError(f"The data has {count:,} distinct instructions, past pfp's limit of {most:,} for {encoder}.")
     if known is None:
-        return Vocabulary.of(new, np.eye(count) if encoder == ONE_HOT else _embed(encoder, new))
+        if encoder == ONE_HOT:
+            return Vocabulary.of(new, np.eye(count))
+        _require_told_apart(encoder, new, known=())
+        return Vocabulary.of(new, _embed(encoder, new))
     if not new:
         return known
     return Vocabulary.of([*known.sentences, *new], np.vstack([known.vectors, _embed_beside(encoder, new, known)]))
@@ -82,7 +85,38 @@ def _embed_beside(encoder: str, sentences: list[str], known: Vocabulary) -> NDAr
     check, *vectors = _embed(encoder, [known.sentences[0], *sentences])
     if len(check) != known.size or check @ known.vectors[0] < _LEAST_AGREEMENT:
         raise PfpError(f"The text model {encoder} is not the one that the policy was trained with: its vectors differ.")
+    _require_told_apart(encoder, sentences, known.sentences)
     return np.array(vectors)
+
+
+def _require_told_apart(encoder: str, sentences: Sequence[str], known: Sequence[str]) -> None:
+    """Refuse a sentence that the text model reads as another one, or of which it can read nothing.
+
+    A tokenizer has one token for all that it does not know, such as the words of another script, and may drop accents.
+    """
+    if encoder == RAW_TEXT:
+        return
+    tokenizer, _ = _text_model(encoder)
+    everything = [*known, *sentences]
+    unknown = tokenizer.unk_token_id
+    first_read_as: dict[tuple[int, ...], str] = {}
+    for place, tokens in enumerate(tokenizer(everything, add_special_tokens=False)["input_ids"]):
+        sentence = everything[place]
+        # How many unknown tokens follow each other says nothing of what they mean.
+        reading = tuple(
+            token for token, before in zip(tokens, [None, *tokens], strict=False) if not token == before == unknown
+        )
+        other = first_read_as.setdefault(reading, sentence)
+        if place < len(known):
+            continue
+        if wording_of(other) != wording_of(sentence):
+            problem = f"cannot tell {sentence!r} from {other!r}: it reads both as {tokenizer.decode(reading)!r}"
+        elif known and set(reading) <= {unknown}:
+            problem = f"knows no word of {sentence!r}"
+        else:
+            continue
+        advice = f"Name a text model that knows their language, or set language.encoder={ONE_HOT}."
+        raise PfpError(f"The text model {encoder} {problem}. {'Say it in other words.' if known else advice}")
 
 
 @torch.no_grad()

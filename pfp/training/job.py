@@ -10,8 +10,10 @@ from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.core.vocabulary import INSTRUCTION, RAW_TEXT, as_sentence
+from pfp.data.failures import require_successes
 from pfp.data.frame_storage import require_jpeg_codec, with_frame_storage
 from pfp.data.sampling.split import Split
+from pfp.data.several_tasks import require_tasks_told_apart
 from pfp.evaluation.video import require_pyav
 from pfp.models.declaration import Declaration, declaration_of
 from pfp.processing.image_settings import ImageSettings
@@ -73,7 +75,8 @@ def load_job(
     if settings.grid.episodes and not (settings.bundle.interval and declaration.plans):
         raise PfpError("grid.episodes evaluates a world model's bundles, and so needs one, and bundle.interval.")
 
-    task_data = TaskData.open(settings, allow_videos=declaration.accepts_videos)
+    task_data = TaskData.open(settings, allow_videos=declaration.accepts_videos, imitates=declaration.imitates)
+    require_successes([source.train for source in task_data.sources])
     task_data.declared_columns = declaration.columns
     task = task_data.task
     if settings.grid.episodes and not isinstance(task, ReachingTask):
@@ -148,6 +151,9 @@ def _infer_spec(
         raise PfpError(f"language.encoder={RAW_TEXT} is for a model that reads sentences itself. Name a text model.")
     if encoder := RAW_TEXT if declaration.reads_text else settings.language.encoder:
         spec = _with_language(spec, task_data, encoder, source_description)
+    elif declaration.learns_chunks:
+        datasets = [source.train for index, source in enumerate(task_data.sources) if index not in task_data.videos]
+        require_tasks_told_apart(datasets, spec, settings, can_take_language=source_description is None)
     shorter_side = ImageSettings.parse(settings.model.get("images")).size
     return with_frame_storage(spec, task_data.sources, shorter_side, settings.dataset.compress)
 

@@ -56,7 +56,7 @@ class Driver:
         self.controller.reset(goal, seed=seed, instruction=instruction if spec.language else None)
 
         episode: dict[str, Any] = {"seed": seed, "steps": 0, "success": False}
-        if instruction:
+        if instruction and spec.language:
             episode["instruction"] = instruction
         with self._kept(episode):
             try:
@@ -67,6 +67,8 @@ class Driver:
             if isinstance(referee, Operator) and not self.dry_run:
                 outcome["success"] = referee.was_success()
             episode.update({key: outcome[key] for key in ("success", "score") if key in outcome})
+            if instruction and episode["success"]:  # Even a policy that was not told it has now done it.
+                episode["instruction"] = instruction
 
     def _run_steps(self, referee: Any, episode: dict[str, Any]) -> dict[str, Any]:
         self.limit.restart()

@@ -143,9 +143,9 @@ def _driver(
         raise PfpError("This model works towards goals, which only a robot with `begin_episode` can give it.")
     if spec.language and not (settings.instruction or has_own_episodes):
         raise PfpError(f"This policy needs instruction=, such as {spec.language.sentences[0]!r}.")
-    if settings.instruction and not (spec.language or settings.record):
-        raise PfpError("instruction has no effect, because the policy takes none and nothing is recorded.")
-    if settings.instruction and spec.language:
+    if settings.instruction and not spec.language:
+        raise PfpError("instruction has no effect, because the policy was trained without language.encoder. Omit it.")
+    if settings.instruction:
         controller.reset(instruction=settings.instruction)  # For its refusal, before the robot is connected.
 
     limit = StepLimit(facts, wiring, settings.max_change)
