@@ -46,7 +46,8 @@ def train_each_way(folder, seed):
     )
     train("co", *mixed, "data_path=[demos.hdf5,videos.zarr]")
     labelled = f"labelled_{seed}.zarr"
-    make(folder, labelled, "label", f"run_name=co_{seed}", "data_path=videos.zarr", f"out={labelled}")
+    labelling = [f"run_name=co_{seed}", "data_path=videos.zarr", "trust_model=true"]  # Its worth is what is measured.
+    make(folder, labelled, "label", *labelling, f"out={labelled}")
     train("lab", *mixed, f"data_path=[demos.hdf5,{labelled}]")
 
 

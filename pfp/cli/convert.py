@@ -43,7 +43,10 @@ def _convert(composed: Composed) -> None:
 
     source = open_source(path, settings.dataset, allow_raw=is_remade, with_next=not is_remade)
     if source.valid is not None:
-        raise PfpError(f"{path} holds training and validation episodes apart. Convert each folder by itself.")
+        raise PfpError(
+            f"{path} holds training and validation episodes apart. Convert each folder by itself, as with "
+            f"data_path={source.train.path}."
+        )
     if not is_remade:
         copy_episodes(source.train, out, settings.keep, is_remade)
         return

@@ -15,6 +15,7 @@ from pfp.runs.model_choice import ModelChoice
 @dataclass
 class LabelSettings(ModelChoice):
     device: str
+    trust_model: bool
     data_path: str
     out: str
     dataset: DatasetSettings
@@ -39,13 +40,23 @@ def _label(composed: Composed) -> None:
     model_path = settings.source()
     source = open_source(path, settings.dataset)
     if source.valid is not None:
-        raise PfpError(f"{path} holds training and validation episodes apart. Label each folder by itself.")
+        raise PfpError(
+            f"{path} holds training and validation episodes apart. Label each folder by itself, as with "
+            f"data_path={source.train.path}."
+        )
     if recorded := possible_actions(source.train):
-        raise PfpError(f"{path} has actions already, in {recorded[0]!r}. `pfp convert keep=[...]` copies it without.")
+        raise PfpError(
+            f"{path} has actions already, in {recorded[0]!r}. To copy it without, run `pfp convert` with "
+            f"keep=[{','.join(name for name in source.train.columns if name not in recorded)}]."
+        )
 
     import_and_freeze("pfp.evaluation.labelling")  # Only now, so that a mistake does not wait for torch.
-    from pfp.evaluation.labelling import LabelledEpisodes
+    from pfp.evaluation.labelling import LabelledEpisodes, require_inverse_dynamics, require_useful_inverse_dynamics
+    from pfp.runs.bundle import locate
 
     model = pfp.load(model_path, settings.device, which=settings.which, settings=settings.model)
-    labelled = LabelledEpisodes(source.train, model, settings.dataset.control_hz)
+    require_inverse_dynamics(model)
+    if not settings.trust_model:
+        require_useful_inverse_dynamics(model, locate(model_path, settings.which))
+    labelled = LabelledEpisodes(source.train, model, settings.dataset.control_hz, settings.dataset.cache)
     copy_episodes(labelled, out, keep=None, is_remade=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,22 @@ from robomimic.utils.tensor_utils import to_device, to_tensor
 
 from pfp.core.errors import PfpError
 from pfp.core.randomness import rng_keys_at
-from pfp.data.episodes import Column, Episodes, are_one_rate
+from pfp.core.storage import read_json
+from pfp.data.episodes import MODEL_LABELLED, Column, Episodes, are_one_rate
 from pfp.data.sampling.windows import Windows
 from pfp.data.table import load_table
 from pfp.data.unlabelled import UnlabelledEpisodes
 from pfp.data.views import EpisodesView
 from pfp.models.policy import Policy
 from pfp.processing.action_limits import ActionLimits
-from pfp.runs.bundle import model_hash
+from pfp.runs import bundle, metrics_file
 from pfp.tensors.precision import exact_float32
 
 _BATCH_SIZE = 64
+_MAX_ERROR_RATIO = 0.9  # Of the inverse dynamics' error to the mean action's. A smaller gain may be chance.
+# Validation's errors. Older runs measured only the second, for which the model is shown the robot's state.
+_INVERSE_ERRORS = ("metrics/uses/actions/inverse_from_video", "metrics/uses/actions/inverse")
+_MEAN_ACTION_ERROR = "metrics/uses/actions/mean_action"
 
 
 class LabelledEpisodes(EpisodesView):
@@ -33,9 +39,8 @@ class LabelledEpisodes(EpisodesView):
     last frame stands for the later ones, as it does in training.
     """
 
-    def __init__(self, videos: Episodes, model: Policy, control_hz: float | None) -> None:
+    def __init__(self, videos: Episodes, model: Policy, control_hz: float | None, use_cache: bool) -> None:
         super().__init__(videos)
-        _require_inverse_dynamics(model)
         spec = model.spec
         rates = [control_hz] if control_hz else videos.rates
         if spec.control_hz and not are_one_rate([spec.control_hz, *rates]):
@@ -47,12 +52,12 @@ class LabelledEpisodes(EpisodesView):
 
         self._model = model
         self._as_seen = UnlabelledEpisodes(videos, spec)
-        self._table = load_table(self._as_seen, spec)
+        self._table = load_table(self._as_seen, spec, use_cache)
         self._cameras = [camera.key for camera in spec.of_kind("image")]
         self._actions_of = lru_cache(maxsize=1)(self._infer_actions)
         self.columns.update({key: self._as_seen.columns[key] for key in self._cameras})
         self.columns["action"] = Column((spec.action_size,), np.dtype(np.float32))
-        self.metadata["model_labelled"] = {"column": "action", "bundle_hash": model_hash(model)}
+        self.metadata[MODEL_LABELLED] = {"column": "action", "bundle_hash": bundle.model_hash(model)}
         if spec.control_hz:
             self.metadata["control_hz"] = spec.control_hz
 
@@ -82,7 +87,45 @@ class LabelledEpisodes(EpisodesView):
         return limits(torch.cat(chunks))[:, 0].numpy()
 
 
-def _require_inverse_dynamics(model: Policy) -> None:
+def require_useful_inverse_dynamics(model: Policy, source: Path) -> None:
+    """Refuse a model unless its run's validation shows that it infers actions better than a constant does.
+
+    Args:
+        source: The bundle or checkpoint that it was loaded from.
+    """
+    errors = _validated_errors(model, source)
+    anyway = "To label with it all the same, set trust_model=true."
+    if errors is None:
+        raise PfpError(
+            f"Nothing shows that the inverse dynamics of {source} beat the mean action: it is not in its run's folder, "
+            f"or that run did not validate on actions by then. Name a validated run's folder. {anyway}"
+        )
+    inverse, mean_action = errors
+    if not inverse < _MAX_ERROR_RATIO * mean_action:
+        raise PfpError(
+            f"In validation, the inverse dynamics of {source} had an error of {inverse:.3g}, and the mean action one "
+            f"of {mean_action:.3g}, so its labels would be little better than a constant. Train it for longer, or on "
+            f"more demonstrations. {anyway}"
+        )
+
+
+def _validated_errors(model: Policy, source: Path) -> tuple[float, float] | None:
+    """Return the inverse dynamics' and the mean action's errors, in the last validation up to the model's step."""
+    step = bundle.step_of(source) or 0
+    errors = None
+    for folder in source.resolve().parents[:2]:
+        with suppress(PfpError):
+            if read_json(folder / "run.json").get("wandb_id") != model.description["run_id"]:
+                continue
+            for row in metrics_file.read_rows(folder / metrics_file.FILE, after_a_kill=True):
+                if row["step"] <= step and _MEAN_ACTION_ERROR in row:
+                    inverse = next((row[name] for name in _INVERSE_ERRORS if name in row), None)
+                    errors = (math.nan if inverse is None else float(inverse), float(row[_MEAN_ACTION_ERROR] or 0))
+    return errors
+
+
+def require_inverse_dynamics(model: Policy) -> None:
+    """Refuse a model that cannot infer the column `action` from frames alone."""
     spec = model.spec
     if not (hasattr(model, "infer_actions") and spec.has_actions):
         raise PfpError("Labelling needs inverse dynamics, which a model=uwm has once it is trained on actions.")

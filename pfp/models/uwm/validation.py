@@ -63,9 +63,11 @@ def _errors(model: "UnifiedWorldModel", batch: Tensors) -> Tensors:
     anchor = model.observed(batch)["anchor"]
     recorded = model.preprocessor.normalize_actions(batch["action"], anchor)
     inferred = model.preprocessor.normalize_actions(model.infer_actions(batch), anchor)
+    as_video = {**batch, "labelled": torch.zeros_like(batch["labelled"])}  # As `pfp label` runs it: with no state.
     mean_action = model.dynamics.preprocessor.actions.mean.expand_as(batch["action"])
     for name, guess in {
         "inverse": inferred,
+        "inverse_from_video": model.preprocessor.normalize_actions(model.infer_actions(as_video), anchor),
         "mean_action": model.preprocessor.normalize_actions(mean_action, anchor),
     }.items():
         errors[f"actions/{name}"] = mean_over_recorded((guess - recorded).square(), batch["recorded"])
