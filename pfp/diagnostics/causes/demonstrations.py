@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
-from pfp.data.checks.idleness import still_steps
+from pfp.data.checks.idleness import skipped_steps, still_steps
 from pfp.data.episodes import Episodes
 from pfp.data.sampling.split import load_mended_table
 from pfp.data.settings import DataSettings
@@ -73,7 +73,8 @@ def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demo
         table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
         digests = [table.short_digest(model.spec.action_key, episode) for episode in range(len(episodes))]
         is_trained_on = np.isin(digests, model.description["trained_on"])
-        return Demonstrations(episodes, table, model.spec, is_trained_on, dataset.trim_idle)
+        trims_idle = skipped_steps(table, model.spec, task_data.trim_idle) is not None
+        return Demonstrations(episodes, table, model.spec, is_trained_on, trims_idle)
 
     demos = read(source.train)
     if not demos.is_trained_on.any():
