@@ -135,6 +135,15 @@ def _write_v3(root, entries, tables, cameras, frames, times, fps, suffix, encodi
         write_video(root / f"videos/{camera}/000.{suffix}", np.concatenate(frames), all_times, fps, **encoding)
 
 
+def add_column(root, name, values_of):
+    """Give a LeRobot dataset's tables a column, with the values that `values_of` returns for each episode's number."""
+    for file in (root / "data").glob("*.parquet"):
+        table = pq.read_table(file)
+        values = np.concatenate([values_of(number) for number in table["episode_index"].unique().to_pylist()])
+        pq.write_table(table.append_column(name, pa.array(values.tolist())), file)
+    return root
+
+
 def edit_v3_entry(root, position, changes):
     file = root / "meta/episodes/chunk-000/file-000.parquet"
     entries = pq.read_table(file).to_pylist()

@@ -99,6 +99,20 @@ def test_a_vector_is_the_normalised_mean_of_the_tokens(tmp_path):
         language.vocabulary_for(str(tmp_path), ["go up"], vocabulary)
 
 
+def test_sentences_that_the_text_model_reads_alike_are_refused(folder):
+    encoder = str(folder / "text")
+    for pair in (["go north", "go south"], ["go 杯", "go 碗子"], ["go up", "go úp"]):
+        with pytest.raises(pfp.PfpError, match=r"cannot tell 'go .*' from 'go .*language\.encoder=one_hot"):
+            language.vocabulary_for(encoder, pair)
+        assert language.vocabulary_for("one_hot", pair).size == 2
+    known = language.vocabulary_for(encoder, ["go north", "go left", "Go Left"])
+    assert language.vocabulary_for(encoder, ["GO NORTH"], known).sentences[-1] == "GO NORTH"
+    with pytest.raises(pfp.PfpError, match="cannot tell 'go south' from 'go north'"):
+        language.vocabulary_for(encoder, ["go south"], known)
+    with pytest.raises(pfp.PfpError, match="knows no word of '向左'"):
+        move_of(pfp.load(folder / "run"), "向左")
+
+
 def test_a_bundle_that_left_its_text_model_behind_knows_its_own_sentences(folder, tmp_path):
     model = pfp.load(shutil.copytree(folder / "run/final", tmp_path / "bundle"))
     assert str(folder) not in (tmp_path / "bundle/model.json").read_text()

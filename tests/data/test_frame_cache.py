@@ -23,6 +23,7 @@ from pfp.data.sampling.windows import Mixture, Windows
 from pfp.data.table import load_table
 from tests import datasets
 from tests.commands import command
+from tests.recordings import TOP, Take, numbers_on, write_lerobot, write_video
 
 LENGTHS = [7, 1, 9, 4, 6]
 ROWS = np.arange(sum(LENGTHS))
@@ -164,6 +165,41 @@ def test_caching_carries_on_after_a_full_disk_and_after_lost_bytes(numbered, com
         os.truncate(file, file.stat().st_size * 2 // 3)
         assert_numbered(table_of(numbered, compressed=compressed).columns["img"])
     assert "Removed 2 entries" in command(capsys, "cache", "clear").out
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_each_choice_decodes_only_the_episodes_that_no_earlier_one_did(numbered, compressed):
+    spec = spec_of(Observation("img", "image", STEP_SHAPE, compressed=compressed))
+    rows_of = np.split(ROWS, np.cumsum(LENGTHS)[:-1])
+    digests = table_of(numbered, use_cache=False).digests["img"]
+    read = ZarrEpisodes._read
+    decoded = set()
+
+    def noted_read(episodes, column, episode, start, stop):
+        if column == "img":
+            decoded.add(episodes.numbers[episode])
+        return read(episodes, column, episode, start, stop)
+
+    tables = []
+    for chosen, new in [([2, 4], {2, 4}), ([4], set()), ([0, 1, 2], {0, 1}), ([1, 4], set()), (range(5), {3})]:
+        decoded.clear()
+        with mock.patch.object(ZarrEpisodes, "_read", noted_read):
+            tables.append((chosen, load_table(pfp.open_episodes(numbered, episodes=chosen), spec)))
+        assert decoded == new
+    for chosen, table in tables:  # The earlier ones are read after the entry has grown.
+        rows = np.concatenate([rows_of[number] for number in chosen])
+        np.testing.assert_array_equal(table.columns["img"][np.arange(len(rows))][:, :, 0, 0, 0], shades(rows))
+        assert table.digests["img"] == [digests[number] for number in chosen]
+
+
+def test_only_the_video_that_changed_is_decoded_again(tmp_path):
+    path = write_lerobot(tmp_path / "data", [Take(0), Take(1)], [TOP])
+    spec = Spec((Observation(TOP, "image", (32, 64, 3)),), "action", 3, (0,), (0,))
+    load_table(pfp.open_episodes(path), spec)
+    write_video(path / f"videos/{TOP}/episode_000000.mp4", range(50, 62))
+    column = load_table(pfp.open_episodes(path), spec).columns[TOP]
+    assert numbers_on(column[np.arange(24)]) == [*range(50, 62), *range(12)]
+    assert column.stored.shape[0] == 36
 
 
 def test_a_damaged_entry_says_how_to_mend_it(numbered):

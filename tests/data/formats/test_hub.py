@@ -17,6 +17,7 @@ from pfp.data.formats.hub import pinned_data_path
 from pfp.tasks.loading import TaskData
 from tests import datasets
 from tests.commands import command, settings
+from tests.data.advice import advised
 from tests.data.sampling.test_windows import split
 from tests.recordings import TOP, WRIST, Take, edit_v3_entry, joint_values, numbers_on, write_aloha, write_lerobot
 
@@ -31,6 +32,7 @@ class StandInHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.commits = {}
         self.references = {}
+        self.kind_of_versions = "tags"
         self.sent = []
         self.requests = 0
 
@@ -54,7 +56,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(b"", 404, {"X-Error-Code": "RepoNotFound"})
         if rest == "refs":
             tags = [{"name": name, "ref": name, "targetCommit": commit} for name, commit in hub.references.items()]
-            return self.reply({"branches": [], "converts": [], "tags": [tag for tag in tags if tag["name"][0] == "v"]})
+            versions = [tag for tag in tags if tag["name"][0] == "v"]
+            return self.reply({"branches": [], "converts": [], "tags": [], hub.kind_of_versions: versions})
         verb, revision, *parts = map(unquote, rest.split("/"))
         if revision not in hub.references:
             return self.reply(b"", 404, {"X-Error-Code": "RevisionNotFound"})
@@ -63,7 +66,8 @@ class Handler(BaseHTTPRequestHandler):
         if verb == "revision":
             return self.reply({"id": REPOSITORY, "sha": commit})
         if verb == "tree":
-            return self.reply([{"type": "file", "path": name, "size": len(files[name]), "oid": "0"} for name in files])
+            hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+            return self.reply([{"type": "file", "path": name, "size": 0, "oid": hashes[name]} for name in files])
         name = "/".join(parts)
         if self.command == "GET":
             hub.sent.append(name)
@@ -141,11 +145,34 @@ def test_a_wrongly_declared_camera_and_a_stale_file_index_are_read_from_the_file
     assert numbers_on(episodes.read(TOP, 0)) == list(range(12))
 
 
-def test_lerobots_tag_comes_before_main_and_a_named_revision_before_both(hub, tmp_path):
-    for number, reference in enumerate(["v2.0", "v2.1", "main", "refs/pr/1"]):
-        commit = hub.push(write_lerobot(tmp_path / str(number), [Take(number)]), reference)
-    revisions = ["", "@v2.0", "@main", "@refs/pr/1", f"@{commit}"]
-    assert [pfp.open_episodes(ADDRESS + revision).numbers[0] for revision in revisions] == [1, 0, 2, 3, 3]
+def test_lerobots_tag_is_read_unless_main_has_other_data(hub, tmp_path):
+    hub.push(write_lerobot(tmp_path / "old", [Take(0)]), "v2.0")
+    local = write_lerobot(tmp_path / "data", [Take(1)])
+    tagged = hub.push(local, "v2.1")
+    (local / "README.md").write_text("Cubes.")
+    hub.push(local)
+    assert pinned_data_path(ADDRESS) == f"{ADDRESS}@{tagged}"
+
+    hub.push(write_lerobot(tmp_path / "more", [Take(1), Take(2)]))
+    with pytest.raises(pfp.PfpError, match=r"other data on main than at v2\.1") as refusal:
+        pfp.open_episodes(ADDRESS)
+    addresses = [word.removeprefix("data_path=") for (word,) in advised(str(refusal.value))]
+    assert [pfp.open_episodes(address).numbers for address in addresses] == [[1, 2], [1]]
+
+    commit = hub.push(write_lerobot(tmp_path / "proposed", [Take(3)]), "refs/pr/1")
+    revisions = ["@v2.0", "@refs/pr/1", f"@{commit}"]
+    assert [pfp.open_episodes(ADDRESS + revision).numbers[0] for revision in revisions] == [0, 3, 3]
+
+
+def test_a_value_that_was_edited_on_main_is_other_data_also_beside_a_branch(hub, tmp_path):
+    hub.kind_of_versions = "branches"
+    local = write_lerobot(tmp_path / "data", [Take(0)])
+    hub.push(local, "v2.1")
+    info = local / "meta/info.json"
+    info.write_text(info.read_text().replace('"fps": 30', '"fps": 15'))
+    hub.push(local)
+    with pytest.raises(pfp.PfpError, match=r"such as meta/info\.json"):
+        pfp.open_episodes(ADDRESS)
 
 
 def test_a_pinned_address_outlasts_a_push_and_needs_no_network(hub, tmp_path, monkeypatch):

@@ -6,15 +6,19 @@ import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 import pfp
 from pfp.data.checks.faults import find_faults, find_notes
+from pfp.data.numbering import EpisodeChoice
 from pfp.data.settings import DatasetSettings
 from tests import datasets
 from tests.commands import command
 from tests.data.formats.test_formats import FIXTURES, write_padded, write_robomimic
 from tests.data.sampling.test_windows import split
-from tests.recordings import LFS_POINTER, Take, write_aloha, write_lerobot, write_parquet, write_video
+from tests.recordings import LFS_POINTER, Take, joint_values, write_aloha, write_lerobot, write_parquet, write_video
 
 NUMBERS = [0, 2, 7]
 
@@ -61,6 +65,30 @@ def test_every_format_chooses_by_its_own_numbers(tmp_path, name):
     )
 
 
+@pytest.mark.parametrize("chosen", ["[0-2,10]", "[10, 0 - 2, 02]", "[[0 to 2,10]]", "'0-2,10'"])
+def test_ranges_mean_the_same_typed_in_yaml_and_in_python(tmp_path, capsys, chosen):
+    path = write_lerobot(tmp_path / "data", [Take(number) for number in (0, 2, 7, 10)])
+    words = [f"data_path={path}", f"dataset.episodes={chosen}", f"out={tmp_path}/copy.zarr"]
+    assert command(capsys, "convert", *words).code == 0
+    np.testing.assert_array_equal(
+        pfp.open_episodes(tmp_path / "copy.zarr").read("action", 2), joint_values(10, range(1, 13))
+    )
+    assert pfp.open_episodes(path, episodes=OmegaConf.create(f"key: {chosen}").key).numbers == [0, 2, 10]
+    assert pfp.open_episodes(path, episodes=[range(3), np.int64(10)]).numbers == [0, 2, 10]
+
+
+@given(*[st.lists(st.tuples(st.integers(0, 15), st.integers(0, 4)), min_size=1, max_size=4)] * 2, st.integers(0, 19))
+def test_a_choice_is_the_set_that_its_ranges_spell_out_and_advice_only_adds_to_it(wanted, excluded, damaged):
+    typed = [[f"{first}-{first + more}" for first, more in spans] for spans in (wanted, excluded)]
+    sets = [
+        {number for first, more in spans for number in range(first, first + more + 1)} for spans in (wanted, excluded)
+    ]
+    choice = EpisodeChoice.parse(*typed)
+    assert set(filter(choice.includes, range(20))) == sets[0] - sets[1]
+    advised = EpisodeChoice.parse(typed[0], choice.word_to_exclude([damaged]).partition("=")[2].strip("[]"))
+    assert set(filter(advised.includes, range(20))) == sets[0] - sets[1] - {damaged}
+
+
 def test_padded_tensors_are_chosen_by_their_row(tmp_path):
     states = write_padded(tmp_path)
     np.testing.assert_array_equal(pfp.open_episodes(tmp_path, episodes=[1]).read("state", 0), states[4:])
@@ -75,6 +103,15 @@ def test_padded_tensors_are_chosen_by_their_row(tmp_path):
         ({"episodes": []}, "dataset.episodes is empty"),
         ({"episodes": [-1]}, "at least 0, but is -1"),
         ({"episodes": 2}, "must be a list"),
+        ({"episodes": ["3-6"]}, "names 3 to 6, but"),
+        ({"episodes": ["0-999999999999999999"]}, "names 0 to 999999999999999999, but"),
+        ({"exclude_episodes": range(10**30)}, "names 0 to 9{30}, but"),
+        ({"episodes": range(0, 10**30, 2)}, "past pfp's limit"),
+        ({"episodes": ["7-2"]}, "runs backwards. Write 2-7"),
+        ({"episodes": ["0:7"]}, "no number and no range"),
+        ({"episodes": ["2-"]}, "no number and no range"),
+        ({"episodes": [True]}, "but is True"),
+        ({"episodes": [2.0]}, "but is 2.0"),
     ],
 )
 def test_a_wrong_choice_is_refused(tmp_path, choice, message):

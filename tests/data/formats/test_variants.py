@@ -144,7 +144,10 @@ def test_a_mixture_keeps_each_datasets_windows(tmp_path):
     alone = split(paths[0], train_fraction=1).train
     indices = np.array([20, 3, 29, 16])
     rng_keys = rng_keys_at(0, indices)
-    np.testing.assert_equal(mixed.gather(indices, rng_keys), alone.gather(np.array([6, 3, 15, 2]), rng_keys))
+    batches = [mixed.gather(indices, rng_keys), alone.gather(np.array([6, 3, 15, 2]), rng_keys)]
+    for batch in batches:  # They say where a sample is from.
+        del batch["dataset"], batch["episode"]
+    np.testing.assert_equal(*batches)
 
 
 def test_weights_are_shares_of_the_samples_and_every_window_has_its_turn():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pfp
+from pfp.data.writing.writer import write_zarr
 from pfp.tasks.loading import TaskData
 from tests import datasets
 from tests.commands import settings
@@ -76,12 +77,31 @@ def test_a_camera_with_two_names_is_renamed_where_it_has_the_other(tmp_path):
         mixed(tmp_path, "+dataset.columns.action=command")
 
 
-def test_other_rates_and_episode_numbers_are_refused_with_the_reason(tmp_path):
+def test_other_rates_are_refused_with_the_reason(tmp_path):
     write_pair(tmp_path, fps=15)
     with pytest.raises(pfp.PfpError, match=r"\[30.0\] in .*\[15.0\] in .*would stand for different times"):
         mixed(tmp_path)
-    with pytest.raises(pfp.PfpError, match="take one dataset's numbers"):
-        mixed(tmp_path, "dataset.exclude_episodes=[0]")
+
+
+def test_each_dataset_has_its_own_choice_of_episodes(tmp_path):
+    for name in "abc":
+        write_lerobot(tmp_path / name, [Take(number) for number in range(4)])
+    task_data, _, _ = mixed(tmp_path, "dataset.episodes=[[0-1,3],null,[2]]", "dataset.exclude_episodes=[[],[1-2],null]")
+    assert [source.train.numbers for source in task_data.sources] == [[0, 1, 3], [0, 3], [2]]
+    with pytest.raises(pfp.PfpError, match="has 2 entries, but takes a list or null for each dataset"):
+        mixed(tmp_path, "dataset.episodes=[[0],null]")
+
+
+def test_model_labelled_episodes_train_but_do_not_validate(tmp_path):
+    episodes = [{"state": joint_values(n, range(12)), "action": joint_values(n, range(1, 13))} for n in range(8)]
+    datasets.write(tmp_path / "a", episodes[:4])
+    write_zarr(tmp_path / "b", episodes[4:], {"model_labelled": {"column": "action"}})
+    _, data, _ = mixed(tmp_path, "dataset.train_fraction=0.75")
+    assert [len(part.episodes) for part in data.train.parts] == [3, 4]
+    assert [part.table.position_in_mix for part in data.valid.parts] == [0]
+    assert (
+        mixed(tmp_path, "dataset.train_fraction=0.75", "dataset.validate_on_model_labels=true")[1].valid.n_episodes == 2
+    )
 
 
 @pytest.mark.parametrize(("factor", "is_refused"), [(3, False), (180 / np.pi, True)])

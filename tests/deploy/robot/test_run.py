@@ -62,19 +62,29 @@ def drive(arm, run, *overrides):
 def test_motors_are_matched_by_name_and_the_episodes_are_recorded_as_they_were_sent(run, tmp_path):
     arm = Arm()
     with mock.patch("builtins.input", side_effect=["", "maybe", "y", "", "no"]):
-        report = drive(arm, run, "episodes=2", f"record={tmp_path}/runs.zarr", "max_change=100", "instruction=Up, é")
+        report = drive(arm, run, "episodes=2", f"record={tmp_path}/runs.zarr", "max_change=100")
     assert arm.events == ["connect", "disconnect"]
     assert [(episode["steps"], episode["success"]) for episode in report["episodes"]] == [(10, True), (10, False)]
 
     recorded = pfp.open_episodes(tmp_path / "runs.zarr")
     assert recorded.metadata["names"] == {STATE: MOTORS, "action": MOTORS}
     assert [recorded.episode_metadata(episode)["success"] for episode in (0, 1)] == [True, False]
-    assert recorded.episode_metadata(1)["instruction"] == "Up, é"
     np.testing.assert_allclose(recorded.read("action", 0), np.round(arm.sent[:10], 2), atol=1e-5)
     robot = pfp.Controller(pfp.load(run))
     frames = [{key: recorded.read(key, 0)[step] for key in (STATE, CAMERA)} for step in range(10)]
     assert frames[0][STATE].tolist() == [0, 50]
     np.testing.assert_array_equal(arm.sent[:10], list(map(robot.act, frames)))
+
+
+def test_an_instruction_is_recorded_only_if_it_was_given_to_the_policy_or_carried_out(run, tmp_path):
+    with pytest.raises(pfp.PfpError, match="instruction has no effect"):
+        drive(Arm(), run, f"record={tmp_path}/runs.zarr", "instruction=Up, é")
+    arm = Arm()
+    arm.begin_episode = lambda seed: {"instruction": "Up, é"}
+    arm.episode_outcome = mock.Mock(side_effect=[{"done": True, "success": success} for success in (True, False)])
+    drive(arm, run, "episodes=2", f"record={tmp_path}/runs.zarr")
+    recorded = pfp.open_episodes(tmp_path / "runs.zarr")
+    assert [recorded.episode_metadata(episode).get("instruction") for episode in (0, 1)] == ["Up, é", None]
 
 
 def test_no_target_jumps_not_even_the_first(run):

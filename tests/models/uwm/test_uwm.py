@@ -1,5 +1,7 @@
 """The square's moves are random, so only a model that reads what it is given can predict anything."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ import pfp
 from pfp.models.uwm.levels import TrainingLevels
 from tests import datasets
 from tests.commands import command, metrics, prepared, train
+from tests.data.advice import advised
 from tests.models.latent_world.conftest import sliding_episodes
 
 SMALL = ["task=real", "model=uwm", "model.width=32", "model.layers=2", "model.frame_size=8", "model.patch=4"]
@@ -138,6 +141,17 @@ def test_videos_get_the_actions_that_were_taken_and_are_marked_as_model_labelled
             capsys, "inspect", f"data_path={tmp_path}/labelled.zarr", "obs_keys=[camera]", f"out={tmp_path}/seen"
         ).out
     )
+
+
+def test_a_model_labels_only_if_its_validation_beat_the_mean_action(run, options, folder, tmp_path, capsys):
+    useless = train(tmp_path / "useless", *options, "max_duration=1ba")
+    alone = shutil.copytree(run / "final", tmp_path / "bundle")
+    for source, cause in ((useless, "little better than a constant"), (alone, "not in its run's folder")):
+        words = ["label", f"checkpoint={source}", f"data_path={folder}/videos.zarr", f"out={source}.zarr"]
+        message = command(capsys, *words).err
+        assert cause in message
+        assert command(capsys, *words, *advised(message)[0], "dataset.episodes=[0-1]").code == 0
+        assert len(pfp.open_episodes(f"{source}.zarr")) == 2
 
 
 def test_a_model_of_videos_alone_is_fine_tuned_with_new_actions(options, folder, tmp_path):
