@@ -109,7 +109,7 @@ class PlanningController(BatchedController):
     @torch.no_grad()
     @exact_float32()
     def predict(self, histories: Sequence[History], rng_keys: NDArray[np.int64]) -> NDArray:
-        with workers_for(self._model.preprocessor.action_range.low.device) as workers:
+        with workers_for(self._model.preprocessor.action_range.low.device) as workers, self._model.with_fixed_weights():
             return self._raw(self._plan(histories, rng_keys, workers))
 
     def _plan(self, histories: Sequence[History], rng_keys: NDArray[np.int64], workers: Workers) -> Tensor:

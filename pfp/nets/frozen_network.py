@@ -13,8 +13,10 @@ from einops import rearrange, reduce, repeat
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from pfp.core import local_paths
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.storage import read_json
+from pfp.nets.frozen_weights import FrozenWeights
 from pfp.nets.pretrained import WEIGHTS_FILE, fetch
 from pfp.processing.images import standardize
 from pfp.tensors.devices import antialiasing_for
@@ -122,10 +124,8 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class FrozenNetwork:
+class FrozenNetwork(FrozenWeights):
     """A pretrained network from images to tokens.
-
-    It is not a Module, so checkpoints, optimizers and DDP pass it by. Its weights are read when they are first needed.
 
     Args:
         source: A Hugging Face repository or a folder.
@@ -142,12 +142,12 @@ class FrozenNetwork:
     def __init__(
         self, source: str, identity: Mapping[str, Any], tokens: str, resolution: int, grid: int | None = None
     ) -> None:
+        super().__init__()
         self.source = source
         self.identity = Identity(**identity)
         self._token_kind = tokens
         self._resolution = resolution
         self._grid = grid
-        self._net: Any = None
 
         architecture = self.identity.architecture
         self._model_type = architecture["model_type"]
@@ -192,7 +192,7 @@ class FrozenNetwork:
     def keeps_every_patch(self) -> bool:
         return self.selection == ("patch", None)
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         """Encode images as the chosen tokens, (b, *shape). The argument is that of `every_token`."""
         return self.select(self.every_token(images))
 
@@ -208,7 +208,7 @@ class FrozenNetwork:
         Returns:
             (b, token, d) in half precision, as the cache holds them. Without a class token, the first is of no use.
         """
-        net = self._loaded_net().to(images.device)
+        net = self.network.to(images.device)
         with exact_float32(), antialiasing_for(images.device):
             pixels = self._preprocess(images)
             with torch.autocast(images.device.type, torch.bfloat16) if in_bf16 else nullcontext():
@@ -244,41 +244,28 @@ class FrozenNetwork:
             return rearrange(hidden, "b d h w -> b (h w) d")
         return hidden
 
-    def weights(self) -> dict[str, Tensor]:
-        """Return the network's tensors by name, and read them from the source if it has none yet."""
-        return self._loaded_net().state_dict()
-
-    def assign(self, weights: Mapping[str, Tensor]) -> None:
-        """Take the tensors that `weights()` once returned, so that the source is never read."""
-        config = self._config()
-        with torch.random.fork_rng(devices=[]):  # Building it must not change the run's random draws.
-            net = self._family.model_class(config, **self._family.constructor_options)
-        self._net = net.eval().requires_grad_(False)
-        self._net.load_state_dict(weights)
-
-    def _loaded_net(self) -> Any:
-        if self._net is None:
-            self._net = self._load_from_source().eval().requires_grad_(False)
-        return self._net
+    def _build_untrained(self) -> Any:
+        return self._family.model_class(self._config(), **self._family.constructor_options)
 
     def _load_from_source(self) -> Any:
         import transformers
 
+        if local_paths.is_stand_in(self.source):
+            raise PfpError("The frozen backbone came from a local folder that only its run's folder names.")
         weights_file = fetch(self.source, WEIGHTS_FILE, self.identity.revision)
         if _sha256(weights_file) != self.identity.sha256:
             raise PfpError(f"{self.source} no longer holds the weights that this model was trained on.")
         config = self._config()
         transformers.logging.set_verbosity_error()  # It would list the heads and text towers that it leaves out.
         transformers.logging.disable_progress_bar()
-        with torch.random.fork_rng(devices=[]):  # Building it must not change the run's random draws.
-            net, report = self._family.model_class.from_pretrained(
-                weights_file.parent,
-                config=config,
-                use_safetensors=True,
-                dtype=torch.float32,
-                output_loading_info=True,
-                **self._family.constructor_options,
-            )
+        net, report = self._family.model_class.from_pretrained(
+            weights_file.parent,
+            config=config,
+            use_safetensors=True,
+            dtype=torch.float32,
+            output_loading_info=True,
+            **self._family.constructor_options,
+        )
         missing = sorted(report["missing_keys"])
         if missing:
             raise PfpError(f"{self.source} lacks {len(missing)} of its model's tensors, such as {missing[0]}.")

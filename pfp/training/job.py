@@ -148,7 +148,7 @@ def _infer_spec(
         raise PfpError(f"language.encoder={RAW_TEXT} is for a model that reads sentences itself. Name a text model.")
     if encoder := RAW_TEXT if declaration.reads_text else settings.language.encoder:
         spec = _with_language(spec, task_data, encoder, source_description)
-    shorter_side = ImageSettings.parse(settings.model.get("images")).size
+    shorter_side = None if declaration.encodes_frames else ImageSettings.parse(settings.model.get("images")).size
     return with_frame_storage(spec, task_data.sources, shorter_side, settings.dataset.compress)
 
 

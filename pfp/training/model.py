@@ -9,6 +9,7 @@ from pfp.core import local_paths, registry
 from pfp.core.errors import PfpError
 from pfp.data.checks.habits import recorded_habits
 from pfp.models.model import Model
+from pfp.nets.frozen_weights import frozen_parts
 from pfp.runs import description as descriptions
 from pfp.training.job import TrainingJob
 from pfp.training.model_config import model_config
@@ -30,6 +31,8 @@ def build_model(job: TrainingJob) -> Model:
             "PFP_TRACEBACK=1 shows where it failed."
         ) from error
     description["model"].update(model.settled)
+    if not frozen_parts(model):
+        job.typed.refuse_unused({"bundle.embed_backbone": "the model has no frozen weights to leave out"})
 
     sizes = {name: sum(parameter.numel() for parameter in part.parameters()) for name, part in model.named_children()}
     listing = ", ".join(f"{name} {size:,}" for name, size in sizes.items() if size)

@@ -1,7 +1,7 @@
 """The base class of backbones, and the parts that several of them share."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from robomimic.utils.tensor_utils import time_distributed
@@ -30,6 +30,9 @@ class Backbone(nn.Module):
         reads_clips: Whether a frame's features depend on earlier frames. They never depend on later ones.
         caches_features: Whether training reads the images' tokens from the cache, in place of the images.
         has_pretrained_weights: Whether `prepare` loads any weights.
+        default_crop: What `model.images.crop=null` stands for with it, if not the usual share.
+        identify: If set, it maps the settings `source` and `revision` to the `identity` that the constructor takes.
+            That holds the exact `revision`, and the `sha256` of the weights.
     """
 
     reads: ClassVar[tuple[str, ...]] = ("vector",)
@@ -40,6 +43,8 @@ class Backbone(nn.Module):
     reads_clips: bool = False
     caches_features: bool = False
     has_pretrained_weights: bool = False
+    default_crop: ClassVar[float | None] = None
+    identify: ClassVar[Callable[..., dict[str, Any]] | None] = None
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         """Encode a window of frames.

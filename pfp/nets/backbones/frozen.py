@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.nets.backbones.base import Backbone, count_cameras, required_images
-from pfp.nets.frozen_network import FrozenNetwork
+from pfp.nets.frozen_network import FrozenNetwork, identify
 from pfp.nets.token_compression import TokenCompression
 from pfp.tensors.precision import has_bf16
 
@@ -32,6 +32,8 @@ class FrozenEncoder(Backbone):
     """
 
     reads = ("vector", "image")
+    identify = staticmethod(identify)
+    default_crop = 1.0  # Cached tokens are of one view of each frame.
 
     def __init__(
         self,

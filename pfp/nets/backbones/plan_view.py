@@ -81,6 +81,8 @@ class _BothViews(nn.Module):
 class PlanViewEncoder(CloudEncoder):
     """For each cloud, a `PointNet` of `widths` and `octaves` beside a `PlanView`."""
 
+    setting_limits = (("cells", 256),)
+
     def __init__(
         self,
         spec: Spec,

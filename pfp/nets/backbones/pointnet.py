@@ -106,6 +106,8 @@ class DP3Encoder(CloudEncoder):
         state_size: The number of features that the vectors become.
     """
 
+    setting_limits = (("state_size", 16384),)
+
     def __init__(self, spec: Spec, vector_size: int, widths: Sequence[int], size: int, state_size: int) -> None:
         require_widths("backbone.widths", widths)
         require_count("backbone.size", size)
@@ -126,3 +128,5 @@ class DP3Encoder(CloudEncoder):
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         return super().forward(self.state(vectors), sensors)
+
+    frame_wise_keys = CloudEncoder.frame_wise_keys  # This `forward` takes encoded clouds too.

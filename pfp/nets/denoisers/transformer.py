@@ -22,6 +22,7 @@ class TransformerDenoiser(nn.Module):
         outline_past: A chunk of more steps than this gets an `Outline`.
     """
 
+    inherited_settings = ("outline_past",)
     hidden_actions: Tensor | None  # (horizon, horizon), true where attention is masked.
     hidden_memory: Tensor | None  # (horizon, 1 + t * token), likewise.
 

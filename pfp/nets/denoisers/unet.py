@@ -27,6 +27,9 @@ class ConditionalUNet(nn.Module):
         outline_past: A chunk of more steps than this gets an `Outline`.
     """
 
+    inherited_settings = ("outline_past",)
+    setting_limits = (("kernel", 1024),)
+
     def __init__(
         self,
         chunk_shape: tuple[int, int],
