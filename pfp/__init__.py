@@ -12,6 +12,7 @@ _HOMES = {
     "Controller": "pfp.control.controller",
     "Declaration": "pfp.models.declaration",
     "DynamicsWindow": "pfp.models.declaration",
+    "Frozen": "pfp.nets.frozen_weights",
     "GymTask": "pfp.tasks.gym.task",
     "Interrupted": "pfp.core.errors",
     "PfpError": "pfp.core.errors",

@@ -11,6 +11,7 @@ from pfp.cli.config.compose import Composed, compose
 from pfp.cli.config.objects import build_extras, names_a_class
 from pfp.cli.config.sources import options_of
 from pfp.cli.config.typed import literal_config, plain_config, typed_settings
+from pfp.core import registry
 from pfp.core.caller import callers_state
 from pfp.core.errors import PfpError, require_choice
 from pfp.evaluation import run as evaluation
@@ -101,6 +102,9 @@ def _settings_of_the_run(config: Config, composed: Composed, folder: RunFolder |
             raise PfpError(f"The run was started with an object as trainer.{name}. Pass that again.")
 
     settings = typed_settings(literal_config(run_config), TrainSettings)
+    for group in ("model", "backbone", "denoiser"):
+        for inner_group, component in registry.components_in(group, run_config[group]):
+            registry.check_limits_early(inner_group, component)
     for planner in settings.grid.planner:
         require_choice("One of grid.planner", planner, options_of("planner", composed.folders))
     return settings

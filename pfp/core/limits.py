@@ -18,16 +18,15 @@ INSTRUCTION_CHARACTERS = 2_000
 PARAMETERS = 2 * 10**9
 PARAMETERS_A_TENSOR = 2**29
 
-# A config key is matched by its last word, so that a plug-in's settings of the same names are covered too.
+# Of the commands' keys, and of the words that several components use. A key is matched by its last word, so that a
+# plug-in's settings of the same names are covered too. A component limits its other settings in `setting_limits`.
 _KEYS_BY_LIMIT = {
-    256: "cells n_obs_steps frames future_frames clip octaves layers blocks stages prefetch_factor prediction_offset "
-    "imagined_steps registers encoder_layers decoder_layers style_layers",
-    1024: "num_workers num_envs jobs draws heads subs_factor frameskip kernel open_loop_steps proposals",
+    256: "n_obs_steps frames future_frames clip octaves layers blocks stages prefetch_factor imagined_steps",
+    1024: "num_workers num_envs jobs draws heads subs_factor frameskip open_loop_steps proposals",
     4096: "n_pred_steps n_action_steps action_offset max_message_mb delay_steps max_delay",
-    16_384: "width widths head head_width head_size size time_size latent_size embedding_size state_size latents "
-    "keypoints resolution patch crop steps train_steps iterations frame_steps frame_size directions projector_size "
-    "action_width",
-    65_536: "batch_size tokenizer_batch_size mlp_size codes samples",
+    16_384: "width widths head head_size size time_size latent_size keypoints resolution patch crop steps train_steps "
+    "iterations",
+    65_536: "batch_size mlp_size codes samples",
     2**20: "n_points episodes final_episodes demos replays rollouts demo_steps goal_steps horizon max_steps",
 }
 _FOREIGN_SECTIONS = ("identity", "env_args", "kwargs", "submitit", "columns")  # The keys in these are not pfp's.
@@ -43,14 +42,16 @@ def _limit_of_each_key() -> dict[str, int]:
 
 
 SETTINGS = _limit_of_each_key()
+LEAST_SETTING_LIMIT = min(SETTINGS.values())
 
 
-def check_settings(config: Any, key: str = "", depth: int = 0) -> None:
+def check_settings(config: Any, key: str = "", by_word: Mapping[str, int] = SETTINGS, depth: int = 0) -> None:
     """Refuse a config that is nested too deeply, or has a number past its limit.
 
     Args:
         config: Nested mappings and lists, or a single value.
         key: The dotted key of `config`; empty for a whole config.
+        by_word: The limits, by the last word of a key.
         depth: How many levels deep `config` lies.
     """
     if depth > NESTING:
@@ -58,19 +59,19 @@ def check_settings(config: Any, key: str = "", depth: int = 0) -> None:
     if isinstance(config, Mapping):
         for name, value in config.items():
             child_key = f"{key}.{name}" if key else str(name)
-            check_settings(value, child_key, depth + 1)
+            check_settings(value, child_key, by_word, depth + 1)
     elif isinstance(config, list | tuple):
         for value in config:
-            check_settings(value, key, depth + 1)
+            check_settings(value, key, by_word, depth + 1)
     elif isinstance(config, int):
-        _check_number(key, config)
+        _check_number(key, config, by_word)
 
 
-def _check_number(key: str, number: int) -> None:
+def _check_number(key: str, number: int, by_word: Mapping[str, int]) -> None:
     words = key.split(".")
     if any(word in _FOREIGN_SECTIONS for word in words):
         return
-    limit = SETTINGS.get(words[-1])
+    limit = by_word.get(words[-1])
     if limit is not None and number > limit:
         raise PfpError(f"{key}={number} is past pfp's limit of {limit:,}.")
 

@@ -11,6 +11,8 @@ from importlib.metadata import EntryPoints, entry_points
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
+from pfp.core import limits
+from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError, require_choice, suggest
 
 BUILT_IN = {
@@ -129,11 +131,29 @@ def is_plugin(group: str, name: str, plugins: Collection[str] | None = None) -> 
 
 def plugins_in(group: str, config: Mapping[str, Any], plugins: Collection[str] | None = None) -> list[str]:
     """List, as `group/name`, the components of a config that are plug-ins. Nested configs are included."""
-    name = str(config.get("name"))
-    listed = [f"{group}/{name}"] if is_plugin(group, name, plugins) else []
+    named = [(inner_group, str(settings.get("name"))) for inner_group, settings in components_in(group, config)]
+    return [f"{inner_group}/{name}" for inner_group, name in named if is_plugin(inner_group, name, plugins)]
+
+
+def components_in(group: str, config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the group and the config of a component, and of each one that is nested in it."""
+    yield group, config
     for key, inner_group in _nested_components(config):
-        listed += plugins_in(inner_group, config[key], plugins)
-    return listed
+        yield from components_in(inner_group, config[key])
+
+
+def check_limits_early(group: str, config: Mapping[str, Any]) -> None:
+    """Refuse a setting past its component's limit, before any data is read.
+
+    Finding the class imports torch, and so is done only for a large number that no shared limit covers.
+    """
+    numbers = [(key.rpartition(".")[2], value) for key, value in flatten(config).items() if isinstance(value, int)]
+    if any(number > limits.LEAST_SETTING_LIMIT and word not in limits.SETTINGS for word, number in numbers):
+        _check_limits(group, find(group, str(config.get("name"))), config)
+
+
+def _check_limits(group: str, component: type, config: Mapping[str, Any]) -> None:
+    limits.check_settings(config, group, dict(getattr(component, "setting_limits", ())))
 
 
 def _nested_components(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -175,6 +195,7 @@ def build(
     keywords = dict(config)
     name = str(keywords.pop("name", None))
     component = find(group, name, allow, plugins)
+    _check_limits(group, component, keywords)
     internal = getattr(component, "internal_fields", ())
     parameters = parameters_of(component)[len(arguments) :]
     _check_keywords(group, name, keywords, [parameter for parameter in parameters if parameter.name not in internal])

@@ -20,6 +20,7 @@ from pfp.deploy.exported_guard import add_guard_nodes, guard_as_json
 from pfp.deploy.operators import OPSET, ExportableFunctions, exportable_operators
 from pfp.models.policy import Policy, Tensors
 from pfp.models.realtime import Committed
+from pfp.nets.frozen_weights import frozen_parts
 from pfp.processing.action_limits import ActionLimits, clamp_margin
 from pfp.runs.bundle import model_hash
 
@@ -89,7 +90,13 @@ def export(policy: Any, path: Path, tolerance: float, clamp: bool | None = None,
 def _require_exportable(policy: Any) -> None:
     if policy.declaration.plans or not policy.spec.has_actions:
         raise PfpError("Only a policy that was trained on actions can be exported. A world model can be served.")
-    num_bytes = sum(tensor.nbytes for tensor in policy.state_dict().values())
+    if policy.declaration.reads_text:
+        raise PfpError(
+            "This policy reads each instruction as raw text, in Python, so an ONNX graph would hold one sentence for "
+            "good. Run it with `pfp serve` or pfp.Controller."
+        )
+    weights = [policy.state_dict(), *(part.weights() for part in frozen_parts(policy).values())]
+    num_bytes = sum(tensor.nbytes for tensors in weights for tensor in tensors.values())
     if num_bytes > _MAX_BYTES:
         raise PfpError(f"This policy has {num_bytes / 1e9:.1f} GB of weights, and an ONNX file holds 2 GB.")
 

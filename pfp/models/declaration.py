@@ -117,6 +117,9 @@ class Declaration:
             because ...". pfp refuses one that was typed.
         columns: Further columns or episode attributes that training reads, as `batch["columns/NAME"]`.
         reads_text: Whether it takes each instruction as a sentence, from `texts`, and not as a text model's vector.
+        encodes_frames: Whether its own `encode` reads the raw frames. It then gets no backbone.
+        action_losses: Those of `losses` that only samples with actions have. A video's do not count in their means.
+        history_settings: The settings that have no effect when only one frame is observed.
     """
 
     window: ChunkWindow | DynamicsWindow = ChunkWindow()
@@ -132,6 +135,9 @@ class Declaration:
     joins_ranks: bool = False
     columns: tuple[str, ...] = ()
     reads_text: bool = False
+    encodes_frames: bool = False
+    action_losses: tuple[str, ...] = ("actions",)
+    history_settings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.columns, str) or not all(isinstance(name, str) for name in self.columns):

@@ -23,6 +23,7 @@ from pfp.data.sampling.windows import FUTURE_PREFIX, OBS_PREFIX, PIXELS_PREFIX, 
 from pfp.models.declaration import Declaration, ask
 from pfp.models.metrics import mean_of, mean_over_recorded
 from pfp.nets.backbones.base import Backbone
+from pfp.nets.frozen_weights import Frozen
 from pfp.processing.preprocessing import Preprocessor
 from pfp.tensors import noise
 from pfp.tensors.precision import without_autocast
@@ -42,6 +43,19 @@ class ValidationReport:
     picture: NDArray[np.uint8] | None = None
 
 
+class NoBackbone(Backbone):
+    """Stands in the place of a backbone, in a model that declares `encodes_frames`."""
+
+    def __init__(self, spec: Spec, vector_size: int) -> None:
+        super().__init__()
+
+    def require_readable(self, spec: Spec) -> None:
+        """The model's own `encode` decides what it can read."""
+
+    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        raise PfpError("A model that declares encodes_frames=True has no backbone, and so must override `encode`.")
+
+
 class Model(ComposerModel):
     """The base of `Policy` and `WorldModel`. A method subclasses one of those.
 
@@ -49,6 +63,7 @@ class Model(ComposerModel):
         description: What it was built from, which a bundle stores as `model.json`.
         local_paths: What the stand-ins for paths in the description mean on this machine.
         adjustable_settings: The constructor's keywords that may change after training.
+        setting_limits: Pairs of a setting's last word and its greatest value, beside those of `pfp.core.limits`.
         settled: What the constructor chose for keywords that were null. A bundle stores it.
         selection_metric: The validation metric whose least value chooses `best/` when there are no rollouts.
         lacks_weights: Why it cannot start without `load_path`, if so.
@@ -60,6 +75,7 @@ class Model(ComposerModel):
     description: dict[str, Any]
     local_paths: Mapping[str, str] = {}
     adjustable_settings: ClassVar[tuple[str, ...]] = ()
+    setting_limits: ClassVar[tuple[tuple[str, int], ...]] = ()
     settled: Mapping[str, Any] = {}
     selection_metric = "loss"
     lacks_weights: str | None = None
@@ -90,6 +106,13 @@ class Model(ComposerModel):
     def prepare(self, windows: Mixture) -> None:
         """Fit, to the training windows, the state that gradients do not train. It is called for a new run only."""
         raise NotImplementedError
+
+    def load_pretrained(self) -> None:
+        """Read a new run's pretrained weights: the backbone's, and those of each `Frozen` part."""
+        self.backbone.prepare()
+        for part in self.modules():
+            if isinstance(part, Frozen):
+                part.pin()
 
     def adapt_to(self, windows: Mixture) -> None:
         """Count these windows as training data too, after `load_path`."""

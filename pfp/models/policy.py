@@ -15,7 +15,7 @@ from pfp.core.spec import Spec
 from pfp.data.sampling.windows import FUTURE_PREFIX, GOAL_PREFIX, Mixture, frames_of
 from pfp.models.declaration import require_weight
 from pfp.models.metrics import mean_over_recorded
-from pfp.models.model import Model, Tensors
+from pfp.models.model import Model, NoBackbone, Tensors
 from pfp.models.realtime import Committed
 from pfp.nets.backbones.base import Backbone
 from pfp.processing.preprocessing import Preprocessor
@@ -33,6 +33,9 @@ class Policy(Model):
 
     adjustable_settings: ClassVar[tuple[str, ...]] = ("n_action_steps",)
     continues_chunks = False  # Whether it has `continue_chunk`.
+    # Whether `encode` works when a controller passes a sensor's features in place of its frames. A subclass that
+    # overrides `encode` must say so again.
+    accepts_encoded_frames = True
     max_delay = 0  # The most committed actions that it was shown in training.
 
     def __init__(
@@ -40,7 +43,7 @@ class Policy(Model):
         spec: Spec,
         scale_rotations: bool = True,
         *,
-        backbone: Callable[..., Backbone],
+        backbone: Callable[..., Backbone] = NoBackbone,
         n_action_steps: int,
         relative: bool = False,
         features: Callable[..., nn.Module] | None = None,
@@ -71,8 +74,8 @@ class Policy(Model):
 
         if spec.earlier_actions and relative:
             raise PfpError(
-                "model.every_frame=true needs model.relative=false. Positions that are measured from the newest frame "
-                "would tell each earlier frame where its actions led."
+                "Learning the actions of each observed frame needs model.relative=false. Positions that are measured "
+                "from the newest frame would tell each earlier frame where its actions led."
             )
 
         self.spec = spec
@@ -135,7 +138,7 @@ class Policy(Model):
         return None
 
     def prepare(self, windows: Mixture) -> None:
-        self.backbone.prepare()
+        self.load_pretrained()
         with_actions = windows.labelled()
         if with_actions:
             self.preprocessor.fit(with_actions)
@@ -178,10 +181,10 @@ class Policy(Model):
     def encode_future(self, batch: Tensors) -> Tensor:
         """Return the backbone's features of each future frame: (N, F, D), or (N, F, tokens, D)."""
         stills = self._encode_stills(frames_of(batch, FUTURE_PREFIX), frames_of(batch), self.augmentation_keys(batch))
-        return self._for_each_draw(torch.stack([still[:, -1] for still in stills], dim=1))
+        return self.for_each_draw(torch.stack([still[:, -1] for still in stills], dim=1))
 
-    def _for_each_draw(self, values: Tensor) -> Tensor:
-        """Turn (B, ...) into (N, ...)."""
+    def for_each_draw(self, values: Tensor) -> Tensor:
+        """Turn (B, ...) values, such as a declared column, into (N, ...): one copy for each draw of a sample."""
         return repeat(values, "b ... -> (b draw) ...", draw=self._draws if self.training else 1)
 
     def _encode_stills(
@@ -196,16 +199,24 @@ class Policy(Model):
                 key: torch.stack([values[:, index]] * len(self.spec.obs_offsets), dim=1)
                 for key, values in stills.items()
             }
-            vectors, sensors = self.preprocessor({**frames, **history}, anchor, rng_keys)
-            encoded.append(self.backbone(self.perturbed(vectors, rng_keys), sensors))
+            encoded.append(self._condition_of({**frames, **history}, anchor, rng_keys))
         return encoded
+
+    def _condition_of(self, frames: Mapping[str, Tensor], anchor: Tensor, rng_keys: Tensor | None) -> Tensor:
+        if isinstance(self.backbone, NoBackbone):
+            return self.encode(frames, rng_keys)["condition"]
+        vectors, sensors = self.preprocessor(frames, anchor, rng_keys)
+        return self.backbone(self.perturbed(vectors, rng_keys), sensors)
 
     def encode_batch(self, batch: Tensors) -> tuple[Tensors, Tensors | None]:
         """Return a batch's features, and its goal if the policy has one."""
         frames = frames_of(batch)
         rng_keys = self.augmentation_keys(batch)
         goal = self.encode_goal(frames_of(batch, GOAL_PREFIX), frames, rng_keys) if self.spec.goal else None
-        return self.encode(frames, rng_keys), goal
+        features = self.encode(frames, rng_keys)
+        if "anchor" not in features:
+            features["anchor"] = self.preprocessor.anchor(frames)
+        return features, goal
 
     def condition(self, features: Tensors, goal: Tensors | None) -> Tensor:
         """Return the network's input, (B, *condition_shape)."""
@@ -214,9 +225,10 @@ class Policy(Model):
     def reusable_keys(self) -> list[str]:
         """Name the sensors whose frames have the same features in every window, so that a controller may keep them."""
         backbones = [module for module in self.backbone.modules() if isinstance(module, Backbone)]
-        readers = [type(self).encode, type(self).encode_batch, *(type(backbone).forward for backbone in backbones)]
-        if not all(reader.__module__.startswith("pfp.") for reader in readers):
-            return []  # A plug-in's own code may read the raw frames.
+        if not (self.accepts_encoded_frames and _covers(self, "accepts_encoded_frames", "encode", "encode_batch")):
+            return []
+        if not all(_covers(backbone, "frame_wise_keys", "forward") for backbone in backbones):
+            return []
         return [key for key in self.backbone.frame_wise_keys() if not self.preprocessor.is_anchored(key)]
 
     def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
@@ -236,8 +248,8 @@ class Policy(Model):
             return features, target, batch["key"]
 
         rng_keys = rearrange(bits(batch["key"], "draws", self._draws), "b draw -> (b draw)")
-        features = {name: self._for_each_draw(values) for name, values in features.items()}
-        return features, self._for_each_draw(target), rng_keys
+        features = {name: self.for_each_draw(values) for name, values in features.items()}
+        return features, self.for_each_draw(target), rng_keys
 
     @property
     def loss_names(self) -> list[str]:
@@ -279,16 +291,32 @@ class Policy(Model):
         }
 
     def metric_names(self) -> list[str]:
-        raw_errors = [f"action_mse_{role}" for role in self.spec.action_parts.by_role()]
-        names = [*super().metric_names(), "action_error", *raw_errors]
-        return [name for name in names if self.spec.has_actions or "action" not in name]
+        names = [*super().metric_names(), *self._error_names]
+        return [name for name in names if self.spec.has_actions or not self._needs_actions(name)]
+
+    @property
+    def _error_names(self) -> list[str]:
+        return ["action_error", *(f"action_mse_{role}" for role in self.spec.action_parts.by_role())]
+
+    def _needs_actions(self, metric: str) -> bool:
+        return metric in (*self._error_names, *(f"loss_{name}" for name in self.declaration.action_losses))
 
     def metric_weights(self, batch: Tensors, name: str) -> Tensor:
         """Say how much each of the B samples counts in the metric `name`. Each recorded action counts once."""
         recorded_actions = batch["recorded"].sum(dim=1)
         if "labelled" not in batch:
             return recorded_actions
-        return recorded_actions * batch["labelled"] if "action" in name else torch.ones_like(recorded_actions)
+        return recorded_actions * batch["labelled"] if self._needs_actions(name) else torch.ones_like(recorded_actions)
+
+
+def _covers(component: object, declaration: str, *methods: str) -> bool:
+    """Tell whether no subclass has overridden one of these methods since the class that made the declaration."""
+    for base in type(component).__mro__:
+        if declaration in vars(base):
+            return True
+        if not vars(base).keys().isdisjoint(methods):
+            break
+    return False
 
 
 def _mean_by_role(values: Tensor, layout: Layout, recorded: Tensor) -> Tensors:

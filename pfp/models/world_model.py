@@ -1,7 +1,8 @@
 """The contract that every world model keeps, and what world models share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,7 +16,7 @@ from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture
 from pfp.models import open_loop
 from pfp.models.declaration import Declaration, DynamicsWindow
-from pfp.models.model import Model, Tensors, ValidationReport
+from pfp.models.model import Model, NoBackbone, Tensors, ValidationReport
 from pfp.nets.backbones.base import Backbone
 from pfp.processing.preprocessing import Preprocessor
 
@@ -46,7 +47,7 @@ class WorldModel(Model):
         self,
         spec: Spec,
         *,
-        backbone: Callable[..., Backbone],
+        backbone: Callable[..., Backbone] = NoBackbone,
         planning: Mapping[str, Any],
         imagined_steps: int = 1,
         open_loop_steps: int = 5,
@@ -116,6 +117,7 @@ class WorldModel(Model):
             latents: Of 1 to `n_obs_steps` frames, oldest first.
             actions: Raw (B, steps, A), from the oldest frame on.
         """
+        actions = actions.float()  # Those that come from NumPy are often float64.
         imagined = []
         while actions.shape[1] >= self._actions_spanned(latents) + self.step_size:
             newest = self.predict_next(latents, actions[:, : self._actions_spanned(latents) + self.step_size])
@@ -152,6 +154,11 @@ class WorldModel(Model):
         """
         return torch.stack([squared_distance(imagined[name], goal[name]) for name in imagined]).sum(dim=0)
 
+    @contextmanager
+    def with_fixed_weights(self) -> Iterator[None]:
+        """Mark a search, in which no weight changes. What `goal_cost` derives from them may be kept for so long."""
+        yield
+
     def check_planning(self) -> None:
         """Raise a `PfpError` if `goal_cost` cannot follow the `planning` settings."""
 
@@ -171,7 +178,7 @@ class WorldModel(Model):
             return self.draw(self.encode(blank)) is not None
 
     def prepare(self, windows: Mixture) -> None:
-        self.backbone.prepare()
+        self.load_pretrained()
         lone_frames = windows.with_spec(self.preprocessor.spec)
         self.preprocessor.fit(lone_frames)
         self.fit_backbone(lone_frames)

@@ -2,39 +2,31 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.storage import read_json, staged, write_json
-from pfp.nets.frozen_network import FrozenNetwork
+from pfp.nets.frozen_weights import FrozenWeights, frozen_parts, weights_digest
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.folder import BUNDLE_FILES
 from pfp.runs.migrations import upgraded
 
 DESCRIPTION_FILE, WEIGHTS_FILE = BUNDLE_FILES
-FROZEN_PREFIX = "frozen/"  # Before the name of each tensor of an embedded frozen backbone.
+FROZEN_PREFIX = "frozen/"  # Before the name of each tensor of an embedded frozen network.
 _LISTED_PROBLEMS = 3
 
 
-def frozen_network(model: Any) -> FrozenNetwork | None:
-    """Return the model's frozen backbone, whose weights are no part of its `state_dict`."""
-    network = getattr(getattr(model, "backbone", None), "network", None)
-    return network if isinstance(network, FrozenNetwork) else None
-
-
-def weights_digest(weights: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(weights.items()):
-        digest.update(name.encode())
-        digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+def frozen_by_prefix(model: nn.Module) -> dict[str, FrozenWeights]:
+    """Return the model's frozen networks, each by what a bundle puts before its tensors' names."""
+    parts = frozen_parts(model)
+    return {FROZEN_PREFIX + (f"{path}/" if len(parts) > 1 else ""): part for path, part in parts.items()}
 
 
 def model_hash(model: Any) -> str:
@@ -52,10 +44,9 @@ def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) ->
     Whatever changes during a run, `notes` included, is in the weights file, so one rename replaces the bundle.
     """
     tensors = dict(model.state_dict())
-    network = frozen_network(model)
-    if network and embed_backbone:
-        tensors.update({FROZEN_PREFIX + name: tensor for name, tensor in network.weights().items()})
-    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    for prefix, network in frozen_by_prefix(model).items() if embed_backbone else ():
+        tensors.update({prefix + name: tensor for name, tensor in network.weights().items()})
+    weights = _untied({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
     header = {"pfp": json.dumps({**notes, "sha256": weights_digest(weights)})}
 
     def write_into(target: Path) -> None:
@@ -72,6 +63,15 @@ def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) ->
     else:
         with staged(folder) as partial_folder:
             write_into(partial_folder)
+
+
+def _untied(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory, as a language model's input and output embeddings do."""
+    users = Counter(tensor.untyped_storage().data_ptr() for tensor in weights.values())
+    return {
+        name: tensor.clone() if users[tensor.untyped_storage().data_ptr()] > 1 else tensor
+        for name, tensor in weights.items()
+    }
 
 
 def locate(path: Path, which: str = "final") -> Path:
@@ -128,11 +128,11 @@ def step_of(source: Path) -> int | None:
 
 def assign_weights(model: Any, weights: Mapping[str, Tensor], source: Path) -> None:
     """Load every tensor of `model` from the `weights` that were read from `source`, or refuse."""
-    frozen_names = [name for name in weights if name.startswith(FROZEN_PREFIX)]
-    network = frozen_network(model)
-    if frozen_names and network:
-        network.assign({name.removeprefix(FROZEN_PREFIX): weights[name] for name in frozen_names})
-        weights = {name: tensor for name, tensor in weights.items() if not name.startswith(FROZEN_PREFIX)}
+    for prefix, network in frozen_by_prefix(model).items():
+        embedded = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
+        if embedded:
+            network.assign(embedded)
+            weights = {name: tensor for name, tensor in weights.items() if not name.startswith(prefix)}
 
     expected = model.state_dict()
     problems = [f"{name} is missing" for name in expected if name not in weights]

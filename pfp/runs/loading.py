@@ -1,14 +1,13 @@
 """`pfp.load`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pfp.core import local_paths
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.storage import read_json
 from pfp.runs import bundle
@@ -47,19 +46,23 @@ def load(
         raise PfpError(f"The model's description in {source} is malformed ({problem}).") from error
     for name in settings or {}:
         require_choice("A setting that can change after training", name, model.adjustable_settings)
+    _load_frozen_from_sources(model, weights, source)
     bundle.assign_weights(model, weights, source)
-
-    network = bundle.frozen_network(model)
-    if network:
-        is_embedded = any(name.startswith(bundle.FROZEN_PREFIX) for name in weights)
-        if local_paths.is_stand_in(network.source) and not is_embedded:
-            raise PfpError(
-                f"{source} lacks its frozen backbone, which came from a local folder that only its run's folder names. "
-                "Load it from there. To share it, delete final/ and repeat the training command with "
-                "bundle.embed_backbone=true."
-            )
-        network.weights()  # Any download is now, not at a robot's first step.
     return model.to(target_device).eval()
+
+
+def _load_frozen_from_sources(model: Any, weights: Collection[str], source: Path) -> None:
+    """Load the frozen networks that are not embedded. Any download is now, not at a robot's first step."""
+    for prefix, network in bundle.frozen_by_prefix(model).items():
+        if any(name.startswith(prefix) for name in weights):
+            continue
+        try:
+            network.weights()
+        except PfpError as error:
+            raise PfpError(
+                f"{source} lacks its frozen weights. {error}\nLoad it where their source is at hand, from its run's "
+                "folder. To share it, delete final/ and repeat the training command with bundle.embed_backbone=true."
+            ) from error
 
 
 def read_description(path: str) -> tuple[dict[str, Any], dict[str, str]]:

@@ -51,7 +51,7 @@ def _best_step(folder: Path, best_value: float) -> tuple[int | None, str | None]
     for row in metrics_file.read_rows(folder / metrics_file.FILE):
         prefix = "rollout/" if "rollout/score" in row else "metrics/valid/"
         for name, value in row.items():
-            if value == best_value and name.startswith(prefix) and "errors" not in name:
+            if value == best_value and name.startswith(prefix) and name != "rollout/errors":
                 step = row["step"]
                 metric = name.rpartition("/")[2]
     return step, metric

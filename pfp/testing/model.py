@@ -40,9 +40,9 @@ def frame_at(episode: Mapping[str, NDArray], step: int) -> dict[str, NDArray]:
     return {key: values[step] for key, values in episode.items()}
 
 
-def act(model: Any, steps: int) -> list[NDArray]:
-    """Return a Controller's actions for the first steps of a synthetic episode, whose last frame is any goal."""
-    episode = synthetic_episodes()[0]
+def act(model: Any, steps: int, episode: Mapping[str, NDArray] | None = None) -> list[NDArray]:
+    """Return a Controller's actions for an episode's first steps. Its last frame is any goal."""
+    episode = episode or synthetic_episodes()[0]
     robot = pfp.Controller(model)
     needs_goal = model.spec.goal or model.declaration.plans
     robot.reset(
@@ -58,13 +58,25 @@ class ModelContract:
 
     @classmethod
     def episodes(cls) -> list[dict[str, NDArray]]:
+        """Return the data. A subclass may add columns, such as another sensor."""
         return synthetic_episodes()
+
+    @classmethod
+    def _with_training_columns(cls, episodes: list[dict[str, NDArray]]) -> list[dict[str, NDArray]]:
+        """Add those declared columns and sample weights that they lack, as one positive number a step."""
+        chosen = settings(*cls.overrides)
+        names = filter(None, [*declaration_of(chosen.model).columns, chosen.dataset.sample_weight])
+        generator = np.random.default_rng(0)
+        for name in names:
+            for episode in episodes:
+                episode.setdefault(name, generator.uniform(0.5, 1, len(next(iter(episode.values())))))
+        return episodes
 
     @pytest.fixture(scope="class")
     @classmethod
     def options(cls, tmp_path_factory: pytest.TempPathFactory) -> Iterator[list[str]]:
         folder = tmp_path_factory.mktemp("contract")
-        episodes = cls.episodes()
+        episodes = cls._with_training_columns(cls.episodes())
         write_zarr(folder / "data", episodes, {})
         told = [{"instruction": INSTRUCTIONS[number % 2]} for number in range(len(episodes))]
         ZarrWriter(folder / "data").describe_episodes(told)
@@ -98,12 +110,12 @@ class ModelContract:
             train(moving, *options, f"device={device}")
             model = pfp.load(moving, device)
             assert {parameter.device.type for parameter in model.parameters()} == {device}
-            actions = act(model, steps=2)
+            actions = act(model, 2, self.episodes()[0])
             self.evaluate(model, options, tmp_path)
         # Dropout draws otherwise on a real device.
         ends = [metrics(folder)[-1]["metrics/valid/loss"] for folder in (moving, run)]
         assert ends[0] == pytest.approx(ends[1], rel=0.1)
-        np.testing.assert_allclose(actions, act(pfp.load(moving), steps=2), atol=2e-2)
+        np.testing.assert_allclose(actions, act(pfp.load(moving), 2, self.episodes()[0]), atol=2e-2)
 
     def test_its_step_never_waits_for_a_second_device(self, options: list[str]) -> None:
         model, batch = prepared(options)
@@ -166,4 +178,4 @@ class ModelContract:
     def test_other_histories_with_an_odd_horizon_and_one_sample(self, options: list[str], n_obs_steps: int) -> None:
         model, batch = prepared([*options, f"n_obs_steps={n_obs_steps}", "n_pred_steps=5"], batch_size=1)
         assert torch.isfinite(model.loss(model(batch), batch)["total"])
-        assert np.isfinite(act(model.eval(), steps=6)).all()
+        assert np.isfinite(act(model.eval(), 6, self.episodes()[0])).all()

@@ -41,7 +41,7 @@ class WorldModelContract(ModelContract):
         names = ["valid/loss", "open_loop/valid/from_history", "open_loop/train/from_one_frame"]
         assert np.isfinite([metrics(run)[-1][f"metrics/{name}"] for name in names]).all()
         model = pfp.load(run)
-        actions = np.array(act(model, steps=3))
+        actions = np.array(act(model, 3, self.episodes()[0]))
         recorded = model.preprocessor.action_range
         assert (recorded.low.numpy() <= actions).all() and (actions <= recorded.high.numpy()).all()
 

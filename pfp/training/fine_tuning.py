@@ -7,7 +7,7 @@ from copy import deepcopy
 from functools import reduce
 from typing import Any
 
-from pfp.core import local_paths
+from pfp.core import local_paths, registry
 from pfp.core.config_keys import flatten, is_under
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
@@ -58,9 +58,9 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
         if is_under(key, inherited) or key in config:
             copy_key(key, composed, config)
 
-    for key, value in flatten({"backbone": config["backbone"]}).items():
+    for key, value in flatten({section: config[section] for section in ("model", "backbone")}).items():
         if key.endswith(".source") and local_paths.is_stand_in(str(value)):
-            raise PfpError(f"The model at load_path took its backbone from a local folder. Name that with {key}=.")
+            raise PfpError(f"The model at load_path took some weights from a local folder. Name that with {key}=.")
 
     changed = changed_keys(composed, config, free=())
     taken = [key for key in inherited if any(is_under(name, [key]) for name in changed)]
@@ -86,9 +86,9 @@ def _model_settings(source_model: Mapping[str, Any], plugins: list[str], is_adap
         model.update({key: None for key in ("relative", "features") if key in model})
     settings["model"] = model
 
-    frozen = settings["backbone"].get("image_backbone", settings["backbone"])
-    if "identity" in frozen:
-        frozen["revision"] = frozen.pop("identity")["revision"]
+    for _, backbone in registry.components_in("backbone", settings.get("backbone", {})):
+        if "identity" in backbone:
+            backbone["revision"] = backbone.pop("identity")["revision"]
 
     # These name where the source got some of its first weights. Now they all come from the source.
     for part in declaration_of(source_model, plugins).replaceable.values():

@@ -2,8 +2,12 @@
 
 import logging
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import asdict
+from importlib.resources import files
 from typing import Any
+
+import yaml
 
 from pfp.core import local_paths, registry
 from pfp.core.config_keys import TypedKeys
@@ -11,33 +15,26 @@ from pfp.core.spec import Spec
 from pfp.core.vocabulary import RAW_TEXT
 from pfp.models.declaration import Declaration
 from pfp.models.policy import Policy
-from pfp.nets.frozen_network import identify
+from pfp.nets.backbones.base import Backbone
 from pfp.processing.preprocessing import why_not_relative
 from pfp.training.job import TrainingJob
 
 log = logging.getLogger(__name__)
 
-# For a kind of sensor that the chosen backbone cannot read. They are backbone=pointnet and backbone=cnn.
-SMALL_BACKBONES: dict[str, dict[str, Any]] = {
-    "cloud": {"name": "pointnet", "widths": [32, 64], "head": [128, 64], "norm": "none", "octaves": 0},
-    "image": {
-        "name": "cnn",
-        "widths": [24, 32, 48, 48],
-        "pooling": "keypoints",
-        "size": 64,
-        "shared": False,
-        "stack_frames": True,
-    },
-}
+# The options of `backbone=` for a kind of sensor that the chosen one cannot read.
+_SMALL_BACKBONES = {"cloud": "pointnet", "image": "cnn"}
 
 
 def model_config(job: TrainingJob) -> dict[str, Any]:
     if job.stored_model:
         stored = local_paths.restore(job.stored_model.description["model"], job.stored_model.local_paths)
-        return _with_current_identity(stored)
+        _identify_backbones(stored, job.stored_model.description["plugins"])
+        return stored
 
     settings = job.settings
-    config = {**settings.model, "backbone": _fitting_backbone(dict(settings.backbone), job.spec, job.typed)}
+    config = dict(settings.model)
+    if not job.declaration.encodes_frames:
+        config["backbone"] = _fitting_backbone(deepcopy(settings.backbone), job.spec, job.typed)
     offered = {"n_action_steps": settings.n_action_steps, "denoiser": settings.denoiser, "planning": settings.planner}
     config = _with_what_the_model_takes(config, offered, job.typed)
     if job.spec.language:
@@ -45,17 +42,13 @@ def model_config(job: TrainingJob) -> dict[str, Any]:
         if job.declaration.reads_text:
             config["language"]["encoder"] = RAW_TEXT
 
-    if config.get("every_frame") and not job.spec.earlier_actions:
-        job.typed.refuse_unused({"model.every_frame": "with n_obs_steps=1, the newest frame is the only one"})
-
-    frozen = config["backbone"].get("image_backbone", config["backbone"])
-    if frozen.get("name") == "frozen":
-        frozen["identity"] = identify(str(frozen.get("source")), frozen.get("revision"))
-        config["images"] = {**config["images"], "crop": config["images"]["crop"] or 1.0}
+    for backbone in _identify_backbones(config, plugins=None):
+        if backbone.default_crop and "images" in config:
+            config["images"] = {**config["images"], "crop": config["images"]["crop"] or backbone.default_crop}
     if isinstance(config.get("features"), str):
         config["features"] = {"name": config["features"]}
     if config.get("relative", False) is None:
-        reason = "model.every_frame is on" if job.spec.earlier_actions else why_not_relative(job.spec)
+        reason = "each frame's actions are learnt" if job.spec.earlier_actions else why_not_relative(job.spec)
         config["relative"] = reason is None
         log.info("Positions are %s.", f"absolute: {reason}" if reason else "relative to the agent")
     if job.source_description and job.source_description["model"]["name"] == config["name"]:
@@ -93,12 +86,17 @@ def _fitting_backbone(chosen: dict[str, Any], spec: Spec, typed: TypedKeys) -> d
     if readable.isdisjoint(observed):
         typed.refuse_unused({"backbone": f"the backbone {chosen['name']!r} reads point clouds, and none is observed"})
 
-    by_kind = {kind: chosen if kind in readable else dict(SMALL_BACKBONES[kind]) for kind in sorted(observed)}
+    by_kind = {kind: chosen if kind in readable else _small_backbone(kind) for kind in sorted(observed)}
     names = " and ".join(f"`{backbone['name']}` for {kind}s" for kind, backbone in by_kind.items())
     log.info("To fit what is observed, the backbone is %s.", names or "`state`")
     if len(by_kind) == 2:
         return {"name": "mixed", **{f"{kind}_backbone": backbone for kind, backbone in by_kind.items()}}
     return next(iter(by_kind.values()), {"name": "state"})
+
+
+def _small_backbone(kind: str) -> dict[str, Any]:
+    file = files("pfp.conf") / "backbone" / f"{_SMALL_BACKBONES[kind]}.yaml"
+    return yaml.safe_load(file.read_text(encoding="utf-8"))
 
 
 def _follow_loaded_weights(
@@ -111,13 +109,24 @@ def _follow_loaded_weights(
     for key in declaration.inherited_settings:
         if f"model.{key}" not in typed:
             config[key] = source.get(key)
-    if "outline_past" in config.get("denoiser", {}) and "denoiser.outline_past" not in typed:
-        config["denoiser"] = {**config["denoiser"], "outline_past": source["denoiser"].get("outline_past")}
+    for group in {"backbone", "denoiser"} & config.keys() & source.keys():
+        for key in getattr(registry.find(group, str(config[group].get("name"))), "inherited_settings", ()):
+            if f"{group}.{key}" not in typed:
+                config[group] = {**config[group], key: source[group].get(key)}
 
 
-def _with_current_identity(config: dict[str, Any]) -> dict[str, Any]:
-    """Add the digest that any frozen backbone's source has now, so that a change to its weights is noticed."""
-    backbone = config["backbone"]
-    if "identity" in backbone:
-        backbone["identity"]["sha256"] = identify(backbone["source"], backbone["identity"]["revision"])["sha256"]
-    return config
+def _identify_backbones(config: dict[str, Any], plugins: list[str] | None) -> list[type[Backbone]]:
+    """Give each backbone that asks for it the identity of its source. Return the classes of all of them.
+
+    One that has an identity keeps it, with the digest that its source has now, so that other weights are noticed.
+    """
+    classes = []
+    for group, settings in registry.components_in("model", config):
+        if group != "backbone":
+            continue
+        classes.append(registry.find(group, str(settings.get("name")), plugins=plugins))
+        if identify := getattr(classes[-1], "identify", None):
+            stored = settings.get("identity")
+            current = identify(str(settings.get("source")), (stored or settings).get("revision"))
+            settings["identity"] = {**(stored or current), "sha256": current["sha256"]}
+    return classes

@@ -36,6 +36,10 @@ def before_the_data(settings: TrainSettings, declaration: Declaration) -> dict[s
     unused = {**declaration.unused_settings, **unused_in_settings(settings), **_switched_off(settings)}
     if declaration.reads_text:
         unused["language"] = f"{model} reads the sentences itself"
+    if declaration.encodes_frames:
+        unused["backbone"] = f"{model} encodes the frames itself"
+    for setting in declaration.history_settings if settings.n_obs_steps == 1 else ():
+        unused[f"model.{setting}"] = "with n_obs_steps=1, the newest frame is the only one"
     if not declaration.learns_chunks:
         unused["dataset.trim_idle"] = f"{model} learns from standing still too"
         unused["n_pred_steps"] = f"{model} predicts no actions. planner.horizon sets the length of its plans"
@@ -61,8 +65,6 @@ def _switched_off(settings: TrainSettings) -> dict[str, str]:
         unused["dataloader.prefetch_factor"] = "dataloader.num_workers is 0"
     if settings.lr_scheduler.name == "constant":
         unused["lr_scheduler.num_warmup_steps"] = "lr_scheduler.name=constant has no warm-up; constant_with_warmup has"
-    if settings.backbone.get("name") != "frozen":
-        unused["bundle.embed_backbone"] = "the backbone is not a frozen one, and so is always in the bundle"
 
     if not settings.grid.episodes:
         unused["grid"] = "grid.episodes is 0"

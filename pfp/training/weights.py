@@ -48,7 +48,9 @@ def initialize(
     prefixes = tuple(prefix for name in new_parts for prefix in replaceable[name].tensors)
     if new_parts:
         model.prepare(windows)
-    kept = {name: tensor for name, tensor in weights.items() if not name.startswith(prefixes)}
+    # Frozen weights come from their sources, as they will when this run continues. Their digests are checked.
+    replaced = (*prefixes, bundle.FROZEN_PREFIX)
+    kept = {name: tensor for name, tensor in weights.items() if not name.startswith(replaced)}
     new = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(prefixes)}
     bundle.assign_weights(model, {**kept, **new}, source)
     model.adapt_to(windows)
@@ -120,4 +122,4 @@ def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str])
 
 def frozen_digest(description: Mapping[str, Any]) -> str | None:
     """Return the digest of a frozen backbone's weights, if the model has one."""
-    return description["model"]["backbone"].get("identity", {}).get("sha256")
+    return description["model"].get("backbone", {}).get("identity", {}).get("sha256")

@@ -5,8 +5,10 @@ import shutil
 
 import pytest
 
-from pfp.core import limits
-from tests.commands import ROOT, command
+import pfp
+from pfp.core import limits, registry
+from pfp.core.registry import BUILT_IN
+from tests.commands import ROOT, command, settings
 
 
 @pytest.mark.parametrize(
@@ -15,6 +17,10 @@ from tests.commands import ROOT, command
         ("dataloader.batch_size=100000000", "dataloader.batch_size=100000000 is past"),
         ("n_pred_steps=10000000", "n_pred_steps=10000000 is past"),
         ("denoiser.blocks=1000000", "denoiser.blocks"),
+        ("model=act model.style_layers=1000000 data_path=absent", "model.style_layers=1000000 is past"),
+        ("model=gr1 model.resampler.latents=1000000 data_path=absent", "model.resampler.latents"),
+        ("model=dino_wm model.prediction_offset=1000000000 data_path=absent", "model.prediction_offset"),
+        ("backbone=plan_view backbone.cells=100000 data_path=absent", "backbone.cells"),
         ("backbone.widths=[8,1000000]", "backbone.widths"),
         ("rollout.episodes=4000000000", "rollout.episodes"),
         ("dataloader.batch_size=60000 dataset.n_points=1000000", "A batch of"),
@@ -53,7 +59,18 @@ def test_deeply_nested_files(capsys, tmp_path, arm_run):
         assert outcome.code == 2 and len(outcome.err) < 1000
 
 
+def test_a_bundle_with_a_setting_past_its_components_limit(tmp_path, arm_run):
+    file = shutil.copytree(arm_run / "final", tmp_path / "bundle") / "model.json"
+    description = json.loads(file.read_text())
+    description["model"]["denoiser"] = {**settings("denoiser=unet").denoiser, "kernel": 10**9 + 1}
+    file.write_text(json.dumps(description))
+    with pytest.raises(pfp.PfpError, match=r"denoiser\.kernel=1000000001 is past"):
+        pfp.load(file)
+
+
 def test_the_docs_state_every_limit():
     rows = (ROOT / "docs/limits.md").read_text().splitlines()
-    for key, limit in limits.SETTINGS.items():
+    components = [registry.find(group, name) for group in ("model", "backbone", "denoiser") for name in BUILT_IN[group]]
+    declared = [pair for component in components for pair in getattr(component, "setting_limits", ())]
+    for key, limit in [*limits.SETTINGS.items(), *declared]:
         assert any(f"`{key}`" in row and f" {limit:,} " in row for row in rows), key

@@ -10,9 +10,11 @@ import torch
 import pfp
 from pfp.core.registry import BUILT_IN, find
 from pfp.models.flow.policy import FlowPolicy
-from pfp.training.model_config import SMALL_BACKBONES
-from tests.commands import ROOT, execute, settings, train
-from tests.datasets import arm_episodes
+from pfp.testing.model import synthetic_episodes
+from pfp.training.job import load_job
+from pfp.training.model_config import model_config
+from tests.commands import ROOT, execute, prepared, settings, train
+from tests.datasets import arm_episodes, write
 
 
 def declaring(**fields):
@@ -80,6 +82,16 @@ def test_a_policy_weighs_the_chunks_of_an_ensemble(arm_run):
     np.testing.assert_allclose(action[:3], 0.25 * robot.chunk[0, :3] + 0.75 * older[1, :3], atol=1e-6)
 
 
-@pytest.mark.parametrize(("kind", "option"), [("cloud", "pointnet"), ("image", "cnn")])
-def test_the_backbones_for_other_sensors_are_the_shipped_ones(kind, option):
-    assert SMALL_BACKBONES[kind] == settings(f"backbone={option}").backbone
+@pytest.mark.parametrize(("chosen", "kind", "option"), [("resnet18", "cloud", "pointnet"), ("dp3", "image", "cnn")])
+def test_the_backbones_for_other_sensors_are_the_shipped_ones(tmp_path, chosen, kind, option):
+    data = [f"data_path={write(tmp_path / 'data', synthetic_episodes())}", "obs_keys=[robot_state,pcd_xyz,front]"]
+    config = model_config(load_job(settings("task=real", *data, f"backbone={chosen}")))
+    assert config["backbone"][f"{kind}_backbone"] == settings(f"backbone={option}").backbone
+
+
+def test_a_videos_samples_count_in_each_loss_but_those_declared_to_need_actions(arm_data):
+    model, _ = prepared(["task=real", f"data_path={arm_data}"])
+    model.declaration = pfp.Declaration(losses={"imitation": 1, "interaction": 1}, action_losses=("imitation",))
+    batch = {"recorded": torch.ones(2, 3, dtype=torch.bool), "labelled": torch.tensor([True, False])}
+    assert model.metric_weights(batch, "loss_interaction").tolist() == [1, 1]
+    assert model.metric_weights(batch, "loss_imitation").tolist() == [3, 0]

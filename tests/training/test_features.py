@@ -49,7 +49,7 @@ def test_bundles_embed_the_backbone_unless_told_not_to_and_checkpoints_never_do(
     expected = act(light)
     np.testing.assert_array_equal(act(whole / "latest-rank0.pt"), expected)
 
-    with pytest.raises(pfp.PfpError, match="lacks its frozen backbone"):
+    with pytest.raises(pfp.PfpError, match="lacks its frozen weights"):
         pfp.load(shutil.copytree(light / "final", tmp_path / "sent"))
 
     pretrained.save("dinov2", tmp_path / "net", seed=1)

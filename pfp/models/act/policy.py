@@ -54,8 +54,10 @@ class ACTPolicy(Policy):
     """
 
     declare = staticmethod(declaration.declare)
+    accepts_encoded_frames = True
     adjustable_settings = (*Policy.adjustable_settings, "ensemble_decay")
     cell_positions: Tensor
+    setting_limits = (("encoder_layers", 256), ("decoder_layers", 256), ("style_layers", 256))
 
     def __init__(
         self,
@@ -130,7 +132,7 @@ class ACTPolicy(Policy):
 
     def forward(self, batch: Tensors) -> Tensors:
         features, target, rng_keys = self.training_inputs(batch)
-        recorded = self._for_each_draw(batch["recorded"])
+        recorded = self.for_each_draw(batch["recorded"])
         mean, log_variance = self.style(features["vectors"], target, recorded)
         latent = mean + (log_variance / 2).exp() * self.normal(rng_keys, "style", (self._latent_size,))
 

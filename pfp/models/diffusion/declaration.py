@@ -9,5 +9,6 @@ from pfp.models.declaration import ChunkWindow, Declaration
 def declare(settings: Mapping[str, Any]) -> Declaration:
     return Declaration(
         window=ChunkWindow(earlier_actions=settings.get("every_frame", False)),
+        history_settings=("every_frame",),
         weight_settings=("prediction", "train_steps", "betas"),
     )

@@ -26,6 +26,7 @@ class FlowPolicy(Policy):
     """
 
     declare = staticmethod(declaration.declare)
+    accepts_encoded_frames = True
     adjustable_settings = (*Policy.adjustable_settings, "steps", "schedule")
     continues_chunks = True
 

@@ -25,6 +25,7 @@ from pfp.models.policy import Policy, Tensors
 from pfp.nets.blocks import TransformerBlocks, learned_embedding, require_sizes
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
 
+_IMAGE_ERRORS = ("image_error", "image_error_of_last_frame")
 _PICTURED_SAMPLES = 8
 
 
@@ -46,6 +47,7 @@ class GR1Policy(Policy):
     declare = staticmethod(declaration.declare)
     mean: Tensor
     spread: Tensor
+    setting_limits = (("latents", 16384),)
 
     def __init__(
         self,
@@ -190,10 +192,12 @@ class GR1Policy(Policy):
         }
 
     def metric_names(self) -> list[str]:
-        return [*super().metric_names(), "image_error", "image_error_of_last_frame"]
+        return [*super().metric_names(), *_IMAGE_ERRORS]
 
     def metric_weights(self, batch: Tensors, name: str) -> Tensor:
-        return batch["future_recorded"].sum(dim=1) if "image" in name else super().metric_weights(batch, name)
+        if name in ("loss_images", *_IMAGE_ERRORS):
+            return batch["future_recorded"].sum(dim=1)
+        return super().metric_weights(batch, name)
 
     def validation_report(self, train: Mixture, valid: Mixture) -> ValidationReport:
         """Draw a column for each sample. Each camera has three rows: the newest frame, the prediction and the truth."""

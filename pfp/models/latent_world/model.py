@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,7 @@ class LatentWorldModel(WorldModel):
     declare = staticmethod(declaration.declare)
     visual_mean: Tensor
     visual_spread: Tensor
+    setting_limits = (("prediction_offset", 256), ("embedding_size", 16384))
 
     def __init__(
         self,
@@ -80,6 +82,7 @@ class LatentWorldModel(WorldModel):
         super().__init__(spec, **shared)
         self._offset = prediction_offset
         self._standardize = standardize
+        self._kept_projections: Tensors = {}
         self._vector_sizes = {vector.key: math.prod(vector.shape) for vector in spec.of_kind("vector")}
 
         # A backbone without tokens gives one vector for all cameras together.
@@ -225,15 +228,34 @@ class LatentWorldModel(WorldModel):
 
     def goal_cost(self, imagined: Latents, goal: Latents) -> Tensor:
         cost = squared_distance(imagined[VISUAL], goal[VISUAL])
+        projections = self._kept_projections or self._projections()
+        for name in self._vector_sizes:
+            gap = imagined[name] - goal[name]
+            if projections:
+                gap = gap @ projections[name]
+            cost = cost + gap.square().mean(dim=2) * self.planning["proprio_weight"]
+        return cost
+
+    def _projections(self) -> Tensors:
+        """Return, by vector, the matrix that keeps only `planner.proprio_entries` of a gap. Empty if all count."""
         entries = self.planning.get("proprio_entries")
+        if entries is None:
+            return {}
+        projections = {}
         first_entry = 0
         for name, size in self._vector_sizes.items():
-            gap = imagined[name] - goal[name]
-            if entries is not None:
-                gap = self.embedders.only_entries(name, gap, [first_entry + entry in entries for entry in range(size)])
-            cost = cost + gap.square().mean(dim=2) * self.planning["proprio_weight"]
+            are_kept = [first_entry + entry in entries for entry in range(size)]
+            projections[name] = self.embedders.projection_onto(name, are_kept)
             first_entry += size
-        return cost
+        return projections
+
+    @contextmanager
+    def with_fixed_weights(self) -> Iterator[None]:
+        self._kept_projections = self._projections()
+        try:
+            yield
+        finally:
+            self._kept_projections = {}
 
     def draw(self, latents: Latents) -> Tensor | None:
         return None if self.decoder is None else self.decode(latents[VISUAL])[0]

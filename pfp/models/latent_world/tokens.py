@@ -70,11 +70,11 @@ class Embedders(nn.Module):
         """Embed a column's normalised (..., size) values."""
         return self.maps[self._names.index(name)](values).float()
 
-    def only_entries(self, name: str, gap: Tensor, are_kept: Sequence[bool]) -> Tensor:
-        """Return what is left of a (..., E) `gap` between two embeddings if the vectors agree in the other entries."""
-        weight = self.maps[self._names.index(name)].get_parameter("weight")
-        entry_gaps = gap @ torch.linalg.pinv(weight.detach().cpu()).to(gap).T
-        return (entry_gaps * gap.new_tensor(are_kept)) @ weight.T
+    def projection_onto(self, name: str, are_kept: Sequence[bool]) -> Tensor:
+        """Return an (E, E) matrix. A gap between two embeddings times it is the gap that the kept entries make."""
+        weight = self.maps[self._names.index(name)].get_parameter("weight").detach()
+        on_cpu = weight.cpu()  # Not every device has a pseudo-inverse.
+        return ((on_cpu * torch.tensor(are_kept)) @ torch.linalg.pinv(on_cpu)).T.to(weight)
 
     def join(self, latents: Latents, actions: Tensor) -> Tensor:
         """Join the latents with embedded (B, T, E) actions, to (B, T, *shape)."""

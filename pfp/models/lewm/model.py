@@ -28,6 +28,7 @@ class LeWorldModel(WorldModel):
     """
 
     declare = staticmethod(declaration.declare)
+    setting_limits = (("directions", 16384), ("projector_size", 16384), ("action_width", 16384))
 
     def __init__(
         self,

@@ -32,7 +32,9 @@ class UnifiedWorldModel(Policy):
     """conf/model/uwm.yaml explains the settings. Its backbone reads only the images, so the state can be hidden."""
 
     declare = staticmethod(declaration.declare)
+    accepts_encoded_frames = True
     adjustable_settings = (*Policy.adjustable_settings, "steps", "frame_steps", "acts_by", "planning")
+    setting_limits = (("registers", 256), ("frame_steps", 16384), ("frame_size", 16384))
 
     def __init__(
         self,
@@ -175,8 +177,8 @@ class UnifiedWorldModel(Policy):
 
     def forward(self, batch: Tensors) -> Tensors:
         observed, chunk, rng_keys = self.training_inputs(batch)
-        has_actions = self._for_each_draw(batch["labelled"])
-        clean = Pair(chunk * has_actions[:, None, None], self._for_each_draw(self._future(batch)))
+        has_actions = self.for_each_draw(batch["labelled"])
+        clean = Pair(chunk * has_actions[:, None, None], self.for_each_draw(self._future(batch)))
         noise = self._split_noise(self.normal(rng_keys, "noise", self.noise_shape))
         levels = self._levels.draw(rng_keys, has_actions)
         noisy = Pair(

@@ -44,6 +44,7 @@ class VQBeTPolicy(Policy):
 
     declare = staticmethod(declaration.declare)
     adjustable_settings = (*Policy.adjustable_settings, "temperature")
+    setting_limits = (("head_width", 16384), ("tokenizer_batch_size", 65536))
 
     def __init__(
         self,

@@ -218,6 +218,15 @@ def test_the_cost_can_leave_out_entries_of_the_vectors(small, tmp_path):
 
     assert cost([0, 1], None) > 0.01 and cost([0, 1], [0]) == pytest.approx(0, abs=1e-9)
     assert cost([1, 1], [0]) == pytest.approx(cost([1, 0], None))
+
+    model.planning.update(proprio_entries=[0], iterations=3)
+    frame = {key: values[0, 0].numpy() for key, values in frames.items()}
+    robot = pfp.Controller(model, guard=False, warn=False)
+    with mock.patch("torch.linalg.pinv", wraps=torch.linalg.pinv) as invert:
+        for _ in range(2):
+            robot.reset(goal=frame)
+            robot.act(frame)
+    assert invert.call_count == 2  # Once a plan, and never kept past it.
     with pytest.raises(pfp.PfpError, match="some of the 2 observed entries"):
         cost([0, 0], [2])
 
@@ -258,3 +267,9 @@ def test_compaction_finds_a_slow_signal_under_larger_fast_ones():
     compaction.fit(torch.stack([frames[:-1], frames[1:]], dim=1).split(1000))
     found = compaction(frames).flatten()
     assert abs(np.corrcoef(found, slow)[0, 1]) > 0.99 and found.std() == pytest.approx(1, abs=0.01)
+
+
+def test_it_imagines_from_float64_actions(sliding):
+    model, batch = prepared(sliding)
+    start = model.eval().encode(frames_of(batch))
+    torch.testing.assert_close(model.imagine(start, batch["action"].double()), model.imagine(start, batch["action"]))
