@@ -9,6 +9,10 @@ class TestForesight(PolicyContract):
     overrides = ("plugins=[pfp_reach.foresight]", "model=foresight", "backbone=state", "obs_mode=state")
 
 
+class TestRewarded(PolicyContract):
+    overrides = ("plugins=[pfp_reach.rewarded]", "model=rewarded", "backbone=state", "obs_mode=state")
+
+
 class TestResidualWorld(WorldModelContract):
     overrides = ("plugins=[pfp_reach.world_model]", "model=residual_world", "backbone=state", "obs_mode=state")
 
