@@ -160,7 +160,7 @@ def _infer_spec(
     elif declaration.learns_chunks:
         datasets = [source.train for index, source in enumerate(task_data.sources) if index not in task_data.videos]
         require_tasks_told_apart(datasets, spec, settings, can_take_language=source_description is None)
-    shorter_side = ImageSettings.parse(settings.model.get("images")).size
+    shorter_side = None if declaration.encodes_frames else ImageSettings.parse(settings.model.get("images")).size
     return with_frame_storage(spec, task_data.sources, shorter_side, settings.dataset.compress)
 
 
