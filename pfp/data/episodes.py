@@ -83,6 +83,7 @@ class Episodes(ABC):
 
     Attributes:
         lengths: (episodes,) the number of steps in each.
+        stored_count: How many episodes the dataset holds, chosen or not.
         columns: The readable columns, by name.
         unreadable: For each column that the dataset declares but cannot supply, the reason.
         without_values: The unreadable columns for which nothing was ever stored, so that nothing is lost with them.
@@ -102,6 +103,7 @@ class Episodes(ABC):
 
     format_name: str
     lengths: NDArray[np.int64]
+    stored_count: int
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
@@ -121,6 +123,7 @@ class Episodes(ABC):
         """Given the numbers of all stored episodes, note the chosen ones and return their positions among them."""
         positions = self.options.choice.positions_in(numbers, self.path)
         self.numbers = [numbers[position] for position in positions]
+        self.stored_count = len(numbers)
         return positions
 
     def __len__(self) -> int:

@@ -47,7 +47,9 @@ def with_frame_storage(
     cameras = {camera.key: _shrunk_camera(camera, shorter_side) for camera in spec.of_kind("image")}
     if compress is None:
         datasets = [episodes for source in sources for episodes in (source.train, source.valid) if episodes]
-        n_steps = sum(int(episodes.lengths.sum()) for episodes in datasets)
+        # Episodes that are not chosen count too, or another choice could change the form, and be decoded again.
+        steps_of = {episodes.path: round(episodes.lengths.mean() * episodes.stored_count) for episodes in datasets}
+        n_steps = sum(steps_of.values())
         compress = _is_too_large_raw(list(cameras.values()), n_steps)
     cameras = {key: replace(camera, compressed=compress) for key, camera in cameras.items()}
     observations = tuple(cameras.get(observation.key, observation) for observation in spec.observations)

@@ -32,6 +32,8 @@ def read_instructions(episodes: Episodes, episode: int) -> list[str]:
 def stored_instructions(episodes: Episodes, episode: int) -> list[str | None]:
     """Return an episode's text for each step, or None for a step that has none."""
     if episodes.has(INSTRUCTION):
+        if episodes.require(INSTRUCTION).is_numeric:
+            return [None] * int(episodes.lengths[episode])
         return [_as_text(stored) for stored in episodes.read(INSTRUCTION, episode).ravel().tolist()]
     if _has_task_index(episodes):  # It may change within an episode.
         return _looked_up(episodes, _TASK_INDEX, episode)

@@ -83,7 +83,7 @@ def _check(datasets: Sequence[Episodes], spec: Spec, can_take_language: bool) ->
 def _readable_instructions(episodes: Episodes, episode: int) -> list[str | None]:
     try:
         return stored_instructions(episodes, episode)
-    except ValueError:  # A damaged column or attribute that is not used does no harm.
+    except (ValueError, TypeError, AttributeError):  # A damaged column or attribute that is not used does no harm.
         return [None]
 
 

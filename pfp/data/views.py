@@ -18,6 +18,7 @@ class EpisodesView(Episodes):
         self.format_name = source.format_name
         self.lengths = source.lengths
         self.numbers = source.numbers
+        self.stored_count = source.stored_count
         self.columns = dict(source.columns)
         self.unreadable = dict(source.unreadable)
         self.without_values = set(source.without_values)

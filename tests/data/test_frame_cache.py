@@ -80,8 +80,9 @@ def assert_numbered(column):
 )
 def test_the_form_follows_from_the_data_and_is_stored(shape, size, n_steps, compress, expected):
     recorded = spec_of(Observation("front", "image", shape), Observation("wrist", "image", shape))
-    half = SimpleNamespace(lengths=np.array([n_steps // 2]))
-    spec = with_frame_storage(recorded, [Source(half, half)], size, compress)
+    # Each side has half of the steps, in five episodes of which one is chosen.
+    sides = [SimpleNamespace(path=path, lengths=np.array([n_steps // 10]), stored_count=5) for path in "ab"]
+    spec = with_frame_storage(recorded, [Source(*sides)], size, compress)
     assert [(camera.resized, camera.compressed) for camera in spec.observations] == [expected] * 2
     assert Spec.from_json(spec.to_json()) == spec
     assert not {"resized", "compressed"} & set(recorded.to_json()["observations"][0])
