@@ -199,7 +199,7 @@ def _read_sentences(info: DatasetInfo, kind: str) -> dict[str, list[Any]]:
             for row in pq.ParquetFile(file).read().to_pylist() if info.is_v3 else _read_json_lines(file):
                 if kind == "task" or f"{kind}_index" in row:  # Other tools keep other things under the second name.
                     # In v3 the text is pandas' index, which may have no name.
-                    sentences[str(row[f"{kind}_index"])].append(row.get(kind, row.get("__index_level_0__")))
+                    sentences[str(row[f"{kind}_index"]).removesuffix(".0")].append(row.get(kind, row.get("__index_level_0__")))
     return sentences
 
 
