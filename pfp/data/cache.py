@@ -6,7 +6,7 @@ A column's folder holds three files:
     rows.bin      the raw bytes of all episodes' rows, end to end
     digests.txt   one line for each episode whose rows have been written
 
-frame_cache.py builds the cameras' columns on these.
+episode_cache.py and frame_cache.py build the sensors' columns on these.
 """
 
 import errno
@@ -154,7 +154,7 @@ def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label:
     if not column.digests:
         start_entry(folder, column.shape, column.dtype, len(lengths), label)
     with reporting_a_full_disk(folder):
-        _append_missing_episodes(folder, column, compute, lengths, label)
+        append_missing_episodes(folder, column, compute, lengths, label)
 
     finished = _open_finished(folder, lengths)
     assert finished is not None
@@ -206,9 +206,10 @@ def describe_entry(folder: Path, label: str, n_episodes: int, **details: object)
     write_json(folder / ENTRY_FILE, entry)
 
 
-def _append_missing_episodes(
+def append_missing_episodes(
     folder: Path, column: CachedColumn, compute: ComputeEpisode, lengths: Sequence[int], label: str
 ) -> None:
+    """Write the episodes after those of which `column` has the digests. `lengths` lists them all."""
     n_done = len(column.digests)
     n_episodes = len(lengths)
     with column.file.open("ab") as rows_file, (folder / DIGESTS_FILE).open("a") as digests_file:

@@ -1,14 +1,10 @@
-"""The cache's entries for cameras, which many threads fill at once.
-
-An entry holds every episode of one camera that any run has chosen, in the order in which they were asked for. So it
-only grows, and a run reads its own episodes while another adds to it. `entry.json` lists each one's stamp and length.
+"""The cache's entries for cameras, which are those of episode_cache.py, filled by many threads at once.
 
 Raw frames are stored as any other column is. For compressed ones, `rows.bin` holds JPEG files end to end, in the order
 in which the threads finished them, and `spans.bin` says where each row's are. `digests.txt` is of the recorded
 frames either way, so a dataset's fingerprint does not depend on how they are stored.
 """
 
-import hashlib
 import logging
 import math
 import os
@@ -27,10 +23,10 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation
-from pfp.core.storage import building, read_json
 from pfp.data import cache
-from pfp.data.cache_entries import DIGEST_LINE_BYTES, DIGESTS_FILE, ENTRY_FILE, ROWS_FILE, SPANS_FILE
+from pfp.data.cache_entries import DIGESTS_FILE, ROWS_FILE, SPANS_FILE
 from pfp.data.decoding import count_threads, decode_episodes, is_long_read
+from pfp.data.episode_cache import ChosenRows, EpisodeEntry, Held, raw_bytes
 from pfp.data.episodes import Episodes
 from pfp.data.frame_storage import MAX_FRAME_BYTES, from_jpegs, shrink, to_jpegs
 from pfp.data.kinds.image import image_reader
@@ -47,7 +43,6 @@ class CompressedColumn:
 
     file: Path
     shape: tuple[int, ...]
-    digests: list[str]
 
     @cached_property
     def _spans(self) -> NDArray:
@@ -80,35 +75,6 @@ def _images_per_row(column_shape: Sequence[int]) -> int:
 
 
 @dataclass(frozen=True)
-class CameraColumn:
-    """The frames of the chosen episodes, end to end, wherever each lies among those that are `stored`.
-
-    Attributes:
-        end_rows: (episodes,) the row after each chosen episode.
-        shifts: (episodes,) how many rows later each is stored.
-        digests: The SHA-256 of each one's recorded frames.
-    """
-
-    stored: cache.CachedColumn | CompressedColumn
-    end_rows: NDArray[np.int64]
-    shifts: NDArray[np.int64]
-    digests: list[str]
-
-    def __getitem__(self, rows: NDArray) -> NDArray[np.uint8]:
-        return self.stored[rows + self.shifts[np.searchsorted(self.end_rows, rows, side="right")]]
-
-
-@dataclass(frozen=True)
-class _Progress:
-    """The whole episodes in an entry, in the stored order, and how much of `rows.bin` they need."""
-
-    stamps: list[str]
-    lengths: list[int]
-    digests: list[str]
-    rows_bytes: int
-
-
-@dataclass(frozen=True)
 class _Estimate:
     """What caching a camera's missing steps will take. `seconds` is None if that is too short to measure."""
 
@@ -122,10 +88,9 @@ class CameraEntry:
 
     def __init__(self, episodes: Episodes, camera: Observation) -> None:
         self.camera = camera
-        self.folder = cache.column_folder(repr(("episodes", camera, str(episodes.path.absolute()))))
         self._episodes = episodes
-        self._stamps = [hashlib.sha256(stamp.encode()).hexdigest() for stamp in episodes.episode_stamps(camera.key)]
         self._images_per_row = _images_per_row((0, *camera.batch_shape))
+        self._entry = EpisodeEntry(episodes, [camera.key], camera, self._jpeg_bytes if camera.compressed else raw_bytes)
 
     @property
     def form(self) -> str:
@@ -133,35 +98,23 @@ class CameraEntry:
         height, width = self.camera.batch_shape[-3:-1]
         return f"{width}x{height}, {'JPEG' if self.camera.compressed else 'raw'}"
 
-    def open(self) -> CameraColumn:
+    def open(self) -> ChosenRows:
         """Return the column, after decoding the episodes that it lacks."""
-        progress = self._progress()
-        if self._missing(progress):
-            with building(self.folder):
-                self._build(self._progress())  # Another process may have built it while this one waited for the lock.
-                progress = self._progress()
-
-        file = self.folder / ROWS_FILE
-        shape = (sum(progress.lengths), *self.camera.batch_shape)
-        stored: cache.CachedColumn | CompressedColumn = (
-            CompressedColumn(file, shape, progress.digests)
-            if self.camera.compressed
-            else cache.CachedColumn(file, shape, "uint8", progress.digests)
-        )
-        place_of = {stamp: place for place, stamp in enumerate(progress.stamps)}
-        places = [place_of[stamp] for stamp in self._stamps]
-        end_rows = np.cumsum(self._episodes.lengths)
-        shifts = np.cumsum(progress.lengths)[places] - end_rows
-        return CameraColumn(stored, end_rows, shifts, [progress.digests[place] for place in places])
+        entry = self._entry
+        held = entry.complete(self._build)
+        if not self.camera.compressed:
+            return entry.chosen_rows(held, entry.raw_column(held))
+        shape = (sum(held.lengths), *self.camera.batch_shape)
+        return entry.chosen_rows(held, CompressedColumn(entry.file, shape))
 
     def estimate(self) -> _Estimate:
         """Predict the rest of the build. If that is long, a few blocks are decoded and timed."""
-        missing = self._missing(self._progress())
+        missing = self._entry.missing(self._entry.held())
         n_steps = int(self._episodes.lengths[missing].sum())
-        raw_bytes = n_steps * math.prod(self.camera.batch_shape)
+        n_bytes = n_steps * math.prod(self.camera.batch_shape)
         if not is_long_read(self.camera, n_steps):
             most_jpeg_bytes = n_steps * self._images_per_row * MAX_FRAME_BYTES
-            return _Estimate(n_steps, min(raw_bytes, most_jpeg_bytes) if self.camera.compressed else raw_bytes, None)
+            return _Estimate(n_steps, min(n_bytes, most_jpeg_bytes) if self.camera.compressed else n_bytes, None)
 
         read = image_reader(self._episodes, self.camera.key)
         probed_steps = 0
@@ -177,53 +130,24 @@ class CameraEntry:
         seconds = scale * (time.perf_counter() - started) / count_threads(self._episodes, self.camera, missing)
         return _Estimate(n_steps, scale * probed_bytes, seconds)
 
-    def _missing(self, progress: _Progress) -> list[int]:
-        held = set(progress.stamps)
-        return [episode for episode, stamp in enumerate(self._stamps) if stamp not in held]
-
-    def _progress(self) -> _Progress:
-        """See what has been written. An episode counts once both its frames and its digest are whole."""
-        try:
-            digests = cache.read_digests(self.folder)  # First: a build lists anew only the episodes without a digest.
-            entry = read_json(self.folder / ENTRY_FILE)
-            stored_bytes = (self.folder / ROWS_FILE).stat().st_size
-            needed_bytes = self._bytes_up_to_each_episode(entry["lengths"][: len(digests)])
-        except (PfpError, OSError):
-            return _Progress([], [], [], 0)
-        n_whole = int(np.searchsorted(needed_bytes, stored_bytes, side="right"))
-        rows_bytes = int(needed_bytes[n_whole - 1]) if n_whole else 0
-        return _Progress(entry["stamps"][:n_whole], entry["lengths"][:n_whole], digests[:n_whole], rows_bytes)
-
-    def _bytes_up_to_each_episode(self, lengths: Sequence[int]) -> NDArray[np.int64]:
+    def _jpeg_bytes(self, entry: dict[str, Any], end_rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Find how long `rows.bin` must be to hold one episode, two, and so on, as far as `spans.bin` tells."""
-        end_rows = np.cumsum(lengths, dtype=np.int64)
-        if not self.camera.compressed:
-            return end_rows * math.prod(self.camera.batch_shape)
-        stops = np.fromfile(self.folder / SPANS_FILE, _SPAN)["stop"]
+        stops = np.fromfile(self._entry.folder / SPANS_FILE, _SPAN)["stop"]
         end_images = end_rows * self._images_per_row
         furthest_stops = np.maximum.accumulate(np.append(0, stops))
         return furthest_stops[end_images[end_images <= len(stops)]]
 
-    def _build(self, progress: _Progress) -> None:
-        missing = self._missing(progress)
-        if not missing:
-            return
-        new_lengths = self._episodes.lengths[missing]
-        first_rows = sum(progress.lengths) + np.cumsum(new_lengths) - new_lengths
-        first_row_of = dict(zip(missing, first_rows.tolist(), strict=True))
-        stamps = [*progress.stamps, *(self._stamps[episode] for episode in missing)]
-        lengths = [*progress.lengths, *new_lengths.tolist()]
+    def _build(self, held: Held, missing: list[int]) -> None:
         label = f"{self.camera.key} of {self._episodes.path.absolute()} ({self.form})"
-
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._entry.list_episodes(held, missing, label, self.camera.batch_shape, "uint8")
+        new_lengths = self._episodes.lengths[missing]
+        first_rows = sum(held.lengths) + np.cumsum(new_lengths) - new_lengths
+        first_row_of = dict(zip(missing, first_rows.tolist(), strict=True))
         with (
-            cache.reporting_a_full_disk(self.folder),
-            (self.folder / DIGESTS_FILE).open("a") as digests_file,
-            closing(_FrameWriter(self.folder, self.camera, first_row_of, progress.rows_bytes)) as writer,
+            (self._entry.folder / DIGESTS_FILE).open("a") as digests_file,
+            closing(_FrameWriter(self._entry.folder, self.camera, first_row_of, held.rows_bytes)) as writer,
             closing(decode_episodes(self._episodes, self.camera, missing, "Caching", writer.write)) as digests,
         ):
-            digests_file.truncate(len(progress.digests) * DIGEST_LINE_BYTES)
-            cache.describe_entry(self.folder, label, len(stamps), stamps=stamps, lengths=lengths)
             for digest in digests:
                 writer.sync()  # The digest declares the episode whole, also after a power cut.
                 print(digest, file=digests_file, flush=True)

@@ -17,6 +17,7 @@ from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.cache import cached_column, digest_of
 from pfp.data.column_names import entry_names
 from pfp.data.decoding import decode_episodes
+from pfp.data.episode_cache import cached_episodes
 from pfp.data.episodes import Episodes
 from pfp.data.frame_cache import CameraEntry, announce_and_require_space
 from pfp.data.frame_storage import as_stored
@@ -222,9 +223,13 @@ def _load_column(episodes: Episodes, observation: Observation, use_cache: bool, 
         for start, stop in episodes.blocks(observation.key, episode):
             yield reader()(episode, start, stop)
 
+    label = f"{observation.key} of {episodes.path.absolute()}"
+    if use_cache and kind_of(observation).is_sensor:
+        identity = kind_of(observation).cache_identity(observation)
+        chosen = cached_episodes(read_episode, episodes, observation.raw_keys, identity, label)
+        return chosen, chosen.digests
     if use_cache:
         fingerprint = _cache_fingerprint(episodes, observation, padded)
-        label = f"{observation.key} of {episodes.path.absolute()}"
         cached = cached_column(read_episode, fingerprint, episodes.lengths.tolist(), label)
         return cached, cached.digests
     if not kind_of(observation).is_sensor:

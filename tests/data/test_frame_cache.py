@@ -193,6 +193,18 @@ def test_each_choice_decodes_only_the_episodes_that_no_earlier_one_did(numbered,
         assert table.digests["img"] == [digests[number] for number in chosen]
 
 
+def test_clouds_too_are_read_once_whichever_episodes_are_chosen(tmp_path):
+    clouds = [np.full((length, 16, 3), number + 1, np.float32) for number, length in enumerate(LENGTHS)]
+    path = datasets.write(tmp_path / "data", [{"pcd": cloud, "action": cloud[:, 0, :1]} for cloud in clouds])
+    spec = spec_of(Observation("pcd", "cloud", (16, 3), sampler="random"))
+    for chosen, new in [([1, 3], {1, 3}), ([0, 3], {0}), ([0, 1], set())]:
+        with mock.patch.object(ZarrEpisodes, "_read", autospec=True, side_effect=ZarrEpisodes._read) as read:
+            table = load_table(pfp.open_episodes(path, episodes=chosen), spec)
+        assert {chosen[call.args[2]] for call in read.call_args_list if call.args[1] == "pcd"} == new
+        for position, number in enumerate(chosen):
+            np.testing.assert_array_equal(table.episode("pcd", position), clouds[number])
+
+
 def test_only_the_video_that_changed_is_decoded_again(tmp_path):
     path = write_lerobot(tmp_path / "data", [Take(0), Take(1)], [TOP])
     spec = Spec((Observation(TOP, "image", (32, 64, 3)),), "action", 3, (0,), (0,))
