@@ -1,4 +1,4 @@
-"""The cache's entries for cameras, which many threads fill at once.
+"""The cache's entries for cameras, which are those of episode_cache.py, filled by many threads at once.
 
 Raw frames are stored as any other column is. For compressed ones, `rows.bin` holds JPEG files end to end, in the order
 in which the threads finished them, and `spans.bin` says where each row's are. `digests.txt` is of the recorded
@@ -11,7 +11,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,10 +23,10 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation
-from pfp.core.storage import building
 from pfp.data import cache
-from pfp.data.cache_entries import DIGEST_LINE_BYTES, DIGESTS_FILE, ROWS_FILE, SPANS_FILE
+from pfp.data.cache_entries import DIGESTS_FILE, ROWS_FILE, SPANS_FILE
 from pfp.data.decoding import count_threads, decode_episodes, is_long_read
+from pfp.data.episode_cache import ChosenRows, EpisodeEntry, Held, raw_bytes
 from pfp.data.episodes import Episodes
 from pfp.data.frame_storage import MAX_FRAME_BYTES, from_jpegs, shrink, to_jpegs
 from pfp.data.kinds.image import image_reader
@@ -43,7 +43,6 @@ class CompressedColumn:
 
     file: Path
     shape: tuple[int, ...]
-    digests: list[str]
 
     @cached_property
     def _spans(self) -> NDArray:
@@ -76,14 +75,6 @@ def _images_per_row(column_shape: Sequence[int]) -> int:
 
 
 @dataclass(frozen=True)
-class _Progress:
-    """How far an entry's build has come: its whole episodes' digests, and how much of `rows.bin` they need."""
-
-    digests: list[str]
-    rows_bytes: int
-
-
-@dataclass(frozen=True)
 class _Estimate:
     """What caching a camera's missing steps will take. `seconds` is None if that is too short to measure."""
 
@@ -93,18 +84,13 @@ class _Estimate:
 
 
 class CameraEntry:
-    """One camera of one dataset in the cache, which may be missing or unfinished.
+    """One camera of one dataset in the cache, which may lack some or all of the chosen episodes."""
 
-    Args:
-        fingerprint: Names the entry. It must change whenever the stored frames may have.
-    """
-
-    def __init__(self, episodes: Episodes, camera: Observation, fingerprint: str) -> None:
+    def __init__(self, episodes: Episodes, camera: Observation) -> None:
         self.camera = camera
-        self.folder = cache.column_folder(fingerprint)
         self._episodes = episodes
-        self._shape = (int(episodes.lengths.sum()), *camera.batch_shape)
-        self._end_rows = np.cumsum(episodes.lengths)
+        self._images_per_row = _images_per_row((0, *camera.batch_shape))
+        self._entry = EpisodeEntry(episodes, [camera.key], camera, self._jpeg_bytes if camera.compressed else raw_bytes)
 
     @property
     def form(self) -> str:
@@ -112,25 +98,23 @@ class CameraEntry:
         height, width = self.camera.batch_shape[-3:-1]
         return f"{width}x{height}, {'JPEG' if self.camera.compressed else 'raw'}"
 
-    def open(self) -> cache.CachedColumn | CompressedColumn:
+    def open(self) -> ChosenRows:
         """Return the column, after decoding the episodes that it lacks."""
-        progress = self._progress()
-        if len(progress.digests) < len(self._episodes):
-            with building(self.folder):
-                self._build(self._progress())  # Another process may have built it while this one waited for the lock.
-                progress = self._progress()
-        if self.camera.compressed:
-            return CompressedColumn(self.folder / ROWS_FILE, self._shape, progress.digests)
-        return cache.CachedColumn(self.folder / ROWS_FILE, self._shape, "uint8", progress.digests)
+        entry = self._entry
+        held = entry.complete(self._build)
+        if not self.camera.compressed:
+            return entry.chosen_rows(held, entry.raw_column(held))
+        shape = (sum(held.lengths), *self.camera.batch_shape)
+        return entry.chosen_rows(held, CompressedColumn(entry.file, shape))
 
     def estimate(self) -> _Estimate:
         """Predict the rest of the build. If that is long, a few blocks are decoded and timed."""
-        missing = range(len(self._progress().digests), len(self._episodes))
+        missing = self._entry.missing(self._entry.held())
         n_steps = int(self._episodes.lengths[missing].sum())
-        raw_bytes = n_steps * math.prod(self.camera.batch_shape)
+        n_bytes = n_steps * math.prod(self.camera.batch_shape)
         if not is_long_read(self.camera, n_steps):
-            most_jpeg_bytes = n_steps * _images_per_row(self._shape) * MAX_FRAME_BYTES
-            return _Estimate(n_steps, min(raw_bytes, most_jpeg_bytes) if self.camera.compressed else raw_bytes, None)
+            most_jpeg_bytes = n_steps * self._images_per_row * MAX_FRAME_BYTES
+            return _Estimate(n_steps, min(n_bytes, most_jpeg_bytes) if self.camera.compressed else n_bytes, None)
 
         read = image_reader(self._episodes, self.camera.key)
         probed_steps = 0
@@ -146,44 +130,24 @@ class CameraEntry:
         seconds = scale * (time.perf_counter() - started) / count_threads(self._episodes, self.camera, missing)
         return _Estimate(n_steps, scale * probed_bytes, seconds)
 
-    def _progress(self) -> _Progress:
-        """See what has been written. An episode counts once both its frames and its digest are whole."""
-        try:
-            digests = cache.read_digests(self.folder)
-            stored_bytes = (self.folder / ROWS_FILE).stat().st_size
-            needed_bytes = self._bytes_up_to_each_episode(len(digests))
-        except OSError:
-            return _Progress([], 0)
-        n_whole = int(np.searchsorted(needed_bytes, stored_bytes, side="right"))
-        return _Progress(digests[:n_whole], int(needed_bytes[n_whole - 1]) if n_whole else 0)
-
-    def _bytes_up_to_each_episode(self, n_episodes: int) -> NDArray[np.int64]:
+    def _jpeg_bytes(self, entry: dict[str, Any], end_rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Find how long `rows.bin` must be to hold one episode, two, and so on, as far as `spans.bin` tells."""
-        end_rows = self._end_rows[:n_episodes]
-        if not self.camera.compressed:
-            return end_rows * math.prod(self.camera.batch_shape)
-        stops = np.fromfile(self.folder / SPANS_FILE, _SPAN)["stop"]
-        end_images = end_rows * _images_per_row(self._shape)
+        stops = np.fromfile(self._entry.folder / SPANS_FILE, _SPAN)["stop"]
+        end_images = end_rows * self._images_per_row
         furthest_stops = np.maximum.accumulate(np.append(0, stops))
         return furthest_stops[end_images[end_images <= len(stops)]]
 
-    def _build(self, progress: _Progress) -> None:
-        n_done = len(progress.digests)
-        n_episodes = len(self._episodes)
-        if n_done == n_episodes:
-            return
-        if n_done == 0:
-            label = f"{self.camera.key} of {self._episodes.path.absolute()} ({self.form})"
-            cache.start_entry(self.folder, self._shape, "uint8", n_episodes, label)
-
-        first_rows = self._end_rows - self._episodes.lengths
+    def _build(self, held: Held, missing: list[int]) -> None:
+        label = f"{self.camera.key} of {self._episodes.path.absolute()} ({self.form})"
+        self._entry.list_episodes(held, missing, label, self.camera.batch_shape, "uint8")
+        new_lengths = self._episodes.lengths[missing]
+        first_rows = sum(held.lengths) + np.cumsum(new_lengths) - new_lengths
+        first_row_of = dict(zip(missing, first_rows.tolist(), strict=True))
         with (
-            cache.reporting_a_full_disk(self.folder),
-            closing(_FrameWriter(self.folder, self.camera, first_rows, progress.rows_bytes)) as writer,
-            (self.folder / DIGESTS_FILE).open("a") as digests_file,
-            closing(decode_episodes(self._episodes, self.camera, n_done, "Caching", writer.write)) as digests,
+            (self._entry.folder / DIGESTS_FILE).open("a") as digests_file,
+            closing(_FrameWriter(self._entry.folder, self.camera, first_row_of, held.rows_bytes)) as writer,
+            closing(decode_episodes(self._episodes, self.camera, missing, "Caching", writer.write)) as digests,
         ):
-            digests_file.truncate(n_done * DIGEST_LINE_BYTES)
             for digest in digests:
                 writer.sync()  # The digest declares the episode whole, also after a power cut.
                 print(digest, file=digests_file, flush=True)
@@ -199,11 +163,11 @@ class _FrameWriter:
     """Stores blocks of recorded frames, which may come from several threads and in any order.
 
     Args:
-        first_rows: (episodes,) the row at which each episode starts.
+        first_rows: By an episode's position in its dataset, the stored row at which it starts.
         kept_bytes: How much of `rows.bin` an earlier build's whole episodes need. The rest is dropped.
     """
 
-    def __init__(self, folder: Path, camera: Observation, first_rows: NDArray, kept_bytes: int) -> None:
+    def __init__(self, folder: Path, camera: Observation, first_rows: Mapping[int, int], kept_bytes: int) -> None:
         self._camera = camera
         self._first_rows = first_rows
         self._lock = threading.Lock()
@@ -216,7 +180,7 @@ class _FrameWriter:
 
     def write(self, episode: int, step: int, frames: NDArray[np.uint8]) -> None:
         """Store an episode's (step, ..., h, w, 3) frames, which begin at `step`."""
-        row = int(self._first_rows[episode]) + step
+        row = self._first_rows[episode] + step
         pieces = _encode(frames, self._camera)
         rows_file = self._files[ROWS_FILE]
         with self._lock:
@@ -256,7 +220,7 @@ def announce_and_require_space(entries: Sequence[CameraEntry], dataset: Path) ->
     remedies = ["shrink the frames with model.images.size"]
     if not entries[0].camera.compressed:
         remedies.append("store a new run's as JPEG with dataset.compress=true")
-    cache.require_free_space(n_bytes, f"the cameras of {dataset}", remedies)
+    cache.require_free_space(n_bytes, f"the cameras of {dataset}", "dataset.cache", remedies)
 
     seconds = sum(estimate.seconds or 0 for estimate in missing.values())
     if seconds:

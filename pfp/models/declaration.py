@@ -13,6 +13,7 @@ from typing import Any, Literal
 from pfp.core import registry
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
+from pfp.data.failures import OUTCOME_MARKS
 
 # What may differ from a loaded model once the weights for its actions are new.
 ACTION_FIELDS = (
@@ -117,6 +118,9 @@ class Declaration:
             because ...". pfp refuses one that was typed.
         columns: Further columns or episode attributes that training reads, as `batch["columns/NAME"]`.
         reads_text: Whether it takes each instruction as a sentence, from `texts`, and not as a text model's vector.
+        encodes_frames: Whether its own `encode` reads the raw frames. It then gets no backbone.
+        action_losses: Those of `losses` that only samples with actions have. A video's do not count in their means.
+        history_settings: The settings that have no effect when only one frame is observed.
     """
 
     window: ChunkWindow | DynamicsWindow = ChunkWindow()
@@ -132,6 +136,9 @@ class Declaration:
     joins_ranks: bool = False
     columns: tuple[str, ...] = ()
     reads_text: bool = False
+    encodes_frames: bool = False
+    action_losses: tuple[str, ...] = ("actions",)
+    history_settings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.columns, str) or not all(isinstance(name, str) for name in self.columns):
@@ -146,6 +153,11 @@ class Declaration:
     def learns_chunks(self) -> bool:
         """Whether the recorded actions are its targets, and not its inputs."""
         return isinstance(self.window, ChunkWindow)
+
+    @property
+    def imitates(self) -> bool:
+        """Whether it would copy a failed episode. One that reads the episodes' outcomes needs the failures."""
+        return self.learns_chunks and not set(self.columns).intersection(OUTCOME_MARKS)
 
     @property
     def plans(self) -> bool:

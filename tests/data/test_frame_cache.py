@@ -23,6 +23,7 @@ from pfp.data.sampling.windows import Mixture, Windows
 from pfp.data.table import load_table
 from tests import datasets
 from tests.commands import command
+from tests.recordings import TOP, Take, numbers_on, write_lerobot, write_video
 
 LENGTHS = [7, 1, 9, 4, 6]
 ROWS = np.arange(sum(LENGTHS))
@@ -79,8 +80,9 @@ def assert_numbered(column):
 )
 def test_the_form_follows_from_the_data_and_is_stored(shape, size, n_steps, compress, expected):
     recorded = spec_of(Observation("front", "image", shape), Observation("wrist", "image", shape))
-    half = SimpleNamespace(lengths=np.array([n_steps // 2]))
-    spec = with_frame_storage(recorded, [Source(half, half)], size, compress)
+    # Each side has half of the steps, in five episodes of which one is chosen.
+    sides = [SimpleNamespace(path=path, lengths=np.array([n_steps // 10]), stored_count=5) for path in "ab"]
+    spec = with_frame_storage(recorded, [Source(*sides)], size, compress)
     assert [(camera.resized, camera.compressed) for camera in spec.observations] == [expected] * 2
     assert Spec.from_json(spec.to_json()) == spec
     assert not {"resized", "compressed"} & set(recorded.to_json()["observations"][0])
@@ -156,7 +158,7 @@ def test_caching_carries_on_after_a_full_disk_and_after_lost_bytes(numbered, com
         table_of(numbered, compressed=compressed)
     assert f"(48x32, {'JPEG' if compressed else 'raw'}) (unfinished)" in command(capsys, "cache", "list").out
     with mock.patch.object(frame_cache._FrameWriter, "write", noted_write):
-        column = table_of(numbered, compressed=compressed).columns["img"]
+        column = table_of(numbered, compressed=compressed).columns["img"].stored
     assert written == {2, 3, 4}
     assert_numbered(column)
 
@@ -166,8 +168,55 @@ def test_caching_carries_on_after_a_full_disk_and_after_lost_bytes(numbered, com
     assert "Removed 2 entries" in command(capsys, "cache", "clear").out
 
 
+@pytest.mark.parametrize("compressed", [False, True])
+def test_each_choice_decodes_only_the_episodes_that_no_earlier_one_did(numbered, compressed):
+    spec = spec_of(Observation("img", "image", STEP_SHAPE, compressed=compressed))
+    rows_of = np.split(ROWS, np.cumsum(LENGTHS)[:-1])
+    digests = table_of(numbered, use_cache=False).digests["img"]
+    read = ZarrEpisodes._read
+    decoded = set()
+
+    def noted_read(episodes, column, episode, start, stop):
+        if column == "img":
+            decoded.add(episodes.numbers[episode])
+        return read(episodes, column, episode, start, stop)
+
+    tables = []
+    for chosen, new in [([2, 4], {2, 4}), ([4], set()), ([0, 1, 2], {0, 1}), ([1, 4], set()), (range(5), {3})]:
+        decoded.clear()
+        with mock.patch.object(ZarrEpisodes, "_read", noted_read):
+            tables.append((chosen, load_table(pfp.open_episodes(numbered, episodes=chosen), spec)))
+        assert decoded == new
+    for chosen, table in tables:  # The earlier ones are read after the entry has grown.
+        rows = np.concatenate([rows_of[number] for number in chosen])
+        np.testing.assert_array_equal(table.columns["img"][np.arange(len(rows))][:, :, 0, 0, 0], shades(rows))
+        assert table.digests["img"] == [digests[number] for number in chosen]
+
+
+def test_clouds_too_are_read_once_whichever_episodes_are_chosen(tmp_path):
+    clouds = [np.full((length, 16, 3), number + 1, np.float32) for number, length in enumerate(LENGTHS)]
+    path = datasets.write(tmp_path / "data", [{"pcd": cloud, "action": cloud[:, 0, :1]} for cloud in clouds])
+    spec = spec_of(Observation("pcd", "cloud", (16, 3), sampler="random"))
+    for chosen, new in [([1, 3], {1, 3}), ([0, 3], {0}), ([0, 1], set())]:
+        with mock.patch.object(ZarrEpisodes, "_read", autospec=True, side_effect=ZarrEpisodes._read) as read:
+            table = load_table(pfp.open_episodes(path, episodes=chosen), spec)
+        assert {chosen[call.args[2]] for call in read.call_args_list if call.args[1] == "pcd"} == new
+        for position, number in enumerate(chosen):
+            np.testing.assert_array_equal(table.episode("pcd", position), clouds[number])
+
+
+def test_only_the_video_that_changed_is_decoded_again(tmp_path):
+    path = write_lerobot(tmp_path / "data", [Take(0), Take(1)], [TOP])
+    spec = Spec((Observation(TOP, "image", (32, 64, 3)),), "action", 3, (0,), (0,))
+    load_table(pfp.open_episodes(path), spec)
+    write_video(path / f"videos/{TOP}/episode_000000.mp4", range(50, 62))
+    column = load_table(pfp.open_episodes(path), spec).columns[TOP]
+    assert numbers_on(column[np.arange(24)]) == [*range(50, 62), *range(12)]
+    assert column.stored.shape[0] == 36
+
+
 def test_a_damaged_entry_says_how_to_mend_it(numbered):
-    column = table_of(numbered, compressed=True).columns["img"]
+    column = table_of(numbered, compressed=True).columns["img"].stored
     column.file.write_bytes(bytes(column.file.stat().st_size))
     with pytest.raises(pfp.PfpError, match="pfp cache clear"):
         column[ROWS]

@@ -122,10 +122,16 @@ def test_each_method_acts_as_it_did_and_continues_to_the_losses_and_weights_of_i
     )
 
 
+def as_new_run(name):
+    """The stored data has two paraphrases of one instruction, which that release ignored unasked."""
+    words = METHODS[name]["command"]
+    return words if name == "instructions" else [*words, "dataset.ignore_instructions=true"]
+
+
 @pytest.mark.parametrize("name", METHODS)
 def test_a_new_run_of_each_method_has_the_stored_loss_curve(name, work_in, capsys):
     work_in(RELEASE_5)
-    outcome = command(capsys, "train", *METHODS[name]["command"], "ckpt_dir=new")
+    outcome = command(capsys, "train", *as_new_run(name), "ckpt_dir=new")
     assert outcome.code == 0, outcome
     assert_same_curves(Path("new", name), METHODS[name]["curves"])
 
@@ -133,7 +139,12 @@ def test_a_new_run_of_each_method_has_the_stored_loss_curve(name, work_in, capsy
 def test_a_bundle_names_the_release_that_finished_its_training(work_in, tmp_path, capsys):
     work_in(RELEASE_5)
     for start in ([], ["run_name=new"], ["run_name=tuned", "load_path=bundles/flow_so3"]):
-        assert command(capsys, "train", *METHODS["flow_so3"]["command"], *start).code == 0
+        assert (
+            command(
+                capsys, "train", *(as_new_run("flow_so3") if start else METHODS["flow_so3"]["command"]), *start
+            ).code
+            == 0
+        )
     bundle.save(pfp.load("bundles/flow_so3"), tmp_path / "copy")
 
     def release_of(folder):
