@@ -32,11 +32,15 @@ ranker: null  # a world model's run folder, bundle or address. Of the policy's c
 proposals: 16  # chunks that it chooses among
 
 data_path: null
+guard: true  # refuse data that lies so far from the training data that it must be in other units
 dataset:
   max_episodes: 20  # of those held out, and of those trained on
   columns: {}  # in addition to the model's own renamed and joined columns
-  episodes: null  # [numbers] to use, as the dataset itself numbers them. null: all
-  exclude_episodes: null  # [numbers] to leave out
+  episodes: null  # to use, by the dataset's own numbers, such as [0-9,12]. null: all but those that training excluded
+  exclude_episodes: null  # to leave out as well, written in the same way. []: none, not even those of training
+  failures: skip  # episodes that are marked as failed: skip or keep. Unless it is typed: as in training
+  action_offset: null  # dataset steps by which the recorded actions are taken later. null: as this data was stored
+  mix_by_position: false  # take the vectors as they are stored, whatever their joints are called
   filter_key: null  # robomimic: only the demos in mask/KEY
   flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as in training
   spikes: null  # interpolate or keep. null: as in training

@@ -61,9 +61,9 @@ def match_joints(episodes: Episodes, datasets: Sequence[Episodes]) -> Episodes:
         wanted = entry_names(reference, column) or names
         if names == wanted:
             continue
-        if sorted(names) == sorted(wanted) and len(set(names)) == len(names):
+        if order := _order_by_name(names, wanted):
             log.info("%s: %r is put in the order of %s: %s.", episodes.path, column, reference.path, ", ".join(wanted))
-            orders[column] = [names.index(name) for name in wanted]
+            orders[column] = order
         else:
             conflicts[column] = (
                 f"its entries are named [{', '.join(names)}], and in {reference.path} [{', '.join(wanted)}], so the "
@@ -71,6 +71,23 @@ def match_joints(episodes: Episodes, datasets: Sequence[Episodes]) -> Episodes:
                 "dataset.mix_by_position=true"
             )
     return _MatchedEpisodes(episodes, orders, conflicts) if orders or conflicts else episodes
+
+
+def in_models_order(episodes: Episodes, trained: Mapping[str, Sequence[str]]) -> Episodes:
+    """Put each vector that has the same names as a model's in that model's order. `trained` has those by column."""
+    orders = {}
+    for column, wanted in trained.items():
+        names = entry_names(episodes, column)
+        if names and names != wanted and (order := _order_by_name(names, wanted)):
+            log.info("%s: %r is put in the model's order: %s.", episodes.path, column, ", ".join(wanted))
+            orders[column] = order
+    return _MatchedEpisodes(episodes, orders, {}) if orders else episodes
+
+
+def _order_by_name(names: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
+    """Return the position of each wanted name, if the two lists differ in their order only."""
+    is_reordering = sorted(names) == sorted(wanted) and len(set(names)) == len(names)
+    return [names.index(name) for name in wanted] if is_reordering else None
 
 
 def require_same_cameras(datasets: Sequence[Episodes], obs_keys: Sequence[str]) -> None:

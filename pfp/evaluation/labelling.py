@@ -58,6 +58,8 @@ class LabelledEpisodes(EpisodesView):
         self.columns.update({key: self._as_seen.columns[key] for key in self._cameras})
         self.columns["action"] = Column((spec.action_size,), np.dtype(np.float32))
         self.metadata[MODEL_LABELLED] = {"column": "action", "bundle_hash": bundle.model_hash(model)}
+        if names := model.description["names"].get(spec.action_key):
+            self.metadata["names"] = {**self.metadata.get("names", {}), "action": names}
         if spec.control_hz:
             self.metadata["control_hz"] = spec.control_hz
 

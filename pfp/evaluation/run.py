@@ -1,7 +1,7 @@
 """An evaluation from start to finish: in the model's simulator, or against recorded actions."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from pfp.core.errors import PfpError, require_count
 from pfp.core.processes import import_and_freeze
 from pfp.core.storage import new_dated_folder, read_json
 from pfp.core.tables import format_table
+from pfp.data.numbering import EpisodeChoice
 from pfp.data.settings import DatasetSettings
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, report, require_whole_score
@@ -35,6 +36,7 @@ class EvalSettings(ModelChoice):
     rollout: RolloutSettings
     data_path: str | None
     dataset: DatasetSettings
+    guard: bool
     task: dict[str, Any]
     planner: dict[str, Any]
     ranker: str | None
@@ -47,7 +49,7 @@ def evaluate(settings: EvalSettings, typed: TypedKeys) -> dict[str, Any]:
     source = settings.source()
     _require_free_folder(settings.out)
     if settings.data_path is None:
-        typed.refuse_unused({"dataset": "it says how to read data_path, which is not set"})
+        typed.refuse_unused(dict.fromkeys(("dataset", "guard"), "it says how to read data_path, which is not set"))
     elif settings.task or settings.rollout != RolloutSettings() or settings.ranker:
         raise PfpError(
             "With data_path= no simulator runs, so task, ranker and rollout.* do not apply. Leave one side out."
@@ -71,7 +73,7 @@ def evaluate(settings: EvalSettings, typed: TypedKeys) -> dict[str, Any]:
         change_planner(world_model.as_world_model(), settings.planner)
 
     if settings.data_path is not None:
-        return _compare_with_recorded(model, settings, source)
+        return _compare_with_recorded(model, settings, source, typed)
     return _roll_out(model, ranker, settings, source, typed)
 
 
@@ -101,16 +103,24 @@ def _make_folder(settings: EvalSettings, source: Path) -> Path:
     return new_dated_folder(home / "eval")
 
 
-def _compare_with_recorded(model: Any, settings: EvalSettings, source: Path) -> dict[str, Any]:
-    from pfp.evaluation.offline.data import read_as_trained
+def _compare_with_recorded(model: Any, settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:
+    from pfp.evaluation.offline.data import read_as_trained, spec_for
     from pfp.evaluation.offline.report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
+    from pfp.evaluation.offline.units import require_trained_units
 
     if model.declaration.plans or not model.spec.has_actions:
         raise PfpError("data_path= compares a policy's actions with recorded ones, and this model predicts none.")
-    episodes, table = read_as_trained(model, Path(str(settings.data_path)).expanduser(), settings.dataset)
-    groups = choose_episodes(model, table, settings.dataset.max_episodes or len(episodes))
+    path = Path(str(settings.data_path)).expanduser()
+    dataset = _with_exclusions_of_the_run(settings.dataset, path, source)
+    if "dataset.failures" not in typed:
+        dataset = replace(dataset, failures=model.description["reading"]["failures"])
+    episodes, table = read_as_trained(model, path, dataset)
+    if settings.guard:
+        require_trained_units(model, table, episodes.path)
+    spec = spec_for(model, episodes, table, dataset)
+    groups = choose_episodes(model, table, spec, settings.dataset.max_episodes or len(episodes))
     out = _make_folder(settings, source)
-    summaries = evaluate_offline(model, table, groups, out)
+    summaries = evaluate_offline(model, table, spec, groups, out)
 
     log.info("RMS errors of the %d executed actions of each chunk, on %s.", model.n_action_steps, episodes.path)
     for group, summary in summaries.items():
@@ -120,6 +130,29 @@ def _compare_with_recorded(model: Any, settings: EvalSettings, source: Path) -> 
         log.info("\n%s", format_table(header, rows))
     log.info("\n%s\nErrors and plots: %s", "\n".join(verdicts(summaries)), out)
     return read_json(out / ERRORS_FILE)
+
+
+def _with_exclusions_of_the_run(dataset: DatasetSettings, path: Path, source: Path) -> DatasetSettings:
+    """On the run's own data, leave out its excluded episodes by number. That needs none of them to be readable."""
+    record = RunFolder(source).record_if_run()
+    if (
+        record is None
+        or dataset.episodes is not None
+        or dataset.exclude_episodes is not None
+        or (path / "train").exists()
+    ):
+        return dataset
+    trained = record.config["data_path"]
+    paths = [Path(str(one)).expanduser().resolve() for one in (trained if isinstance(trained, list) else [trained])]
+    if path.resolve() not in paths:
+        return dataset
+    choices = EpisodeChoice.for_each(len(paths), None, record.config["dataset"]["exclude_episodes"])
+    ranges = [f"{first}-{last}" for first, last in choices[paths.index(path.resolve())].excluded]
+    if not ranges:
+        return dataset
+    word = EpisodeChoice.parse(None, ranges).word_to_exclude(())
+    log.info("As in training, %s leaves episodes out. dataset.exclude_episodes=[] scores them too.", word)
+    return replace(dataset, exclude_episodes=ranges)
 
 
 def _roll_out(model: Any, ranker: Any, settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,13 +14,15 @@ from pfp.data.checks.faults import find_faults, find_notes
 from pfp.data.checks.settling import refine_spec_from_values
 from pfp.data.column_names import entry_names
 from pfp.data.columns import kind_of
-from pfp.data.description import describe_dataset, describe_videos
+from pfp.data.description import describe_dataset, describe_videos, find_action_offset
+from pfp.data.earlier_training import EarlierTraining, episode_digests
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
 from pfp.data.instructions import distinct_instructions
 from pfp.data.mixing import require_same_cameras
+from pfp.data.numbering import EpisodeChoice
 from pfp.data.sampling.rigid_motion import rigid_motion
-from pfp.data.sampling.split import Source, Split, open_sources, split_sources
+from pfp.data.sampling.split import Source, Split, open_source, open_sources, split_sources
 from pfp.data.settings import DatasetSettings, DataSettings
 from pfp.data.training_columns import TrainingColumns
 from pfp.data.unlabelled import UnlabelledEpisodes
@@ -50,11 +53,17 @@ class TaskData:
     declared_columns: Sequence[str] = ()
 
     @classmethod
-    def open(cls, settings: DataSettings, allow_videos: bool = False, imitates: bool = True) -> "TaskData":
+    def open(
+        cls,
+        settings: DataSettings,
+        allow_videos: bool = False,
+        imitates: bool = True,
+        earlier: EarlierTraining | None = None,
+    ) -> "TaskData":
         """Open the user's datasets, or else the task's. `allow_videos` is for a model that learns without actions.
 
         Unless the model `imitates`, failed episodes are kept. If the settings name no task, it is the one that the data
-        was collected in, or else `real`.
+        was collected in, or else `real`. `earlier` is of a trained model that the data is read for.
         """
         task: Task = build("task", settings.task or {"name": "real"})
         keys = _needed_keys(task, settings)  # First, so that a wrong obs_mode is refused before any data is fetched.
@@ -64,7 +73,7 @@ class TaskData:
             is_video = allow_videos and not settings.dataset.future_states and not possible_actions(episodes)
             return imitates and not is_video and not (isinstance(task, SimulatedTask) and task.explores)
 
-        sources = open_sources(paths, settings.dataset, is_imitated)
+        sources = open_sources(paths, settings.dataset, is_imitated, earlier)
         videos = _find_videos(sources, settings.dataset) if allow_videos else []
         labelled = _labelled_datasets(sources, videos)
         if not labelled:
@@ -201,6 +210,32 @@ class TaskData:
         typed = self.settings.dataset
         unit = self.task.position_unit if isinstance(self.task, SimulatedTask) else None
         return describe_dataset(episodes, spec, typed, self.task.complete_dataset_settings(typed, spec.keys), unit)
+
+    def excluded_digests(self, spec: Spec) -> set[str]:
+        """Identify the episodes in `dataset.exclude_episodes`, unless they cannot be read or a copy of them is used."""
+        if not any(source.train.options.choice.excluded for source in self.sources):
+            return set()
+        excluded: set[str] = set()
+        used: set[str] = set()
+        for index, source in enumerate(self.sources):
+            path = self.settings.paths[index] if self.settings.paths else source.train.path
+            with suppress(PfpError):  # What is wrong with an excluded episode must not stop the run.
+                stored = open_source(path, self.settings.dataset, is_mixed=True, choice=EpisodeChoice()).train
+                choice = EpisodeChoice(excluded=source.train.options.choice.excluded)
+                for number, digest in episode_digests(stored, spec.action_key).items():
+                    (used if choice.includes(number) else excluded).add(digest)
+        return excluded - used
+
+    def action_lead(self, spec: Spec) -> int:
+        """Return by how many steps `dataset.action_offset` goes beyond the lateness that the data shows."""
+        typed = self.settings.dataset
+        if typed.action_offset is None or not self._labelled:
+            return 0
+        try:
+            shown = [find_action_offset(data, spec, replace(typed, action_offset=None)) for data in self._labelled]
+        except PfpError:  # The values leave it open, and the key has settled it.
+            return 0
+        return typed.action_offset - max(lateness.value for lateness in shown)
 
     def has_whole_actions(self, spec: Spec) -> bool:
         """Tell whether the actions are stored as integers, and so must be sent to a robot as whole numbers."""

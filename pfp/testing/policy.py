@@ -23,7 +23,7 @@ class PolicyContract(ModelContract):
 
     def evaluate(self, model: Any, options: list[str], folder: Path) -> None:
         table = load_job(settings(*options)).data.train.parts[0].table
-        assert np.isfinite(predict_episode(model, table, 0).predicted[POLICY]).all()
+        assert np.isfinite(predict_episode(model, table, 0, model.spec).predicted[POLICY]).all()
 
     def test_padding_is_no_target(self, options: list[str]) -> None:
         model, batch = prepared(options)

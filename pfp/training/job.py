@@ -8,9 +8,11 @@ from typing import Any
 from pfp.core import limits, local_paths, registry
 from pfp.core.columns import DataDescription
 from pfp.core.config_keys import TypedKeys
+from pfp.core.description import Description, Reading
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.core.vocabulary import INSTRUCTION, RAW_TEXT, as_sentence
+from pfp.data.earlier_training import EarlierTraining, keeps_exclusions
 from pfp.data.failures import require_successes
 from pfp.data.frame_storage import require_jpeg_codec, with_frame_storage
 from pfp.data.sampling.split import Split
@@ -40,6 +42,7 @@ class TrainingJob:
         whole_actions: Whether the actions are stored as integers.
         entry_names: By column, what the data calls each entry of a vector.
         data_description: What is known of the columns. A run keeps the one that it began with.
+        reading: What an evaluation or a fine-tuned run must know of how the data was read. A run keeps this too.
         choices: The user's part of the config, for the run's record.
     """
 
@@ -51,10 +54,11 @@ class TrainingJob:
     data: Split
     timetable: Timetable
     stored_model: StoredModel | None
-    source_description: dict[str, Any] | None
+    source_description: Description | None
     whole_actions: bool
     entry_names: dict[str, list[str]]
     data_description: DataDescription
+    reading: Reading
     choices: dict[str, Any] | None = None
     extras: Extras = field(default_factory=Extras)
 
@@ -78,20 +82,21 @@ def load_job(
     if settings.grid.episodes and not (settings.bundle.interval and declaration.plans):
         raise PfpError("grid.episodes evaluates a world model's bundles, and so needs one, and bundle.interval.")
 
-    task_data = TaskData.open(settings, allow_videos=declaration.accepts_videos, imitates=declaration.imitates)
+    source_description = _description_at(settings.load_path) if settings.load_path and not stored_model else None
+    trained = stored_model.description if stored_model else source_description
+    earlier = EarlierTraining.of(trained) if trained else None
+    task_data = TaskData.open(settings, declaration.accepts_videos, declaration.imitates, earlier)
     require_successes([source.train for source in task_data.sources])
     task_data.declared_columns = declaration.columns
     task = task_data.task
     if settings.grid.episodes and not isinstance(task, ReachingTask):
         raise PfpError(f"grid.episodes needs a task with goals to reach, such as point_maze, not {task.name}.")
 
-    source_description = None
     if stored_model:
         spec = Spec.from_json(stored_model.description["spec"])
         data_description = DataDescription.from_json(stored_model.description["data_description"])
         seen_episodes = stored_model.inherited
     else:
-        source_description = _description_at(settings.load_path) if settings.load_path else None
         spec = _infer_spec(task_data, settings, declaration, source_description)
         data_description = task_data.describe(spec)
         seen_episodes = source_description["trained_on"] if source_description else []
@@ -114,6 +119,7 @@ def load_job(
         whole_actions=task_data.has_whole_actions(spec),
         entry_names=task_data.entry_names(spec),
         data_description=data_description,
+        reading=stored_model.description["reading"] if stored_model else _reading(task_data, spec, earlier),
     )
     if job.simulated_task:
         _check_rollouts(job.simulated_task, spec, settings.rollout)
@@ -130,6 +136,19 @@ def load_job(
     return job
 
 
+def _reading(task_data: TaskData, spec: Spec, earlier: EarlierTraining | None) -> Reading:
+    dataset = task_data.settings.dataset
+    inherited = earlier.excluded if earlier and keeps_exclusions(dataset) else ()
+    return {
+        "flip_images": dataset.flip_images,
+        "libero_upside_down": dataset.libero_upside_down,
+        "spikes": dataset.spikes,
+        "failures": dataset.failures,
+        "excluded": sorted({*inherited, *task_data.excluded_digests(spec)}),
+        "action_lead": task_data.action_lead(spec),
+    }
+
+
 def _require_same_task(name: str, stored_plugins: list[str] | None) -> None:
     if registry.is_plugin("task", name, stored_plugins) == registry.is_plugin("task", name):
         return
@@ -137,7 +156,7 @@ def _require_same_task(name: str, stored_plugins: list[str] | None) -> None:
     raise PfpError(f"The run began with pfp's task {name!r}, whose name a plug-in now has. Continue it without that.")
 
 
-def _description_at(load_path: str) -> dict[str, Any]:
+def _description_at(load_path: str) -> Description:
     from pfp.runs.loading import read_description  # It needs torch.
 
     description, _ = read_description(load_path)
@@ -145,7 +164,7 @@ def _description_at(load_path: str) -> dict[str, Any]:
 
 
 def _infer_spec(
-    task_data: TaskData, settings: TrainSettings, declaration: Declaration, source_description: dict[str, Any] | None
+    task_data: TaskData, settings: TrainSettings, declaration: Declaration, source_description: Description | None
 ) -> Spec:
     reads_only_vectors = settings.backbone.get("name") == "state" and not isinstance(task_data.task, SimulatedTask)
     if reads_only_vectors and settings.obs_mode is None:
@@ -164,7 +183,7 @@ def _infer_spec(
     return with_frame_storage(spec, task_data.sources, shorter_side, settings.dataset.compress)
 
 
-def _with_language(spec: Spec, task_data: TaskData, encoder: str, source_description: dict[str, Any] | None) -> Spec:
+def _with_language(spec: Spec, task_data: TaskData, encoder: str, source_description: Description | None) -> Spec:
     """Add the data's instructions, beside any that the model at `load_path` knows through the same encoder."""
     if spec.action_group or not spec.has_actions:
         raise PfpError("language.encoder is for a policy that is trained on actions.")

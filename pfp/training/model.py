@@ -55,7 +55,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
         local_paths.hide(job.task.config(), "task", paths),
         plugins=_plugins(job, config),
         recorded=recorded_habits(with_actions, job.spec, job.whole_actions),
-        reading={key: getattr(dataset, key) for key in ("flip_images", "libero_upside_down", "spikes")},
+        reading=job.reading,
         data={
             "fingerprint": job.data.fingerprint,
             "training_episodes": job.data.train.n_episodes,

@@ -88,6 +88,8 @@ def with_the_data(settings: TrainSettings, task_data: TaskData, spec: Spec) -> d
     """Find those that follow from the task, and from what is observed and predicted."""
     task = task_data.task
     unused = unused_with_data(task_data, spec)
+    if settings.load_path:  # Its joints are matched with the data's.
+        unused.pop("dataset.mix_by_position", None)
     if settings.grid.goal_source:  # The grid's jobs may read what the run's own source of goals does not.
         unused = {key: reason for key, reason in unused.items() if not key.startswith("task.goal")}
     if not isinstance(task, SimulatedTask):

@@ -8,6 +8,7 @@ from typing import Any
 from pfp.core.config_keys import flatten, is_under
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
+from pfp.data.earlier_training import other_names_error
 from pfp.data.sampling.windows import Mixture
 from pfp.data.settings import DatasetSettings
 from pfp.models.model import Model
@@ -70,18 +71,12 @@ def _require_same_meaning(
     replaceable = model.declaration.replaceable
     free = ["spec.control_hz", "spec.earlier_actions"]
     free += [key for name in new_parts for key in replaceable[name].frees]
-    if dataset.action_offset is None:  # The offsets then follow from how each dataset was stored.
-        free += ["spec.action_offsets", "spec.future_offsets"]
+    free += ["spec.action_offsets", "spec.future_offsets"]  # They follow from how each dataset was stored.
     if model.spec.action_parts.positions and "spec.action_layout" not in free:
         free = [key for key in free if key != "model.relative"]  # It sets what the kept targets are measured from.
 
-    for key, names in model.description["names"].items():
-        loaded_names = loaded["names"].get(key, names)
-        if loaded_names != names and sorted(loaded_names) == sorted(names):
-            raise PfpError(
-                f"load_path={source} was trained with {key!r} in the order {loaded_names}, and this data has {names}. "
-                f"Reorder it, as in dataset.columns.{key}=['{key}[1:2]','{key}[0:1]',...]."
-            )
+    if not dataset.mix_by_position:
+        _require_joints_in_place(model, loaded, free)
 
     settings = [*_SHARED_WEIGHT_SETTINGS, *model.declaration.weight_settings]
     old = _meaning_of_weights(loaded, settings)
@@ -101,6 +96,18 @@ def _require_same_meaning(
         hints.append(f"To observe what it did, pass obs_keys=[{','.join(Spec.from_json(loaded['spec']).keys)}].")
     heading = f"load_path={source} holds a model with other inputs or outputs:"
     raise PfpError("\n".join([heading, *changes(old, new, free), *hints]))
+
+
+def _require_joints_in_place(model: Model, loaded: Mapping[str, Any], free: Sequence[str]) -> None:
+    """Refuse a joint in the place of another that the kept weights know. Another robot's names are taken in order."""
+    for key, names in model.description["names"].items():
+        trained = loaded["names"].get(key, names)
+        is_new = ("spec.action_size" if key == model.spec.action_key else "spec.vectors") in free
+        has_moved = any(name in trained and trained.index(name) != names.index(name) for name in names)
+        if not is_new and (has_moved or set(trained) < set(names)):
+            raise other_names_error(key, names, trained)
+        if not is_new and names != trained and len(names) == len(trained):
+            log.info("In %r, [%s] take the places of [%s].", key, ", ".join(names), ", ".join(trained))
 
 
 def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str]) -> dict[str, Any]:

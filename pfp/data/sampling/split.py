@@ -15,12 +15,13 @@ from pfp.core.randomness import permutations, rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.checks.idleness import skipped_steps
 from pfp.data.checks.spikes import without_spikes
+from pfp.data.earlier_training import EarlierTraining
 from pfp.data.episodes import MODEL_LABELLED, Episodes, ReadOptions
 from pfp.data.failures import without_failures
 from pfp.data.formats import made_local, open_with, with_columns
 from pfp.data.known_states import join_known_states
 from pfp.data.mapping import needed_mapping, require_renamings_used
-from pfp.data.mixing import match_joints
+from pfp.data.mixing import in_models_order, match_joints
 from pfp.data.numbering import EpisodeChoice
 from pfp.data.sampling.goals import episode_labels, task_goal_rows
 from pfp.data.sampling.holdout import HoldOut, drop_trained_episodes, identifying_digests
@@ -88,6 +89,7 @@ def open_source(
     only_valid: bool = False,
     choice: EpisodeChoice | None = None,
     is_imitated: Callable[[Episodes], bool] | None = None,
+    earlier: EarlierTraining | None = None,
 ) -> Source:
     """Open the datasets in `train/` and `valid/` (or `val/`) under `path`, or else the one at `path`.
 
@@ -99,6 +101,7 @@ def open_source(
         only_valid: Open `valid/`, if there is one, as if it were the whole dataset.
         choice: In place of the one in `settings`.
         is_imitated: Tells whether `dataset.failures` applies to the dataset. Without it, failures are kept.
+        earlier: Of a trained model that the dataset is read for.
     """
     choice = choice or EpisodeChoice.parse(settings.episodes, settings.exclude_episodes)
     path, options = made_local(path, _read_options(settings, allow_raw, with_next, choice))
@@ -112,8 +115,12 @@ def open_source(
         return open_episodes(episodes.path, replace(episodes.options, choice=episodes.options.choice.narrowed(numbers)))
 
     source = _open_sides(path, options, open_episodes, settings.valid_filter_key, only_valid)
+    if earlier:
+        source.train = earlier.without_excluded(source.train, settings, reopen)
     if settings.failures == "skip" and is_imitated and is_imitated(source.train):
-        return Source(*without_failures(source.train, source.valid, reopen))
+        source = Source(*without_failures(source.train, source.valid, reopen))
+    if earlier and not settings.mix_by_position:
+        return source.map(partial(in_models_order, trained=earlier.names))
     return source
 
 
@@ -152,12 +159,15 @@ def _read_options(settings: DatasetSettings, allow_raw: bool, with_next: bool, c
 
 
 def open_sources(
-    paths: Sequence[Path], settings: DatasetSettings, is_imitated: Callable[[Episodes], bool] | None = None
+    paths: Sequence[Path],
+    settings: DatasetSettings,
+    is_imitated: Callable[[Episodes], bool] | None = None,
+    earlier: EarlierTraining | None = None,
 ) -> list[Source]:
     """Open the datasets of a run as `open_source` does, with the entries of their vectors in one order."""
     choices = EpisodeChoice.for_each(len(paths), settings.episodes, settings.exclude_episodes)
     sources = [
-        open_source(path, settings, is_mixed=len(paths) > 1, choice=choice, is_imitated=is_imitated)
+        open_source(path, settings, is_mixed=len(paths) > 1, choice=choice, is_imitated=is_imitated, earlier=earlier)
         for path, choice in zip(paths, choices, strict=True)
     ]
     datasets = [source.train for source in sources]

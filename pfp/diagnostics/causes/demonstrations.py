@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.checks.idleness import skipped_steps, still_steps
+from pfp.data.earlier_training import EarlierTraining
 from pfp.data.episodes import Episodes
 from pfp.data.sampling.split import load_mended_table
 from pfp.data.settings import DataSettings
@@ -61,7 +62,8 @@ class Demonstrations:
 
 def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demonstrations:
     """Read one of a run's datasets with actions, counting from 1, as the run read it."""
-    task_data = TaskData.open(settings, model.declaration.accepts_videos, model.declaration.imitates)
+    earlier = EarlierTraining.of(model.description)
+    task_data = TaskData.open(settings, model.declaration.accepts_videos, model.declaration.imitates, earlier)
     sources = [source for index, source in enumerate(task_data.sources) if index not in task_data.videos]
     if number > len(sources):
         raise PfpError(f"dataset_number={number}, but the run has {len(sources)} datasets with actions.")

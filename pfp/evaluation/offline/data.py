@@ -1,4 +1,4 @@
-"""Reading a dataset for evaluation the way that the model's training data was read."""
+"""Reading a dataset for evaluation: with the training's corrections and exclusions, and by its own names and timing."""
 
 import logging
 from dataclasses import replace
@@ -6,9 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pfp.core.columns import DataDescription, entry_labels
 from pfp.core.errors import PfpError
+from pfp.core.spec import Spec
 from pfp.data.checks.late_actions import find_lateness
 from pfp.data.checks.spikes import spike_faults
+from pfp.data.column_names import entry_names
+from pfp.data.description import find_action_offset
+from pfp.data.earlier_training import EarlierTraining, other_names_error
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.instructions import distinct_instructions
 from pfp.data.mapping import require_renamings_used
@@ -37,10 +42,10 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
         libero_upside_down=trained["libero_upside_down"],
         spikes=typed.spikes or trained["spikes"],
     )
-    episodes = _open_episodes(path, settings)
+    episodes = _open_episodes(model, path, settings)
     require_renamings_used([episodes], typed.columns)
     if typed.flip_images is None and trained["flip_images"] is not None and model.spec.of_kind("image"):
-        episodes = _flipped_as_trained(episodes, path, replace(settings, flip_images=trained["flip_images"]))
+        episodes = _flipped_as_trained(model, episodes, path, replace(settings, flip_images=trained["flip_images"]))
 
     rates = [typed.control_hz] if typed.control_hz else episodes.rates
     if model.spec.control_hz and not are_one_rate([model.spec.control_hz, *rates]):
@@ -50,6 +55,8 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
         )
 
     episodes = build_task(model).adapt(episodes)
+    if not settings.mix_by_position:
+        _require_same_names(model, episodes)
     spec = model.spec
     if model.preprocessor.language:
         spec = replace(spec, language=model.preprocessor.language.knowing(distinct_instructions(episodes)))
@@ -57,28 +64,72 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
     if settings.spikes is None:
         for fault in spike_faults(table, model.spec):
             raise PfpError(f"In {path}: {fault}")
-    if lateness := find_lateness(table, model.spec):
-        log.warning(
-            "Columns %s of these actions merely repeat what %r has shown, so a small error there proves nothing.",
-            lateness.columns,
-            lateness.against,
-        )
     table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
     return episodes, table
 
 
-def _open_episodes(path: Path, settings: DatasetSettings) -> Episodes:
-    source = open_source(path, settings, is_mixed=True, only_valid=True)  # The model may have learnt from a mixture.
+def _open_episodes(model: Policy, path: Path, settings: DatasetSettings) -> Episodes:
+    source = open_source(
+        path,
+        settings,
+        is_mixed=True,  # The model may have learnt from a mixture.
+        only_valid=True,
+        is_imitated=lambda episodes: model.declaration.imitates,
+        earlier=EarlierTraining.of(model.description),
+    )
     return source.valid or source.train
 
 
-def _flipped_as_trained(episodes: Episodes, path: Path, settings: DatasetSettings) -> Episodes:
+def _require_same_names(model: Policy, episodes: Episodes) -> None:
+    for key, trained in model.description["names"].items():
+        names = entry_names(episodes, key)
+        if names and names != trained:
+            raise other_names_error(key, names, trained)
+
+
+def spec_for(model: Policy, episodes: Episodes, table: Table, typed: DatasetSettings) -> Spec:
+    """Return the model's spec, with the offsets at which this dataset holds the actions that the model predicts."""
+    trained = DataDescription.from_json(model.description["data_description"]).action_offset.value
+    offset = typed.action_offset
+    if offset is None:
+        digests = {table.short_digest(model.spec.action_key, episode) for episode in range(len(episodes))}
+        is_training_data = not digests.isdisjoint(model.description["trained_on"])
+        offset = trained if is_training_data else _offset_in_new_data(model, episodes, typed, trained)
+    if offset != trained:
+        log.info(
+            "%s is read with dataset.action_offset=%d, and training's data was with %d.", episodes.path, offset, trained
+        )
+    spec = replace(model.spec, action_offsets=tuple(step + offset - trained for step in model.spec.action_offsets))
+
+    if lateness := find_lateness(table, spec):
+        log.warning(
+            "In these actions, %s merely repeat what %r has shown, so a small error there proves nothing.",
+            entry_labels(table.names.get(spec.action_key), lateness.columns),
+            lateness.against,
+        )
+    return spec
+
+
+def _offset_in_new_data(model: Policy, episodes: Episodes, typed: DatasetSettings, trained: int) -> int:
+    """Add to the dataset's own lateness the steps by which the model was taught to act ahead."""
+    lateness = find_action_offset(episodes, model.spec, typed).value
+    lead = model.description["reading"]["action_lead"]
+    if lead is None and lateness != trained:
+        raise PfpError(
+            f"The model was trained with dataset.action_offset={trained}, and the actions in {episodes.path} are late "
+            f"by {lateness} steps. If that offset made up for late actions, set dataset.action_offset={lateness}. If "
+            f"it was to act ahead, set dataset.action_offset={lateness + trained}."
+        )
+    return max(0, lateness + (lead or 0))
+
+
+def _flipped_as_trained(model: Policy, episodes: Episodes, path: Path, settings: DatasetSettings) -> Episodes:
     """Open the dataset again with training's `flip_images`, unless pfp flipped its images when it converted them."""
     is_upright_copy = "pfp_format_version" in episodes.metadata and episodes.metadata.get("images_upright")
     if is_upright_copy and settings.flip_images:
         return episodes
     if episodes.format_name in _FLIPPABLE_FORMATS or not settings.flip_images:
-        return _open_episodes(path, settings)
+        return _open_episodes(model, path, settings)
     raise PfpError(
         f"The model was trained with dataset.flip_images=true, which does not apply to {path}. If its images are "
         "the way up that the model saw them, pass dataset.flip_images=false."

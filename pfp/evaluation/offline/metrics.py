@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from einops import pack, unpack
 from numpy.typing import NDArray
 from scipy.stats import circmean
 
+from pfp.core.columns import entry_label
 from pfp.core.layouts import Part
 from pfp.core.spec import Spec
 from pfp.data.checks.wraps import wrapped
@@ -16,20 +18,26 @@ from pfp.evaluation.offline.predictions import MEAN, Predictions
 from pfp.geometry.rotations import to_rotation
 
 
-def named_parts(spec: Spec) -> dict[str, Part]:
+def named_parts(spec: Spec, names: Sequence[str] | None = None) -> dict[str, Part]:
     """Return the action's parts by label, such as `position`, or `position 1` and `position 2` for two arms.
 
-    Without a layout nothing says which columns share a unit, so each column is a part.
+    Without a layout nothing says which columns share a unit, so each column is a part. Given the `names` of the
+    entries, so is each joint, and a part of one entry goes by its name.
     """
+    if names and len(set(names)) < len(names):
+        names = [f"{name} {column}" for column, name in enumerate(names)]
     if spec.action_layout is None:
-        return {f"column {column}": Part("other", column, 1, False) for column in range(spec.action_size)}
+        return {entry_label(names, column): Part("other", column, 1, False) for column in range(spec.action_size)}
     totals = Counter(part.name for part in spec.action_layout)
     seen: Counter[str] = Counter()
     parts = {}
     for part in spec.action_layout:
         seen[part.name] += 1
         label = part.name if totals[part.name] == 1 else f"{part.name} {seen[part.name]}"
-        parts[label] = part
+        if names and (part.size == 1 or part.role == "other"):
+            parts.update({names[column]: replace(part, start=column, size=1) for column in part.columns})
+        else:
+            parts[label] = part
     return parts
 
 

@@ -34,7 +34,7 @@ def draw_episode(predictions: Predictions, model: Policy, legend: Mapping[str, s
         group: What the episode's group is called.
     """
     executed = model.n_action_steps
-    offsets = np.array(model.spec.action_offsets[:executed])
+    offsets = np.array(predictions.offsets[:executed])
     num_steps = len(predictions.recorded)
     first_action = predictions.recorded[0, 0]
 
@@ -53,7 +53,7 @@ def draw_episode(predictions: Predictions, model: Policy, legend: Mapping[str, s
             curves[predictor] = rearrange(chunks, "chunk horizon action -> (chunk horizon) action")
 
     figure, panels = _panel_grid(model.spec.action_size, panel_width=5)
-    titles = _column_titles(named_parts(model.spec))
+    titles = model.description["names"].get(model.spec.action_key) or _column_titles(named_parts(model.spec))
     for column, (panel, title) in enumerate(zip(panels, titles, strict=True)):
         panel.plot(recorded_steps, recorded[:, column], color="black", linewidth=1.2, label="recorded")
         for predictor, curve in curves.items():

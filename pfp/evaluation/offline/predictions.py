@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pfp.control.batched import predict_chunks
 from pfp.core.randomness import rng_keys_at
+from pfp.core.spec import Spec
 from pfp.data.sampling.windows import OBS_PREFIX, Windows
 from pfp.data.table import Table
 from pfp.models.policy import Policy
@@ -35,22 +36,26 @@ class Predictions:
         predicted: The same by predictor.
         counted: (step, horizon). False for the padding past the end, and for the first steps, which have no action to
             repeat.
+        offsets: From a step to each action of its chunk.
     """
 
     episode: int
     recorded: NDArray
     predicted: dict[str, NDArray]
     counted: NDArray[np.bool_]
+    offsets: tuple[int, ...]
 
 
-def predict_episode(model: Policy, table: Table, episode: int) -> Predictions:
+def predict_episode(model: Policy, table: Table, episode: int, spec: Spec) -> Predictions:
     """Predict a chunk from the recorded observations at each step of an episode.
 
     The shuffled control gets the episode's states and noise, with the clouds and images of a donor episode. Those are
     from the donor's step with the nearest state, so that the arm in view contradicts the state as little as it can.
     Without a donor, the episode lends its own from half an episode away.
+
+    Args:
+        spec: The model's, with this table's action offsets.
     """
-    spec = model.spec
     camera_keys = [observation.key for observation in spec.observations if observation.kind != "vector"]
     windows = Windows(table, [episode], spec)
     num_steps = len(windows)
@@ -83,7 +88,9 @@ def predict_episode(model: Policy, table: Table, episode: int) -> Predictions:
 
     has_last_action = steps[:, None] >= spec.stride
     is_inside_episode = steps[:, None] + np.array(spec.action_offsets) < num_steps
-    return Predictions(table.number_of(episode), recorded, predicted, counted=has_last_action & is_inside_episode)
+    return Predictions(
+        table.number_of(episode), recorded, predicted, has_last_action & is_inside_episode, spec.action_offsets
+    )
 
 
 def _find_donor(table: Table, episode: int, camera_keys: list[str]) -> int | None:

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from pfp.core import local_paths
 from pfp.core.errors import PfpError
+from pfp.core.spec import Spec
 from pfp.core.storage import write_json
 from pfp.data.table import Table
 from pfp.evaluation.offline.metrics import named_parts, summarize_errors
@@ -31,9 +32,8 @@ _CONSTANT_PART_ERROR = 1e-6  # A part that the mean action predicts this well te
 _CLEAR_RISE = 1.1  # A policy uses its camera if a shuffled one multiplies an error by at least this.
 
 
-def choose_episodes(model: Policy, table: Table, most: int) -> dict[str, list[int]]:
+def choose_episodes(model: Policy, table: Table, spec: Spec, most: int) -> dict[str, list[int]]:
     """Choose up to `most` evenly spaced episodes that the model was not trained on, and as many that it was."""
-    spec = model.spec
     trained_digests = set(model.description["trained_on"])
     min_length = spec.stride + spec.action_offsets[0] + 1
     groups: dict[str, list[int]] = {group: [] for group in GROUPS}
@@ -50,13 +50,15 @@ def choose_episodes(model: Policy, table: Table, most: int) -> dict[str, list[in
     return chosen
 
 
-def evaluate_offline(model: Policy, table: Table, groups: Mapping[str, Sequence[int]], folder: Path) -> dict[str, Any]:
+def evaluate_offline(
+    model: Policy, table: Table, spec: Spec, groups: Mapping[str, Sequence[int]], folder: Path
+) -> dict[str, Any]:
     """Write the errors and plots of each group of episodes to `folder`, and return each group's errors."""
-    parts = named_parts(model.spec)
+    parts = named_parts(spec, model.description["names"].get(spec.action_key))
     summaries = {}
     for group, positions in groups.items():
         title = GROUPS[group]
-        episodes = [predict_episode(model, table, position) for position in tqdm(positions, title, delay=2)]
+        episodes = [predict_episode(model, table, position, spec) for position in tqdm(positions, title, delay=2)]
         summaries[group] = summarize_errors(episodes, parts, model.n_action_steps)
         draw_errors(summaries[group], model.n_action_steps, PREDICTORS, title, folder / f"{group}-errors.png")
         for predictions in episodes[:_PLOTTED_EPISODES]:

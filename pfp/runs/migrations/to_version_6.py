@@ -22,6 +22,8 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
     """Describe the columns by what it holds, and let a world model's run keep its windows."""
     spec = description["spec"]
     description["data_description"] = _describe_columns(spec, description["names"]).to_json()
+    is_shifted = description["data_description"]["action_offset"]["value"] != 0  # By the values or by the user.
+    description["reading"].update(failures="keep", excluded=[], action_lead=None if is_shifted else 0)
     if spec["action_group"] and spec["action_offsets"][-1] > spec["future_offsets"][-1]:
         spec["pads_actions"] = True
         description["unhashed"].append("pads_actions")

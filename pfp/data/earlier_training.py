@@ -1,0 +1,91 @@
+"""What a trained model asks of data that is read for it again: its order of joints, and its training's exclusions."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from pfp.core.columns import listed
+from pfp.core.description import Description
+from pfp.core.errors import PfpError
+from pfp.data.cache import digest_of
+from pfp.data.episodes import Episodes
+from pfp.data.numbering import as_ranges
+from pfp.data.settings import DatasetSettings
+from pfp.data.table import SHORT_DIGEST_LENGTH
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EarlierTraining:
+    """The part of a model's description that decides how data is opened for it.
+
+    Attributes:
+        names: By column, the names of its entries, in the model's order.
+        excluded: The `episode_digests` of the episodes that `dataset.exclude_episodes` kept from it.
+    """
+
+    names: Mapping[str, Sequence[str]]
+    action_key: str
+    excluded: Collection[str]
+
+    @classmethod
+    def of(cls, description: Description) -> "EarlierTraining":
+        return cls(description["names"], description["spec"]["action_key"], description["reading"]["excluded"])
+
+    def without_excluded(
+        self, episodes: Episodes, settings: DatasetSettings, reopen: Callable[[Episodes, Collection[int]], Episodes]
+    ) -> Episodes:
+        """Leave the excluded episodes out again, wherever they have been moved or copied to."""
+        if not self.excluded:
+            return episodes
+        digests = episode_digests(episodes, self.action_key)
+        numbers = [number for number, digest in digests.items() if digest in self.excluded]
+        if not numbers:
+            return episodes
+        found = f"{episodes.path}: the model's training excluded the episodes {as_ranges(numbers)}"
+        if not keeps_exclusions(settings):
+            log.info("%s. They are used, as the keys ask.", found)
+            return episodes
+        if len(numbers) == len(episodes):
+            raise PfpError(f"{found}, and it has no others. To use them all the same, set dataset.exclude_episodes=[].")
+        log.info("%s, and they are left out again. dataset.exclude_episodes=[] uses them.", found)
+        return reopen(episodes, set(episodes.numbers).difference(numbers))
+
+
+def keeps_exclusions(settings: DatasetSettings) -> bool:
+    """Tell whether an earlier training's exclusions apply. Naming the episodes, or excluding none, lifts them."""
+    return settings.episodes is None and settings.exclude_episodes != []
+
+
+def episode_digests(episodes: Episodes, action_key: str) -> dict[int, str]:
+    """Identify by its targets, in any order of their entries, each episode whose targets can be read, by its number.
+
+    Unlike a table's digests, these need no sound values, since faults are what episodes are excluded for.
+    """
+    key = action_key if action_key in episodes.columns else "action"  # A task may derive its targets from that.
+    digests = {}
+    for episode, number in enumerate(episodes.numbers if key in episodes.columns else ()):
+        with suppress(PfpError):
+            steps = episodes.read(key, episode).reshape(episodes.lengths[episode], -1).astype(np.float32)
+            digests[number] = digest_of([np.sort(steps, axis=1)])[:SHORT_DIGEST_LENGTH]
+    return digests
+
+
+def other_names_error(key: str, names: Sequence[str], trained: Sequence[str]) -> PfpError:
+    """Word the refusal of a vector whose entries cannot be matched with the model's by name."""
+    if len(names) != len(trained):
+        lacking = [name for name in trained if name not in names]
+        picks = ",".join(f"'{key}[{names.index(name)}:{names.index(name) + 1}]'" for name in trained if name in names)
+        advice = (
+            f"It lacks {listed(lacking)}." if lacking else f'To take only those, set "dataset.columns.{key}=[{picks}]".'
+        )
+    else:
+        advice = "If they are the same joints in the same order and unit, set dataset.mix_by_position=true."
+    return PfpError(
+        f"The model knows the entries of {key!r} as [{', '.join(trained)}], and this data names them "
+        f"[{', '.join(names)}]. {advice}"
+    )
