@@ -18,7 +18,7 @@ from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
 from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.sampling.windows import ENCODED_PREFIX, GOAL_PREFIX, OBS_PREFIX
-from pfp.models.model import Tensors
+from pfp.models.model import Model, Tensors
 from pfp.models.policy import Policy
 from pfp.processing.action_limits import DEFAULT_MARGIN, ActionLimits
 from pfp.tensors.noise import normal
@@ -74,13 +74,13 @@ class BatchedController:
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         latency_steps: int = 0,
         ensemble: bool | None = None,
         margin: float | None = DEFAULT_MARGIN,
         chunking: str | None = None,
     ) -> None:
-        self._model = model
+        self._model: Any = model  # A policy here, and a world model in a controller that plans.
         self.chunking = chunking
         self.spec = self._acting_spec()
         self.inspect: Callable[[Mapping[str, ArrayLike], Frame], None] | None = None

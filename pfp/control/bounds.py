@@ -5,12 +5,13 @@ An input outside the *near* bounds is unusual, and brings a warning. One outside
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pfp.core.description import SensorHabits
 from pfp.core.layouts import Layout, Part
+from pfp.models.model import Model
 
 SHRUNK_RATIO = 0.04  # Below this share of its usual size, an input is in a larger unit, as radians are to degrees.
 MAX_STRAY_SHARE = 0.5  # Of a cloud's points, that may lie outside the far bounds.
@@ -146,7 +147,7 @@ class SensorBounds:
 class Bounds:
     """The limits of all that a model observes, by key. Clouds and images are both `sensors`."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Model) -> None:
         spec = model.spec
         habits = model.description["recorded"]
         self.recorded: dict[str, Interval] = {}
@@ -219,9 +220,7 @@ def _cloud_bounds(recorded: Interval) -> CloudBounds:
     return CloudBounds(recorded, near_bounds(recorded), recorded.widened(widest), _MIN_CLOUD_SPAN * float(widest))
 
 
-def _sensor_bounds(
-    habits: dict[str, Any] | None, motions: dict[str, NDArray], control_hz: float | None
-) -> SensorBounds:
+def _sensor_bounds(habits: SensorHabits | None, motions: dict[str, NDArray], control_hz: float | None) -> SensorBounds:
     """Allow a sensor what it did in training, by its `habits`. Old bundles lack those, and get looser limits."""
     steps = max(_FROZEN_STEPS, round(_FROZEN_SECONDS * (control_hz or 0)))
     if habits is None:

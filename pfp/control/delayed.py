@@ -1,7 +1,6 @@
 """Running a policy as if each chunk took a fixed number of steps to compute."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +9,7 @@ from pfp.control.batched import BatchedController
 from pfp.control.joining import chunking_for
 from pfp.control.timeline import Timeline, request_period
 from pfp.core.errors import PfpError
+from pfp.models.policy import Policy
 
 
 class DelayedController(BatchedController):
@@ -18,7 +18,7 @@ class DelayedController(BatchedController):
     It does what `Controller(background=True)` does when inference always takes that long.
     """
 
-    def __init__(self, model: Any, delay_steps: int, chunking: str | None, margin: float | None) -> None:
+    def __init__(self, model: Policy, delay_steps: int, chunking: str | None, margin: float | None) -> None:
         chunking = chunking_for(model, chunking)
         super().__init__(model, ensemble=False, margin=margin, chunking=chunking)
         stride = self.spec.stride

@@ -1,7 +1,6 @@
 """Joining a new chunk to the one that runs while it is computed."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from pfp.control.timeline import Commitment
 from pfp.core.errors import PfpError, require_choice
+from pfp.models.model import Model
 from pfp.models.policy import Policy
 from pfp.models.realtime import Committed
 from pfp.tensors.noise import normal
@@ -19,7 +19,7 @@ from pfp.tensors.noise import normal
 CHUNKINGS = ("realtime", "blend", "switch")
 
 
-def chunking_for(model: Any, chunking: str | None) -> str:
+def chunking_for(model: Model, chunking: str | None) -> str:
     """Check the user's choice. None stands for `realtime` where the policy can do that, and else for `blend`."""
     if model.declaration.plans:
         raise PfpError("A world model's plan cannot be computed while the last one runs. That needs a policy.")

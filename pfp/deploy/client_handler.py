@@ -15,6 +15,7 @@ from pfp.control.frames import prepare_frame
 from pfp.core.errors import PfpError, RangeWarning, require_count
 from pfp.core.randomness import rng_keys_at
 from pfp.deploy.settings import ServerSettings
+from pfp.models.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class _Episode:
 class ClientHandler:
     """The server's side of one connection, with a Controller of its own. A message that is refused changes nothing."""
 
-    def __init__(self, model: Any, settings: ServerSettings) -> None:
+    def __init__(self, model: Model, settings: ServerSettings) -> None:
         self._model = model
         self._settings = settings
         self._episode = self._new_episode(seed=None, goal=None, instruction=None)

@@ -5,7 +5,6 @@ import json
 import warnings
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnxruntime
@@ -54,7 +53,7 @@ class _TracedPolicy(nn.Module):
 
 
 @torch.no_grad()
-def export(policy: Any, path: Path, tolerance: float, clamp: bool | None = None, guard: bool = True) -> str:
+def export(policy: Policy, path: Path, tolerance: float, clamp: bool | None = None, guard: bool = True) -> str:
     """Write a policy to `path` as ONNX, and check it against PyTorch.
 
     Args:
@@ -87,7 +86,7 @@ def export(policy: Any, path: Path, tolerance: float, clamp: bool | None = None,
     return _verify(module, path, tolerance)
 
 
-def _require_exportable(policy: Any) -> None:
+def _require_exportable(policy: Policy) -> None:
     if policy.declaration.plans or not policy.spec.has_actions:
         raise PfpError("Only a policy that was trained on actions can be exported. A world model can be served.")
     if policy.declaration.reads_text:

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pfp.core.spec import Spec
+
+if TYPE_CHECKING:  # A robot that only asks a server needs no torch.
+    from pfp.models.model import Model
 
 _CHANGE_MARGIN = 2.0  # Times the largest change that was recorded.
 _LEAST_CHANGE = 0.02  # Of a column's recorded range.
@@ -28,7 +31,7 @@ class PolicyFacts:
     max_change: list[float]
 
     @classmethod
-    def of(cls, model: Any) -> "PolicyFacts":
+    def of(cls, model: "Model") -> "PolicyFacts":
         recorded = model.preprocessor.action_range
         spans = (recorded.high - recorded.low).clamp(min=0).cpu().numpy()
         largest = model.description["recorded"]["largest_action_steps"]

@@ -1,11 +1,11 @@
 """A bundle with the `config.json` by which LeRobot's commands hand it to pfp's plug-in, in eval/lerobot_plugin."""
 
 from pathlib import Path
-from typing import Any
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation, Spec
 from pfp.core.storage import write_json
+from pfp.models.policy import Policy
 from pfp.runs import bundle
 
 
@@ -18,7 +18,7 @@ def lerobot_key(spec: Spec, observation: Observation) -> str:
     return "observation.state" if observation.key == spec.state_key else f"observation.{observation.key}"
 
 
-def write_lerobot_folder(policy: Any, folder: Path, clamp: bool | None, guard: bool) -> None:
+def write_lerobot_folder(policy: Policy, folder: Path, clamp: bool | None, guard: bool) -> None:
     spec = policy.spec
     has_other_sensors = spec.of_kind("cloud") or any(len(camera.shape) > 3 for camera in spec.of_kind("image"))
     if policy.declaration.plans or spec.goal or has_other_sensors or not spec.has_actions:

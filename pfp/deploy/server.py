@@ -7,7 +7,6 @@ import threading
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
-from typing import Any
 
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
@@ -19,11 +18,12 @@ from pfp.deploy.client_handler import ClientHandler
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.settings import ServerSettings
 from pfp.deploy.wire import decode_message, encode_message
+from pfp.models.model import Model
 
 log = logging.getLogger(__name__)
 
 
-def listen(model: Any, settings: ServerSettings) -> Server:
+def listen(model: Model, settings: ServerSettings) -> Server:
     """Bind a server for the model. It answers once `serve_forever` is called."""
     ClientHandler(model, settings)  # Refuses wrong settings now, and not at the first connection.
     # Predictions take turns: they would only take each other's cores, and catching warnings is global.

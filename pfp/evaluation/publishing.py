@@ -5,10 +5,11 @@ from typing import Any
 
 from pfp.evaluation.summary import RESULTS_FILE, read_results
 from pfp.runs.bundle import model_hash
+from pfp.runs.description import DescribedModule
 from pfp.tasks.base import FIRST_REPORT_SEED
 
 
-def reportable_results(model: Any, source: Path) -> list[dict[str, Any]]:
+def reportable_results(model: DescribedModule, source: Path) -> list[dict[str, Any]]:
     """Return every result in the model's run that is of these weights and settings, whole, and on unseen seeds."""
     runs = [folder for folder in (source, *source.absolute().parents[:2]) if (folder / "run.json").is_file()]
     if not runs:

@@ -16,6 +16,7 @@ from pfp.core.storage import write_json
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.simulators import pool_size
 from pfp.evaluation.summary import RESULTS_FILE
+from pfp.models.model import Model
 from pfp.runs.bundle import model_hash
 from pfp.runs.description import package_versions
 from pfp.runs.migrations import FORMAT_VERSION
@@ -60,7 +61,7 @@ def mean_of_scored(results: Mapping[str, Any], metric: str) -> float:
 def write_results(
     folder: Path,
     records: Sequence[EpisodeRecord],
-    model: Any,
+    model: Model,
     task: SimulatedTask,
     settings: RolloutSettings,
     step: int | None = None,

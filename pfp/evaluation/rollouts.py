@@ -124,7 +124,7 @@ def _camera_fault(start: Event, model: Model) -> str | None:
     sensor_habits = model.description["recorded"]["sensors"]
     frames = {}
     for camera in model.spec.of_kind("image"):
-        was_ever_blank = sensor_habits.get(camera.key, {}).get("least_contrast") == 0
+        was_ever_blank = camera.key in sensor_habits and sensor_habits[camera.key]["least_contrast"] == 0
         if camera.key in start.reply.frame and not was_ever_blank:
             frames[camera.key] = channels_last(start.reply.frame[camera.key])
     return next(camera_faults(frames, start.seed, "the simulator"), None)

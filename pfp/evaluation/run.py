@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pfp
 from pfp.core.config_keys import TypedKeys
@@ -19,6 +19,10 @@ from pfp.runs.folder import RunFolder
 from pfp.runs.model_choice import ModelChoice
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
 from pfp.tasks.unused_settings import unused_by_task
+
+if TYPE_CHECKING:  # They need torch.
+    from pfp.models.model import Model
+    from pfp.models.policy import Policy
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +107,7 @@ def _make_folder(settings: EvalSettings, source: Path) -> Path:
     return new_dated_folder(home / "eval")
 
 
-def _compare_with_recorded(model: Any, settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:
+def _compare_with_recorded(model: "Policy", settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:
     from pfp.evaluation.offline.data import read_as_trained, spec_for
     from pfp.evaluation.offline.report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
     from pfp.evaluation.offline.units import require_trained_units
@@ -155,7 +159,9 @@ def _with_exclusions_of_the_run(dataset: DatasetSettings, path: Path, source: Pa
     return replace(dataset, exclude_episodes=ranges)
 
 
-def _roll_out(model: Any, ranker: Any, settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:
+def _roll_out(
+    model: "Model", ranker: "Model | None", settings: EvalSettings, source: Path, typed: TypedKeys
+) -> dict[str, Any]:
     from pfp.control.choice import controller_for
     from pfp.control.ranking import Ranking
     from pfp.evaluation.results import write_results

@@ -25,6 +25,7 @@ from pfp.models.metrics import mean_of, mean_over_recorded
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.frozen_weights import Frozen
 from pfp.processing.preprocessing import Preprocessor
+from pfp.runs.description import DescribedModule
 from pfp.tensors import noise
 from pfp.tensors.precision import without_autocast
 
@@ -56,12 +57,10 @@ class NoBackbone(Backbone):
         raise PfpError("A model that declares encodes_frames=True has no backbone, and so must override `encode`.")
 
 
-class Model(ComposerModel):
+class Model(ComposerModel, DescribedModule):
     """The base of `Policy` and `WorldModel`. A method subclasses one of those.
 
     Attributes:
-        description: What it was built from, which a bundle stores as `model.json`.
-        local_paths: What the stand-ins for paths in the description mean on this machine.
         adjustable_settings: The constructor's keywords that may change after training.
         setting_limits: Pairs of a setting's last word and its greatest value, beside those of `pfp.core.limits`.
         settled: What the constructor chose for keywords that were null. A bundle stores it.
@@ -72,8 +71,6 @@ class Model(ComposerModel):
     spec: Spec
     preprocessor: Preprocessor
     backbone: Backbone
-    description: dict[str, Any]
-    local_paths: Mapping[str, str] = {}
     adjustable_settings: ClassVar[tuple[str, ...]] = ()
     setting_limits: ClassVar[tuple[tuple[str, int], ...]] = ()
     settled: Mapping[str, Any] = {}

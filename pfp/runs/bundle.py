@@ -11,12 +11,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from pfp.core.description import Description
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.storage import read_json, staged, write_json
 from pfp.nets.frozen_weights import FrozenWeights, frozen_parts, weights_digest
 from pfp.runs.checkpoint import read_checkpoint
+from pfp.runs.description import DescribedModule, checked_description
 from pfp.runs.folder import BUNDLE_FILES
-from pfp.runs.migrations import upgraded
 
 DESCRIPTION_FILE, WEIGHTS_FILE = BUNDLE_FILES
 FROZEN_PREFIX = "frozen/"  # Before the name of each tensor of an embedded frozen network.
@@ -29,7 +30,7 @@ def frozen_by_prefix(model: nn.Module) -> dict[str, FrozenWeights]:
     return {FROZEN_PREFIX + (f"{path}/" if len(parts) > 1 else ""): part for path, part in parts.items()}
 
 
-def model_hash(model: Any) -> str:
+def model_hash(model: DescribedModule) -> str:
     """Identify what a model does: its spec, settings and weights."""
     description = model.description
     # Without the fields that a migration added, so that stored results and exports still name their model.
@@ -38,7 +39,7 @@ def model_hash(model: Any) -> str:
     return hashlib.sha256((settings + weights_digest(model.state_dict())).encode()).hexdigest()[:16]
 
 
-def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) -> None:
+def save(model: DescribedModule, folder: Path, embed_backbone: bool = True, **notes: Any) -> None:
     """Write `model` as a bundle, or replace the bundle that the same run left in `folder`.
 
     Whatever changes during a run, `notes` included, is in the weights file, so one rename replaces the bundle.
@@ -56,7 +57,7 @@ def save(model: Any, folder: Path, embed_backbone: bool = True, **notes: Any) ->
             except SafetensorError as error:
                 raise OSError(f"Cannot write {folder / WEIGHTS_FILE}: {error}") from error
             partial.chmod(target.stat().st_mode & 0o666)  # safetensors makes it private to its owner.
-        write_json(target / DESCRIPTION_FILE, model.description)
+        write_json(target / DESCRIPTION_FILE, dict(model.description))
 
     if folder.exists():
         write_into(folder)
@@ -92,13 +93,13 @@ def locate(path: Path, which: str = "final") -> Path:
     raise PfpError(f"{path} holds no {which}/ bundle. {hint}")
 
 
-def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read(path: Path) -> tuple[Description, dict[str, Tensor]]:
     """Return the description and the weights in a bundle or a Composer checkpoint."""
     if path.is_file():
         checkpoint = read_checkpoint(path)
         return checkpoint.description, checkpoint.weights
 
-    description = upgraded("bundle", read_json(path / DESCRIPTION_FILE), path / DESCRIPTION_FILE)
+    description = checked_description(read_json(path / DESCRIPTION_FILE), path / DESCRIPTION_FILE)
     weights, notes = _read_weights_file(path / WEIGHTS_FILE)
     if "sha256" in notes and notes["sha256"] != weights_digest(weights):
         raise PfpError(f"{path / WEIGHTS_FILE} is damaged: its tensors do not match their checksum.")
@@ -126,7 +127,7 @@ def step_of(source: Path) -> int | None:
     return read_checkpoint(source).step if source.is_file() else read_notes(source).get("step")
 
 
-def assign_weights(model: Any, weights: Mapping[str, Tensor], source: Path) -> None:
+def assign_weights(model: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:
     """Load every tensor of `model` from the `weights` that were read from `source`, or refuse."""
     for prefix, network in frozen_by_prefix(model).items():
         embedded = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 from torch.torch_version import TorchVersion
 
+from pfp.core.description import Description
 from pfp.core.errors import PfpError
+from pfp.runs.description import checked_description
 from pfp.runs.migrations import upgraded
 
 # Composer files each object's state under its class's name, so these names are part of the format.
@@ -31,7 +33,7 @@ class Checkpoint:
     """`weights` are the averaged ones where the run has EMA. `run` is the run's `run.json` at the time."""
 
     step: int
-    description: dict[str, Any]
+    description: Description
     run: dict[str, Any]
     weights: dict[str, Tensor]
 
@@ -60,7 +62,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         averaged = algorithms[EMA_KEY]["parameters"] if EMA_KEY in algorithms else {}
         return Checkpoint(
             step=int(state["timestamp"]["Timestamp"]["batch"]),
-            description=upgraded("bundle", json.loads(record["description"]), path),
+            description=checked_description(json.loads(record["description"]), path),
             run=upgraded("run", json.loads(record["run"]), path),
             weights={**state["model"], **averaged},
         )

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from pfp.core.description import Description
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.storage import read_json
 from pfp.runs import bundle
@@ -51,7 +52,7 @@ def load(
     return model.to(target_device).eval()
 
 
-def _load_frozen_from_sources(model: Any, weights: Collection[str], source: Path) -> None:
+def _load_frozen_from_sources(model: torch.nn.Module, weights: Collection[str], source: Path) -> None:
     """Load the frozen networks that are not embedded. Any download is now, not at a robot's first step."""
     for prefix, network in bundle.frozen_by_prefix(model).items():
         if any(name.startswith(prefix) for name in weights):
@@ -65,14 +66,14 @@ def _load_frozen_from_sources(model: Any, weights: Collection[str], source: Path
             ) from error
 
 
-def read_description(path: str) -> tuple[dict[str, Any], dict[str, str]]:
+def read_description(path: str) -> tuple[Description, dict[str, str]]:
     """Return the description of the model that `load` would load, and the local paths that its stand-ins mean."""
     source = bundle.locate(local_copy(path))
     description, _ = bundle.read(source)
     return description, _paths_of_its_run(source, description)
 
 
-def _paths_of_its_run(source: Path, description: Mapping[str, Any]) -> dict[str, str]:
+def _paths_of_its_run(source: Path, description: Description) -> dict[str, str]:
     """Return what the description's stand-ins mean. It is empty for a bundle that has left its run's folder."""
     for folder in source.absolute().parents[:2]:
         with suppress(PfpError):

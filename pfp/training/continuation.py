@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pfp.core.config_keys import flatten
+from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.runs.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes
 from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
@@ -145,7 +146,7 @@ class StoredModel:
     The other fields are as in the run's record.
     """
 
-    description: dict[str, Any]
+    description: Description
     config: Config
     inherited: list[str]
     local_paths: dict[str, str]

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 
 from pfp.core import local_paths, registry
+from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.data.checks.habits import recorded_habits
 from pfp.models.model import Model
 from pfp.nets.frozen_weights import frozen_parts
 from pfp.runs import description as descriptions
+from pfp.runs.migrations import FORMAT_VERSION
 from pfp.training.job import TrainingJob
 from pfp.training.model_config import model_config
 
@@ -40,7 +42,7 @@ def build_model(job: TrainingJob) -> Model:
     return model
 
 
-def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -> dict[str, Any]:
+def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -> Description:
     """Return the description, and fill `paths` with what its stand-ins for local paths mean."""
     dataset = job.settings.dataset
     with_actions = job.data.train.labelled()
@@ -49,10 +51,13 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
         trained_on.update(windows.table.short_digest(job.spec.action_key, episode) for episode in windows.episodes)
         trained_on.update(windows.table.replayed)
 
-    return descriptions.describe(
-        job.spec,
-        local_paths.hide(config, "model", paths),
-        local_paths.hide(job.task.config(), "task", paths),
+    return Description(
+        format_version=FORMAT_VERSION,
+        spec=job.spec.to_json(),
+        model=local_paths.hide(config, "model", paths),
+        task=local_paths.hide(job.task.config(), "task", paths),
+        run_id=None,
+        unhashed=[],
         plugins=_plugins(job, config),
         recorded=recorded_habits(with_actions, job.spec, job.whole_actions),
         reading=job.reading,
@@ -67,6 +72,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
         data_description=job.data_description.to_json(),
         trained_on=sorted(trained_on),
         weights="ema" if job.settings.use_ema else "raw",
+        versions=descriptions.package_versions(),
     )
 
 

@@ -1,11 +1,12 @@
 """A new run's first weights and statistics: fitted to its data, or taken from `load_path`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pfp.core.config_keys import flatten, is_under
+from pfp.core.description import Description
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.data.earlier_training import other_names_error
@@ -65,7 +66,7 @@ def initialize(
 
 
 def _require_same_meaning(
-    model: Model, loaded: Mapping[str, Any], source: Path, new_parts: Sequence[str], dataset: DatasetSettings
+    model: Model, loaded: Description, source: Path, new_parts: Sequence[str], dataset: DatasetSettings
 ) -> None:
     """Refuse weights that have the right shapes, but were trained on other inputs or for other outputs."""
     replaceable = model.declaration.replaceable
@@ -98,7 +99,7 @@ def _require_same_meaning(
     raise PfpError("\n".join([heading, *changes(old, new, free), *hints]))
 
 
-def _require_joints_in_place(model: Model, loaded: Mapping[str, Any], free: Sequence[str]) -> None:
+def _require_joints_in_place(model: Model, loaded: Description, free: Sequence[str]) -> None:
     """Refuse a joint in the place of another that the kept weights know. Another robot's names are taken in order."""
     for key, names in model.description["names"].items():
         trained = loaded["names"].get(key, names)
@@ -110,7 +111,7 @@ def _require_joints_in_place(model: Model, loaded: Mapping[str, Any], free: Sequ
             log.info("In %r, [%s] take the places of [%s].", key, ", ".join(names), ", ".join(trained))
 
 
-def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str]) -> dict[str, Any]:
+def _meaning_of_weights(description: Description, settings: Sequence[str]) -> dict[str, Any]:
     """Return what the weights depend on, beyond their shapes, as a config whose keys a message can name."""
     spec = Spec.from_json(description["spec"])
     fields = spec.to_json()
@@ -128,6 +129,6 @@ def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str])
     }
 
 
-def frozen_digest(description: Mapping[str, Any]) -> str | None:
+def frozen_digest(description: Description) -> str | None:
     """Return the digest of a frozen backbone's weights, if the model has one."""
     return description["model"].get("backbone", {}).get("identity", {}).get("sha256")

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from functools import reduce
 from unittest import mock
 
 import numpy as np
@@ -142,3 +143,29 @@ def test_a_moved_bundle_acts_alone_in_a_new_process_and_leaves_signal_handlers(t
     np.savez(tmp_path / "frames.npz", **episodes[0])
     execute("python", "-c", ROBOT_PROGRAM, cwd=tmp_path)
     np.testing.assert_array_equal(np.load(tmp_path / "actions.npy"), expected)
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "cause"),
+    [
+        ("trained_on", None, "trained_on is missing"),
+        ("recorded.whole_actions", None, "recorded.whole_actions is missing"),
+        ("spec.action_key", None, "spec cannot be read .*action_key"),
+        ("task.name", None, "task.name is no text"),
+        ("ensemble", "false", "ensemble is 'false' .*boolean"),
+        ("names", {"action": "abc"}, "names.action is 'abc' .*list"),
+        ("data.training_steps", 1.5, "data.training_steps is 1.5 .*integer"),
+        ("data_description.action_offset.source", "guess", "data_description.action_offset.source is 'guess'"),
+    ],
+)
+def test_a_description_that_lacks_a_field_or_has_a_wrong_type(arm_run, tmp_path, place, value, cause):
+    file = shutil.copytree(arm_run / "final", tmp_path / "bundle") / "model.json"
+    description = json.loads(file.read_text())
+    *sections, name = place.split(".")
+    section = reduce(dict.__getitem__, sections, description)
+    del section[name]
+    if value is not None:
+        section[name] = value
+    file.write_text(json.dumps(description))
+    with pytest.raises(pfp.PfpError, match=f"model.json is malformed: {cause}"):
+        pfp.load(file)

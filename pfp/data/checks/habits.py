@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
+from pfp.core.description import Recorded, SensorHabits
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
 from pfp.data.sampling.windows import Mixture
@@ -37,16 +37,8 @@ def views_of(sensor: Observation, frame: NDArray) -> NDArray:
     return frame[None]
 
 
-def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> dict[str, Any]:
-    """Measure what a bundle stores as `recorded`.
-
-    Returns:
-        `whole_actions`: As given.
-        `largest_steps`: For each observed vector, the most that each entry changed in one step.
-        `largest_action_steps`: The same for the actions, in which a whole turn is no change, or None without any.
-        `sensors`: For each camera or cloud, `least_contrast`; `is_noisy`; `repeat_steps`, the most steps for which
-            it repeated a frame; and `repeat_travel`, the most that each vector's entries moved meanwhile.
-    """
+def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> Recorded:
+    """Measure what a bundle stores as `recorded`."""
     largest_steps = {}
     largest_action_steps = None
     sensors = {}
@@ -74,7 +66,7 @@ def _largest_steps(windows: Mixture, key: str, layout: Layout | None = None) -> 
     return np.max(block_maxima, axis=0)
 
 
-def _sensor_habits(windows: Mixture, sensor: Observation, vectors: Sequence[Observation]) -> dict[str, Any]:
+def _sensor_habits(windows: Mixture, sensor: Observation, vectors: Sequence[Observation]) -> SensorHabits:
     watcher = _SensorWatcher(sensor, vectors)
     for table, rows in _sample_stretches(windows):
         watcher.watch(table, rows)

@@ -24,6 +24,7 @@ from pfp.tasks.base import SimulatedTask
 
 if TYPE_CHECKING:
     from pfp.deploy.robot.driver import Driver
+    from pfp.models.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +118,7 @@ def _controller(settings: RunSettings, stack: ExitStack) -> tuple[Any, Any]:
     return model, pfp.Controller(model, guard=settings.guard, background=background, chunking=settings.chunking)
 
 
-def _simulated_task(model: Any, changes: Mapping[str, Any]) -> SimulatedTask:
+def _simulated_task(model: "Model | None", changes: Mapping[str, Any]) -> SimulatedTask:
     from pfp.runs.description import build_task
 
     if model is None and "name" not in changes:

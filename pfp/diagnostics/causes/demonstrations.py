@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,7 @@ from pfp.data.sampling.split import load_mended_table
 from pfp.data.settings import DataSettings
 from pfp.data.table import Table
 from pfp.data.vectors import VectorColumn
+from pfp.models.policy import Policy
 from pfp.tasks.loading import TaskData
 
 
@@ -60,7 +60,7 @@ class Demonstrations:
         return np.unique(labels, return_inverse=True)[1]
 
 
-def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demonstrations:
+def open_demonstrations(model: Policy, settings: DataSettings, number: int) -> Demonstrations:
     """Read one of a run's datasets with actions, counting from 1, as the run read it."""
     earlier = EarlierTraining.of(model.description)
     task_data = TaskData.open(settings, model.declaration.accepts_videos, model.declaration.imitates, earlier)

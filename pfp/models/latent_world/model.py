@@ -162,7 +162,7 @@ class LatentWorldModel(WorldModel):
             pairs = replace(self.spec, obs_offsets=(0,), action_offsets=(0,), future_offsets=(self.step_size,))
             self.compaction.fit(self._sample_tokens(windows.with_spec(pairs), _PAIRS_FOR_COMPONENTS))
         if self.decoder is not None and self._decoder_source is not None:
-            self._load_decoder(bundle.locate(Path(self._decoder_source).expanduser()))
+            self._load_decoder(self.decoder, bundle.locate(Path(self._decoder_source).expanduser()))
 
     def _sample_tokens(self, windows: Mixture, count: int) -> Iterator[Tensor]:
         """Yield the (B, frames, tokens, D) tokens of `count` evenly spaced windows, a few at a time."""
@@ -171,12 +171,14 @@ class LatentWorldModel(WorldModel):
             frames = self.window(batch) if "future_recorded" in batch else frames_of(batch)
             yield self._vectors_and_tokens(frames, None)[1]
 
-    def _load_decoder(self, source: Path) -> None:
+    def _load_decoder(self, decoder: PixelDecoder, source: Path) -> None:
         description, weights = bundle.read(source)
-        if description["model"]["backbone"].get("identity") != self.description["model"]["backbone"].get("identity"):
+        if description["model"].get("backbone", {}).get("identity") != self.description["model"]["backbone"].get(
+            "identity"
+        ):
             raise PfpError(f"model.decoder.source={source} was trained on the features of another backbone.")
         names = [name for name in weights if name.startswith("decoder.")]
-        bundle.assign_weights(self.decoder, {name.removeprefix("decoder."): weights[name] for name in names}, source)
+        bundle.assign_weights(decoder, {name.removeprefix("decoder."): weights[name] for name in names}, source)
 
     def _vectors_and_tokens(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the normalised (B, T, size) vectors, and the images' standardised (B, T, tokens, D) tokens."""

@@ -12,6 +12,7 @@ from huggingface_hub.errors import HTTPError
 from pfp.core import local_paths
 from pfp.core.errors import PfpError
 from pfp.runs import bundle
+from pfp.runs.description import DescribedModule
 from pfp.runs.remote.model_card import model_card
 
 
@@ -21,7 +22,12 @@ def require_repo_name(repo: str) -> None:
 
 
 def push(
-    model: Any, repo: str, step: int | None, results: Sequence[Mapping[str, Any]], private: bool, replace: bool
+    model: DescribedModule,
+    repo: str,
+    step: int | None,
+    results: Sequence[Mapping[str, Any]],
+    private: bool,
+    replace: bool,
 ) -> str:
     """Commit the bundle and its model card to `repo`, which is created if need be. Return the commit's id."""
     # A bundle of the first release may still hold paths of the machine that it was trained on.

@@ -7,12 +7,11 @@ from typing import Any
 from huggingface_hub import ModelCardData
 from tabulate import tabulate
 
+from pfp.core.description import Description
 from pfp.core.spec import Spec
 
 
-def model_card(
-    description: Mapping[str, Any], repo: str, step: int | None, results: Sequence[Mapping[str, Any]]
-) -> str:
+def model_card(description: Description, repo: str, step: int | None, results: Sequence[Mapping[str, Any]]) -> str:
     """`results` are the contents of the `results.json` files of these very weights."""
     metadata = ModelCardData(library_name="pfp", pipeline_tag="robotics", tags=["robotics", "pfp"])
     data = description["data"]

@@ -13,6 +13,7 @@ from composer.loggers import Logger
 from composer.utils import dist, save_checkpoint
 from torch.utils._pytree import tree_map_only
 
+from pfp.core.description import Description
 from pfp.core.errors import Interrupted, PfpError
 from pfp.core.storage import commit
 from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
@@ -30,7 +31,7 @@ _SECONDS_BETWEEN_ASKING = 0.25
 class RunRecorder(Callback):
     """Puts into each checkpoint what is needed to build its model, and to branch from it."""
 
-    def __init__(self, description: dict[str, Any], record: RunRecord) -> None:
+    def __init__(self, description: Description, record: RunRecord) -> None:
         self._description = description
         self._record = record
 
