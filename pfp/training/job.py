@@ -15,6 +15,7 @@ from pfp.core.vocabulary import INSTRUCTION, RAW_TEXT, as_sentence
 from pfp.data.earlier_training import EarlierTraining, keeps_exclusions
 from pfp.data.failures import require_successes
 from pfp.data.frame_storage import require_jpeg_codec, with_frame_storage
+from pfp.data.kinds import kind_of
 from pfp.data.sampling.split import Split
 from pfp.data.several_tasks import require_tasks_told_apart
 from pfp.evaluation.video import require_pyav
@@ -85,9 +86,8 @@ def load_job(
     source_description = _description_at(settings.load_path) if settings.load_path and not stored_model else None
     trained = stored_model.description if stored_model else source_description
     earlier = EarlierTraining.of(trained) if trained else None
-    task_data = TaskData.open(settings, declaration.accepts_videos, declaration.imitates, earlier)
+    task_data = TaskData.open(settings, declaration.accepts_videos, declaration.columns, declaration.imitates, earlier)
     require_successes([source.train for source in task_data.sources])
-    task_data.declared_columns = declaration.columns
     task = task_data.task
     if settings.grid.episodes and not isinstance(task, ReachingTask):
         raise PfpError(f"grid.episodes needs a task with goals to reach, such as point_maze, not {task.name}.")
@@ -226,7 +226,7 @@ def _check_instructions(task: SimulatedTask, spec: Spec, settings: TrainSettings
 def _require_batch_within_limit(spec: Spec, batch_size: int) -> None:
     frame_bytes = 0
     for column in spec.observations:
-        frame_bytes += math.prod(column.batch_shape) * (1 if column.kind == "image" else 4)
+        frame_bytes += math.prod(column.batch_shape) * kind_of(column).dtype.itemsize
     action_bytes = 4 * len(spec.action_offsets) * spec.action_size
     batch_bytes = batch_size * (spec.frames_in_window * frame_bytes + action_bytes)
     if batch_bytes > limits.BATCH_BYTES:

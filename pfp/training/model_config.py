@@ -22,7 +22,7 @@ from pfp.training.job import TrainingJob
 log = logging.getLogger(__name__)
 
 # The options of `backbone=` for a kind of sensor that the chosen one cannot read.
-_SMALL_BACKBONES = {"cloud": "pointnet", "image": "cnn"}
+_SMALL_BACKBONES = {"cloud": "pointnet", "depth": "depth_cnn", "image": "cnn"}
 
 
 def model_config(job: TrainingJob) -> dict[str, Any]:
@@ -89,7 +89,7 @@ def _fitting_backbone(chosen: dict[str, Any], spec: Spec, typed: TypedKeys) -> d
     by_kind = {kind: chosen if kind in readable else _small_backbone(kind) for kind in sorted(observed)}
     names = " and ".join(f"`{backbone['name']}` for {kind}s" for kind, backbone in by_kind.items())
     log.info("To fit what is observed, the backbone is %s.", names or "`state`")
-    if len(by_kind) == 2:
+    if len(by_kind) > 1:
         return {"name": "mixed", **{f"{kind}_backbone": backbone for kind, backbone in by_kind.items()}}
     return next(iter(by_kind.values()), {"name": "state"})
 

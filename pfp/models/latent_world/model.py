@@ -173,9 +173,8 @@ class LatentWorldModel(WorldModel):
 
     def _load_decoder(self, decoder: PixelDecoder, source: Path) -> None:
         description, weights = bundle.read(source)
-        if description["model"].get("backbone", {}).get("identity") != self.description["model"]["backbone"].get(
-            "identity"
-        ):
+        identity = description["model"].get("backbone", {}).get("identity")
+        if identity != self.description["model"]["backbone"].get("identity"):
             raise PfpError(f"model.decoder.source={source} was trained on the features of another backbone.")
         names = [name for name in weights if name.startswith("decoder.")]
         bundle.assign_weights(decoder, {name.removeprefix("decoder."): weights[name] for name in names}, source)
