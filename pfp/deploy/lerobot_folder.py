@@ -5,8 +5,8 @@ from pathlib import Path
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation, Spec
 from pfp.core.storage import write_json
-from pfp.models.policy import Policy
 from pfp.data.kinds import kind_of
+from pfp.models.policy import Policy
 from pfp.runs import bundle
 
 
