@@ -16,7 +16,7 @@ from pfp.models.declaration import declaration_of
 from pfp.testing.runs import assert_same_run, metrics, prepared, settings, train, train_until_killed
 from pfp.testing.second_device import finding_waits, second_device
 
-INSTRUCTIONS = ("Go to the blob.", "Approach it.")  # Of the episodes in turn, for a policy with language.encoder.
+INSTRUCTIONS = ("Go to the blob.", "Approach it.")  # Of the episodes in turn, for a policy that takes any.
 
 
 def synthetic_episodes() -> list[dict[str, NDArray]]:
@@ -78,8 +78,10 @@ class ModelContract:
         folder = tmp_path_factory.mktemp("contract")
         episodes = cls._with_training_columns(cls.episodes())
         write_zarr(folder / "data", episodes, {})
-        told = [{"instruction": INSTRUCTIONS[number % 2]} for number in range(len(episodes))]
-        ZarrWriter(folder / "data").describe_episodes(told)
+        chosen = settings(*cls.overrides)
+        if chosen.language.encoder or declaration_of(chosen.model).reads_text:
+            told = [{"instruction": INSTRUCTIONS[number % 2]} for number in range(len(episodes))]
+            ZarrWriter(folder / "data").describe_episodes(told)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PFP_CACHE", str(folder / "cache"))
             yield [

@@ -122,4 +122,19 @@ def _window_settings(spec: Spec, is_adapted: bool) -> dict[str, Any]:
         settings["dataset.use_pc_color"] = cloud.color_key is not None
         if cloud.voxel_size:
             settings["dataset.voxel_size"] = cloud.voxel_size
-    return settings
+    for depth in spec.of_kind("depth"):
+        if depth.resized:
+            settings["dataset.depth_size"] = min(depth.resized)
+    return settings | _depth_cameras(spec)
+
+
+def _depth_cameras(spec: Spec) -> dict[str, Any]:
+    """Return the keys that made clouds of depth images. For another camera, the user types its own."""
+    cameras = {cloud.key: cloud.depth_camera for cloud in spec.of_kind("cloud") if cloud.depth_camera}
+    if not cameras:
+        return {}
+    return {
+        "dataset.intrinsics": {key: list(camera.intrinsics) for key, camera in cameras.items()},
+        "dataset.depth_scale": {key: camera.scale for key, camera in cameras.items()},
+        "dataset.extrinsics": {key: list(camera.pose) for key, camera in cameras.items() if camera.pose},
+    }

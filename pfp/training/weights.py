@@ -122,6 +122,10 @@ def _meaning_of_weights(description: Description, settings: Sequence[str]) -> di
     fields["cameras"] = [f"{image.key} {image.shape}" for image in spec.of_kind("image")]
     fields["depths"] = [f"{depth.key} {depth.shape} as {depth.batch_shape}" for depth in spec.of_kind("depth")]
     fields["clouds"] = [observation for observation in observations if observation["kind"] == "cloud"]
+    for stored, cloud in zip(fields["clouds"], spec.of_kind("cloud"), strict=True):
+        # Another camera gives the same points, as long as they are in the same frame.
+        stored.pop("depth_camera", None)
+        stored["in_camera_frame"] = cloud.is_in_camera_frame
     fields["predicted_steps"] = (len(spec.action_offsets), len(spec.future_offsets))
     return {
         "spec": fields,

@@ -1,5 +1,6 @@
 """`load_path` brings the source's model and window settings."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -52,3 +53,24 @@ def test_a_world_model_on_a_frozen_backbone_too(tmp_path):
     source = train(tmp_path / "source", *data, *model, *backbone, "obs_keys=[camera]", "planner=mppi")
     tuned = pfp.train([*data, f"load_path={source}", f"ckpt_dir={tmp_path}", "optimizer.lr=0"])
     assert_same_model(pfp.load(tuned), pfp.load(source))
+
+
+@pytest.mark.parametrize(
+    ("first", "typed"),
+    [
+        (["dataset.depth_size=16"], []),
+        (["dataset.intrinsics.top.depth=[30,30,16,16]", "dataset.depth_scale.top.depth=0.5"], []),
+        (["dataset.intrinsics.top.depth=[30,30,16,16]"], ["dataset.intrinsics.top.depth=[40,40,16,16]"]),
+    ],
+)
+def test_a_depth_camera_is_inherited_unless_the_new_data_has_another(tmp_path, first, typed):
+    generator = np.random.default_rng(0)
+    shapes = {"state": (2,), "action": (2,), "top.depth": (32, 32)}
+    episodes = [{key: generator.uniform(1, 2, (10, *shape)) for key, shape in shapes.items()} for _ in range(3)]
+    data = [*QUICK, f"data_path={write(tmp_path / 'data', episodes)}"]
+    source = train(tmp_path / "source", *data, "obs_keys=[state,top.depth]", *first)
+    tuned = pfp.load(pfp.train([*data, f"load_path={source}", f"ckpt_dir={tmp_path}", *typed]))
+    if typed:
+        assert tuned.spec.observations[1].depth_camera.intrinsics == (40, 40, 16, 16)
+    else:
+        assert tuned.spec == pfp.load(source).spec
