@@ -1,13 +1,15 @@
 """A new run's first weights and statistics: fitted to its data, or taken from `load_path`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pfp.core.config_keys import flatten, is_under
+from pfp.core.description import Description
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
+from pfp.data.earlier_training import other_names_error
 from pfp.data.sampling.windows import Mixture
 from pfp.data.settings import DatasetSettings
 from pfp.models.model import Model
@@ -64,24 +66,18 @@ def initialize(
 
 
 def _require_same_meaning(
-    model: Model, loaded: Mapping[str, Any], source: Path, new_parts: Sequence[str], dataset: DatasetSettings
+    model: Model, loaded: Description, source: Path, new_parts: Sequence[str], dataset: DatasetSettings
 ) -> None:
     """Refuse weights that have the right shapes, but were trained on other inputs or for other outputs."""
     replaceable = model.declaration.replaceable
     free = ["spec.control_hz", "spec.earlier_actions"]
     free += [key for name in new_parts for key in replaceable[name].frees]
-    if dataset.action_offset is None:  # The offsets then follow from how each dataset was stored.
-        free += ["spec.action_offsets", "spec.future_offsets"]
+    free += ["spec.action_offsets", "spec.future_offsets"]  # They follow from how each dataset was stored.
     if model.spec.action_parts.positions and "spec.action_layout" not in free:
         free = [key for key in free if key != "model.relative"]  # It sets what the kept targets are measured from.
 
-    for key, names in model.description["names"].items():
-        loaded_names = loaded["names"].get(key, names)
-        if loaded_names != names and sorted(loaded_names) == sorted(names):
-            raise PfpError(
-                f"load_path={source} was trained with {key!r} in the order {loaded_names}, and this data has {names}. "
-                f"Reorder it, as in dataset.columns.{key}=['{key}[1:2]','{key}[0:1]',...]."
-            )
+    if not dataset.mix_by_position:
+        _require_joints_in_place(model, loaded, free)
 
     settings = [*_SHARED_WEIGHT_SETTINGS, *model.declaration.weight_settings]
     old = _meaning_of_weights(loaded, settings)
@@ -103,7 +99,19 @@ def _require_same_meaning(
     raise PfpError("\n".join([heading, *changes(old, new, free), *hints]))
 
 
-def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str]) -> dict[str, Any]:
+def _require_joints_in_place(model: Model, loaded: Description, free: Sequence[str]) -> None:
+    """Refuse a joint in the place of another that the kept weights know. Another robot's names are taken in order."""
+    for key, names in model.description["names"].items():
+        trained = loaded["names"].get(key, names)
+        is_new = ("spec.action_size" if key == model.spec.action_key else "spec.vectors") in free
+        has_moved = any(name in trained and trained.index(name) != names.index(name) for name in names)
+        if not is_new and (has_moved or set(trained) < set(names)):
+            raise other_names_error(key, names, trained)
+        if not is_new and names != trained and len(names) == len(trained):
+            log.info("In %r, [%s] take the places of [%s].", key, ", ".join(names), ", ".join(trained))
+
+
+def _meaning_of_weights(description: Description, settings: Sequence[str]) -> dict[str, Any]:
     """Return what the weights depend on, beyond their shapes, as a config whose keys a message can name."""
     spec = Spec.from_json(description["spec"])
     fields = spec.to_json()
@@ -114,6 +122,10 @@ def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str])
     fields["cameras"] = [f"{image.key} {image.shape}" for image in spec.of_kind("image")]
     fields["depths"] = [f"{depth.key} {depth.shape} as {depth.batch_shape}" for depth in spec.of_kind("depth")]
     fields["clouds"] = [observation for observation in observations if observation["kind"] == "cloud"]
+    for stored, cloud in zip(fields["clouds"], spec.of_kind("cloud"), strict=True):
+        # Another camera gives the same points, as long as they are in the same frame.
+        stored.pop("depth_camera", None)
+        stored["in_camera_frame"] = cloud.is_in_camera_frame
     fields["predicted_steps"] = (len(spec.action_offsets), len(spec.future_offsets))
     return {
         "spec": fields,
@@ -122,6 +134,6 @@ def _meaning_of_weights(description: Mapping[str, Any], settings: Sequence[str])
     }
 
 
-def frozen_digest(description: Mapping[str, Any]) -> str | None:
+def frozen_digest(description: Description) -> str | None:
     """Return the digest of a frozen backbone's weights, if the model has one."""
     return description["model"].get("backbone", {}).get("identity", {}).get("sha256")

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +11,13 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.checks.idleness import skipped_steps, still_steps
+from pfp.data.earlier_training import EarlierTraining
 from pfp.data.episodes import Episodes
 from pfp.data.sampling.split import load_mended_table
 from pfp.data.settings import DataSettings
 from pfp.data.table import Table
 from pfp.data.vectors import VectorColumn
+from pfp.models.policy import Policy
 from pfp.tasks.loading import TaskData
 
 
@@ -59,10 +60,11 @@ class Demonstrations:
         return np.unique(labels, return_inverse=True)[1]
 
 
-def open_demonstrations(model: Any, settings: DataSettings, number: int) -> Demonstrations:
+def open_demonstrations(model: Policy, settings: DataSettings, number: int) -> Demonstrations:
     """Read one of a run's datasets with actions, counting from 1, as the run read it."""
     declaration = model.declaration
-    task_data = TaskData.open(settings, declaration.accepts_videos, declaration.columns, declaration.imitates)
+    earlier = EarlierTraining.of(model.description)
+    task_data = TaskData.open(settings, declaration.accepts_videos, declaration.columns, declaration.imitates, earlier)
     sources = [source for index, source in enumerate(task_data.sources) if index not in task_data.videos]
     if number > len(sources):
         raise PfpError(f"dataset_number={number}, but the run has {len(sources)} datasets with actions.")
