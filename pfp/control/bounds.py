@@ -155,7 +155,7 @@ class Bounds:
             self.recorded[key] = Interval(recorded_range.low.cpu().numpy(), recorded_range.high.cpu().numpy())
 
         self.vectors: dict[str, VectorBounds] = {}
-        for vector in spec.of_kind("vector"):
+        for vector in spec.vectors:
             form = model.preprocessor.state_form if vector.key == spec.state_key else None
             layout = form.layout if form else Layout.unknown(math.prod(vector.shape))
             encoded_layout = form.network_layout if form else layout

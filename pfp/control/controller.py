@@ -84,7 +84,7 @@ class Controller:
         self._spec = self._batched.spec
         self._seed = seed
         self._warn = warn
-        self._vector_shapes = {vector.key: vector.shape for vector in model.spec.of_kind("vector")}
+        self._vector_shapes = {vector.key: vector.shape for vector in model.spec.vectors}
         self.reset()
 
     def reset(self, goal: Any = None, *, seed: int | None = None, instruction: str | None = None) -> None:

@@ -105,7 +105,7 @@ def _are_captions(by_dataset: Sequence[Sequence[_Task]], tasks: Sequence[_Task])
 
 def _are_observed(datasets: Sequence[Episodes], by_dataset: Sequence[Sequence[_Task]], spec: Spec) -> bool:
     """Tell whether the observed vectors name the task, as by its number, in entries that a task never changes."""
-    keys = [vector.key for vector in spec.of_kind("vector")]
+    keys = [vector.key for vector in spec.vectors]
     constants: dict[_Task, np.ndarray] = {}  # NaN for an entry that changes.
     for episodes, tasks in zip(datasets, by_dataset, strict=True):
         for episode, task in enumerate(tasks):

@@ -42,7 +42,7 @@ class TrainingColumns:
         if values.size != len(values):
             raise PfpError(
                 f"dataset.sample_weight needs one number a step, and {name!r} of {episodes.path} has the shape "
-                f"{values.shape[1:]}. To take its first entry, set dataset.columns.weight='{name}[0:1]' "
+                f"{values.shape[1:]}. To take its first entry, set dataset.columns.weight=\"'{name}[0:1]'\" "
                 "dataset.sample_weight=weight."
             )
         weights = values.ravel().astype(np.float32)

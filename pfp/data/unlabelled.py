@@ -31,7 +31,7 @@ class UnlabelledEpisodes(EpisodesView):
         self.unreadable = {}
         self.metadata = {"unlabelled": True}
 
-        self.columns = {vector.key: Column(vector.shape, np.dtype(np.float32)) for vector in spec.of_kind("vector")}
+        self.columns = {vector.key: Column(vector.shape, np.dtype(np.float32)) for vector in spec.vectors}
         self.columns[spec.action_key] = Column((spec.action_size,), np.dtype(np.float32))
         self._source_cameras: dict[str, str] = {}  # By the key of the spec's camera that each stands for.
         for camera in spec.of_kind("image"):

@@ -132,7 +132,7 @@ def require_inverse_dynamics(model: Policy) -> None:
     if not (hasattr(model, "infer_actions") and spec.has_actions):
         raise PfpError("Labelling needs inverse dynamics, which a model=uwm has once it is trained on actions.")
     settings = model.description["model"]
-    if spec.of_kind("vector") and (settings["relative"] or not settings["state_dropout"]):
+    if spec.vectors and (settings["relative"] or not settings["state_dropout"]):
         raise PfpError(
             "Videos show no state, and this model cannot do without. Train it with proprioception=false, or with "
             "model.relative=false and a model.state_dropout above 0."

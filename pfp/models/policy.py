@@ -68,7 +68,7 @@ class Policy(Model):
 
         self._state_noise = require_weight("model.state_noise", state_noise)
         self._state_dropout = require_weight("model.state_dropout", state_dropout)
-        has_sensors = len(spec.of_kind("vector")) < len(spec.observations)
+        has_sensors = len(spec.vectors) < len(spec.observations)
         if state_dropout >= 1 or (state_dropout and not has_sensors):
             raise PfpError(f"model.state_dropout={state_dropout} must be below 1, and needs images or clouds.")
 

@@ -99,7 +99,7 @@ class Preprocessor(nn.Module):
         self.features = features
         self._scale_rotations = scale_rotations
         self._arms = _anchored_arms(spec) if relative else []
-        self._vector_keys = [vector.key for vector in spec.of_kind("vector")]
+        self._vector_keys = [vector.key for vector in spec.vectors]
         self._sensor_keys = [sensor.key for sensor in spec.sensors]
         self._cloud_keys = [cloud.key for cloud in spec.of_kind("cloud")]
         self._depth_keys = [depth.key for depth in spec.of_kind("depth")]
@@ -107,7 +107,7 @@ class Preprocessor(nn.Module):
         self.state_form = Representation(spec.state_layout) if spec.state_layout else None
 
         state_layout = self._encoded_state_layout()
-        sizes = {vector.key: math.prod(vector.shape) for vector in spec.of_kind("vector")}
+        sizes = {vector.key: math.prod(vector.shape) for vector in spec.vectors}
         if state_layout is not None:
             sizes[str(spec.state_key)] = state_layout.size
         agent_size = self._arms[0].size if self._arms else 0

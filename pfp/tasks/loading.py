@@ -149,7 +149,10 @@ class TaskData:
             return obs_keys
         sensor_keys = [key for key in obs_keys if KINDS[require_kind(episodes, key).value].is_sensor]
         if not sensor_keys:
-            raise PfpError("proprioception=false leaves nothing to observe. Set obs_mode=rgb or obs_mode=pcd.")
+            raise PfpError(
+                f"proprioception=false leaves nothing to observe of {', '.join(obs_keys)}. Choose an obs_mode that has "
+                "a camera or a cloud, or set proprioception=true."
+            )
         return sensor_keys
 
     def _with_goal(self, spec: Spec) -> Spec:
@@ -181,7 +184,7 @@ class TaskData:
             raise PfpError(
                 f"The data was recorded at different rates, in Hz: {'; '.join(descriptions)}. A step would "
                 "stand for different times, so one policy cannot learn from both. Train on them apart or, "
-                "to take all of it for one rate anyway, set dataset.control_hz."
+                f"to take all of it for one rate anyway, set dataset.control_hz={(action_rates or all_rates)[0]:g}."
             )
         return action_rates[0] if action_rates else None
 
@@ -206,7 +209,7 @@ class TaskData:
         """Say what the data calls the entries of the observed vectors and of the actions, where it does."""
         names = {}
         for episodes in reversed(self._labelled):  # The first dataset's order is the one that is trained on.
-            for key in (*(vector.key for vector in spec.of_kind("vector")), spec.action_key):
+            for key in (*(vector.key for vector in spec.vectors), spec.action_key):
                 if entries := entry_names(episodes, key):
                     names[key] = entries
         return names

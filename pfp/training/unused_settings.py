@@ -96,7 +96,7 @@ def with_the_data(settings: TrainSettings, task_data: TaskData, spec: Spec) -> d
         unused.update(dict.fromkeys(_PLAYING_KEYS, f"task={task.name} has no simulator"))
     if not spec.of_kind("image"):
         unused.update(dict.fromkeys(("model.images", "dataset.compress"), "no image is observed"))
-    if not spec.of_kind("vector"):
+    if not spec.vectors:
         unused.update(dict.fromkeys(("model.state_noise", "model.state_dropout"), "no vector is observed"))
     for role in set(ROLES) - set(spec.action_parts.by_role()):
         unused[f"model.loss_weights.{role}"] = f"the action's layout, {spec.action_parts.words()}, has no {role}"

@@ -118,7 +118,7 @@ def _meaning_of_weights(description: Description, settings: Sequence[str]) -> di
     observations = fields.pop("observations")
     fields.pop("pads_actions", None)
     fields["language"] = spec.language and description["model"]["language"]["encoder"]
-    fields["vectors"] = [f"{vector.key} {vector.shape}" for vector in spec.of_kind("vector")]
+    fields["vectors"] = [f"{vector.key} {vector.shape}" for vector in spec.vectors]
     fields["cameras"] = [f"{image.key} {image.shape}" for image in spec.of_kind("image")]
     fields["depths"] = [f"{depth.key} {depth.shape} as {depth.batch_shape}" for depth in spec.of_kind("depth")]
     fields["clouds"] = [observation for observation in observations if observation["kind"] == "cloud"]

@@ -110,7 +110,7 @@ def an_unusual_period(write):
 
 @refused_for("jumps from one end")
 def a_wrap_or_a_snap(write):
-    closing = np.interp(STEPS, [0, 10, 11, 20, 28, 40], [0.02, 0.02, 6.2, 6.2, 1, 1])[:, None]
+    closing = np.interp(STEPS, [0, 10, 11, 20, 40], [0.02, 0.02, 6.2, 6.2, 1])[:, None]
     return [data(write, commanded([closing + 0.01 * seed for seed in range(4)]))]
 
 

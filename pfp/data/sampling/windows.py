@@ -89,7 +89,7 @@ class Windows:
     def _windows_without_nan(self) -> NDArray | None:
         """List the windows in which no action or vector is NaN. Return None if that is all of them."""
         frame_offsets = (*self.spec.obs_offsets, *self.spec.future_offsets)
-        offsets_by_key = {vector.key: frame_offsets for vector in self.spec.of_kind("vector")}
+        offsets_by_key = {vector.key: frame_offsets for vector in self.spec.vectors}
         offsets_by_key[self.spec.action_key] = self.spec.action_offsets
 
         flags_by_episode = []

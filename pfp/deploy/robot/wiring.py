@@ -32,7 +32,7 @@ class Wiring:
         for key in typed_names:
             require_choice("A key of names", key, {*spec.raw_keys, spec.action_key})
         names = {**facts.names, **typed_names}
-        vectors = spec.of_kind("vector")
+        vectors = spec.vectors
         self.motors = {vector.key: _entry_names(names, vector.key, math.prod(vector.shape)) for vector in vectors}
         observed_names = [name for entries in self.motors.values() for name in entries]
         if shared := sorted({name for name in observed_names if observed_names.count(name) > 1}):
@@ -76,7 +76,7 @@ class Wiring:
             if readings.get(name) is None:
                 raise PfpError(f"The robot gave no reading of {name!r}. Is it unplugged?")
         columns = {key: np.asarray(readings[name]) for key, name in self.sensors.items()}
-        for vector in self._spec.of_kind("vector"):
+        for vector in self._spec.vectors:
             entries = [readings[name] for name in self.motors[vector.key]]
             columns[vector.key] = np.array(entries, np.float32).reshape(vector.shape)
         return columns

@@ -63,7 +63,7 @@ def deployment_findings(
             }
             advice = "Give the policy each camera as it was recorded. For `pfp run`, names.COLUMN=CAMERA chooses one."
             yield Finding("cameras", f"{camera.key!r} {fault}", advice, picture=figures.images(shown))
-    for vector in spec.of_kind("vector"):
+    for vector in spec.vectors:
         yield from _state_findings(vector, starts[vector.key], demos, first_rows, names.get(vector.key))
 
 
@@ -133,7 +133,12 @@ def _state_findings(
         fault = "starts where no demonstration does"
         advice = "Start from the demonstrations' pose. If it is that pose, compare the two calibrations."
     evidence = (
-        f"{vector.key!r} {fault}. It begins at {np.round(np.median(seen, axis=0), 3).tolist()}, and the demonstrations "
-        f"at {np.round(np.median(recorded, axis=0), 3).tolist()}."
+        f"{vector.key!r} {fault}. It begins at {_median_pose(seen, names)}, and the demonstrations at "
+        f"{_median_pose(recorded, names)}."
     )
     yield Finding("state", evidence, advice)
+
+
+def _median_pose(vectors: NDArray, names: list[str] | None) -> str:
+    medians = np.round(np.median(vectors, axis=0), 3).tolist()
+    return ", ".join(f"{name} {value}" for name, value in zip(names, medians, strict=True)) if names else str(medians)

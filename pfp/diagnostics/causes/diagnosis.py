@@ -144,7 +144,8 @@ def _show_suspects(diagnosis: Diagnosis, demos: Demonstrations) -> None:
         last_row = np.array([table.first_rows[suspect.episode] + table.lengths[suspect.episode] - 1])
         frames = [table.columns[camera.key][last_row][0] for camera in spec.of_kind("image")[:1]]
         actions = [demos.vectors(spec.action_key, shown.episode) for shown in (suspect, of_its_task[-1])]
-        diagnosis.pictures[suspect.number] = figures.suspect(actions[0], actions[1], next(iter(frames), None))
+        names = table.names.get(spec.action_key)
+        diagnosis.pictures[suspect.number] = figures.suspect(actions[0], actions[1], next(iter(frames), None), names)
     if diagnosis.suspects:
         numbers = [suspect.number for suspect in diagnosis.suspects]
         diagnosis.exclusion = demos.episodes.options.choice.word_to_exclude(numbers)

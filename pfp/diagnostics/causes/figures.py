@@ -59,14 +59,14 @@ def _show_image(panel: Axes, image: NDArray, title: str) -> None:
 
 
 @rc_context(PLAIN_TEXT)
-def suspect(actions: NDArray, typical: NDArray, last_frame: NDArray | None) -> bytes:
+def suspect(actions: NDArray, typical: NDArray, last_frame: NDArray | None, names: list[str] | None) -> bytes:
     """Draw the columns of an episode's (step, action) actions that vary most, over a typical episode's in grey."""
     columns = np.sort(np.argsort(-typical.std(axis=0))[:_PLOTTED_COLUMNS])
     panels = _panels(len(columns) + (last_frame is not None), width=2.2)
     for panel, column in zip(panels, columns, strict=False):
         panel.plot(typical[:, column], color="0.7")
         panel.plot(actions[:, column], color="tab:red")
-        panel.set(title=f"action {column}", xlabel="step")
+        panel.set(title=names[column] if names else f"action {column}", xlabel="step")
     if last_frame is not None:
         _show_image(panels[-1], last_frame, "last frame")
     return _png(panels[0])

@@ -102,7 +102,7 @@ def _camera_ignored(probe: Probe, demos: Demonstrations, retraining: Retraining)
     if max(rises) >= _CAMERA_RISE:
         return
 
-    has_state = bool(demos.spec.of_kind("vector"))
+    has_state = bool(demos.spec.vectors)
     advice = "Check with `pfp inspect` that the objects show, and that they lie differently in each episode."
     if has_state:
         advice = f"It probably carries on from its state. Hide that in half of the samples. {advice}"

@@ -83,7 +83,7 @@ class LatentWorldModel(WorldModel):
         self._offset = prediction_offset
         self._standardize = standardize
         self._kept_projections: Tensors = {}
-        self._vector_sizes = {vector.key: math.prod(vector.shape) for vector in spec.of_kind("vector")}
+        self._vector_sizes = {vector.key: math.prod(vector.shape) for vector in spec.vectors}
 
         # A backbone without tokens gives one vector for all cameras together.
         self._cameras = self._count_cameras() if self.backbone.tokens else 1
