@@ -96,6 +96,7 @@ class Episodes(ABC):
             `state_keys`, the columns to observe;
             `names`, what the entries of each vector are called;
             `kinds`, what some columns are, as `dataset.kinds` says it;
+            `coded_depths`, the depth images whose values are not proportional to distances;
             `further_actions`, the columns that command the robot beside `action`;
             `episode_arrays`, the dtype of each episode attribute that was stored as an array;
             `not_observed`, robomimic's columns outside `obs/`;

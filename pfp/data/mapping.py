@@ -101,6 +101,8 @@ class MappedEpisodes(EpisodesView):
         if isinstance(metadata.get("kinds"), Mapping):
             unchanged = {name: kind for name, kind in metadata["kinds"].items() if name not in self._mapping}
             metadata["kinds"] = {new_names.get(name, name): kind for name, kind in unchanged.items()}
+        if "coded_depths" in metadata:
+            metadata["coded_depths"] = [new_names.get(name, name) for name in metadata["coded_depths"]]
         # The stored columns that are in use, so that none of them is suspected of being the actions.
         joined = set(metadata.get("joined", ()))
         for name in self._mapping:

@@ -1,19 +1,20 @@
 """Typing what a refusal advises."""
 
 import re
+import shlex
 from itertools import count
 
 import pfp
 from tests.commands import command
 
 _WORD = r"[\w.]+=\S*[^\s.,;`]"
-_ADVICE = re.compile(rf"(?:set|with|first:) ({_WORD}(?: {_WORD})*)")
+_ADVICE = re.compile(rf"(?:set|with|as in|first:) ({_WORD}(?: {_WORD})*)")
 _BRIEF = ["task=real", "denoiser.width=8", "model.steps=1", "max_duration=1ba", "dataloader.batch_size=2"]
 
 
 def advised(message):
-    """List each group of `key=value` words that a message says to type."""
-    return [words.split() for words in _ADVICE.findall(message)]
+    """List each group of `key=value` words that a message says to type, as a shell would pass them."""
+    return [shlex.split(words) for words in _ADVICE.findall(message)]
 
 
 def with_advice(words, advice):

@@ -5,7 +5,7 @@ import pytest
 
 from pfp.data.writing.writer import write_zarr
 from tests import datasets
-from tests.advice import follow_advice, options_in
+from tests.data.advice import advised
 from tests.data.checks.test_meaning import STEPS, commanded, walks
 
 REFUSALS = {}
@@ -160,18 +160,16 @@ def a_weight_of_several_numbers(write):
 
 
 @pytest.mark.parametrize("name", REFUSALS)
-@pytest.mark.slow
-def test_the_advice_of_a_refusal_works_when_it_is_typed(name, tmp_path, capsys):
+def test_the_advice_of_a_refusal_works_when_it_is_typed(name, tmp_path, terminal):
     def write(episodes, **metadata):
         path = tmp_path / f"data_{len(list(tmp_path.glob('data_*')))}"
         write_zarr(path, episodes, metadata)
         return path
 
     provoke, cause = REFUSALS[name]
-    runs = follow_advice(capsys, tmp_path, ["task=real", *provoke(write)], cause)
-    assert all((run / "final").exists() for run in runs)
+    assert terminal.after_each_advice(*provoke(write), match=cause)
 
 
 def test_advice_is_read_as_a_shell_reads_it():
-    message = "With a=1, it fails. Name them with keys=[...]. If so, set b.c='d[0:1]' e=2. If not, pass f=[g,h]."
-    assert options_in(message) == [["b.c=d[0:1]", "e=2"], ["f=[g,h]"]]
+    message = "With a=1, it fails. If so, set b.c='d[0:1]' e=2. If not, name them, as in f=[g,h]."
+    assert advised(message) == [["b.c=d[0:1]", "e=2"], ["f=[g,h]"]]

@@ -10,6 +10,7 @@ from pfp.core.columns import DataDescription, Fact
 from pfp.core.randomness import rng_keys_at
 from pfp.data.columns import classify_column
 from pfp.data.episodes import Column
+from pfp.data.writing.writer import write_zarr
 from pfp.deploy.export import export
 from tests import datasets
 from tests.commands import command, prepared, train
@@ -168,6 +169,14 @@ def test_intrinsics_turn_depths_into_the_points_of_the_scene(tmp_path):
     for more, is_relative in (([pose], True), ([], False)):
         model, _ = prepared(["task=real", f"data_path={path}", *keys, *layouts, *more])
         assert model.description["model"]["relative"] == is_relative
+
+
+def test_a_videos_depth_codes_give_no_cloud(tmp_path):
+    episodes = [{**episode, "top": depths_in_millimetres()} for episode in commanded(walks(3))]
+    write_zarr(tmp_path / "a", episodes, {"kinds": {"top": "depth"}, "coded_depths": ["top"]})
+    assert job_of(tmp_path / "a", "dataset.columns.range=top").spec.keys == ("state", "range")
+    with pytest.raises(pfp.PfpError, match="would be bent"):
+        job_of(tmp_path / "a", "dataset.columns.range=top", "dataset.intrinsics.range=[30,30,16,12]")
 
 
 def test_a_bundle_and_inspect_say_what_is_known_and_from_where(tmp_path, capsys):

@@ -3,8 +3,8 @@
 An action that was stored after it took effect repeats the state. A policy would copy it, and never start a move.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -140,7 +140,12 @@ class ActionTiming:
     def _late_among(self, fits: list[_Fit], most_error: float, most_ratio: float) -> NDArray[np.bool_]:
         is_late = self._any(fit.wins(most_error, most_ratio) for fit in fits)
         # An action that repeats one entry and that the robot then follows is a target which is in view.
-        return is_late & ~self._is_followed if is_late.any() else is_late
+        if not is_late.any():
+            return is_late
+        is_followed = self._is_on_time & ~self._is_copied
+        if (self._is_on_time & ~is_late).any():  # The actions are not late as a whole, so a copy is no history.
+            is_followed = self._is_on_time
+        return is_late & ~(is_followed | self._is_followed_by_namesake)
 
     @cached_property
     def _is_on_time(self) -> NDArray[np.bool_]:
@@ -150,9 +155,15 @@ class ActionTiming:
     def _is_copied(self) -> NDArray[np.bool_]:
         return self._any(fit.wins(_EXACT_FIT, _BETTER) for fit in self._future if not fit.by_moves)
 
-    @property
-    def _is_followed(self) -> NDArray[np.bool_]:
-        return self._is_on_time & ~self._is_copied
+    @cached_property
+    def _is_followed_by_namesake(self) -> NDArray[np.bool_]:
+        flags = []
+        for fit in self._future:
+            names = self._actions.table.names.get(fit.key)
+            if names and self._actions.names:
+                is_namesake = np.array(self._actions.names)[:, None] == np.array(names)
+                flags.append(replace(fit, error=np.where(is_namesake, fit.error, np.inf)).wins(_CLOSE_FIT, _BETTER))
+        return self._any(flags)
 
     @cached_property
     def _may_be_echoed(self) -> NDArray[np.bool_]:
@@ -165,7 +176,7 @@ class ActionTiming:
                 flags[entry] |= is_speed or part.role == "gripper" or suggests_gripper(name or "")
         return flags
 
-    def _any(self, flags: Iterator[NDArray[np.bool_]]) -> NDArray[np.bool_]:
+    def _any(self, flags: Iterable[NDArray[np.bool_]]) -> NDArray[np.bool_]:
         return np.any([np.zeros(self._actions.size, bool), *flags], axis=0)
 
     @cached_property

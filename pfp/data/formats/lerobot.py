@@ -65,6 +65,7 @@ class LeRobotEpisodes(Episodes):
             "control_hz": self._control_rate(),
             "names": {name: feature["names"] for name, feature in features.items() if feature.get("names")},
             "kinds": {name: "depth" for name in self._info.video_columns if self._info.is_depth(name)},
+            "coded_depths": [name for name in self._info.video_columns if self._info.is_quantized(name)],
             "robot_type": self._info.robot_type,
             **read_tasks(self._info),
         }

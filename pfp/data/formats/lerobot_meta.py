@@ -71,6 +71,10 @@ class DatasetInfo:
         details = self._video_details(column)
         return bool(details.get("is_depth_map") or details.get("video.is_depth_map") or suggests_geometry(column))
 
+    def is_quantized(self, column: str) -> bool:
+        """Tell whether a depth video holds codes for the range that its details give, in place of distances."""
+        return "video.depth_min" in self._video_details(column)
+
     def _video_details(self, column: str) -> dict[str, Any]:
         feature = self.features[column]
         return feature.get("info") or feature.get("video_info") or {}

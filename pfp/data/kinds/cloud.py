@@ -156,6 +156,11 @@ def _depth_camera(episodes: Episodes, key: str, settings: DatasetSettings) -> De
     size = picture_size(column.shape)
     if size is None:
         raise PfpError(f"dataset.intrinsics.{key} is for a depth image, and {key!r} has the shape {column.shape}.")
+    if key in episodes.metadata.get("coded_depths", ()):
+        raise PfpError(
+            f"{key!r} of {episodes.path} holds a video's codes, which are not proportional to distances, so its cloud "
+            f"would be bent. Leave dataset.intrinsics.{key} out, and observe it as a depth image."
+        )
     fx, fy, cx, cy = map(float, settings.intrinsics[key])
     if not (0 < cx < size[1] and 0 < cy < size[0]):
         raise PfpError(

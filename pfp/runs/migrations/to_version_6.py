@@ -35,8 +35,8 @@ def _describe_columns(spec: dict[str, Any], names: dict[str, list[str]]) -> Data
         described = []
         for index, part in enumerate(parts):
             name = names[key][index] if key in names else None
-            # Version 5 also took some grippers for angles, so its angles say nothing of a meaning or a unit.
-            said = Layout.unknown(1).parts[0] if part.kind == "angle" else part
+            # Version 5 also took some grippers for angles or quaternions, so those give no meaning and no unit.
+            said = Layout.unknown(1).parts[0] if part.kind in ("angle", "quaternion") else part
             meaning = stated_meaning(said, name, "bundle") if is_action else READING
             unit = Fact(said.angle_unit, "bundle") if said.angle_unit else None
             period = Fact(part.full_turn, "bundle") if part.kind in ("angle", "euler") else None

@@ -73,6 +73,12 @@ def test_a_target_in_view_that_the_robot_follows_is_on_time(tmp_path):
     assert job_of(datasets.write(tmp_path / "a", episodes), "obs_keys=[state,leader]").spec.action_offsets[0] == 0
 
 
+def test_a_joint_that_copies_the_action_of_its_name_settles_that_the_target_is_in_view(tmp_path):
+    episodes = [{"state": np.hstack([path[1:, :1], path[:-1, :1]]), "action": path[1:, :1]} for path in walks()]
+    write_zarr(tmp_path / "a", episodes, {"names": {"state": ["marker", "slide"], "action": ["slide"]}})
+    assert job_of(tmp_path / "a").spec.action_offsets[0] == 0
+
+
 @pytest.mark.parametrize(("arm", "offset"), [("unrelated", 0), ("late and noisy", 1)])
 def test_an_echoed_gripper_shifts_the_arm_only_if_that_is_late_too(tmp_path, arm, offset):
     episodes = []
