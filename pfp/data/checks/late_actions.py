@@ -142,10 +142,10 @@ class ActionTiming:
         # An action that repeats one entry and that the robot then follows is a target which is in view.
         if not is_late.any():
             return is_late
-        is_followed = self._is_on_time & ~self._is_copied
-        if (self._is_on_time & ~is_late).any():  # The actions are not late as a whole, so a copy is no history.
-            is_followed = self._is_on_time
-        return is_late & ~(is_followed | self._is_followed_by_namesake)
+        repeats_values = self._any(fit.wins(most_error, most_ratio) for fit in fits if not fit.by_moves)
+        are_others_on_time = (self._is_on_time & ~is_late).any()
+        may_be_history = self._is_copied & repeats_values & ~self._is_followed_by_namesake & ~are_others_on_time
+        return is_late & ~(self._is_on_time & ~may_be_history)
 
     @cached_property
     def _is_on_time(self) -> NDArray[np.bool_]:

@@ -79,6 +79,11 @@ def test_a_joint_that_copies_the_action_of_its_name_settles_that_the_target_is_i
     assert job_of(tmp_path / "a").spec.action_offsets[0] == 0
 
 
+def test_a_swing_is_on_time_though_it_is_proportional_to_an_earlier_move(tmp_path):
+    swings = commanded([np.sin(0.45 * STEPS[:, None] + seed) for seed in range(4)])
+    assert job_of(datasets.write(tmp_path / "a", swings)).spec.action_offsets[0] == 0
+
+
 @pytest.mark.parametrize(("arm", "offset"), [("unrelated", 0), ("late and noisy", 1)])
 def test_an_echoed_gripper_shifts_the_arm_only_if_that_is_late_too(tmp_path, arm, offset):
     episodes = []
