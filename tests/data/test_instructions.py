@@ -119,7 +119,7 @@ def test_a_stale_task_index_is_settled_by_either_record(tmp_path, terminal):
     ],
     ids=["swapped", "unknown", "repeated", "repeated and unlisted", "several listed"],
 )
-def test_only_a_record_that_covers_every_episode_is_options_in(tmp_path, listed, indices, tasks, ways):
+def test_only_a_record_that_covers_every_episode_is_advised(tmp_path, listed, indices, tasks, ways):
     path = with_tasks(tmp_path, listed, indices, tasks)
     with pytest.raises(pfp.PfpError, match="task_index") as refusal:
         job_of(path, "language.encoder=one_hot")
