@@ -95,6 +95,7 @@ class Episodes(ABC):
             `tasks` and `subtasks`, LeRobot's sentence for each number, and `repeated_tasks`, numbers with several;
             `state_keys`, the columns to observe;
             `names`, what the entries of each vector are called;
+            `kinds`, what some columns are, as `dataset.kinds` says it;
             `further_actions`, the columns that command the robot beside `action`;
             `episode_arrays`, the dtype of each episode attribute that was stored as an array;
             `not_observed`, robomimic's columns outside `obs/`;
