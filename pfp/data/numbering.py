@@ -114,7 +114,7 @@ def _spans_by_dataset(key: str, given: Any, n_datasets: int) -> list[tuple[Span,
         if n_datasets > 1 and spans:
             raise PfpError(
                 f"There are {n_datasets} datasets, and {key} does not say whose numbers it lists. Give a list or null "
-                f"for each, in the order of data_path. For the first, set {key}=[{_as_typed(spans)}"
+                f"for each, in the order of data_path. For the first: {key}=[{_as_typed(spans)}"
                 f"{',null' * (n_datasets - 1)}]."
             )
         return [spans] * n_datasets

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.data.terminal import Terminal
+from tests.data.advice import Terminal
 
 
 @pytest.fixture

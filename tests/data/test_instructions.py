@@ -9,8 +9,8 @@ import pytest
 import pfp
 from pfp.data.instructions import read_instructions
 from pfp.training.job import load_job
-from tests.advice import options_in
 from tests.commands import command, settings
+from tests.data.advice import advised
 from tests.recordings import Take, add_column, joint_values, write_lerobot, write_parquet
 from tests.test_language import write
 
@@ -49,7 +49,7 @@ def test_several_instructions_are_followed_or_ignored_only_when_asked(tmp_path, 
     models = terminal.after_each_advice(*words, match="2 different instructions.*Close the drawer")
     assert list(map(sentences_of, models)) == [{OPEN, CLOSE}, None]
     tuning = terminal.refusal(words[1], f"load_path={terminal.last_run}")
-    assert options_in(tuning) == [["dataset.ignore_instructions=true"]]
+    assert advised(tuning) == [["dataset.ignore_instructions=true"]]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_real_captions_need_no_key(real_data, caplog):
 
 def test_episodes_without_an_instruction_can_be_left_out(tmp_path, terminal):
     path = with_sentences(tmp_path / "a", [OPEN, None, CLOSE, "", OPEN, CLOSE])
-    assert options_in(terminal.refusal("backbone=state", f"data_path={path}")) == [["dataset.ignore_instructions=true"]]
+    assert advised(terminal.refusal("backbone=state", f"data_path={path}")) == [["dataset.ignore_instructions=true"]]
     words = ["backbone=state", f"data_path={path}", "language.encoder=one_hot", "dataset.exclude_episodes=[5]"]
     (model,) = terminal.after_each_advice(*words, match=r"dataset.exclude_episodes=\[1,3,5\]")
     assert sentences_of(model) == {OPEN, CLOSE}
@@ -123,7 +123,7 @@ def test_only_a_record_that_covers_every_episode_is_advised(tmp_path, listed, in
     path = with_tasks(tmp_path, listed, indices, tasks)
     with pytest.raises(pfp.PfpError, match="task_index") as refusal:
         job_of(path, "language.encoder=one_hot")
-    assert options_in(str(refusal.value)) == [[f"dataset.columns.instruction={way}"] for way in ways]
+    assert advised(str(refusal.value)) == [[f"dataset.columns.instruction={way}"] for way in ways]
     for way in ways:
         episodes = pfp.open_episodes(path, columns={"instruction": way})
         expected = [texts[0] for texts in listed] if way == "tasks" else [dict(tasks)[index] for index in indices]

@@ -8,11 +8,10 @@ import pytest
 
 import pfp
 from tests import datasets
-from tests.advice import options_in
 from tests.commands import command
+from tests.data.advice import advised, with_advice
 from tests.data.formats.test_formats import FIXTURES
 from tests.data.formats.test_lerobot_damage import listing_three_of_five
-from tests.data.terminal import with_advice
 from tests.recordings import TOP, WRIST, Take, joint_values, write_lerobot, write_video
 
 STATE = "backbone=state"
@@ -85,7 +84,7 @@ def test_damaged_episodes_of_a_mix_are_excluded_one_after_another_and_never_in_a
         write_lerobot(tmp_path / name, takes, [TOP])
     words = [*CAMERAS, f"data_path=[{tmp_path}/a,{tmp_path}/b]"]
     for excluded in ("[[1],null]", "[[1],[1]]", "[[1],[1,3]]"):
-        (advice,) = options_in(terminal.refusal(*words))
+        (advice,) = advised(terminal.refusal(*words))
         assert advice == [f"dataset.exclude_episodes={excluded}"]
         words = with_advice(words, advice)
     assert terminal.run(*words).code == 0
@@ -95,9 +94,9 @@ def test_no_key_is_advised_that_would_not_reach_the_episode(tmp_path, terminal):
     write_lerobot(tmp_path / "a/train", [Take(0), Take(1)], [TOP])
     write_lerobot(tmp_path / "a/valid", [Take(1, frames=np.arange(9)), Take(2)], [TOP])
     message = terminal.refusal(*CAMERAS, f"data_path={tmp_path}/a")
-    assert f"remove it from {tmp_path}/a/valid" in message and not options_in(message)
+    assert f"remove it from {tmp_path}/a/valid" in message and not advised(message)
     message = terminal.refusal(*CAMERAS, f"data_path={tmp_path}/a/valid", "dataset.episodes=[1]")
-    assert "No episode would be left" in message and not options_in(message)
+    assert "No episode would be left" in message and not advised(message)
 
 
 def test_without_room_the_advised_keys_train(tmp_path, terminal, monkeypatch):
@@ -132,7 +131,7 @@ def several_files(folder):
 def test_the_advice_of_convert_converts(tmp_path, capsys, make):
     words = [f"data_path={tmp_path}/a", f"out={tmp_path}/copy.zarr"]
     for _ in range(make(tmp_path / "a")):
-        (advice,) = options_in(command(capsys, "convert", *words).err)
+        (advice,) = advised(command(capsys, "convert", *words).err)
         words = with_advice(words, advice)
     assert command(capsys, "convert", *words).code == 0
     assert len(pfp.open_episodes(tmp_path / "copy.zarr")) > 0

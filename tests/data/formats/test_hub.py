@@ -16,8 +16,8 @@ import pfp
 from pfp.data.formats.hub import pinned_data_path
 from pfp.tasks.loading import TaskData
 from tests import datasets
-from tests.advice import options_in
 from tests.commands import command, settings
+from tests.data.advice import advised
 from tests.data.sampling.test_windows import split
 from tests.recordings import TOP, WRIST, Take, edit_v3_entry, joint_values, numbers_on, write_aloha, write_lerobot
 
@@ -156,7 +156,7 @@ def test_lerobots_tag_is_read_unless_main_has_other_data(hub, tmp_path):
     hub.push(write_lerobot(tmp_path / "more", [Take(1), Take(2)]))
     with pytest.raises(pfp.PfpError, match=r"other data on main than at v2\.1") as refusal:
         pfp.open_episodes(ADDRESS)
-    addresses = [word.removeprefix("data_path=") for (word,) in options_in(str(refusal.value))]
+    addresses = [word.removeprefix("data_path=") for (word,) in advised(str(refusal.value))]
     assert [pfp.open_episodes(address).numbers for address in addresses] == [[1, 2], [1]]
 
     commit = hub.push(write_lerobot(tmp_path / "proposed", [Take(3)]), "refs/pr/1")

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pfp
-from tests.advice import options_in
+from tests.data.advice import advised
 from tests.recordings import TOP, Take, edit_v3_entry, numbers_on, write_lerobot, write_parquet, write_video
 
 FROM = f"videos/{TOP}/from_timestamp"
@@ -56,7 +56,7 @@ def test_the_advice_on_a_shifted_video_excludes_all_of_it(tmp_path, terminal):
     path = sharing_a_video(tmp_path / "a", np.arange(23))
     add_own_video(path, 2, range(12), end=12)
     message = terminal.refusal(f"data_path={path}")
-    assert options_in(message) == [["dataset.exclude_episodes=[0-1]"], ["dataset.trust_meta=true"]]
+    assert advised(message) == [["dataset.exclude_episodes=[0-1]"], ["dataset.trust_meta=true"]]
     assert shown(path, exclude_episodes=["0-1"]) == list(range(12))
 
 

@@ -10,8 +10,8 @@ from diffusers import AutoencoderKL
 import pfp
 from pfp.models.uwm.levels import TrainingLevels
 from tests import datasets
-from tests.advice import options_in
 from tests.commands import command, metrics, prepared, train
+from tests.data.advice import advised
 from tests.models.latent_world.conftest import sliding_episodes
 
 SMALL = ["task=real", "model=uwm", "model.width=32", "model.layers=2", "model.frame_size=8", "model.patch=4"]
@@ -150,7 +150,7 @@ def test_a_model_labels_only_if_its_validation_beat_the_mean_action(run, options
         words = ["label", f"checkpoint={source}", f"data_path={folder}/videos.zarr", f"out={source}.zarr"]
         message = command(capsys, *words).err
         assert cause in message
-        assert command(capsys, *words, *options_in(message)[0], "dataset.episodes=[0-1]").code == 0
+        assert command(capsys, *words, *advised(message)[0], "dataset.episodes=[0-1]").code == 0
         assert len(pfp.open_episodes(f"{source}.zarr")) == 2
 
 

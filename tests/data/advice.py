@@ -1,13 +1,19 @@
-"""Training for one step, to see what a command is refused for and which model its advice then gives."""
+"""Typing what a refusal advises."""
 
 import re
 from itertools import count
 
 import pfp
-from tests.advice import options_in
 from tests.commands import command
 
+_WORD = r"[\w.]+=\S*[^\s.,;`]"
+_ADVICE = re.compile(rf"(?:set|with|first:) ({_WORD}(?: {_WORD})*)")
 _BRIEF = ["task=real", "denoiser.width=8", "model.steps=1", "max_duration=1ba", "dataloader.batch_size=2"]
+
+
+def advised(message):
+    """List each group of `key=value` words that a message says to type."""
+    return [words.split() for words in _ADVICE.findall(message)]
 
 
 def with_advice(words, advice):
@@ -42,5 +48,5 @@ class Terminal:
     def after_each_advice(self, *words, match):
         """Expect a refusal, and return the model that each piece of its advice then trains."""
         message = self.refusal(*words)
-        assert re.search(match, message) and options_in(message), message
-        return [self.trained(*with_advice(words, advice)) for advice in options_in(message)]
+        assert re.search(match, message) and advised(message), message
+        return [self.trained(*with_advice(words, advice)) for advice in advised(message)]
