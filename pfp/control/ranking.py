@@ -103,7 +103,7 @@ def _require_a_pair(policy: Policy, ranker: WorldModel) -> None:
         raise PfpError("A ranker chooses among the chunks of a policy, and this model plans.")
     if math.prod(policy.noise_shape) == 0:
         raise PfpError("This policy draws no noise, so all its proposals would be the same.")
-    disagreement = _disagreement(policy.spec, ranker.spec)
+    disagreement = _disagreement(policy.spec, ranker.spec) or _other_order(policy, ranker)
     if disagreement:
         raise PfpError(f"The policy and the world model do not fit each other: {disagreement}.")
     if len(policy.spec.action_offsets) < ranker.step_size:
@@ -111,6 +111,15 @@ def _require_a_pair(policy: Policy, ranker: WorldModel) -> None:
             f"The policy's chunk of {len(policy.spec.action_offsets)} actions is shorter than the world model's step "
             f"of {ranker.step_size}."
         )
+
+
+def _other_order(policy: Policy, ranker: WorldModel) -> str | None:
+    """Name a vector whose joints the two were trained with in different orders."""
+    for key, names in policy.description["names"].items():
+        others = ranker.description["names"].get(key, names)
+        if others != names and sorted(others) == sorted(names):
+            return f"{key!r} is [{', '.join(names)}] in one and [{', '.join(others)}] in the other"
+    return None
 
 
 def _disagreement(policy: Spec, ranker: Spec) -> str | None:

@@ -115,9 +115,10 @@ def _compare_with_recorded(model: "Policy", settings: EvalSettings, source: Path
     if model.declaration.plans or not model.spec.has_actions:
         raise PfpError("data_path= compares a policy's actions with recorded ones, and this model predicts none.")
     path = Path(str(settings.data_path)).expanduser()
-    dataset = _with_exclusions_of_the_run(settings.dataset, path, source)
+    reading = model.description["reading"]
+    dataset = settings.dataset if reading["excluded"] else _with_exclusions_of_the_run(settings.dataset, path, source)
     if "dataset.failures" not in typed:
-        dataset = replace(dataset, failures=model.description["reading"]["failures"])
+        dataset = replace(dataset, failures=reading["failures"])
     episodes, table = read_as_trained(model, path, dataset)
     if settings.guard:
         require_trained_units(model, table, episodes.path)
@@ -137,7 +138,7 @@ def _compare_with_recorded(model: "Policy", settings: EvalSettings, source: Path
 
 
 def _with_exclusions_of_the_run(dataset: DatasetSettings, path: Path, source: Path) -> DatasetSettings:
-    """On the run's own data, leave out its excluded episodes by number. That needs none of them to be readable."""
+    """For a bundle with no digests of them, leave the excluded episodes out of the run's own data by number."""
     record = RunFolder(source).record_if_run()
     if (
         record is None

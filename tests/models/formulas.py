@@ -25,7 +25,7 @@ BATCH_SIZE = 16
 @torch.enable_grad()
 def random_model(*overrides):
     """Return a model and a batch. No weight is left at zero, where it would hide an input."""
-    model, batch = prepared(["task=real", *overrides], BATCH_SIZE)
+    model, batch = prepared(["task=real", "dataset.ignore_instructions=true", *overrides], BATCH_SIZE)
     generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
         if parameter.requires_grad:

@@ -147,11 +147,12 @@ def test_each_dataset_has_its_own_offset_beside_any_lead_of_the_model(tmp_path, 
         assert errors(run, data) != errors(run, data, f"dataset.action_offset={offset + 1}")
 
 
-def test_a_bundle_that_does_not_say_why_it_was_shifted_asks(tmp_path):
-    run = train(record(tmp_path / "data", late=True), "run")
+def test_an_older_run_asks_why_it_was_shifted_and_keeps_its_exclusions_by_number(tmp_path):
+    run = train(record(tmp_path / "data", late=True), "run", "dataset.exclude_episodes=[2-3]")
     new = record(tmp_path / "new", seeds=[20, 21, 22])
     expected = errors(run, new)
     description = json.loads((run / "final/model.json").read_text())
     (run / "final/model.json").write_text(json.dumps({**description, "format_version": 5}))
     assert errors(run, new, advice_of(lambda: score(run, new))) == expected
     assert scored(run, record(tmp_path / "late", seeds=[20, 21, 22], late=True)) == {0, 1, 2}
+    assert scored(run, tmp_path / "data") == set(range(10)) - {2, 3}

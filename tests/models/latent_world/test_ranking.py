@@ -1,5 +1,7 @@
 """A policy that moves the square at random, and a world model that knows where each move leads."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -46,6 +48,12 @@ def test_a_pair_that_does_not_fit_is_refused(wanderer, trained, run):
         pfp.Controller(wanderer, ranker=pfp.load(run))
     with pytest.raises(pfp.PfpError, match="FlowPolicy is no world model"):
         pfp.Controller(wanderer, ranker=wanderer)
+    with (
+        mock.patch.dict(wanderer.description, names={"action": ["pan", "lift"]}),
+        mock.patch.dict(ranker.description, names={"action": ["lift", "pan"]}),
+        pytest.raises(pfp.PfpError, match=r"'action' is \[pan, lift\] in one and \[lift, pan\]"),
+    ):
+        pfp.Controller(wanderer, ranker=ranker)
     with pytest.raises(pfp.PfpError, match="without a ranker"):
         pfp.Controller(wanderer, proposals=4)
     with pytest.raises(pfp.PfpError, match="Give it one with reset"):

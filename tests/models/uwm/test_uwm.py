@@ -8,6 +8,7 @@ import torch
 from diffusers import AutoencoderKL
 
 import pfp
+from pfp.data.writing.writer import write_zarr
 from pfp.models.uwm.levels import TrainingLevels
 from tests import datasets
 from tests.commands import command, metrics, prepared, train
@@ -23,7 +24,7 @@ SMALL += ["n_obs_steps=1", "n_pred_steps=1", "n_action_steps=1", "validation.int
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("uwm")
     episodes = sliding_episodes(count=30)
-    datasets.write(folder / "demos.zarr", episodes[:24])
+    write_zarr(folder / "demos.zarr", episodes[:24], {"names": {"action": ["slide"]}})
     datasets.write(folder / "videos.zarr", [{"phone": episode["camera"]} for episode in episodes[24:]])
     return folder
 
@@ -129,6 +130,7 @@ def test_videos_get_the_actions_that_were_taken_and_are_marked_as_model_labelled
         assert (outcome := command(capsys, *words, f"out={tmp_path / name}")).code == 0, outcome
         labelled = pfp.open_episodes(tmp_path / name)
         assert labelled.metadata["model_labelled"]["column"] == "action" and {"phone", "camera"} < set(labelled.columns)
+    assert labelled.metadata["names"]["action"] == ["slide"]
     inferred = np.array([labelled.read("action", episode)[:-1] for episode in range(6)])
     taken = np.array([episode["action"][:-1] for episode in sliding_episodes(count=30)[24:]])
     assert (inferred.round() == taken).mean() > 0.7
