@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
+from pfp.data.kinds import kind_of
 from pfp.data.sampling.windows import Mixture
 from pfp.models import open_loop
 from pfp.models.declaration import Declaration, DynamicsWindow
@@ -172,7 +173,7 @@ class WorldModel(Model):
         device = self.preprocessor.action_range.low.device
         blank = {}
         for column in self.spec.observations:
-            dtype = torch.uint8 if column.kind == "image" else torch.float32
+            dtype = getattr(torch, kind_of(column).dtype.name)
             blank[column.key] = torch.zeros(1, 1, *column.shape, dtype=dtype, device=device)
         with torch.no_grad():
             return self.draw(self.encode(blank)) is not None

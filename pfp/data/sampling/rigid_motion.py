@@ -50,8 +50,10 @@ def _why_impossible(spec: Spec, settings: MotionSettings) -> str | None:
         if not kind_of(observation).is_point_set and observation.key != spec.state_key:
             return f"{observation.key!r} is neither a cloud nor the state, so it would stay behind"
     parts = [*spec.state_layout, *spec.action_layout]
-    if any(part.kind in ("joints", "angle", "speed") for part in parts):
-        return "joint angles and speeds cannot follow the scene"
+    if any(part.kind in ("joints", "angle") for part in parts):
+        return "joint angles cannot follow the scene"
+    if any(part.kind == "speed" for part in parts):
+        return "a speed may be along any axis, so it cannot be turned with the scene"
     if not spec.state_layout.positions or any(part.kind == "position" and part.size != 3 for part in parts):
         return "the state needs a position, and every position 3 axes"
     if settings.rotation and any(_is_delta_euler(part) for part in parts):

@@ -56,7 +56,7 @@ def predict_episode(model: Policy, table: Table, episode: int, spec: Spec) -> Pr
     Args:
         spec: The model's, with this table's action offsets.
     """
-    camera_keys = [observation.key for observation in spec.observations if observation.kind != "vector"]
+    camera_keys = [sensor.key for sensor in spec.sensors]
     windows = Windows(table, [episode], spec)
     num_steps = len(windows)
     steps = np.arange(num_steps)
