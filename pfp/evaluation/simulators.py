@@ -16,7 +16,6 @@ from pfp.tasks.base import MAX_DEFAULT_ENVS, SimulatedTask
 _LARGEST_BATCH = 64
 _LIGHT_MEGABYTES = 10  # A simulator that adds no more is as quick to build as to reset.
 _MEMORY_SHARE = 0.25  # They stay beside the training process, its loader and the cached data.
-_UNSHARED = Footprint(first=2000, further=2000)  # Twice what robosuite takes with two cameras.
 
 
 @dataclass(frozen=True)
@@ -37,17 +36,16 @@ def pool_size(model: Model, task: SimulatedTask, spec: Spec, settings: RolloutSe
     is_light = footprint is not None and footprint.further <= _LIGHT_MEGABYTES
 
     num_envs = settings.num_envs or task.default_num_envs
-    if settings.num_envs is None and (on_gpu or (is_light and not model.declaration.plans)):
-        most = _LARGEST_BATCH if footprint else min(cores, _LARGEST_BATCH)
-        num_envs = max(num_envs, _most_that_fit(footprint or _UNSHARED, most, cores))
-    if footprint is None:
+    if footprint is None:  # Its memory is unknown, and a renderer's is that of the GPU on which the run trains.
         return PoolSize(num_envs, num_envs)
+    if settings.num_envs is None and (on_gpu or (is_light and not model.declaration.plans)):
+        num_envs = max(num_envs, _most_that_fit(footprint, cores))
     return PoolSize(num_envs, min(num_envs, cores if is_light else usable_cores()))
 
 
-def _most_that_fit(footprint: Footprint, most: int, processes: int) -> int:
+def _most_that_fit(footprint: Footprint, processes: int) -> int:
     budget = _MEMORY_SHARE * usable_megabytes()
-    return max((count for count in range(most + 1) if footprint.total(count, processes) <= budget), default=0)
+    return max((count for count in range(_LARGEST_BATCH + 1) if footprint.total(count, processes) <= budget), default=0)
 
 
 class Simulators:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from pfp.tensors import tf32
 
@@ -39,3 +42,19 @@ def cpu_gains_from_bf16() -> bool:
         # The gain on these Xeons is their matrix units', which the system may deny to a process.
         return torch.cpu._init_amx()
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def avoid_strides_over_one_column(model: nn.Module) -> None:
+    """On a CPU in bf16, torch gives a strided convolution garbage gradients if its input is one column wide.
+
+    A short chunk in a U-Net or a small image in a ResNet ends so. With a stride of 1, that one output is the same.
+    """
+
+    def choose_stride(layer: Any, inputs: tuple[Tensor], stride: tuple[int, ...]) -> None:
+        layer.stride = (*stride[:-1], 1) if inputs[0].shape[-1] == 1 else stride
+
+    for layer in model.modules():
+        if not isinstance(layer, nn.Conv1d | nn.Conv2d):
+            continue
+        if layer.stride[-1] > 1 and layer.padding[-1] == (layer.kernel_size[-1] - 1) / 2:
+            layer.register_forward_pre_hook(partial(choose_stride, stride=layer.stride))

@@ -42,6 +42,8 @@ def uses_cuda_graphs(
 
     own_code = [f"callbacks.{name}" for name, added in extras.callbacks.items() if type(added) not in _ONLOOKERS]
     own_code += plugins
+    if not str(settings.optimizer["_target_"]).startswith("torch.optim."):  # It may give the weights new memory.
+        own_code.append(settings.optimizer["_target_"])
     if own_code and not settings.cuda_graphs:
         log.info(
             "The step runs without CUDA graphs, which would not see what %s changes from step to step. If that is "

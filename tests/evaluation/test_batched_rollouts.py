@@ -149,9 +149,9 @@ def test_kept_simulators_give_way_to_those_of_another_task(tmp_path):
         (LiftTask(), "pcd_xyz", "mps", 8, 8, None, (8, 8)),
         (LiftTask(), "pcd_xyz", "cpu", 2, 128, None, (2, 2)),
         (LiftTask(), "pcd_xyz", "cpu", 2, 128, 6, (6, 2)),
-        (LiftTask(cloud_source="depth"), "pcd_xyz", "cuda", 16, 128, None, (16, 16)),
-        (LiftTask(), "agentview_image", "cuda", 16, 128, None, (16, 16)),
-        (ReachTask(), "state", "cuda", 64, 128, None, (16, 16)),
+        (LiftTask(cloud_source="depth"), "pcd_xyz", "cuda", 16, 128, None, (8, 8)),
+        (LiftTask(), "agentview_image", "cuda", 16, 128, None, (8, 8)),
+        (ReachTask(), "state", "cuda", 64, 128, None, (8, 8)),
         (ReachTask(), "state", "cpu", 2, 128, 6, (6, 6)),
     ],
 )

@@ -20,9 +20,9 @@ cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 
 def readings():
     values = [cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision, matmul.fp32_precision == "tf32"]
-    for backend in (cudnn, matmul):
+    for older in (lambda: cudnn.allow_tf32, lambda: matmul.allow_tf32, torch.get_float32_matmul_precision):
         try:
-            values.append(backend.allow_tf32)
+            values.append(older())
         except RuntimeError:
             values.append("mixed")
     return values
@@ -38,12 +38,15 @@ def check(setting):
         assert cudnn.conv.fp32_precision == matmul.fp32_precision == "tf32", setting
     with tf32.IN_MATMULS.held(False):
         assert matmul.fp32_precision != "tf32", setting
+        assert (readings()[-1] == "mixed") <= (before[-1] == "mixed"), setting
     assert readings() == before, (setting, before, readings())
 
 for setting in [
     "pass",
     "cudnn.allow_tf32 = False",
     "matmul.allow_tf32 = True",
+    "torch.set_float32_matmul_precision('high')",
+    "torch.set_float32_matmul_precision('medium')",
     "cudnn.conv.fp32_precision = 'ieee'",
     "cudnn.rnn.fp32_precision = 'ieee'",
     "matmul.fp32_precision = 'tf32'",

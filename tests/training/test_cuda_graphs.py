@@ -130,6 +130,10 @@ def test_what_a_graph_cannot_do_is_logged_and_refused_if_graphs_were_asked_for(o
         choice(*overrides, "cuda_graphs=true", **circumstances)
 
 
+def test_a_users_optimizer_is_their_own_code_too():
+    assert choice("optimizer._target_=torch.optim.SGD") and not choice("optimizer._target_=mine.Optimizer")
+
+
 def test_several_ranks_and_other_devices_take_no_graphs():
     with mock.patch.object(graph_choice.dist, "get_world_size", return_value=2):
         assert not choice()

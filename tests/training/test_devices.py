@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from contextlib import nullcontext
+from copy import deepcopy
 from unittest import mock
 
 import numpy as np
@@ -258,3 +259,20 @@ def test_three_ranks_keep_the_order_of_their_sums_only_where_a_run_repeats_exact
 def test_a_gpus_command_can_be_prepared_on_a_login_node(arm_data, tmp_path, caplog, key):
     train(tmp_path / "run", "task=real", f"data_path={arm_data}", key, "prepare_only=true")
     assert "Ready to train" in caplog.text
+
+
+@pytest.mark.parametrize("shapes", [[(1,), (6,)], [(1, 1), (3, 1), (4, 4)]], ids=["a chunk", "images"])
+def test_bf16_gradients_of_a_strided_convolution_over_one_column_are_right(shapes):
+    torch.manual_seed(0)
+    kind = torch.nn.Conv1d if len(shapes[0]) == 1 else torch.nn.Conv2d
+    layer = kind(64, 128, 3, stride=2, padding=1)
+    exact = deepcopy(layer)
+    MixedPrecision("bf16", torch.device("cpu"), layer)
+    for shape in shapes * 3:
+        inputs = torch.randn(8, 64, *shape)
+        (expected,) = torch.autograd.grad(exact(inputs).square().sum(), exact.weight)
+        torch.full((10**5,), 1e4)  # The fault reads memory that it has not written.
+        with torch.autocast("cpu", torch.bfloat16):
+            outputs = layer(inputs)
+        (found,) = torch.autograd.grad(outputs.float().square().sum(), layer.weight)
+        assert (found - expected).norm() < 0.02 * expected.norm()

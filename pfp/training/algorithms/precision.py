@@ -10,7 +10,7 @@ from composer.loggers import Logger
 
 from pfp.core.errors import PfpError
 from pfp.tensors import tf32
-from pfp.tensors.precision import cpu_gains_from_bf16, exact_float32, has_bf16
+from pfp.tensors.precision import avoid_strides_over_one_column, cpu_gains_from_bf16, exact_float32, has_bf16
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ class MixedPrecision(Algorithm):
         self.precision = _resolve_precision(precision.removeprefix("amp_"), device, trained_parameters)
         self._device_type = device.type
         self._entered = ExitStack()
+        if self.precision == "bf16" and device.type == "cpu":
+            avoid_strides_over_one_column(model)
 
     def match(self, event: Event, state: State) -> bool:
         if event in (Event.INIT, Event.EVAL_BEFORE_ALL, Event.EVAL_AFTER_ALL):

@@ -16,6 +16,7 @@ from pfp.models.model import Model, Tensors
 from pfp.tensors.cuda_graphs import WARM_UP_STEPS, CudaGraphs, finding_waits
 from pfp.tensors.precision import without_autocast
 from pfp.tensors.stand_ins import standing_in
+from pfp.training.gpu_memory import bytes_beside_validation
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +134,6 @@ def _why_not_recordable(waits: list[str]) -> str | None:
     if waits:
         return f"it waits for the GPU at {waits[0]}"
     # A graph keeps its activations' memory to itself, so validation and rollouts could not use that in between.
-    activations = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-    if activations > torch.cuda.mem_get_info()[0]:
-        return "they would keep more than half of the GPU's spare memory"
+    if bytes_beside_validation() < 0:
+        return "they would keep the GPU's spare memory from validation"
     return None
