@@ -5,11 +5,16 @@ import numpy as np
 import pytest
 
 import pfp
+from pfp.core.storage import read_json
+from pfp.data.sampling.split import open_sources
+from pfp.data.settings import DatasetSettings
 from pfp.models.declaration import Declaration, DynamicsWindow
+from pfp.runs.migrations import upgraded
 from pfp.tasks.loading import TaskData
 from tests import datasets
-from tests.commands import command, settings
+from tests.commands import ROOT, command, settings
 from tests.data.formats.test_formats import write_robomimic
+from tests.data.formats.test_lerobot_damage import listing_three_of_five
 from tests.recordings import Take, add_column, joint_values, write_aloha, write_lerobot
 
 
@@ -119,3 +124,12 @@ def test_data_in_which_all_failed_is_refused_but_can_be_inspected(tmp_path, term
     (model,) = terminal.after_each_advice(*words, match="All 3 chosen episodes of .*/a are marked as failed")
     assert model.description["data"]["training_episodes"] == 4
     assert command(capsys, "inspect", f"data_path={path}", f"out={tmp_path}/seen").code == 0
+
+
+def test_a_stored_run_reads_its_data_as_its_release_did(tmp_path):
+    file = ROOT / "tests/fixtures/release_5/runs/flow/run.json"
+    stored = DatasetSettings(**upgraded("run", read_json(file), file)["config"]["dataset"])
+    paths = [record(tmp_path / "a", [True, False]), listing_three_of_five(tmp_path / "b", "v3.0", 5)]
+    sources = open_sources(paths, stored, is_imitated=lambda episodes: True)
+    assert [source.train.numbers for source in sources] == [[0, 1], [0, 1, 2]]
+    assert stored.validate_on_model_labels
