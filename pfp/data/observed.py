@@ -59,9 +59,10 @@ def infer_obs_keys(episodes: Episodes, obs_mode: str | None) -> list[str]:
     if unobserved and obs_mode is None and not sensors:
         raise _refuse_to_act_blind(episodes, unobserved, keys)
     log.info("Inferred obs_mode=%s and obs_keys=[%s] from the dataset's columns.", mode, ",".join(keys))
-    unobserved += [name for name in observable_columns(episodes) if suggests_touch(name) and name not in keys]
-    if unobserved and obs_mode is None:
-        log.info("Not observed, unless obs_keys names them: %s.", ", ".join(dict.fromkeys(unobserved)))
+    readable = [name for name in observable_columns(episodes) if name not in keys]
+    left_out = [name for name in readable if name in unobserved or suggests_touch(name)]
+    if left_out and obs_mode is None:
+        log.info("Not observed, unless obs_keys names them: %s.", ", ".join(left_out))
     return keys
 
 

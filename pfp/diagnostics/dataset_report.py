@@ -16,6 +16,7 @@ from pfp.data.columns import classify
 from pfp.data.episodes import Episodes
 from pfp.data.frame_storage import with_frame_storage
 from pfp.data.numbering import as_ranges
+from pfp.data.several_tasks import require_tasks_told_apart
 from pfp.diagnostics.inspection import SAMPLED_EPISODES, DatasetPictures, column_range
 from pfp.tasks.loading import TaskData
 from pfp.tasks.unused_settings import unused_with_data
@@ -49,6 +50,10 @@ def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys) -> N
         warnings += pictures.warnings
 
     warnings += [f"Training would refuse this: {fault}" for fault in task_data.faults(data, spec)]
+    try:
+        require_tasks_told_apart([source.train for source in task_data.sources], spec, task_data.settings, True)
+    except PfpError as error:
+        warnings.append(f"Without language.encoder, training would refuse this: {error}")
     warnings += task_data.notes(data, spec)
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)

@@ -75,7 +75,7 @@ class LatentWorldModel(WorldModel):
         components: int | None = None,
         **shared: Any,
     ) -> None:
-        if spec.of_kind("cloud") or not spec.of_kind("image") or {VISUAL, ACTION} & set(spec.keys):
+        if not spec.sensors or spec.sensors != spec.of_kind("image") or {VISUAL, ACTION} & set(spec.keys):
             raise PfpError(
                 f"A world model observes images, and vectors with other names than {VISUAL}: set obs_mode=rgb."
             )

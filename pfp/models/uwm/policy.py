@@ -62,8 +62,8 @@ class UnifiedWorldModel(Policy):
         **shared: Any,
     ) -> None:
         required_images(spec)
-        if spec.of_kind("cloud") or spec.goal:
-            raise PfpError("model=uwm observes images and vectors. It takes no clouds, and no goal.source.")
+        if spec.sensors != spec.of_kind("image") or spec.goal:
+            raise PfpError("model=uwm observes images and vectors. It takes no clouds or depths, and no goal.source.")
 
         def image_backbone(observed: Spec, vector_size: int) -> Backbone:
             cameras = tuple(observed.of_kind("image"))
