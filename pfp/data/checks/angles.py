@@ -202,20 +202,22 @@ class _AngleSearch:
     def _wrap_by(self, entry: int, word: str, turn: float) -> _Wrap | None:
         """Judge an entry that jumps by about `turn`."""
         values = self._around_jumps(entry, min_change=turn / 2)
-        magnitude = self._largest_magnitude[entry]
-        is_centred = magnitude < 0.505 * turn
+        is_centred = self._largest_magnitude[entry] < 0.505 * turn
         has_one_sign = self._low[entry] > -1e-5 * turn or self._high[entry] < 1e-5 * turn
         if not (is_centred or has_one_sign):
             # The difference of two wrapped angles stays near zero, but for outliers of a full turn either way.
             steps = values[np.abs(values[:, REACH + 1]) > turn / 2, 1:]
             stays_near_zero = np.abs(wrapped(self._sample[:, entry], turn)).max() < _SMALL_MOVE * turn
-            is_delta = stays_near_zero and len(steps) > 0 and passes_the_seam(steps, turn).mean() >= 0.5
+            # It cannot wrap the same way twice in a row, whereas a gripper stays at its far end.
+            is_brief = len(steps) > 0 and (np.abs(steps[:, REACH + 1] - steps[:, REACH]) > turn / 2).mean() >= 0.5
+            is_delta = stays_near_zero and is_brief and passes_the_seam(steps, turn).mean() >= 0.5
             return _Wrap(f"delta_{word}") if is_delta else None
 
         steps = np.diff(values, axis=1)
         if word in ENCODER_TURNS and (measured := measured_period(steps)) and abs(measured[0] - turn) > measured[1] / 2:
             return None  # A turn of 1,000 is not one of 1,024.
-        ends_at_half_a_turn = word == "angle" and 0.499 * turn < magnitude < 0.5001 * turn  # No stroke is from -π to π.
+        ends = np.array([-self._low[entry], self._high[entry]]) / turn
+        ends_at_half_a_turn = word == "angle" and ((ends > 0.499) & (ends < 0.5001)).all()  # No stroke is -π to π.
         if passes_the_seam(steps, turn).mean() >= 0.5 or ends_at_half_a_turn:
             return _Wrap(word)
         from_the_seam = np.abs(wrapped(self._sample[:, entry] - (turn / 2 if is_centred else 0), turn))

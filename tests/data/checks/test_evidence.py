@@ -30,6 +30,7 @@ GRIPPERS = {
     "6.2 cm": lambda seed: snapping(seed, 0, 6.2),
     "a full turn's stroke": lambda seed: snapping(seed, 0, 6.28),
     "about zero": lambda seed: snapping(seed, -3, 3),
+    "read below zero": lambda seed: snapping(seed, 0, 6.2, share=0) + 0.02 * noise(seed),
     "350 mm": lambda seed: snapping(seed, 0, 350),
     "12 bits": lambda seed: snapping(seed, 0, 4095).round(),
     "its deltas": lambda seed: np.diff(snapping(seed, 0, 6.2), axis=0, prepend=6.2),
