@@ -46,7 +46,11 @@ class Recorder:
         self._path = Path(path).expanduser()
         self._names = {key: list(entries) for key, entries in (names or {}).items()}
         if not (self._path / ".zattrs").exists():
-            metadata = {RECORDED: True, "control_hz": control_hz, **({"names": self._names} if names else {})}
+            metadata: dict[str, Any] = {
+                RECORDED: True,
+                "control_hz": control_hz,
+                **({"names": self._names} if names else {}),
+            }
             metadata |= {"kinds": self._kinds} if kinds else {}
             create_new(self._path, lambda partial: ZarrWriter.create(partial, metadata))
         self._check_recording(control_hz)
