@@ -236,23 +236,16 @@ def test_a_bundle_of_the_first_release_has_a_limit_but_no_names():
     assert facts.names == {} and max(facts.max_change) > 0
 
 
-def test_fine_tuning_on_joints_in_another_order_is_refused(run, tmp_path):
+def test_fine_tuning_on_joints_in_another_order_keeps_the_models(run, tmp_path):
     demonstrations = pfp.open_episodes(run.parent / "demos.zarr")
     with pfp.Recorder(tmp_path / "data", 50, names={STATE: MOTORS[::-1], "action": MOTORS[::-1]}) as recorder:
         for state, image, action in zip(
             *(demonstrations.read(key, 0) for key in (STATE, CAMERA, "action")), strict=True
         ):
             recorder.add({STATE: state[::-1], CAMERA: image}, action[::-1])
-    with pytest.raises(pfp.PfpError, match="in the order"):
-        pfp.train(
-            [
-                "task=real",
-                f"data_path={tmp_path}/data",
-                f"load_path={run}",
-                f"ckpt_dir={tmp_path}",
-                "dataloader.batch_size=4",
-            ]
-        )
+    words = ["task=real", f"data_path={tmp_path}/data", f"load_path={run}", f"ckpt_dir={tmp_path}"]
+    tuned = pfp.load(pfp.train([*words, "dataloader.batch_size=4", "max_duration=1ba"]))
+    assert tuned.description["names"] == {STATE: list(MOTORS), "action": list(MOTORS)}
 
 
 def test_a_first_action_is_measured_only_from_a_sound_reading_of_a_known_target():
