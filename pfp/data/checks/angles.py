@@ -164,7 +164,11 @@ class _AngleSearch:
         is_near_half_turn = np.abs(np.linalg.norm(before, axis=1) - np.pi) < 1
         is_flip = is_near_half_turn & (move_as_rotation < 0.6)
         beats_three_angles = move_as_rotation.mean() < 0.7 * move_as_three_angles.mean()
-        return move_as_rotation.mean() if is_flip.mean() > 0.9 and beats_three_angles else None
+        # All three entries change their sign. A joint that wraps leaves its neighbours as they were.
+        is_minor = np.abs(before) < np.abs(before).max(axis=1, keepdims=True)
+        products = (before * after)[is_minor]
+        flips_whole = products.sum() < -0.5 * np.abs(products).sum()
+        return move_as_rotation.mean() if is_flip.mean() > 0.9 and beats_three_angles and flips_whole else None
 
     @property
     def doubtful(self) -> list[int]:

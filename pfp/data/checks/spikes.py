@@ -127,18 +127,22 @@ def _without_impacts(column: VectorColumn, spec: Spec, spikes: list[_Spike]) -> 
     name = column.names[entry] if column.names else ""
     is_array = any(vector.key == column.key and len(vector.shape) > 1 for vector in spec.vectors)
     feels_impacts = may_show_impacts(column.key) or may_show_impacts(name) or is_array
-    plausible = [spike for spike, is_glitch in zip(spikes, is_code, strict=True) if not is_glitch]
-    if feels_impacts or (_recur(column, plausible, peaks[~is_code]) and not _follows_an_action(column, spec, entry)):
+    if feels_impacts or (_recur(column, entry, peaks[~is_code]) and not _follows_an_action(column, spec, entry)):
         return [spike for spike, is_glitch in zip(spikes, is_code, strict=True) if is_glitch]
     return spikes
 
 
-def _recur(column: VectorColumn, spikes: list[_Spike], peaks: NDArray) -> bool:
-    """Tell whether most episodes have such a spike, of like size. A glitch gives one value, or any at all."""
-    episodes, _ = column.locate(np.array([spike.rows[0] for spike in spikes], np.int64))
-    if len(set(episodes)) < max(_MIN_RECURRENCES, _RECURRING_SHARE * len(column.table.lengths)):
+def _recur(column: VectorColumn, entry: int, peaks: NDArray) -> bool:
+    """Tell whether most episodes leave the entry's usual range as these peaks do. A glitch gives one value, or any."""
+    if len(set(peaks)) <= len(peaks) / 2 or np.abs(peaks).max() >= _MAX_PEAK_RATIO * np.median(np.abs(peaks)):
         return False
-    return len(set(peaks)) > len(peaks) / 2 and np.abs(peaks).max() < _MAX_PEAK_RATIO * np.median(np.abs(peaks))
+    # By its own range: beside much wider entries, only the hardest impacts count as spikes.
+    low, high = np.nanquantile(column.at(column.sampled_rows())[:, entry], [_TAIL, 1 - _TAIL])
+    episodes: set[int] = set()
+    for rows in column.row_blocks():
+        is_far = np.abs(column.at(rows)[:, entry] - (low + high) / 2) > _FAR * (high - low)
+        episodes.update(column.locate(rows[is_far])[0].tolist())
+    return len(episodes) >= max(_MIN_RECURRENCES, _RECURRING_SHARE * len(column.table.lengths))
 
 
 def _follows_an_action(column: VectorColumn, spec: Spec, entry: int) -> bool:

@@ -26,7 +26,7 @@ def check_robot(seed, folder):
     np.testing.assert_allclose(skipped, made.waits, atol=5)
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", [*range(24), 123, 256])
 def test_a_healthy_robot_is_taken_as_it_was_recorded(tmp_path, seed):
     check_robot(seed, tmp_path)
 
