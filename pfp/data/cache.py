@@ -82,9 +82,7 @@ def digest_of(blocks: Iterable[NDArray], sink: Callable[[Any], object] | None = 
     return digest.hexdigest()
 
 
-def cached_column(
-    compute: ComputeEpisode, fingerprint: str, lengths: Sequence[int], label: str, switch: str = "dataset.cache"
-) -> CachedColumn:
+def cached_column(compute: ComputeEpisode, fingerprint: str, lengths: Sequence[int], label: str) -> CachedColumn:
     """Open a column of the cache, after computing the episodes that it lacks.
 
     A build that was cut short carries on from its last whole episode.
@@ -94,20 +92,14 @@ def cached_column(
         fingerprint: Names the column. It must change whenever the rows may have.
         lengths: The number of steps in each episode.
         label: Describes the column in progress bars and in `pfp cache list`.
-        switch: The config key that does without this column, for the message if there is no room.
     """
     folder = column_folder(fingerprint)
     column = _open_finished(folder, lengths)
     if column is None:
         with building(folder):
             # Another process may have built it while this one waited for the lock.
-            column = _open_finished(folder, lengths) or _build(folder, compute, lengths, label, switch)
+            column = _open_finished(folder, lengths) or _build(folder, compute, lengths, label)
     return column
-
-
-def is_cached(fingerprint: str, lengths: Sequence[int]) -> bool:
-    """Tell whether `cached_column` would compute nothing."""
-    return _open_finished(column_folder(fingerprint), lengths) is not None
 
 
 def column_folder(fingerprint: str) -> Path:
@@ -142,7 +134,7 @@ def _open_finished(folder: Path, lengths: Sequence[int]) -> CachedColumn | None:
     return column if column and len(column.digests) == len(lengths) else None
 
 
-def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label: str, switch: str) -> CachedColumn:
+def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label: str) -> CachedColumn:
     column = _open_partial(folder, lengths)
     if column is None:
         first_block = next(iter(compute(0)))
@@ -150,7 +142,7 @@ def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label:
         column = CachedColumn(folder / ROWS_FILE, shape, first_block.dtype.name, digests=[])
 
     missing_rows = sum(lengths[len(column.digests) :])
-    require_free_space(missing_rows * column.row_bytes, label, switch)
+    require_free_space(missing_rows * column.row_bytes, label, "dataset.cache")
     if not column.digests:
         start_entry(folder, column.shape, column.dtype, len(lengths), label)
     with reporting_a_full_disk(folder):

@@ -1,4 +1,4 @@
-"""Entries of the cache that serve every choice of a dataset's episodes, for columns that are slow to decode.
+"""Entries of the cache that serve every choice of a dataset's episodes, for columns that are slow to compute.
 
 Such an entry holds each episode that any run has chosen, in the order in which they were asked for, and `entry.json`
 lists their stamps and lengths. It only grows, so a run reads its own episodes while another adds to it.
@@ -6,7 +6,7 @@ lists their stamps and lengths. It only grows, so a run reads its own episodes w
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,21 +59,25 @@ def raw_bytes(entry: dict[str, Any], end_rows: NDArray[np.int64]) -> NDArray[np.
 
 
 class EpisodeEntry:
-    """A column that is made from the columns `keys` of a dataset. It may lack some or all of the chosen episodes.
+    """A column of the cache that may lack some or all of the chosen episodes.
 
     Args:
-        recipe: Its `repr` says how the rows are made from those columns.
+        fingerprint: Names the column. It says how the rows are made.
+        sources: For each chosen episode, something whose `repr` changes whenever its rows may have.
+        lengths: (episodes,) the number of rows of each.
     """
 
     def __init__(
-        self, episodes: Episodes, keys: Sequence[str], recipe: object, needed_bytes: NeededBytes = raw_bytes
+        self,
+        fingerprint: str,
+        sources: Iterable[object],
+        lengths: NDArray[np.int64],
+        needed_bytes: NeededBytes = raw_bytes,
     ) -> None:
-        columns = [episodes.require(key) for key in keys]
-        self.folder = cache.column_folder(repr(("episodes", recipe, columns, str(episodes.path.absolute()))))
-        self._lengths = episodes.lengths
+        self.folder = cache.column_folder(fingerprint)
+        self.lengths = lengths
         self._needed_bytes = needed_bytes
-        by_episode = zip(*(episodes.episode_stamps(key) for key in keys), strict=True)
-        self._stamps = [hashlib.sha256(repr(stamps).encode()).hexdigest() for stamps in by_episode]
+        self._stamps = [hashlib.sha256(repr(source).encode()).hexdigest() for source in sources]
 
     def held(self) -> Held:
         """See what has been written. An episode counts once both its rows and its digest are whole."""
@@ -111,7 +115,7 @@ class EpisodeEntry:
         with (self.folder / DIGESTS_FILE).open("a") as digests_file:
             digests_file.truncate(len(held.digests) * DIGEST_LINE_BYTES)
         stamps = [*held.stamps, *(self._stamps[episode] for episode in missing)]
-        lengths = [*held.lengths, *self._lengths[missing].tolist()]
+        lengths = [*held.lengths, *self.lengths[missing].tolist()]
         shape = [sum(lengths), *row_shape]
         cache.describe_entry(self.folder, label, len(stamps), shape=shape, dtype=dtype, stamps=stamps, lengths=lengths)
 
@@ -129,21 +133,30 @@ class EpisodeEntry:
         """Pick the chosen episodes from the `stored` rows of all that are held."""
         place_of = {stamp: place for place, stamp in enumerate(held.stamps)}
         places = [place_of[stamp] for stamp in self._stamps]
-        end_rows = np.cumsum(self._lengths)
+        end_rows = np.cumsum(self.lengths)
         shifts = np.cumsum(held.lengths)[places] - end_rows
         return ChosenRows(stored, end_rows, shifts, [held.digests[place] for place in places])
 
 
+def dataset_entry(
+    episodes: Episodes, keys: Sequence[str], recipe: object, needed_bytes: NeededBytes = raw_bytes
+) -> EpisodeEntry:
+    """Return the entry that is made from the columns `keys` of a dataset. The `repr` of `recipe` says how."""
+    columns = [episodes.require(key) for key in keys]
+    fingerprint = repr(("episodes", recipe, columns, str(episodes.path.absolute())))
+    stamps = zip(*(episodes.episode_stamps(key) for key in keys), strict=True)
+    return EpisodeEntry(fingerprint, stamps, episodes.lengths, needed_bytes)
+
+
 def cached_episodes(
-    compute: cache.ComputeEpisode, episodes: Episodes, keys: Sequence[str], recipe: object, label: str
+    compute: cache.ComputeEpisode, entry: EpisodeEntry, label: str, switch: str = "dataset.cache"
 ) -> ChosenRows:
     """Open a column as `cached_column` does, but compute only the episodes that no earlier choice included."""
-    entry = EpisodeEntry(episodes, keys, recipe)
 
     def build(held: Held, missing: list[int]) -> None:
         first_block = next(iter(compute(missing[0])))
-        new_lengths = episodes.lengths[missing].tolist()
-        cache.require_free_space(sum(new_lengths) * first_block[0].nbytes, label, "dataset.cache")
+        new_lengths = entry.lengths[missing].tolist()
+        cache.require_free_space(sum(new_lengths) * first_block[0].nbytes, label, switch)
         entry.list_episodes(held, missing, label, first_block.shape[1:], first_block.dtype.name)
         cache.append_missing_episodes(
             entry.folder,

@@ -26,7 +26,7 @@ from pfp.core.spec import Observation
 from pfp.data import cache
 from pfp.data.cache_entries import DIGESTS_FILE, ROWS_FILE, SPANS_FILE
 from pfp.data.decoding import count_threads, decode_episodes, is_long_read
-from pfp.data.episode_cache import ChosenRows, EpisodeEntry, Held, raw_bytes
+from pfp.data.episode_cache import ChosenRows, Held, dataset_entry, raw_bytes
 from pfp.data.episodes import Episodes
 from pfp.data.frame_storage import MAX_FRAME_BYTES, from_jpegs, shrink, to_jpegs
 from pfp.data.kinds.image import image_reader
@@ -90,7 +90,9 @@ class CameraEntry:
         self.camera = camera
         self._episodes = episodes
         self._images_per_row = _images_per_row((0, *camera.batch_shape))
-        self._entry = EpisodeEntry(episodes, [camera.key], camera, self._jpeg_bytes if camera.compressed else raw_bytes)
+        self._entry = dataset_entry(
+            episodes, [camera.key], camera, self._jpeg_bytes if camera.compressed else raw_bytes
+        )
 
     @property
     def form(self) -> str:

@@ -17,7 +17,7 @@ from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.cache import cached_column, digest_of
 from pfp.data.column_names import entry_names
 from pfp.data.decoding import decode_episodes
-from pfp.data.episode_cache import cached_episodes
+from pfp.data.episode_cache import cached_episodes, dataset_entry
 from pfp.data.episodes import Episodes
 from pfp.data.frame_cache import CameraEntry, announce_and_require_space
 from pfp.data.frame_storage import as_stored
@@ -226,7 +226,7 @@ def _load_column(episodes: Episodes, observation: Observation, use_cache: bool, 
     label = f"{observation.key} of {episodes.path.absolute()}"
     if use_cache and kind_of(observation).is_sensor:
         identity = kind_of(observation).cache_identity(observation)
-        chosen = cached_episodes(read_episode, episodes, observation.raw_keys, identity, label)
+        chosen = cached_episodes(read_episode, dataset_entry(episodes, observation.raw_keys, identity), label)
         return chosen, chosen.digests
     if use_cache:
         fingerprint = _cache_fingerprint(episodes, observation, padded)

@@ -7,7 +7,6 @@ import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
-from pfp.data.cache import CachedColumn
 from pfp.data.table import Rows
 
 
@@ -22,32 +21,23 @@ class TokenRows:
         return rearrange(self.column[rows][:, :, self.skipped :], "row cam token d -> row (cam token) d")
 
 
-@dataclass(frozen=True)
-class SparseRows:
-    """Gives those of a table's rows that a column holds. `held_rows` lists them, in the column's order."""
-
-    column: Rows
-    held_rows: NDArray[np.int64]
-
-    def __getitem__(self, rows: NDArray, /) -> NDArray:
-        places = np.searchsorted(self.held_rows, rows)
-        assert np.array_equal(self.held_rows[places], rows)
-        return self.column[places]
-
-
-@dataclass(frozen=True)
 class ShardedRows:
-    """Gives the rows of several columns as if they lay end to end."""
+    """Gives those of a table's `n_rows` that some shard holds. `held_rows` lists each shard's, in its order."""
 
-    shards: Sequence[CachedColumn]
+    def __init__(self, shards: Sequence[Rows], held_rows: Sequence[NDArray[np.int64]], n_rows: int) -> None:
+        self._shards = shards
+        self._shard_of_row = np.full(n_rows, len(shards))  # Past the last, so that a row that none holds raises.
+        self._place_of_row = np.zeros(n_rows, np.int64)
+        for shard, rows in enumerate(held_rows):
+            self._shard_of_row[rows] = shard
+            self._place_of_row[rows] = np.arange(len(rows))
 
     def __getitem__(self, rows: NDArray, /) -> NDArray:
-        first, *others = self.shards
-        if not others:
-            return first[rows]
-        gathered = np.empty((len(rows), *first.shape[1:]), first.dtype)
-        for shard in self.shards:
-            is_inside = (rows >= 0) & (rows < shard.shape[0])
-            gathered[is_inside] = shard[rows[is_inside]]
-            rows = rows - shard.shape[0]
+        shard_of_row = self._shard_of_row[rows]
+        places = self._place_of_row[rows]
+        sample = self._shards[0][places[:0]]
+        gathered = np.empty((len(rows), *sample.shape[1:]), sample.dtype)
+        for shard in np.unique(shard_of_row):
+            is_inside = shard_of_row == shard
+            gathered[is_inside] = self._shards[shard][places[is_inside]]
         return gathered

@@ -1,8 +1,12 @@
 """Choosing how batches reach the device: which columns stay on it, how many steps are read at once, and by whom."""
 
+import io
 import logging
+import multiprocessing
+import pickle
 import shutil
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from composer.utils import dist
@@ -10,15 +14,18 @@ from composer.utils import dist
 from pfp.core.errors import PfpError
 from pfp.core.processes import usable_cores
 from pfp.data.sampling.windows import Mixture
+from pfp.evaluation.memory import usable_megabytes
+from pfp.training.gpu_memory import bytes_beside_validation
 from pfp.training.resident import StoredColumn, stored_columns
 from pfp.training.settings import LoaderSettings
 
 log = logging.getLogger(__name__)
 
-_SHARE_OF_FREE_MEMORY = 0.5  # Of the device's, and of the shared memory.
+_SHARE_OF_FREE_MEMORY = 0.5  # Of the device's, the machine's and the shared memory.
 _BLOCK_BYTES = 2**25
 _MOST_STEPS_IN_A_BLOCK = 64
 _MOST_WORKERS = 8
+_WORKER_MEGABYTES = 400  # Before its first batch: Python, torch and pfp.
 _SHARED_MEMORY = "/dev/shm"
 
 
@@ -53,7 +60,7 @@ def plan_feeding(
     if settings.resident is False or (settings.resident is None and steps * frames_in_batch < columns[0].shape[0]):
         resident = []  # A short run would copy more frames than it reads.
     if is_cuda:
-        resident = _those_that_fit(resident, torch.cuda.mem_get_info(device)[0], insists=bool(settings.resident))
+        resident = _those_that_fit(resident, max(0, bytes_beside_validation()), insists=bool(settings.resident))
 
     pixel_bytes = sum(
         rows[part.frame_rows[:1]].nbytes for part in windows.parts[:1] for rows in part.table.pixels.values()
@@ -64,7 +71,8 @@ def plan_feeding(
 
     workers = settings.num_workers
     if workers is None:
-        workers = min(_MOST_WORKERS, max(1, usable_cores() - 1)) if is_cuda and (sent_sensors or pixel_bytes) else 0
+        prefetched_bytes = settings.prefetch_factor * block_steps * step_bytes
+        workers = _default_workers(windows, prefetched_bytes) if is_cuda and (sent_sensors or pixel_bytes) else 0
     if not (workers and is_cuda):
         return Feeding(resident, block_steps, workers)
 
@@ -74,6 +82,34 @@ def plan_feeding(
         log.warning(message, _SHARED_MEMORY, steps_with_room, workers)
         workers = steps_with_room
     return Feeding(resident, max(1, min(block_steps, steps_with_room // max(1, workers))), workers)
+
+
+def _default_workers(windows: Mixture, prefetched_bytes: int) -> int:
+    obstacle = _why_no_worker_can_read(windows)
+    if obstacle:
+        log.warning("The training process reads the batches itself, which may keep the GPU waiting: %s", obstacle)
+        return 0
+    with_room = _SHARE_OF_FREE_MEMORY * usable_megabytes() // (_WORKER_MEGABYTES + prefetched_bytes / 2**20)
+    return min(_MOST_WORKERS, max(1, usable_cores() - 1), int(with_room))
+
+
+def _why_no_worker_can_read(windows: Mixture) -> str | None:
+    if multiprocessing.current_process().daemon:
+        return "it is a daemon, which may start no workers."
+    try:
+        _WorkerPickler(io.BytesIO()).dump([part.augmentations for part in windows.parts])
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        return f"an augmentation cannot be sent to a worker ({error}). Define it at the top of a module."
+    return None
+
+
+class _WorkerPickler(pickle.Pickler):
+    """Refuses what the program's main module defines, since pfp's workers do not run that."""
+
+    def reducer_override(self, value: object) -> Any:
+        if getattr(value, "__module__", None) == "__main__":
+            raise pickle.PicklingError(f"{value!r} is defined in the script that is being run")
+        return NotImplemented
 
 
 def _those_that_fit(columns: list[StoredColumn], free_bytes: int, insists: bool) -> list[StoredColumn]:

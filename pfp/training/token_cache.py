@@ -5,6 +5,7 @@ chooses another of them encodes nothing again.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,10 +16,11 @@ from composer.utils import dist
 from einops import rearrange
 from numpy.typing import NDArray
 
-from pfp.data.cache import CachedColumn, cached_column, is_cached, require_free_space
+from pfp.data.cache import ComputeEpisode, require_free_space
+from pfp.data.episode_cache import EpisodeEntry, cached_episodes
 from pfp.data.sampling.windows import Windows
 from pfp.data.table import Rows, Table
-from pfp.data.token_rows import ShardedRows, SparseRows, TokenRows
+from pfp.data.token_rows import ShardedRows, TokenRows
 from pfp.models.model import Model
 from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.nets.frozen_network import SUMMARY_TOKENS
@@ -26,9 +28,10 @@ from pfp.nets.frozen_network import SUMMARY_TOKENS
 _FRAMES_AT_ONCE = 32
 _MOST_FRAMES_AT_ONCE_ON_CUDA = 256
 _TOKEN_VALUES_AT_ONCE_ON_CUDA = 2**25  # A transformer's activations are about 50 bytes for each, so 2 GB.
-# Each shard is a column of the cache, which one rank encodes. Their number does not depend on that of the ranks.
-_FRAMES_IN_A_SHARD = 4096
-_MOST_SHARDS = 16
+# Each shard is a column of the cache, which one rank encodes. An episode's shard depends on its number alone, so any
+# choice of episodes on any number of ranks finds it.
+_EPISODES_IN_A_RUN = 8
+_SHARDS = 16
 _SWITCH = "backbone.cache"
 
 Reflection = Callable[[str, NDArray], NDArray]
@@ -69,22 +72,21 @@ class TokenEncoder:
         table = self.table
         return table.first_rows[episode] + np.arange(0, table.lengths[episode], table.window_stride)
 
-    def inputs(self, episodes: Sequence[int]) -> list[object]:
-        """List all that these episodes' tokens depend on."""
+    def entry(self, episodes: Sequence[int], variant: object) -> EpisodeEntry:
+        """Return the cache's column of these episodes' tokens. It is named by all that they depend on."""
         model = self.model
         table = self.table
-        key = self.key
-        camera = next(observation for observation in model.spec.observations if observation.key == key)
+        camera = next(observation for observation in model.spec.observations if observation.key == self.key)
         settings = model.preprocessor.image_settings
-        digests = [table.digests[key][episode] for episode in episodes]
-        inputs = ["tokens", self.backbone.network.fingerprint, digests, camera, settings.size]
-        inputs.append(model.preprocessor.images[key].shape)
+        recipe = ["tokens", variant, self.backbone.network.fingerprint, camera, settings.size, table.window_stride]
+        recipe += [model.preprocessor.images[self.key].shape, self.backbone.caches_in_bf16(self.device)]
+        recipe.append(bool(self.reflect))
+        keys = [self.key]
         if settings.top_down_view:
-            state_digests = [table.digests[str(model.spec.state_key)][episode] for episode in episodes]
-            inputs += [list(settings.top_down_view), state_digests, model.spec.state_layout]
-        if table.window_stride > 1:
-            inputs.append(table.window_stride)
-        return [*inputs, self.backbone.caches_in_bf16(self.device), bool(self.reflect)]
+            recipe += [list(settings.top_down_view), model.spec.state_layout]
+            keys.append(str(model.spec.state_key))
+        digests = [[table.digests[key][episode] for key in keys] for episode in episodes]
+        return EpisodeEntry(repr(recipe), digests, np.array([len(self.rows_of(episode)) for episode in episodes]))
 
     def encode(self, rows: NDArray) -> NDArray:
         """Return (row, cam, token, d)."""
@@ -105,66 +107,53 @@ def cached_tokens(encoder: TokenEncoder, readers: Sequence[Windows]) -> Rows:
     """Return the tokens that the backbone keeps, for the episodes that any of `readers` holds a frame of."""
     read_rows = np.concatenate([windows.frame_rows for windows in readers])
     episodes = np.unique(np.searchsorted(encoder.table.first_rows, read_rows, side="right") - 1).tolist()
-    episode_rows = [encoder.rows_of(episode) for episode in episodes]
-    held_rows = np.concatenate(episode_rows)
-    every_token = SparseRows(_encoded_shards(encoder, episodes, len(held_rows)), held_rows)
+    every_token = _encoded_shards(encoder, episodes)
     network = encoder.backbone.network
     if network.keeps_every_patch:
         return TokenRows(every_token, skipped=SUMMARY_TOKENS)
 
-    def pool_episode(number: int) -> Iterator[NDArray]:
-        rows = episode_rows[number]
+    def pool_episode(place: int) -> Iterator[NDArray]:
+        rows = encoder.rows_of(episodes[place])
         for start in range(0, len(rows), _FRAMES_AT_ONCE):
             pooled = network.select(torch.from_numpy(every_token[rows[start : start + _FRAMES_AT_ONCE]]))
             yield rearrange(pooled.numpy(), "row cam token d -> row (cam token) d")
 
-    fingerprint = repr([*encoder.inputs(episodes), network.selection])
-    lengths = [len(rows) for rows in episode_rows]
-    return SparseRows(cached_column(pool_episode, fingerprint, lengths, f"{encoder.label}, pooled", _SWITCH), held_rows)
+    entry = encoder.entry(episodes, ("pooled", network.selection))
+    return _as_column(encoder, [cached_episodes(pool_episode, entry, f"{encoder.label}, pooled", _SWITCH)], [episodes])
 
 
-def _encoded_shards(encoder: TokenEncoder, episodes: list[int], n_rows: int) -> ShardedRows:
+def _encoded_shards(encoder: TokenEncoder, episodes: list[int]) -> ShardedRows:
     """Each rank begins at a shard of its own and goes round, so it finds the others' done, or waits for their locks."""
-    count = min(math.ceil(n_rows / _FRAMES_IN_A_SHARD), _MOST_SHARDS, len(episodes))
-    shards = [_Shard(encoder, group.tolist()) for group in np.array_split(episodes, count)]
-    missing_rows = sum(sum(shard.lengths) for shard in shards if not is_cached(shard.fingerprint, shard.lengths))
-    if missing_rows and count > 1:
-        require_free_space(
-            missing_rows * encoder.values_in_a_row * np.dtype(np.float16).itemsize, encoder.label, _SWITCH
-        )
+    by_shard = defaultdict(list)
+    for episode in episodes:
+        by_shard[encoder.table.number_of(episode) // _EPISODES_IN_A_RUN % _SHARDS].append(episode)
+    groups = list(by_shard.values())
+    entries = [encoder.entry(group, ("shard", shard)) for shard, group in by_shard.items()]
+    missing_rows = sum(entry.lengths[entry.missing(entry.held())].sum() for entry in entries)
+    require_free_space(missing_rows * encoder.values_in_a_row * np.dtype(np.float16).itemsize, encoder.label, _SWITCH)
 
     # A machine's ranks spread over all shards, since the machines may not share their cache.
+    count = len(entries)
     nodes = dist.get_world_size() // dist.get_local_world_size()
     first = count * (dist.get_local_rank() * nodes + dist.get_node_rank()) // dist.get_world_size()
-    columns = {}
-    for number in [*range(first, count), *range(first)]:
-        columns[number] = shards[number].column(f", part {number + 1} of {count}" if count > 1 else "")
-    return ShardedRows([columns[number] for number in range(count)])
+    shards = {}
+    for part in [*range(first, count), *range(first)]:
+        label = encoder.label + (f", part {part + 1} of {count}" if count > 1 else "")
+        shards[part] = cached_episodes(_episode_tokens(encoder, groups[part]), entries[part], label, _SWITCH)
+    return _as_column(encoder, [shards[part] for part in range(count)], groups)
 
 
-class _Shard:
-    def __init__(self, encoder: TokenEncoder, episodes: list[int]) -> None:
-        self._encoder = encoder
-        episode_rows = [encoder.rows_of(episode) for episode in episodes]
-        self._rows = np.concatenate(episode_rows)
-        self.lengths = [len(rows) for rows in episode_rows]
-        self.fingerprint = repr(encoder.inputs(episodes))
+def _episode_tokens(encoder: TokenEncoder, episodes: list[int]) -> ComputeEpisode:
+    """No block spans two episodes, so an episode's tokens are the same whichever others are encoded with it."""
+    size = encoder.rows_at_once
 
-    def column(self, label_ending: str) -> CachedColumn:
-        size = self._encoder.rows_at_once
-        ends = np.cumsum(self.lengths)
+    @lru_cache(maxsize=1)  # The cache asks twice for its first block.
+    def block_at(place: int, start: int) -> NDArray:
+        return encoder.encode(encoder.rows_of(episodes[place])[start : start + size])
 
-        @lru_cache(maxsize=1)
-        def block_at(start: int) -> NDArray:
-            """A block runs on across episodes, since short ones would not fill a GPU."""
-            return self._encoder.encode(self._rows[start : start + size])
+    return lambda place: (block_at(place, start) for start in range(0, len(encoder.rows_of(episodes[place])), size))
 
-        def encode_episode(number: int) -> Iterator[NDArray]:
-            end = int(ends[number])
-            first = end - self.lengths[number]
-            for start in range(first - first % size, end, size):
-                yield block_at(start)[max(0, first - start) : end - start]
 
-        return cached_column(
-            encode_episode, self.fingerprint, self.lengths, self._encoder.label + label_ending, _SWITCH
-        )
+def _as_column(encoder: TokenEncoder, shards: Sequence[Rows], groups: Sequence[Sequence[int]]) -> ShardedRows:
+    held_rows = [np.concatenate([encoder.rows_of(episode) for episode in group]) for group in groups]
+    return ShardedRows(shards, held_rows, int(encoder.table.lengths.sum()))

@@ -134,13 +134,17 @@ def encoded_blocks(*options, **changes):
     return [call.args[1].tolist() for call in encode.call_args_list if call.args[0].key == "front"]
 
 
-def test_only_the_episodes_in_use_are_encoded_in_blocks_that_span_them(options, tmp_path, monkeypatch):
+def test_only_the_episodes_in_use_are_encoded_and_each_of_them_once(options, tmp_path, monkeypatch):
     monkeypatch.setenv("PFP_CACHE", str(tmp_path / "cache"))
-    options = [*options, "dataset.max_episodes=2"]
-    (windows,) = load_job(settings(*options, "dataset.train_fraction=1")).data.train.parts
-    table = windows.table
-    rows = [table.first_rows[episode] + step for episode in windows.episodes for step in range(table.lengths[episode])]
-    assert encoded_blocks(*options) == [rows[start : start + 16] for start in range(0, len(rows), 16)]
+    encoded = []
+    for most in (2, 4, 3):
+        chosen = [*options, f"dataset.max_episodes={most}"]
+        (windows,) = load_job(settings(*chosen, "dataset.train_fraction=1")).data.train.parts
+        table = windows.table
+        in_use = {table.first_rows[each] + step for each in windows.episodes for step in range(table.lengths[each])}
+        new_rows = [row for block in encoded_blocks(*chosen, _EPISODES_IN_A_RUN=2) for row in block]
+        assert sorted(new_rows) == sorted(in_use - set(encoded))
+        encoded += new_rows
 
 
 @pytest.mark.parametrize(("node", "local_rank", "first_row"), [(0, 0, 0), (1, 0, 12), (0, 1, 39), (1, 1, 54)])
@@ -148,6 +152,6 @@ def test_each_rank_begins_with_another_shard(options, tmp_path, monkeypatch, nod
     monkeypatch.setenv("PFP_CACHE", str(tmp_path / "cache"))
     ranks = {"get_world_size": 4, "get_local_world_size": 2, "get_local_rank": local_rank, "get_node_rank": node}
     four_ranks = mock.Mock(**{f"{name}.return_value": value for name, value in ranks.items()})
-    blocks = encoded_blocks(*options, _FRAMES_IN_A_SHARD=15, dist=four_ranks)
+    blocks = encoded_blocks(*options, _EPISODES_IN_A_RUN=1, dist=four_ranks)
     assert blocks[0][0] == first_row and sorted(row for block in blocks for row in block) == list(range(87))
-    assert encoded_blocks(*options, _FRAMES_IN_A_SHARD=15) == []  # Any number of ranks finds them.
+    assert encoded_blocks(*options, _EPISODES_IN_A_RUN=1) == []  # Any number of ranks finds them.

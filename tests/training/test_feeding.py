@@ -1,5 +1,6 @@
 """How batches reach the device. None of it may change a sample."""
 
+import multiprocessing
 from collections import namedtuple
 from dataclasses import replace
 from unittest import mock
@@ -95,9 +96,10 @@ def test_a_run_continues_exactly_whether_or_not_its_data_is_resident(arm_data, t
     assert_same_run(resumed, train(tmp_path / "unbroken", *options))
 
 
-def planned(job, device=CUDA, steps=1000, gpu_bytes=10**10, shared_bytes=10**10, **changes):
+def planned(job, device=CUDA, steps=1000, gpu_bytes=10**10, shared_bytes=10**10, megabytes=10**5, **changes):
     with (
-        mock.patch.object(torch.cuda, "mem_get_info", return_value=(gpu_bytes, 10**11)),
+        mock.patch.object(feeding, "bytes_beside_validation", return_value=gpu_bytes),
+        mock.patch.object(feeding, "usable_megabytes", return_value=megabytes),
         mock.patch.object(feeding.shutil, "disk_usage", return_value=namedtuple("Usage", "free")(shared_bytes)),
         mock.patch.object(feeding, "usable_cores", return_value=6),
     ):
@@ -124,11 +126,27 @@ def plan(job, **circumstances):
         ("JPEG", {}, (["robot_state"], 5)),
         ("JPEG", {"shared_bytes": 3 * 10**6}, (["robot_state"], 2)),
         ("JPEG", {"shared_bytes": 10**5}, (["robot_state"], 0)),
+        ("JPEG", {"megabytes": 2048}, (["robot_state"], 2)),
         ("mirrored tokens", {}, (["img"], 0)),
     ],
 )
 def test_what_stays_on_a_gpu_and_how_many_workers_read_the_rest(case, circumstances, expected, paths):
     assert plan(job_of(case, paths), **circumstances) == expected
+
+
+def in_a_script(batch):
+    return batch
+
+
+@pytest.mark.parametrize("obstacle", ["a lambda", "a script's function", "a daemon"])
+def test_no_workers_start_by_default_where_they_could_not_read(obstacle, paths, monkeypatch, caplog):
+    job = job_of("JPEG", paths)
+    monkeypatch.setattr(in_a_script, "__module__", "__main__")
+    monkeypatch.setattr("__main__.in_a_script", in_a_script, raising=False)
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", obstacle == "a daemon")
+    augmentations = {"a lambda": [lambda batch: batch], "a script's function": [in_a_script], "a daemon": []}
+    job.data.train.parts[0].augmentations = augmentations[obstacle]
+    assert planned(job).workers == 0 and "reads the batches itself" in caplog.text
 
 
 def test_insisting_on_data_that_does_not_fit_is_refused(paths):
