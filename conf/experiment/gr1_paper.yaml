@@ -13,6 +13,7 @@ model:
   images: {size: 240, crop: 224, brightness: 0.2, contrast: 0.2, saturation: 0.2, hue: 0.2}
 dataset:
   train_fraction: 0.95
+  ignore_instructions: true  # that paper pretrains on 90 tasks without language
 dataloader:
   batch_size: 144  # 36 on each of four GPUs
 max_duration: 100000ba
