@@ -56,10 +56,23 @@ class StepLimit:
         limited = np.clip(action, origin - self._limits, origin + self._limits).astype(np.float32)
         if not np.array_equal(limited, action):
             self.limited_steps += 1
+            limited = np.where(limited == action, action, self._on_its_side_of_the_seam(limited, origin, last))
             parts = [make_valid(torch.from_numpy(limited[part.span]), part.kind) for part in self._layout]
             limited = torch.cat(parts).numpy()
         self._last = limited
         return limited
+
+    def _on_its_side_of_the_seam(self, limited: NDArray, origin: NDArray, last: NDArray) -> NDArray:
+        """Write an angle that has not yet wrapped as the `last` one was, or an encoder could be sent -3 ticks.
+
+        `origin` is `last`, moved by whole turns. Angles wrap at a multiple of half a turn.
+        """
+        written = limited.copy()
+        for part in self._layout:
+            if part.kind in ("angle", "euler") and not part.delta:
+                half_turns = np.floor(np.stack([limited, origin])[:, part.span] / (part.full_turn / 2))
+                written[part.span] += np.where(half_turns[0] == half_turns[1], (last - origin)[part.span], 0)
+        return written
 
     def _first_origin(self, action: NDArray, readings: Mapping[str, Any]) -> NDArray:
         origin = np.where(self._is_measured, self._wiring.action(readings, otherwise=action), action)

@@ -109,6 +109,22 @@ def test_a_turn_or_a_sign_is_no_change_and_a_delta_is_limited_only_on_request():
     assert StepLimit(facts, Wiring(facts, {}), 1.0)(np.float32([0, 0, 0, 0, 1, 5]), {})[5] == 1
 
 
+@pytest.mark.parametrize(
+    ("word", "start", "target", "expected"),
+    [
+        ("angle_4096", 4080, 100, [4090, 4, 14]),
+        ("angle_4096", 15, 4000, [5, 4091, 4081]),
+        ("angle_deg", 165, -150, [175, -175, -165]),
+    ],
+)
+def test_a_limited_angle_stays_within_its_turn(word, start, target, expected):
+    spec = Spec((Observation("state", "vector", (1,)),), "action", 1, (0,), (0, 1), action_layout=Layout.parse([word]))
+    facts = PolicyFacts(spec, 1, {}, [10.0])
+    limit = StepLimit(facts, Wiring(facts, {}), None)
+    limit(np.float32([start]), {})
+    assert [limit(np.float32([target]), {}).item() for _ in expected] == expected
+
+
 def test_the_rate_is_held_and_a_missed_tick_is_counted_but_not_caught_up_on(run, clock):
     times = []
 
