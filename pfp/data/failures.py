@@ -4,7 +4,9 @@ Rewards and `done` flags are no such marks: many datasets fill them with zeros, 
 """
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +14,25 @@ from pfp.core.errors import PfpError
 from pfp.data.episodes import Episodes
 from pfp.data.formats.hub import HubError
 from pfp.data.numbering import as_ranges
+from pfp.data.views import EpisodesView
 
 log = logging.getLogger(__name__)
 
+_Place = tuple[Episodes, int]  # An episode, by its position.
+_Marks = set[str | float]
+
+SUCCESS = "success"
 # As columns, these turn true once the task is done. Converters fill them with false where they know nothing.
-_STEP_MARKS = ("success", "next.success", "is_success")
+_STEP_MARKS = (SUCCESS, "next.success", "is_success")
 _EPISODE_MARKS = ("successful", "is_successful", "is_episode_successful", "episode_success")
 OUTCOME_MARKS = (*_STEP_MARKS, *_EPISODE_MARKS)
 
 _ALL_FAILED = "all_failed"  # In the metadata of a dataset that has nothing else to offer.
-_OUTCOME_OF_WORD = {"true": True, "success": True, "false": False, "failure": False, "failed": False, "fail": False}
+_OUTCOME_OF_WORD: dict[str, bool | None] = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "ok", "pass", "passed", "success", "successful", "succeeded"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "fail", "failed", "failure", "unsuccessful"), False),
+    **dict.fromkeys(("", "none", "null", "nan", "unknown", "unsure"), None),
+}
 
 
 def without_failures(
@@ -62,58 +73,89 @@ def require_successes(datasets: Sequence[Episodes]) -> None:
             )
 
 
+def with_mark_in(episodes: Episodes, name: str) -> Episodes | None:
+    """Show the attribute `name` as each episode's mark. Return None if no episode has that attribute."""
+    is_attribute = any(name in episodes.episode_metadata(episode) for episode in range(len(episodes)))
+    return _MarkedBy(episodes, name) if is_attribute else None
+
+
+class _MarkedBy(EpisodesView):
+    def __init__(self, source: Episodes, name: str) -> None:
+        super().__init__(source)
+        self._name = name
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self._source, self._name)
+
+    def episode_metadata(self, episode: int) -> Mapping[str, Any]:
+        attributes = super().episode_metadata(episode)
+        return {**attributes, SUCCESS: attributes[self._name]} if self._name in attributes else attributes
+
+
 def _failed_numbers(sides: Sequence[Episodes]) -> list[list[int]]:
     """List each side's failures. An episode's attribute goes before a column, and one without a mark did not fail."""
-    outcomes = [[_stated_outcome(episodes, episode) for episode in range(len(episodes))] for episodes in sides]
+    places = [(episodes, episode) for episodes in sides for episode in range(len(episodes))]
+    readings = [_outcomes(places, name, _attribute_marks(places, name)) for name in OUTCOME_MARKS]
     for name in OUTCOME_MARKS:
-        by_column = [_outcomes_in_column(episodes, name) for episodes in sides]
-        found = {outcome for of_side in by_column for outcome in of_side}
-        if name in _STEP_MARKS and False in found and True not in found:
-            log.info("%s: %r is false in every step, so it is taken to mark nothing.", sides[0].path, name)
-            continue
-        outcomes = [
-            [read if stated is None else stated for stated, read in zip(*of_side, strict=True)]
-            for of_side in zip(outcomes, by_column, strict=True)
-        ]
-    return [
-        [number for number, outcome in zip(episodes.numbers, of_side, strict=True) if outcome is False]
-        for episodes, of_side in zip(sides, outcomes, strict=True)
-    ]
+        outcomes = _outcomes(places, name, [marks for episodes in sides for marks in _column_marks(episodes, name)])
+        if name in _STEP_MARKS and False in outcomes and True not in outcomes:
+            log.info("%s: %r is never true, so it is taken to mark nothing.", sides[0].path, name)
+        else:
+            readings.append(outcomes)
+    verdicts = (next((each for each in read if each is not None), None) for read in zip(*readings, strict=True))
+    return [[number for number in episodes.numbers if next(verdicts) is False] for episodes in sides]
 
 
-def _stated_outcome(episodes: Episodes, episode: int) -> bool | None:
-    attributes = episodes.episode_metadata(episode)
-    outcomes = (_as_outcome(attributes[name]) for name in OUTCOME_MARKS if name in attributes)
-    return next((outcome for outcome in outcomes if outcome is not None), None)
+def _attribute_marks(places: Sequence[_Place], name: str) -> list[_Marks]:
+    return [_distinct(episodes.episode_metadata(episode).get(name)) for episodes, episode in places]
 
 
-def _outcomes_in_column(episodes: Episodes, name: str) -> list[bool | None]:
-    outcomes: list[bool | None] = [None] * len(episodes)
+def _column_marks(episodes: Episodes, name: str) -> list[_Marks]:
+    unmarked: list[_Marks] = [set()] * len(episodes)
     if name not in episodes.columns or np.prod(episodes.columns[name].shape) != 1:
-        return outcomes
+        return unmarked
     episodes.stamp(name)  # On the Hub, this fetches the column's files side by side.
+    marks = list(unmarked)
     for episode in range(len(episodes)):
         try:
-            marks = episodes.read(name, episode)
+            marks[episode] = _distinct(episodes.read(name, episode))
         except HubError:
             raise
         except PfpError:  # Only some episodes have the column. Other damage is reported where it matters.
             continue
-        if marks.dtype.kind == "f" and (marks % 1 > 0).any():  # A score, in which a 0 is no verdict.
-            return [None] * len(episodes)
-        outcomes[episode] = _as_outcome(marks)
-    return outcomes
+        if any(isinstance(mark, float) and mark % 1 for mark in marks[episode]):  # A score, in which a 0 is no verdict.
+            return unmarked
+    return marks
 
 
-def _as_outcome(marks: object) -> bool | None:
-    """Read one mark, or one for each step, of which any may say that the episode succeeded."""
-    outcomes = set()
-    for mark in np.ravel(np.asarray(marks, object)).tolist():
+def _distinct(stored: object) -> _Marks:
+    """Return the words and the numbers in one mark, or in one for each step. Null and NaN are none."""
+    marks: _Marks = set()
+    for mark in np.ravel(np.asarray(stored, object)).tolist():
         if isinstance(mark, bytes | str):
-            word = mark.decode(errors="replace") if isinstance(mark, bytes) else mark
-            outcomes.add(_OUTCOME_OF_WORD.get(word.strip().lower()))
-        else:
-            outcomes.add(bool(mark) if mark in (0, 1) else None)
-    if True in outcomes:
-        return True
-    return False if outcomes == {False} else None
+            marks.add((mark.decode(errors="replace") if isinstance(mark, bytes) else mark).strip().lower())
+        elif isinstance(mark, Real | np.bool_) and np.isfinite(float(mark)):
+            marks.add(float(mark))
+    return marks
+
+
+def _outcomes(places: Sequence[_Place], name: str, marks: Sequence[_Marks]) -> list[bool | None]:
+    """Read each episode's marks, of which any may say that it succeeded."""
+    used = set().union(*marks)
+    for word in sorted(mark for mark in used if isinstance(mark, str) and mark not in _OUTCOME_OF_WORD):
+        marked = [place for place, of_episode in zip(places, marks, strict=True) if word in of_episode]
+        episodes = marked[0][0]
+        numbers = [episodes.numbers[episode] for side, episode in marked if side is episodes]
+        raise PfpError(
+            f"{episodes.path}: {name!r} is {word!r:.60} in the episodes {as_ranges(numbers)}, and pfp cannot tell "
+            "whether that is a failure. Set dataset.failures=keep, and list any failures in dataset.exclude_episodes."
+        )
+
+    def outcome_of(mark: str | float) -> bool | None:
+        if isinstance(mark, str):
+            return _OUTCOME_OF_WORD[mark]
+        is_unlabelled = mark < 0 and 0 in used  # Beside 0 and 1, that is what -1 stands for.
+        return None if mark % 1 or is_unlabelled else mark > 0
+
+    known = [{outcome_of(mark) for mark in of_episode} - {None} for of_episode in marks]
+    return [any(outcomes) if outcomes else None for outcomes in known]

@@ -40,6 +40,9 @@ def used(path, *overrides, **keywords):
         ("success", [None, False, None, False]),
         ("is_success", [1, 0, 0.5, 0.0]),
         ("episode_success", ["success", "failure", "unsure", "False"]),
+        ("success", ["Yes", "no", "", "N"]),
+        ("success", [1, -1, 1, -1]),
+        ("success", [10, 0, -1, 0]),
     ],
 )
 def test_marked_failures_are_left_out_and_counted(tmp_path, caplog, name, marks):
@@ -49,6 +52,24 @@ def test_marked_failures_are_left_out_and_counted(tmp_path, caplog, name, marks)
     assert used(path, "dataset.failures=keep") == used(path, imitates=False) == [[0, 1, 2, 3]]
     assert used(path, "dataset.episodes=[1-3]") == [[2]]
     assert pfp.open_episodes(path).numbers == [0, 1, 2, 3]
+
+
+def test_a_mark_may_be_null_until_the_last_step(tmp_path):
+    path = write_lerobot(tmp_path, [Take(number) for number in range(3)])
+    add_column(path, "next.success", lambda number: np.array([None] * 11 + [number != 1], object))
+    assert used(path) == [[0, 2]]
+
+
+def test_an_attribute_of_another_name_can_be_the_mark(tmp_path):
+    path = record(tmp_path / "a", ["success", "failure", None], name="outcome")
+    assert used(path) == [[0, 1, 2]] and used(path, "dataset.columns.success=outcome") == [[0, 2]]
+
+
+def test_a_word_that_may_mean_a_failure_is_refused(tmp_path):
+    path = record(tmp_path / "a", ["success", "timeout", "timeout", "success"])
+    with pytest.raises(pfp.PfpError, match=r"'success' is 'timeout' in the episodes 1.*2.*dataset\.failures=keep"):
+        used(path)
+    assert used(path, "dataset.failures=keep", "dataset.exclude_episodes=[1-2]") == [[0, 3]]
 
 
 def test_the_marks_of_other_formats_are_read_also_from_a_copy(tmp_path, capsys):

@@ -15,6 +15,7 @@ from pfp.core.errors import PfpError
 from pfp.core.limits import check_dataset_size, why_too_large
 from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.episodes import Episodes, ReadOptions
+from pfp.data.failures import SUCCESS, with_mark_in
 from pfp.data.formats.hub import HubAddress, find_snapshot
 from pfp.data.formats.libraries import load_library
 from pfp.data.instructions import with_sentences_in
@@ -134,6 +135,10 @@ def with_columns(episodes: Episodes, columns: Mapping[str, str | Sequence[str]],
         episodes = with_sentences_in(episodes, source)
         if is_mixed and not episodes.has(source):
             columns = {name: made_of for name, made_of in columns.items() if name != INSTRUCTION}
+    mark = columns.get(SUCCESS)
+    if isinstance(mark, str) and not episodes.has(mark) and (marked := with_mark_in(episodes, mark)):
+        episodes = marked
+        columns = {name: made_of for name, made_of in columns.items() if name != SUCCESS}
     return MappedEpisodes(episodes, columns) if columns else episodes
 
 
