@@ -4,24 +4,22 @@ Rewards and `done` flags are no such marks: many datasets fill them with zeros, 
 """
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from pfp.core.errors import PfpError
 from pfp.data.episodes import Episodes
 from pfp.data.formats.hub import HubError
+from pfp.data.marked_by import SUCCESS
 from pfp.data.numbering import as_ranges
-from pfp.data.views import EpisodesView
 
 log = logging.getLogger(__name__)
 
 _Place = tuple[Episodes, int]  # An episode, by its position.
 _Marks = set[str | float]
 
-SUCCESS = "success"
 # As columns, these turn true once the task is done. Converters fill them with false where they know nothing.
 _STEP_MARKS = (SUCCESS, "next.success", "is_success")
 _EPISODE_MARKS = ("successful", "is_successful", "is_episode_successful", "episode_success")
@@ -71,25 +69,6 @@ def require_successes(datasets: Sequence[Episodes]) -> None:
                 f"All {len(episodes)} chosen episodes of {episodes.path} are marked as failed, so it has nothing to "
                 f"imitate. {otherwise} or, if the marks mean nothing, set dataset.failures=keep."
             )
-
-
-def with_mark_in(episodes: Episodes, name: str) -> Episodes | None:
-    """Show the attribute `name` as each episode's mark. Return None if no episode has that attribute."""
-    is_attribute = any(name in episodes.episode_metadata(episode) for episode in range(len(episodes)))
-    return _MarkedBy(episodes, name) if is_attribute else None
-
-
-class _MarkedBy(EpisodesView):
-    def __init__(self, source: Episodes, name: str) -> None:
-        super().__init__(source)
-        self._name = name
-
-    def __reduce__(self) -> tuple:
-        return type(self), (self._source, self._name)
-
-    def episode_metadata(self, episode: int) -> Mapping[str, Any]:
-        attributes = super().episode_metadata(episode)
-        return {**attributes, SUCCESS: attributes[self._name]} if self._name in attributes else attributes
 
 
 def _failed_numbers(sides: Sequence[Episodes]) -> list[list[int]]:

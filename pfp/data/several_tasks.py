@@ -9,9 +9,10 @@ import numpy as np
 from pfp.core import limits
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
-from pfp.core.vocabulary import wording_of
+from pfp.core.vocabulary import INSTRUCTION, wording_of
 from pfp.data.episodes import Episodes
-from pfp.data.instructions import find_conflict, listed_tasks, stored_instructions
+from pfp.data.instructions import find_conflict, listed_tasks, stored_instructions, with_sentences_in
+from pfp.data.mapping import MappedEpisodes
 from pfp.data.settings import DataSettings
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,11 @@ log = logging.getLogger(__name__)
 _Task = tuple[str, ...]  # The wordings of an episode's instructions, each once and in order. Empty if it has none.
 
 _IGNORE = "dataset.ignore_instructions=true"
+_OTHER_NAMES = (
+    *("language_instruction", "natural_language_instruction", "task_description"),
+    *("language", "lang", "prompt", "task"),
+)
+_UNREAD = "unread_instructions"  # In the metadata: which of those holds them.
 _SHARED_WORDS = 0.75  # Captions of one task share at least this much of the shortest one's words.
 
 
@@ -34,9 +40,24 @@ def require_tasks_told_apart(
     goal_shows_task = spec.goal and (spec.goal.source == "future" or settings.goal.task_by)
     if goal_shows_task or settings.dataset.ignore_instructions:
         return
+    datasets = [_with_unread_instructions(episodes) for episodes in datasets]
     # Without `goal.task_by`, each dataset has one goal.
     for group in [[episodes] for episodes in datasets] if spec.goal else [datasets]:
         _check(group, spec, can_take_language)
+
+
+def _with_unread_instructions(episodes: Episodes) -> Episodes:
+    """If a dataset has no instructions where pfp reads them, show those that it keeps under another usual name."""
+    if any(_readable_instructions(episodes, 0)):
+        return episodes
+    for name in _OTHER_NAMES:
+        named = with_sentences_in(episodes, name)
+        if named.has(name) and not named.require(name).is_numeric:
+            mapped = MappedEpisodes(named, {INSTRUCTION: name})
+            if any(text and " " in text.strip() for text in _readable_instructions(mapped, 0)):  # Not a mere label.
+                mapped.metadata[_UNREAD] = name
+                return mapped
+    return episodes
 
 
 def _check(datasets: Sequence[Episodes], spec: Spec, can_take_language: bool) -> None:
@@ -54,6 +75,8 @@ def _check(datasets: Sequence[Episodes], spec: Spec, can_take_language: bool) ->
     tasks = sorted({task for of_dataset in by_dataset for task in of_dataset if task})
 
     encoder = "one_hot" if len(sentence_of) <= limits.ONE_HOT_INSTRUCTIONS else "sentence-transformers/all-MiniLM-L6-v2"
+    unread = [episodes.metadata[_UNREAD] for episodes in datasets if _UNREAD in episodes.metadata]
+    telling = f"language.encoder={encoder}" + (f" dataset.columns.{INSTRUCTION}={unread[0]}" if unread else "")
     ignoring = f"If they mean one task, or what the policy observes tells it which to do, set {_IGNORE}."
     for episodes in datasets:
         if (len(tasks) > 1 or _lists_several_tasks(episodes)) and (conflict := find_conflict(episodes)):
@@ -67,8 +90,8 @@ def _check(datasets: Sequence[Episodes], spec: Spec, can_take_language: bool) ->
     if _are_captions(by_dataset, tasks):
         log.warning(
             "%s. They differ little, and each has only one episode, so they are taken for captions of one task. "
-            "To train a policy that is told them, set language.encoder=%s.",
-            *(found, encoder),
+            "To train a policy that is told them, set %s.",
+            *(found, telling),
         )
         return
     if not is_complete:
@@ -76,7 +99,7 @@ def _check(datasets: Sequence[Episodes], spec: Spec, can_take_language: bool) ->
     elif not can_take_language:
         following = "The model at load_path reads none."
     else:
-        following = f"To follow them, set language.encoder={encoder}, or name a text model, which knows other wordings."
+        following = f"To follow them, set {telling}, or name a text model, which knows other wordings."
     raise PfpError(f"{found}, but the policy is told none, and would do any of them. {following} {ignoring}")
 
 

@@ -19,6 +19,7 @@ def mean_over_recorded(values: Tensor, recorded: Tensor) -> Tensor:
         (N,), which is 0 for a sample with no recorded step.
     """
     weights = repeat(recorded, "b step -> (b draw) step", draw=len(values) // len(recorded)).float()
+    values = values if values.is_floating_point() else values.float()  # A declared column may hold flags or counts.
     step_means = rearrange(values, "n step ... -> n step (...)").mean(dim=2)
     return (step_means * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1)
 

@@ -32,6 +32,14 @@ class TestFlowOnAPlanView(PolicyContract):
     )
 
 
+class TestFlowOnDepthImages(PolicyContract):
+    overrides = ("model=flow", "obs_mode=depth", "backbone=depth_cnn", "backbone.widths=[8,8,8]", *SMALL_MLP)
+
+    @classmethod
+    def episodes(cls):
+        return [{**episode, "depth": 2 - episode["front"][..., 0] / 255} for episode in super().episodes()]
+
+
 class TestFlowOnSO3(PolicyContract):
     overrides = ("model=flow_so3", "model.steps=2", "backbone.norm=batch", *SMALL_UNET, *MOVED)
 

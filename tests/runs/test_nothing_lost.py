@@ -125,9 +125,9 @@ def test_a_robomimic_file_comes_back_from_zarr_with_every_value(capsys, tmp_path
 
 def test_a_copy_that_would_lose_values_is_refused(capsys, tmp_path):
     images = np.random.default_rng(0).random((3, 8, 8, 3))
-    source = datasets.write(tmp_path / "a", [{"action": np.ones((3, 1)), "front": images}])
+    source = datasets.write(tmp_path / "a", [{"action": np.ones((3, 1)), "front_image": images}])
     assert "would lose values" in command(capsys, "convert", f"data_path={source}", f"out={tmp_path}/b.hdf5").err
-    (source / "data/front/.zarray").write_text("{")
+    (source / "data/front_image/.zarray").write_text("{")
     assert "keep=" in command(capsys, "convert", f"data_path={source}", f"out={tmp_path}/b.zarr").err
 
 

@@ -4,6 +4,7 @@ import os
 import resource
 import shutil
 import signal
+import zipfile
 from unittest import mock
 
 import pytest
@@ -111,8 +112,11 @@ def test_a_signal_cuts_a_rollout_short_and_it_is_played_again(base, unbroken, ru
 
 
 def flip_a_bit(path):
+    """Change a stored value. The file's middle might be the padding between two."""
+    with zipfile.ZipFile(path) as archive:
+        values = archive.read(max(archive.infolist(), key=lambda entry: entry.file_size))
     content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
+    content[content.index(values) + len(values) // 2] ^= 1
     path.write_bytes(content)
 
 
@@ -213,8 +217,8 @@ def test_load_path_takes_weights_and_normalisation_only(base, unbroken, run, cap
     train(run, *base, f"data_path={other}", f"load_path={unbroken}", "bundle.at_start=true", "max_duration=3ba")
     torch.testing.assert_close(pfp.load(run / "bundles/step-0").state_dict(), pfp.load(unbroken).state_dict())
     assert [row["step"] for row in metrics(run)] == [1, 2, 3] and "that model's normalisation" in caplog.text
-    with pytest.raises(pfp.PfpError, match=r"spec\.action_offsets: was"):
-        train(run.with_name("shifted"), *base, f"load_path={unbroken}", "dataset.action_offset=1")
+    with pytest.raises(pfp.PfpError, match=r"model\.relative: was"):
+        train(run.with_name("absolute"), *base, f"load_path={unbroken}", "model.relative=false")
 
 
 def test_resume_from_branches_with_the_whole_state(base, unbroken, run):

@@ -15,11 +15,11 @@ from pfp.core.errors import PfpError
 from pfp.core.limits import check_dataset_size, why_too_large
 from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.episodes import Episodes, ReadOptions
-from pfp.data.failures import SUCCESS, with_mark_in
 from pfp.data.formats.hub import HubAddress, find_snapshot
 from pfp.data.formats.libraries import load_library
 from pfp.data.instructions import with_sentences_in
 from pfp.data.mapping import MappedEpisodes
+from pfp.data.marked_by import SUCCESS, with_mark_in
 from pfp.data.numbering import EpisodeChoice, numbers_from_names
 
 HDF5_SUFFIXES = (".hdf5", ".h5")

@@ -241,7 +241,8 @@ def test_strided_windows_encode_only_their_frames_and_train_on_the_same_tokens(s
         job = load_job(settings(*options, f"dataset.window_stride={stride}"))
         use_cached_features(build_model(job), job.data, job.task, moves_agent=False)
         windows[stride] = job.data.train
-        encoded[stride] = job.data.train.parts[0].table.columns["camera"].column.column.shards[0].shape[0]
+        tokens = job.data.train.parts[0].table.columns["camera"]
+        encoded[stride] = sum(shard.end_rows[-1] for shard in tokens.column._shards)
     assert encoded == {1: 12 * 14, 2: 12 * 7} and (len(windows[1]), len(windows[2])) == (12 * 10, 12 * 5)
 
     keys = np.zeros(60, int)
