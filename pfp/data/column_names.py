@@ -25,7 +25,24 @@ _TOUCH = re.compile(
     re.IGNORECASE,
 )
 _ORDERED = re.compile("hist|keypoint|landmark|marker|joint|state|pose|vel|traj|action", re.IGNORECASE)
-_IMPULSIVE = re.compile("current|accel|imu|gyro|(?<![a-z])(load|acc|[fmt][xyz])(?![a-z])", re.IGNORECASE)
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z]+")
+
+# These are matched against `_words`, so that `F_z`, `f.z` and `leftFz` read alike and `reaction` is no action.
+_IMPULSIVE = re.compile(
+    r"current|accel|imu|gyro|\b(load(cell)?s?|acc ?[xyz]?|tau(ext|j)?|trq|torq|moments?|strain|grf"
+    r"|[fmt] ?[xyz]|[fm] ?ext[xyz]?|ext ?f[xyz]?)\b"
+)
+_TAXELS = re.compile(r"tactil|taxel|haptic|skin|\b(touch|pressures?|pads?|fsr)\b")
+_BOOKKEEPING = re.compile(r"time|stamp|index|mask|\b(is|idx|valid)\b")
+_NOT_YET_KNOWN = re.compile(
+    r"cmd|command|target|setpoint|desired|teleop|\b(act|actions?|ctrl|control|des|ref|reference|goal|leader|master"
+    r"|next|future|feedforward|ff)\b"
+)
+
+
+def _words(name: str) -> str:
+    """Write a name as lower-case words with spaces between them."""
+    return _WORD_BREAK.sub(" ", name).lower()
 
 
 def suggests_gripper(name: str) -> bool:
@@ -41,6 +58,16 @@ def suggests_touch(name: str) -> bool:
     return bool(_TOUCH.search(name))
 
 
+def suggests_taxels(name: str) -> bool:
+    """Tell whether the name is that of a tactile sensor's readings, rather than of a joint's or a wrist's forces."""
+    return bool(_TAXELS.search(_words(name))) and not _BOOKKEEPING.search(_words(name))
+
+
+def suggests_command(name: str) -> bool:
+    """Tell whether the name is that of a command or a later reading, which gives away what a policy is to predict."""
+    return bool(_NOT_YET_KNOWN.search(_words(name)))
+
+
 def suggests_ordered_numbers(name: str) -> bool:
     """Tell whether the name is that of an array in which each row is one thing: taxels, keypoints or a history."""
     return suggests_touch(name) or bool(_ORDERED.search(name))
@@ -52,7 +79,7 @@ def suggests_depth(name: str) -> bool:
 
 def may_show_impacts(name: str) -> bool:
     """Tell whether the name is that of a sensor whose reading leaps when the robot hits something."""
-    return suggests_touch(name) or bool(_IMPULSIVE.search(name))
+    return suggests_touch(name) or bool(_IMPULSIVE.search(_words(name)))
 
 
 def suggests_geometry(name: str) -> bool:

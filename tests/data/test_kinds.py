@@ -8,6 +8,7 @@ import pfp
 from pfp.control.frames import prepare_frame
 from pfp.core.columns import DataDescription, Fact
 from pfp.core.randomness import rng_keys_at
+from pfp.data.column_names import may_show_impacts
 from pfp.data.columns import classify_column
 from pfp.data.episodes import Column
 from pfp.data.writing.writer import write_zarr
@@ -197,3 +198,34 @@ def test_a_bundle_and_inspect_say_what_is_known_and_from_where(tmp_path, capsys)
     rows = [" ".join(line.split()) for line in shown.splitlines()]
     assert {"y.vel speed (name)", "grip reading (format) deg (key) 360 (key)"} <= set(rows)
     assert any(row.startswith("state[grip] ") for row in rows)
+
+
+@pytest.mark.parametrize("dtype", [np.uint32, np.int32, np.float32])
+def test_depths_in_a_fine_unit_are_readings_above_65535(tmp_path, dtype):
+    depths = np.random.default_rng(0).integers(70_000, 150_000, (40, 24, 32)).astype(dtype)
+    expected = np.where(np.arange(24)[:, None] < 2, 0, depths)
+    depths[:, 0] = 65535
+    depths[:, 1] = (np.finfo if dtype == np.float32 else np.iinfo)(dtype).max
+    path = written(tmp_path / "a", depth=depths)
+    job = job_of(path)
+    np.testing.assert_array_equal(job.data.train.parts[0].table.episode("depth", 0)[..., 0], expected)
+    frame = prepare_frame(job.spec, {"state": np.zeros(3), "depth": depths[0]}, KEY)
+    np.testing.assert_array_equal(frame["depth"][..., 0], expected[0])
+    job = job_of(path, "dataset.intrinsics.depth=[30,30,16,12]", "dataset.depth_scale.depth=0.00001")
+    assert np.isfinite(job.data.train.parts[0].table.episode("depth", 0)[0, :, 0]).sum() == 22 * 32
+
+
+def test_a_force_is_known_however_its_name_is_spelt():
+    forces = ["Fz", "F_z", "f.z", "leftFz", "f_ext_z", "FextZ", "O_F_ext_hat_K", "tau_ext_3", "tau_J", "M_x", "accX"]
+    assert [name for name in forces if not may_show_impacts(name)] == []
+    assert [name for name in ("half_z", "eef_x", "tf_x", "plateau", "arm_x", "next_x") if may_show_impacts(name)] == []
+
+
+@pytest.mark.parametrize("value", [["a", "b"], [], [[1], [1, 2]], np.zeros(3), b"a", {"a": {1}}])
+def test_a_recorder_refuses_an_attribute_that_it_cannot_store_and_keeps_the_steps(tmp_path, value):
+    with pfp.Recorder(tmp_path / "a") as recorder:
+        recorder.add({"state": [0.0]}, [1.0])
+        with pytest.raises(pfp.PfpError, match="one text, number or boolean, but instruction is"):
+            recorder.end_episode(instruction=value)
+        recorder.end_episode(instruction="a")
+        assert len(recorder) == 1

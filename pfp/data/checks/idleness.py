@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pfp.core.columns import stated_meaning
 from pfp.core.spec import Spec
 from pfp.data.checks.late_actions import ActionTiming
-from pfp.data.column_names import may_show_impacts
+from pfp.data.column_names import may_show_impacts, suggests_gripper
 from pfp.data.table import Table
 from pfp.data.vectors import VectorColumn, vector_columns
 
@@ -21,6 +21,8 @@ _DEPARTURE = 0.02  # Of an entry's range. A robot that has gone as far from its 
 _NOISE_MARGIN = 6  # Times the mean change that an entry's noise makes.
 _FINEST_MOVE = 0.005  # Of the widest range. A larger change is no encoder's tick.
 _HARMLESS_WAIT = 4  # In a model's steps. A policy executes about as many at a time, and so gets past such a wait.
+_SETTLING = 0.2  # Of an entry's range. A state that goes no farther under one command only settles.
+_MOST_IN_TRANSIT = 0.25  # The share of its steps that a gripper spends between open and closed.
 
 
 def scale_of(vectors: NDArray) -> NDArray:
@@ -64,26 +66,109 @@ def skipped_steps(table: Table, spec: Spec, trim_idle: bool | None) -> NDArray[n
         return None
     log.info(
         "Episodes wait for %.0f steps on average before they move, and a policy would go on waiting. Those steps are "
-        "left out. If the robot is to wait for something that it sees, set dataset.trim_idle=false.",
+        "left out, with any move of the gripper before the wait. If the robot is to wait for something that it sees, "
+        "set dataset.trim_idle=false.",
         waits.mean(),
     )
     return waits
 
 
 def _waits(table: Table, spec: Spec) -> NDArray[np.int64]:
-    """Count, for each episode, the first steps in which every observed vector and the action stay as they began."""
+    """Count, for each episode, the steps up to the end of the wait with which it begins."""
     columns = vector_columns(table, spec)
-    tolerances = [_tolerance(column) for column in columns]
+    sizes = [column.size for column in columns]
+    is_action = np.repeat([column.key == spec.action_key for column in columns], sizes)
+    is_gripper = np.concatenate([_gripper_entries(column, spec) for column in columns])
+    tolerance = np.concatenate([_tolerance(column) for column in columns])
+    flicker = np.concatenate([_flicker(column, spec) for column in columns])
+    tolerance = np.where(is_action, tolerance, np.maximum(tolerance, flicker))
+    is_felt = np.array([may_show_impacts(label) for column in columns for label in _labels(column)])
+    # A force's tolerance takes any early change for noise, and would hide one that builds up.
+    noise = np.where(is_felt, flicker, tolerance)
+    settling = np.maximum(noise, np.concatenate([_settling(column) for column in columns]))
+    settling[is_gripper] = np.inf
+    # A gripper's move is lost with the wait after it, so a pause in which a grasp takes hold is no reason.
+    least_rests = ((is_action, _HARMLESS_WAIT), (is_action & ~is_gripper, 2 * _HARMLESS_WAIT * spec.stride))
+
     waits = np.zeros(len(table.lengths), np.int64)
     for episode, (first_row, length) in enumerate(zip(table.first_rows, table.lengths, strict=True)):
-        distances = []
-        for column, tolerance in zip(columns, tolerances, strict=True):
-            vectors = column.at(first_row + np.arange(length))
-            distances.append((np.abs(vectors - vectors[0]) / tolerance).max(axis=1))
-        waits[episode] = _steps_before_departure(np.max(distances, axis=0))
+        vectors = np.hstack([column.at(first_row + np.arange(length)) for column in columns])
+        waits[episode] = _steps_at_rest(vectors, tolerance)
+        # The robot may come to rest only after its first steps, while its arm is still given the first command.
+        for commands, least_rest in least_rests:
+            held = _steps_at_rest(vectors[:, commands], tolerance[commands])
+            moves = np.abs(vectors[: held + 1] - vectors[0])
+            has_gripped = (moves > tolerance)[:, is_gripper].any(axis=1, keepdims=True)  # That changes what is felt.
+            has_only_settled = ((moves <= settling) | (is_felt & np.logical_or.accumulate(has_gripped))).all(axis=1)
+            early = vectors[: np.logical_and.accumulate(has_only_settled).sum()]
+            start = _last_rest(early, tolerance, least_rest)
+            if start:
+                commanded = _steps_at_rest(vectors[start:, is_action], tolerance[is_action])
+                # What is left of the settling would pass for a gentle start, so only the action is traced back.
+                observed = _first_step_away(_distances(vectors[start:], tolerance))
+                end = start + min(commanded, observed)
+                if len(early) >= end - _HARMLESS_WAIT:  # Else more than settling comes before that end.
+                    waits[episode] = max(waits[episode], end)
     if waits.mean() > 2:
         waits[_starts_on_the_move(table, spec)] = 0
     return waits
+
+
+def _distances(vectors: NDArray, tolerance: NDArray) -> NDArray:
+    """Return the (step,) distances of (step, d) vectors from the first, in (d,) tolerances."""
+    return (np.abs(vectors - vectors[0]) / tolerance).max(axis=1, initial=0)
+
+
+def _last_rest(vectors: NDArray, tolerance: NDArray, steps: int) -> int:
+    """Find the last of (step, d) vectors after which nothing moves for so many steps. It is 0 if there is none."""
+    for start in range(len(vectors) - steps - 1, 0, -1):
+        if (_distances(vectors[start : start + steps + 1], tolerance) <= 1).all():
+            return start
+    return 0
+
+
+def _labels(column: VectorColumn) -> list[str]:
+    return [f"{column.key} {name}" for name in column.names or [""] * column.size]
+
+
+def _gripper_entries(column: VectorColumn, spec: Spec) -> NDArray[np.bool_]:
+    """Flag the (size,) entries that are declared or named as grippers, or are mostly at an end of their range."""
+    is_stated = np.array([suggests_gripper(label) for label in _labels(column)])
+    layout = {spec.state_key: spec.state_layout, spec.action_key: spec.action_parts}.get(column.key)
+    if layout:
+        is_stated |= [part.kind == "gripper" for part in layout.part_of_each_column()]
+    low, high = column.bounds
+    is_in_transit = np.abs(column.at(column.sampled_rows()) - (low + high) / 2) < 0.4 * (high - low)
+    has_two_ends = (high > low) & (is_in_transit.mean(axis=0) < _MOST_IN_TRANSIT)
+    # Where most entries have two ends, they are an arm that goes between two poses.
+    return is_stated if is_stated.any() or has_two_ends.mean() > 0.5 else has_two_ends
+
+
+def _settling(column: VectorColumn) -> NDArray:
+    """Return the (size,) changes that are too small to be a part of the task."""
+    extents = np.ptp(column.bounds, axis=0)
+    return _SETTLING * np.maximum(extents, np.median(extents))
+
+
+def _flicker(column: VectorColumn, spec: Spec) -> NDArray:
+    """Return the (size,) changes that a sensor makes by itself, though too seldom for its mean noise to cover them."""
+    now, in_one_step, in_several = np.moveaxis(
+        column.around(column.sampled_rows(), np.array([0, 1, _HARMLESS_WAIT])), 1, 0
+    )
+    short, long = np.abs(in_one_step - now), np.abs(in_several - now)
+    flicker = np.where(_is_noise(short.mean(axis=0), long.mean(axis=0)), short.max(axis=0), 0)
+    is_array = any(vector.key == column.key and len(vector.shape) > 1 for vector in spec.vectors)
+    if is_array or may_show_impacts(column.key):  # Its taxels are alike, so what one does at rest any may do.
+        starts = column.around(column.table.first_rows, np.arange(2 * _HARMLESS_WAIT))
+        short, long = (np.abs(starts[:, lag:] - starts[:, :-lag]) for lag in (1, _HARMLESS_WAIT))
+        if _is_noise(short.mean(), long.mean()):
+            flicker = np.maximum(flicker, short.max())
+    return 2.5 * flicker  # From one count below the resting value to one above it.
+
+
+def _is_noise(in_one_step: NDArray, in_several: NDArray) -> NDArray[np.bool_]:
+    """Noise goes no farther in several steps than in one. Even a random walk goes twice as far in four."""
+    return in_several < 1.5 * in_one_step
 
 
 def _tolerance(column: VectorColumn) -> NDArray:
@@ -92,9 +177,7 @@ def _tolerance(column: VectorColumn) -> NDArray:
     in_one_step, in_several = (
         np.abs(starts[:, lag:] - starts[:, :-lag]).mean(axis=(0, 1)) for lag in (1, _HARMLESS_WAIT)
     )
-    # Noise goes no farther in several steps than in one. Even a random walk goes twice as far in four.
-    is_noise = in_several < 1.5 * in_one_step
-    is_noise |= [may_show_impacts(f"{column.key} {name}") for name in column.names or [""] * column.size]
+    is_noise = _is_noise(in_one_step, in_several) | [may_show_impacts(label) for label in _labels(column)]
     extents = np.ptp(column.bounds, axis=0)
     tolerance = np.maximum(_DEPARTURE * extents, np.where(is_noise, _NOISE_MARGIN * in_several, 0))
     # An unused joint has only its encoder's flicker for a range.
@@ -103,10 +186,16 @@ def _tolerance(column: VectorColumn) -> NDArray:
     return np.maximum(tolerance, np.where(tick < _FINEST_MOVE * extents.max(), 1.5 * tick, 1e-12))
 
 
-def _steps_before_departure(distances: NDArray) -> int:
-    """Given the (step,) distances from the start in tolerances, count the steps before the first move sets in."""
+def _first_step_away(distances: NDArray) -> int:
+    """Find the first two of (step,) distances in a row that are more than a tolerance. It is 0 if there are none."""
     is_away = (distances[:-1] > 1) & (distances[1:] > 1)
-    step = int(is_away.argmax()) if is_away.any() else 0
+    return int(is_away.argmax()) if is_away.any() else 0
+
+
+def _steps_at_rest(vectors: NDArray, tolerance: NDArray) -> int:
+    """Count the first of (step, d) vectors, up to the step in which the first move sets in."""
+    distances = _distances(vectors, tolerance)
+    step = _first_step_away(distances)
     while step > 0 and distances[step - 1] < distances[step]:  # A gentle start is part of the move.
         step -= 1
     return step

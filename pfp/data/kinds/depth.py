@@ -16,12 +16,13 @@ from pfp.data.kinds.base import FULL_CONTRAST, MIN_SIDE, Kind, Reader
 from pfp.data.settings import DatasetSettings
 
 _OUT_OF_RANGE = 65535  # What a 16-bit sensor reports for a pixel that is too far.
+_BEYOND_ANY_SCENE = 1e9  # A kilometre in micrometres. Wider types mark a hole by their largest value.
 _PROBED_EPISODES = 8
 
 
 def is_valid(depths: Any) -> Any:
     """Flag the pixels of an array or a tensor that hold a reading. Sensors mark the others by 0, NaN or infinity."""
-    return (depths > 0) & (depths < _OUT_OF_RANGE)
+    return (depths > 0) & (depths != _OUT_OF_RANGE) & (depths < _BEYOND_ANY_SCENE)
 
 
 def kept_pixels(side: int, kept: int) -> list[int]:

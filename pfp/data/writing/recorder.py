@@ -1,5 +1,6 @@
 """Recording episodes from a user's own robot."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -146,11 +147,12 @@ class Recorder:
         """
         if not self._steps:
             raise PfpError("The episode has no steps: call `add` first.")
+        stored = {name: _to_checked_attribute(name, value) for name, value in attributes.items()}
         episode = {}
         for name in self._steps[0]:
             episode[name] = np.stack([step[name] for step in self._steps])
         try:
-            self._writer.describe_open_episode({name: np.asarray(value).item() for name, value in attributes.items()})
+            self._writer.describe_open_episode(stored)
             self._writer.add_episode(episode)
         except BaseException:
             self._writer.drop_open_episode()
@@ -187,6 +189,19 @@ def _to_checked_array(name: str, reading: ArrayLike) -> NDArray:
     if array.dtype == np.int64 and not isinstance(reading, np.ndarray | np.generic):
         return array.astype(np.float64)
     return array
+
+
+def _to_checked_attribute(name: str, value: object) -> object:
+    """Turn an episode's attribute into a value that JSON holds, or refuse it."""
+    try:
+        plain = np.asarray(value).item()
+        json.dumps(plain)
+    except (TypeError, ValueError):
+        raise PfpError(
+            f"An episode's attribute is one text, number or boolean, but {name} is {value!r}. The steps are kept: call "
+            "`end_episode` again with one such value."
+        ) from None
+    return plain
 
 
 def _columns_of(step: Mapping[str, NDArray]) -> dict[str, Column]:
