@@ -155,7 +155,8 @@ def _flicker(column: VectorColumn, spec: Spec) -> NDArray:
     now, in_one_step, in_several = np.moveaxis(
         column.around(column.sampled_rows(), np.array([0, 1, _HARMLESS_WAIT])), 1, 0
     )
-    short, long = np.abs(in_one_step - now), np.abs(in_several - now)
+    short = np.abs(in_one_step - now)
+    long = np.abs(in_several - now)
     flicker = np.where(_is_noise(short.mean(axis=0), long.mean(axis=0)), short.max(axis=0), 0)
     is_array = any(vector.key == column.key and len(vector.shape) > 1 for vector in spec.vectors)
     if is_array or may_show_impacts(column.key):  # Its taxels are alike, so what one does at rest any may do.
