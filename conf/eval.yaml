@@ -44,6 +44,10 @@ dataset:
   filter_key: null  # robomimic: only the demos in mask/KEY
   flip_images: null  # robomimic, LIBERO: images are stored upside down. null: as in training
   spikes: null  # interpolate or keep. null: as in training
+  find_impacts: true  # a brief leap of a force or a touch is an impact, and no spike
+  intrinsics: {}  # for a cloud that is made from depths: COLUMN=[fx,fy,cx,cy] of this data's camera
+  depth_scale: {}  # with intrinsics: the length of this data's unit of depth. Unless it is typed: as in training
+  extrinsics: {}  # with intrinsics: this data's camera's pose. Unless it is typed: as in training
   control_hz: null  # take the data for this rate, whatever it states
   allow_missing_chunks: false  # zarr: read an absent chunk as the fill value
   trust_meta: false  # LeRobot: follow meta/, though the tables hold more episodes or a shared video has another length

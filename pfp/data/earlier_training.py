@@ -10,6 +10,7 @@ import numpy as np
 from pfp.core.columns import listed
 from pfp.core.description import Description
 from pfp.core.errors import PfpError
+from pfp.core.spec import DepthCamera
 from pfp.data.cache import digest_of
 from pfp.data.episodes import Episodes
 from pfp.data.numbering import as_ranges
@@ -26,15 +27,22 @@ class EarlierTraining:
     Attributes:
         names: By column, the names of its entries, in the model's order.
         excluded: The `episode_digests` of the episodes that `dataset.exclude_episodes` kept from it.
+        columns: Its `dataset.columns`.
     """
 
     names: Mapping[str, Sequence[str]]
     action_key: str
     excluded: Collection[str]
+    columns: Mapping[str, str | Sequence[str]]
 
     @classmethod
     def of(cls, description: Description) -> "EarlierTraining":
-        return cls(description["names"], description["spec"]["action_key"], description["reading"]["excluded"])
+        excluded = description["reading"]["excluded"]
+        return cls(description["names"], description["spec"]["action_key"], excluded, description["columns"])
+
+    def names_made_by(self, columns: Mapping[str, str | Sequence[str]]) -> dict[str, Sequence[str]]:
+        """Return the model's names in the vectors that `columns` makes as its training did. Another slice is meant."""
+        return {key: names for key, names in self.names.items() if columns.get(key) == self.columns.get(key)}
 
     def without_excluded(
         self, episodes: Episodes, settings: DatasetSettings, reopen: Callable[[Episodes, Collection[int]], Episodes]
@@ -73,6 +81,22 @@ def episode_digests(episodes: Episodes, action_key: str) -> dict[int, str]:
             steps = episodes.read(key, episode).reshape(episodes.lengths[episode], -1).astype(np.float32)
             digests[number] = digest_of([np.sort(steps, axis=1)])[:SHORT_DIGEST_LENGTH]
     return digests
+
+
+def require_same_depth_size(key: str, size: tuple[int, int], trained: DepthCamera) -> None:
+    """Refuse to take a model's intrinsics for depth images of another height or width."""
+    if size == trained.size:
+        return
+    advice = f"Give this camera's as dataset.intrinsics.{key}=[fx,fy,cx,cy]."
+    if size[0] * trained.size[1] == size[1] * trained.size[0]:
+        zoom = size[0] / trained.size[0]
+        fx, fy, cx, cy = trained.intrinsics
+        resized = (fx * zoom, fy * zoom, (cx + 0.5) * zoom - 0.5, (cy + 0.5) * zoom - 0.5)
+        numbers = ",".join(f"{number:g}" for number in resized)
+        advice = f"If it is the same view, set dataset.intrinsics.{key}=[{numbers}]. If not, give this camera's own."
+    raise PfpError(
+        f"The model's intrinsics belong to depth images of {trained.size}, and {key!r} has {size} here. {advice}"
+    )
 
 
 def other_names_error(key: str, names: Sequence[str], trained: Sequence[str]) -> PfpError:

@@ -1,7 +1,9 @@
 """Giving a dataset's columns other names, or joining several into one."""
 
+import logging
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +17,8 @@ from pfp.core.errors import PfpError, suggest
 from pfp.data.column_names import entry_names
 from pfp.data.episodes import NEXT_PREFIX, Column, Episodes
 from pfp.data.views import EpisodesView
+
+log = logging.getLogger(__name__)
 
 _SLICED_NAME = re.compile(r"(.+)\[(\d*):(\d*)\]")
 
@@ -40,6 +44,51 @@ def require_renamings_used(datasets: Sequence[Episodes], mapping: Mapping[str, s
         if not any(old in episodes.metadata.get("joined", ()) for episodes in datasets):
             advice = suggest(old, datasets[0].columns)
             raise PfpError(f"dataset.columns.{new}={old}, but the data has no column {old!r}. {advice}")
+
+
+def sliced_by_name(
+    episodes: Episodes, mapping: Mapping[str, str | Sequence[str]], wanted: Mapping[str, Sequence[str]]
+) -> dict[str, str | Sequence[str]]:
+    """Rewrite the slices in `mapping` that would take other entries than `wanted` names, where this dataset has those.
+
+    A slice counts in the order of the data that it was typed for, and this dataset may store its joints in another.
+    """
+    rewritten = dict(mapping)
+    for new in mapping.keys() & wanted.keys():
+        made_of = mapping[new]
+        words = made_of if isinstance(made_of, list | tuple) else [made_of]
+        pieces = [_parse_piece(str(word), episodes) for word in words]
+        places: dict[str, set[str]] = defaultdict(set)
+        taken = []
+        for piece in pieces:
+            names = _stored_names(episodes, piece.name) or []
+            taken += names[piece.span]
+            for index, name in enumerate(names):
+                places[name].add(f"{piece.name}[{index}:{index + 1}]")
+        is_sliced = any(piece.span != slice(None) for piece in pieces)
+        if is_sliced and sorted(taken) != sorted(wanted[new]) and all(len(places[name]) == 1 for name in wanted[new]):
+            log.info("%s: the entries of %r are taken by name: %s.", episodes.path, new, ", ".join(wanted[new]))
+            rewritten[new] = [min(places[name]) for name in wanted[new]]
+    return rewritten
+
+
+def mapped_names(episodes: Episodes, mapping: Iterable[str]) -> dict[str, Sequence[str]]:
+    """Return the names of the entries of each column that `mapping` has made, where they have names."""
+    return {new: names for new in mapping if (names := entry_names(episodes, new))}
+
+
+def _stored_names(episodes: Episodes, column: str) -> list[str] | None:
+    """Name a stored column's entries. One of a single entry stands for that by its own name."""
+    is_single = column in episodes.columns and math.prod(episodes.columns[column].shape) == 1
+    return entry_names(episodes, column) or ([column] if is_single else None)
+
+
+def _parse_piece(word: str, source: Episodes) -> _Piece:
+    match = _SLICED_NAME.fullmatch(word)
+    if match is None or source.has(word):  # A stored name may itself end in brackets.
+        return _Piece(word, slice(None))
+    name, start, stop = match.groups()
+    return _Piece(name, slice(int(start) if start else None, int(stop) if stop else None))
 
 
 def _renamings(mapping: Mapping[str, str | Sequence[str]]) -> dict[str, str]:
@@ -115,16 +164,15 @@ class MappedEpisodes(EpisodesView):
         return metadata
 
     def _entry_names(self, column: str) -> list[str] | None:
-        """Name the entries of a new column. A stored column of one entry stands for it by its own name."""
+        """Name the entries of a new column."""
         if self._is_whole_column(column):
             return entry_names(self._source, self._pieces(column)[0].name)
         names = []
         for piece in self._pieces(column):
-            size = math.prod(self._source.columns[piece.name].shape)
-            stored_names = entry_names(self._source, piece.name)
-            if stored_names is None and size > 1:
+            stored_names = _stored_names(self._source, piece.name)
+            if stored_names is None:
                 return None
-            names += (stored_names or [piece.name])[piece.span]
+            names += stored_names[piece.span]
         return names
 
     def _is_whole_column(self, column: str) -> bool:
@@ -135,14 +183,7 @@ class MappedEpisodes(EpisodesView):
     def _pieces(self, column: str) -> list[_Piece]:
         made_of = self._mapping.get(column, column)
         words = [made_of] if isinstance(made_of, str) else made_of
-        return [self._parse_piece(str(word)) for word in words]
-
-    def _parse_piece(self, word: str) -> _Piece:
-        match = _SLICED_NAME.fullmatch(word)
-        if match is None or self._source.has(word):  # A stored name may itself end in brackets.
-            return _Piece(word, slice(None))
-        name, start, stop = match.groups()
-        return _Piece(name, slice(int(start) if start else None, int(stop) if stop else None))
+        return [_parse_piece(str(word), self._source) for word in words]
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         pieces = self._pieces(column)

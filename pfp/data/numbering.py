@@ -225,6 +225,11 @@ def as_ranges(numbers: Collection[int]) -> str:
     return _as_prose(_spans_of(numbers))
 
 
+def as_typed_ranges(numbers: Collection[int]) -> str:
+    """Write all the numbers as a key takes them, as in "[0-4,7,9]"."""
+    return _as_typed(_spans_of(numbers))
+
+
 def last_number_in(name: str) -> int:
     """Return the last number in a name such as `demo_12`, or -1 if there is none."""
     numbers = re.findall(r"\d+", name)

@@ -110,6 +110,7 @@ def _make_folder(settings: EvalSettings, source: Path) -> Path:
 def _compare_with_recorded(model: "Policy", settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:
     from pfp.evaluation.offline.data import read_as_trained, spec_for
     from pfp.evaluation.offline.report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
+    from pfp.evaluation.offline.settings import with_typed_cameras
     from pfp.evaluation.offline.units import require_trained_units
 
     if model.declaration.plans or not model.spec.has_actions:
@@ -121,7 +122,7 @@ def _compare_with_recorded(model: "Policy", settings: EvalSettings, source: Path
         dataset = replace(dataset, failures=reading["failures"])
     episodes, table = read_as_trained(model, path, dataset)
     if settings.guard:
-        require_trained_units(model, table, episodes.path)
+        require_trained_units(model, table, with_typed_cameras(model.spec, episodes, dataset), episodes.path)
     spec = spec_for(model, episodes, table, dataset)
     groups = choose_episodes(model, table, spec, settings.dataset.max_episodes or len(episodes))
     out = _make_folder(settings, source)

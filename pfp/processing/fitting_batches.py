@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, Mixture
+from pfp.processing.depth import readings_of
 
 _WINDOWS_FOR_STATISTICS = 2**16
 _MAX_BATCH_SIZE = 4096
@@ -44,3 +45,9 @@ def _gather(
         rng_keys = rng_keys_at(0, chosen)  # A fixed seed, so that the statistics do not depend on the run's.
         batch = to_tensor(windows.gather(chosen, rng_keys, only=list(keys)))
         yield {name: tensor.to(device) for name, tensor in batch.items()}
+
+
+def depth_batches(windows: Mixture, key: str) -> Iterator[Tensor]:
+    """Yield the (n, 1) readings of evenly spaced depth images."""
+    blocks = (readings_of(torch.from_numpy(block)) for block in windows.iter_rows(key, CLOUDS_FOR_STATISTICS))
+    return filter(len, blocks)

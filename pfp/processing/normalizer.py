@@ -37,6 +37,11 @@ class Normalizer(nn.Module):
         self.register_buffer("spread", torch.ones(*shape))
 
     @property
+    def scales(self) -> bool:
+        """Whether `spread` is a measure of the data."""
+        return self._scaling != "centre"
+
+    @property
     def scale(self) -> Tensor:
         """What each entry is divided by: its spread, or 1 if it is constant."""
         return torch.where(self.spread < self._min_spread, 1.0, self.spread)

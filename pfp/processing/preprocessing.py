@@ -14,9 +14,10 @@ from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout, Part
 from pfp.core.spec import Observation, Spec
 from pfp.core.vocabulary import INSTRUCTION
+from pfp.data.checks.lengths import with_lengths
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, ENCODED_PREFIX, Mixture, frames_of
-from pfp.processing.depth import DepthPipeline, readings_of
-from pfp.processing.fitting_batches import cloud_batches, vector_batches
+from pfp.processing.depth import DepthPipeline
+from pfp.processing.fitting_batches import cloud_batches, depth_batches, vector_batches
 from pfp.processing.image_settings import ImageSettings
 from pfp.processing.images import ImagePipeline
 from pfp.processing.language import InstructionInput
@@ -24,6 +25,7 @@ from pfp.processing.normalizer import Normalizer
 from pfp.processing.ranges import CloudRange, Range
 from pfp.processing.representation import Representation
 from pfp.processing.still_inputs import StillInputs
+from pfp.processing.units import unit_ratio
 from pfp.tensors.precision import without_autocast
 
 log = logging.getLogger(__name__)
@@ -281,15 +283,32 @@ class Preprocessor(nn.Module):
         self._finish_fitting(windows)
 
     def adapt_to(self, windows: Mixture) -> None:
-        """Count these windows as training data too, and refit only what they would take far out of scale."""
+        """Count these windows as training data too, and refit only what is far out of scale or in another unit."""
         n_refitted = 0
+        renewed = []
+        for sensor, ratio in self.other_units(windows):
+            log.info("%r is %.3g times as large as before, so the model now takes it in that unit.", sensor.key, ratio)
+            self.range_of[sensor.key].clear()
+            renewed.append(self._normalizer_of(sensor))
         for data in self._normalizer_data(windows):
+            if data.normalizer in renewed:
+                data.normalizer.fit(data.batches, data.isotropic)
+                continue
             n_refitted += data.normalizer.adapt(data.batches, data.isotropic, data.least)
         if n_refitted:
             log.info(
                 "%d inputs and targets lie far outside the loaded model's scale, and are normalised anew.", n_refitted
             )
         self._finish_fitting(windows)
+
+    def other_units(self, windows: Mixture) -> Iterator[tuple[Observation, float]]:
+        """Yield each depth image or cloud that these windows hold in another unit, and how many times as large."""
+        for sensor in with_lengths(self.spec):
+            if ratio := unit_ratio(sensor, windows, self._normalizer_of(sensor), self.range_of[sensor.key]):
+                yield sensor, ratio
+
+    def _normalizer_of(self, sensor: Observation) -> Any:
+        return dict(zip([*self._cloud_keys, *self._depth_keys], [*self.clouds, *self.depths], strict=True))[sensor.key]
 
     def targets(self, windows: Mixture) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the fitted windows in batches: normalised actions (b, horizon, action), and `recorded` (b, horizon)."""
@@ -306,7 +325,7 @@ class Preprocessor(nn.Module):
             yield _NormalizerData(normalizer, self._points_to_fit(windows, key), isotropic=True)
         for key, normalizer in zip(self._depth_keys, self.depths, strict=True):
             assert isinstance(normalizer, Normalizer)
-            yield _NormalizerData(normalizer, _depths_to_fit(windows, key))
+            yield _NormalizerData(normalizer, depth_batches(windows, key))
 
     def _actions_to_fit(self, windows: Mixture) -> Iterator[Tensor]:
         for batch in self._vector_batches(windows):
@@ -344,7 +363,7 @@ class Preprocessor(nn.Module):
             for block in windows.iter_rows(key, CLOUDS_FOR_STATISTICS):
                 self.range_of[key].widen(torch.from_numpy(block))
         for key in self._depth_keys:
-            for readings in _depths_to_fit(windows, key):
+            for readings in depth_batches(windows, key):
                 self.range_of[key].widen(readings)
         for key in self._vector_keys:
             for block in windows.iter_rows(key):
@@ -352,11 +371,6 @@ class Preprocessor(nn.Module):
                 if key == self.spec.state_key and self.state_form:
                     vectors = self.state_form.encode(vectors)
                 self.range_of[key].widen(vectors)
-
-
-def _depths_to_fit(windows: Mixture, key: str) -> Iterator[Tensor]:
-    blocks = (readings_of(torch.from_numpy(block)) for block in windows.iter_rows(key, CLOUDS_FOR_STATISTICS))
-    return filter(len, blocks)
 
 
 def _anchored_arms(spec: Spec) -> list[Part]:

@@ -19,6 +19,10 @@ class Range(nn.Module):
         self.register_buffer("low", torch.full((size,), torch.inf))
         self.register_buffer("high", torch.full((size,), -torch.inf))
 
+    def clear(self) -> None:
+        self.low.fill_(torch.inf)
+        self.high.fill_(-torch.inf)
+
     def widen(self, samples: Tensor) -> None:
         """Grow to hold (..., size) samples too. A NaN is padding, and is left out."""
         rows = samples.reshape(-1, len(self.low)).to(self.low)

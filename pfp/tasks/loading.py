@@ -20,6 +20,7 @@ from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
 from pfp.data.instructions import distinct_instructions
 from pfp.data.kinds import KINDS
+from pfp.data.mapping import mapped_names
 from pfp.data.mixing import require_same_cameras
 from pfp.data.numbering import EpisodeChoice
 from pfp.data.sampling.rigid_motion import rigid_motion
@@ -233,7 +234,9 @@ class TaskData:
         for index, source in enumerate(self.sources):
             path = self.settings.paths[index] if self.settings.paths else source.train.path
             with suppress(PfpError):  # What is wrong with an excluded episode must not stop the run.
-                stored = open_source(path, self.settings.dataset, is_mixed=True, choice=EpisodeChoice()).train
+                dataset = self.settings.dataset
+                names = mapped_names(source.train, dataset.columns)
+                stored = open_source(path, dataset, is_mixed=True, choice=EpisodeChoice(), names=names).train
                 choice = EpisodeChoice(excluded=source.train.options.choice.excluded)
                 for number, digest in episode_digests(stored, spec.action_key).items():
                     (used if choice.includes(number) else excluded).add(digest)

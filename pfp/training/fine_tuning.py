@@ -8,9 +8,10 @@ from functools import reduce
 from typing import Any
 
 from pfp.core import local_paths, registry
-from pfp.core.config_keys import flatten, is_under
+from pfp.core.config_keys import TypedKeys, flatten, is_under
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
+from pfp.data.earlier_training import require_same_depth_size
 from pfp.models.declaration import declaration_of
 from pfp.runs.drift import changed_keys
 from pfp.training.continuation import Choices, Config, copy_key
@@ -67,6 +68,16 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
     if taken:
         log.info("From the model at load_path: %s.", ", ".join(taken))
     return config
+
+
+def require_own_intrinsics(spec: Spec, source: Spec, typed: TypedKeys) -> None:
+    """Refuse intrinsics that were inherited from the `source` model, for depth images of another size."""
+    trained = {cloud.key: cloud.depth_camera for cloud in source.of_kind("cloud")}
+    for cloud in spec.of_kind("cloud"):
+        old, new = trained.get(cloud.key), cloud.depth_camera
+        is_typed = f"dataset.intrinsics.{cloud.key}" in typed
+        if old and new and new.intrinsics == old.intrinsics and not is_typed:
+            require_same_depth_size(cloud.key, new.size, old)
 
 
 def _set_key(config: Config, key: str, value: Any) -> None:

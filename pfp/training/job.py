@@ -27,6 +27,7 @@ from pfp.tasks.reaching import ReachingTask
 from pfp.training import unused_settings
 from pfp.training.continuation import StoredModel
 from pfp.training.extras import Extras
+from pfp.training.fine_tuning import require_own_intrinsics
 from pfp.training.settings import TrainRolloutSettings, TrainSettings
 from pfp.training.timetable import Timetable
 
@@ -98,6 +99,8 @@ def load_job(
         seen_episodes = stored_model.inherited
     else:
         spec = _infer_spec(task_data, settings, declaration, source_description)
+        if source_description:
+            require_own_intrinsics(spec, Spec.from_json(source_description["spec"]), typed)
         data_description = task_data.describe(spec)
         seen_episodes = source_description["trained_on"] if source_description else []
     typed.refuse_unused(unused_settings.with_the_data(settings, task_data, spec))

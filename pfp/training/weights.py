@@ -9,10 +9,12 @@ from pfp.core.config_keys import flatten, is_under
 from pfp.core.description import Description
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
+from pfp.data.checks.lengths import depth_scale_advice
 from pfp.data.earlier_training import other_names_error
 from pfp.data.sampling.windows import Mixture
 from pfp.data.settings import DatasetSettings
 from pfp.models.model import Model
+from pfp.processing.preprocessing import Preprocessor
 from pfp.runs import bundle
 from pfp.runs.drift import changed_keys, changes
 from pfp.runs.remote.fetch import local_copy
@@ -55,6 +57,8 @@ def initialize(
     kept = {name: tensor for name, tensor in weights.items() if not name.startswith(replaced)}
     new = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(prefixes)}
     bundle.assign_weights(model, {**kept, **new}, source)
+    if not dataset.mix_by_position:
+        _require_trained_depth_scale(model, windows.labelled())
     model.adapt_to(windows)
 
     if new_parts:
@@ -63,6 +67,20 @@ def initialize(
         message = "Loaded all %d tensors (%s weights) from %s. The run uses that model's normalisation where it fits."
         log.info(message, len(weights), description["weights"], source)
     return description["trained_on"]
+
+
+def _require_trained_depth_scale(model: Model, windows: Mixture) -> None:
+    """Refuse a cloud from depths in another unit. Its camera's pose and the robot's positions would not follow it."""
+    preprocessor = getattr(model, "preprocessor", None)
+    if not isinstance(preprocessor, Preprocessor) or not any(cloud.depth_camera for cloud in model.spec.sensors):
+        return
+    for cloud, ratio in preprocessor.other_units(windows) if len(windows) else ():
+        if cloud.depth_camera:
+            raise PfpError(
+                f"The cloud from {cloud.key!r} is {ratio:.3g} times as large as for the model at load_path. If these "
+                f"depths are in another unit, set {depth_scale_advice(cloud, ratio)}. If that size is meant, set "
+                "dataset.mix_by_position=true."
+            )
 
 
 def _require_same_meaning(

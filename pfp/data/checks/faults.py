@@ -11,6 +11,7 @@ from pfp.core.columns import entry_labels, listed
 from pfp.core.layouts import Layout
 from pfp.core.spec import Spec
 from pfp.data.checks.late_actions import ActionTiming
+from pfp.data.checks.lengths import units_among_datasets, units_among_episodes
 from pfp.data.checks.spikes import spike_faults
 from pfp.data.sampling.split import Split
 from pfp.data.sampling.windows import CLOUDS_FOR_STATISTICS, Windows
@@ -23,7 +24,6 @@ _MAX_IDLE_CHANGE = 1e-3  # In one step, as a share of an entry's range.
 _MAX_STRAY_STRETCH = 5  # The factor by which a cloud's farthest hundredth may stretch its spread.
 _POINTS_PER_CLOUD = 2048  # At most this many are searched for stray ones.
 _MAX_SIZE_RATIO = 20  # Between the datasets of a mixture. A degree is 57 times as small as a radian.
-_DEPTH_IMAGES = 16  # Of each dataset, from which its unit is judged.
 _MUCH_CLOSER = 0.25  # The ratio of two distances at which the data contradicts a layout.
 
 
@@ -42,7 +42,8 @@ def find_faults(data: Split, spec: Spec, settings: DatasetSettings) -> list[str]
         faults += _name_the_dataset(messages, number, data)
 
     if not settings.mix_by_position:
-        faults += [*_different_units(data.train.parts, spec), *_different_depth_units(data.train.parts, spec)]
+        faults += _different_units(data.train.parts, spec)
+    faults += _different_lengths(data, spec, settings)
     if data.valid and settings.spikes is None:
         for windows in data.valid.parts:
             is_checked = any(windows.table is training.table for training in data.train.parts)
@@ -98,16 +99,18 @@ def _different_units(parts: Sequence[Windows], spec: Spec) -> Iterator[str]:
                 )
 
 
-def _different_depth_units(parts: Sequence[Windows], spec: Spec) -> Iterator[str]:
-    for depth in spec.of_kind("depth") if len(parts) > 1 else ():
-        blocks = [next(windows.iter_rows(depth.key, limit=_DEPTH_IMAGES)) for windows in parts]
-        first, *others = (np.median(block[block > 0]) for block in blocks)
-        for number, other in enumerate(others, start=2):
-            if not 1 / _MAX_SIZE_RATIO < other / first < _MAX_SIZE_RATIO:
-                yield (
-                    f"The depths in {depth.key!r} are {other / first:.3g} times as large in dataset {number} as in "
-                    "dataset 1. Are metres and millimetres mixed? If not, set dataset.mix_by_position=true."
-                )
+def _different_lengths(data: Split, spec: Spec, settings: DatasetSettings) -> Iterator[str]:
+    """Find depths and clouds in several units, within the datasets and between them."""
+    tables = {f"dataset {number}": part.table for number, part in enumerate(data.train.parts, start=1)}
+    for part in data.valid.parts if data.valid else ():
+        if not any(part.table is table for table in tables.values()):
+            tables[f"the validation data of dataset {part.table.position_in_mix + 1}"] = part.table
+    for name, table in tables.items() if settings.spikes != "keep" else ():
+        place = f"In {name}: " if len(tables) > 1 else ""
+        for doubt in units_among_episodes(table, spec):
+            yield f"{place}{doubt} If they are real, set dataset.spikes=keep."
+    for doubt in () if settings.mix_by_position else units_among_datasets(tables, spec):
+        yield f"{doubt} If they are real, set dataset.mix_by_position=true."
 
 
 def _stray_points(windows: Windows) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from pfp.data.episodes import MODEL_LABELLED, Episodes, ReadOptions
 from pfp.data.failures import without_failures
 from pfp.data.formats import made_local, open_with, with_columns
 from pfp.data.known_states import join_known_states
-from pfp.data.mapping import needed_mapping, require_renamings_used
+from pfp.data.mapping import mapped_names, needed_mapping, require_renamings_used, sliced_by_name
 from pfp.data.mixing import in_models_order, match_joints
 from pfp.data.numbering import EpisodeChoice
 from pfp.data.sampling.goals import episode_labels, task_goal_rows
@@ -90,6 +90,7 @@ def open_source(
     choice: EpisodeChoice | None = None,
     is_imitated: Callable[[Episodes], bool] | None = None,
     earlier: EarlierTraining | None = None,
+    names: Mapping[str, Sequence[str]] | None = None,
 ) -> Source:
     """Open the datasets in `train/` and `valid/` (or `val/`) under `path`, or else the one at `path`.
 
@@ -102,14 +103,20 @@ def open_source(
         choice: In place of the one in `settings`.
         is_imitated: Tells whether `dataset.failures` applies to the dataset. Without it, failures are kept.
         earlier: Of a trained model that the dataset is read for.
+        names: By column, the entries that the slices in `settings.columns` took from another dataset.
     """
     choice = choice or EpisodeChoice.parse(settings.episodes, settings.exclude_episodes)
     path, options = made_local(path, _read_options(settings, allow_raw, with_next, choice))
+    wanted = {**(names or {}), **(earlier.names_made_by(settings.columns) if earlier else {})}
 
     def open_episodes(location: Path, read_options: ReadOptions) -> Episodes:
         episodes = open_with(location, read_options)
         columns = needed_mapping(episodes, settings.columns) if is_mixed else settings.columns
-        return join_known_states(with_columns(episodes, columns, is_mixed))
+        if not settings.mix_by_position:
+            columns = sliced_by_name(episodes, columns, wanted)
+        episodes = with_columns(episodes, columns, is_mixed)
+        wanted.update(mapped_names(episodes, columns) | wanted)  # The validation side follows the training side.
+        return join_known_states(episodes)
 
     def reopen(episodes: Episodes, numbers: Collection[int]) -> Episodes:
         return open_episodes(episodes.path, replace(episodes.options, choice=episodes.options.choice.narrowed(numbers)))
@@ -166,10 +173,12 @@ def open_sources(
 ) -> list[Source]:
     """Open the datasets of a run as `open_source` does, with the entries of their vectors in one order."""
     choices = EpisodeChoice.for_each(len(paths), settings.episodes, settings.exclude_episodes)
-    sources = [
-        open_source(path, settings, is_mixed=len(paths) > 1, choice=choice, is_imitated=is_imitated, earlier=earlier)
-        for path, choice in zip(paths, choices, strict=True)
-    ]
+    open_one = partial(open_source, is_mixed=len(paths) > 1, is_imitated=is_imitated, earlier=earlier)
+    sources = []
+    names: dict[str, Sequence[str]] = {}
+    for path, choice in zip(paths, choices, strict=True):
+        sources.append(open_one(path, settings, choice=choice, names=names))
+        names = mapped_names(sources[-1].train, settings.columns) | names
     datasets = [source.train for source in sources]
     require_renamings_used(datasets, settings.columns)
     if settings.mix_by_position:

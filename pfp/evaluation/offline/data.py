@@ -20,6 +20,7 @@ from pfp.data.mapping import require_renamings_used
 from pfp.data.sampling.split import load_mended_table, open_source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table
+from pfp.evaluation.offline.settings import refuse_settled_keys, with_typed_cameras
 from pfp.models.policy import Policy
 from pfp.runs.description import build_task
 
@@ -35,6 +36,7 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
         path: The dataset. If it has validation episodes of its own, only those are read.
         typed: The user's `dataset.*` keys, which win over what the model recorded.
     """
+    refuse_settled_keys(model.spec, typed)
     trained = model.description["reading"]
     settings = replace(
         typed,
@@ -57,12 +59,12 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
     episodes = build_task(model).adapt(episodes)
     if not settings.mix_by_position:
         _require_same_names(model, episodes)
-    spec = model.spec
+    spec = with_typed_cameras(model.spec, episodes, typed)
     if model.preprocessor.language:
         spec = replace(spec, language=model.preprocessor.language.knowing(distinct_instructions(episodes)))
     table = load_mended_table(episodes, spec, settings)
     if settings.spikes is None:
-        for fault in spike_faults(table, model.spec):
+        for fault in spike_faults(table, model.spec, settings.find_impacts):
             raise PfpError(f"In {path}: {fault}")
     table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
     return episodes, table

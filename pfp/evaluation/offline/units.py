@@ -9,14 +9,37 @@ from pfp.control.bounds import SHRUNK_RATIO, Bounds, Interval, far_bounds, is_ci
 from pfp.core.columns import entry_label
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Part
+from pfp.core.spec import Spec
+from pfp.data.checks.lengths import depth_scale_advice, lengths_in, units_among_episodes
+from pfp.data.sampling.windows import Mixture, Windows
 from pfp.data.table import Table
 from pfp.data.vectors import VectorColumn
 from pfp.models.policy import Policy
 
 _MAX_FAR_SHARE = 0.5  # Of an entry's steps. Fewer may be a part of the workspace that is new.
+_ALL_THE_SAME = "To score the policy on it all the same, set guard=false."
 
 
-def require_trained_units(model: Policy, table: Table, path: Path) -> None:
+def require_trained_units(model: Policy, table: Table, spec: Spec, path: Path) -> None:
+    """Refuse data in other units than the model's. `spec` is the one with which `table` was read."""
+    _require_trained_vectors(model, table, path)
+    for doubt in units_among_episodes(table, spec):
+        raise PfpError(f"In {path}: {doubt} {_ALL_THE_SAME}")
+
+    windows = Mixture([Windows(table, range(len(table.lengths)), spec)])
+    for sensor, ratio in model.preprocessor.other_units(windows):
+        as_read = next(observation for observation in spec.sensors if observation.key == sensor.key)
+        advice = "Store them in the unit of the training data."
+        if camera := as_read.depth_camera:
+            intrinsics = ",".join(f"{number:g}" for number in camera.intrinsics)
+            advice = f"If so, set {depth_scale_advice(as_read, ratio)} dataset.intrinsics.{sensor.key}=[{intrinsics}]."
+        raise PfpError(
+            f"In {path}: {lengths_in(sensor)} are {ratio:.3g} times as large as in training. Are they in another "
+            f"unit? {advice} {_ALL_THE_SAME}"
+        )
+
+
+def _require_trained_vectors(model: Policy, table: Table, path: Path) -> None:
     """Refuse vectors or actions that mostly lie where a Controller's guard would stop, or are all far too small."""
     for key, part, recorded, far in _trained_ranges(model):
         column = VectorColumn(table, key)
@@ -32,7 +55,7 @@ def require_trained_units(model: Policy, table: Table, path: Path) -> None:
         trained = f"was {recorded.low[index]:.4g} to {recorded.high[index]:.4g}" if recorded else f"was a {part.name}"
         raise PfpError(
             f"In {path}, {label} of {key!r} runs from {found.low[index]:.4g} to {found.high[index]:.4g}, and {trained} "
-            "in training. Is it in another unit or frame? To score the policy on it all the same, set guard=false."
+            f"in training. Is it in another unit or frame? {_ALL_THE_SAME}"
         )
 
 
