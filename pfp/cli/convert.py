@@ -30,6 +30,7 @@ def main() -> None:
 def _convert(composed: Composed) -> None:
     # Only now, so that a mistyped key is answered at once.
     from pfp.data.sampling.split import open_source
+    from pfp.data.typed_marks import require_columns_used, typed_marks
     from pfp.data.writing.copying import copy_episodes, require_writable_format
     from pfp.tasks.unused_settings import unused_by_task
 
@@ -42,6 +43,7 @@ def _convert(composed: Composed) -> None:
         composed.typed.refuse_unused({"task": "without obs_mode the observations are copied as they are"})
 
     source = open_source(path, settings.dataset, allow_raw=is_remade, with_next=not is_remade)
+    require_columns_used([source.train], typed_marks(settings.dataset.columns), trained={})
     if source.valid is not None:
         raise PfpError(
             f"{path} holds training and validation episodes apart. Convert each folder by itself, as with "

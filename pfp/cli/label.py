@@ -29,6 +29,7 @@ def _label(composed: Composed) -> None:
     # Only now, so that a mistyped key is answered at once.
     from pfp.data.inference import possible_actions
     from pfp.data.sampling.split import open_source
+    from pfp.data.typed_marks import require_columns_used, typed_marks
     from pfp.data.writing.copying import copy_episodes, require_writable_format
 
     settings = composed.settings(LabelSettings)
@@ -39,6 +40,7 @@ def _label(composed: Composed) -> None:
         raise PfpError(f"out={out} exists already, and nothing is overwritten.")
     model_path = settings.source()
     source = open_source(path, settings.dataset)
+    require_columns_used([source.train], typed_marks(settings.dataset.columns), trained={})
     if source.valid is not None:
         raise PfpError(
             f"{path} holds training and validation episodes apart. Label each folder by itself, as with "

@@ -55,9 +55,7 @@ def sliced_by_name(
     """
     rewritten = dict(mapping)
     for new in mapping.keys() & wanted.keys():
-        made_of = mapping[new]
-        words = made_of if isinstance(made_of, list | tuple) else [made_of]
-        pieces = [_parse_piece(str(word), episodes) for word in words]
+        pieces = _pieces_of(mapping[new], episodes)
         places: dict[str, set[str]] = defaultdict(set)
         taken = []
         for piece in pieces:
@@ -81,6 +79,16 @@ def _stored_names(episodes: Episodes, column: str) -> list[str] | None:
     """Name a stored column's entries. One of a single entry stands for that by its own name."""
     is_single = column in episodes.columns and math.prod(episodes.columns[column].shape) == 1
     return entry_names(episodes, column) or ([column] if is_single else None)
+
+
+def stored_columns_of(made_of: str | Sequence[str], source: Episodes) -> list[str]:
+    """Name the stored columns that one value of a mapping reads."""
+    return [piece.name for piece in _pieces_of(made_of, source)]
+
+
+def _pieces_of(made_of: str | Sequence[str], source: Episodes) -> list[_Piece]:
+    words = made_of if isinstance(made_of, Sequence) and not isinstance(made_of, str) else [made_of]
+    return [_parse_piece(str(word), source) for word in words]
 
 
 def _parse_piece(word: str, source: Episodes) -> _Piece:
@@ -181,9 +189,7 @@ class MappedEpisodes(EpisodesView):
         return isinstance(made_of, str) and self._source.has(made_of)
 
     def _pieces(self, column: str) -> list[_Piece]:
-        made_of = self._mapping.get(column, column)
-        words = [made_of] if isinstance(made_of, str) else made_of
-        return [_parse_piece(str(word), self._source) for word in words]
+        return _pieces_of(self._mapping.get(column, column), self._source)
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         pieces = self._pieces(column)

@@ -12,6 +12,7 @@ from pfp.core.config_keys import TypedKeys, flatten, is_under
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.earlier_training import require_same_depth_size
+from pfp.data.typed_marks import typed_marks
 from pfp.models.declaration import declaration_of
 from pfp.runs.drift import changed_keys
 from pfp.training.continuation import Choices, Config, copy_key
@@ -58,13 +59,15 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
     for key in user_keys:
         if is_under(key, inherited) or key in config:
             copy_key(key, composed, config)
+    marks = {"dataset.columns": typed_marks(description["columns"])}
+    config["dataset"]["columns"] = marks["dataset.columns"] | config["dataset"]["columns"]
 
     for key, value in flatten({section: config[section] for section in ("model", "backbone")}).items():
         if key.endswith(".source") and local_paths.is_stand_in(str(value)):
             raise PfpError(f"The model at load_path took some weights from a local folder. Name that with {key}=.")
 
     changed = changed_keys(composed, config, free=())
-    taken = [key for key in inherited if any(is_under(name, [key]) for name in changed)]
+    taken = [key for key in inherited | marks if any(is_under(name, [key]) for name in changed)]
     if taken:
         log.info("From the model at load_path: %s.", ", ".join(taken))
     return config

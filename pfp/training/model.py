@@ -67,7 +67,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
             "training_steps": len(job.data.train),
         },
         ensemble=bool(job.settings.rollout.ensemble),
-        columns=dataset.columns,
+        columns={name: made_of for name, made_of in dataset.columns.items() if made_of is not None},
         names=job.entry_names,
         data_description=job.data_description.to_json(),
         trained_on=sorted(trained_on),

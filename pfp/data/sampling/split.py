@@ -20,7 +20,7 @@ from pfp.data.episodes import MODEL_LABELLED, Episodes, ReadOptions
 from pfp.data.failures import without_failures
 from pfp.data.formats import made_local, open_with, with_columns
 from pfp.data.known_states import join_known_states
-from pfp.data.mapping import mapped_names, needed_mapping, require_renamings_used, sliced_by_name
+from pfp.data.mapping import mapped_names, needed_mapping, sliced_by_name
 from pfp.data.mixing import in_models_order, match_joints
 from pfp.data.numbering import EpisodeChoice
 from pfp.data.sampling.goals import episode_labels, task_goal_rows
@@ -29,6 +29,7 @@ from pfp.data.sampling.windows import Augmentation, Mixture, Windows
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import REPLAYED_EPISODES, SHORT_DIGEST_LENGTH, Table, load_table
 from pfp.data.training_columns import TrainingColumns, require_alike
+from pfp.data.typed_marks import require_columns_used, without_absent_marks
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,9 @@ def open_source(
 
     def open_episodes(location: Path, read_options: ReadOptions) -> Episodes:
         episodes = open_with(location, read_options)
-        columns = needed_mapping(episodes, settings.columns) if is_mixed else settings.columns
+        columns = without_absent_marks(episodes, settings.columns)
+        if is_mixed:
+            columns = needed_mapping(episodes, columns)
         if not settings.mix_by_position:
             columns = sliced_by_name(episodes, columns, wanted)
         episodes = with_columns(episodes, columns, is_mixed)
@@ -180,7 +183,7 @@ def open_sources(
         sources.append(open_one(path, settings, choice=choice, names=names))
         names = mapped_names(sources[-1].train, settings.columns) | names
     datasets = [source.train for source in sources]
-    require_renamings_used(datasets, settings.columns)
+    require_columns_used(datasets, settings.columns, earlier.columns if earlier else {})
     if settings.mix_by_position:
         return sources
     return [source.map(partial(match_joints, datasets=datasets)) for source in sources]

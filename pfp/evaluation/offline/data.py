@@ -16,10 +16,10 @@ from pfp.data.description import find_action_offset
 from pfp.data.earlier_training import EarlierTraining, other_names_error
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.instructions import distinct_instructions
-from pfp.data.mapping import require_renamings_used
 from pfp.data.sampling.split import load_mended_table, open_source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table
+from pfp.data.typed_marks import require_columns_used, typed_marks
 from pfp.evaluation.offline.settings import refuse_settled_keys, with_typed_cameras
 from pfp.models.policy import Policy
 from pfp.runs.description import build_task
@@ -45,7 +45,7 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
         spikes=typed.spikes or trained["spikes"],
     )
     episodes = _open_episodes(model, path, settings)
-    require_renamings_used([episodes], typed.columns)
+    require_columns_used([episodes], typed_marks(settings.columns) | typed.columns, model.description["columns"])
     if typed.flip_images is None and trained["flip_images"] is not None and model.spec.of_kind("image"):
         episodes = _flipped_as_trained(model, episodes, path, replace(settings, flip_images=trained["flip_images"]))
 
