@@ -77,7 +77,8 @@ def require_own_intrinsics(spec: Spec, source: Spec, typed: TypedKeys) -> None:
     """Refuse intrinsics that were inherited from the `source` model, for depth images of another size."""
     trained = {cloud.key: cloud.depth_camera for cloud in source.of_kind("cloud")}
     for cloud in spec.of_kind("cloud"):
-        old, new = trained.get(cloud.key), cloud.depth_camera
+        old = trained.get(cloud.key)
+        new = cloud.depth_camera
         is_typed = f"dataset.intrinsics.{cloud.key}" in typed
         if old and new and new.intrinsics == old.intrinsics and not is_typed:
             require_same_depth_size(cloud.key, new.size, old)

@@ -45,7 +45,8 @@ def with_typed_cameras(spec: Spec, episodes: Episodes, typed: DatasetSettings) -
 
 
 def _with_camera(cloud: Observation, episodes: Episodes, typed: DatasetSettings) -> Observation:
-    key, trained = cloud.key, cloud.depth_camera
+    key = cloud.key
+    trained = cloud.depth_camera
     if trained is None:
         return cloud
     if key not in typed.intrinsics:

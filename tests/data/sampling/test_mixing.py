@@ -47,8 +47,14 @@ def test_names_follow_a_column_that_is_renamed_or_cut(tmp_path):
     write_pair(tmp_path, joints=ROTATED)
     _, data, _ = mixed(tmp_path, "+dataset.columns.state=observation.state")
     np.testing.assert_array_equal(data.train.parts[1].table.episode("state", 0), joint_values(1, range(12)))
-    with pytest.raises(pfp.PfpError, match=r"named \[claw, shoulder\], and in .* \[shoulder, elbow\]"):
-        mixed(tmp_path, "+dataset.columns.arm='observation.state[0:2]'", "obs_keys=[arm]")
+    _, data, _ = mixed(tmp_path, "+dataset.columns.arm='observation.state[0:2]'", "obs_keys=[arm]")
+    np.testing.assert_array_equal(data.train.parts[1].table.episode("arm", 0), joint_values(1, range(12))[:, :2])
+
+
+def test_a_slice_is_refused_where_a_dataset_lacks_one_of_its_joints(tmp_path):
+    write_pair(tmp_path, joints=("wrist", "shoulder", "claw"))
+    with pytest.raises(pfp.PfpError, match=r"named \[wrist, shoulder\], and in .* \[shoulder, elbow\]"):
+        mixed(tmp_path, "+dataset.columns.action='action[0:2]'")
 
 
 def test_other_joints_are_refused_with_the_key_that_accepts_them(tmp_path):
