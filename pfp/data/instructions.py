@@ -157,9 +157,10 @@ def _lacks_instruction(episodes: Episodes, episode: int) -> PfpError:
     texts = [name for name, column in episodes.columns.items() if not column.is_numeric and name != INSTRUCTION]
     texts += [name for name, value in episodes.episode_metadata(episode).items() if _as_text(value)]
     other = f" If {texts[0]!r} holds them, set dataset.columns.{INSTRUCTION}={texts[0]}." if texts else ""
+    without = "language.encoder=null" + (" dataset.ignore_instructions=true" if texts else "")
     return PfpError(
         f"{problem} pfp reads LeRobot's tasks, LIBERO's problem_info, and an episode's attribute or a column of text "
-        f"called `{INSTRUCTION}`.{other} To train without instructions, set language.encoder=null."
+        f"called `{INSTRUCTION}`.{other} To train without instructions, set {without}."
     )
 
 

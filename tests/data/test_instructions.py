@@ -155,6 +155,18 @@ def test_subtasks_have_a_list_of_their_own(tmp_path):
     assert set(read_instructions(pfp.open_episodes(path, columns={"instruction": "subtask_index"}), 0)) == {OPEN}
 
 
+@pytest.mark.parametrize("name", ["language_instruction", "task"])
+def test_instructions_under_another_usual_name_are_noticed(tmp_path, terminal, name):
+    with pfp.Recorder(tmp_path / "a", 10) as recorder:
+        for number, sentence in enumerate([OPEN, CLOSE] * 2):
+            poses = joint_values(number, range(13))
+            for step in range(12):
+                recorder.add({"state": poses[step]}, poses[step + 1])
+            recorder.end_episode(**{name: sentence})
+    models = terminal.after_each_advice("backbone=state", f"data_path={tmp_path / 'a'}", match="2 different instr")
+    assert list(map(sentences_of, models)) == [{OPEN, CLOSE}, None]
+
+
 def test_sentences_under_another_name_are_offered(tmp_path, terminal):
     path = add_column(write_lerobot(tmp_path / "a", [Take(0), Take(1)]), "prompt", lambda number: [f"Go {number}"] * 12)
     words = ["backbone=state", f"data_path={path}", "language.encoder=one_hot"]

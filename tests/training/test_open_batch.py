@@ -44,6 +44,25 @@ def test_the_loss_is_the_mean_of_the_samples_losses_times_their_weights_over_the
     torch.testing.assert_close(model.loss(model(batch), batch)["total"], (losses * weights[:, None]).mean())
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64])
+def test_a_column_of_flags_or_counts_can_be_averaged(dtype):
+    values = torch.tensor([[1, 0, 1], [0, 1, 1]], dtype=dtype)
+    recorded = torch.tensor([[True, True, False], [True, False, False]])
+    assert pfp.Policy.mean_over_recorded(values, recorded).tolist() == [0.5, 0]
+
+
+@pytest.mark.parametrize("n_weighted", [1, 2])
+def test_what_is_held_out_has_weight_and_so_has_what_is_left(tmp_path, n_weighted):
+    episodes = two_ways((0.0, 0.0))
+    for episode in episodes[:n_weighted]:
+        episode["quality"] = np.ones(10)
+    options = [*STATE_ONLY, f"data_path={datasets.write(tmp_path / 'data', episodes)}", "dataset.sample_weight=quality"]
+    for seed in range(4):
+        data = load_job(settings(*options, f"dataset.split_seed={seed}")).data
+        assert data.train.parts[0].sample_weights().any()
+        assert data.valid is None if n_weighted == 1 else data.valid.parts[0].sample_weights().all()
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [

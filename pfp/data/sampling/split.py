@@ -242,7 +242,7 @@ def split_sources(
             valid.append(Windows(valid_table, range(len(source.valid)), spec))
         elif settings.train_fraction < 1 and not table.replayed:  # A replay is nearly a copy of a training episode.
             group_labels = _group_labels(source.train, settings.group_by)
-            held_out = hold_out.choose(order, identifying_digests(table, spec), group_labels)
+            held_out = hold_out.choose(_weighted_first(order, table), identifying_digests(table, spec), group_labels)
             order = [episode for episode in order if episode not in held_out]
             if held_out:
                 valid.append(Windows(table, sorted(held_out), spec))
@@ -259,7 +259,19 @@ def split_sources(
     require_alike([windows.table for windows in (*train, *valid)])
     if settings.sample_weight:
         _scale_sample_weights(train, valid, settings.sample_weight)
+        if valid and not any(windows.sample_weights().any() for windows in valid):
+            log.warning("No validation: every held-out sample has the weight 0.")
+            return Split(Mixture(train, settings.weights), None)
     return Split(Mixture(train, settings.weights), _validation_mixture(valid, settings.train_fraction))
+
+
+def _weighted_first(order: list[int], table: Table) -> list[int]:
+    """Prefer to hold out episodes that count in a metric, but keep one of those for training."""
+    if table.sample_weights is None:
+        return order
+    has_weight = np.maximum.reduceat(table.sample_weights, table.first_rows) > 0
+    weighted = [episode for episode in order if has_weight[episode]]
+    return [*weighted[:-1], *(episode for episode in order if not has_weight[episode]), *weighted[-1:]]
 
 
 def _scale_sample_weights(train: Sequence[Windows], valid: Sequence[Windows], name: str) -> None:
