@@ -19,7 +19,6 @@ class _MarkedBy(EpisodesView):
     def __init__(self, source: Episodes, name: str) -> None:
         super().__init__(source)
         self._name = name
-        self.metadata["joined"] = [*source.metadata.get("joined", ()), name]  # It counts as a renaming that was used.
 
     def __reduce__(self) -> tuple:
         return type(self), (self._source, self._name)

@@ -6,8 +6,9 @@ from typing import Any
 
 from pfp.core.errors import PfpError, suggest
 from pfp.data.episodes import Episodes
-from pfp.data.failures import OUTCOME_MARKS, with_mark_in
+from pfp.data.failures import OUTCOME_MARKS
 from pfp.data.mapping import require_renamings_used, stored_columns_of
+from pfp.data.marked_by import with_mark_in
 
 log = logging.getLogger(__name__)
 
