@@ -31,7 +31,7 @@ class HoldOut:
         """Choose one dataset's validation episodes. At least one group is left to train on.
 
         Args:
-            order: All its episodes, in the order in which to consider them.
+            order: Those of its episodes that may be held out, in the order in which to consider them.
             digests: Each episode's, from `identifying_digests`.
             group_labels: Each episode's label, if episodes are grouped.
         """
@@ -67,7 +67,7 @@ def _group_by_shared_tags(order: list[int], taggings: list[list[str]]) -> list[l
     """Group the episodes that a chain of shared tags links. Each tagging gives one tag for each episode."""
     from scipy.cluster.hierarchy import DisjointSet  # It loads slowly.
 
-    linked = DisjointSet(order)
+    linked = DisjointSet(range(len(taggings[0])))
     for tagging in taggings:
         for episode, tag in enumerate(tagging):
             linked.add(tag)

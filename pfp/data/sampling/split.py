@@ -242,7 +242,7 @@ def split_sources(
             valid.append(Windows(valid_table, range(len(source.valid)), spec))
         elif settings.train_fraction < 1 and not table.replayed:  # A replay is nearly a copy of a training episode.
             group_labels = _group_labels(source.train, settings.group_by)
-            held_out = hold_out.choose(_weighted_first(order, table), identifying_digests(table, spec), group_labels)
+            held_out = hold_out.choose(_with_weight(order, table), identifying_digests(table, spec), group_labels)
             order = [episode for episode in order if episode not in held_out]
             if held_out:
                 valid.append(Windows(table, sorted(held_out), spec))
@@ -265,13 +265,12 @@ def split_sources(
     return Split(Mixture(train, settings.weights), _validation_mixture(valid, settings.train_fraction))
 
 
-def _weighted_first(order: list[int], table: Table) -> list[int]:
-    """Prefer to hold out episodes that count in a metric, but keep one of those for training."""
+def _with_weight(episodes: list[int], table: Table) -> list[int]:
+    """Leave out the episodes whose weights are all 0, which would count in no metric."""
     if table.sample_weights is None:
-        return order
+        return episodes
     has_weight = np.maximum.reduceat(table.sample_weights, table.first_rows) > 0
-    weighted = [episode for episode in order if has_weight[episode]]
-    return [*weighted[:-1], *(episode for episode in order if not has_weight[episode]), *weighted[-1:]]
+    return [episode for episode in episodes if has_weight[episode]]
 
 
 def _scale_sample_weights(train: Sequence[Windows], valid: Sequence[Windows], name: str) -> None:
