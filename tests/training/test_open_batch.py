@@ -27,8 +27,11 @@ def two_ways(weights):
 
 @pytest.mark.parametrize(("weights", "expected"), [((5.0, 0.0), 1), ((0, 2), -1)])
 def test_a_policy_learns_only_what_has_weight_and_the_robot_is_not_asked_for_that(tmp_path, weights, expected):
-    options = [*STATE_ONLY, f"data_path={datasets.write(tmp_path / 'data', two_ways(weights))}", "max_duration=150ba"]
-    options += ["dataset.train_fraction=0.7", "validation.interval=1dur", "dataloader.batch_size=32"]
+    episodes = two_ways(weights)
+    datasets.write(tmp_path / "data/train", episodes[:10])
+    datasets.write(tmp_path / "data/valid", episodes[10:])  # One of each way.
+    options = [*STATE_ONLY, f"data_path={tmp_path / 'data'}", "max_duration=300ba"]
+    options += ["validation.interval=1dur", "dataloader.batch_size=32"]
     run = train(tmp_path / "run", *options, "dataset.sample_weight=quality")
     actions = [pfp.Controller(pfp.load(run), seed).act({"state": np.zeros(2)}) for seed in range(8)]
     assert (np.sign(actions) == expected).all() and np.median(actions) == pytest.approx(expected, abs=0.2)
