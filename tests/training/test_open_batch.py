@@ -30,12 +30,12 @@ def test_a_policy_learns_only_what_has_weight_and_the_robot_is_not_asked_for_tha
     episodes = two_ways(weights)
     datasets.write(tmp_path / "data/train", episodes[:10])
     datasets.write(tmp_path / "data/valid", episodes[10:])  # One of each way.
-    options = [*STATE_ONLY, f"data_path={tmp_path / 'data'}", "max_duration=300ba"]
+    options = [*STATE_ONLY, f"data_path={tmp_path / 'data'}", "max_duration=800ba"]
     options += ["validation.interval=1dur", "dataloader.batch_size=32"]
     run = train(tmp_path / "run", *options, "dataset.sample_weight=quality")
     actions = [pfp.Controller(pfp.load(run), seed).act({"state": np.zeros(2)}) for seed in range(8)]
     assert (np.sign(actions) == expected).all() and np.median(actions) == pytest.approx(expected, abs=0.2)
-    assert metrics(run)[-1]["metrics/valid/action_error"] < 0.5  # It would be about 2 if both ways counted.
+    assert metrics(run)[-1]["metrics/valid/action_error"] < 0.1  # It would be about 2 if both ways counted.
 
 
 def test_the_loss_is_the_mean_of_the_samples_losses_times_their_weights_over_the_mean_weight(tmp_path):
