@@ -110,6 +110,7 @@ log_wandb: false
 wandb:
   project: pfp
   entity: null
+  id: null  # of the W&B run. null: the one in run.json. W&B refuses that of a run that was deleted there
   mode: null  # online, offline or disabled. null: $WANDB_MODE, else online
   job_type: train
   tags: []

@@ -1,8 +1,7 @@
 """`pfp.train`, `pfp.evaluate` and `pfp.drive`: compose a config, then call the library, as the commands do."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from pfp.training import run as training
 from pfp.training.continuation import Config, continued_config
 from pfp.training.extras import Extras, named_by_class
 from pfp.training.fine_tuning import with_source_settings
+from pfp.training.remote_copy import with_remote_copy
 from pfp.training.settings import TrainSettings
 
 
@@ -72,9 +72,8 @@ def train_composed(
         folder = RunFolder(run_path(str(config["ckpt_dir"]), str(config["run_name"])))
     extras = _with_passed_objects(build_extras(config), passed or Extras(), config)
 
-    with _remote_copy(config, folder) as mirror:
+    with with_remote_copy(extras, config, folder) as extras:
         settings = _settings_of_the_run(config, composed, folder)
-        extras = replace(extras, remote_copy=mirror)
         return training.train(settings, composed.choices, composed.typed, on_named, extras)
 
 
@@ -108,27 +107,6 @@ def _settings_of_the_run(config: Config, composed: Composed, folder: RunFolder |
     for planner in settings.grid.planner:
         require_choice("One of grid.planner", planner, options_of("planner", composed.folders))
     return settings
-
-
-@contextmanager
-def _remote_copy(config: Config, folder: RunFolder | None) -> Iterator[Any]:
-    """Restore the run from any `remote_dir`. Yield the `Mirror` that keeps that up to date, on rank 0."""
-    if not config["remote_dir"] or config["prepare_only"]:
-        yield None
-        return
-    if folder is None:
-        raise PfpError("remote_dir needs a run_name, by which the same command finds the run again.")
-
-    from pfp.runs.remote import mirror  # It needs torch.
-    from pfp.runs.remote.store import RemoteFolder
-
-    remote = RemoteFolder(f"{str(config['remote_dir']).rstrip('/')}/{folder.path.name}")
-    if os.environ.get("RANK", "0") == "0":
-        with mirror.mirrored(folder, remote) as uploads:
-            yield uploads
-    else:
-        mirror.with_patience(lambda: mirror.restore(folder, remote), mirror.PATIENCE_AT_START)
-        yield None
 
 
 def evaluate_composed(composed: Composed, checkpoint: str | None = None) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from pfp.core.errors import PfpError
 from pfp.core.storage import read_json, remove, write_json, write_text
 from pfp.runs import metrics_file
 from pfp.runs.drift import changes
+from pfp.runs.lineage import Lineage
 from pfp.runs.migrations import FORMAT_VERSION, upgraded
 
 RECORD_FILE = "run.json"
@@ -29,6 +30,7 @@ class RunRecord:
     Attributes:
         durations: [the step at which it was set, total steps] for the first duration and for each extension.
         wandb_id: Identifies the run, in Weights & Biases too.
+        lineage: Which process trained which steps.
         inherited: The digests of the episodes that the weights from `load_path` were trained on.
         frozen_sha256: The digest of a frozen backbone's weights.
         choices: The `Choices` of the command that began the run, if they are known.
@@ -38,6 +40,7 @@ class RunRecord:
     data_fingerprint: str
     durations: list[list[int]]
     wandb_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    lineage: Lineage = field(default_factory=list)
     inherited: list[str] = field(default_factory=list)
     frozen_sha256: str | None = None
     choices: dict[str, Any] | None = None
@@ -58,6 +61,20 @@ class RunRecord:
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], source: Path) -> "RunRecord":
+        fields = upgraded("run", stored, source)
+        del fields["format_version"]
+        try:
+            return cls(**fields)
+        except TypeError as error:
+            raise PfpError(f"{source} is malformed: {error}") from error
+
+
+def retired_names(step: int) -> dict[str, str]:
+    """Say where the final model and score of that step go when the run is extended."""
+    return {"final": f"bundles/step-{step}", "rollouts/final": f"rollouts/final-step-{step}"}
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
@@ -85,12 +102,7 @@ class RunFolder:
             if self.path.is_file() or any(not item.name.startswith(".") for item in self.path.glob("*")):
                 raise PfpError(f"{self.path} exists, but has no run.json, so it is no pfp run. Use another run_name.")
             return None
-        stored = upgraded("run", read_json(self._record_file), self._record_file)
-        del stored["format_version"]
-        try:
-            return RunRecord(**stored)
-        except TypeError as error:
-            raise PfpError(f"{self._record_file} is malformed: {error}") from error
+        return RunRecord.from_json(read_json(self._record_file), self._record_file)
 
     def record_if_run(self) -> RunRecord | None:
         """Return the record, or None for a path that is a bundle or a checkpoint."""
@@ -104,7 +116,7 @@ class RunFolder:
 
     def retire_final(self, step: int) -> None:
         """Move the final model and score aside, as they stop being final when a run is extended."""
-        for old, new in (("final", f"bundles/step-{step}"), ("rollouts/final", f"rollouts/final-step-{step}")):
+        for old, new in retired_names(step).items():
             if (self.path / old).exists():
                 (self.path / new).parent.mkdir(exist_ok=True)
                 remove(self.path / new)  # At most a bundle of the same step.

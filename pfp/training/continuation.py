@@ -41,6 +41,9 @@ class Choices:
     options: dict[str, str]  # Each config group's option, and each own file's list of defaults.
     chosen_options: list[str]  # Those of `options` that the user chose.
 
+    def sets(self, key: str) -> bool:
+        return key in self.typed_keys or any(key in keys for keys in self.file_keys.values())
+
 
 def continued_config(composed: Config, choices: Choices, folder: RunFolder | None) -> Config:
     """Return `composed` for a new run. For the run in `folder`, or a branch, lay `choices` over its config."""
@@ -61,9 +64,6 @@ def continued_config(composed: Config, choices: Choices, folder: RunFolder | Non
     for key in [*chosen_keys, *keys_of_the_command]:
         copy_key(key, composed, config)
     _refuse_stored_import(config, composed)
-
-    if stored["config"]["remote_dir"] and not composed["remote_dir"] and not composed["resume_from"]:
-        log.warning("Without remote_dir, the run's copy in %s is not kept up to date.", stored["config"]["remote_dir"])
 
     kept = changes(config, composed, (*HARMLESS, *_ORIGIN))
     if len(kept) > _LISTED_CHANGES:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pfp.core.errors import PfpError
+from pfp.training.stopping import StopRequest
 
 
 class RemoteCopy(Protocol):
@@ -29,6 +30,7 @@ class Extras:
         callbacks, algorithms, loggers: Each object by the name under which its state is saved.
         trainer_objects: Those of the `trainer.*` arguments that are objects, such as a profiler.
         dropped_callbacks: The names of callbacks whose stored state the user means to give up.
+        stop: Shared by the training and by the upload that follows it.
     """
 
     callbacks: Mapping[str, Any] = field(default_factory=dict)
@@ -37,6 +39,7 @@ class Extras:
     trainer_objects: Mapping[str, Any] = field(default_factory=dict)
     dropped_callbacks: Collection[str] = ()
     remote_copy: RemoteCopy | None = None
+    stop: StopRequest = field(default_factory=StopRequest)
 
     @property
     def by_key(self) -> dict[str, Any]:

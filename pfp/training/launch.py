@@ -23,7 +23,6 @@ from pfp.training.loaders import ValidationLoader
 from pfp.training.parts import TrainerParts, build_parts
 from pfp.training.ranks import on_rank_zero
 from pfp.training.start import fresh_start, open_run
-from pfp.training.stopping import StopRequest
 from pfp.training.trainer import RunTrainer
 
 log = logging.getLogger(__name__)
@@ -67,7 +66,7 @@ def launch(job: TrainingJob, config: dict[str, Any], on_named: Callable[[str], N
         name = on_rank_zero(lambda: f"{job.task.name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}")
         on_named(name)
     folder = RunFolder(job.settings.run_path(name))
-    stop = StopRequest()
+    stop = job.extras.stop
 
     try:
         with ExitStack() as held:

@@ -14,6 +14,7 @@ from pfp.runs.folder import RunFolder, RunRecord
 from pfp.training.continuation import Choices, find_stored_model
 from pfp.training.extras import Extras
 from pfp.training.job import load_job
+from pfp.training.remote_copy import remember_remote_dir, require_remote_dir
 from pfp.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -49,10 +50,13 @@ def train(
             if any(record.config["rollout"][key] != config["rollout"][key] for key in ("final_episodes", "first_seed")):
                 log.warning("Its score stands, on the episodes that it finished with. For others, use `pfp eval`.")
             if job.extras.remote_copy:  # An outage may have kept the run's end from it.
+                remember_remote_dir(folder, settings.remote_dir)
                 job.extras.remote_copy.start(settings.save_num_checkpoints_to_keep)
             _report(folder)
             return folder
         job.extras.require_callbacks(record.stateful_callbacks)
+        if stored_model and not settings.prepare_only:
+            require_remote_dir(record, settings.remote_dir, is_typed=bool(choices and choices.sets("remote_dir")))
 
     import_and_freeze("pfp.training.launch")
     from pfp.training.launch import launch, try_one_batch

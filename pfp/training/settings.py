@@ -140,6 +140,7 @@ class LanguageSettings:
 class WandBSettings:
     project: str
     entity: str | None
+    id: str | None
     mode: str | None
     job_type: str | None
     tags: list[str]

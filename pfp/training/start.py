@@ -8,6 +8,7 @@ from typing import Any
 
 from pfp.core.errors import PfpError
 from pfp.models.model import Model
+from pfp.runs import lineage
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.folder import RunFolder, RunRecord
 from pfp.runs.latest import LATEST, repair_latest
@@ -93,6 +94,7 @@ def open_run(
             log.warning("This run stopped before its first checkpoint, so it begins again at step %d.", start.step)
             start.record.wandb_id = record.wandb_id
 
+    start.record.lineage = lineage.continued(start.record.lineage, start.step)
     start.record.frozen_sha256 = backbone_digest
     start.record.local_paths = dict(model.local_paths)
     folder.write_record(start.record)

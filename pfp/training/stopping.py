@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -12,7 +12,10 @@ _WAIT_FOR_WARNING = 3.0  # s. In a preemption, it may follow the SIGTERM that `s
 
 
 class StopRequest:
-    def __init__(self) -> None:
+    """`on_request` is called by the signal handler."""
+
+    def __init__(self, on_request: Callable[[], None] = lambda: None) -> None:
+        self._on_request = on_request
         self._received: set[int] = set()
 
     def is_set(self) -> bool:
@@ -48,6 +51,7 @@ class StopRequest:
         if number == signal.SIGINT and number in self._received:
             raise KeyboardInterrupt
         self._received.add(number)
+        self._on_request()
 
 
 def under_submitit() -> bool:

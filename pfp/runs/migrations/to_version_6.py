@@ -6,11 +6,14 @@ from typing import Any
 
 from pfp.core.columns import READING, ColumnDescription, DataDescription, Entry, Fact, stated_meaning
 from pfp.core.layouts import Layout
+from pfp.runs.lineage import GUESSED
 
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
     """Give each new key the value that version 5 had without being told."""
+    record["lineage"] = [[start, f"{GUESSED}{total}"] for start, total in record["durations"]]
     config = record["config"]
+    config["wandb"]["id"] = None
     config["cuda_graphs"] = False
     config["dataloader"]["resident"] = False
     config["dataset"].update(sample_weight=None, failures="keep")

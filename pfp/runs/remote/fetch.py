@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import closing
 from pathlib import Path
 
 from pfp.core.errors import PfpError, require_choice
@@ -54,9 +55,13 @@ def _from_s3(address: str, which: str) -> Path:
     is_checkpoint = address.endswith(".pt")
     folder_address, _, file_name = address.rpartition("/") if is_checkpoint else (address, "", "")
     remote = RemoteFolder(folder_address)
-    stored = remote.objects()
+    with closing(remote.connection):
+        return _fetch_model(remote, file_name, which)
 
-    if is_checkpoint:
+
+def _fetch_model(remote: RemoteFolder, file_name: str, which: str) -> Path:
+    stored = remote.objects()
+    if file_name:
         wanted = [file_name]
     elif RECORD_FILE in stored:
         wanted = [RECORD_FILE, *(f"{which}/{name}" for name in BUNDLE_FILES)]
@@ -71,6 +76,9 @@ def _from_s3(address: str, which: str) -> Path:
     def download(folder: Path) -> None:
         for name in wanted:
             remote.download(name, folder / name)
+        stored_now = remote.objects()
+        if any(stored_now.get(name) != stored[name] for name in wanted if name != RECORD_FILE):
+            raise PfpError(f"The model in {remote.address} was replaced while it was fetched. Try again.")
 
     contents = repr([remote.address, *((name, stored[name].etag) for name in wanted)])
     entry = cache_root() / "downloads" / f"run-{hashlib.sha256(contents.encode()).hexdigest()[:16]}"

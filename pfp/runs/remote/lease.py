@@ -17,6 +17,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pfp.core.errors import PfpError
+from pfp.runs.remote.connection import Outage
 from pfp.runs.remote.store import RemoteFolder
 
 log = logging.getLogger(__name__)
@@ -44,13 +45,15 @@ class Lease:
 
     def acquire(self) -> None:
         """Take the lock, and keep renewing it in a thread. Refuse if another process is using it."""
-        self._sign_of_life.acquire()
+        self._sign_of_life.acquire(timeout=LEASE_SECONDS)
         held = self._remote.read(_LOCK_OBJECT)
         etag = None if held is None else self._wait_until_abandoned(*held)
         if not self._write(etag):
             raise self._in_use("another machine")
         if self._remote.write_if(_LOCK_OBJECT, self._contents(), etag=None):
-            raise PfpError(f"{self._remote.address} ignores conditional writes, so a run there cannot be locked.")
+            raise self._remote.cannot_lock()
+        if not self._try_to_renew():  # Found out now, and not once there is work to lose.
+            raise self._remote.cannot_lock()
         threading.Thread(target=self._keep_renewing, name="pfp-lease", daemon=True).start()
 
     def _wait_until_abandoned(self, contents: bytes, etag: str) -> str | None:
@@ -83,13 +86,20 @@ class Lease:
     def _write(self, etag: str | None) -> bool:
         self._renewals += 1  # So that the ETag changes.
         started = time.monotonic()
-        is_written = self._remote.write_if(_LOCK_OBJECT, self._contents(), etag)
+        contents = self._contents()
+        is_written = self._remote.write_if(_LOCK_OBJECT, contents, etag)
+        if not is_written:  # boto3 repeats a write whose answer was lost, and its condition then fails.
+            is_written = (self._remote.read(_LOCK_OBJECT) or (None,))[0] == contents
         if is_written:
             self._renewed_at = started
         return is_written
 
     def renew(self) -> None:
         """Raise `LostLease` if the lock is no longer this process's."""
+        if not (self._try_to_renew() or self._try_to_renew()):  # The second finds out whether it was taken meanwhile.
+            raise Outage(f"{self._remote.address} refuses to renew the run's lock.")
+
+    def _try_to_renew(self) -> bool:
         with self._renewing:
             if self._released.is_set():
                 raise LostLease(f"{self._remote.address} has been released.")
@@ -101,11 +111,11 @@ class Lease:
                     "one has stopped, and its local checkpoints are intact."
                 )
                 raise self.lost
-            self._write(held[1])
+            return self._write(held[1])
 
     def require_held(self) -> None:
         """Call it before each write. It asks the store only if the last renewal is no longer fresh."""
-        while self.lost or self._released.is_set() or time.monotonic() - self._renewed_at > LEASE_SECONDS / 2:
+        if self.lost or self._released.is_set() or time.monotonic() - self._renewed_at > LEASE_SECONDS / 2:
             self.renew()
 
     def _keep_renewing(self) -> None:
@@ -115,14 +125,20 @@ class Lease:
 
     def release(self) -> None:
         """In an outage the lock stays, and runs out."""
+        connection = self._remote.connection
+        is_given_up = connection.is_failing and time.monotonic() > connection.deadline
+        connection.give_up_in(0)
+        is_left = bool(self._renewals) and not self.lost
         with suppress(PfpError):
-            if self._renewed_at and not self.lost:
-                self.renew()
+            if self._renewed_at and not (self.lost or is_given_up):
+                self.require_held()
+                self._released.set()
                 with self._renewing:
-                    self._released.set()
                     self._remote.delete(_LOCK_OBJECT)
-                Path(self._sign_of_life.lock_file).unlink(missing_ok=True)
+                is_left = False
         self._released.set()
+        if not is_left:
+            Path(self._sign_of_life.lock_file).unlink(missing_ok=True)
         self._sign_of_life.release(force=True)
 
 

@@ -1,97 +1,177 @@
 """Bringing a run's local folder up to date with its remote copy."""
 
+import filecmp
 import logging
-import tempfile
-from collections.abc import Iterable
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from pfp.core.errors import PfpError
-from pfp.core.storage import building, commit
+from pfp.core.storage import building, commit, partial_path, remove
+from pfp.runs import lineage
 from pfp.runs.checkpoint import read_checkpoint
-from pfp.runs.folder import RECORD_FILE, RunFolder, RunRecord, checkpoint_step
+from pfp.runs.folder import BUNDLE_FILES, RECORD_FILE, RunFolder, RunRecord, retired_names
 from pfp.runs.latest import link_latest
+from pfp.runs.remote.copies import FINAL, RunCopy, mirrored_files, read_remote, step_of, would_lose_work
 from pfp.runs.remote.store import RemoteFolder
 
 log = logging.getLogger(__name__)
 
 
-def checkpoints_among(names: Iterable[str]) -> list[str]:
-    """Pick out the names of checkpoints, oldest first."""
-    return sorted((name for name in names if checkpoint_step(name) is not None), key=_step)
-
-
-def _step(name: str) -> int:
-    return checkpoint_step(name) or 0
-
-
 def restore(folder: RunFolder, remote: RemoteFolder) -> list[str]:
-    """Download the run if the remote copy is further on. Return the names of the files that came.
+    """Download the run if the remote copy is further on, or refuse if either copy would lose work.
 
-    Several ranks may call it at once: the first downloads, and the others then find nothing to do.
+    Return the names of the files that came. Several ranks may call it at once: the first downloads, and the others
+    then find nothing to do.
     """
-    with building(folder.path), tempfile.TemporaryDirectory(".partial", ".download", folder.path.parent) as scratch:
-        names = list(remote.objects())
-        if RECORD_FILE not in names:
-            if names:
-                raise PfpError(f"{remote.address} holds files, but no run.json, so it is no pfp run. Use another name.")
+    with building(folder.path):
+        downloads = partial_path(folder.path)
+        remove(downloads)  # A killed process may have left it.
+        try:
+            return _Restoration(folder, remote, downloads).run()
+        finally:
+            shutil.rmtree(downloads, ignore_errors=True)  # A download that was given up may still write there.
+
+
+class _Restoration:
+    def __init__(self, folder: RunFolder, remote: RemoteFolder, downloads: Path) -> None:
+        self._folder = folder
+        self._remote = remote
+        self._downloads = downloads
+
+    def run(self) -> list[str]:
+        there = read_remote(self._remote, self._remote.objects())
+        if there is None or not there.is_used:
             return []
+        record = self._folder.read_record()
+        here = RunCopy(record, mirrored_files(self._folder.path)) if record else None
+        if here is not None and not here.is_used:
+            here = None
+        if here is not None and here.record.wandb_id != there.record.wandb_id:
+            raise self._refusal("are two different runs of one name", here, there)
 
-        downloads = RunFolder(Path(scratch))
-        remote.download(RECORD_FILE, downloads.path / RECORD_FILE)
-        remote_record = downloads.read_record()
-        assert remote_record is not None
-        if not _is_further_on(remote_record, checkpoints_among(names), folder, remote.address):
+        here, there = self._with_a_checkpoint_that_loads(here, there)
+        if here is not None and here.progress >= there.progress:
+            self._require_nothing_lost(here, there)
+            self._keep_remote_final(here, there)
             return []
+        if not there.checkpoints:
+            raise PfpError(
+                f"The run in {self._remote.address} has no checkpoint left that loads. Restore one, or choose another "
+                "run_name."
+            )
+        if here is not None:
+            self._require_nothing_lost(here, there)
+        with self._folder.locked():
+            restored = self._replace(here, there)
+        log.info("Fetched the run from %s, at step %d.", self._remote.address, there.checkpoint_step)
+        return restored
 
-        with folder.locked():
-            checkpoint = _download_newest_checkpoint(remote, checkpoints_among(names), downloads.path)
-            others = [name for name in names if checkpoint_step(name) is None and name != RECORD_FILE]
-            for name in others:
-                remote.download(name, downloads.path / name)
-            local_record = folder.read_record()
-            if local_record and local_record.finished and not remote_record.finished:  # Extended elsewhere.
-                folder.retire_final(local_record.final_step)
-            # The record makes the folder a run. Until the checkpoint is there too, a killed restore is begun again.
-            restored = [RECORD_FILE, *others, checkpoint]
-            for name in restored:
-                (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
-                commit(downloads.path / name, folder.path / name)
-            link_latest(folder.path / checkpoint)
-    log.info("Fetched the run from %s, at step %d.", remote.address, _step(checkpoint))
-    return restored
+    def _with_a_checkpoint_that_loads(self, here: RunCopy | None, there: RunCopy) -> tuple[RunCopy | None, RunCopy]:
+        """Pass over damaged checkpoints, until the copy that is further on has a good newest one, or none."""
+        while there.checkpoints:
+            if here is not None and here.progress >= there.progress:
+                if not here.checkpoints or _loads(self._folder.path / here.checkpoints[-1]):
+                    break
+                here = here.without(here.checkpoints[-1])
+                continue
+            name = there.checkpoints[-1]
+            file = self._download(name)
+            try:
+                saved = RunRecord.from_json(read_checkpoint(file).run, file)
+            except PfpError as error:
+                log.warning("%s/%s does not load, so an earlier one is tried. %s", self._remote.address, name, error)
+                there = there.without(name)
+                continue
+            if lineage.last_shared_step(saved.lineage, there.record.lineage) < step_of(name):
+                # An upload was cut short between this checkpoint and its record.
+                there = replace(there, record=replace(saved, has_checkpoint=True))
+            break
+        return here, there
 
+    def _download(self, name: str) -> Path:
+        file = self._downloads / name
+        if not file.exists():
+            self._remote.download(name, file)
+        return file
 
-def _is_further_on(remote_record: RunRecord, remote_checkpoints: list[str], folder: RunFolder, address: str) -> bool:
-    local_record = folder.read_record()
-    local_checkpoints = checkpoints_among(path.name for path in folder.path.glob("*.pt"))
-    is_local_used = local_record and (local_checkpoints or local_record.has_checkpoint or local_record.finished)
-    is_remote_used = remote_checkpoints or remote_record.has_checkpoint or remote_record.finished
-    if local_record and is_local_used and is_remote_used and local_record.wandb_id != remote_record.wandb_id:
-        raise PfpError(
-            f"{folder.path} and {address} are two different runs of one name, and neither is overwritten. Choose "
-            "another ckpt_dir to continue the remote one, or another remote_dir to continue the local one."
+    def _require_nothing_lost(self, here: RunCopy, there: RunCopy) -> None:
+        def is_same_model(step: int) -> bool:
+            local, remote = (f"{copy.model_of(step)}/{BUNDLE_FILES[1]}" for copy in (here, there))
+            return filecmp.cmp(self._folder.path / local, self._download(remote), shallow=False)
+
+        behind, ahead = sorted((there, here), key=lambda copy: copy.progress)
+        if would_lose_work(behind, ahead, is_same_model):
+            raise self._refusal("were trained on apart", here, there)
+
+    def _refusal(self, cause: str, here: RunCopy, there: RunCopy) -> PfpError:
+        remote_dir = self._remote.address.rpartition("/")[0]
+        return PfpError(
+            f"{self._folder.path} and {self._remote.address} {cause}, and neither is overwritten:\n"
+            f"  the local one is {here}\n  the remote one is {there}\n"
+            f"To continue the remote one, fetch it to another folder: ckpt_dir={self._folder.path.parent}/fetched\n"
+            f"To continue the local one, upload it to another place: remote_dir={remote_dir}/{_fork_name(here)}"
         )
 
-    if not remote_checkpoints:
-        if remote_record.has_checkpoint and not local_checkpoints:
-            raise PfpError(f"The run in {address} has lost its checkpoints. Restore one, or choose another run_name.")
+    def _keep_remote_final(self, here: RunCopy, there: RunCopy) -> None:
+        """The local run may have been extended without that model, which the next upload will then retire."""
+        step = there.record.final_step
+        if not there.has_final or here.record.total_steps == there.record.total_steps:
+            return
+        for old, new in retired_names(step).items():
+            if there.under(old) and not (self._folder.path / new).exists():
+                for name in there.under(old):
+                    self._download(name)
+                with self._folder.locked():
+                    self._move_in(old, new)
+
+    def _replace(self, here: RunCopy | None, there: RunCopy) -> list[str]:
+        """Move the files in as `Mirror` uploads them, so that a kill at any point leaves a run that is true."""
+        checkpoint = there.checkpoints[-1]
+        models = there.finished_models.values()
+        late = there.under(*models, *FINAL)
+        early = [name for name in there.names if name not in (RECORD_FILE, *late, *there.checkpoints)]
+        late = [name for name in late if there.has_final or not name.startswith(FINAL)]
+        for name in (*early, *late):
+            self._download(name)
+
+        path = self._folder.path
+        if here is None:
+            remove(path / "best")  # Of an attempt that never saved, and may have had other settings.
+        else:
+            if here.has_final and here.record.total_steps != there.record.total_steps:
+                self._folder.retire_final(here.record.final_step)
+            shared = lineage.last_shared_step(here.record.lineage, there.record.lineage)
+            for name in here.checkpoints:
+                if step_of(name) > shared:
+                    (path / name).unlink()
+
+        self._folder.write_record(replace(there.record, finished=False))
+        for name in (*early, checkpoint):
+            self._move_in(name, name)
+        link_latest(path / checkpoint)
+        for model in models:
+            if not (path / model).exists():
+                self._move_in(model, model)
+        for name in late:
+            if (self._downloads / name).exists():
+                self._move_in(name, name)
+        self._folder.write_record(there.record)
+        return [*early, checkpoint, *late]
+
+    def _move_in(self, downloaded: str, name: str) -> None:
+        (self._folder.path / name).parent.mkdir(parents=True, exist_ok=True)
+        commit(self._downloads / downloaded, self._folder.path / name)
+
+
+def _loads(checkpoint: Path) -> bool:
+    try:
+        read_checkpoint(checkpoint)
+    except PfpError:
         return False
-    if local_record is None or not local_checkpoints:
-        return True
-
-    remote_progress = (_step(remote_checkpoints[-1]), remote_record.total_steps, remote_record.finished)
-    local_progress = (_step(local_checkpoints[-1]), local_record.total_steps, local_record.finished)
-    return remote_progress > local_progress
+    return True
 
 
-def _download_newest_checkpoint(remote: RemoteFolder, checkpoints: list[str], folder: Path) -> str:
-    """Return the name of the newest one that loads."""
-    for name in reversed(checkpoints):
-        remote.download(name, folder / name)
-        try:
-            read_checkpoint(folder / name)
-        except PfpError as error:
-            log.warning("%s/%s does not load, so an earlier one is tried. %s", remote.address, name, error)
-            continue
-        return name
-    raise PfpError(f"The run in {remote.address} has no checkpoint that loads. Choose another run_name.")
+def _fork_name(copy: RunCopy) -> str:
+    """Name a place that no other machine is told to use."""
+    return f"fork-{copy.record.lineage[-1][1] if copy.record.lineage else copy.record.wandb_id}"
