@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pfp
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
+from pfp.cli.config.text import literal
 from pfp.core.errors import require_extra
 from pfp.deploy.settings import ServerSettings
 from pfp.runs.model_choice import ModelChoice
@@ -25,7 +26,7 @@ def main() -> None:
 
 def _serve(composed: Composed) -> None:
     if composed.config.token is None:
-        composed.config.token = os.environ.get("PFP_TOKEN", "").replace("${", "\\${") or None
+        composed.config.token = literal(os.environ.get("PFP_TOKEN", "")) or None
     settings = composed.settings(ServeSettings)
     source = settings.source()
     require_extra("pfp serve", "serve", "msgpack", "websockets")

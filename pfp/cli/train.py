@@ -1,11 +1,15 @@
 """`pfp train`, and `composer train/train.py`."""
 
+import gc
 import logging
 import os
 import shlex
 import sys
+import traceback
 from collections.abc import Sequence
 from functools import partial
+
+from hydra.types import RunMode
 
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
@@ -52,5 +56,10 @@ def _train(composed: Composed, program: Sequence[str], arguments: Sequence[str])
         # Exiting here ends a sweep too, which would take an exception for one job's failure and start the next.
         with short_errors():
             raise Interrupted(f"{stop} To continue: {how_to_continue}") from None
+    except Exception as error:
+        if composed.hydra.mode == RunMode.MULTIRUN:  # A sweep keeps each job's error, whose frames hold the model.
+            traceback.clear_frames(error.__traceback__)
+            gc.collect()
+        raise
     record = folder.record_if_run()
     return record.selection_metric if record else None

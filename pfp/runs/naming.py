@@ -8,9 +8,7 @@ from pfp.core.errors import PfpError
 
 def run_path(ckpt_dir: str, run_name: str) -> Path:
     check_run_name(run_name)
-    path = Path(ckpt_dir).expanduser().absolute() / run_name
-    check_composer_path(path)
-    return path
+    return Path(ckpt_dir).expanduser().absolute() / run_name
 
 
 def check_run_name(name: str) -> None:
@@ -19,8 +17,3 @@ def check_run_name(name: str) -> None:
             f"run_name={name!r} must be one folder's name: no slash, no leading dot, and at most 200 bytes. "
             "To put runs elsewhere, set ckpt_dir."
         )
-
-
-def check_composer_path(path: Path) -> None:
-    if found := re.search(r"[{}#?]", str(path)):
-        raise PfpError(f"Composer cannot read checkpoints under {path}, because of the {found[0]!r}. Use another path.")

@@ -16,7 +16,6 @@ from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.runs.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes
 from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
-from pfp.runs.naming import check_composer_path
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +132,6 @@ def read_branch_point(resume_from: str) -> Any:
     if "://" in resume_from:
         raise PfpError(f"resume_from={resume_from} must be a file on this machine. Download it, or use remote_dir.")
     path = Path(resume_from).expanduser().absolute()
-    check_composer_path(path)
     if not path.is_file():
         raise PfpError(f"resume_from={path} must be a checkpoint file, such as ep1-ba100-rank0.pt in a run folder.")
     return read_checkpoint(path)

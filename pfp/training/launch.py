@@ -2,6 +2,7 @@
 
 import pfp.models.composer_import  # noqa: F401  # isort: skip  # It must come before Composer.
 
+import gc
 import logging
 import time
 import uuid
@@ -27,6 +28,7 @@ from pfp.training.trainer import RunTrainer
 
 log = logging.getLogger(__name__)
 
+_SMALL_MODEL = 10**6  # parameters. It can wait for Python's own collection, which is slow to call.
 _EXPECTED_WARNINGS = (
     "No batches were trained",  # Resumed from an epoch's last batch.
     ".* is not in the state_dict",  # A logger or algorithm without state was switched on since the checkpoint.
@@ -57,6 +59,15 @@ def launch(job: TrainingJob, config: dict[str, Any], on_named: Callable[[str], N
     """Train to the end. If the run's name has to be made up, `on_named` is told it."""
     require_own_gpu(resolve_device(job.settings.device))
     parts = build_parts(job)
+    is_large = parts.device.type != "cpu" or sum(tensor.numel() for tensor in parts.model.parameters()) > _SMALL_MODEL
+    folder = _run(job, parts, config, on_named)
+    del parts
+    if is_large:
+        gc.collect()  # The Trainer's objects refer to each other, and the next run needs their memory now.
+    return folder
+
+
+def _run(job: TrainingJob, parts: TrainerParts, config: dict[str, Any], on_named: Callable[[str], None]) -> RunFolder:
     keep_freed_memory()
     if dist.get_world_size() > 1:
         dist.initialize_dist(parts.composer_device, parts.options["dist_timeout"])
@@ -77,7 +88,7 @@ def launch(job: TrainingJob, config: dict[str, Any], on_named: Callable[[str], N
             start = on_rank_zero(lambda: open_run(folder, job, {**config, "run_name": name}, parts.model, held))
             _announce(folder, job, parts)
             held.enter_context(stop.listening())
-            _train(RunTrainer(job, parts, folder, start, stop), job)
+            _train(RunTrainer(job, parts, folder, start, held), job)
     except Interrupted:
         dist.barrier()  # Or the launcher, seeing one rank exit, would kill rank 0 while it finishes its files.
         stop.hand_over_to_submitit()

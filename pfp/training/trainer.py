@@ -1,7 +1,7 @@
 """Putting a job's parts together in a Composer Trainer, and running it."""
 
 import logging
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 
 from composer import Trainer
@@ -27,6 +27,7 @@ from pfp.training.callbacks.progress import Progress
 from pfp.training.callbacks.reports import ValidationReporter
 from pfp.training.callbacks.rollouts import RolloutCallback
 from pfp.training.callbacks.step import FiniteLoss, KeepConfiguredRates, Reseed
+from pfp.training.composer_quirks import building_a_trainer, plain_path
 from pfp.training.grid_jobs import GridLauncher
 from pfp.training.idle_work import skip_idle_work
 from pfp.training.job import TrainingJob
@@ -37,7 +38,6 @@ from pfp.training.optimization import build_schedule
 from pfp.training.parts import TrainerParts
 from pfp.training.ranks import on_rank_zero
 from pfp.training.start import StartingPoint
-from pfp.training.stopping import StopRequest
 from pfp.training.timetable import last_step
 from pfp.training.user_objects import changes_the_model, stored_apart
 
@@ -45,17 +45,18 @@ log = logging.getLogger(__name__)
 
 
 class RunTrainer:
-    """One process's share of a run, from its starting point to its end or its interruption."""
+    """One process's share of a run, from its starting point to its end or its interruption. `held` must outlast it."""
 
     def __init__(
-        self, job: TrainingJob, parts: TrainerParts, folder: RunFolder, start: StartingPoint, stop: StopRequest
+        self, job: TrainingJob, parts: TrainerParts, folder: RunFolder, start: StartingPoint, held: ExitStack
     ) -> None:
         self._job = job
         self._parts = parts
         self._folder = folder
         self._start = start
         self._record = start.record
-        self._stop = stop
+        self._stop = job.extras.stop
+        self._load_path = str(held.enter_context(plain_path(start.checkpoint))) if start.checkpoint else None
         settings = job.settings
         model = parts.model
         model.description["trained_on"] = sorted({*model.description["trained_on"], *start.record.inherited})
@@ -70,7 +71,8 @@ class RunTrainer:
         self._loader = self._train_loader()
         self._schedule = build_schedule(parts.optimizer, settings.lr_scheduler, start.record.durations)
         keep = settings.save_num_checkpoints_to_keep
-        self._saver = AtomicSaver(folder, start.record, job.timetable, keep, stop, parts.extras)
+        plain_folder = held.enter_context(plain_path(folder.path))
+        self._saver = AtomicSaver(folder, plain_folder, start.record, job.timetable, keep, parts.extras)
 
     def run(self) -> None:
         """Train to the end, evaluate, and write `final/`. Raises `Interrupted` if it is stopped first."""
@@ -87,7 +89,8 @@ class RunTrainer:
         try:
             with stored_apart(extras.by_key):
                 layers = _tensor_shapes(self._parts.model)
-                self._build_trainer(algorithms, callbacks, loggers)
+                with building_a_trainer():
+                    self._build_trainer(algorithms, callbacks, loggers)
                 self._run_trainer(layers)
         finally:
             self._parts.precision.close()
@@ -112,7 +115,7 @@ class RunTrainer:
             # With several nodes, autoresume has each delete one and the same signal file, which fails on a shared disk.
             # With no local checkpoint, it would take an unchecked one from a logger.
             autoresume=is_one_node and (self._folder.path / LATEST).exists(),
-            load_path=str(self._start.checkpoint) if self._start.checkpoint else None,
+            load_path=self._load_path,
             spin_dataloaders=False,
             device=parts.composer_device,
             precision="fp32",  # Until MixedPrecision says otherwise.

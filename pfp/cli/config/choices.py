@@ -12,7 +12,7 @@ from hydra.core.default_element import GroupDefault, InputDefault
 from omegaconf import OmegaConf
 
 from pfp.cli.config.column_keys import unescaped
-from pfp.cli.config.overrides import key_of, parsed
+from pfp.cli.config.overrides import key_of, overrides_of, parsed
 from pfp.cli.config.sources import CONF, SHIPPED_PROVIDER
 from pfp.core.config_keys import flatten
 from pfp.training.continuation import Choices
@@ -43,7 +43,7 @@ def user_files(hydra: HydraConf) -> Iterator[UserFile]:
     for source in hydra.runtime.config_sources:
         search_path.append(source.provider, f"{source.schema}://{source.path}")
     repository = CachingConfigRepository(ConfigRepository(search_path))
-    overrides = parsed(hydra.overrides.task)
+    overrides = parsed(overrides_of(hydra))
     composed = create_defaults_list(repository, hydra.job.config_name, overrides, prepend_hydra=True, skip_missing=True)
 
     for default in composed.defaults:
@@ -70,9 +70,9 @@ def _in_words(entry: InputDefault) -> str:
 
 def choices_of(hydra: HydraConf, files: list[UserFile]) -> Choices:
     options = {group: str(option) for group, option in hydra.runtime.choices.items() if not group.startswith("hydra/")}
-    typed = [key_of(override) for override in parsed(hydra.overrides.task)]
+    typed = [key_of(override) for override in parsed(overrides_of(hydra))]
     return Choices(
-        overrides=list(map(unescaped, hydra.overrides.task)),
+        overrides=list(map(unescaped, overrides_of(hydra))),
         typed_keys=[key for key in typed if key not in options],
         file_keys={file.name: list(file.values) for file in files},
         options={**options, **{file.name: file.defaults for file in files}},

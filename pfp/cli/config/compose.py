@@ -21,7 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pfp.cli.config.choices import UserFile, choices_of, user_files
 from pfp.cli.config.column_keys import unescaped
-from pfp.cli.config.overrides import for_hydra, key_of, parsed
+from pfp.cli.config.overrides import for_hydra, key_of, overrides_of, parsed
 from pfp.cli.config.plugins import config_folders, import_plugins
 from pfp.cli.config.sources import YamlFolder, searching
 from pfp.cli.config.typed import typed_settings
@@ -72,7 +72,7 @@ class Composed:
             defaults = _flat_config(self.command, [], [])
             values = {key: value for key, value in values.items() if value != defaults.get(key)}
 
-        for override in parsed(self.hydra.overrides.task):
+        for override in parsed(overrides_of(self.hydra)):
             if override.is_delete():
                 values.pop(key_of(override), None)
             else:

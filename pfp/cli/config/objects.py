@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
-from pfp.cli.config.typed import literal_config
 from pfp.core.composer_import import import_composer
 from pfp.core.errors import PfpError
 from pfp.training.extras import Extras
@@ -44,10 +44,21 @@ def _build(key: str, settings: Any) -> Any:
     return _instantiate(key, settings)
 
 
+def _with_texts_hidden(value: Any) -> Any:
+    """Hydra resolves a config more than once as it builds it, so an escaped `${` would not last."""
+    if isinstance(value, dict):
+        return {key: _with_texts_hidden(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_texts_hidden(inner) for inner in value]
+    if isinstance(value, str) and "${" in value:
+        return {"_target_": "urllib.parse.unquote", "_args_": [quote(value)]}
+    return value
+
+
 def _instantiate(key: str, settings: Any) -> Any:
     import_composer()
     try:
-        return instantiate(literal_config({"value": settings}), _convert_="all")["value"]
+        return instantiate({"value": _with_texts_hidden(settings)}, _convert_="all")["value"]
     except InstantiationException as error:
         problem = str(error).splitlines()[0].partition(", set env var")[0].rstrip(":")
         cause = f": {error.__cause__}" if error.__cause__ else ""

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import cast
 
+from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
+from omegaconf import OmegaConf
 
 from pfp.cli.config.column_keys import BY_COLUMN, escaped_key, unescaped
+from pfp.cli.config.text import as_text, is_text
 from pfp.core import limits
 from pfp.core.errors import PfpError
 
@@ -24,31 +28,6 @@ _OPEN_SECTIONS: dict[str, tuple[str, ...]] = {
 }
 # With load_path these come from the source, whose keys Hydra does not know.
 _INHERITED_SECTIONS = ("model", "backbone", "denoiser", "planner")
-# Their values are users' text, which Hydra's grammar would split at a comma or refuse for an accent.
-_TEXT_KEYS = (
-    "a",
-    "b",
-    "checkpoint",
-    "ckpt_dir",
-    "data_path",
-    "host",
-    "instruction",
-    "language.encoder",
-    "load_path",
-    "out",
-    "record",
-    "remote_dir",
-    "repo",
-    "resume_from",
-    "robot_episodes",
-    "run_name",
-    "runs",
-    "server",
-    "task.goal_file",
-    "task.goals_from",
-    "token",
-)
-_TEXT_ENDINGS = (".source", ".pretrained")  # Of the keys with which a component names other weights.
 
 
 def for_hydra(command: str, arguments: Sequence[str], sweeping: bool = False) -> list[str]:
@@ -73,8 +52,9 @@ def key_of(override: Override) -> str:
     return unescaped(override.key_or_group)
 
 
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+def overrides_of(hydra: HydraConf) -> list[str]:
+    """Return the overrides that Hydra was given. Reading them from its config would resolve `${...}` in them."""
+    return cast(list[str], OmegaConf.to_container(hydra.overrides.task, resolve=False))
 
 
 def parsed(arguments: Sequence[str]) -> list[Override]:
@@ -105,9 +85,4 @@ def _rewritten(argument: str, open_sections: Sequence[str], sweeping: bool) -> s
     if bare_key.startswith(tuple(f"{section}." for section in open_sections)):
         key = f"++{bare_key}"
 
-    is_text_key = bare_key in _TEXT_KEYS or bare_key.endswith(_TEXT_ENDINGS)
-    is_text_key |= bare_key.startswith("task.instructions.")
-    if is_text_key and value != "null" and not value.startswith(("'", '"', "[")):
-        alternatives = value.split(",") if sweeping else [value]
-        value = ",".join(map(quoted, alternatives))
-    return f"{key}={value}"
+    return f"{key}={as_text(bare_key, value, sweeping) if is_text(bare_key) else value}"

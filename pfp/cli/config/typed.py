@@ -1,7 +1,6 @@
 """From a composed config to a command's settings dataclass."""
 
 import math
-import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
@@ -11,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
 from pfp.cli.config.column_keys import with_whole_names
+from pfp.cli.config.text import literal
 from pfp.core import limits
 from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError, suggest
@@ -32,7 +32,7 @@ def literal_config(config: dict[str, Any]) -> DictConfig:
             return {key: escaped(inner) for key, inner in value.items()}
         if isinstance(value, list):
             return [escaped(inner) for inner in value]
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+        return literal(value) if isinstance(value, str) else value
 
     return DictConfig(escaped(config))
 

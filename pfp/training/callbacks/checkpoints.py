@@ -21,7 +21,6 @@ from pfp.runs.latest import LATEST, link_latest
 from pfp.runs.migrations import FORMAT_VERSION
 from pfp.training.extras import Extras
 from pfp.training.ranks import any_rank
-from pfp.training.stopping import StopRequest
 from pfp.training.timetable import Timetable, last_step
 from pfp.training.user_objects import require_plain_state
 
@@ -46,19 +45,19 @@ class RunRecorder(Callback):
 class AtomicSaver(CheckpointSaver):
     """Saves on the timetable, and when asked to stop, after which it raises `Interrupted`. List it last.
 
-    `keep` is how many checkpoints stay, or -1 for all.
+    `keep` is how many checkpoints stay, or -1 for all. `plain_folder` is the folder as Composer can read it.
     """
 
     def __init__(
-        self, folder: RunFolder, record: RunRecord, timetable: Timetable, keep: int, stop: StopRequest, extras: Extras
+        self, folder: RunFolder, plain_folder: Path, record: RunRecord, timetable: Timetable, keep: int, extras: Extras
     ) -> None:
         # Composer's own saving is switched off. Autoresume still takes the folder and the link's name from here.
-        super().__init__(str(folder.path), latest_filename=LATEST, save_interval=lambda *_: False, overwrite=True)
+        super().__init__(str(plain_folder), latest_filename=LATEST, save_interval=lambda *_: False, overwrite=True)
         self._run_folder = folder
         self._record = record
         self._timetable = timetable
         self._keep = keep
-        self._stop = stop
+        self._stop = extras.stop
         self._extras = extras
         self._saved_at = time.monotonic()
         self._next_asking = 0.0
@@ -114,7 +113,8 @@ def _write_checkpoint(state: State, path: Path) -> None:
     """Every rank takes part, and rank 0 writes."""
     partial = path.with_name(".checkpoint.partial")
     try:
-        save_checkpoint(state, str(partial), ignore_keys=_make_portable)
+        template = str(partial).replace("{", "{{").replace("}", "}}")
+        save_checkpoint(state, template, ignore_keys=_make_portable)
         if dist.get_global_rank() == 0:
             commit(partial, path)
     except (OSError, RuntimeError) as error:

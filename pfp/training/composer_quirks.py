@@ -1,0 +1,37 @@
+"""Working round what Composer's Trainer does with paths, with the process, and while it waits for a rank."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from composer.core import engine
+from composer.utils import dist
+
+
+@contextmanager
+def plain_path(path: Path) -> Iterator[Path]:
+    """Yield `path`, or a link to it if it has symbols that Composer would read as a template or as parts of a URL."""
+    if not re.search(r"[{}#?]", str(path)):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="pfp-") as scratch:
+        link = Path(scratch) / f"link{'' if path.is_dir() else '.pt'}"
+        link.symlink_to(path)
+        yield link
+
+
+@contextmanager
+def building_a_trainer() -> Iterator[None]:
+    """Build a Trainer in this block, and close its engine yourself. If the block fails, that is done for you."""
+    with ExitStack() as closing:
+        # Its hook at exit would keep the model alive. `atexit.unregister` would also drop those of other Trainers.
+        hooks = SimpleNamespace(register=closing.callback, unregister=lambda hook: None)
+        # It polls for rank 0's signal file without end. The barrier that follows does the same, within dist_timeout.
+        no_polling = mock.patch.object(dist, "local_rank_zero_download_and_wait", nullcontext)
+        with mock.patch.object(engine, "atexit", hooks), no_polling:
+            yield
+        closing.pop_all()
