@@ -22,6 +22,7 @@ from pfp.cli.config.sources import CONF, options_of, searching
 from pfp.cli.console import print_logs, short_errors
 from pfp.core.errors import PfpError
 from pfp.core.processes import own_this_process
+from pfp.training.slurm import submitting
 
 
 def run_command(command: str, action: Callable[[Composed], Any]) -> None:
@@ -32,7 +33,7 @@ def run_command(command: str, action: Callable[[Composed], Any]) -> None:
         print(_help(command))
         return
     typed_argv = sys.argv
-    sweeping = bool({"-m", "--multirun"} & set(typed_argv))
+    sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(typed_argv))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # So that errors reach us, and are not printed by Hydra.
 
     def job(config: DictConfig) -> Any:
@@ -47,7 +48,9 @@ def run_command(command: str, action: Callable[[Composed], Any]) -> None:
             folders = [*_config_dir(arguments), *config_folders(arguments)]
             sys.argv = [typed_argv[0], *arguments]
             printing = _with_names_as_typed() if {"--cfg", "-c"} & set(arguments) else nullcontext()
-            with explaining_errors(command, arguments, folders), searching(folders), printing:
+            to_slurm = {"hydra/launcher=slurm", "hydra/launcher=submitit_slurm"} & set(arguments)
+            launching = submitting() if sweeping and to_slurm else nullcontext()
+            with explaining_errors(command, arguments, folders), searching(folders), printing, launching:
                 hydra.main(CONFIG_PATH, command, version_base=HYDRA_VERSION)(job)()
     finally:
         sys.argv = typed_argv

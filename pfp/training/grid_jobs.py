@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from composer.utils import dist
 
+from pfp.core.deadlines import call_within
 from pfp.tensors.devices import resolve_device
 from pfp.training.settings import GridSettings, TrainRolloutSettings
+from pfp.training.slurm import NotSubmitted, submitting
 
 # Each axis of `grid`, and the key of `pfp eval` that it sets.
 AXES = {
@@ -21,6 +23,8 @@ AXES = {
     "goal_steps": "task.goal_steps",
     "proprio_weight": "planner.proprio_weight",
 }
+SLURM_ANSWER_SECONDS = 30.0
+_MINUTES_OFF_SLURM = 24 * 60
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
 
 
@@ -41,7 +45,10 @@ class GridLauncher:
         ]
 
     def launch(self, bundle: Path, choices: Mapping[str, Any], out: Path) -> Any:
-        """Start evaluating `bundle` with one value for each axis. Return a `Popen`, or submitit's job."""
+        """Start evaluating `bundle` with one value for each axis. Return a `Popen` or submitit's job.
+
+        It raises `NotSubmitted` if the cluster refuses.
+        """
         command = [sys.executable, "-m", "pfp", "eval", f"checkpoint={bundle}", f"out={out}", *self._shared_overrides]
         command += [f"{AXES[axis]}={value}" for axis, value in choices.items()]
         if self._grid.launcher != "local":
@@ -61,7 +68,8 @@ class GridLauncher:
 
 
 def has_ended(job: Any) -> bool:
-    return job.poll() is not None if isinstance(job, subprocess.Popen) else job.done()
+    """It raises `NoAnswer` if the cluster gives none."""
+    return job.poll() is not None if isinstance(job, subprocess.Popen) else call_within(job.done, SLURM_ANSWER_SECONDS)
 
 
 def end_if_local(job: Any) -> None:
@@ -82,7 +90,15 @@ def _submit(command: list[str], out: Path, parameters: Mapping[str, Any]) -> Any
     import submitit
 
     options = dict(parameters)
-    executor = submitit.AutoExecutor(str(out).replace("%", "%%"), cluster=options.pop("cluster", "slurm"))
-    executor.update_parameters(**options)
-    unset_ranks = [f"-u{name}" for name in _RANK_VARIABLES]
-    return executor.submit(submitit.helpers.CommandFunction(["env", *unset_ranks, *command], cwd=Path.cwd()))
+    cluster = options.pop("cluster", "slurm")
+    if options.keys().isdisjoint(("timeout_min", "slurm_time")):
+        # submitit's own limit is 5 minutes. Without one, SLURM applies the partition's.
+        options.update({"slurm_time": None} if cluster == "slurm" else {"timeout_min": _MINUTES_OFF_SLURM})
+    job = submitit.helpers.CommandFunction(command, cwd=Path.cwd())
+    try:
+        with submitting():
+            executor = submitit.AutoExecutor(str(out).replace("%", "%%"), cluster=cluster)
+            executor.update_parameters(**options)
+            return call_within(lambda: executor.submit(job), SLURM_ANSWER_SECONDS)
+    except (OSError, submitit.core.utils.FailedJobError) as error:
+        raise NotSubmitted(f"SLURM did not take the job: {error}.") from error

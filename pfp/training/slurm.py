@@ -1,9 +1,37 @@
-"""Making the tasks of one submitit job the ranks of one run."""
+"""Submitting jobs through submitit, and making the tasks of one job the ranks of one run."""
 
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from pfp.core.errors import PfpError, require_extra
 from pfp.training.stopping import under_submitit
+
+# They say how to reach the cluster, or are the user's own defaults for sbatch. The others describe the present job.
+_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")
+
+
+class NotSubmitted(PfpError):
+    """SLURM did not take a job. It may do so later."""
+
+
+@contextmanager
+def submitting() -> Iterator[None]:
+    """Hide the job that this process may run in from those that the block submits, which would inherit its binding."""
+    require_extra("Submitting a job", "slurm", "submitit")
+    from submitit.core.utils import FailedJobError
+    from submitit.helpers import clean_env
+
+    kept = {name: value for name, value in os.environ.items() if name.startswith(_KEPT_VARIABLES)}
+    with clean_env(extra_names=["NODE_RANK"]):
+        os.environ.update(kept)
+        try:
+            yield
+        except FailedJobError as error:
+            if "sbatch" not in str(error):  # A job that ran and failed.
+                raise
+            raise NotSubmitted(f"SLURM did not take the job: {str(error).strip().rstrip('.')}.") from error
 
 
 def adopt_submitit_ranks() -> None:

@@ -11,23 +11,35 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -u
+unset "${!SLURM_CPU_BIND@}"  # Inherited, if this was submitted from inside another job.
 
 export RANKS_PER_NODE=${SLURM_GPUS_ON_NODE:-1}
 MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export MASTER_ADDR MASTER_PORT=${MASTER_PORT:-$((15000 + SLURM_JOB_ID % 15000))}
 
-# Composer's launcher passes on only SIGTERM. It goes through scancel, since srun would turn it into SIGKILL.
-warned=0
-trap 'warned=1; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
+# One element of an array has the array's id as its SLURM_JOB_ID, and that id means all of them.
+job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+job=${job:-$SLURM_JOB_ID}
 
-srun bash -c 'exec composer -n "$RANKS_PER_NODE" --world_size $((RANKS_PER_NODE * SLURM_JOB_NUM_NODES)) \
+# Composer's launcher passes on SIGTERM, and must get only one. It goes through scancel, as srun would make it SIGKILL.
+stop() {
+    signalled=1
+    ((stopping++)) || scancel --signal=TERM "$job"
+}
+warned=0
+stopping=0
+trap 'warned=1; stop' USR1
+trap stop TERM  # From scancel or a preemption. The job must last until the run has saved.
+
+srun --ntasks="$SLURM_JOB_NUM_NODES" \
+    bash -c 'exec composer -n "$RANKS_PER_NODE" --world_size $((RANKS_PER_NODE * SLURM_JOB_NUM_NODES)) \
     --node_rank "$SLURM_NODEID" train/train.py "$@"' composer "$@" &
 step=$!
-wait "$step"
-status=$?
-if ((warned)); then  # The signal cut that wait short.
+while true; do  # A signal cuts the wait short.
+    signalled=0
     wait "$step"
     status=$?
-    ((status == 0)) || scontrol requeue "$SLURM_JOB_ID"
-fi
+    ((signalled)) || break
+done
+((status == 0 || !warned)) || scontrol requeue "$job"
 exit "$status"

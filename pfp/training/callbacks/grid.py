@@ -12,15 +12,22 @@ from composer.core import Callback, State
 from composer.loggers import Logger
 from composer.utils import dist
 
-from pfp.core.errors import Interrupted
-from pfp.core.storage import new_dated_folder
+from pfp.core.deadlines import NoAnswer
+from pfp.core.errors import Interrupted, PfpError
+from pfp.core.storage import new_dated_folder, remove
 from pfp.evaluation.summary import RESULTS_FILE, headline, read_results
 from pfp.training.grid_jobs import AXES, GridLauncher, end_if_local, has_ended
+from pfp.training.ranks import on_rank_zero
 from pfp.training.settings import GridSettings
+from pfp.training.slurm import NotSubmitted
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
+RETRY_SECONDS = (5.0, 300.0)  # After the cluster has failed once, and at most: the pause doubles.
+# How long a run that has trained to its end waits: while no job can be submitted, and for the next one to end.
+PATIENCE_WITH_REFUSALS = 600.0
+PATIENCE_WITH_JOBS = 24 * 3600.0
 
 
 @dataclass
@@ -63,6 +70,10 @@ class EvaluationGrid(Callback):
         self._known: list[_Evaluation] = []
         self._unfinished: list[_Evaluation] = []
         self._next_poll = 0.0
+        self._trouble: str | None = None  # Why the cluster is being left alone.
+        self._next_try = 0.0
+        self._pause = RETRY_SECONDS[0]
+        self._changed_at = 0.0  # When a job last began or ended.
 
     def after_load(self, state: State, logger: Logger) -> None:
         """The steps past the checkpoint are trained again, perhaps otherwise, so their results are set aside."""
@@ -79,14 +90,25 @@ class EvaluationGrid(Callback):
 
     def finish(self, step: int) -> None:
         """Wait for the jobs that are left. The ranks meet at every poll, since one long wait would time out."""
-        while True:
-            is_owed = dist.get_global_rank() == 0 and self._poll(step)
-            owed, stops = zip(*dist.all_gather_object((is_owed, self._should_stop())), strict=True)
-            if not any(owed):
-                return
-            if any(stops):
+        self._next_try = 0.0
+        self._changed_at = time.monotonic()
+        while on_rank_zero(lambda: self._is_worth_waiting(step)):
+            if any(dist.all_gather_object(self._should_stop())):
                 raise Interrupted("Some evaluations of the grid are still owed.")
             time.sleep(_POLL_SECONDS)
+
+    def _is_worth_waiting(self, step: int) -> bool:
+        if not self._poll(step):
+            return False
+        has_jobs = any(evaluation.job is not None for evaluation in self._unfinished)
+        patience = PATIENCE_WITH_JOBS if has_jobs else PATIENCE_WITH_REFUSALS
+        if time.monotonic() - self._changed_at > patience:
+            cause = self._trouble or f"No job has ended for {patience / 3600:.0f} hours."
+            raise PfpError(
+                f"{cause} {self._folder / 'final'} is whole, but {len(self._unfinished)} evaluations of the grid are "
+                "still owed. Repeat the command to take them up, or add grid.launcher=local to run them here."
+            )
+        return True
 
     def close(self, state: State, logger: Logger) -> None:
         for evaluation in self._unfinished:
@@ -99,16 +121,41 @@ class EvaluationGrid(Callback):
                 self._known.append(evaluation)
                 self._unfinished.append(evaluation)
 
-        for evaluation in list(self._unfinished):
-            if evaluation.job is not None:
-                if has_ended(evaluation.job):
-                    self._conclude(evaluation)
-            elif evaluation.results(self._settings.episodes):
-                self._conclude(evaluation)
-            elif self._has_room():
-                bundle = self._folder / "bundles" / f"step-{evaluation.step}"
-                evaluation.job = self._launcher.launch(bundle, evaluation.choices, new_dated_folder(evaluation.folder))
+        if time.monotonic() >= self._next_try:
+            try:
+                # The jobs first, so that a refusal at a user's limit does not hide that they have ended.
+                for evaluation in sorted(self._unfinished, key=lambda evaluation: evaluation.job is None):
+                    self._advance(evaluation)
+            except (NotSubmitted, NoAnswer) as error:
+                self._back_off(str(error) if isinstance(error, NotSubmitted) else f"SLURM has given {error}.")
+            else:
+                self._trouble = None
+                self._pause = RETRY_SECONDS[0]
         return bool(self._unfinished)
+
+    def _advance(self, evaluation: _Evaluation) -> None:
+        if evaluation.job is not None:
+            if has_ended(evaluation.job):
+                self._conclude(evaluation)
+        elif evaluation.results(self._settings.episodes):
+            self._conclude(evaluation)
+        elif self._has_room():
+            bundle = self._folder / "bundles" / f"step-{evaluation.step}"
+            out = new_dated_folder(evaluation.folder)
+            try:
+                evaluation.job = self._launcher.launch(bundle, evaluation.choices, out)
+            except NotSubmitted as error:
+                if not isinstance(error.__cause__, NoAnswer):  # That job may still start.
+                    remove(out)
+                raise
+            self._changed_at = time.monotonic()
+
+    def _back_off(self, trouble: str) -> None:
+        if self._trouble is None:
+            log.warning("%s The run goes on, and the grid is tried again.", trouble)
+        self._trouble = trouble
+        self._next_try = time.monotonic() + self._pause
+        self._pause = min(2 * self._pause, RETRY_SECONDS[1])
 
     def _owed(self, latest_step: int) -> Iterator[_Evaluation]:
         """Bundles past `latest_step` are left out, since they will be written again."""
@@ -126,6 +173,7 @@ class EvaluationGrid(Callback):
 
     def _conclude(self, evaluation: _Evaluation) -> None:
         self._unfinished.remove(evaluation)
+        self._changed_at = time.monotonic()
         name = evaluation.folder.name
         results = evaluation.results(self._settings.episodes)
         if results is None:
