@@ -46,7 +46,7 @@ def call_within(
 
 
 class DaemonExecutor:
-    """As much of `ThreadPoolExecutor` as s3transfer uses, with threads that do not hold up the end of the process."""
+    """A `ThreadPoolExecutor` whose threads do not hold up the end of the process. `shutdown` never waits."""
 
     def __init__(self, max_workers: int) -> None:
         self._max_workers = max_workers
@@ -71,6 +71,8 @@ class DaemonExecutor:
 
 
 def _fulfil(future: Future[_Result], action: Callable[[], _Result]) -> None:
+    if not future.set_running_or_notify_cancel():
+        return
     try:
         future.set_result(action())
     except BaseException as error:

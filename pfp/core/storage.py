@@ -8,10 +8,12 @@ import json
 import logging
 import os
 import shutil
+import socket
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,9 @@ from platformdirs import user_cache_path
 from pfp.core.errors import PfpError
 
 log = logging.getLogger(__name__)
+
+LOCK_SILENCE_SECONDS = 120.0
+_BEATS_A_SILENCE = 24
 
 
 def cache_root() -> Path:
@@ -81,17 +86,61 @@ def _build_lock(path: Path) -> FileLock:
 
 @contextmanager
 def building(path: Path) -> Iterator[None]:
-    """Hold the lock on building `path`, after waiting for any other process that holds it."""
+    """Hold the lock on building `path`, after waiting for any other process that holds it and shows signs of life."""
     lock = _build_lock(path)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         log.info("Waiting for another process to finish %s", path)
-        lock.acquire()
+        _acquire_from_a_live_holder(lock, path)
+    try:
+        with _beating(_heartbeat_path(path)):
+            yield
+    finally:
+        lock.release()
+
+
+def _heartbeat_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.alive")
+
+
+@contextmanager
+def _beating(file: Path) -> Iterator[None]:
+    """Keep changing `file`, since a build may rightly take hours. It appears only once the block has lasted a while."""
+    has_ended = threading.Event()
+
+    def beat() -> None:
+        while not has_ended.wait(LOCK_SILENCE_SECONDS / _BEATS_A_SILENCE):
+            with suppress(OSError):
+                file.write_text(f"process {os.getpid()} on {socket.gethostname()}\n{time.time()}")
+
+    thread = threading.Thread(target=beat, name="pfp-heartbeat", daemon=True)
+    thread.start()
     try:
         yield
     finally:
-        lock.release()
+        has_ended.set()
+        thread.join()
+        file.unlink(missing_ok=True)
+
+
+def _acquire_from_a_live_holder(lock: FileLock, path: Path) -> None:
+    last_beat = ""
+    silences = 0  # Counted and not timed, so that a pause of this process is not held against the other.
+    while silences < _BEATS_A_SILENCE:
+        with suppress(Timeout):
+            lock.acquire(timeout=LOCK_SILENCE_SECONDS / _BEATS_A_SILENCE)
+            return
+        silences += 1
+        with suppress(OSError):
+            if (beat := _heartbeat_path(path).read_text()) not in ("", last_beat):
+                last_beat = beat
+                silences = 0
+    holder = last_beat.partition("\n")[0] or "another process"
+    raise PfpError(
+        f"{path} is locked by {holder}, which has given no sign of life for {LOCK_SILENCE_SECONDS:.0f} s. "
+        "It may be suspended. Let it go on or end it, and repeat the command."
+    )
 
 
 def build_once(path: Path, build: Callable[[Path], object]) -> Path:

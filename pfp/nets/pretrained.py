@@ -6,6 +6,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from pfp.core import hub_calls
 from pfp.core.errors import PfpError
 
 WEIGHTS_FILE = "model.safetensors"
@@ -22,11 +23,11 @@ def fetch(source: str, name: str, revision: str | None = None) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(source, name, revision=revision))
+        return Path(hub_calls.download(lambda: hf_hub_download(source, name, revision=revision), source))
     except Exception as error:  # The hub's client raises many kinds of error, with long messages.
         raise PfpError(
-            f"Cannot get {name} of {source!r}, as a folder or from Hugging Face ({type(error).__name__}). Check the "
-            "name and, for a gated model, your login; or download it elsewhere and give its folder."
+            f"Cannot get {name} of {source!r}, as a folder or from Hugging Face ({hub_calls.cause_of(error)}). Check "
+            "the name and, for a gated model, your login; or download it elsewhere and give its folder."
         ) from error
 
 

@@ -7,7 +7,6 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +15,8 @@ from urllib.parse import unquote
 
 from tqdm import tqdm
 
+from pfp.core import hub_calls
+from pfp.core.deadlines import DaemonExecutor, call_within
 from pfp.core.errors import PfpError
 from pfp.core.storage import cache_root, read_json, write_json
 
@@ -94,12 +95,20 @@ class HubSnapshot:
         names = sorted(self.names.intersection(file.relative_to(self.folder).as_posix() for file in absent))
         if not names:
             return
-        with _reporting_failure(self.address):
-            pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
-            try:
-                list(tqdm(pool.map(self._download, names), "Fetching", len(names), unit="file", delay=1))
-            finally:
-                pool.shutdown(cancel_futures=True)
+        pool = DaemonExecutor(_PARALLEL_DOWNLOADS)
+        downloads = [pool.submit(self._download, name) for name in names]
+
+        def wait_for_all() -> None:
+            for download in tqdm(downloads, "Fetching", unit="file", delay=1):
+                download.result()
+
+        try:
+            with _reporting_failure(self.address):
+                hub_calls.download(wait_for_all, self.address.repository, "dataset")
+        finally:
+            for download in downloads:
+                download.cancel()
+            pool.shutdown()
 
     def _download(self, name: str) -> None:
         from huggingface_hub import hf_hub_download
@@ -146,16 +155,18 @@ def _ask_for_listing(address: HubAddress) -> dict:
 
     def ask(revision: str) -> tuple[str, dict[str, str]]:
         """Return a revision's commit, and what identifies the content of each of its files."""
-        commit = str(api.dataset_info(address.repository, revision=revision).sha)
+        commit = str(hub_calls.ask(lambda: api.dataset_info(address.repository, revision=revision)).sha)
         if not _COMMIT.fullmatch(commit):
             raise HubError(f"The Hub names no commit for {address}.")
-        tree = api.list_repo_tree(address.repository, repo_type="dataset", revision=commit, recursive=True)
+        pages = api.list_repo_tree(address.repository, repo_type="dataset", revision=commit, recursive=True)
+        tree: list[Any] = []
+        call_within(lambda: tree.extend(pages), hub_calls.TRANSFER_SILENCE_SECONDS, lambda: len(tree))
         return commit, {file.path: f"{file.size} {file.blob_id}" for file in tree if isinstance(file, RepoFile)}
 
     with _reporting_failure(address):
         commit, files = ask(address.revision or "main")
         if address.revision is None:
-            references = api.list_repo_refs(address.repository, repo_type="dataset")
+            references = hub_calls.ask(lambda: api.list_repo_refs(address.repository, repo_type="dataset"))
             commits = {
                 reference.name: reference.target_commit for reference in (*references.branches, *references.tags)
             }
@@ -202,10 +213,7 @@ def _reporting_failure(address: HubAddress) -> Iterator[None]:
     except Exception as error:  # The Hub's client raises many kinds of error, with long messages.
         if constants.HF_HUB_OFFLINE:
             raise HubError(f"HF_HUB_OFFLINE is set, and not all that is used of {address} has been fetched.") from error
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
-        if isinstance(error, errors.HfHubHTTPError) and error.response is not None:
-            status = error.response.status_code
-            cause = "too many requests; `hf auth login` raises the limit" if status == 429 else f"HTTP status {status}"
+        cause = hub_calls.cause_of(error)
         raise HubError(
             f"Cannot fetch {address} ({cause}). Try again or, to use what was fetched before, set HF_HUB_OFFLINE=1."
         ) from error

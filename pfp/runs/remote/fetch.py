@@ -4,8 +4,10 @@ import hashlib
 import os
 import re
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+from pfp.core import hub_calls
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.storage import cache_root
 from pfp.data.cache_entries import build_entry
@@ -40,12 +42,13 @@ def _from_hub(address: str) -> Path:
     revision = match["revision"]
     try:
         for name in BUNDLE_FILES:
-            file = Path(hf_hub_download(match["repo"], name, revision=revision))
+            fetch = partial(hf_hub_download, match["repo"], name, revision=revision)
+            file = Path(hub_calls.download(fetch, match["repo"]))
             revision = file.parent.name  # The commit, so that both files are of the same one.
     except (OSError, ValueError, EntryNotFoundError, HTTPError) as error:
-        cause = " ".join(str(error).split())[:300]
         raise PfpError(
-            f"Cannot fetch {name} from {address}. For a private one, run `hf auth login`. {cause}"
+            f"Cannot fetch {name} from {address} ({hub_calls.cause_of(error)}). Check the address. For a private one, "
+            "run `hf auth login`."
         ) from error
     return file.parent
 

@@ -3,13 +3,14 @@
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi
 from huggingface_hub.errors import HTTPError
 
-from pfp.core import local_paths
+from pfp.core import hub_calls, local_paths
 from pfp.core.errors import PfpError
 from pfp.runs import bundle
 from pfp.runs.description import DescribedModule
@@ -40,17 +41,20 @@ def push(
         bundle.save(model, folder, embed_backbone=True, step=step)
         (folder / "README.md").write_text(model_card(model.description, repo, step, results), encoding="utf-8")
         try:
-            hub.create_repo(repo, private=private, exist_ok=True)
+            hub_calls.ask(lambda: hub.create_repo(repo, private=private, exist_ok=True))
             _require_free(hub, repo, private, replace)
-            commit = hub.upload_folder(repo_id=repo, folder_path=folder, commit_message="Add a pfp bundle")
+            send = partial(hub.upload_folder, repo_id=repo, folder_path=folder, commit_message="Add a pfp bundle")
+            commit = hub_calls.upload(send, (folder / bundle.WEIGHTS_FILE).stat().st_size)
         except (OSError, HTTPError) as error:
-            cause = " ".join(str(error).split())[:300]
-            raise PfpError(f"Cannot push to {repo}. Have you run `hf auth login`? {cause}") from error
+            details = " ".join(str(error).split())[:300]
+            raise PfpError(
+                f"Cannot push to {repo} ({hub_calls.cause_of(error)}). Have you run `hf auth login`? {details}"
+            ) from error
     return commit.oid
 
 
 def _require_free(hub: HfApi, repo: str, private: bool, replace: bool) -> None:
-    info = hub.model_info(repo)
+    info = hub_calls.ask(lambda: hub.model_info(repo))
     if bool(info.private) != private:
         state = "private" if info.private else "public"
         raise PfpError(f"{repo} exists and is {state}. To push there, pass private={str(bool(info.private)).lower()}.")

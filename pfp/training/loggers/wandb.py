@@ -1,6 +1,9 @@
 """Weights & Biases. Composer's own logger fails on current wandb, and starts a new W&B run at each resume."""
 
+import logging
 import os
+import uuid
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +12,16 @@ from composer.loggers import Logger, LoggerDestination
 from composer.utils import dist
 from torch import nn
 
+from pfp.core.deadlines import NoAnswer, call_within
 from pfp.core.errors import PfpError
 from pfp.runs.folder import RunRecord
 from pfp.runs.metrics_file import Row
 from pfp.training.settings import WandBSettings
+
+log = logging.getLogger(__name__)
+
+FINISH_SECONDS = 60.0  # By itself, W&B waits without end for its last uploads.
+_GRACE_SECONDS = 10.0
 
 
 class WandBLogger(LoggerDestination):
@@ -30,9 +39,11 @@ class WandBLogger(LoggerDestination):
             return
         import wandb
 
+        # Older releases lack the setting, and the user's variable goes before it.
+        is_open = "finish_timeout" in wandb.Settings.model_fields and "WANDB_FINISH_TIMEOUT" not in os.environ
         try:
             self._run = wandb.init(
-                id=self._record.wandb_id,
+                id=self._settings.id or self._record.wandb_id,
                 resume="allow",
                 name=self._folder.name,
                 dir=self._folder,
@@ -42,9 +53,13 @@ class WandBLogger(LoggerDestination):
                 job_type=self._settings.job_type,
                 tags=self._settings.tags,
                 config={**self._record.config, "slurm_job_id": os.environ.get("SLURM_JOB_ID")},
+                settings=wandb.Settings(finish_timeout=FINISH_SECONDS) if is_open else None,
             )
         except wandb.Error as error:
-            raise PfpError(f"W&B did not start: {error}\nRun `wandb login`, or set wandb.mode=offline.") from error
+            raise PfpError(
+                f"W&B did not start: {error}\nRun `wandb login`, or set wandb.mode=offline. If the run was deleted in "
+                f"W&B, log to a new one: wandb.id={uuid.uuid4().hex[:12]}"
+            ) from error
         # W&B's own step cannot go back, as ours does when a run resumes from a checkpoint.
         self._run.define_metric("*", step_metric="step")
         if self._settings.watch:
@@ -71,8 +86,13 @@ class WandBLogger(LoggerDestination):
 
     def close(self, state: State, logger: Logger) -> None:
         if self._run is not None:
-            self._run.finish(exit_code=0 if self._record.finished else 1)
+            seconds = getattr(self._run.settings, "finish_timeout", 0) or FINISH_SECONDS
+            finish = partial(self._run.finish, exit_code=0 if self._record.finished else 1)
             self._run = None
+            try:
+                call_within(finish, seconds + _GRACE_SECONDS)
+            except NoAnswer:
+                log.warning("W&B has not taken all of the run. `wandb sync` sends the rest, from %s.", self._folder)
 
 
 def _is_trained(part: nn.Module) -> bool:

@@ -1,0 +1,57 @@
+"""Deadlines and plain words for calls to the Hugging Face Hub, whose client waits without end in most of them."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pfp.core.deadlines import NoAnswer, call_within
+
+ANSWER_SECONDS = 30.0
+# The client waits out a rate limit by itself, for up to 5 minutes.
+TRANSFER_SILENCE_SECONDS = 360.0
+_SLOWEST_UPLOAD = 50_000  # bytes a second
+
+_Result = TypeVar("_Result")
+
+
+def ask(question: Callable[[], _Result]) -> _Result:
+    """Make one small request. Like the other functions, it raises `NoAnswer`, which is an `OSError`."""
+    return call_within(question, ANSWER_SECONDS)
+
+
+def download(fetch: Callable[[], _Result], repository: str, repo_type: str = "model") -> _Result:
+    """Call `fetch` for as long as the repository's files in the cache grow, be it by another process's download.
+
+    For a `repository` that is a local folder, it is simply called.
+    """
+    if repo_type == "model" and Path(repository).expanduser().exists():
+        return fetch()
+    from huggingface_hub import constants
+
+    blobs = Path(constants.HF_HUB_CACHE).expanduser() / "--".join([f"{repo_type}s", *repository.split("/")]) / "blobs"
+
+    def last_write() -> int:
+        times = [0]
+        with suppress(OSError), os.scandir(blobs) as files:
+            times += [file.stat().st_mtime_ns for file in files if file.name.endswith(".incomplete")]
+            times.append(blobs.stat().st_mtime_ns)
+        return max(times)
+
+    return call_within(fetch, TRANSFER_SILENCE_SECONDS, last_write)
+
+
+def upload(send: Callable[[], _Result], size: int) -> _Result:
+    """The client does not report its progress, so the deadline follows from the `size` in bytes."""
+    return call_within(send, TRANSFER_SILENCE_SECONDS + size / _SLOWEST_UPLOAD)
+
+
+def cause_of(error: BaseException) -> str:
+    """Say in a few words why a call failed. The client raises many kinds of error, with long messages."""
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    if isinstance(error, NoAnswer):
+        return str(error)
+    if (status := getattr(response, "status_code", None)) is not None:
+        return "too many requests; `hf auth login` raises the limit" if status == 429 else f"HTTP status {status}"
+    return error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
