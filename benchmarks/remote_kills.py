@@ -9,18 +9,15 @@ the server is stopped for a minute.
 import os
 import random
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import boto3
 import numpy as np
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+import seaweed
+from seaweed import wait_until
 
 from pfp.data.writing.writer import write_zarr
 from pfp.testing.runs import assert_same_run
@@ -33,54 +30,7 @@ STEPS = 1500
 RUN = f"task=real data_path=demos.zarr denoiser.width=384 max_duration={STEPS}ba save_interval=30ba run_name=run"
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_until(condition, pause=0.05):
-    deadline = time.monotonic() + 600
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(condition)
-        time.sleep(pause)
-
-
-class Server:
-    def __init__(self, program, folder):
-        folder.mkdir()
-        self._log = folder / "log.txt"
-        self._command = [program, "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
-        self._command += ["-master.volumeSizeLimitMB=512", "-volume.max=40", "-s3.port.iceberg=0"]
-        self._command += ["-master.telemetry=false"]
-        ports = {service: free_port() for service in ("master", "volume", "filer", "s3")}
-        for service, port in ports.items():
-            self._command += [f"-{service}.port={port}", f"-{service}.port.grpc={free_port()}"]
-        os.environ.update(
-            S3_ENDPOINT_URL=f"http://127.0.0.1:{ports['s3']}",
-            AWS_ACCESS_KEY_ID="local",
-            AWS_SECRET_ACCESS_KEY="local",
-            AWS_EC2_METADATA_DISABLED="true",
-        )
-        config = Config(retries={"total_max_attempts": 1})
-        self.client = boto3.client("s3", endpoint_url=os.environ["S3_ENDPOINT_URL"], config=config)
-
-    def start(self):
-        with self._log.open("a") as log:
-            self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
-        wait_until(self._answers, pause=0.5)
-
-    def _answers(self):
-        with suppress(BotoCoreError, ClientError):
-            if not self.client.list_buckets().get("Buckets"):
-                self.client.create_bucket(Bucket="lab")
-            return self.client.put_object(Bucket="lab", Key="ready", Body=b"1")
-
-    def stop(self):
-        self._process.terminate()
-        self._process.wait()
-
+class Server(seaweed.Server):
     def checkpoint_steps(self):
         listing = self.client.list_objects_v2(Bucket="lab", Prefix="runs/run/ep").get("Contents", ())
         return sorted(int(entry["Key"].split("-")[1].removeprefix("ba")) for entry in listing)
