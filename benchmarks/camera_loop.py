@@ -3,7 +3,7 @@
 Records Lift's scripted expert as a LeRobot dataset with two 640x480 videos, trains `real_rgb` on it with only the path
 and a duration, and drives the simulator from a loop of its own that hands the Controller full-size frames.
 
-    python benchmarks/camera_loop.py FOLDER [--duration 1500ba] [--episodes 50] [--only record|train|play]
+    python benchmarks/camera_loop.py FOLDER [--duration 1500ba] [--episodes 50] [--only record|train|play] [--recorder]
 """
 
 import argparse
@@ -46,17 +46,29 @@ def demonstration(env, seed):
     return None
 
 
+def demonstrations(count):
+    """Yield the steps of so many successful episodes."""
+    with open_simulator() as env:
+        env.wanted_keys = [*SIMULATOR_KEYS.values(), TASK.scene.object_key]
+        yield from itertools.islice(filter(None, (demonstration(env, seed) for seed in itertools.count())), count)
+
+
 def record(root):
     fps = round(TASK.control_hz)
     episodes = []
-    with open_simulator() as env:
-        env.wanted_keys = [*SIMULATOR_KEYS.values(), TASK.scene.object_key]
-        successes = filter(None, (demonstration(env, seed) for seed in itertools.count()))
-        for number, steps in enumerate(itertools.islice(successes, TASK.demos)):
-            for camera in CAMERAS:
-                write_video(video_file(root, camera, number), [step[camera] for step in steps], fps)
-            episodes.append({key: np.array([step[key] for step in steps]) for key in (STATE, "action")})
+    for number, steps in enumerate(demonstrations(TASK.demos)):
+        for camera in CAMERAS:
+            write_video(video_file(root, camera, number), [step[camera] for step in steps], fps)
+        episodes.append({key: np.array([step[key] for step in steps]) for key in (STATE, "action")})
     write_tables(root, episodes, fps)
+
+
+def record_with_recorder(path, count=TASK.demos, video=True):
+    with pfp.Recorder(path, TASK.control_hz, video=video, wait=True) as recorder:
+        for steps in demonstrations(count):
+            for step in steps:
+                recorder.add(step)
+            recorder.end_episode()
 
 
 def train(data, folder, duration):
@@ -101,8 +113,10 @@ def main():
     parser.add_argument("--duration", default="1500ba")
     parser.add_argument("--episodes", type=int, default=50)
     parser.add_argument("--only", choices=["record", "train", "play"])
+    parser.add_argument("--recorder", action="store_true", help="record with pfp.Recorder, not as a LeRobot dataset")
     arguments = parser.parse_args()
-    data = build_once(arguments.folder / "lift", record)
+    name, write = ("lift.zarr", record_with_recorder) if arguments.recorder else ("lift", record)
+    data = build_once(arguments.folder / name, write)
     if arguments.only in (None, "train"):
         train(data, arguments.folder, arguments.duration)
     if arguments.only in (None, "play"):

@@ -12,6 +12,7 @@ OBJECT_STATE_NAMES = ("observation.environment_state", "cube_pose")
 
 _GEOMETRY = re.compile("depth|cloud|pcd|xyz|(?<!key)points?(?![a-z])", re.IGNORECASE)
 _CAMERA = re.compile("image|img|rgb|cam|video|pixels", re.IGNORECASE)
+_LABELS = re.compile("seg|mask|label|instance|semantic|(?<![a-z])ids?(?![a-z])", re.IGNORECASE)
 _COMMAND = re.compile("cmd|command|ctrl|control|target|setpoint|desired|teleop|leader|master|delta", re.IGNORECASE)
 _MEASUREMENT_OR_LABEL = re.compile(
     "obs|state|pos|vel|joint|grip|eef|quat|rot|force|torque|wrench|effort|current|tactile|contact|keypoint|object|goal"
@@ -85,6 +86,11 @@ def may_show_impacts(name: str) -> bool:
 def suggests_geometry(name: str) -> bool:
     """Tell whether the name is that of a depth map or a point cloud."""
     return bool(_GEOMETRY.search(name))
+
+
+def suggests_labels(name: str) -> bool:
+    """Tell whether the name is that of a picture whose values stand for classes or objects."""
+    return bool(_LABELS.search(name))
 
 
 def suggests_camera(name: str) -> bool:

@@ -19,7 +19,7 @@ from tests import datasets
 from tests.commands import command, train, train_until_killed
 from tests.data.formats.test_formats import FIXTURES, whole, write_robomimic
 from tests.data.sampling.test_windows import split
-from tests.data.writing.test_writing import record
+from tests.data.writing.test_recorder import record
 
 TRAIN_CONFIG = files("pfp.conf") / "train.yaml"
 

@@ -7,13 +7,14 @@ assumes a constant frame rate.
 import atexit
 import os
 import threading
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from einops import pack, unpack
@@ -28,6 +29,21 @@ _IDLE_DECODERS = max(8, 2 * (os.cpu_count() or 1))
 _MAX_FRAMES_SKIPPED = 8  # To get further ahead than this, a seek is faster than decoding.
 
 
+@dataclass(frozen=True)
+class ZippedFile:
+    """The entry `name` of the zip at the absolute path `archive`."""
+
+    archive: Path
+    name: str
+
+    def open(self, mode: Literal["rb"]) -> IO[bytes]:
+        with zipfile.ZipFile(self.archive) as archive:  # Its file stays open for as long as the entry does.
+            return archive.open(self.name)
+
+
+VideoFile = Path | ZippedFile
+
+
 def _pyav() -> Any:
     return load_library("av", "Reading a video")
 
@@ -37,7 +53,7 @@ def _new_reformatter() -> Any:
 
 
 @contextmanager
-def _open_stream(file: Path) -> Iterator[Any]:
+def _open_stream(file: VideoFile) -> Iterator[Any]:
     """Yield the first video stream of `file`."""
     # Python opens the file, so that FFmpeg never takes its name for a URL or a pattern.
     with file.open("rb") as handle, _pyav().open(handle, "r") as container:
@@ -56,18 +72,20 @@ class _FrameIndex:
         keyframes: The positions of the frames from which decoding can start, rising. The first is 0.
     """
 
-    file: Path
+    file: VideoFile
     ticks: NDArray[np.int64]
     tick_seconds: Fraction
     keyframes: NDArray[np.int64]
 
 
-def _index_of(file: Path) -> _FrameIndex:
+def _index_of(file: VideoFile) -> _FrameIndex:
+    if isinstance(file, ZippedFile):
+        return _build_index(file, size_and_change_times(file.archive))
     return _build_index(file.absolute(), size_and_change_times(file))
 
 
 @lru_cache(_KEPT_INDEXES)
-def _build_index(file: Path, version: object) -> _FrameIndex:
+def _build_index(file: VideoFile, version: object) -> _FrameIndex:
     """List a file's packets, without decoding them. `version` only keeps a rewritten file from an old index."""
     ticks = []
     key_ticks = []
@@ -240,7 +258,7 @@ def read_frames(file: Path, start: int, stop: int) -> NDArray:
     return read_frames_at(file, range(start, stop))
 
 
-def read_frames_at(file: Path, positions: Sequence[int], is_depth: bool = False) -> NDArray:
+def read_frames_at(file: VideoFile, positions: Sequence[int], is_depth: bool = False) -> NDArray:
     """Decode the frames at these positions, which is fastest if they rise.
 
     Args:

@@ -1,4 +1,7 @@
-"""Zarr replay buffers: the episodes lie end to end in the arrays `data/*`, and `meta/episode_ends` cuts them apart."""
+"""Zarr replay buffers: the episodes lie end to end in the arrays `data/*`, and `meta/episode_ends` cuts them apart.
+
+A Recorder keeps its cameras beside them, as zarr_videos.py describes.
+"""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -14,12 +17,21 @@ from pfp.core.errors import PfpError, require_format
 from pfp.core.limits import check_dataset_size
 from pfp.data.episodes import Column, Episodes, ReadOptions, explain_failure, opening
 from pfp.data.formats import ZARR_GROUP_FILES
+from pfp.data.formats.video import read_frames_at
 from pfp.data.formats.zarr_store import ZarrStore, chunk_names
+from pfp.data.formats.zarr_videos import as_steps, positions_key, video_key, video_shapes
 
 FORMAT_VERSION = 1  # Of the attributes that pfp's writers add.
+VIDEO_FORMAT_VERSION = 2  # Of a store with videos. One without them stays readable by older releases.
 EPISODE_ENDS = "meta/episode_ends"
 RECORDED = "pfp_recorder"  # This attribute marks a Recorder's store, which may hold rows past its last episode's end.
 EPISODE_ATTRIBUTES = "pfp_episodes"  # This attribute of the group `meta` lists each episode's attributes.
+LEFT_OPEN = "the Recorder was closed"  # The `stopped_by` of an episode that a program left open without an error.
+
+
+def require_known_version(version: object, path: Path) -> None:
+    if version != FORMAT_VERSION:
+        require_format(version, VIDEO_FORMAT_VERSION, path)
 
 
 def finished_ends(ends: NDArray, path: Path) -> NDArray:
@@ -51,7 +63,7 @@ class ZarrEpisodes(Episodes):
                 raise PfpError(f"{path} is not a replay buffer: it needs data/* and meta/episode_ends.")
             attributes = self._store.root_attributes()
 
-        require_format(attributes.get("pfp_format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+        require_known_version(attributes.get("pfp_format_version", FORMAT_VERSION), path)
         if "pfp_format_version" in attributes:
             self.metadata = attributes
         else:
@@ -75,6 +87,9 @@ class ZarrEpisodes(Episodes):
                     position_of[member] for member in members if member in position_of
                 ]
 
+        self._video_shapes = video_shapes(self.metadata)
+        self._keys = {key.removeprefix("data/"): key for key in self._store.array_keys("data")}
+        self._keys |= {name: positions_key(name) for name in self._video_shapes}
         self._arrays: dict[str, zarr.Array] = {}
         self._open_columns()
 
@@ -91,14 +106,16 @@ class ZarrEpisodes(Episodes):
         return finished_ends(ends, self.path) if self.metadata.get(RECORDED) else ends
 
     def _open_columns(self) -> None:
-        for key in self._store.array_keys("data"):
-            name = key.removeprefix("data/")
+        # In the order of their names, however each is stored, since a model observes its cameras in that order.
+        for name, key in sorted(self._keys.items()) if self._video_shapes else self._keys.items():
             if not self.options.lists(name):
                 continue
             try:
                 array = self._store.open_array(key)
                 self._arrays[name] = array
                 self.columns[name] = Column(array.shape[1:], array.dtype)
+                if name in self._video_shapes:
+                    self.columns[name] = Column(self._video_shapes[name], np.dtype(np.uint8))
             except PfpError as error:
                 self.unreadable[name] = str(error)
             except Exception as error:  # Each codec has its own errors for a damaged file.
@@ -120,6 +137,8 @@ class ZarrEpisodes(Episodes):
     def files(self, column: str, episode: int) -> Iterable[Path]:
         if self._store.is_zip:
             return [self.path]
+        if column in self._video_shapes:
+            return [self.path / video_key(column, self.numbers[episode]), self._description_file(column)]
         keys = self._chunk_keys(column, self._first_row(episode), int(self._ends[episode]))
         chunks = [self.path / key for key in keys if self._store.exists(key)]
         return [*chunks, self._description_file(column)]
@@ -127,13 +146,13 @@ class ZarrEpisodes(Episodes):
     def _description_file(self, column: str) -> Path:
         if self._store.is_zip:
             return self.path
-        return self.path / self._store.description_key(f"data/{column}")
+        return self.path / self._store.description_key(self._keys[column])
 
     def _first_row(self, episode: int) -> int:
         return int(self._ends[episode] - self.lengths[episode])
 
     def _chunk_keys(self, column: str, first_row: int, end_row: int) -> list[str]:
-        return [f"data/{column}/{name}" for name in chunk_names(self._arrays[column], first_row, end_row)]
+        return [f"{self._keys[column]}/{name}" for name in chunk_names(self._arrays[column], first_row, end_row)]
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         self._check_row_count(column)
@@ -141,7 +160,11 @@ class ZarrEpisodes(Episodes):
         end_row = self._first_row(episode) + stop
         if not self.options.allow_missing_chunks:
             self._require_chunks(column, episode, first_row, end_row)
-        return np.asarray(self._arrays[column][first_row:end_row])
+        rows = np.asarray(self._arrays[column][first_row:end_row])
+        if column not in self._video_shapes:
+            return rows
+        video = self._store.file(video_key(column, self.numbers[episode]))
+        return as_steps(read_frames_at(video, rows.tolist()), self._video_shapes[column])
 
     def _check_row_count(self, column: str) -> None:
         rows = self._arrays[column].shape[0]

@@ -18,6 +18,7 @@ from zarr.storage import LocalStore, ZipStore
 from pfp.core.errors import PfpError
 from pfp.data.formats import ZARR_GROUP_FILES
 from pfp.data.formats.libraries import load_library
+from pfp.data.formats.video import VideoFile, ZippedFile
 
 _ARRAY_FILES = (".zarray", "zarr.json")  # What describes an array, in v2 and v3.
 _NOT_MEMBERS = {"", ".zattrs", *ZARR_GROUP_FILES}
@@ -52,6 +53,10 @@ class ZarrStore:
             with zipfile.ZipFile(self._path) as archive:
                 return archive.read(self._prefix + key)
         return (self._path / key).read_bytes()
+
+    def file(self, key: str) -> VideoFile:
+        """Return the file `key`, for a reader that opens it itself."""
+        return ZippedFile(self._path.absolute(), self._prefix + key) if self.is_zip else self._path / key
 
     def root_attributes(self) -> dict[str, Any]:
         """Read the attributes of the root group."""

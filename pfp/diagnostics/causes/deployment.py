@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from pfp.core.spec import Observation
 from pfp.data.checks.idleness import scale_of
 from pfp.data.formats.video import resize_frames
+from pfp.data.formats.zarr_buffer import LEFT_OPEN
 from pfp.data.vectors import VectorColumn
 from pfp.diagnostics.causes import figures
 from pfp.diagnostics.causes.demonstrations import Demonstrations
@@ -44,7 +45,9 @@ def deployment_findings(
     trials: Sequence[Trial], demos: Demonstrations, names: dict[str, list[str]]
 ) -> Iterator[Finding]:
     """`names` are those of the vectors' entries, by column."""
-    stopped = [trial for trial in trials if trial.stopped_by and trial.stopped_by != "KeyboardInterrupt"]
+    stopped = [
+        trial for trial in trials if trial.stopped_by and trial.stopped_by not in ("KeyboardInterrupt", LEFT_OPEN)
+    ]
     if stopped:
         evidence = f"{len(stopped)} of {len(trials)} ended in an error. The last was: {stopped[-1].stopped_by}"
         yield Finding("refusal", evidence, "Mend that first. `pfp run dry_run=true` tries it without moving.")

@@ -1,18 +1,11 @@
-"""`pfp convert` and `pfp.Recorder`."""
-
-import signal
-import subprocess
-import sys
-from unittest import mock
+"""`pfp convert`."""
 
 import h5py
 import numpy as np
 import pytest
-import zarr
 from einops import rearrange
 
 import pfp
-from pfp.data.writing.writer import ZarrWriter
 from tests import datasets
 from tests.commands import command
 from tests.data.formats.test_formats import FIXTURES, whole, write_robomimic
@@ -66,62 +59,6 @@ def test_a_failed_conversion_leaves_nothing_and_keep_gets_round_a_broken_column(
     assert list(tmp_path.iterdir()) == [source]
     assert command(capsys, *arguments, "keep=[action,state]", "dataset.columns.state=robot0_eef_pos").code == 0
     assert list(pfp.open_episodes(tmp_path / "out.zarr").columns) == ["action", "state"]
-
-
-def record(recorder, value, steps=3):
-    for _ in range(steps):
-        recorder.add({"state": [value, 0]}, np.float32([value]))
-
-
-def test_a_recorder_keeps_finished_episodes_when_its_process_is_killed(tmp_path):
-    program = """
-import os, sys, pfp
-recorder = pfp.Recorder(sys.argv[1], control_hz=15)
-for value in (0, 0.5, 9):
-    recorder.add({"state": [value, 0]}, [value])
-    if value == 9:
-        os.kill(os.getpid(), 9)
-    recorder.end_episode()
-"""
-    assert subprocess.run([sys.executable, "-c", program, tmp_path / "a.zarr"]).returncode == -signal.SIGKILL
-    with pfp.Recorder(tmp_path / "a.zarr") as recorder:
-        record(recorder, 7)
-        recorder.discard_episode()
-        record(recorder, 2, steps=2)
-    episodes = pfp.open_episodes(tmp_path / "a.zarr")
-    assert (episodes.lengths.tolist(), whole(episodes, "state")[:, 0].tolist()) == ([1, 1, 2], [0, 0.5, 2, 2])
-    assert episodes.metadata["control_hz"] == 15
-
-
-def test_a_recorder_that_died_in_mid_write_loses_only_that_episode(tmp_path):
-    with pfp.Recorder(tmp_path / "a.zarr") as recorder:
-        record(recorder, 1)
-    ZarrWriter(tmp_path / "a.zarr").append("state", np.full((5, 2), 9.0))
-    zarr.open_array(tmp_path / "a.zarr/meta/episode_ends").resize((2,))
-    assert whole(pfp.open_episodes(tmp_path / "a.zarr"), "state")[:, 0].tolist() == [1, 1, 1]
-    with pfp.Recorder(tmp_path / "a.zarr") as recorder:
-        record(recorder, 2, steps=1)
-        with mock.patch.object(ZarrWriter, "end_episode", side_effect=OSError("full")), pytest.raises(OSError):
-            recorder.end_episode()
-    assert zarr.open_array(tmp_path / "a.zarr/data/state")[:, 0].tolist() == [1, 1, 1, 2]
-
-
-def test_a_recorder_refuses_what_would_spoil_a_dataset(tmp_path, arm_data):
-    with pytest.raises(pfp.PfpError, match="not written by a Recorder"):
-        pfp.Recorder(arm_data)
-    with pfp.Recorder(tmp_path / "a.zarr") as recorder:
-        with pytest.raises(pfp.PfpError, match="Another Recorder"):
-            pfp.Recorder(tmp_path / "a.zarr")
-        record(recorder, 1)
-        for observation, message in [
-            ({"state": [1]}, "of shape"),
-            ({"state": [1, np.nan]}, "NaN"),
-            ({"joints": [1]}, "columns"),
-            ({"../x": 1}, "plain name"),
-        ]:
-            with pytest.raises(pfp.PfpError, match=message):
-                recorder.add(observation, [0.0])
-    assert pfp.open_episodes(tmp_path / "a.zarr").lengths.tolist() == [3]
 
 
 @pytest.mark.parametrize("name", ["out.zarr", "out.hdf5"])

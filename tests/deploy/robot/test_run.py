@@ -9,7 +9,7 @@ import pytest
 import pfp
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
-from pfp.data.writing.writer import ZarrWriter
+from pfp.data.writing.recording import Recording
 from pfp.deploy import client_handler
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot import ticker
@@ -288,12 +288,13 @@ def test_a_wrap_in_the_data_does_not_widen_the_limit(tmp_path):
 
 
 def test_ctrl_c_while_an_episode_is_saved_waits_for_it(run, tmp_path):
-    add_episode = ZarrWriter.add_episode
+    finish = Recording.finish
 
-    def interrupted(writer, episode):
-        os.kill(os.getpid(), signal.SIGINT)
-        add_episode(writer, episode)
+    def interrupted(recording, attributes):
+        if "seed" in attributes:
+            os.kill(os.getpid(), signal.SIGINT)
+        finish(recording, attributes)
 
-    with mock.patch.object(ZarrWriter, "add_episode", interrupted), pytest.raises(pfp.Interrupted):
+    with mock.patch.object(Recording, "finish", interrupted), pytest.raises(pfp.Interrupted):
         drive(Arm(), run, "episodes=2", f"record={tmp_path}/runs.zarr")
     assert pfp.open_episodes(tmp_path / "runs.zarr").lengths.tolist() == [10]
