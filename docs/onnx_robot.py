@@ -18,13 +18,13 @@ View = namedtuple("View", ["content", "since_step", "vectors"])
 class OnnxRobot:
     """An exported policy with its history and action chunk. Call `act` once a dataset step, `reset` between episodes.
 
-    An input that cannot be right raises ValueError, and leaves no trace.
+    An input that cannot be right raises ValueError, and leaves no trace. `providers` are onnxruntime's.
     """
 
-    def __init__(self, path, seed=0, threads=1):
+    def __init__(self, path, seed=0, threads=1, providers=("CPUExecutionProvider",)):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        self.session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(str(path), options, list(providers))
         self.input_shapes = {graph_input.name: graph_input.shape for graph_input in self.session.get_inputs()}
 
         metadata = json.loads(self.session.get_modelmeta().custom_metadata_map["pfp"])
@@ -54,6 +54,7 @@ class OnnxRobot:
         self.frames = []
         self.chunk = None
         self.latest_views = {}
+        self.dim_views = {}
 
     def vector_of(self, instruction):
         language = self.spec.get("language", {"sentences": []})
@@ -72,6 +73,7 @@ class OnnxRobot:
             frame = {}
             for entry in self.spec["observations"]:
                 frame[entry["key"]] = self.prepare(entry, observation[entry["key"]])
+            dim_views = self.check_contrast(frame) if self.guard else {}
             latest_views = self.check(observation, frame) if self.guard else {}
             frames = [*self.frames, frame][-history_length:]
             chunk = self.predict(frames) if step_in_chunk == 0 else self.chunk
@@ -80,6 +82,7 @@ class OnnxRobot:
             raise
         self.frames = frames
         self.latest_views = latest_views
+        self.dim_views = dim_views
         self.chunk = chunk
         self.step += 1
         return chunk[step_in_chunk // self.spec["stride"]]
@@ -107,7 +110,7 @@ class OnnxRobot:
         if "noise" in self.input_shapes:
             inputs["noise"] = self.generator.standard_normal((1, *self.input_shapes["noise"][1:]), np.float32)
         (chunks,) = self.session.run(["actions"], inputs)
-        if not np.isfinite(chunks).all():
+        if not np.isfinite(chunks).all():  # That is how the graph refuses an input on any runtime.
             raise ValueError("The actions are not finite. Check the observation.")
         return chunks[0]
 
@@ -139,8 +142,7 @@ class OnnxRobot:
 
         box = entry["crop_box"]
         if box:
-            is_inside = ((points >= box[:3]) & (points <= box[3:])).all(axis=1)
-            points = points[is_inside]
+            points = points[is_inside(points, box[:3], box[3:])]
         if len(points) == 0:
             raise ValueError(f"The cloud {key} has no points, or none inside the crop box {box}. Check its unit.")
         if entry["voxel_size"]:
@@ -152,51 +154,84 @@ class OnnxRobot:
         return points[np.resize(shuffled, entry["shape"][0])]  # If there are too few, they repeat.
 
     def check(self, observation, frame):
-        """Refuse another unit or frame, and a dead camera. Return each camera's `View`, for the next step's check."""
-        vectors = {key: frame[key].ravel() for key in self.guard["shrunk"]}
+        """Refuse another unit or frame, and a frozen camera. Return each camera's `View`, for the next step's check."""
+        vectors = self.vectors_of(frame)
         for key in self.guard["ranges"]:
             is_wrong = self.is_far_vector(key, vectors[key]) if key in vectors else self.is_far_cloud(key, frame[key])
             if is_wrong:
                 raise ValueError(f"{key} is far outside the training range. Check its unit and its frame.")
+        for key, least in self.guard.get("least_points", {}).items():
+            if len(np.unique(frame[key], axis=0)) < least:
+                raise ValueError(f"{key} has far fewer points than in training. Is the camera blocked?")
+        for key, (low, high) in self.guard.get("depths", {}).items():
+            readings = frame[key][is_depth(frame[key])]
+            if readings.size and not low[0] <= np.median(readings) <= high[0]:
+                raise ValueError(f"{key} is far outside the training range. Check its unit.")
 
         latest_views = {}
         for key, limits in self.guard["sensors"].items():
-            is_image = frame[key].dtype == np.uint8
             # A prepared cloud is drawn anew at every step, so only the raw one shows a repeat.
-            readings = frame[key].reshape(-1, *frame[key].shape[-3:]) if is_image else [np.asarray(observation[key])]
-            for camera, reading in enumerate(readings):
-                if is_image and contrast(reading) < limits["contrast"]:
-                    raise ValueError(f"{key} is blank. Is the camera dead?")
+            for camera, reading in enumerate(pictures(frame[key]) or [np.asarray(observation[key])]):
                 content = reading.tobytes()
                 view = self.latest_views.get((key, camera))
                 if view is None or view.content != content:
                     view = View(content, self.step, vectors)
-                else:
-                    self.check_repeated_view(key, view, vectors)
+                age = self.step - view.since_step
+                if age > limits["steps"] and (limits["must_change"] or has_moved(view, vectors, limits)):
+                    raise ValueError(f"{key} has not changed in {age} steps. Is the camera frozen?")
                 latest_views[key, camera] = view
         return latest_views
 
+    def check_contrast(self, frame):
+        """Refuse a camera that is blanker than in training, or for longer. Return the `View` of each that is dim."""
+        vectors = self.vectors_of(frame)
+        dim_views = {}
+        for key, limits in self.guard["sensors"].items():
+            for camera, level in enumerate(map(contrast, pictures(frame[key]))):
+                is_dead = level < limits["contrast"]
+                if level < limits.get("dim_contrast", 0):
+                    view = dim_views[key, camera] = self.dim_views.get((key, camera), View(b"", self.step, vectors))
+                    is_long = self.step - view.since_step > limits["dim_steps"]
+                    is_dead |= is_long and (not vectors or has_moved(view, vectors, limits))
+                if is_dead:
+                    raise ValueError(f"{key} is blank. Is the camera dead?")
+        return dim_views
+
+    def vectors_of(self, frame):
+        return {key: frame[key].ravel() for key in self.guard["shrunk"]}
+
     def is_far_vector(self, key, vector):
-        low, high = self.guard["ranges"][key]
         has_shrunk = any(np.abs(vector[start:stop]).max() < least for start, stop, least in self.guard["shrunk"][key])
-        return has_shrunk or ((vector < low) | (vector > high)).any()
+        has_larger_unit = any(is_inside(vector, *box) for box in self.guard.get("larger_units", {}).get(key, []))
+        return has_shrunk or has_larger_unit or not is_inside(vector, *self.guard["ranges"][key])
 
     def is_far_cloud(self, key, points):
-        low, high = self.guard["ranges"][key]
         has_shrunk = np.ptp(points, axis=0).max() < self.guard["least_spans"][key]
-        is_stray = ((points < low) | (points > high)).any(axis=1)
-        return has_shrunk or is_stray.mean() > MAX_STRAY_SHARE
-
-    def check_repeated_view(self, key, view, vectors):
-        """Refuse a view that has repeated for too long while the robot moved."""
-        limits = self.guard["sensors"][key]
-        age = self.step - view.since_step
-        has_moved = any((abs(vectors[name] - view.vectors[name]) > far).any() for name, far in limits["travel"].items())
-        if age > limits["steps"] and (has_moved or limits["must_change"]):
-            raise ValueError(f"{key} has not changed in {age} steps. Is the camera frozen?")
+        return has_shrunk or (~is_inside(points, *self.guard["ranges"][key])).mean() > MAX_STRAY_SHARE
 
 
-def contrast(image):
-    """Return the standard deviation of a (height, width, 3) image's brightness."""
-    stride = max(1, min(image.shape[:2]) // CONTRAST_PIXELS)
-    return image[::stride, ::stride].mean(axis=-1).std()
+def is_inside(rows, low, high):
+    return ((rows >= low) & (rows <= high)).all(axis=-1)
+
+
+def has_moved(view, vectors, limits):
+    """Tell whether the robot has moved so far since a view began that the camera should show it."""
+    return any((abs(vectors[name] - view.vectors[name]) > far).any() for name, far in limits["travel"].items())
+
+
+def pictures(reading):
+    """List the (height, width, 3 or 1) pictures of a prepared reading. A cloud has none."""
+    return list(reading.reshape(-1, *reading.shape[-3:])) if reading.ndim > 2 else []
+
+
+def is_depth(pixels):
+    """Flag the pixels that hold a reading."""
+    return (pixels > 0) & (pixels != 65535) & (pixels < 1e9)
+
+
+def contrast(picture):
+    """Return the standard deviation of an image's brightness, or 255 times the share of a depth image's readings."""
+    if picture.dtype != np.uint8:
+        return 255 * is_depth(picture).mean()
+    stride = max(1, min(picture.shape[:2]) // CONTRAST_PIXELS)
+    return picture[::stride, ::stride].mean(axis=-1).std()

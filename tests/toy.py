@@ -17,6 +17,7 @@ NOTHING_RECORDED = {
     "largest_steps": {},
     "largest_action_steps": None,
     "sensors": {},
+    "cameras": {},
 }  # For a hand-made model's description.
 
 

@@ -4,6 +4,7 @@ An input outside the *near* bounds is unusual, and brings a warning. One outside
 """
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pfp.core.description import SensorHabits
 from pfp.core.layouts import Layout, Part
+from pfp.data.kinds.base import BLANK_CONTRAST
 from pfp.models.model import Model
 
 SHRUNK_RATIO = 0.04  # Below this share of its usual size, an input is in a larger unit, as radians are to degrees.
@@ -25,9 +27,18 @@ _MIN_CLOUD_SPAN = 0.002  # Of the widest range of its axes.
 
 _NEAR_MARGIN_OF_CONSTANT = 0.05  # Of the magnitude of a part that never moved.
 _JUMP_FACTOR = 4  # Times the largest recorded step.
+_SWITCH_MARGIN = 1.0  # A network gets a constant entry unscaled, so a change of this size is an ordinary input.
+# From radians to degrees, from shares to percent or metres to centimetres, from radians to ticks, and to millimetres.
+_UNIT_RATIOS = (180 / math.pi, 100, 4096 / math.tau, 1000)
+_LARGEST_IN_BASE_UNITS = (
+    math.tau
+)  # Numbers up to this are likely in metres or radians, and so hardly in a smaller unit.
+_WRONG_DEPTH_FACTOR = 5  # By which a median depth lies outside the recorded range.
+_MIN_SHARE_OF_POINTS = 0.25  # Of the fewest that a cloud had in training.
+# Divided by training's scale, colours on the other scale come out far above 1, or all but black.
+_MIN_SHARE_OF_BRIGHTNESS = 0.02
 _MAX_UNIT_ENTRY = 1.5  # Of a quaternion or a rotation matrix.
 
-_BLANK_CONTRAST = 3.0  # Of 255.
 _BLANK_CONTRAST_IF_UNRECORDED = 1.0
 _FROZEN_SECONDS = 0.5  # A view may repeat for this long, and for at least `_FROZEN_STEPS`.
 _FROZEN_STEPS = 5
@@ -44,6 +55,10 @@ class Interval:
     def excludes(self, rows: NDArray) -> NDArray[np.bool_]:
         """Return which entries of (..., column) rows lie outside."""
         return (rows < self.low) | (rows > self.high)
+
+    def holds(self, row: NDArray) -> bool:
+        """Return whether all entries of a (column,) row lie inside."""
+        return not self.excludes(row).any()
 
     def widened(self, margins: ArrayLike) -> "Interval":
         return Interval(self.low - margins, self.high + margins)
@@ -79,7 +94,30 @@ def far_bounds(recorded: Interval, share_a_unit: bool) -> Interval:
     else:
         borrowed = widest if share_a_unit else np.minimum(widest, np.maximum(recorded.magnitudes, widest / 4))
         least_margins = np.maximum(borrowed, recorded.magnitudes / 4)
+    if not share_a_unit or len(recorded.low) == 1:
+        # An entry that never changed may be a switch, which reads 0 and 1, or -1 and 1.
+        switch_margins = np.where(recorded.magnitudes == 1, 2, 1) * _SWITCH_MARGIN
+        least_margins = np.maximum(least_margins, switch_margins * (recorded.widths == 0))
     return recorded.widened(np.maximum(_FAR_MARGIN * recorded.widths, least_margins))
+
+
+def larger_units(recorded: Interval) -> list[Interval]:
+    """Return where one part's recorded values would lie in each ordinary larger unit, if that is no usual place.
+
+    Being small is not enough, since a robot's zero pose is small in every unit.
+    """
+    largest = recorded.magnitudes.max()
+    near = near_bounds(recorded)
+    usual = near if largest > _LARGEST_IN_BASE_UNITS else recorded.widened(_MOTION * recorded.widths.max())
+    # Beside joints in degrees there may be a gripper from 0 to 1, which keeps its unit.
+    may_stay = recorded.magnitudes < SHRUNK_RATIO * largest
+    boxes = []
+    for ratio in _UNIT_RATIOS:
+        low = np.where(may_stay, np.minimum(usual.low / ratio, near.low), usual.low / ratio)
+        high = np.where(may_stay, np.maximum(usual.high / ratio, near.high), usual.high / ratio)
+        if ((high < near.low) | (low > near.high)).any():
+            boxes.append(Interval(low, high))
+    return boxes
 
 
 def is_circular(part: Part) -> bool:
@@ -95,11 +133,13 @@ class VectorPart:
         raw: Its columns as the robot gives them.
         encoded: Its columns as the network sees them, where a rotation is the same however it was written.
         recorded: The training data's range of the encoded columns.
+        larger_units: Boxes of the raw columns. Values that lie inside one are in a larger unit than in training.
     """
 
     raw: Part
     encoded: Part
     recorded: Interval
+    larger_units: list[Interval]
 
 
 @dataclass(frozen=True)
@@ -125,6 +165,16 @@ class CloudBounds:
     near: Interval
     far: Interval
     least_span: float
+    least_points: float
+    least_brightness: float
+
+
+@dataclass(frozen=True)
+class DepthBounds:
+    """The limits of a depth image's median reading."""
+
+    recorded: Interval
+    far: Interval
 
 
 @dataclass(frozen=True)
@@ -132,13 +182,17 @@ class SensorBounds:
     """When a camera or depth sensor counts as dead.
 
     Attributes:
-        contrast: Below it, an image is blank.
+        contrast: Below it, a view is blank as none in training was.
+        dim_contrast, dim_steps: A view may have less contrast than the first for as many steps as the second, as when a
+            wrist camera closes on an object. For longer it is blank too, provided that the robot has moved meanwhile.
         steps: A view that has repeated for longer is frozen, provided that the robot has moved meanwhile.
         travel: By key, how far a column of a vector must go for the robot to have moved.
         must_change: Whether a repeated view is frozen even if nothing is known to have moved.
     """
 
     contrast: float
+    dim_contrast: float
+    dim_steps: int
     steps: int
     travel: dict[str, NDArray]
     must_change: bool
@@ -162,7 +216,15 @@ class Bounds:
             largest_steps = habits["largest_steps"].get(vector.key)
             self.vectors[vector.key] = _vector_bounds(layout, encoded_layout, self.recorded[vector.key], largest_steps)
 
-        self.clouds = {cloud.key: _cloud_bounds(self.recorded[cloud.key][:3]) for cloud in spec.of_kind("cloud")}
+        # The recorded ranges of sensors are of a sample of frames, and these are of all.
+        extremes = {key: sensor["extremes"] for key, sensor in habits["sensors"].items()}
+        self.clouds: dict[str, CloudBounds] = {}
+        for cloud in spec.of_kind("cloud"):
+            fewest = min(cloud.shape[0], float(model.preprocessor.range_of[cloud.key].get_buffer("fewest")))
+            self.clouds[cloud.key] = _cloud_bounds(self.recorded[cloud.key], fewest, extremes.get(cloud.key, {}))
+        self.depths: dict[str, DepthBounds] = {}
+        for depth in spec.of_kind("depth"):
+            self.depths[depth.key] = _depth_bounds(self.recorded[depth.key], extremes.get(depth.key, {}))
 
         motions = {key: bounds.motion for key, bounds in self.vectors.items()}
         self.sensors: dict[str, SensorBounds] = {}
@@ -177,7 +239,10 @@ def _vector_bounds(
     parts = []
     pieces = []
     for raw, encoded in zip(layout, encoded_layout, strict=True):
-        part = VectorPart(raw, encoded, recorded[encoded.span])
+        can_shrink = raw.size > 1 and not is_circular(raw)
+        part = VectorPart(
+            raw, encoded, recorded[encoded.span], larger_units(recorded[encoded.span]) if can_shrink else []
+        )
         parts.append(part)
         pieces.append(_circular_bounds(part) if is_circular(raw) else _linear_bounds(part, largest_steps))
     low = np.hstack([piece.far.low for piece in pieces]).astype(np.float32)
@@ -214,21 +279,40 @@ def _linear_bounds(part: VectorPart, largest_steps: list[float] | None) -> Vecto
     return VectorBounds((part,), far, motion=_MOTION * scales, jump=jump)
 
 
-def _cloud_bounds(recorded: Interval) -> CloudBounds:
-    widest = recorded.widths.max()
-    return CloudBounds(recorded, near_bounds(recorded), recorded.widened(widest), _MIN_CLOUD_SPAN * float(widest))
+def _cloud_bounds(recorded: Interval, fewest_points: float, extremes: dict[str, list[float]]) -> CloudBounds:
+    """`recorded` is the range of x, y, z and any colours. Old bundles have no `extremes`."""
+    least = defaultdict(lambda: math.inf, {name: low for name, (low, _) in extremes.items()})
+    box = recorded[:3]
+    widest = float(box.widths.max())
+    usual_brightness = float(recorded[3:].high.max(initial=0))
+    return CloudBounds(
+        recorded=box,
+        near=near_bounds(box),
+        far=box.widened(widest),
+        least_span=min(_MIN_CLOUD_SPAN * widest, least["span"] / _HABIT_FACTOR),
+        least_points=_MIN_SHARE_OF_POINTS * min(fewest_points, least["points"]),
+        least_brightness=min(_MIN_SHARE_OF_BRIGHTNESS * usual_brightness, least["brightness"] / _HABIT_FACTOR),
+    )
+
+
+def _depth_bounds(recorded: Interval, extremes: dict[str, list[float]]) -> DepthBounds:
+    depths = np.hstack([recorded.low, recorded.high, extremes.get("median", [])])
+    seen = Interval(depths.min(keepdims=True), depths.max(keepdims=True))
+    return DepthBounds(seen, Interval(seen.low / _WRONG_DEPTH_FACTOR, seen.high * _WRONG_DEPTH_FACTOR))
 
 
 def _sensor_bounds(habits: SensorHabits | None, motions: dict[str, NDArray], control_hz: float | None) -> SensorBounds:
     """Allow a sensor what it did in training, by its `habits`. Old bundles lack those, and get looser limits."""
     steps = max(_FROZEN_STEPS, round(_FROZEN_SECONDS * (control_hz or 0)))
     if habits is None:
-        return SensorBounds(_BLANK_CONTRAST_IF_UNRECORDED, _HABIT_FACTOR * steps, motions, must_change=False)
+        return SensorBounds(_BLANK_CONTRAST_IF_UNRECORDED, 0.0, 0, _HABIT_FACTOR * steps, motions, must_change=False)
     travel = {}
     for key, motion in motions.items():
         travel[key] = np.maximum(motion, _HABIT_FACTOR * np.array(habits["repeat_travel"][key]))
     return SensorBounds(
-        contrast=min(_BLANK_CONTRAST, habits["least_contrast"] / _HABIT_FACTOR),
+        contrast=min(BLANK_CONTRAST, habits["least_contrast"] / _HABIT_FACTOR),
+        dim_contrast=habits["blank_contrast"],
+        dim_steps=max(steps, _HABIT_FACTOR * habits["blank_steps"]),
         steps=max(steps, _HABIT_FACTOR * habits["repeat_steps"]),
         travel=travel,
         must_change=habits["is_noisy"] and not motions,

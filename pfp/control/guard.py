@@ -1,4 +1,4 @@
-"""Stopping a policy whose inputs cannot be right: another unit or frame, or a camera that is dead."""
+"""Stopping a policy whose inputs cannot be right: another unit or frame, a wrong or dead camera, a strange sentence."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pfp.control.bounds import Bounds
+from pfp.control.camera_match import camera_mismatches
 from pfp.control.input_checks import Finding, range_checks
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation
@@ -24,6 +25,10 @@ class _LatestView:
     since_step: int
     vectors: Frame
 
+    def moved(self, vectors: Frame, travel: Frame) -> list[str]:
+        """List the keys of the present `vectors` that have since gone further than `travel`."""
+        return [key for key in vectors if (np.abs(vectors[key] - self.vectors[key]) > travel[key]).any()]
+
 
 @dataclass(frozen=True)
 class GuardMemory:
@@ -31,10 +36,12 @@ class GuardMemory:
 
     Attributes:
         latest_views: By key, and by the camera's index under that key.
+        dim_views: Likewise, those of them that show next to nothing, since they began to.
         notes: For each key that was unusual, the first message about it.
     """
 
     latest_views: Mapping[tuple[str, int], _LatestView] = field(default_factory=dict)
+    dim_views: Mapping[tuple[str, int], _LatestView] = field(default_factory=dict)
     notes: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -51,6 +58,8 @@ class Guard:
     def __init__(self, model: Model, stops: bool) -> None:
         self._spec = model.spec
         self._stops = stops
+        self._cameras = model.description["recorded"]["cameras"]
+        self._language = model.preprocessor.language if model.spec.language else None
         self.bounds = Bounds(model)
         self._range_checks = range_checks(model, self.bounds)
         self.memory = GuardMemory()
@@ -59,11 +68,22 @@ class Guard:
     def __call__(self, raw: Mapping[str, ArrayLike], frame: Frame) -> None:
         """Check the present step, by itself and against earlier ones. `frame` is `raw` after `prepare_frame`."""
         self.check_frame(frame)
+        if not self.memory.latest_views:  # Later in an episode, a policy that has gone astray sees anything.
+            for mismatch in camera_mismatches(self._cameras, frame):
+                self._report(mismatch.column, [Finding(mismatch.problem, is_wrong=mismatch.has_cause)])
         vectors = {key: frame[key].ravel() for key in self.bounds.vectors}
         for sensor in self._spec.sensors:
             # A prepared cloud is drawn anew at every step, so only the raw one shows a repeat.
             reading = np.asarray(raw[sensor.key]) if kind_of(sensor).is_point_set else frame[sensor.key]
             self._report(sensor.key, self._frozen_views(sensor, reading, vectors))
+            self._report(sensor.key, self._dim_views(sensor, frame[sensor.key], vectors))
+
+    def check_instruction(self, instruction: object) -> str | None:
+        """Refuse a sentence that is unlike all that were trained on. If the guard does not stop, return the warning."""
+        problem = self._language.why_unfamiliar(instruction) if self._language else None
+        if problem and self._stops:
+            raise PfpError(f"{problem} If it is meant, switch the guard off: guard=False.")
+        return problem
 
     def check_frame(self, frame: Frame) -> None:
         """Check a prepared frame or goal by itself."""
@@ -110,10 +130,27 @@ class Guard:
             age = self.step - latest.since_step
             if age <= bounds.steps:
                 continue
-            moved = [key for key in vectors if (np.abs(vectors[key] - latest.vectors[key]) > bounds.travel[key]).any()]
+            moved = latest.moved(vectors, bounds.travel)
             if moved or bounds.must_change:
                 while_moving = f", while {moved[0]!r} has moved" if moved else ""
                 yield Finding(f"has not changed in {age} steps{while_moving}. Is the camera frozen?", is_wrong=True)
+
+    def _dim_views(self, sensor: Observation, reading: NDArray, vectors: Frame) -> Iterator[Finding]:
+        """Yield a finding for each view that has shown next to nothing for much longer than any did in training."""
+        bounds = self.bounds.sensors[sensor.key]
+        if bounds.dim_contrast <= bounds.contrast:
+            return
+        kind = kind_of(sensor)
+        dim_views = dict(self.memory.dim_views)
+        for index, view in enumerate(kind.views(reading)):
+            if kind.contrast(view) >= bounds.dim_contrast:
+                dim_views.pop((sensor.key, index), None)
+                continue
+            first = dim_views.setdefault((sensor.key, index), _LatestView(b"", self.step, vectors))
+            age = self.step - first.since_step
+            if age > bounds.dim_steps and (not vectors or first.moved(vectors, bounds.travel)):
+                yield Finding(f"has been blank for {age} steps, longer than in training. Is the camera dead?", True)
+        self.memory = replace(self.memory, dim_views=dim_views)
 
     def _remember(self, key: str, index: int, view: _LatestView) -> None:
         self.memory = replace(self.memory, latest_views={**self.memory.latest_views, (key, index): view})

@@ -13,6 +13,7 @@ from pfp.control.bounds import (
     SHRUNK_RATIO,
     Bounds,
     CloudBounds,
+    DepthBounds,
     Interval,
     VectorBounds,
     VectorPart,
@@ -20,21 +21,16 @@ from pfp.control.bounds import (
     near_bounds,
 )
 from pfp.core.columns import entry_label, entry_labels
+from pfp.geometry.clouds import count_distinct
 from pfp.geometry.rotations import why_no_rotation
 from pfp.models.model import Model
-from pfp.processing.ranges import count_distinct
 
 # Margins of a rotation matrix's entries, and so about as many radians.
 _NEAR_ROTATION = 0.25
 _FAR_ROTATION = 1.0
 _MAX_UNUSUAL_SHARE = 0.2  # Of a cloud's points, that may lie outside the near bounds.
-_MIN_SHARE_OF_POINTS = 0.25  # Of the fewest that a cloud had in training.
-# Divided by training's scale, colours on the other scale come out far above 1, or all but black.
-_MAX_BRIGHTNESS = 1.01
-_MIN_SHARE_OF_BRIGHTNESS = 0.02
-# By which the median depth lies outside the recorded range.
-_UNUSUAL_DEPTH_FACTOR = 1.25
-_WRONG_DEPTH_FACTOR = 5
+_MAX_BRIGHTNESS = 1.01  # Divided by training's scale, colours on a larger scale come out far above 1.
+_UNUSUAL_DEPTH_FACTOR = 1.25  # By which the median depth lies outside the recorded range.
 
 
 @dataclass(frozen=True)
@@ -54,11 +50,8 @@ def range_checks(model: Model, bounds: Bounds) -> dict[str, RangeCheck]:
     checks: dict[str, RangeCheck] = {}
     for key, vector_bounds in bounds.vectors.items():
         checks[key] = VectorCheck(model, vector_bounds, model.description["names"].get(key))
-    for key, cloud_bounds in bounds.clouds.items():
-        fewest_points = float(model.preprocessor.range_of[key].get_buffer("fewest"))
-        checks[key] = CloudCheck(cloud_bounds, bounds.recorded[key][3:], fewest_points)
-    for depth in model.spec.of_kind("depth"):
-        checks[depth.key] = DepthCheck(bounds.recorded[depth.key])
+    checks |= {key: CloudCheck(cloud_bounds) for key, cloud_bounds in bounds.clouds.items()}
+    checks |= {key: DepthCheck(depth_bounds) for key, depth_bounds in bounds.depths.items()}
     return checks
 
 
@@ -93,7 +86,7 @@ class VectorCheck:
                 is_wrong |= bool(part.recorded.widened(_FAR_ROTATION).excludes(encoded[part.encoded.span]).any())
                 problem = _describe_rotation(part, columns, self._names)
             else:
-                is_wrong |= part.raw.size > 1 and _size_ratio(columns, part.recorded) < SHRUNK_RATIO
+                is_wrong |= any(box.holds(columns) for box in part.larger_units)
                 severities = is_unusual[part.encoded.span].astype(int) + is_far[part.raw.span]
                 problem = _describe_column(part, columns, int(np.argmax(severities)), self._names)
             yield Finding(f"is outside the training range: {problem}", is_wrong)
@@ -122,10 +115,8 @@ def _describe_column(part: VectorPart, columns: NDArray, index: int, names: list
 class CloudCheck:
     """The test of one observed cloud: where its points lie, how many there are, and how bright."""
 
-    def __init__(self, bounds: CloudBounds, recorded_colors: Interval, fewest_points: float) -> None:
+    def __init__(self, bounds: CloudBounds) -> None:
         self._bounds = bounds
-        self._recorded_colors = recorded_colors
-        self._fewest_points = fewest_points
 
     def findings(self, cloud: NDArray) -> Iterator[Finding]:
         """Yield what is off in a prepared (point, 3 or 6) cloud."""
@@ -133,8 +124,7 @@ class CloudCheck:
         colors = cloud[:, 3:]
         if colors.size:
             brightness = colors.max()
-            least_brightness = _MIN_SHARE_OF_BRIGHTNESS * self._recorded_colors.high.max()
-            if brightness > _MAX_BRIGHTNESS or brightness < least_brightness:
+            if brightness > _MAX_BRIGHTNESS or brightness < self._bounds.least_brightness:
                 problem = f"has {brightness:.3g} of full brightness at most. Are 0 to 1 and 0 to 255 mixed up?"
                 yield Finding(problem, is_wrong=True)
 
@@ -151,17 +141,17 @@ class CloudCheck:
             yield Finding(problem, is_wrong=bool(has_shrunk or is_far))
             return
         count = count_distinct(points)
-        if count < _MIN_SHARE_OF_POINTS * min(len(points), self._fewest_points):
-            problem = f"has {count} points to use, and had at least {self._fewest_points:.0f}. Is the camera blocked?"
-            yield Finding(problem, is_wrong=True)
+        if count < bounds.least_points:
+            yield Finding(f"has {count} points to use, far fewer than any in training. Is the camera blocked?", True)
 
 
 class DepthCheck:
     """The test of one observed depth image: whether most of its readings are as far as those in training."""
 
-    def __init__(self, recorded: Interval) -> None:
-        self._nearest = float(recorded.low[0])
-        self._farthest = float(recorded.high[0])
+    def __init__(self, bounds: DepthBounds) -> None:
+        self._far = bounds.far
+        self._nearest = float(bounds.recorded.low[0])
+        self._farthest = float(bounds.recorded.high[0])
 
     def findings(self, depths: NDArray) -> Iterator[Finding]:
         """Yield what is off in a prepared (h, w, 1) image. One without any reading is left to the test for blanks."""
@@ -173,7 +163,7 @@ class DepthCheck:
                 f"is outside the training range: its median depth is {median:.4g}, and all were {self._nearest:.4g} "
                 f"to {self._farthest:.4g}. Are metres and millimetres mixed up?"
             )
-            yield Finding(problem, is_wrong=factor > _WRONG_DEPTH_FACTOR)
+            yield Finding(problem, is_wrong=not self._far.holds(np.array([median])))
 
 
 def _share_outside(box: Interval, points: NDArray) -> float:
@@ -197,5 +187,5 @@ def _likely_cause(observed: NDArray, recorded: Interval) -> str:
     if ratio > 1 / SHRUNK_RATIO:
         return "Is it in millimetres, degrees or another smaller unit?"
     if ratio < SHRUNK_RATIO:
-        return "Is it in a larger unit?"
+        return "Is it in a larger unit, or at its zero pose?"
     return "Is it in another frame, or somewhere new?"

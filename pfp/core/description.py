@@ -9,14 +9,32 @@ class SensorHabits(TypedDict):
     """How a camera or a cloud behaved in the training data.
 
     Attributes:
+        blank_contrast: Below it, a frame counts as blank.
+        blank_steps: The most steps on end for which it was blank, or nearly so.
+        extremes: The least and the greatest value of each of its kind's `measures`.
         repeat_steps: The most steps for which it repeated a frame.
         repeat_travel: By vector, the most that each entry moved meanwhile.
     """
 
     least_contrast: float
+    blank_contrast: float
+    blank_steps: int
+    extremes: dict[str, list[float]]
     is_noisy: bool
     repeat_steps: int
     repeat_travel: dict[str, list[float]]
+
+
+class CameraRecord(TypedDict):
+    """Some frames of one camera column, from the demonstrations. pfp/data/thumbnails.py writes and reads it.
+
+    Attributes:
+        episodes: For each frame, a number that those of one episode share.
+        thumbnails: (frame, view, 12, 12, 3) bytes, in base64.
+    """
+
+    episodes: list[int]
+    thumbnails: str
 
 
 class Recorded(TypedDict):
@@ -32,6 +50,7 @@ class Recorded(TypedDict):
     largest_steps: dict[str, list[float]]
     largest_action_steps: list[float] | None
     sensors: dict[str, SensorHabits]
+    cameras: dict[str, CameraRecord]
 
 
 class Reading(TypedDict):

@@ -59,7 +59,7 @@ def export(policy: Policy, path: Path, tolerance: float, clamp: bool | None = No
     Args:
         tolerance: How far onnxruntime's actions may be from PyTorch's, in normalised units. Past it, this raises.
         clamp: As for a `Controller`.
-        guard: Whether the graph fails on inputs far outside the training range.
+        guard: Whether the graph gives NaN, or fails, on inputs far outside the training range.
 
     Returns:
         Lines that list the graph's inputs and outputs, and say how close it came.
@@ -71,7 +71,7 @@ def export(policy: Policy, path: Path, tolerance: float, clamp: bool | None = No
 
     bounds = Bounds(policy)
     if guard or policy.spec.language:
-        add_guard_nodes(graph, bounds if guard else None, has_instructions=bool(policy.spec.language))
+        add_guard_nodes(graph, bounds if guard else None, policy.spec.language)
     metadata = {
         "format_version": FORMAT_VERSION,
         "spec": policy.spec.to_json(),

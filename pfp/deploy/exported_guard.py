@@ -1,5 +1,6 @@
-"""A Controller's guard for an export: as nodes that fail, and as numbers for the code that runs the graph."""
+"""A Controller's guard for an export: as nodes that refuse, and as numbers for the code that runs the graph."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,14 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from pfp.control.bounds import MAX_STRAY_SHARE, SHRUNK_RATIO, Bounds, Interval, VectorBounds, is_circular, near_bounds
-from pfp.core.vocabulary import INSTRUCTION
+from pfp.control.bounds import MAX_STRAY_SHARE, Bounds, Interval, VectorBounds
+from pfp.core.vocabulary import INSTRUCTION, Vocabulary
+from pfp.processing.language import LEAST_SIMILARITY
 
 _LAST_AXIS = np.array([-1])
 _UNIT_LENGTH = Interval(np.array(0.99), np.array(1.01))
+_FAMILIAR = Interval(np.array(LEAST_SIMILARITY), np.array(np.inf))
+_FINITE = Interval(np.array(np.finfo(np.float32).min, float), np.array(np.finfo(np.float32).max, float))
 
 
 class _GraphEditor:
@@ -38,36 +42,48 @@ class _GraphEditor:
         return name
 
 
-def add_guard_nodes(model: onnx.ModelProto, bounds: Bounds | None, has_instructions: bool) -> None:
-    """Make the graph fail, in a node that is named after the cause, on a wrong input.
+def add_guard_nodes(model: onnx.ModelProto, bounds: Bounds | None, language: Vocabulary | None) -> None:
+    """Make every action of a batch NaN if one of its inputs is wrong.
 
-    That is a vector or cloud far outside any `bounds`, or an instruction's vector whose length is not 1.
+    That is a vector, cloud or noise outside any `bounds`, or an instruction's vector that is none of a likely sentence.
 
-    ONNX has no assertion. So the actions are added to a look-up in a table of one zero, at the index 0 for a sound
-    input, and at the index 1, which does not exist, for a wrong one.
+    ONNX has no assertion, and NaN is what every runtime gives alike. One that checks indices, as onnxruntime does on a
+    CPU, also fails, in a node that is named after the cause: it looks up the index 1 in a table of one zero.
     """
     editor = _GraphEditor(model.graph)
     actions = "unchecked"
     editor.rename("actions", actions)
     for graph_input in model.graph.input:
-        name = graph_input.name
-        _, _, key = name.partition("/")
-        cause = f"{name} is far outside the training range: check its unit and frame"
-        if has_instructions and key == INSTRUCTION:
-            flags = _flag_outside(editor, editor.add("ReduceL2", name, _LAST_AXIS), _UNIT_LENGTH)
-            cause = f"{name} is not the vector of a sentence, whose length is 1"
-        elif bounds and key in bounds.vectors:
-            vectors = editor.add("Reshape", name, np.array([0, 0, -1]))  # To (b, t, column).
-            flags = _flag_outside(editor, vectors, bounds.vectors[key].far)
-        elif bounds and key in bounds.clouds:
-            flags = _flag_stray_clouds(editor, name, bounds.clouds[key].far)
-        else:
-            continue
-        any_flag = editor.add("ReduceMax", flags, keepdims=0)
-        index = editor.add("Cast", any_flag, to=TensorProto.INT64)
-        zero = editor.add("Gather", np.zeros(1, np.float32), index, name=cause)
-        actions = editor.add("Add", actions, zero)
+        for cause, flags in _flags_by_cause(editor, graph_input.name, bounds, language):
+            any_flag = editor.add("ReduceMax", flags, keepdims=0)
+            index = editor.add("Cast", any_flag, to=TensorProto.INT64)
+            zero = editor.add("Gather", np.zeros(1, np.float32), index, name=f"{graph_input.name} {cause}")
+            is_wrong = editor.add("Greater", any_flag, np.float32(0))
+            actions = editor.add("Where", is_wrong, np.float32(np.nan), editor.add("Add", actions, zero))
     model.graph.node.append(helper.make_node("Identity", [actions], ["actions"]))
+
+
+def _flags_by_cause(
+    editor: _GraphEditor, name: str, bounds: Bounds | None, language: Vocabulary | None
+) -> Iterator[tuple[str, str]]:
+    """Add the tests of the input `name`. Yield what each finds, and its flags, which are 1 where it does and else 0."""
+    _, _, key = name.partition("/")
+    is_far = "is far outside the training range: check its unit and frame"
+    if language and key == INSTRUCTION:
+        lengths = editor.add("ReduceL2", name, _LAST_AXIS)
+        yield "is not the vector of a sentence, whose length is 1", _flag_outside(editor, lengths, _UNIT_LENGTH)
+        if bounds:
+            cosines = editor.add("ReduceMax", editor.add("MatMul", name, language.vectors.T), _LAST_AXIS)
+            yield "is unlike every sentence that was trained on", _flag_outside(editor, cosines, _FAMILIAR)
+    elif bounds and key in bounds.vectors:
+        vectors = editor.add("Reshape", name, np.array([0, 0, -1]))  # To (b, t, column).
+        yield is_far, _flag_outside(editor, vectors, bounds.vectors[key].far)
+        if boxes := _larger_units(bounds.vectors[key]):
+            yield "is far outside the training range: it is in a larger unit", _flag_inside_any(editor, vectors, boxes)
+    elif bounds and key in bounds.clouds:
+        yield is_far, _flag_stray_clouds(editor, name, bounds.clouds[key].far)
+    if bounds and (name == "noise" or key in bounds.clouds):  # A maximum or the clamp may swallow a NaN.
+        yield "is not finite", _flag_outside(editor, name, _FINITE)
 
 
 def _flag_outside(editor: _GraphEditor, rows: str, allowed: Interval) -> str:
@@ -76,6 +92,13 @@ def _flag_outside(editor: _GraphEditor, rows: str, allowed: Interval) -> str:
     is_below_high = editor.add("LessOrEqual", rows, allowed.high.astype(np.float32))
     is_inside = editor.add("And", is_above_low, is_below_high)
     return editor.add("Cast", editor.add("Not", is_inside), to=TensorProto.FLOAT)
+
+
+def _flag_inside_any(editor: _GraphEditor, vectors: str, boxes: list[Interval]) -> str:
+    """Add nodes that give 1 for each of the (b, t, column) `vectors` and each of the `boxes` that it lies in."""
+    stacked = Interval(np.stack([box.low for box in boxes]), np.stack([box.high for box in boxes]))
+    entries_outside = _flag_outside(editor, editor.add("Unsqueeze", vectors, np.array([2])), stacked)
+    return editor.add("Sub", np.float32(1), editor.add("ReduceMax", entries_outside, _LAST_AXIS))
 
 
 def _flag_stray_clouds(editor: _GraphEditor, clouds: str, allowed: Interval) -> str:
@@ -96,25 +119,30 @@ def guard_as_json(bounds: Bounds) -> dict[str, Any]:
         travel = {vector_key: _finite_list(distances) for vector_key, distances in sensor.travel.items()}
         sensors[key] = {**vars(sensor), "travel": travel}
     return {
-        "ranges": {key: [_finite_list(allowed.low), _finite_list(allowed.high)] for key, allowed in ranges.items()},
-        "shrunk": {key: _least_magnitudes(vector) for key, vector in bounds.vectors.items()},
+        "ranges": {key: _as_json(allowed) for key, allowed in ranges.items()},
+        "shrunk": {key: [] for key in bounds.vectors},  # Earlier exports had this test in place of the next.
+        "larger_units": {key: list(map(_as_json, _larger_units(vector))) for key, vector in bounds.vectors.items()},
+        "depths": {key: _as_json(depth.far) for key, depth in bounds.depths.items()},
+        "least_points": {key: cloud.least_points for key, cloud in bounds.clouds.items()},
         "least_spans": {key: cloud.least_span for key, cloud in bounds.clouds.items()},
         "sensors": sensors,
     }
 
 
+def _as_json(interval: Interval) -> list[list[float]]:
+    return [_finite_list(interval.low), _finite_list(interval.high)]
+
+
 def _finite_list(limits: NDArray) -> list[float]:
-    largest = float(np.finfo(np.float32).max)  # JSON has no infinity.
-    return np.clip(limits, -largest, largest).tolist()
+    return np.clip(limits, _FINITE.low, _FINITE.high).tolist()  # JSON has no infinity.
 
 
-def _least_magnitudes(vector: VectorBounds) -> list[list[float]]:
-    """List [start, stop, least magnitude] for each part that is never near zero, as it would be in a larger unit."""
-    entries = []
+def _larger_units(vector: VectorBounds) -> list[Interval]:
+    """List every part's `larger_units` as boxes of the whole vector, which leave its other parts free."""
+    boxes = []
     for part in vector.parts:
-        least = SHRUNK_RATIO * float(part.recorded.magnitudes.max())
-        near = near_bounds(part.recorded)
-        stays_off_zero = ((near.low > least) | (near.high < -least)).any()
-        if part.raw.size > 1 and not is_circular(part.raw) and stays_off_zero:
-            entries.append([part.raw.start, part.raw.start + part.raw.size, least])
-    return entries
+        others = (part.raw.start, len(vector.far.low) - part.raw.start - part.raw.size)
+        for box in part.larger_units:
+            low = np.pad(box.low, others, constant_values=-np.inf)
+            boxes.append(Interval(low, np.pad(box.high, others, constant_values=np.inf)))
+    return boxes

@@ -3,28 +3,42 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate
 from torch.overrides import TorchFunctionMode
 
-OPSET = 18  # The first whose Resize can antialias.
+from pfp.core.errors import PfpError
+
+OPSET = 18
+
+_KERNELS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
 
-def _antialiased_resize(mode: str, graph: Any, images: Any, size: Any, *_: Any) -> Any:
-    """Write an antialiased `interpolate` of (b, c, h, w) images as ONNX's Resize, with PyTorch's kernel."""
-    absent = graph.op("prim::Constant")
-    absent.setType(torch._C.OptionalType.ofTensor())
-    options = {"antialias_i": 1, "axes_i": [2, 3], "cubic_coeff_a_f": -0.5, "exclude_outside_i": 1}
-    return graph.op("Resize", images, absent, absent, size, mode_s=mode, **options)
+def _interpolate(images: Tensor, size: Any = None, **options: Any) -> Tensor:
+    """Write an antialiased `interpolate` of (b, c, h, w) images as two products with constant matrices.
+
+    ONNX's Resize can antialias too, but TensorRT ignores or refuses that attribute.
+    """
+    if not options.get("antialias"):
+        return interpolate(images, size, **options)
+    if size is None or options.get("align_corners"):
+        raise PfpError("An antialiased `interpolate` can be exported only with `size`, and without `align_corners`.")
+    height, width = size if isinstance(size, Sequence) else (size, size)
+    rows = _resampling_matrix(int(images.shape[-2]), int(height), options["mode"])
+    columns = _resampling_matrix(int(images.shape[-1]), int(width), options["mode"])
+    return images.new_tensor(rows) @ (images @ images.new_tensor(columns.T))
 
 
-_MISSING_OPERATORS = {
-    "aten::_upsample_bilinear2d_aa": partial(_antialiased_resize, "linear"),
-    "aten::_upsample_bicubic2d_aa": partial(_antialiased_resize, "cubic"),
-}
+def _resampling_matrix(pixels: int, resized: int, mode: str) -> NDArray[np.float32]:
+    """Return the (resized, pixels) weights of one axis. PyTorch's antialiasing is Pillow's."""
+    identity = Image.fromarray(np.eye(pixels, dtype=np.float32))
+    return np.array(identity.resize((pixels, resized), _KERNELS[mode]))
 
 
 def _unflatten(tensor: Tensor, dim: int, sizes: Sequence[Any]) -> Tensor:
@@ -41,6 +55,7 @@ def _movedim(tensor: Tensor, source: int, destination: int) -> Tensor:
 
 # The exporter lacks these, or fixes the batch size in them, or gets their negative axes wrong.
 _REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
+    interpolate: _interpolate,
     Tensor.unflatten: _unflatten,
     Tensor.movedim: _movedim,
     Tensor.mT.__get__: lambda tensor: tensor.transpose(-1, -2),  # type: ignore[attr-defined]
@@ -60,14 +75,10 @@ class ExportableFunctions(TorchFunctionMode):
 
 @contextmanager
 def exportable_operators() -> Iterator[None]:
-    """Teach the exporter the operators that it lacks, and keep attention to those that it has."""
+    """Keep attention to the operators that the exporter has."""
     had_fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # Its fused kernel has no counterpart in ONNX.
-    for name, symbolic in _MISSING_OPERATORS.items():
-        torch.onnx.register_custom_op_symbolic(name, symbolic, OPSET)
     try:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(had_fast_path)
-        for name in _MISSING_OPERATORS:
-            torch.onnx.unregister_custom_op_symbolic(name, OPSET)

@@ -131,3 +131,10 @@ def farthest_point_sample(cloud: NDArray, count: int) -> NDArray:
         farthest = int(squared_distances.argmax())
         chosen.append(farthest)
     return cloud[chosen]
+
+
+def count_distinct(points: NDArray) -> int:
+    """Count the distinct positions among (point, 3 or more) points."""
+    # No two points of a grid have the same dot product with this vector, and numbers sort much faster than rows.
+    hashes = points[:, :3].astype(np.float64) @ (1, np.pi, np.e)
+    return len(np.unique(hashes))

@@ -17,6 +17,15 @@ from pfp.core.vocabulary import RAW_TEXT, Vocabulary, as_bytes, as_sentence, wor
 from pfp.tensors.noise import normal, uniform
 
 ONE_HOT = "one_hot"  # The encoder that only numbers the sentences.
+# How near a new sentence must be to a known one: from 0, as near as unrelated ones, to 1. No lower cosine ever passes.
+LEAST_SIMILARITY = 0.4
+_UNRELATED = (
+    "What is the weather like?",
+    "Good morning.",
+    "Seven is a prime number.",
+    "She sang an old song.",
+    "Maybe",
+)
 _LEAST_AGREEMENT = 0.999  # The cosine between a stored vector and that which the text model gives now.
 
 
@@ -54,6 +63,24 @@ class InstructionInput(nn.Module):
         if sentence in self._vocabulary.row_of:
             return self._vocabulary.vectors[self._vocabulary.row_of[sentence]]
         return _embed_beside(self._encoder, [sentence], self._vocabulary)[0]
+
+    def why_unfamiliar(self, instruction: object) -> str | None:
+        """Say that an instruction is unlike all that were trained on, or return None if it is like one."""
+        known = self._vocabulary
+        sentence = as_sentence(instruction)
+        if sentence in known.row_of or self._encoder == RAW_TEXT:
+            return None
+        cosines = known.vectors @ self.vector_of(sentence)
+        # Some text models give any two sentences a high cosine.
+        unrelated = max(0.0, float(np.median((_unrelated_vectors(self._encoder) @ known.vectors.T).max(axis=1))))
+        least = unrelated + LEAST_SIMILARITY * (1 - unrelated)
+        if cosines.max() >= least:
+            return None
+        return (
+            f"The instruction {sentence!r:.80} is unlike all that the policy was trained on, so it might do anything. "
+            f"The nearest is {known.sentences[cosines.argmax()]!r}, at a cosine of {cosines.max():.2f}, where "
+            f"{least:.2f} is needed."
+        )
 
 
 def vocabulary_for(encoder: str, sentences: Iterable[str], known: Vocabulary | None = None) -> Vocabulary:
@@ -137,6 +164,11 @@ def _embed(encoder: str, sentences: list[str]) -> NDArray[np.float32]:
         else:
             vectors.append(model(**tokens).last_hidden_state[0].mean(dim=0))
     return normalize(torch.stack(vectors).float(), dim=-1).numpy()
+
+
+@lru_cache(maxsize=1)
+def _unrelated_vectors(encoder: str) -> NDArray[np.float32]:
+    return _embed(encoder, list(_UNRELATED))
 
 
 @lru_cache(maxsize=1)

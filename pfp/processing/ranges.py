@@ -1,11 +1,9 @@
 """The ranges of the training data, which are saved with the model."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-# No two points of a grid have the same dot product with this vector, and numbers sort much faster than rows.
-_POINT_HASH = (1, np.pi, np.e)
+from pfp.geometry.clouds import count_distinct
 
 
 class Range(nn.Module):
@@ -46,9 +44,3 @@ class CloudRange(Range):
             points = cloud[~is_padding]
             super().widen(points)
             self.fewest = self.fewest.clamp(max=count_distinct(points.numpy()))
-
-
-def count_distinct(points: np.ndarray) -> int:
-    """Count the distinct positions among (point, 3 or more) points."""
-    hashes = points[:, :3].astype(np.float64) @ _POINT_HASH
-    return len(np.unique(hashes))

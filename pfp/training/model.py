@@ -59,7 +59,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
         run_id=None,
         unhashed=[],
         plugins=_plugins(job, config),
-        recorded=recorded_habits(with_actions, job.spec, job.whole_actions),
+        recorded=recorded_habits(with_actions, job.spec, job.whole_actions, dataset.cache),
         reading=job.reading,
         data={
             "fingerprint": job.data.fingerprint,

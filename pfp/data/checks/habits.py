@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.description import Recorded, SensorHabits
+from pfp.core.description import CameraRecord, Recorded, SensorHabits
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
+from pfp.data.checks.sensor_survey import survey
 from pfp.data.kinds import kind_of
+from pfp.data.kinds.base import BLANK_CONTRAST
 from pfp.data.sampling.windows import Mixture
 from pfp.data.table import Table
+from pfp.data.thumbnails import camera_record, kept_steps
 from pfp.data.vectors import VectorColumn, all_transitions
 from pfp.geometry.rotations import written_near
 
@@ -21,22 +24,26 @@ _SAMPLED_STEPS = 100  # Of each of those episodes.
 _STEPS_AT_ONCE = 20
 _CHANGE_STRIDE = 7  # Two frames are compared at every seventh value.
 _NOISY_SHARE = 0.5  # A camera is noisy if every frame changes more than this share of its values.
+_DIMMER_THAN_USUAL = 4  # In a scene of little contrast, a blank frame has this many times less than most.
 
 
-def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> Recorded:
+def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool, use_cache: bool = False) -> Recorded:
     """Measure what a bundle stores as `recorded`."""
     largest_steps = {}
     largest_action_steps = None
     sensors = {}
+    cameras = {}
     if windows.parts:
         largest_action_steps = _largest_steps(windows, spec.action_key, spec.action_parts).tolist()
         largest_steps = {vector.key: _largest_steps(windows, vector.key).tolist() for vector in spec.vectors}
-        sensors = {sensor.key: _sensor_habits(windows, sensor, spec.vectors) for sensor in spec.sensors}
+        sensors = {sensor.key: _sensor_habits(windows, sensor, spec.vectors, use_cache) for sensor in spec.sensors}
+        cameras = {camera.key: _camera_record(windows, camera.key) for camera in spec.of_kind("image")}
     return {
         "whole_actions": whole_actions,
         "largest_steps": largest_steps,
         "largest_action_steps": largest_action_steps,
         "sensors": sensors,
+        "cameras": cameras,
     }
 
 
@@ -48,16 +55,69 @@ def _largest_steps(windows: Mixture, key: str, layout: Layout | None = None) -> 
     return np.max(block_maxima, axis=0)
 
 
-def _sensor_habits(windows: Mixture, sensor: Observation, vectors: Sequence[Observation]) -> SensorHabits:
-    watcher = _SensorWatcher(sensor, vectors)
-    for table, rows in _sample_stretches(windows):
-        watcher.watch(table, rows)
+def _sensor_habits(
+    windows: Mixture, sensor: Observation, vectors: Sequence[Observation], use_cache: bool
+) -> SensorHabits:
+    """Find the extremes of all recorded frames, held-out ones too."""
+    tables = [part.table for part in windows.parts]
+    surveys = [survey(table, sensor, use_cache) for table in tables]
+    contrasts = np.concatenate([found.contrast for found in surveys])
+    blank_contrast = min(BLANK_CONTRAST, float(np.median(contrasts, axis=0).min()) / _DIMMER_THAN_USUAL)
+
+    blank_steps = 0
+    repeat_steps = 0
+    repeat_travel = {vector.key: np.zeros(math.prod(vector.shape)) for vector in vectors}
+    for table, found in zip(tables, surveys, strict=True):
+        # With a margin, since a robot's frames are judged before they are shrunk.
+        blank_steps = max(blank_steps, int(_run_lengths(found.contrast < 2 * blank_contrast, table).max()))
+        ages = _run_lengths(found.is_repeat, table)
+        repeat_steps = max(repeat_steps, int(ages.max()))
+        rows, views = np.nonzero(ages)
+        for key, travel in repeat_travel.items() if len(rows) else ():
+            column = VectorColumn(table, key)
+            moves = np.abs(column.at(rows) - column.at(rows - ages[rows, views]))
+            repeat_travel[key] = np.fmax(travel, np.fmax.reduce(moves))
+
+    extremes = {}
+    for name in kind_of(sensor).measures:
+        values = np.concatenate([found.measures[name].ravel() for found in surveys])
+        if np.isfinite(values).any():
+            extremes[name] = [float(np.nanmin(values)), float(np.nanmax(values))]
     return {
-        "least_contrast": watcher.least_contrast,
-        "is_noisy": not kind_of(sensor).is_point_set and watcher.least_changed_share > _NOISY_SHARE,
-        "repeat_steps": watcher.repeat_steps,
-        "repeat_travel": {key: travel.tolist() for key, travel in watcher.repeat_travel.items()},
+        "least_contrast": float(contrasts.min()),
+        "blank_contrast": blank_contrast,
+        "blank_steps": blank_steps,
+        "is_noisy": not kind_of(sensor).is_point_set and _is_noisy(windows, sensor, as_recorded=not vectors),
+        "repeat_steps": repeat_steps,
+        "repeat_travel": {key: travel.tolist() for key, travel in repeat_travel.items()},
+        "extremes": extremes,
     }
+
+
+def _run_lengths(holds: NDArray[np.bool_], table: Table) -> NDArray[np.int64]:
+    """For each of (row, view) flags, count the steps of its episode for which it has held without a break."""
+    rows = np.arange(len(holds))[:, None]
+    before_episode = np.repeat(table.first_rows - 1, table.lengths)[:, None]
+    return rows - np.maximum.accumulate(np.where(holds, before_episode, rows), axis=0)
+
+
+def _is_noisy(windows: Mixture, camera: Observation, as_recorded: bool) -> bool:
+    """Tell whether most values change from each frame to the next, in a sample of the steps.
+
+    Args:
+        as_recorded: Whether to read the dataset's own frames, which is slow. Without vectors only its noise shows that
+            a camera is alive, and shrinking and compressing remove that.
+    """
+    for table, rows in _sample_stretches(windows):
+        column = (
+            table.recorded[camera.key] if as_recorded and camera.key in table.recorded else table.columns[camera.key]
+        )
+        blocks = (column[rows[start : start + _STEPS_AT_ONCE]] for start in range(0, len(rows), _STEPS_AT_ONCE))
+        frames = (kind_of(camera).views(frame) for block in blocks for frame in block)
+        for before, after in pairwise(views.reshape(len(views), -1)[:, ::_CHANGE_STRIDE] for views in frames):
+            if (before != after).mean(axis=1).min() <= _NOISY_SHARE:
+                return False
+    return True
 
 
 def _sample_stretches(windows: Mixture) -> Iterator[tuple[Table, NDArray]]:
@@ -72,53 +132,11 @@ def _sample_stretches(windows: Mixture) -> Iterator[tuple[Table, NDArray]]:
             yield part.table, part.table.first_rows[episode] + steps
 
 
-@dataclass(frozen=True)
-class _ShownFrame:
-    """A view's latest frame, and the step at which it first appeared."""
-
-    frame: NDArray
-    since: int
-
-
-class _SensorWatcher:
-    """The extremes of one sensor's behaviour, over the stretches of rows that it has watched."""
-
-    def __init__(self, sensor: Observation, vectors: Sequence[Observation]) -> None:
-        self._sensor = sensor
-        self.least_contrast = 255.0
-        self.least_changed_share = 1.0
-        self.repeat_steps = 0
-        self.repeat_travel = {vector.key: np.zeros(math.prod(vector.shape)) for vector in vectors}
-
-    def watch(self, table: Table, rows: NDArray) -> None:
-        """Take in the frames of (steps,) consecutive rows."""
-        states = {key: VectorColumn(table, key).at(rows) for key in self.repeat_travel}
-        shown: dict[int, _ShownFrame] = {}  # By view.
-        for step, reading in enumerate(self._readings(table, rows)):
-            for view, frame in enumerate(kind_of(self._sensor).views(reading)):
-                previous = shown.get(view)
-                self._note_frame(frame, previous)
-                if previous is not None and previous.frame.tobytes() == frame.tobytes():
-                    self._note_repeat(states, previous.since, step)
-                else:
-                    shown[view] = _ShownFrame(frame, since=step)
-
-    def _readings(self, table: Table, rows: NDArray) -> Iterator[NDArray]:
-        key = self._sensor.key
-        column = table.columns[key]
-        if not self.repeat_travel:
-            # Without vectors only its noise shows that a camera is alive, and shrinking and compressing remove that.
-            column = table.recorded.get(key, column)
-        for start in range(0, len(rows), _STEPS_AT_ONCE):
-            yield from column[rows[start : start + _STEPS_AT_ONCE]]
-
-    def _note_frame(self, frame: NDArray, previous: _ShownFrame | None) -> None:
-        self.least_contrast = min(self.least_contrast, kind_of(self._sensor).contrast(frame))
-        if previous is not None:
-            has_changed = previous.frame.ravel()[::_CHANGE_STRIDE] != frame.ravel()[::_CHANGE_STRIDE]
-            self.least_changed_share = min(self.least_changed_share, float(has_changed.mean()))
-
-    def _note_repeat(self, states: dict[str, NDArray], since: int, step: int) -> None:
-        self.repeat_steps = max(self.repeat_steps, step - since)
-        for key, vectors in states.items():
-            self.repeat_travel[key] = np.fmax(self.repeat_travel[key], np.abs(vectors[step] - vectors[since]))
+def _camera_record(windows: Mixture, key: str) -> CameraRecord:
+    episodes = [(part.table, episode) for part in windows.parts for episode in part.episodes]
+    places = kept_steps([int(table.lengths[episode]) for table, episode in episodes])
+    frames = []
+    for position, step in places:
+        table, episode = episodes[position]
+        frames.append(table.columns[key][table.first_rows[[episode]] + step][0])
+    return camera_record(frames, [position for position, _ in places])

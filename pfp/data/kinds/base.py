@@ -19,6 +19,7 @@ Reader = Callable[[int, int, int], NDArray]  # From (episode, start, stop) to th
 MIN_SIDE = 8  # Of a picture. Smaller stacks are matrices, such as poses.
 CAMERA_SIDE = 32  # Smaller grids are taxels as often as they are pixels.
 FULL_CONTRAST = 255.0
+BLANK_CONTRAST = 3.0  # A view with less shows next to nothing.
 
 
 class Kind(ABC):
@@ -32,6 +33,7 @@ class Kind(ABC):
         is_sensor: Whether a backbone encodes its frames. The others' numbers go to the model one by one.
         is_video: Whether the cache keeps it with `frame_cache`, which decodes in threads and may compress.
         is_point_set: Whether a frame's rows have no order, are padded with NaN, and are drawn anew for each sample.
+        measures: The names of the numbers that `measure` gives.
     """
 
     name: ClassVar[str]
@@ -41,6 +43,7 @@ class Kind(ABC):
     is_sensor: ClassVar[bool] = True
     is_video: ClassVar[bool] = False
     is_point_set: ClassVar[bool] = False
+    measures: ClassVar[tuple[str, ...]] = ()
 
     # Recognising it
 
@@ -105,3 +108,7 @@ class Kind(ABC):
     def contrast(self, view: NDArray) -> float:
         """Measure how much one view shows, from 0 for a dead sensor to `FULL_CONTRAST`."""
         return FULL_CONTRAST
+
+    def measure(self, view: NDArray) -> list[float]:
+        """Return the further numbers by which the guard judges one view. NaN stands for one that it lacks."""
+        return []

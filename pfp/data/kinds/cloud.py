@@ -22,6 +22,7 @@ from pfp.data.settings import DatasetSettings
 from pfp.geometry.cameras import unproject
 from pfp.geometry.clouds import (
     clean_clouds,
+    count_distinct,
     farthest_point_sample,
     resize_evenly,
     sample_points,
@@ -40,6 +41,7 @@ class Cloud(Kind):
     noun = "a point cloud"
     shapes = "(points, 3 or more), (h, w, 3), or a depth image's with dataset.intrinsics.COLUMN=[fx,fy,cx,cy]"
     is_point_set = True
+    measures = ("points", "span", "brightness")
 
     def fits(self, column: Column) -> bool:
         return len(column.shape) in (2, 3) and column.shape[-1] in _POINT_SIZES
@@ -145,6 +147,11 @@ class Cloud(Kind):
         if not np.isfinite(cropped).all():
             raise PfpError(f"The observation's {observation.color_key!r} has NaN or infinite colours.")
         return self.sample(np, observation, thin_clouds(cropped, observation)[None], rng_key, observation.key)[0, 0]
+
+    def measure(self, view: NDArray) -> list[float]:
+        points = view[~np.isnan(view[:, 0])]
+        brightness = points[:, 3:].max() if points.shape[1] > 3 else np.nan
+        return [count_distinct(points), np.ptp(points[:, :3].T.copy(), axis=1).max(), brightness]
 
 
 def _colors_of(points: NDArray) -> NDArray:

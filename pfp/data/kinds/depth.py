@@ -57,6 +57,7 @@ class Depth(Kind):
     name = "depth"
     noun = "a depth image"
     shapes = f"(h, w), (h, w, 1) or (1, h, w), with sides of at least {MIN_SIDE}"
+    measures = ("median",)
 
     def fits(self, column: Column) -> bool:
         return picture_size(column.shape) is not None and column.dtype.kind != "b"
@@ -82,6 +83,10 @@ class Depth(Kind):
 
     def contrast(self, view: NDArray) -> float:
         return FULL_CONTRAST * float(is_valid(view).mean())
+
+    def measure(self, view: NDArray) -> list[float]:
+        readings = view[is_valid(view)]
+        return [float(np.median(readings)) if readings.size else np.nan]
 
 
 def _read(episodes: Episodes, observation: Observation, episode: int, start: int, stop: int) -> NDArray[np.float32]:

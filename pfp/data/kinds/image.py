@@ -65,19 +65,7 @@ class Image(Kind):
         return observation
 
     def prepare(self, observation: Observation, arrays: Mapping[str, NDArray], rng_key: NDArray[np.int64]) -> NDArray:
-        """Convert from any scale that a dataset may hold: from 0 to 1 or from 0 to 255."""
-        image = arrays[observation.key]
-        if image.dtype == np.uint8:
-            return image.copy(order="K")
-        darkest = image.min()
-        brightest = image.max()
-        if not (darkest >= -_COLOR_TOLERANCE and brightest <= 255 + _COLOR_TOLERANCE):
-            raise PfpError(
-                f"The observation's {observation.key!r} has colours from {darkest:.4g} to {brightest:.4g}, expected 0 "
-                "to 1 or 0 to 255."
-            )
-        scale = 255 if image.dtype.kind == "f" and brightest <= _MAX_UNIT_COLOR else 1
-        return np.rint(image * scale).clip(0, 255).astype(np.uint8)
+        return as_uint8(observation.key, arrays[observation.key]).copy(order="K")
 
     def views(self, frame: NDArray) -> NDArray:
         return rearrange(frame, "... h w c -> (...) h w c")
@@ -106,6 +94,20 @@ def channels_last(images: NDArray) -> NDArray:
     if images.shape[-1] in _PIXEL_SIZES:
         return images[..., :3]
     return rearrange(images, "... c h w -> ... h w c")
+
+
+def as_uint8(key: str, image: NDArray) -> NDArray[np.uint8]:
+    """Convert a robot's image from any scale that a dataset may hold: from 0 to 1 or from 0 to 255."""
+    if image.dtype == np.uint8:
+        return image
+    darkest = image.min()
+    brightest = image.max()
+    if not (darkest >= -_COLOR_TOLERANCE and brightest <= 255 + _COLOR_TOLERANCE):
+        raise PfpError(
+            f"The observation's {key!r} has colours from {darkest:.4g} to {brightest:.4g}, expected 0 to 1 or 0 to 255."
+        )
+    scale = 255 if image.dtype.kind == "f" and brightest <= _MAX_UNIT_COLOR else 1
+    return np.rint(image * scale).clip(0, 255).astype(np.uint8)
 
 
 def color_scale(episodes: Episodes, key: str) -> float:
