@@ -17,7 +17,9 @@ port: 8000  # 0: a free one
 token: null  # the clients' api_key. null: $PFP_TOKEN, which other users cannot see in the list of processes
 reply: step  # a message a step, answered by one action. chunk: answered by a whole chunk, which the client executes
 max_message_mb: 16
-seed: 0  # these four are the Controller's
+seed: 0  # the rest are the Controller's. A RemoteController may choose the first four itself
 latency_steps: 0
 clamp: null  # actions stay near their recorded range. true: inside it. false: free
 guard: true  # refuse inputs far outside the training range, and a dead camera's
+ranker: null  # a world model's run folder, bundle or address. Of the policy's chunks, it picks the one nearest to the goal
+proposals: 16  # the chunks that it chooses among

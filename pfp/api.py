@@ -51,7 +51,8 @@ def evaluate(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> dict
 
 def drive(robot: Any, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Play episodes on an object with LeRobot's Robot interface, as `pfp run` does, and return how they went."""
-    from pfp.deploy.robot.run import RunSettings, run
+    from pfp.deploy.robot.run import run
+    from pfp.deploy.robot.settings import RunSettings
 
     with callers_state():
         composed = compose("run", overrides)

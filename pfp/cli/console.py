@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tqdm import tqdm
 
@@ -21,8 +21,9 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         stream = sys.stderr if is_warning else sys.stdout
-        tqdm.write(("warning: " if is_warning else "") + record.getMessage(), stream)
-        stream.flush()
+        with suppress(OSError):  # A closed terminal or pipe must not keep a robot from stopping, or a run from saving.
+            tqdm.write(("warning: " if is_warning else "") + record.getMessage(), stream)
+            stream.flush()
 
 
 def print_logs() -> None:

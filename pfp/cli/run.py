@@ -1,7 +1,8 @@
 """`pfp run`."""
 
 from pfp.cli.command import run_command
-from pfp.deploy.robot.run import RunSettings, run
+from pfp.deploy.robot.run import run
+from pfp.deploy.robot.settings import RunSettings
 
 
 def main() -> None:

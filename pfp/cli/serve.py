@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class ServeSettings(ModelChoice, ServerSettings):
     device: str
+    ranker: str | None
 
 
 def main() -> None:
@@ -32,7 +33,8 @@ def _serve(composed: Composed) -> None:
     from pfp.deploy.server import listen
 
     model = pfp.load(source, settings.device, which=settings.which, settings=settings.model)
-    with listen(model, settings) as server:
+    ranker = None if settings.ranker is None else pfp.load(settings.ranker, settings.device)
+    with listen(model, settings, ranker) as server:
         host, port = server.socket.getsockname()[:2]
         log.info("Serving %s on ws://%s:%d. Ctrl-C stops it.", source, f"[{host}]" if ":" in host else host, port)
         try:

@@ -1,7 +1,7 @@
-"""The one place that keeps a model's history of frames and executes its chunks."""
+"""A model as the source of a `ChunkExecutor`: what it is shown of each episode, and how it predicts a batch."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,13 @@ from einops import einsum
 from numpy.typing import ArrayLike, NDArray
 from robomimic.utils.tensor_utils import to_device, to_tensor
 
+from pfp.control.arrivals import Arrival
+from pfp.control.executor import ChunkExecutor, History, Progress
 from pfp.control.frames import prepare_frame, prepare_goal
 from pfp.control.joining import chunking_for, predict_joined
-from pfp.control.timeline import Commitment
-from pfp.core.errors import PfpError, require_count
+from pfp.control.stillness import Stillness
+from pfp.core.columns import DataDescription
+from pfp.core.errors import PfpError
 from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
 from pfp.core.vocabulary import INSTRUCTION
@@ -29,32 +32,12 @@ Frame = dict[str, NDArray]
 
 @dataclass
 class EpisodeState:
-    """What a controller remembers of one episode. Its fields are replaced and never changed, so a copy is cheap."""
+    """What the model is told of an episode beside its frames. Its fields are replaced, so a copy is cheap."""
 
     seed: int
-    step: int = 0
-    frames: dict[int, Frame] = field(default_factory=dict)  # By step.
-    chunks: list[NDArray] = field(default_factory=list)  # Those in use, newest first.
     goal: Frame | None = None
     instruction: NDArray | None = None  # Its (d,) vector.
     plan: Any = None  # For a controller that plans.
-
-    @property
-    def rng_key(self) -> NDArray[np.int64]:
-        """(1,): the source of this step's random draws."""
-        return rng_keys_at(self.seed, [self.step])
-
-
-@dataclass(frozen=True)
-class History:
-    """The T prepared frames, oldest first, from which a slot's next chunk is predicted.
-
-    With a `commitment`, that chunk is joined to what is left of the last one.
-    """
-
-    slot: int
-    frames: Sequence[Frame]
-    commitment: Commitment | None = None
 
 
 class BatchedController:
@@ -65,10 +48,12 @@ class BatchedController:
         ensemble: Predict for every action, and execute the mean of the latest chunks. None is as in training.
         margin: Actions stay within this share of their recorded range of it. None frees them.
         chunking: How a chunk is joined to a commitment; see `chunking_for`.
+        arrival: When a chunk arrives. None is at once.
 
     Attributes:
         spec: What it observes and predicts.
         period: The dataset steps between two predictions.
+        requires_finite: Whether a chunk that is not finite raises. A rollout counts it as a failure instead.
         inspect: If set, it is shown each frame that will be read, as it came and as it was prepared.
     """
 
@@ -79,6 +64,7 @@ class BatchedController:
         ensemble: bool | None = None,
         margin: float | None = DEFAULT_MARGIN,
         chunking: str | None = None,
+        arrival: Arrival | None = None,
     ) -> None:
         self._model: Any = model  # A policy here, and a world model in a controller that plans.
         self.chunking = chunking
@@ -87,19 +73,18 @@ class BatchedController:
         if not self.spec.has_actions:
             raise PfpError("This model was trained on videos alone, so it cannot act. Fine-tune it with load_path=.")
 
-        executed_steps = self._executed_actions() * self.spec.stride
-        spare_steps = len(self.spec.action_offsets) * self.spec.stride - executed_steps
-        require_count("latency_steps", latency_steps, minimum=0)
-        if latency_steps > spare_steps:
-            raise PfpError(
-                f"latency_steps={latency_steps} is too many: a chunk has {spare_steps} steps beyond the executed ones. "
-                "Load the model with fewer n_action_steps, or train it with more n_pred_steps."
-            )
-        self._latency_steps = latency_steps
-
         is_ensemble = model.description["ensemble"] if ensemble is None else ensemble
-        self.period = self.spec.stride if is_ensemble else executed_steps
-        self._chunks_in_use = self._executed_actions() if is_ensemble else 1
+        meanings = DataDescription.from_json(model.description["data_description"]).action.meanings
+        self.executor = ChunkExecutor(
+            self,
+            arrival or Arrival(),
+            self.executed_actions(),
+            Stillness.of(self.spec.action_parts, meanings),
+            latency_steps,
+            self._average if is_ensemble else None,
+        )
+        self.period = self.executor.period
+        self.requires_finite = False
 
         are_whole_numbers = model.description["recorded"]["whole_actions"]
         self._limits = ActionLimits(self.spec.action_parts, model.preprocessor.action_range, margin, are_whole_numbers)
@@ -108,7 +93,7 @@ class BatchedController:
     def _acting_spec(self) -> Spec:
         return self._model.spec
 
-    def _executed_actions(self) -> int:
+    def executed_actions(self) -> int:
         """How many actions of each chunk are executed."""
         return self._model.n_action_steps
 
@@ -130,14 +115,14 @@ class BatchedController:
         return []
 
     def reset(self, slot: int, seed: int, goal: Any = None) -> None:
+        self.executor.reset(slot)
         self._episodes[slot] = EpisodeState(seed)
         if goal is not None:
             self.set_goal(slot, goal)
 
     def set_goal(self, slot: int, goal: Any) -> None:
         """Give a slot its goal: one raw frame, or a list of `goal.frames` of them."""
-        episode = self._episodes[slot]
-        episode.goal = prepare_goal(self.spec, goal, episode.rng_key)
+        self._episodes[slot].goal = prepare_goal(self.spec, goal, self._rng_key(slot, self.step(slot)))
 
     def set_instruction(self, slot: int, instruction: object) -> None:
         """Tell a slot what to do, from its next prediction on."""
@@ -149,64 +134,36 @@ class BatchedController:
             raise PfpError("This model was trained without language.encoder, so it cannot be given an instruction.")
         return self._model.preprocessor.language.vector_of(instruction)
 
-    def snapshot(self, slot: int) -> EpisodeState:
+    def snapshot(self, slot: int) -> tuple[EpisodeState, Progress]:
         """Return what `restore` needs to undo the slot's later steps."""
-        return replace(self._episodes[slot])
+        return replace(self._episodes[slot]), self.executor.episodes[slot]
 
-    def restore(self, slot: int, snapshot: EpisodeState) -> None:
-        self._episodes[slot] = snapshot
+    def restore(self, slot: int, snapshot: tuple[EpisodeState, Progress]) -> None:
+        self._episodes[slot], self.executor.episodes[slot] = snapshot
+
+    def step(self, slot: int) -> int:
+        """Count the actions that the slot has been given."""
+        return self.executor.episodes[slot].step
 
     def wanted_keys(self, slot: int) -> Collection[str]:
-        """Name the columns that the slot's next frame must hold: none, if no prediction will look at it."""
-        step = self._episodes[slot].step
-        is_read = any((step - offset) % self.period == 0 for offset in self.spec.obs_offsets)
-        return self.spec.raw_keys if is_read else ()
-
-    def chunk(self, slot: int) -> NDArray | None:
-        """Return the slot's latest prediction, (H, A)."""
-        return next(iter(self._episodes[slot].chunks), None)
+        return self.executor.wanted_keys(slot)
 
     def act(self, frames: Mapping[int, Mapping[str, ArrayLike]]) -> dict[int, NDArray]:
-        """Take one step's raw frame for each of some slots, and return an action (A,) for each."""
-        for slot, frame in frames.items():
-            if self.wanted_keys(slot):
-                self._remember(self._episodes[slot], frame)
+        return self.executor.act(frames)
 
-        due_slots = [slot for slot in frames if self._episodes[slot].step % self.period == 0]
-        if due_slots:
-            self._renew_chunks(due_slots)
+    def _rng_key(self, slot: int, step: int) -> NDArray[np.int64]:
+        """(1,): the source of a step's random draws."""
+        return rng_keys_at(self._episodes[slot].seed, [step])
 
-        actions = {}
-        for slot in frames:
-            episode = self._episodes[slot]
-            # With a stride, each target is held until the next is due.
-            place = (episode.step % self.period + self._latency_steps) // self.spec.stride
-            actions[slot] = self._average([chunk[place + age] for age, chunk in enumerate(episode.chunks)])
-            episode.step += 1
-        return actions
+    def chunks_for(self, histories: Sequence[History]) -> NDArray:
+        rng_keys = np.concatenate([self._rng_key(history.slot, history.step) for history in histories])
+        chunks = self.predict_within_limits(histories, rng_keys)
+        if self.requires_finite and not np.isfinite(chunks).all():
+            raise PfpError("The policy's action is not finite, so none is returned. Check the inputs' units.")
+        return chunks
 
-    def _remember(self, episode: EpisodeState, frame: Mapping[str, ArrayLike]) -> None:
-        oldest_needed = episode.step + self.spec.obs_offsets[0]
-        kept = {step: earlier for step, earlier in episode.frames.items() if step >= oldest_needed}
-        episode.frames = {**kept, episode.step: self.prepare(frame, episode.rng_key)}
-
-    def _history_of(self, slot: int, commitment: Commitment | None = None) -> History:
-        episode = self._episodes[slot]
-        # Before an episode's first frame, that frame repeats, as it does in training.
-        steps = [max(0, episode.step + offset) for offset in self.spec.obs_offsets]
-        return History(slot, [episode.frames[step] for step in steps], commitment)
-
-    def _renew_chunks(self, slots: Sequence[int]) -> None:
-        histories = [self._history_of(slot) for slot in slots]
-        rng_keys = np.concatenate([self._episodes[slot].rng_key for slot in slots])
-        for slot, chunk in zip(slots, self.predict_within_limits(histories, rng_keys), strict=True):
-            episode = self._episodes[slot]
-            episode.chunks = [chunk, *episode.chunks][: self._chunks_in_use]
-
-    def _average(self, actions: list[NDArray]) -> NDArray:
-        """Average what the chunks in use, newest first, say of this step. Rotations take the form that has no jumps."""
-        if len(actions) == 1:
-            return actions[0].copy()
+    def _average(self, actions: Sequence[NDArray]) -> NDArray:
+        """Rotations are averaged in the form that has no jumps."""
         form = self._model.preprocessor.action_form
         recorded_range = self._model.preprocessor.action_range
         encoded = form.encode(recorded_range.low.new_tensor(np.array(actions)))
@@ -217,9 +174,9 @@ class BatchedController:
             mean = einsum((weights / weights.sum()).to(encoded), encoded, "chunk, chunk action -> action")
         return self._limits(form.decode(mean, recorded_range).cpu()).numpy()
 
-    def prepare(self, frame: Mapping[str, ArrayLike], rng_key: NDArray[np.int64]) -> Frame:
+    def prepare(self, slot: int, step: int, frame: Mapping[str, ArrayLike]) -> Frame:
         """Check a raw frame, and bring it into the form that training showed."""
-        prepared = prepare_frame(self.spec, frame, rng_key)
+        prepared = prepare_frame(self.spec, frame, self._rng_key(slot, step))
         if self.inspect is not None:
             self.inspect(frame, prepared)
         return prepared

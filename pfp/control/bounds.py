@@ -5,13 +5,16 @@ An input outside the *near* bounds is unusual, and brings a warning. One outside
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pfp.core.description import SensorHabits
 from pfp.core.layouts import Layout, Part
-from pfp.models.model import Model
+
+if TYPE_CHECKING:  # A robot that only asks a server needs no torch.
+    from pfp.models.model import Model
 
 SHRUNK_RATIO = 0.04  # Below this share of its usual size, an input is in a larger unit, as radians are to degrees.
 MAX_STRAY_SHARE = 0.5  # Of a cloud's points, that may lie outside the far bounds.
@@ -147,7 +150,7 @@ class SensorBounds:
 class Bounds:
     """The limits of all that a model observes, by key. All but the vectors are `sensors`."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: "Model") -> None:
         spec = model.spec
         habits = model.description["recorded"]
         self.recorded: dict[str, Interval] = {}

@@ -2,8 +2,9 @@
 
 from typing import cast
 
+from pfp.control.arrivals import AfterSteps, Arrival, FromThread
 from pfp.control.batched import BatchedController
-from pfp.control.delayed import DelayedController
+from pfp.control.joining import chunking_for
 from pfp.control.planning import PlanningController
 from pfp.control.ranking import Ranking, RankingController
 from pfp.core.errors import PfpError
@@ -20,15 +21,25 @@ def controller_for(
     ranking: Ranking | None = None,
     delay_steps: int = 0,
     chunking: str | None = None,
+    background: bool = False,
 ) -> BatchedController:
-    """Build it, with the arguments that `BatchedController` and `DelayedController` explain.
+    """Build it, with the arguments that `BatchedController` explains.
 
-    The controllers that need a policy refuse any other model.
+    With `delay_steps` or `chunking`, chunks arrive after a simulated delay. With `background`, they come from a thread.
     """
-    if delay_steps or chunking:
-        if ranking or (model.description["ensemble"] if ensemble is None else ensemble):
-            raise PfpError("rollout.delay_steps and rollout.chunking need rollout.ensemble=false, and no ranker.")
-        return DelayedController(cast(Policy, model), delay_steps, chunking, margin)
+    if background or delay_steps or chunking:
+        arrival: Arrival
+        if background:
+            if latency_steps or ranking:
+                raise PfpError("background=True drops the past actions itself, and takes no latency_steps or ranker.")
+            if reason := why_no_background(model, ensemble):
+                raise PfpError(reason)
+            arrival = FromThread()
+        else:
+            if ranking or (model.description["ensemble"] if ensemble is None else ensemble):
+                raise PfpError("rollout.delay_steps and rollout.chunking need rollout.ensemble=false, and no ranker.")
+            arrival = AfterSteps(delay_steps)
+        return BatchedController(model, 0, False, margin, chunking_for(model, chunking), arrival)
     if ranking is not None:
         return RankingController(cast(Policy, model), ranking, latency_steps, ensemble, margin)
     if not model.declaration.plans:
@@ -36,3 +47,14 @@ def controller_for(
     if ensemble:
         raise PfpError("A world model's plans are not ensembled. To plan more often, lower planner.execute.")
     return PlanningController(model.as_world_model(), latency_steps)  # Its plans never leave the recorded range.
+
+
+def why_no_background(model: Model, ensemble: bool | None = None) -> str | None:
+    """Say why a model's chunks cannot be computed while it acts, or return None if they can."""
+    if model.declaration.plans:
+        return "A world model's plan cannot be computed in the background. That needs a policy."
+    if model.description["ensemble"] if ensemble is None else ensemble:
+        return "An ensemble predicts at every step, and so not in the background. Switch one of the two off."
+    if len(model.spec.action_offsets) < 2:
+        return "A chunk of one action cannot run while the next is computed. Train with more n_pred_steps."
+    return None

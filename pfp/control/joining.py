@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from robomimic.utils.tensor_utils import to_device, to_tensor
 from torch import Tensor
 
-from pfp.control.timeline import Commitment
+from pfp.control.executor import Commitment
 from pfp.core.errors import PfpError, require_choice
 from pfp.models.model import Model
 from pfp.models.policy import Policy

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pfp.control.batch_sizes import Compute, batch_size_for
-from pfp.control.batched import BatchedController, History
+from pfp.control.batched import BatchedController
+from pfp.control.executor import History
 from pfp.control.imagination import Imagination, Situations
 from pfp.control.planners import PlanningProblem, RandomActions
 from pfp.core import registry
@@ -92,7 +93,7 @@ class PlanningController(BatchedController):
         goal = Goal("task", spec.keys)
         return replace(spec, obs_offsets=(0,), action_offsets=tuple(range(planned_actions)), goal=goal)
 
-    def _executed_actions(self) -> int:
+    def executed_actions(self) -> int:
         return self._model.step_size * (self.settings.execute or self.settings.horizon)
 
     def step_budget(self, most: int) -> int:
@@ -158,7 +159,7 @@ class PlanningController(BatchedController):
 
     def _rest_of_last_plan(self, slot: int) -> Tensor:
         last_plan = self._episodes[slot].plan
-        return self._blank_plans(1)[0, :0] if last_plan is None else last_plan.actions[self._executed_actions() :]
+        return self._blank_plans(1)[0, :0] if last_plan is None else last_plan.actions[self.executed_actions() :]
 
     def _next_length(self, slot: int) -> int:
         """With a fixed horizon, each new plan could put off the arrival again. A deadline prevents that."""
@@ -184,10 +185,9 @@ class PlanningController(BatchedController):
         goal = self.goal_picture(slot)
         if not self._model.can_draw:
             return [goal]
-        episode = self._episodes[slot]
-        if episode.plan is None:
+        if self._episodes[slot].plan is None:
             return [np.zeros_like(goal), goal]
-        steps_into_plan = (episode.step - 1) % self.period + 1
+        steps_into_plan = (self.step(slot) - 1) % self.period + 1
         return [self.imagined_pictures(slot)[round(steps_into_plan / self._model.step_size)], goal]
 
     def goal_picture(self, slot: int) -> NDArray[np.uint8]:

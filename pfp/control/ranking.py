@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pfp.control.batch_sizes import batch_size_for, in_batches
-from pfp.control.batched import BatchedController, History, predict_chunks
+from pfp.control.batched import BatchedController, predict_chunks
+from pfp.control.executor import History
 from pfp.control.imagination import Imagination
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Goal, Spec

@@ -1,4 +1,4 @@
-"""Which of an action's numbers are targets and which are moves, and so how to tell a robot to stand still."""
+"""How to tell a robot to stand still, by what each number of an action means."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.columns import stated_meaning
+from pfp.core.columns import Meaning
 from pfp.core.layouts import Layout, Part
 
 _NO_TURN = {
@@ -19,32 +19,36 @@ _NO_TURN = {
 
 @dataclass(frozen=True)
 class Stillness:
-    """Flags and values for each of an action's (A,) columns. A column that is neither kind could be a speed.
+    """For each of an action's (A,) entries, what stops the robot. Of some, that may not be known.
 
     Attributes:
-        is_target: Declared as absolute, or named `*.pos`.
-        is_move: Declared as a delta or a speed, or named `*.vel`.
-        no_move: The value at which a move moves nothing.
+        is_kept: The last command stays, as a target's does.
+        rest: The value that moves nothing, as 0 is for a speed. NaN where there is none.
     """
 
-    is_target: NDArray[np.bool_]
-    is_move: NDArray[np.bool_]
-    no_move: NDArray[np.float32]
+    is_kept: NDArray[np.bool_]
+    rest: NDArray[np.float32]
 
     @classmethod
-    def of(cls, layout: Layout, names: Sequence[str] | None) -> "Stillness":
-        columns = zip(layout.part_of_each_column(), names or [""] * layout.size, strict=True)
-        meanings = [fact.value if (fact := stated_meaning(part, name)) else "" for part, name in columns]
+    def of(cls, layout: Layout, meanings: Sequence[Meaning | None]) -> "Stillness":
+        """A gripper stays open or shut. Another choice could be "forward", and so has no known way to stand still."""
+        is_gripper = np.array([part.role == "gripper" for part in layout.part_of_each_column()])
+        words = np.array([meaning or "" for meaning in meanings])
         no_move = np.concatenate([_no_move(part) for part in layout])
-        return cls(np.isin(meanings, ("target", "choice")), np.isin(meanings, ("change", "speed")), no_move)
+        rest = np.where(np.isin(words, ("change", "speed")), no_move, np.float32("nan"))
+        return cls((words == "target") | ((words == "choice") & is_gripper), rest)
+
+    @property
+    def is_cancelled(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.rest)
 
     @property
     def is_known(self) -> bool:
-        return bool((self.is_target | self.is_move).all())
+        return bool((self.is_kept | self.is_cancelled).all())
 
     def after(self, action: NDArray) -> NDArray:
         """Return an (A,) action with its moves cancelled."""
-        return np.where(self.is_move, self.no_move, action)
+        return np.where(self.is_cancelled, self.rest, action)
 
 
 def _no_move(part: Part) -> NDArray[np.float32]:

@@ -33,13 +33,28 @@ READING: Fact[Meaning] = Fact("reading", "format")  # What every observed entry 
 
 
 @dataclass(frozen=True)
+class Follower:
+    """One `entry` of the observed vector `key`."""
+
+    key: str
+    entry: int
+
+
+@dataclass(frozen=True)
 class Entry:
-    """One number of a vector. `name` is the dataset's own, and `period` is a full turn of an entry that wraps."""
+    """One number of a vector.
+
+    Attributes:
+        name: The dataset's own.
+        period: A full turn, of an entry that wraps.
+        follower: Of a target, the observed number that follows it in the same unit.
+    """
 
     name: str | None = None
     meaning: Fact[Meaning] | None = None
     unit: Fact[str] | None = None
     period: Fact[float] | None = None
+    follower: Follower | None = None
 
 
 @dataclass(frozen=True)
@@ -57,10 +72,14 @@ class ColumnDescription:
         names = [entry.name for entry in self.entries if entry.name is not None]
         return names if names and len(names) == len(self.entries) else None
 
+    @property
+    def meanings(self) -> list[Meaning | None]:
+        return [entry.meaning.value if entry.meaning else None for entry in self.entries]
+
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "ColumnDescription":
         entries = tuple(
-            Entry(**{name: _fact_or(value) for name, value in entry.items()}) for entry in stored["entries"]
+            Entry(**{name: _field_of(name, value) for name, value in entry.items()}) for entry in stored["entries"]
         )
         return cls(stored["key"], Fact(**stored["kind"]), tuple(stored["shape"]), entries)
 
@@ -120,5 +139,7 @@ def _without_unknowns(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     return {name: list(value) if isinstance(value, tuple) else value for name, value in fields if value is not None}
 
 
-def _fact_or(value: Any) -> Any:
-    return Fact(**value) if isinstance(value, Mapping) else value
+def _field_of(name: str, stored: Any) -> Any:
+    if not isinstance(stored, Mapping):
+        return stored
+    return Follower(**stored) if name == "follower" else Fact(**stored)

@@ -26,11 +26,13 @@ class Recorded(TypedDict):
         whole_actions: Whether the actions were stored as integers.
         largest_steps: By observed vector, the most that each entry changed in one step.
         largest_action_steps: The same for the actions, in which a whole turn is no change. None if it is not known.
+        starts: By observed vector, and for the actions, the first values of some episodes.
     """
 
     whole_actions: bool
     largest_steps: dict[str, list[float]]
     largest_action_steps: list[float] | None
+    starts: dict[str, list[list[float]]]
     sensors: dict[str, SensorHabits]
 
 

@@ -11,6 +11,7 @@ from pfp.core.columns import (
     DataDescription,
     Entry,
     Fact,
+    Follower,
     Meaning,
     Source,
     entry_labels,
@@ -117,9 +118,8 @@ def describe_dataset(
     entries = []
     for index, (part, source) in enumerate(_parts_by_entry(action, spec.action_layout, action_layouts)):
         meaning = meanings.of(index, part, source, is_boolean)
-        entries.append(
-            replace(_measured(part, source, position_unit), name=names[index] if names else None, meaning=meaning)
-        )
+        entry = replace(_measured(part, source, position_unit), name=names[index] if names else None, meaning=meaning)
+        entries.append(replace(entry, follower=meanings.follower_of(index)))
     return DataDescription(
         tuple(observations),
         ColumnDescription(action.key, Fact("vector", "format"), action.shape, tuple(entries)),
@@ -184,6 +184,11 @@ class ActionMeanings:
         if is_switch and not self._timing.trackings(entry) and self._actions.key == "action":
             return Fact("choice", "values")  # Open or close, which is no width that the gripper reaches.
         return stated
+
+    def follower_of(self, entry: int) -> Follower | None:
+        """Find the one observed number that takes the entry's values. Joints that move alike leave that open."""
+        followers = {Follower(found.key, found.entry) for found in self._timing.trackings(entry) if not found.by_moves}
+        return followers.pop() if len(followers) == 1 else None
 
     def _shown_by_values(self, entry: int) -> Meaning | None:
         """Return the one meaning that fits how the state answers the entry."""

@@ -12,6 +12,7 @@ from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.core.spec import DepthCamera
 from pfp.data.cache import digest_of
+from pfp.data.column_names import entry_names
 from pfp.data.episodes import Episodes
 from pfp.data.numbering import as_ranges
 from pfp.data.settings import DatasetSettings
@@ -97,6 +98,13 @@ def require_same_depth_size(key: str, size: tuple[int, int], trained: DepthCamer
     raise PfpError(
         f"The model's intrinsics belong to depth images of {trained.size}, and {key!r} has {size} here. {advice}"
     )
+
+
+def require_same_names(trained_names: Mapping[str, Sequence[str]], episodes: Episodes) -> None:
+    for key, trained in trained_names.items():
+        names = entry_names(episodes, key)
+        if names and names != list(trained):
+            raise other_names_error(key, names, trained)
 
 
 def other_names_error(key: str, names: Sequence[str], trained: Sequence[str]) -> PfpError:

@@ -1,8 +1,7 @@
-"""Answering the messages of one client of the server, and keeping track of its episode."""
+"""Answering the messages of one client that speaks openpi's protocol, and keeping track of its episode."""
 
 import logging
 import time
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,10 +11,9 @@ from numpy.typing import NDArray
 from pfp.control.bounds import Bounds
 from pfp.control.controller import Controller
 from pfp.control.frames import prepare_frame
-from pfp.core.errors import PfpError, RangeWarning, require_count
+from pfp.core.errors import PfpError, require_count
 from pfp.core.randomness import rng_keys_at
-from pfp.deploy.settings import ServerSettings
-from pfp.models.model import Model
+from pfp.deploy.served import ServedModel, range_warnings
 
 log = logging.getLogger(__name__)
 
@@ -50,11 +48,11 @@ class _Episode:
 class ClientHandler:
     """The server's side of one connection, with a Controller of its own. A message that is refused changes nothing."""
 
-    def __init__(self, model: Model, settings: ServerSettings) -> None:
-        self._model = model
-        self._settings = settings
+    def __init__(self, served: ServedModel) -> None:
+        self._served = served
         self._episode = self._new_episode(seed=None, goal=None, instruction=None)
-        self._jumps = {key: bounds.jump for key, bounds in Bounds(model).vectors.items()}
+        self._spec = self._episode.controller.spec
+        self._jumps = {key: bounds.jump for key, bounds in Bounds(served.model).vectors.items()}
 
     def answer(self, message: dict[str, Any]) -> dict[str, Any]:
         """Reply to an observation, which may come with `reset`, `seed`, `goal`, `instruction` and `history`.
@@ -70,7 +68,7 @@ class ClientHandler:
         seed = message.pop("seed", None)
         goal = message.pop("goal", None)
         instruction = message.pop("instruction", None)
-        if instruction is None and self._model.spec.language:
+        if instruction is None and self._spec.language:
             instruction = message.pop("prompt", None)  # openpi's name for it.
         episode = self._episode_for(reset, seed, goal, instruction)
         if reset and not message:
@@ -78,20 +76,18 @@ class ClientHandler:
             return {}
 
         # Every step is checked, though the policy may not read it.
-        frame = prepare_frame(self._model.spec, message, rng_keys_at(0, [0]))
+        frame = prepare_frame(self._spec, message, rng_keys_at(0, [0]))
         vectors: dict[str, NDArray] = {key: frame[key].ravel() for key in self._jumps}
         notes = []
         sign = self._sign_of_a_new_episode(episode, vectors, received_at) if self._is_a_step(message) else None
         if sign:
             notes.append(f"{sign}, so the history and the rest of the chunk are dropped. Send reset: true to say so.")
             episode = self._new_episode(episode.seed, episode.goal, instruction or episode.instruction)
+            log.warning("%s", notes[0])
 
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", RangeWarning)
+        with range_warnings() as unusual:
             actions = self._actions_under(instruction, episode, message)
-        notes += [str(warning.message) for warning in caught if warning.category is RangeWarning]
-        for note in notes:
-            log.warning("%s", note)
+        notes += unusual
 
         # Only now is the message accepted.
         last_answered_at = self._episode.answered_at
@@ -118,10 +114,7 @@ class ClientHandler:
         return self._new_episode(seed, goal, instruction)
 
     def _new_episode(self, seed: int | None, goal: Any, instruction: str | None) -> _Episode:
-        settings = self._settings
-        controller = Controller(
-            self._model, settings.seed, latency_steps=settings.latency_steps, clamp=settings.clamp, guard=settings.guard
-        )
+        controller = self._served.controller()
         controller.reset(goal, seed=seed, instruction=instruction)
         return _Episode(controller, seed, goal, instruction)
 
@@ -136,7 +129,7 @@ class ClientHandler:
                     raise PfpError(f"{sign}. If this is a new episode, send reset: true with its goal.")
                 return sign
         waited = now - episode.answered_at
-        control_period = 1 / (self._model.spec.control_hz or np.inf)
+        control_period = 1 / (self._spec.control_hz or np.inf)
         usual_wait = max(episode.step_seconds, control_period)
         if episode.step_seconds > 0 and waited > max(_PAUSE_SECONDS, _PAUSE_STEPS * usual_wait):
             return f"No step came for {waited:.1f} s"
@@ -153,13 +146,13 @@ class ClientHandler:
         return actions
 
     def _is_a_step(self, message: dict[str, Any]) -> bool:
-        return self._settings.reply == "step" and "next_chunk" not in message
+        return self._served.settings.reply == "step" and "next_chunk" not in message
 
     def _actions(self, episode: _Episode, message: dict[str, Any]) -> NDArray:
         if self._is_a_step(message):
             return episode.controller.act(message)[None]
         history = message.pop("history", [])
-        needed = len(self._model.spec.obs_offsets) - 1
+        needed = len(self._spec.obs_offsets) - 1
         if not isinstance(history, list) or (episode.has_begun and len(history) != needed):
             raise PfpError(
                 f"After the first, each message needs `history`: a list of the {needed} observations before. "

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from pfp.control.bounds import Bounds, Interval, VectorBounds, is_circular
+from pfp.core.columns import DataDescription
 from pfp.core.spec import Spec
 
 if TYPE_CHECKING:  # A robot that only asks a server needs no torch.
@@ -18,32 +21,85 @@ _UNRECORDED_CHANGE = 0.25  # Likewise, for a bundle from before the changes were
 
 @dataclass(frozen=True)
 class PolicyFacts:
-    """A policy's inputs and outputs.
+    """A policy's inputs and outputs, and how the robot moved in its demonstrations.
 
     Attributes:
         names: By column, what the dataset called each entry of a vector, where it did.
-        max_change: For each of an action's columns, the most that `pfp run` lets it change in a step.
+        max_change: (A,): the most that `pfp run` lets each entry of an action change in a step.
+        recorded: The range of the actions and of each observed vector, by key. An observed rotation's is unbounded.
+        far: By observed vector, the bounds outside which the guard stops the policy.
+        starts: The (episode, d) first values of the same columns, in some episodes. Older bundles have none.
     """
 
     spec: Spec
     n_action_steps: int
     names: Mapping[str, list[str]]
-    max_change: list[float]
+    description: DataDescription
+    max_change: NDArray
+    recorded: Mapping[str, Interval]
+    far: Mapping[str, Interval]
+    starts: Mapping[str, NDArray]
 
     @classmethod
-    def of(cls, model: "Model") -> "PolicyFacts":
-        recorded = model.preprocessor.action_range
-        spans = (recorded.high - recorded.low).clamp(min=0).cpu().numpy()
-        largest = model.description["recorded"]["largest_action_steps"]
-        if largest is None:
+    def of(cls, model: "Model", acting_spec: Spec | None = None) -> "PolicyFacts":
+        """`acting_spec` is a Controller's, which differs from the model's with a planner or a ranker."""
+        spec = acting_spec or model.spec
+        action_range = model.preprocessor.action_range
+        actions = Interval(action_range.low.cpu().numpy(), action_range.high.cpu().numpy())
+        spans = actions.widths.clip(min=0)
+        habits = model.description["recorded"]
+        if habits["largest_action_steps"] is None:
             max_change = _UNRECORDED_CHANGE * spans
         else:  # With a stride, a target is held and then jumps.
-            max_change = np.maximum(_CHANGE_MARGIN * model.spec.stride * np.array(largest), _LEAST_CHANGE * spans)
-        return cls(model.spec, getattr(model, "n_action_steps", 1), model.description["names"], max_change.tolist())
+            largest = spec.stride * np.array(habits["largest_action_steps"])
+            max_change = np.maximum(_CHANGE_MARGIN * largest, _LEAST_CHANGE * spans)
+        vectors = Bounds(model).vectors
+        return cls(
+            spec,
+            getattr(model, "n_action_steps", 1),
+            model.description["names"],
+            DataDescription.from_json(model.description["data_description"]),
+            max_change,
+            recorded={key: _raw_range(bounds) for key, bounds in vectors.items()} | {spec.action_key: actions},
+            far={key: bounds.far for key, bounds in vectors.items()},
+            starts={key: np.array(rows) for key, rows in habits["starts"].items()},
+        )
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "spec": self.spec.to_json()}
+        return {
+            "spec": self.spec.to_json(),
+            "n_action_steps": self.n_action_steps,
+            "names": self.names,
+            "description": self.description.to_json(),
+            "max_change": self.max_change.tolist(),
+            "recorded": _listed(self.recorded),
+            "far": _listed(self.far),
+            "starts": {key: rows.tolist() for key, rows in self.starts.items()},
+        }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "PolicyFacts":
-        return cls(Spec.from_json(stored["spec"]), stored["n_action_steps"], stored["names"], stored["max_change"])
+        return cls(
+            Spec.from_json(stored["spec"]),
+            stored["n_action_steps"],
+            stored["names"],
+            DataDescription.from_json(stored["description"]),
+            np.array(stored["max_change"]),
+            recorded={key: Interval(*np.array(ends)) for key, ends in stored["recorded"].items()},
+            far={key: Interval(*np.array(ends)) for key, ends in stored["far"].items()},
+            starts={key: np.array(rows) for key, rows in stored["starts"].items()},
+        )
+
+
+def _raw_range(bounds: VectorBounds) -> Interval:
+    ends = [
+        np.repeat([[-np.inf], [np.inf]], part.raw.size, axis=1)
+        if is_circular(part.raw)
+        else np.stack([part.recorded.low, part.recorded.high])
+        for part in bounds.parts
+    ]
+    return Interval(*np.hstack(ends))
+
+
+def _listed(intervals: Mapping[str, Interval]) -> dict[str, list[list[float]]]:
+    return {key: [interval.low.tolist(), interval.high.tolist()] for key, interval in intervals.items()}

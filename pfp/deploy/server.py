@@ -4,44 +4,55 @@ import hmac
 import logging
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
+from typing import Any
 
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.sync.server import Server, ServerConnection, serve
 
-from pfp.control.controller import why_no_background
+from pfp.control.choice import why_no_background
 from pfp.core.errors import PfpError
 from pfp.deploy.client_handler import ClientHandler
+from pfp.deploy.controller_calls import ControllerCalls
 from pfp.deploy.facts import PolicyFacts
+from pfp.deploy.served import ServedModel
 from pfp.deploy.settings import ServerSettings
-from pfp.deploy.wire import decode_message, encode_message
+from pfp.deploy.wire import CALL_KEY, decode_message, encode_message
 from pfp.models.model import Model
 
 log = logging.getLogger(__name__)
 
 
-def listen(model: Model, settings: ServerSettings) -> Server:
+def listen(model: Model, settings: ServerSettings, ranker: Model | None = None) -> Server:
     """Bind a server for the model. It answers once `serve_forever` is called."""
-    ClientHandler(model, settings)  # Refuses wrong settings now, and not at the first connection.
+    served = ServedModel(model, settings, ranker)
+    spec = served.controller().spec  # Refuses wrong settings now, and not at the first connection.
     # Predictions take turns: they would only take each other's cores, and catching warnings is global.
     prediction_lock = threading.Lock()
     max_message_bytes = settings.max_message_mb * 2**20
     metadata = {
-        **PolicyFacts.of(model).to_json(),
+        **PolicyFacts.of(model, spec).to_json(),
         "reply": settings.reply,
         "max_message_bytes": max_message_bytes,
         "why_no_background": why_no_background(model),
     }
 
     def serve_client(connection: ServerConnection) -> None:
-        handler = ClientHandler(model, settings)
+        steps = ClientHandler(served)
+        calls = ControllerCalls(served)
+
+        def answer(message: dict[str, Any]) -> dict[str, Any]:
+            with prediction_lock:
+                return calls.answer(message) if CALL_KEY in message else steps.answer(message)
+
         with suppress(ConnectionClosed):
             connection.send(encode_message(metadata))
             for data in connection:
-                connection.send(_reply_to(data, handler, prediction_lock))
+                connection.send(_reply_to(data, answer))
 
     try:
         return serve(
@@ -69,12 +80,10 @@ def _screen_request(token: str | None, connection: ServerConnection, request: Re
     return None
 
 
-def _reply_to(data: bytes | str, handler: ClientHandler, prediction_lock: threading.Lock) -> bytes | str:
+def _reply_to(data: bytes | str, answer: Callable[[dict[str, Any]], dict[str, Any]]) -> bytes | str:
     """Return the encoded answer, or else a text, which openpi's client raises as an error."""
     try:
-        message = decode_message(data)
-        with prediction_lock:
-            return encode_message(handler.answer(message))
+        return encode_message(answer(decode_message(data)))
     except PfpError as error:
         return str(error)
     except Exception as error:

@@ -22,6 +22,7 @@ class ServerSettings:
     latency_steps: int
     clamp: bool | None
     guard: bool
+    proposals: int
 
     def __post_init__(self) -> None:
         require_choice("reply", self.reply, ("step", "chunk"))

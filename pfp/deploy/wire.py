@@ -8,6 +8,8 @@ import numpy as np
 
 from pfp.core.errors import PfpError
 
+CALL_KEY = "pfp_call"  # In a message of pfp's own client, the method that it calls.
+
 _MAX_ENTRIES = 2**16  # In one list or map. Anything larger comes as an array.
 _NUMBER_AND_TEXT_KINDS = "fiubSU"
 _DECODING_ERRORS = (ValueError, TypeError, KeyError, OverflowError, SyntaxError, msgpack.UnpackException)
@@ -31,7 +33,11 @@ def decode_message(data: bytes | str) -> dict[str, Any]:
     return message
 
 
-def _encode_array(array: np.ndarray) -> dict[bytes, Any]:
+def _encode_array(array: Any) -> Any:
+    if isinstance(array, np.generic):
+        return array.item()
+    if not isinstance(array, np.ndarray):
+        raise PfpError(f"A {type(array).__name__} cannot be sent to a server.")
     return {b"__ndarray__": True, b"data": array.tobytes(), b"dtype": array.dtype.str, b"shape": array.shape}
 
 

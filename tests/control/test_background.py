@@ -2,16 +2,18 @@
 
 import threading
 from concurrent.futures import Future
+from inspect import signature
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import pfp
-from pfp.control import background
-from pfp.control.background import BackgroundChunks
+from pfp.control import arrivals
 from pfp.control.choice import controller_for
+from pfp.control.executor import ChunkExecutor
 from pfp.control.stillness import Stillness
+from pfp.core.columns import stated_meaning
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
 from tests import datasets
@@ -31,7 +33,9 @@ class SteppedWorker:
         self.waits = 0
 
     def submit(self, function, *arguments):
-        self.job = (Future(), function, arguments)
+        future = Future()
+        future.exception = lambda: self.wait(future)
+        self.job = (future, function, arguments)
         self.ticks_left = self.delay
         return self.job[0]
 
@@ -49,10 +53,11 @@ class SteppedWorker:
         except Exception as error:
             future.set_exception(error)
 
-    def wait(self, futures):
-        if self.job:
+    def wait(self, future):
+        if not future.done():
             self.waits += 1
             self.finish()
+        return Future.exception(future)
 
     def play(self, act, frames):
         actions = []
@@ -65,7 +70,7 @@ class SteppedWorker:
 @pytest.fixture
 def worker():
     stepped = SteppedWorker(delay=2)
-    with mock.patch.multiple(background, ThreadPoolExecutor=lambda **_: stepped, wait=stepped.wait):
+    with mock.patch.object(arrivals, "DaemonWorker", lambda name: stepped):
         yield stepped
 
 
@@ -76,6 +81,38 @@ def spec_of(layout, stride=1):
     return Spec((state,), "action", actions.size, (-stride, 0), offsets, stride, 10, action_layout=actions)
 
 
+def stillness_of(layout, names=None):
+    parts = layout.part_of_each_column()
+    facts = map(stated_meaning, parts, names or [None] * len(parts))
+    return Stillness.of(layout, [fact and fact.value for fact in facts])
+
+
+class BackgroundChunks:
+    """An executor of one slot, whose chunks come from `predict(frames, step, commitment)`."""
+
+    def __init__(self, spec, predict):
+        self.spec = spec
+        self.predict = predict
+        self.executor = ChunkExecutor(self, arrivals.FromThread(), 3, stillness_of(spec.action_parts))
+        self.reset()
+
+    def prepare(self, slot, step, frame):
+        return frame
+
+    def chunks_for(self, histories):
+        return [self.predict(history.frames, history.step, history.commitment) for history in histories]
+
+    def reset(self):
+        self.executor.reset(0)
+
+    def act(self, frame):
+        return self.executor.act({0: frame})[0]
+
+    @property
+    def late_steps(self):
+        return self.executor.episodes[0].late_steps
+
+
 def numbered(layout=("joints:2",), stride=1):
     """Each action is the newest frame of its chunk's history, and its own place in that chunk."""
     requests = []
@@ -84,7 +121,7 @@ def numbered(layout=("joints:2",), stride=1):
         requests.append((frames, commitment))
         return np.array([[frames[-1], place] for place in range(6)], np.float32)
 
-    return BackgroundChunks(spec_of(layout, stride), 3, None, predict), requests
+    return BackgroundChunks(spec_of(layout, stride), predict), requests
 
 
 def test_the_actions_that_are_past_are_dropped(worker):
@@ -112,9 +149,10 @@ def test_for_a_late_chunk_the_robot_stands_still_and_then_skips_only_what_it_did
     assert (chunks.late_steps, worker.waits) == (2, 0)
 
 
-def test_actions_that_may_be_speeds_are_never_repeated(worker):
+@pytest.mark.parametrize("layout", [["other:2"], ["joints", "choice"]])
+def test_actions_that_may_move_the_robot_are_never_repeated(worker, layout):
     worker.delay = 5
-    chunks, _ = numbered(["other:2"])
+    chunks, _ = numbered(layout)
     assert worker.play(chunks.act, range(7))[5:].tolist() == [[0, 5], [3, 3]]
     assert (chunks.late_steps, worker.waits) == (1, 1)
 
@@ -129,7 +167,7 @@ def test_actions_that_may_be_speeds_are_never_repeated(worker):
     ],
 )
 def test_standing_still_cancels_each_known_move(layout, names, still, is_known):
-    stillness = Stillness.of(Layout.parse(layout), names)
+    stillness = stillness_of(Layout.parse(layout), names)
     assert (stillness.after(np.full(len(still), 7.0)).tolist(), stillness.is_known) == (still, is_known)
 
 
@@ -152,7 +190,7 @@ def test_act_returns_while_a_real_thread_computes_and_then_raises_its_error():
             raise KeyError("from the thread")
         return np.full((6, 2), step, np.float32)
 
-    chunks = BackgroundChunks(spec_of(["other:2"]), 3, None, predict)
+    chunks = BackgroundChunks(spec_of(["other:2"]), predict)
     assert [chunks.act(step)[0] for step in range(6)] == [0] * 6
     may_fail.set()
     with pytest.raises(KeyError, match="from the thread"):
@@ -193,20 +231,75 @@ def test_a_refused_observation_leaves_the_background_as_it_was(worker, arm_run):
     np.testing.assert_array_equal(worker.play(act_after_a_refusal, FRAMES[:9]), expected)
 
 
-def test_the_servers_client_acts_as_a_controller_does_and_joins_chunks_in_the_background(worker, arm_run):
+@pytest.mark.parametrize("reply", ["step", "chunk"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"seed": 4, "latency_steps": 2, "clamp": True},
+        {"ensemble": True},
+        {"background": True},
+        {"background": True, "chunking": "blend", "seed": 1},
+    ],
+)
+def test_a_served_controller_does_what_a_local_one_does(worker, arm_run, options, reply):
+    def played(robot):
+        steps = []
+        for frames in (FRAMES[:10], FRAMES[:2] + FRAMES[14:]):  # A jump starts no new episode.
+            for frame in frames:
+                wanted = robot.wanted_keys
+                steps.append((wanted, robot.act({key: frame[key] for key in wanted}), robot.chunk, robot.late_steps))
+                worker.tick()
+            robot.reset(seed=2)
+        return steps
+
     model = pfp.load(arm_run)
-    local = pfp.Controller(model, seed=2)
-    with serving(model) as port:
-        with pfp.RemoteController(f"ws://127.0.0.1:{port}") as remote:
-            remote.reset(seed=2)
-            np.testing.assert_array_equal([remote.act(frame) for frame in FRAMES], list(map(local.act, FRAMES)))
-        with pfp.RemoteController(f"ws://127.0.0.1:{port}", background=True) as remote:
-            remote.reset(seed=2)
-            actions = worker.play(remote.act, FRAMES[:8])
-    local.reset()
-    first = local.predict(FRAMES[0])
-    second = local.predict(FRAMES[3:5], committed=first[4:], delay=4)
-    np.testing.assert_array_equal(actions, [*first[:6], *second[2:4]])
+    expected = played(pfp.Controller(model, **options))
+    with serving(model, reply=reply) as port, pfp.RemoteController(f"ws://127.0.0.1:{port}", **options) as remote:
+        np.testing.assert_equal(played(remote), expected)
+
+
+def test_a_served_controller_has_every_method_and_keyword_of_a_local_one():
+    def offered(controller):
+        return {*signature(controller).parameters, *(name for name in vars(controller) if not name.startswith("_"))}
+
+    the_servers_own = {"model", "ranker", "proposals", "all_or_nothing", "check_vectors"}
+    assert offered(pfp.Controller) - offered(pfp.RemoteController) == the_servers_own
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_served_controller_refuses_a_wrong_reading_in_its_own_step(worker, arm_run, background):
+    wrong = {**FRAMES[1], "robot_state": 1000 * FRAMES[1]["robot_state"]}
+    with serving(pfp.load(arm_run)) as port:
+        address = f"ws://127.0.0.1:{port}"
+        with pfp.RemoteController(address, background=background) as remote:
+            remote.act(FRAMES[0])
+            with pytest.raises(pfp.PfpError, match="outside the training range"):
+                remote.act(wrong)
+            with pytest.raises(pfp.PfpError, match="cannot be given an instruction"):
+                remote.instruct("Go.")
+        with pfp.RemoteController(address, background=background, guard=False) as remote:
+            assert remote.act(wrong).shape == (10,)
+
+
+def test_a_served_controller_predicts_whole_chunks(arm_run):
+    def chunks(robot):
+        first = robot.predict(FRAMES[0])
+        return [first, robot.predict(FRAMES[3:5], committed=first[4:], delay=4)]
+
+    model = pfp.load(arm_run)
+    with serving(model) as port, pfp.RemoteController(f"ws://127.0.0.1:{port}") as remote:
+        np.testing.assert_array_equal(chunks(remote), chunks(pfp.Controller(model)))
+
+
+def test_a_server_that_stops_reading_is_lost_and_blocks_no_send(arm_run):
+    may_go_on = threading.Event()
+    with serving(pfp.load(arm_run), max_message_mb=64) as port:
+        remote = pfp.RemoteController(f"ws://127.0.0.1:{port}", timeout=2)
+        with mock.patch("websockets.protocol.Protocol.receive_data", lambda *_: may_go_on.wait(60)):
+            with pytest.raises(pfp.PfpError, match="server is lost"):
+                remote.predict({**FRAMES[0], "pcd_xyz": np.zeros((2_000_000, 3))})
+            may_go_on.set()
 
 
 def test_what_cannot_run_in_the_background_is_refused(arm_run):

@@ -33,10 +33,10 @@ def model(arm_run):
 
 
 @contextmanager
-def serving(model, **changes):
+def serving(model, ranker=None, **changes):
     defaults = {"host": "127.0.0.1", "port": 0, "token": None, "reply": "step", "max_message_mb": 1}
-    settings = ServerSettings(**{**defaults, **changes}, seed=0, latency_steps=0, clamp=None, guard=True)
-    with listen(model, settings) as server:
+    settings = ServerSettings(**{**defaults, **changes}, seed=0, latency_steps=0, clamp=None, guard=True, proposals=16)
+    with listen(model, settings, ranker) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server.socket.getsockname()[1]
 

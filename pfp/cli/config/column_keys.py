@@ -10,7 +10,7 @@ from typing import Any
 
 from pfp.core.config_keys import flatten
 
-# The commands' sections whose keys are columns.
+# The commands' sections whose keys are columns, or a robot's commands.
 BY_COLUMN = (
     "dataset.columns",
     "dataset.kinds",
@@ -18,6 +18,10 @@ BY_COLUMN = (
     "dataset.extrinsics",
     "dataset.depth_scale",
     "names",
+    "meanings",
+    "still",
+    "read_as",
+    "home",
 )
 
 _NOT_IN_A_WORD = re.compile(r"[^A-Za-z0-9_-]|^[0-9-]")

@@ -16,6 +16,7 @@ from pfp.data.table import Table
 from pfp.data.vectors import VectorColumn, all_transitions
 from pfp.geometry.rotations import written_near
 
+_STARTS = 32  # The most episodes whose first values are kept.
 _SAMPLED_EPISODES = 12  # Of each dataset.
 _SAMPLED_STEPS = 100  # Of each of those episodes.
 _STEPS_AT_ONCE = 20
@@ -36,8 +37,23 @@ def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool) -> Record
         "whole_actions": whole_actions,
         "largest_steps": largest_steps,
         "largest_action_steps": largest_action_steps,
+        "starts": _starts(windows, spec),
         "sensors": sensors,
     }
+
+
+def _starts(windows: Mixture, spec: Spec) -> dict[str, list[list[float]]]:
+    """Take the first vectors and actions of evenly spread episodes."""
+    keys = list(dict.fromkeys([*(vector.key for vector in spec.vectors), spec.action_key]))
+    episodes = [(part.table, episode) for part in windows.parts for episode in part.episodes]
+    starts: dict[str, list[list[float]]] = {}
+    for index in np.linspace(0, len(episodes) - 1, min(_STARTS, len(episodes))).astype(int):
+        table, episode = episodes[index]
+        rows = {key: VectorColumn(table, key).at_row(table.first_rows[episode]) for key in keys}
+        if all(np.isfinite(row).all() for row in rows.values()):  # A world model's data may be padded.
+            for key, row in rows.items():
+                starts.setdefault(key, []).append([float(f"{value:.7g}") for value in row])
+    return starts
 
 
 def _largest_steps(windows: Mixture, key: str, layout: Layout | None = None) -> NDArray:

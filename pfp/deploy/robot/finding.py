@@ -20,10 +20,15 @@ def build_robot(name: str, arguments: Mapping[str, Any]) -> Any:
         make_robot = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise PfpError(f"robot={name} cannot be imported: {error}. Is its folder on PYTHONPATH?") from error
-    return make_robot(**arguments)
+    try:
+        return make_robot(**arguments)
+    except Exception as error:  # Each driver has errors of its own.
+        raise PfpError(f"robot={name} cannot be built from robot_args ({type(error).__name__}: {error}).") from error
 
 
 def require_interface(robot: Any) -> None:
+    if hasattr(robot, "begin_episode") != hasattr(robot, "episode_outcome"):
+        raise PfpError(f"A {type(robot).__name__} needs both of begin_episode and episode_outcome, or neither.")
     lacking = [name for name in _INTERFACE if not hasattr(robot, name)]
     if lacking:
         raise PfpError(f"A {type(robot).__name__} lacks {', '.join(lacking)}, which LeRobot's Robot has.")
@@ -31,7 +36,7 @@ def require_interface(robot: Any) -> None:
 
 def _robot_of_lerobot(kind: str, arguments: Mapping[str, Any]) -> Any:
     if find_spec("lerobot") is None:
-        raise PfpError(f"robot={kind} is neither sim nor MODULE:NAME, and LeRobot, whose arm it may be, is missing.")
+        raise PfpError(f"robot={kind} is not sim, replay or MODULE:NAME, and LeRobot, whose arm it may be, is missing.")
     import draccus
     from lerobot.robots import RobotConfig, make_robot_from_config
     from lerobot.utils.import_utils import register_third_party_plugins

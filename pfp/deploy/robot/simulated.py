@@ -17,6 +17,7 @@ class SimulatedRobot:
     """
 
     is_calibrated = True
+    is_simulated = True
 
     def __init__(self, task: SimulatedTask, spec: Spec, wiring: Wiring) -> None:
         task.check_spec(spec)
@@ -31,8 +32,7 @@ class SimulatedRobot:
 
     @property
     def observation_features(self) -> dict[str, Any]:
-        motors = {name: float for names in self._wiring.motors.values() for name in names}
-        return motors | {name: self._env.observation_space[key].shape for key, name in self._wiring.sensors.items()}
+        return self._wiring.features({key: self._env.observation_space[key].shape for key in self._wiring.sensors})
 
     @property
     def action_features(self) -> dict[str, Any]:
@@ -46,10 +46,7 @@ class SimulatedRobot:
         self.is_connected = False
 
     def get_observation(self) -> dict[str, Any]:
-        readings: dict[str, Any] = {name: self._frame[key] for key, name in self._wiring.sensors.items()}
-        for key, names in self._wiring.motors.items():
-            readings.update(zip(names, self._frame[key].ravel().tolist(), strict=True))
-        return readings
+        return self._wiring.readings(self._frame)
 
     def send_action(self, action: Mapping[str, float]) -> dict[str, float]:
         if self._outcome["done"]:

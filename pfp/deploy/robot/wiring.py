@@ -1,7 +1,7 @@
 """Which of a robot's motors and cameras stands for which of a policy's numbers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Observation
 from pfp.data.kinds import kind_of
+from pfp.data.kinds.vector import as_numbers
 from pfp.deploy.facts import PolicyFacts
 
 _CAMERA_PREFIX = "observation.images."  # A LeRobot dataset's, before the robot's name for a camera.
+_LARGEST_NUMBER = float(np.finfo(np.float32).max)
 
 
 class Wiring:
@@ -71,24 +73,53 @@ class Wiring:
             )
 
     def observation(self, readings: Mapping[str, Any]) -> dict[str, NDArray]:
-        """Turn what `get_observation` returned into the policy's columns."""
-        for name in [*(name for names in self.motors.values() for name in names), *self.sensors.values()]:
-            if readings.get(name) is None:
-                raise PfpError(f"The robot gave no reading of {name!r}. Is it unplugged?")
-        columns = {key: np.asarray(readings[name]) for key, name in self.sensors.items()}
+        """Copy what `get_observation` returned into the policy's columns. A driver may write to its arrays again."""
+        columns = {key: as_numbers(name, _reading(readings, name)).copy() for key, name in self.sensors.items()}
         for vector in self._spec.vectors:
-            entries = [readings[name] for name in self.motors[vector.key]]
-            columns[vector.key] = np.array(entries, np.float32).reshape(vector.shape)
+            columns[vector.key] = numbers_of(readings, self.motors[vector.key]).reshape(vector.shape)
         return columns
+
+    def features(self, shapes: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the `observation_features` of a robot that has just these columns, whose `shapes` are by key."""
+        motors = {name: float for names in self.motors.values() for name in names}
+        return motors | {name: shapes[key] for key, name in self.sensors.items()}
+
+    def readings(self, frame: Mapping[str, NDArray]) -> dict[str, Any]:
+        """Turn the policy's columns into what such a robot's `get_observation` returns."""
+        readings: dict[str, Any] = {name: frame[key] for key, name in self.sensors.items()}
+        for key, names in self.motors.items():
+            readings.update(zip(names, frame[key].ravel().tolist(), strict=True))
+        return readings
 
     def command(self, action: NDArray) -> dict[str, float]:
         """Turn an (A,) action into what `send_action` takes."""
         return dict(zip(self.commands, action.tolist(), strict=True))
 
-    def action(self, by_name: Mapping[str, Any], otherwise: NDArray) -> NDArray:
-        """Gather an (A,) action from values by name, with the entries of `otherwise` where there are none."""
-        entries = zip(self.commands, otherwise, strict=True)
-        return np.array([by_name.get(name, fallback) for name, fallback in entries], np.float32)
+    def as_sent(self, reply: Any, action: NDArray) -> NDArray:
+        """Return an (A,) action with whatever `send_action` says that it sent instead, as after clipping it."""
+        stated = reply if isinstance(reply, Mapping) else {}
+        return numbers_of({**self.command(action), **stated}, self.commands)
+
+
+def numbers_of(readings: Mapping[str, Any], names: Sequence[str]) -> NDArray:
+    """Gather finite numbers by name, or say which is none."""
+    numbers = np.empty(len(names), np.float32)
+    for index, name in enumerate(names):
+        reading = _reading(readings, name)
+        try:
+            number = np.asarray(reading).item()
+        except (ValueError, TypeError, RuntimeError):
+            number = None
+        if not isinstance(number, int | float) or not abs(number) <= _LARGEST_NUMBER:
+            raise PfpError(f"The robot gives {name!r} as {reading!r:.60}, which is no finite number.")
+        numbers[index] = number
+    return numbers
+
+
+def _reading(readings: Mapping[str, Any], name: str) -> Any:
+    if readings.get(name) is None:
+        raise PfpError(f"The robot gave no reading of {name!r}. Is it unplugged?")
+    return readings[name]
 
 
 def _entry_names(names: Mapping[str, Any], key: str, size: int) -> list[str]:

@@ -11,9 +11,8 @@ from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.checks.late_actions import find_lateness
 from pfp.data.checks.spikes import spike_faults
-from pfp.data.column_names import entry_names
 from pfp.data.description import find_action_offset
-from pfp.data.earlier_training import EarlierTraining, other_names_error
+from pfp.data.earlier_training import EarlierTraining, require_same_names
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.instructions import distinct_instructions
 from pfp.data.sampling.split import load_mended_table, open_source
@@ -21,6 +20,7 @@ from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table
 from pfp.data.typed_marks import require_columns_used, typed_marks
 from pfp.evaluation.offline.settings import refuse_settled_keys, with_typed_cameras
+from pfp.models.model import Model
 from pfp.models.policy import Policy
 from pfp.runs.description import build_task
 
@@ -30,7 +30,22 @@ _FLIPPABLE_FORMATS = ("robomimic", "LIBERO")
 
 
 def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[Episodes, Table]:
-    """Read a dataset with the column names and corrections that the model was trained with.
+    """Load what `open_as_trained` opens, with its spikes mended as in training."""
+    episodes = open_as_trained(model, path, typed)
+    settings = _settings_as_trained(model, typed)
+    spec = with_typed_cameras(model.spec, episodes, typed)
+    if model.preprocessor.language:
+        spec = replace(spec, language=model.preprocessor.language.knowing(distinct_instructions(episodes)))
+    table = load_mended_table(episodes, spec, settings)
+    if settings.spikes is None:
+        for fault in spike_faults(table, model.spec, settings.find_impacts):
+            raise PfpError(f"In {path}: {fault}")
+    table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
+    return episodes, table
+
+
+def open_as_trained(model: Model, path: Path, typed: DatasetSettings) -> Episodes:
+    """Open a dataset with the column names and corrections that the model was trained with.
 
     Args:
         path: The dataset. If it has validation episodes of its own, only those are read.
@@ -38,12 +53,7 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
     """
     refuse_settled_keys(model.spec, typed)
     trained = model.description["reading"]
-    settings = replace(
-        typed,
-        columns={**model.description["columns"], **typed.columns},
-        libero_upside_down=trained["libero_upside_down"],
-        spikes=typed.spikes or trained["spikes"],
-    )
+    settings = _settings_as_trained(model, typed)
     episodes = _open_episodes(model, path, settings)
     require_columns_used([episodes], typed_marks(settings.columns) | typed.columns, model.description["columns"])
     if typed.flip_images is None and trained["flip_images"] is not None and model.spec.of_kind("image"):
@@ -58,19 +68,21 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
 
     episodes = build_task(model).adapt(episodes)
     if not settings.mix_by_position:
-        _require_same_names(model, episodes)
-    spec = with_typed_cameras(model.spec, episodes, typed)
-    if model.preprocessor.language:
-        spec = replace(spec, language=model.preprocessor.language.knowing(distinct_instructions(episodes)))
-    table = load_mended_table(episodes, spec, settings)
-    if settings.spikes is None:
-        for fault in spike_faults(table, model.spec, settings.find_impacts):
-            raise PfpError(f"In {path}: {fault}")
-    table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
-    return episodes, table
+        require_same_names(model.description["names"], episodes)
+    return episodes
 
 
-def _open_episodes(model: Policy, path: Path, settings: DatasetSettings) -> Episodes:
+def _settings_as_trained(model: Model, typed: DatasetSettings) -> DatasetSettings:
+    trained = model.description["reading"]
+    return replace(
+        typed,
+        columns={**model.description["columns"], **typed.columns},
+        libero_upside_down=trained["libero_upside_down"],
+        spikes=typed.spikes or trained["spikes"],
+    )
+
+
+def _open_episodes(model: Model, path: Path, settings: DatasetSettings) -> Episodes:
     source = open_source(
         path,
         settings,
@@ -80,13 +92,6 @@ def _open_episodes(model: Policy, path: Path, settings: DatasetSettings) -> Epis
         earlier=EarlierTraining.of(model.description),
     )
     return source.valid or source.train
-
-
-def _require_same_names(model: Policy, episodes: Episodes) -> None:
-    for key, trained in model.description["names"].items():
-        names = entry_names(episodes, key)
-        if names and names != trained:
-            raise other_names_error(key, names, trained)
 
 
 def spec_for(model: Policy, episodes: Episodes, table: Table, typed: DatasetSettings) -> Spec:
@@ -125,7 +130,7 @@ def _offset_in_new_data(model: Policy, episodes: Episodes, typed: DatasetSetting
     return max(0, lateness + (lead or 0))
 
 
-def _flipped_as_trained(model: Policy, episodes: Episodes, path: Path, settings: DatasetSettings) -> Episodes:
+def _flipped_as_trained(model: Model, episodes: Episodes, path: Path, settings: DatasetSettings) -> Episodes:
     """Open the dataset again with training's `flip_images`, unless pfp flipped its images when it converted them."""
     is_upright_copy = "pfp_format_version" in episodes.metadata and episodes.metadata.get("images_upright")
     if is_upright_copy and settings.flip_images:

@@ -24,6 +24,7 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
     description["data_description"] = _describe_columns(spec, description["names"]).to_json()
     is_shifted = description["data_description"]["action_offset"]["value"] != 0  # By the values or by the user.
     description["reading"].update(failures="keep", excluded=[], action_lead=None if is_shifted else 0)
+    description["recorded"]["starts"] = {}
     if spec["action_group"] and spec["action_offsets"][-1] > spec["future_offsets"][-1]:
         spec["pads_actions"] = True
         description["unhashed"].append("pads_actions")

@@ -36,6 +36,7 @@ class Arm:
         self.pose = {"pan.pos": 0.0, "lift.pos": 50.0}
         self.events = []
         self.sent = []
+        self.pictures = []
         self._fault = fault
         self._fault_at = fault_at
         self._generator = np.random.default_rng(1)
@@ -47,7 +48,8 @@ class Arm:
         self.events.append("disconnect")
 
     def get_observation(self):
-        readings = {**self.pose, "front": picture(self._generator)}
+        self.pictures.append(picture(self._generator))
+        readings = {**self.pose, "front": self.pictures[-1]}
         return self._fault(readings) if self._fault and len(self.sent) >= self._fault_at else readings
 
     def send_action(self, action):

@@ -1,21 +1,26 @@
+"""`pfp run` with a trained policy and real threads. Only its sleeping is made up."""
+
 import os
+import pty
+import re
+import select
 import signal
-from types import SimpleNamespace
+import sys
+import threading
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import pfp
-from pfp.core.layouts import Layout
-from pfp.core.spec import Observation, Spec
-from pfp.data.writing.writer import ZarrWriter
-from pfp.deploy import client_handler
+from pfp.data.writing.recorder import Recorder
+from pfp.deploy.controller_calls import ControllerCalls
 from pfp.deploy.facts import PolicyFacts
-from pfp.deploy.robot import ticker
+from pfp.deploy.robot import fitting
+from pfp.deploy.robot.clock import Clock
+from pfp.deploy.robot.operator import Operator
+from pfp.deploy.robot.signals import Stops
 from pfp.deploy.robot.simulated import SimulatedRobot
-from pfp.deploy.robot.step_limit import StepLimit
-from pfp.deploy.robot.wiring import Wiring
 from tests import datasets
 from tests.commands import ROOT, command, prepared, train
 from tests.deploy.robot.arm import CAMERA, MOTORS, STATE, Arm, record_demonstrations
@@ -24,22 +29,32 @@ from tests.deploy.test_server import serving
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning", "ignore::DeprecationWarning")
 
 
-class Clock:
-    """Time that passes only in `sleep`, which overshoots by a millisecond."""
+class HurriedClock(Clock):
+    """Time passes in `sleep`, and in a wait for a thread only as far as that really waits in vain."""
 
-    now = 0.0
+    time = 0.0
 
-    def perf_counter(self):
-        return self.now
+    def now(self):
+        return self.time
 
     def sleep(self, seconds):
-        self.now += seconds + 0.001
+        self.time += seconds
+
+    def wait(self, call, seconds):
+        has_ended = super().wait(call, seconds)
+        self.time += 0 if has_ended else seconds
+        return has_ended
 
 
 @pytest.fixture(autouse=True)
-def clock():
-    with mock.patch.object(ticker, "time", Clock()) as fake, mock.patch("builtins.input", return_value="y"):
-        yield fake
+def _hurried():
+    """A busy machine must cause no fault."""
+    with (
+        mock.patch("pfp.deploy.robot.run.Clock", HurriedClock),
+        mock.patch.object(fitting, "_TIMEOUT", 60.0),
+        mock.patch("builtins.input", return_value="y"),
+    ):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -71,8 +86,9 @@ def test_motors_are_matched_by_name_and_the_episodes_are_recorded_as_they_were_s
     assert [recorded.episode_metadata(episode)["success"] for episode in (0, 1)] == [True, False]
     np.testing.assert_allclose(recorded.read("action", 0), np.round(arm.sent[:10], 2), atol=1e-5)
     robot = pfp.Controller(pfp.load(run))
-    frames = [{key: recorded.read(key, 0)[step] for key in (STATE, CAMERA)} for step in range(10)]
-    assert frames[0][STATE].tolist() == [0, 50]
+    states = recorded.read(STATE, 0)
+    frames = [{STATE: state, CAMERA: shown} for state, shown in zip(states, arm.pictures[1:], strict=False)]
+    assert states[0].tolist() == recorded.read(STATE, 1)[0].tolist() == [0, 50]
     np.testing.assert_array_equal(arm.sent[:10], list(map(robot.act, frames)))
 
 
@@ -95,48 +111,6 @@ def test_no_target_jumps_not_even_the_first(run):
     largest = np.max([np.abs(np.diff(demonstrations.read("action", episode), axis=0)) for episode in range(4)], (0, 1))
     np.testing.assert_allclose(changes, 2 * largest, rtol=1e-4)
     assert report["limited_steps"] > 0
-
-
-def test_a_turn_or_a_sign_is_no_change_and_a_delta_is_limited_only_on_request():
-    layout = Layout.parse(["angle", "quaternion", "delta_other"])
-    spec = Spec((Observation("state", "vector", (1,)),), "action", 6, (0,), (0, 1), action_layout=layout)
-    facts = PolicyFacts(spec, 1, {}, [0.2] * 6)
-    limit = StepLimit(facts, Wiring(facts, {}), None)
-    for action in ([3.1, 0, 0, 0, 1, 5], [-3.1, 0, 0, 0, -1, -5]):
-        np.testing.assert_array_equal(limit(np.float32(action), {}), np.float32(action))
-    limited = limit(np.float32([-2, 0.6, 0, 0, -0.8, 0]), {})
-    np.testing.assert_allclose([limited[0], np.linalg.norm(limited[1:5])], [-2.9, 1], rtol=1e-6)
-    assert StepLimit(facts, Wiring(facts, {}), 1.0)(np.float32([0, 0, 0, 0, 1, 5]), {})[5] == 1
-
-
-@pytest.mark.parametrize(
-    ("word", "start", "target", "expected"),
-    [
-        ("angle_4096", 4080, 100, [4090, 4, 14]),
-        ("angle_4096", 15, 4000, [5, 4091, 4081]),
-        ("angle_deg", 165, -150, [175, -175, -165]),
-    ],
-)
-def test_a_limited_angle_stays_within_its_turn(word, start, target, expected):
-    spec = Spec((Observation("state", "vector", (1,)),), "action", 1, (0,), (0, 1), action_layout=Layout.parse([word]))
-    facts = PolicyFacts(spec, 1, {}, [10.0])
-    limit = StepLimit(facts, Wiring(facts, {}), None)
-    limit(np.float32([start]), {})
-    assert [limit(np.float32([target]), {}).item() for _ in expected] == expected
-
-
-def test_the_rate_is_held_and_a_missed_tick_is_counted_but_not_caught_up_on(run, clock):
-    times = []
-
-    def slow_fourth_reading(readings):
-        times.append(clock.now)
-        clock.now += 0.05 if len(times) == 4 else 0.005
-        return readings
-
-    timing = drive(Arm(slow_fourth_reading), run)["timing"]
-    np.testing.assert_allclose(np.diff(times)[1:], [0.02, 0.02, 0.05, 0.021, 0.02, 0.02, 0.02, 0.02], atol=1e-9)
-    assert (timing["ticks"], timing["missed"]) == (9, 1)
-    assert (timing["jitter_ms"]["median"], timing["jitter_ms"]["most"]) == pytest.approx((1, 31))
 
 
 def test_a_dry_run_sends_nothing(run, capsys):
@@ -167,12 +141,21 @@ def test_a_robot_that_does_not_fit_is_not_even_connected(run, features, changes,
 def test_other_names_can_be_typed_and_an_uncalibrated_robot_is_not_moved(run):
     arm = Arm(lambda readings: {"wrist": readings.pop("front"), **readings})
     arm.observation_features["wrist"] = arm.observation_features.pop("front")
-    drive(arm, run, f"names.{CAMERA}=wrist")
-    assert len(arm.sent) == 10
+    assert drive(arm, run, f"names.{CAMERA}=wrist")["episodes"][0]["steps"] == 10
+    arm.sent.clear()
     arm.is_calibrated = False
     with pytest.raises(pfp.PfpError, match="not calibrated"):
         drive(arm, run, f"names.{CAMERA}=wrist")
-    assert (len(arm.sent), arm.events[-1]) == (10, "disconnect")
+    assert (len(arm.sent), arm.events[-1]) == (0, "disconnect")
+
+
+def signalled(number):
+    def send(readings):
+        os.kill(os.getpid(), number)
+        threading.Event().wait(0.5)  # As a real reading would still be under way.
+        return readings
+
+    return send
 
 
 def unplug(readings):
@@ -187,29 +170,69 @@ def unplug(readings):
         (lambda readings: {**readings, "front": None}, pfp.PfpError, "no reading of 'front'"),
         (lambda readings: {**readings, "front": 0 * readings["front"]}, pfp.PfpError, "is blank"),
         (lambda readings: {**readings, "front": readings["front"][:8]}, pfp.PfpError, "shape"),
-        (lambda readings: {**readings, "pan.pos": np.nan}, pfp.PfpError, "NaN"),
+        (lambda readings: {**readings, "pan.pos": np.nan}, pfp.PfpError, "no finite number"),
         (lambda readings: {**readings, "lift.pos": 5e4}, pfp.PfpError, "outside the training range"),
-        (lambda readings: os.kill(os.getpid(), signal.SIGINT), pfp.Interrupted, "on request"),
-        (lambda readings: os.kill(os.getpid(), signal.SIGTERM), pfp.Interrupted, "on request"),
+        (signalled(signal.SIGINT), pfp.Interrupted, "on request"),
+        (signalled(signal.SIGTERM), pfp.Interrupted, "on request"),
     ],
 )
 def test_a_fault_stops_the_robot_and_the_episode_is_kept(run, tmp_path, background, fault, error, message):
     arm = Arm(fault, fault_at=3)
     with pytest.raises(error, match=message):
         pfp.drive(arm, [f"checkpoint={run}", f"background={background}", f"record={tmp_path}/runs.zarr", "episodes=2"])
-    assert (len(arm.sent), arm.events) == (3, ["connect", "disconnect"])
+    assert (len(arm.sent), arm.events) == (3, ["connect"]), "It is left holding."
     recorded = pfp.open_episodes(tmp_path / "runs.zarr")
     assert recorded.lengths.tolist() == [3]
     assert recorded.episode_metadata(0)["success"] is False and recorded.episode_metadata(0)["stopped_by"]
 
 
-def test_a_move_is_cancelled_when_the_loop_ends(run):
-    model = pfp.load(run)
-    model.spec = Spec(**{**vars(model.spec), "action_layout": Layout.parse(["delta_other", "gripper"])})
-    arm = Arm(unplug, fault_at=2)
-    with mock.patch("pfp.load", return_value=model), pytest.raises(pfp.PfpError, match="could not be read"):
-        drive(arm, run)
-    assert arm.sent[2:] == [[0, arm.sent[1][1]]]
+def test_a_reading_that_hangs_in_its_thread_is_given_up_and_the_operator_sends_the_arm_home(run):
+    may_return = threading.Event()
+
+    def hang_once(readings):
+        if len(arm.pictures) == 5:
+            may_return.wait(60)
+        return readings
+
+    arm = Arm(hang_once)
+    with mock.patch("builtins.input", side_effect=["", "h"]), pytest.raises(pfp.PfpError, match="not answered in 2 s"):
+        drive(arm, run, "timeout=2")
+    may_return.set()
+    assert (arm.sent[-1], arm.events[-1]) == ([0, 50], "disconnect")
+
+
+def test_keys_that_were_typed_before_a_question_do_not_answer_it():
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"r\n")
+
+    def answer_once_asked(question):
+        os.write(keyboard, b"h\n")
+        return sys.stdin.readline()
+
+    with os.fdopen(terminal) as stdin, mock.patch("sys.stdin", stdin), mock.patch("builtins.input", answer_once_asked):
+        select.select([stdin], [], [])
+        assert Operator(Stops()).choose("A fault.", {"h": "home", "r": "release"}) == "h"
+    os.close(keyboard)
+
+
+def test_a_recording_is_replayed_in_the_policys_order_of_joints(run, tmp_path, capsys):
+    demonstrations = pfp.open_episodes(run.parent / "demos.zarr")
+    with pfp.Recorder(tmp_path / "reversed.zarr", 50, names={STATE: MOTORS[::-1], "action": MOTORS[::-1]}) as recorder:
+        for step in [*range(20), *range(20)]:  # Longer than a block.
+            state, image, action = (demonstrations.read(key, 0)[step] for key in (STATE, CAMERA, "action"))
+            recorder.add({STATE: state[::-1], CAMERA: image}, action[::-1])
+        recorder.end_episode()
+    robot = pfp.Controller(pfp.load(run), seed=100000)
+    recorded = {key: np.concatenate([demonstrations.read(key, 0)] * 2) for key in (STATE, CAMERA, "action")}
+    actions = [robot.act({key: rows[step] for key, rows in recorded.items()}) for step in range(40)]
+    expected = np.sqrt(np.square(actions - recorded["action"]).mean(axis=0))
+
+    replay = [f"checkpoint={run}", "robot=replay", f"data_path={tmp_path}/reversed.zarr", "paced=false"]
+    outcome = command(capsys, "run", *replay, "max_change=100")
+    errors = re.search(r"40 recorded steps.* pan.pos (\S+), lift.pos (\S+)\.", outcome.out).groups()
+    np.testing.assert_allclose(np.array(errors, float), expected, rtol=0.02)
+    assert "more than the 1" in command(capsys, "run", *replay, "episodes=2").err
+    assert "has no effect" in command(capsys, "run", *replay, f"record={tmp_path}/runs.zarr").err
 
 
 def test_the_simulated_robot_scores_as_eval_does(pusht_run, tmp_path):
@@ -222,23 +245,23 @@ def test_the_simulated_robot_scores_as_eval_does(pusht_run, tmp_path):
     assert [episode["score"] for episode in report["episodes"]] == scores and any(scores)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("background", ["false", "true"])
 def test_a_lost_server_stops_the_simulated_robot_and_the_episode_is_kept(pusht_run, tmp_path, capsys, background):
-    answer = client_handler.ClientHandler.answer
+    answer = ControllerCalls.answer
     answered = []
 
-    def answer_three(handler, message):
+    def answer_a_few(handler, message):
         answered.append(message)
-        if len(answered) > 3:
+        if len(answered) > 5:
             raise SystemExit  # It ends the connection's thread, and with it the connection.
         return answer(handler, message)
 
     with (
         serving(pfp.load(pusht_run)) as port,
-        mock.patch.object(client_handler.ClientHandler, "answer", answer_three),
+        mock.patch.object(ControllerCalls, "answer", answer_a_few),
         mock.patch.object(SimulatedRobot, "disconnect") as disconnect,
-        mock.patch.object(ticker, "time", SimpleNamespace(perf_counter=float, sleep=lambda _: os.sched_yield())),
-        mock.patch("pfp.control.background.Stillness.is_known", False),  # So that it waits for the thread.
+        mock.patch("pfp.control.stillness.Stillness.is_known", False),  # So that it waits for the thread.
     ):
         arguments = [f"server=ws://127.0.0.1:{port}", "robot=sim", "task=pusht", f"background={background}"]
         outcome = command(capsys, "run", *arguments, f"record={tmp_path}/runs.zarr")
@@ -249,7 +272,7 @@ def test_a_lost_server_stops_the_simulated_robot_and_the_episode_is_kept(pusht_r
 
 def test_a_bundle_of_the_first_release_has_a_limit_but_no_names():
     facts = PolicyFacts.of(pfp.load(ROOT / "tests/fixtures/release_1/run"))
-    assert facts.names == {} and max(facts.max_change) > 0
+    assert facts.names == facts.starts == {} and max(facts.max_change) > 0
 
 
 def test_fine_tuning_on_joints_in_another_order_keeps_the_models(run, tmp_path):
@@ -264,20 +287,14 @@ def test_fine_tuning_on_joints_in_another_order_keeps_the_models(run, tmp_path):
     assert tuned.description["names"] == {STATE: list(MOTORS), "action": list(MOTORS)}
 
 
-def test_a_first_action_is_measured_only_from_a_sound_reading_of_a_known_target():
-    spec = Spec((Observation("state", "vector", (2,)),), "action", 2, (0,), (0, 1))
-    facts = PolicyFacts(spec, 1, {"action": ["x", "pan.pos"]}, [0.25, 0.25])
-    limit = StepLimit(facts, Wiring(facts, {}), None)
-    assert limit(np.float32([0, 0]), {"x": 5, "pan.pos": 5}).tolist() == [0, 4.75]
-    limit.restart()
-    with pytest.raises(pfp.PfpError, match="is no number"):
-        limit(np.float32([0, 0]), {"x": 5, "pan.pos": None})
-
-
-def test_two_columns_cannot_share_a_reading():
-    spec = Spec(tuple(Observation(key, "vector", (1,)) for key in ("state", "effort")), "action", 1, (0,), (0, 1))
-    with pytest.raises(pfp.PfpError, match="one reading would stand"):
-        Wiring(PolicyFacts(spec, 1, {"state": ["pan"], "effort": ["pan"]}, [1]), {})
+def test_the_bundle_knows_how_the_demonstrations_began_and_which_reading_follows_a_target(tmp_path):
+    paths = np.cumsum(np.random.default_rng(0).normal(size=(3, 41, 2)), axis=1) + 50
+    data = datasets.write(tmp_path / "data", [{"state": path[:-1, ::-1], "action": path[1:]} for path in paths])
+    model, _ = prepared(["task=real", f"data_path={data}", "backbone=state", "dataset.train_fraction=1"])
+    facts = PolicyFacts.from_json(PolicyFacts.of(model).to_json())
+    np.testing.assert_allclose(facts.starts["state"], paths[:, 0, ::-1], rtol=1e-6)
+    np.testing.assert_allclose(facts.starts["action"], paths[:, 1], rtol=1e-6)
+    assert [entry.follower.entry for entry in facts.description.action.entries] == [1, 0]
 
 
 def test_a_wrap_in_the_data_does_not_widen_the_limit(tmp_path):
@@ -288,12 +305,12 @@ def test_a_wrap_in_the_data_does_not_widen_the_limit(tmp_path):
 
 
 def test_ctrl_c_while_an_episode_is_saved_waits_for_it(run, tmp_path):
-    add_episode = ZarrWriter.add_episode
+    end_episode = Recorder.end_episode
 
-    def interrupted(writer, episode):
+    def interrupted(recorder, **attributes):
         os.kill(os.getpid(), signal.SIGINT)
-        add_episode(writer, episode)
+        end_episode(recorder, **attributes)
 
-    with mock.patch.object(ZarrWriter, "add_episode", interrupted), pytest.raises(pfp.Interrupted):
+    with mock.patch.object(Recorder, "end_episode", interrupted), pytest.raises(pfp.Interrupted):
         drive(Arm(), run, "episodes=2", f"record={tmp_path}/runs.zarr")
     assert pfp.open_episodes(tmp_path / "runs.zarr").lengths.tolist() == [10]

@@ -1,0 +1,204 @@
+"""One episode on a connected robot: the checks before it, the control loop, and keeping what happened."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pfp.core.errors import PfpError
+from pfp.deploy.robot.clock import Clock
+from pfp.deploy.robot.link import Link
+from pfp.deploy.robot.operator import Operator
+from pfp.deploy.robot.signals import Stops
+from pfp.deploy.robot.staleness import StalenessWatch
+from pfp.deploy.robot.states import ConnectedRobot
+from pfp.deploy.robot.ticker import Ticker
+
+if TYPE_CHECKING:
+    from pfp.data.writing.recorder import Recorder
+
+log = logging.getLogger(__name__)
+
+_DRY_RUN_LINES = 10  # An episode's actions that a dry run prints.
+_SETTING_UP_SECONDS = 600.0  # A robot's `begin_episode` may wait for a person.
+_POLICY_SECONDS = 120.0
+_PAUSE_SECONDS = 0.1  # If an action takes longer than this and two steps, speeds are cancelled until it comes.
+
+
+@dataclass
+class EpisodePlayer:
+    """Plays episodes, for an operator or for a robot that sets up and judges its own.
+
+    Attributes:
+        controller: A `Controller` or a `RemoteController`.
+        policy: The link through which that is called.
+        ticker: None plays as fast as the robot allows.
+        episodes: How each episode went, one that was cut short too.
+    """
+
+    robot: ConnectedRobot
+    controller: Any
+    policy: Link
+    operator: Operator
+    clock: Clock
+    stops: Stops
+    ticker: Ticker | None
+    recorder: "Recorder | None"
+    max_steps: int
+    instruction: str | None
+    dry_run: bool
+    episodes: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def needs_operator(self) -> bool:
+        return not hasattr(self.robot.driver, "begin_episode")
+
+    def play(self, seed: int) -> None:
+        """Play one episode. Whatever cuts it short, the robot then holds, and the steps so far are kept."""
+        self.stops.check()
+        start = self._set_up(seed)
+        spec = self.controller.spec
+        instruction = self.instruction or start.get("instruction")
+        told = {"goal": start.get("goal") if spec.goal else None, "instruction": instruction if spec.language else None}
+
+        def reset() -> None:
+            self.controller.reset(seed=seed, **told)
+
+        self._from_the_policy(reset)
+        readings = self._take_the_start(reset)
+
+        episode: dict[str, Any] = {"seed": seed, "steps": 0, "success": False}
+        if told["instruction"]:
+            episode["instruction"] = instruction
+        with self._kept(episode):
+            try:
+                outcome = self._run_steps(readings, episode)
+            finally:
+                self.robot.hold()
+            if self.needs_operator and not self.dry_run:
+                outcome["success"] = self.operator.was_success()
+            episode.update(
+                {key: kind(outcome[key]) for key, kind in (("success", bool), ("score", float)) if key in outcome}
+            )
+            if instruction and episode["success"]:  # Even a policy that was not told it has now done it.
+                episode["instruction"] = instruction
+
+    def _set_up(self, seed: int) -> Mapping[str, Any]:
+        """Return the episode's `goal` and `instruction`, if the robot gives them."""
+        if self.needs_operator:
+            if not self.episodes:  # Nobody should set up a scene for a robot that is then refused.
+                self.robot.locate(self.robot.read())
+            self.operator.set_up_the_scene()
+            return {}
+        start = self.robot.link.call("set up", _SETTING_UP_SECONDS, self.robot.driver.begin_episode, seed)
+        if not isinstance(start, Mapping | None):
+            raise PfpError(f"The robot's begin_episode gave {start!r:.60}, and not a dict.")
+        return start or {}
+
+    def _take_the_start(self, reset: Callable[[], None]) -> Mapping[str, Any]:
+        """Bring the robot to where a demonstration started, unless it is about there, and return its readings."""
+        robot = self.robot
+        fit = robot.fit
+        readings = robot.read()
+        pose = robot.locate(readings)
+        can_move = len(fit.poses.starts) > 0 and not fit.is_simulated
+        if can_move and not fit.poses.is_among_the_starts(pose):
+            start = fit.poses.nearest_start(pose)
+            if self.dry_run:
+                log.info("It would first move slowly to %s.", self._worded(start))
+            # The guard sees the cameras and the other numbers before anything moves.
+            as_if_there = {name: start[entry] for entry, name in fit.commands.readings.items()}
+            self._from_the_policy(self.controller.act, fit.wiring.observation({**readings, **as_if_there}))
+            self._from_the_policy(reset)
+            if not self.dry_run:
+                log.info("Moving slowly to where the demonstrations start.")
+                robot.move_to_the_start(start)
+                readings = robot.read()
+        fit.limit.restart(robot.last)
+        return readings
+
+    def _run_steps(self, readings: Mapping[str, Any], episode: dict[str, Any]) -> dict[str, Any]:
+        fit = self.robot.fit
+        watch = StalenessWatch(fit.wiring, fit.commands, fit.poses, fit.control_hz, fit.timeout)
+        if self.ticker:
+            self.ticker.restart()
+        while True:
+            observation = fit.wiring.observation(readings)
+            if not (fit.is_simulated or self.dry_run):
+                watch.check(readings, observation, self.robot.last)
+            asked_at = self.clock.now()
+            action = self._action_for(observation)
+            policy_seconds = self.clock.now() - asked_at
+            self.stops.check()
+            self._execute(observation, action, episode["steps"])
+            episode["steps"] += 1
+            outcome = self._outcome()
+            if outcome.get("done") or episode["steps"] >= self.max_steps:
+                return outcome
+            if self.ticker:
+                self.ticker.wait(policy_seconds)
+            self.stops.check()
+            readings = self.robot.read()
+
+    def _action_for(self, observation: Mapping[str, NDArray]) -> NDArray:
+        robot = self.robot
+        late_steps = self.controller.late_steps
+        action = self._from_the_policy(self.controller.act, observation)
+        if not np.isfinite(action).all():
+            raise PfpError("The policy's action is not finite, so it is not sent.")
+        if self.controller.late_steps > late_steps and robot.fit.commands.stillness.is_known:
+            return robot.fit.commands.stillness.after(robot.last)  # The user's keys may say more than the bundle.
+        return robot.fit.limit(action, robot.last)
+
+    def _from_the_policy(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.policy.is_busy:
+            raise PfpError("The policy is still busy with an earlier step.")
+        robot = self.robot
+        call = self.policy.start(function, *arguments)
+        pause = min(max(_PAUSE_SECONDS, 2 / robot.fit.control_hz), robot.fit.timeout)
+        if not self.policy.ends_within(call, pause) and robot.has_a_speed and not self.dry_run:
+            robot.pause()
+        if not self.policy.ends_within(call, _POLICY_SECONDS):
+            raise PfpError(f"The policy has given no action in {_POLICY_SECONDS:g} s.")
+        return call.result()
+
+    def _execute(self, observation: Mapping[str, NDArray], action: NDArray, step: int) -> None:
+        if self.dry_run:
+            self.robot.last = action
+            if step % max(1, self.max_steps // _DRY_RUN_LINES) == 0:
+                log.info("Step %d would send %s.", step, self._worded(action))
+            return
+        if self.recorder is not None and step == 0:
+            self.recorder.require_fit(observation, action)
+        sent = self.robot.step(action)
+        if self.recorder is not None:
+            self.recorder.add(observation, sent)
+
+    def _worded(self, action: NDArray) -> str:
+        return ", ".join(f"{name} {value:.4g}" for name, value in self.robot.fit.wiring.command(action).items())
+
+    def _outcome(self) -> dict[str, Any]:
+        if self.needs_operator:
+            return {"done": self.operator.has_ended_the_episode()}
+        robot = self.robot
+        outcome = robot.link.call("asked for the outcome", robot.fit.timeout, robot.driver.episode_outcome)
+        if not isinstance(outcome, Mapping) or "done" not in outcome:
+            raise PfpError(f"The robot's episode_outcome gave {outcome!r:.60}, and not a dict with `done`.")
+        return {key: value for key, value in outcome.items() if value is not None}
+
+    @contextmanager
+    def _kept(self, episode: dict[str, Any]) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            episode["stopped_by"] = str(error) or type(error).__name__
+            raise
+        finally:
+            episode["late_steps"] = self.controller.late_steps
+            self.episodes.append(episode)
+            if self.recorder is not None and self.recorder.open_steps:
+                self.recorder.end_episode(**{key: value for key, value in episode.items() if key != "steps"})

@@ -1,0 +1,70 @@
+"""Every check of a robot against a policy that needs no connection."""
+
+from typing import Any
+
+import numpy as np
+
+from pfp.core.errors import PfpError
+from pfp.data.episodes import are_one_rate
+from pfp.deploy.facts import PolicyFacts
+from pfp.deploy.robot.commands import Commands, settle_commands
+from pfp.deploy.robot.finding import require_interface
+from pfp.deploy.robot.known_robots import KnownRobot, known_as, torque_switches
+from pfp.deploy.robot.poses import Poses
+from pfp.deploy.robot.settings import RunSettings
+from pfp.deploy.robot.states import Fit
+from pfp.deploy.robot.step_limit import StepLimit
+from pfp.deploy.robot.units import is_on_ticks_in, require_unit_of_type
+from pfp.deploy.robot.wiring import Wiring
+
+# In seconds. A speed stays in force while nothing answers, where a target is simply reached.
+_TIMEOUT_WITH_SPEEDS = 0.4
+_TIMEOUT = 1.0
+_TIMEOUT_STEPS = 1.5  # A slow robot's reading may take a whole step.
+
+
+def fit_robot(robot: Any, facts: PolicyFacts, wiring: Wiring, settings: RunSettings) -> Fit:
+    require_interface(robot)
+    wiring.require_fit(robot)
+    known = known_as(robot)
+    commands = settle_commands(facts, wiring, robot, known, settings)
+    poses = Poses(facts, commands)
+    unit = known.unit_of(robot)
+    has_same_units = settings.same_units or (unit is not None and is_on_ticks_in(unit, robot, commands, poses))
+    if unit and not has_same_units:
+        require_unit_of_type(unit, robot, commands, poses)
+
+    recorded_hz = facts.spec.control_hz
+    control_hz = settings.control_hz or recorded_hz
+    if control_hz is None:
+        raise PfpError("The policy's data states no rate. Give the one that it was recorded at as control_hz=.")
+    speeds = commands.are("speed")
+    if speeds.any() and recorded_hz and not known.is_simulated and not are_one_rate([control_hz, recorded_hz]):
+        raise PfpError(
+            f"At control_hz={control_hz:g}, each of the speeds {commands.named(speeds)} would last for another time "
+            f"than in the data, which has {recorded_hz:g} Hz. Leave control_hz out."
+        )
+    usual_timeout = max(_TIMEOUT_WITH_SPEEDS if speeds.any() else _TIMEOUT, _TIMEOUT_STEPS / control_hz)
+    return Fit(
+        wiring,
+        commands,
+        poses,
+        StepLimit(commands, poses, facts.max_change, settings.max_change, control_hz),
+        control_hz,
+        timeout=settings.timeout or usual_timeout,
+        typed_home=np.array([settings.home.get(name, np.nan) for name in commands.names], np.float32),
+        why_not_home=_why_not_home(robot, known, commands),
+        is_simulated=known.is_simulated,
+        checks_units=not has_same_units and (settings.robot == "replay" or not known.is_simulated),
+        is_unit_known=unit is not None,
+    )
+
+
+def _why_not_home(robot: Any, known: KnownRobot, commands: Commands) -> str | None:
+    """Speeds are taken to drive a base, which cannot fall, unless they are declared joints or its torque is cut."""
+    if known.stands_by_torque:
+        return "it stands only by its torque"
+    is_joint = np.array([part.kind == "joints" for part in commands.layout.part_of_each_column()])
+    goes_limp = not known.meanings and any(config.disable_torque_on_disconnect for config in torque_switches(robot))
+    is_astray = (commands.are("change") | (commands.are("speed") & (is_joint | goes_limp))) & ~commands.is_gripper
+    return f"no target can bring {commands.named(is_astray)} home" if is_astray.any() else None

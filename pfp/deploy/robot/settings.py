@@ -1,0 +1,89 @@
+"""The keys of `pfp run`, checked before the model is loaded. Their meanings are in conf/run.yaml."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from pfp.core.config_keys import TypedKeys
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.data.settings import DatasetSettings
+from pfp.runs.model_choice import ModelChoice
+
+COMMAND_MEANINGS = ("target", "change", "speed", "choice")
+KEEP_LAST = "last"  # As a value of `still`.
+
+_MODEL_KEYS = ("run_name", "ckpt_dir", "remote_dir", "which", "checkpoint", "model", "device")
+
+
+@dataclass
+class RunSettings(ModelChoice):
+    device: str
+    server: str | None
+    robot: str | None
+    robot_args: dict[str, Any]
+    names: dict[str, Any]
+    task: dict[str, Any]
+    data_path: str | None
+    dataset: DatasetSettings
+    meanings: dict[str, Any]
+    still: dict[str, Any]
+    read_as: dict[str, Any]
+    home: dict[str, Any]
+    same_units: bool
+    release: str
+    episodes: int
+    first_seed: int
+    seconds: float
+    instruction: str | None
+    control_hz: float | None
+    paced: bool
+    background: bool | None
+    chunking: str | None
+    max_change: Any
+    timeout: float | None
+    guard: bool
+    dry_run: bool
+    record: str | None
+
+    def __post_init__(self) -> None:
+        require_count("episodes", self.episodes)
+        require_count("first_seed", self.first_seed, minimum=0)
+        require_choice("release", self.release, ("home", "anywhere"))
+        for name in ("seconds", "control_hz", "timeout"):
+            if getattr(self, name) is not None and not 0 < getattr(self, name) < math.inf:
+                raise PfpError(f"{name} must be above 0, but is {getattr(self, name)}.")
+        for command, meaning in self.meanings.items():
+            require_choice(f"meanings.{command}", meaning, COMMAND_MEANINGS)
+        for command, value in self.still.items():
+            if value != KEEP_LAST and not _is_number(value):
+                raise PfpError(f"still.{command} must be a number or {KEEP_LAST}, but is {value!r}.")
+        for command, value in self.home.items():
+            if not _is_number(value):
+                raise PfpError(f"home.{command} must be a number, but is {value!r}.")
+        if self.dry_run and self.record:
+            raise PfpError("A dry run sends no actions, so it has none to record. Leave out one of the two.")
+        if self.background and not self.paced:
+            raise PfpError("background=true needs paced=true, or the steps would outrun every chunk.")
+        if self.robot == "replay" and self.data_path is None:
+            raise PfpError("robot=replay needs data_path=, the recording that it plays.")
+
+    def refuse_unused(self, typed: TypedKeys) -> None:
+        if self.robot != "sim":
+            typed.refuse_unused({"task": "it is for robot=sim"})
+        if self.robot == "replay":
+            typed.refuse_unused(
+                {
+                    "record": "a replay shows what was recorded, whatever the policy does",
+                    "dry_run": "a replay moves nothing",
+                }
+            )
+        else:
+            typed.refuse_unused(dict.fromkeys(("data_path", "dataset"), "it is for robot=replay"))
+        if self.robot in (None, "sim", "replay"):
+            typed.refuse_unused({"robot_args": "they are for a robot that is built from a name"})
+        if self.server:
+            typed.refuse_unused(dict.fromkeys(_MODEL_KEYS, "the model is the server's"))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
