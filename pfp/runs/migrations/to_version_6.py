@@ -27,6 +27,7 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
     for habits in description["recorded"]["sensors"].values():
         habits.update(blank_contrast=0.0, blank_steps=0, extremes={})
     description["recorded"]["cameras"] = {}
+    description["recorded"]["starts"] = {}
     if spec["action_group"] and spec["action_offsets"][-1] > spec["future_offsets"][-1]:
         spec["pads_actions"] = True
         description["unhashed"].append("pads_actions")
