@@ -91,17 +91,24 @@ class Controller:
         if goal is not None:
             self._check_goal(prepare_goal(self.spec, goal, rng_keys_at(seed, [0])))
         if instruction is not None:
-            self._batched.vector_of(instruction)  # It refuses before anything is forgotten.
+            self._check_instruction(instruction)  # It refuses before anything is forgotten.
         self._batched.reset(_SLOT, seed, goal)
         if instruction is not None:
-            self.instruct(instruction)
+            self._batched.set_instruction(_SLOT, instruction)
         self._predictions = 0
         if self._guard:
             self._guard.memory = GuardMemory()
 
     def instruct(self, instruction: str) -> None:
         """Give another instruction in mid-episode. It counts from the next prediction on."""
+        self._check_instruction(instruction)
         self._batched.set_instruction(_SLOT, instruction)
+
+    def _check_instruction(self, instruction: str) -> None:
+        self._batched.vector_of(instruction)
+        note = self._guard.check_instruction(instruction) if self._guard else None
+        if note and self._warn:
+            warnings.warn(note, RangeWarning, stacklevel=3)
 
     def _check_goal(self, goal: Mapping[str, NDArray]) -> None:
         if self._guard is None:
