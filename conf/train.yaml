@@ -104,7 +104,7 @@ grid:  # evaluate a world model's every bundles/step-N/ in jobs of their own, on
   proprio_weight: []
   launcher: local  # or submitit
   jobs: 1  # local ones at a time
-  submitit: {}  # its executor's parameters, as in +grid.submitit.slurm_partition=gpu
+  submitit: {}  # its executor's parameters, as in +grid.submitit.slurm_partition=gpu. SLURM needs +grid.submitit.timeout_min=
 log_interval: 1  # steps between rows of metrics.jsonl
 log_wandb: false
 wandb:

@@ -12,6 +12,7 @@ import torch
 from composer.utils import dist
 
 from pfp.core.deadlines import call_within
+from pfp.core.errors import PfpError
 from pfp.tensors.devices import resolve_device
 from pfp.training.settings import GridSettings, TrainRolloutSettings
 from pfp.training.slurm import NotSubmitted, submitting
@@ -30,6 +31,8 @@ _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE
 
 class GridLauncher:
     def __init__(self, grid: GridSettings, rollout: TrainRolloutSettings, device: str, plugins: Sequence[str]) -> None:
+        if grid.launcher == "submitit":
+            _executor(Path.cwd(), grid.submitit)  # A mistake is found now, and not at the first bundle.
         self._grid = grid
         self._device = device
         self._gpu_of_job: dict[subprocess.Popen, int] = {}
@@ -89,16 +92,30 @@ def _start_process(command: list[str], out: Path) -> subprocess.Popen:
 def _submit(command: list[str], out: Path, parameters: Mapping[str, Any]) -> Any:
     import submitit
 
-    options = dict(parameters)
-    cluster = options.pop("cluster", "slurm")
-    if options.keys().isdisjoint(("timeout_min", "slurm_time")):
-        # submitit's own limit is 5 minutes. Without one, SLURM applies the partition's.
-        options.update({"slurm_time": None} if cluster == "slurm" else {"timeout_min": _MINUTES_OFF_SLURM})
     job = submitit.helpers.CommandFunction(command, cwd=Path.cwd())
+    executor = _executor(out, parameters)
     try:
         with submitting():
-            executor = submitit.AutoExecutor(str(out).replace("%", "%%"), cluster=cluster)
-            executor.update_parameters(**options)
             return call_within(lambda: executor.submit(job), SLURM_ANSWER_SECONDS)
     except (OSError, submitit.core.utils.FailedJobError) as error:
         raise NotSubmitted(f"SLURM did not take the job: {error}.") from error
+
+
+def _executor(folder: Path, parameters: Mapping[str, Any]) -> Any:
+    import submitit
+
+    options = {name: value for name, value in parameters.items() if value is not None}
+    cluster = options.pop("cluster", "slurm")
+    if options.keys().isdisjoint(("timeout_min", f"{cluster}_timeout_min", f"{cluster}_time")):
+        if cluster == "slurm":  # A guess could be more than the partition allows, and the job would never start.
+            raise PfpError(
+                "grid.launcher=submitit needs a time limit for its jobs, or submitit ends each after 5 minutes. Give "
+                "one in minutes, such as +grid.submitit.timeout_min=60"
+            )
+        options["timeout_min"] = _MINUTES_OFF_SLURM
+    try:
+        executor = submitit.AutoExecutor(str(folder).replace("%", "%%"), cluster=cluster)
+        executor.update_parameters(**options)
+    except (AssertionError, NameError, RuntimeError, ValueError) as error:
+        raise PfpError(f"grid.submitit cannot be used: {str(error).splitlines()[0]}") from error
+    return executor

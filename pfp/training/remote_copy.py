@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -40,6 +41,8 @@ def with_remote_copy(extras: Extras, config: Mapping[str, Any], folder: RunFolde
         try:
             with stop.listening():
                 uploads.finish(stop.is_set)
+            if stop.is_set():  # Or a sweep would go on to its next run.
+                raise Interrupted("The run has finished, and is uploaded.")
         except Interrupted:
             stop.hand_over_to_submitit()
             raise
@@ -56,7 +59,8 @@ def require_remote_dir(record: RunRecord, remote_dir: str | None, is_typed: bool
     if not (remote_dir or is_typed):
         raise PfpError(
             f"The run has a copy in {earlier}, which would fall behind and go on serving its old model.\n"
-            f"To keep that up to date, pass remote_dir={earlier}\nTo go on without it, pass remote_dir=null"
+            f"To keep that up to date, pass {shlex.quote(f'remote_dir={earlier}')}\n"
+            "To go on without it, pass remote_dir=null"
         )
     log.warning("The run's copy in %s stays as it is, until the run is continued with that remote_dir.", earlier)
 

@@ -2,6 +2,7 @@
 
 import filecmp
 import logging
+import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -105,12 +106,13 @@ class _Restoration:
             raise self._refusal("were trained on apart", here, there)
 
     def _refusal(self, cause: str, here: RunCopy, there: RunCopy) -> PfpError:
-        remote_dir = self._remote.address.rpartition("/")[0]
+        fetch = shlex.quote(f"ckpt_dir={self._folder.path.parent}/fetched")
+        fork = shlex.quote(f"remote_dir={self._remote.address.rpartition('/')[0]}/{_fork_name(here)}")
         return PfpError(
             f"{self._folder.path} and {self._remote.address} {cause}, and neither is overwritten:\n"
             f"  the local one is {here}\n  the remote one is {there}\n"
-            f"To continue the remote one, fetch it to another folder: ckpt_dir={self._folder.path.parent}/fetched\n"
-            f"To continue the local one, upload it to another place: remote_dir={remote_dir}/{_fork_name(here)}"
+            f"To continue the remote one, fetch it to another folder: {fetch}\n"
+            f"To continue the local one, upload it to another place: {fork}"
         )
 
     def _keep_remote_final(self, here: RunCopy, there: RunCopy) -> None:

@@ -1,88 +1,29 @@
-"""A run's copy in S3, against moto's server on this machine. benchmarks/remote_kills.py uses a real one."""
+"""A run's copy in S3."""
 
+import os
 import shutil
 import signal
 import sys
 import threading
 import time
-import uuid
 from unittest import mock
 
-import boto3
 import pytest
 from composer.core import Callback
-from moto.server import DomainDispatcherApplication, create_backend_app
-from werkzeug.serving import make_server
 
 import pfp
+from pfp.core.errors import Interrupted
 from pfp.runs.bundle import model_hash
-from pfp.runs.remote import lease, mirror
+from pfp.runs.remote import connection, lease, mirror
 from pfp.runs.remote.store import RemoteFolder
 from pfp.training.stopping import StopRequest
 from tests.commands import Killed, assert_same_run, command, metrics
 from tests.user_objects import KillAt
 
 
-class Server:
-    """moto, behind a switch for outages and a gate for the uploads of checkpoints."""
-
-    def __init__(self):
-        self.app = DomainDispatcherApplication(create_backend_app)
-        self.is_down = False
-        self.gate = threading.Event()
-
-    def __call__(self, environ, start_response):
-        if self.is_down:
-            start_response("503 Service Unavailable", [("Connection", "close")])
-            return [b""]
-        if environ["REQUEST_METHOD"] == "PUT" and environ["PATH_INFO"].endswith(".pt"):
-            self.gate.wait(60)
-        return self.app(environ, start_response)
-
-
-@pytest.fixture(scope="module")
-def running_server():
-    server = Server()
-    http = make_server("127.0.0.1", 0, server, threaded=True)
-    threading.Thread(target=http.serve_forever, daemon=True).start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("S3_ENDPOINT_URL", f"http://127.0.0.1:{http.port}")
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-            patch.setenv(name, "testing")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        server.client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{http.port}")
-        server.client.create_bucket(Bucket="lab")
-        yield server
-    http.shutdown()
-
-
-@pytest.fixture
-def server(running_server, monkeypatch):
-    monkeypatch.setattr(mirror, "POLL_SECONDS", 0.02)
-    monkeypatch.setattr(lease, "LEASE_SECONDS", 1.0)
-    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
-    running_server.is_down = False
-    running_server.gate.set()
-    running_server.prefix = uuid.uuid4().hex
-    running_server.address = f"s3://lab/{running_server.prefix}/run"
-    return running_server
-
-
-@pytest.fixture(scope="module")
-def tiny(arm_data):
-    data = ["task=real", f"data_path={arm_data}", "obs_mode=state", "dataloader.batch_size=4", "denoiser.width=8"]
-    return [*data, "max_duration=8ba", "save_interval=2ba", "validation.interval=4ba", "device=cpu", "run_name=run"]
-
-
 @pytest.fixture(scope="module")
 def unbroken(tiny, tmp_path_factory):
     return pfp.train([*tiny, f"ckpt_dir={tmp_path_factory.mktemp('unbroken')}"])
-
-
-@pytest.fixture
-def options(tiny, server, tmp_path):
-    return [*tiny, f"ckpt_dir={tmp_path}/ckpt", f"remote_dir=s3://lab/{server.prefix}"]
 
 
 class At(Callback):
@@ -255,3 +196,35 @@ def test_a_stop_is_uploaded_before_submitit_ends_the_process(options, server, mo
     with pytest.raises(SystemExit):
         pfp.train(options, callbacks=[At({2: lambda: signal.raise_signal(signal.SIGTERM)})])
     assert remote_steps(server)[-1] == 3
+
+
+def test_a_silent_server_does_not_hold_up_a_stop(options, server, monkeypatch, caplog):
+    monkeypatch.setattr(mirror, "PATIENCE_WHEN_STOPPED", 0.1)
+    monkeypatch.setattr(connection, "SILENCE_WHEN_OVERDUE", 0.1)
+    is_over = threading.Event()
+    answered = []
+
+    def fall_silent():
+        server.objection = lambda request: answered.append(is_over.wait(20)) or (503, "ServiceUnavailable")
+
+    with pytest.raises(Interrupted, match="Saved at step 3"):
+        pfp.train(options, callbacks=[At({1: fall_silent, 2: lambda: signal.raise_signal(signal.SIGTERM)})])
+    assert not answered and "Repeat the command to upload the rest" in caplog.text
+    is_over.set()
+
+
+def test_a_stop_cuts_short_the_wait_for_the_last_upload(options, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(mirror, "PATIENCE_WHEN_STOPPED", 0.1)
+    finish = mirror.Mirror.finish
+
+    def finish_in_an_outage(self, *arguments):
+        server.is_down = True
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGTERM]).start()
+        finish(self, *arguments)
+
+    monkeypatch.setattr(mirror, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(mirror.Mirror, "_poll", lambda self: None)
+    monkeypatch.setattr(mirror.Mirror, "finish", finish_in_an_outage)
+    with pytest.raises(Interrupted, match="Repeat the command to upload the rest"):
+        pfp.train([*options, "max_duration=1ba"])
+    assert (tmp_path / "ckpt/run/final").exists()
