@@ -9,16 +9,24 @@ from functools import partial
 import numpy as np
 from gymnasium import spaces
 
+from pfp.core.columns import ColumnDescription, DataDescription, Entry, Fact
 from pfp.sim.base import Simulator
 from pfp.tasks.base import SimulatedTask
 
-NOTHING_RECORDED = {
-    "whole_actions": False,
-    "largest_steps": {},
-    "largest_action_steps": None,
-    "sensors": {},
-    "cameras": {},
-}  # For a hand-made model's description.
+
+def bare_description(action_size):
+    """Describe a hand-made model, of whose data nothing is known."""
+    action = ColumnDescription("action", Fact("vector", "format"), (action_size,), (Entry(),) * action_size)
+    recorded = {
+        "whole_actions": False,
+        "largest_action_steps": None,
+        "largest_steps": {},
+        "starts": {},
+        "sensors": {},
+        "cameras": {},
+    }
+    columns = DataDescription((), action, Fact(0, "format")).to_json()
+    return {"ensemble": False, "trained_on": [], "recorded": recorded, "data_description": columns}
 
 
 def start_of(seed):

@@ -6,13 +6,12 @@ import torch
 
 import pfp
 from pfp.control.batched import BatchedController
-from pfp.core.columns import ColumnDescription, DataDescription, Entry, Fact
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
 from pfp.processing.preprocessing import Preprocessor
 from tests import datasets
 from tests.commands import train
-from tests.toy import NOTHING_RECORDED
+from tests.toy import bare_description
 
 
 class Echo(torch.nn.Module):
@@ -24,9 +23,7 @@ class Echo(torch.nn.Module):
 
     def __init__(self, stride):
         super().__init__()
-        action = ColumnDescription("action", Fact("vector", "format"), (3,), (Entry(),) * 3)
-        columns = DataDescription((), action, Fact(0, "format")).to_json()
-        self.description = {"ensemble": False, "recorded": NOTHING_RECORDED, "data_description": columns}
+        self.description = bare_description(3)
         self.unused = torch.nn.Parameter(torch.zeros(1))
         observations = (Observation("state", "vector", (1,)),)
         layout = Layout.parse(["other:3"])

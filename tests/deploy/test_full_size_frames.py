@@ -78,7 +78,9 @@ def test_a_controller_the_server_and_an_export_act_as_on_the_training_frames(run
         trained = predict_chunks(model, batch)[0, 0]
         flipped = predict_chunks(model, {**batch, "obs/img": batch["obs/img"][:, :, ::-1].copy()})[0, 0]
         acted = pfp.Controller(model, clamp=False).act(frame)
-        settings = ServerSettings("127.0.0.1", 0, None, "step", 1, seed=0, latency_steps=0, clamp=False, guard=True)
+        settings = ServerSettings(
+            "127.0.0.1", 0, None, "step", 1, seed=0, latency_steps=0, clamp=False, guard=True, proposals=16
+        )
         served = ClientHandler(model, settings).answer(dict(frame))["actions"][0]
     assert np.abs(acted - trained).max() < 0.1 * np.abs(flipped - trained).max()
     np.testing.assert_array_equal(served, acted)

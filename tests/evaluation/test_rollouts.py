@@ -16,7 +16,7 @@ from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.summary import headline
 from pfp.models.declaration import Declaration
 from pfp.processing.preprocessing import Preprocessor
-from tests.toy import NOTHING_RECORDED, ReachTask, start_of
+from tests.toy import ReachTask, bare_description, start_of
 
 
 class Walker(torch.nn.Module):
@@ -29,7 +29,7 @@ class Walker(torch.nn.Module):
 
     def __init__(self, speed):
         super().__init__()
-        self.description = {"ensemble": False, "trained_on": [], "recorded": NOTHING_RECORDED}
+        self.description = bare_description(2)
         self.preprocessor = Preprocessor(self.spec, relative=False)
         self.speed = torch.nn.Parameter(torch.tensor(speed))
 

@@ -73,7 +73,10 @@ def drive(
     with stops.handling_signals(), ExitStack() as stack:
         recorder = None
         if settings.record:
-            recorder = stack.enter_context(pfp.Recorder(settings.record, fit.control_hz, names=wiring.entry_names))
+            can_wait = fit.is_simulated or not settings.paced
+            recorder = stack.enter_context(
+                pfp.Recorder(settings.record, fit.control_hz, wiring.entry_names, wait=can_wait)
+            )
         patience = math.inf if fit.is_simulated else fit.timeout  # A simulator waits for a slow loop.
         player = EpisodePlayer(
             robot=ConnectedRobot(robot, fit, clock, stops),
