@@ -28,7 +28,7 @@ def download(fetch: Callable[[], _Result], repository: str, repo_type: str = "mo
     """
     if repo_type == "model" and Path(repository).expanduser().exists():
         return fetch()
-    from huggingface_hub import constants
+    from huggingface_hub import constants, get_session
 
     blobs = Path(constants.HF_HUB_CACHE).expanduser() / "--".join([f"{repo_type}s", *repository.split("/")]) / "blobs"
 
@@ -39,6 +39,12 @@ def download(fetch: Callable[[], _Result], repository: str, repo_type: str = "mo
             times.append(blobs.stat().st_mtime_ns)
         return max(times)
 
+    def knock() -> None:
+        with suppress(Exception):  # Any answer will do, and `fetch` meets any other error too.
+            get_session().head(constants.ENDPOINT, follow_redirects=False)
+
+    if not blobs.exists():  # The client would retry a silent server for minutes, with no cached file to fall back on.
+        ask(knock)
     return call_within(fetch, TRANSFER_SILENCE_SECONDS, last_write)
 
 

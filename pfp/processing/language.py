@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from pfp.core import limits, local_paths
+from pfp.core import hub_calls, limits, local_paths
 from pfp.core.errors import PfpError, require_count, suggest
 from pfp.core.vocabulary import RAW_TEXT, Vocabulary, as_bytes, as_sentence, wording_of
 from pfp.tensors.noise import normal, uniform
@@ -176,13 +176,17 @@ def _text_model(encoder: str) -> tuple[Any, Any]:
     """Load the tokenizer and the network. Only safetensors are read, and no code of the model's own is run."""
     from transformers import AutoModel, AutoTokenizer  # Slow to import, and a known sentence needs neither.
 
+    def load(loader: Any, **options: Any) -> Any:
+        return hub_calls.download(lambda: loader.from_pretrained(encoder, trust_remote_code=False, **options), encoder)
+
     try:
-        tokenizer = AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
+        tokenizer = load(AutoTokenizer)
         with torch.random.fork_rng(devices=[]):
-            model = AutoModel.from_pretrained(encoder, use_safetensors=True, trust_remote_code=False, dtype="float32")
+            model = load(AutoModel, use_safetensors=True, dtype="float32")
     except Exception as error:  # The hub's client raises many kinds of error, with long messages.
         raise PfpError(
-            f"Cannot load the text model {encoder!r}, as a folder or from Hugging Face ({type(error).__name__}). Check "
-            "the name, or download it elsewhere and give its folder. Instructions that were trained on do not need it."
+            f"Cannot load the text model {encoder!r}, as a folder or from Hugging Face ({hub_calls.cause_of(error)}). "
+            "Check the name, or download it elsewhere and give its folder. Instructions that were trained on do not "
+            "need it."
         ) from error
     return tokenizer, (model.get_encoder() if model.config.is_encoder_decoder else model).eval()

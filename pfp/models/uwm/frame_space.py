@@ -8,7 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from pfp.core import local_paths
+from pfp.core import hub_calls, local_paths
 from pfp.core.errors import PfpError, require_count
 from pfp.tensors.devices import antialiasing_for
 from pfp.tensors.precision import without_autocast
@@ -76,7 +76,8 @@ class FrameSpace(nn.Module):
         if local_paths.is_stand_in(self._source):
             raise PfpError("The model's VAE came from a local folder that only its run's folder names. Load it there.")
         try:
-            vae = AutoencoderKL.from_pretrained(self._source, use_safetensors=True, low_cpu_mem_usage=False)
+            options = {"use_safetensors": True, "low_cpu_mem_usage": False}
+            vae = hub_calls.download(lambda: AutoencoderKL.from_pretrained(self._source, **options), self._source)
         except (OSError, ValueError) as error:
             raise PfpError(f"model.vae.source={self._source} is no AutoencoderKL in safetensors: {error}") from error
 
