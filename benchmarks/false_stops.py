@@ -51,6 +51,9 @@ class SimulatorAsRobot:
         )
         self.action_features = dict.fromkeys(self._wiring.commands, float)
 
+        self.outcome = {"success": False}
+        self.is_released = False
+
     def connect(self):
         self.is_released = False
 

@@ -1,7 +1,7 @@
 """Settling what each of a robot's commands means, what stops it and what reads it, before anything is connected."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,8 @@ from pfp.control.bounds import Interval
 from pfp.control.stillness import Stillness
 from pfp.core.columns import Follower, Meaning, listed, stated_meaning
 from pfp.core.errors import PfpError, require_choice
-from pfp.core.layouts import Layout
+from pfp.core.layouts import Layout, Part
+from pfp.core.spec import Spec
 from pfp.data.column_names import suggests_gripper
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.known_robots import KnownRobot
@@ -142,9 +143,9 @@ def _stillness_of(
 
 
 def _readings_of(
-    targets: Iterable[int], facts: PolicyFacts, wiring: Wiring, robot: Any, settings: RunSettings
+    targets: Collection[int], facts: PolicyFacts, wiring: Wiring, robot: Any, settings: RunSettings
 ) -> dict[int, str]:
-    """Pair each target with the typed reading, or its namesake, or whatever followed it in the data."""
+    """Pair each target with the typed reading, or its namesake, or what followed it, or its place in the layouts."""
     numbers = [name for name, kind in robot.observation_features.items() if not isinstance(kind, list | tuple)]
     observed = _observed_places(wiring)
     readings = {}
@@ -158,7 +159,24 @@ def _readings_of(
             readings[entry] = name
         elif follower is not None:
             readings[entry] = wiring.motors[follower.key][follower.entry]
+    for commanded, read in _alike_parts(facts.spec):
+        places = {
+            entry: Follower(str(facts.spec.state_key), index)
+            for entry, index in zip(commanded.columns, read.columns, strict=True)
+        }
+        by_place = {entry: wiring.motors[place.key][place.entry] for entry, place in places.items()}
+        agrees = all(readings.get(entry, name) == name for entry, name in by_place.items())
+        if agrees and all(entry in targets and _shared_a_unit(facts, entry, place) for entry, place in places.items()):
+            readings |= by_place
     return readings
+
+
+def _alike_parts(spec: Spec) -> Iterator[tuple[Part, Part]]:
+    """Pair the action's parts with the state's that are declared alike, in order. A gripper's units may differ."""
+    for word in {str(part) for part in spec.action_parts if part.kind not in ("other", "gripper")}:
+        commanded = [part for part in spec.action_parts if str(part) == word]
+        read = [part for part in spec.state_layout or () if str(part) == word]
+        yield from zip(commanded, read, strict=False)
 
 
 def _observed_places(wiring: Wiring) -> dict[str, Follower]:

@@ -37,6 +37,7 @@ class EpisodePlayer:
         controller: A `Controller` or a `RemoteController`.
         policy: The link through which that is called.
         ticker: None plays as fast as the robot allows.
+        staleness: None where nothing real is moved.
         episodes: How each episode went, one that was cut short too.
     """
 
@@ -47,6 +48,7 @@ class EpisodePlayer:
     clock: Clock
     stops: Stops
     ticker: Ticker | None
+    staleness: StalenessWatch | None
     recorder: "Recorder | None"
     max_steps: int
     instruction: str | None
@@ -123,13 +125,14 @@ class EpisodePlayer:
 
     def _run_steps(self, readings: Mapping[str, Any], episode: dict[str, Any]) -> dict[str, Any]:
         fit = self.robot.fit
-        watch = StalenessWatch(fit.wiring, fit.commands, fit.poses, fit.control_hz, fit.timeout)
+        if self.staleness:
+            self.staleness.restart()
         if self.ticker:
             self.ticker.restart()
         while True:
             observation = fit.wiring.observation(readings)
-            if not (fit.is_simulated or self.dry_run):
-                watch.check(readings, observation, self.robot.last)
+            if self.staleness:
+                self.staleness.check(readings, observation, self.robot.last)
             asked_at = self.clock.now()
             action = self._action_for(observation)
             policy_seconds = self.clock.now() - asked_at

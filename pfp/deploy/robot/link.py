@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from typing import Any
 
 from pfp.core.errors import Interrupted, PfpError
@@ -32,11 +33,11 @@ class Link:
     def is_busy(self) -> bool:
         return self.latest is not None and not self.latest.done()
 
-    def start(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def start(self, function: Callable[..., Any], *arguments: Any, can_be_stopped: bool = True) -> Future[Any]:
         if self._worker is None:
             call: Future[Any] = Future()
             try:
-                with self._stops.at_once():
+                with self._stops.at_once() if can_be_stopped else nullcontext():
                     call.set_result(function(*arguments))
             except (Exception, KeyboardInterrupt) as error:
                 call = Future()
@@ -61,7 +62,7 @@ class Link:
         self, verb: str, seconds: float, function: Callable[..., Any], *arguments: Any, can_be_stopped: bool = True
     ) -> Any:
         """Return what a driver's `function` does. Its error or silence is a `PfpError`: "could not be `verb`"."""
-        call = self.start(function, *arguments)
+        call = self.start(function, *arguments, can_be_stopped=can_be_stopped)
         if not self.ends_within(call, seconds, can_be_stopped):
             raise PfpError(f"The {self._name} could not be {verb}: it has not answered in {seconds:g} s.")
         error = call.exception()

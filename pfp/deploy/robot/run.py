@@ -29,6 +29,7 @@ from pfp.deploy.robot.report import report
 from pfp.deploy.robot.settings import RunSettings
 from pfp.deploy.robot.signals import Stops
 from pfp.deploy.robot.simulated import SimulatedRobot
+from pfp.deploy.robot.staleness import StalenessWatch
 from pfp.deploy.robot.states import ConnectedRobot
 from pfp.deploy.robot.ticker import Ticker
 from pfp.deploy.robot.wiring import Wiring
@@ -78,6 +79,7 @@ def drive(
                 pfp.Recorder(settings.record, fit.control_hz, wiring.entry_names, wait=can_wait)
             )
         patience = math.inf if fit.is_simulated else fit.timeout  # A simulator waits for a slow loop.
+        staleness = StalenessWatch(wiring, fit.commands, fit.poses, fit.control_hz, fit.timeout)
         player = EpisodePlayer(
             robot=ConnectedRobot(robot, fit, clock, stops),
             controller=controller,
@@ -86,6 +88,7 @@ def drive(
             clock=clock,
             stops=stops,
             ticker=Ticker(clock, fit.control_hz, patience) if settings.paced else None,
+            staleness=None if fit.is_simulated or settings.dry_run else staleness,
             recorder=recorder,
             max_steps=max(1, round(settings.seconds * fit.control_hz)),
             instruction=settings.instruction,

@@ -15,7 +15,7 @@ from pfp.deploy.robot.wiring import Wiring, numbers_of
 _SLOW_START_SECONDS = 2.0  # For numbers that have not been seen to change at every step.
 _LEAST_SPEED = 0.1  # Of the highest that was recorded. Below it, friction may hold a healthy robot.
 _SPEED_ERROR = 0.25  # Likewise. A measured speed that is this near its command has no reason to change.
-_LIVELY_CHANGES = 3
+_LIVELY_CHANGES = 2
 _MANY_TARGETS = 3  # Among so many, one alone may be held by what it grasps.
 
 
@@ -47,7 +47,7 @@ class _Repeats:
 
 
 class StalenessWatch:
-    """Watches one episode. Readings are stale if they stay the same, bit for bit, while the robot is told to move.
+    """Readings are stale if they stay the same, bit for bit, while the robot is told to move.
 
     Args:
         patience: For how many seconds they may.
@@ -65,6 +65,12 @@ class StalenessWatch:
         self._top_speeds = np.fmax(np.abs(poses.commanded.low - rest), np.abs(poses.commanded.high - rest))
         self._numbers = _Repeats()
         self._everything = _Repeats()
+
+    def restart(self) -> None:
+        """Begin an episode. How often the readings change is still known."""
+        for repeats in (self._numbers, self._everything):
+            repeats.content = None
+            repeats.steps = 0
 
     def check(self, readings: Mapping[str, Any], observation: Mapping[str, NDArray], command: NDArray) -> None:
         """Take a step's readings, as they came and as the policy's columns, and the (A,) command in force."""

@@ -110,6 +110,9 @@ def test_no_robot_jumps_rolls_on_or_falls_and_every_run_ends_with_its_recording(
         if world.fault is None:
             assert [episode["steps"] for episode in ending["episodes"]] == [round(0.8 * world.hz)] * 2
         recording = pfp.open_episodes(record)
-        assert recording.lengths.sum() >= world.fault_step - 2
-        assert recording.read("action", len(recording) - 1).shape == (recording.lengths[-1], len(world.commands))
+        actions = np.concatenate([recording.read("action", episode) for episode in range(len(recording))])
+        assert {*map(tuple, actions.tolist())} <= {*map(tuple, np.array(world.issued).tolist())}
+        assert (
+            len(actions) >= world.policy_steps - 2 * 2
+        )  # In each episode, a look before the start, and one that fails.
     assert endings == {dict, pfp.PfpError, pfp.Interrupted, KeyError}

@@ -166,3 +166,13 @@ def test_speeds_of_declared_joints_are_no_base():
     facts = world.facts()
     world.drive(replace(facts, spec=replace(facts.spec, action_layout=Layout.parse(["joints"]))))
     assert "no target can bring pan.vel home" in world.questions[-1] and "limp" not in world.events
+
+
+def test_like_parts_of_the_two_layouts_pair_a_target_with_its_reading():
+    world = World(joints={"goal 0": "angle 0", "goal 1": "angle 1"}, are_described=False)
+    facts = with_meanings(world.facts(), "target", "target")
+    joints = Layout.parse(["joints:2"])
+    facts = replace(facts, spec=replace(facts.spec, state_key="state", state_layout=joints, action_layout=joints))
+    assert "read_as.goal 1=" in refusal(world, facts, read_as={"goal 0": "angle 1"})
+    world.drive(facts)
+    assert world.is_at_home and world.events[-1] == "limp"
