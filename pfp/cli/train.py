@@ -58,8 +58,14 @@ def _train(composed: Composed, program: Sequence[str], arguments: Sequence[str])
             raise Interrupted(f"{stop} To continue: {how_to_continue}") from None
     except Exception as error:
         if composed.hydra.mode == RunMode.MULTIRUN:  # A sweep keeps each job's error, whose frames hold the model.
-            traceback.clear_frames(error.__traceback__)
-            gc.collect()
+            _free_what_it_holds(error)
         raise
     record = folder.record_if_run()
     return record.selection_metric if record else None
+
+
+def _free_what_it_holds(error: BaseException | None) -> None:
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    gc.collect()

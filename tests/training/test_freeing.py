@@ -10,6 +10,7 @@ from composer.core import Callback
 
 import pfp
 from pfp.training import launch
+from tests.commands import command
 
 
 class Watch(Callback):
@@ -50,3 +51,19 @@ def test_nothing_is_left_however_it_ends(tiny, arm_data, failing_event):
     with pytest.raises(pfp.PfpError, match="planted") if failing_event else nullcontext():
         pfp.evaluate(pfp.train(tiny, callbacks=[watch]), [f"data_path={arm_data}", "dataset.max_episodes=1"])
     assert watch.closings >= 1 and in_use() <= before and watch.model() is None
+
+
+class FailsAndCounts(Callback):
+    models = weakref.WeakSet()
+    counts = ()
+
+    def batch_start(self, state, logger):
+        self.models.add(state.model)
+        FailsAndCounts.counts += (len(self.models),)
+        raise pfp.PfpError("planted")
+
+
+def test_a_sweep_does_not_keep_the_models_of_its_failed_runs(tiny, capsys):
+    callback = f"callbacks.fails._target_={__name__}.FailsAndCounts"
+    assert "planted" in command(capsys, "train", "-m", *tiny, callback, "seed=0,1").err
+    assert FailsAndCounts.counts == (1, 1)

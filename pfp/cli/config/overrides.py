@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from pfp.cli.config.column_keys import BY_COLUMN, escaped_key, unescaped
-from pfp.cli.config.text import as_text, is_text
+from pfp.cli.config.text import as_text, is_text, without_escapes
 from pfp.core import limits
 from pfp.core.errors import PfpError
 
@@ -53,8 +53,9 @@ def key_of(override: Override) -> str:
 
 
 def overrides_of(hydra: HydraConf) -> list[str]:
-    """Return the overrides that Hydra was given. Reading them from its config would resolve `${...}` in them."""
-    return cast(list[str], OmegaConf.to_container(hydra.overrides.task, resolve=False))
+    """Return a job's overrides as they could be typed again. Reading them from its config would resolve `${...}`."""
+    given = cast(list[str], OmegaConf.to_container(hydra.overrides.task, resolve=False))
+    return [without_escapes(word) if is_text(word.lstrip("+").partition("=")[0]) else word for word in given]
 
 
 def parsed(arguments: Sequence[str]) -> list[Override]:

@@ -70,6 +70,11 @@ def literal(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
+def without_escapes(text: str) -> str:
+    """Undo `literal`."""
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", text)
+
+
 def _quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 

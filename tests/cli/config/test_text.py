@@ -33,6 +33,7 @@ def test_any_instruction_stays_as_it_was_typed(beginning, ending):
     ("name", "word", "expected"),
     [
         ("run", 'instruction="red" cup, and ${it', '"red" cup, and ${it'),
+        ("run", r"instruction=\${a}\\${b}", r"\${a}\\${b}"),
         ("run", "instruction=[left]", "[left]"),
         ("run", "instruction='quoted ${seed}'", "quoted ${seed}"),
         ("eval", "ranker=a,${b}", "a,${b}"),
@@ -42,7 +43,9 @@ def test_any_instruction_stays_as_it_was_typed(beginning, ending):
     ],
 )
 def test_text_is_not_resolved_and_other_values_are(name, word, expected):
-    assert plain_config(compose(name, [word]).config)[word.partition("=")[0]] == expected
+    composed = compose(name, [word])
+    typed_again = compose(name, composed.choices.overrides)  # As in the commands that pfp advises.
+    assert [plain_config(each.config)[word.partition("=")[0]] for each in (composed, typed_again)] == [expected] * 2
 
 
 def test_text_reaches_an_object_that_refers_to_it():
