@@ -10,6 +10,7 @@ COMMANDS = {
     "train": "train a policy, or continue a run",
     "eval": "score a trained policy in its simulator, or against recorded actions",
     "diagnose": "say why a policy fails, and which demonstrations hurt it",
+    "benchmark": "train and score a method on a suite of tasks, beside published figures",
     "report": "tabulate runs over their training seeds",
     "compare": "tell whether one policy is better than another, episode by episode",
     "run": "drive a robot, or a simulated one, with a policy",
@@ -28,7 +29,7 @@ COMMANDS = {
 def main() -> None:
     command = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if command in ("-h", "--help"):
-        listing = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
+        listing = "\n".join(f"  {name:<11}{purpose}" for name, purpose in COMMANDS.items())
         print(f"usage: pfp COMMAND [key=value ...]\n\n{listing}\n\n`pfp COMMAND --help` lists a command's keys.")
     elif command == "--version":
         print(pfp.__version__)

@@ -35,9 +35,19 @@ class MujocoCamera:
 
         if self._backend is None:
             return views.cast_picture(model, data, camera, _SOLID_GROUPS)
+        return self._painter_of(model).picture(data, camera)
+
+    def colored_points(self, model: Any, data: Any, camera: Camera) -> NDArray:
+        """Render depth and colour, and return (point, 6): each pixel's x, y and z in metres, and its RGB."""
+        return self._painter_of(model).colored_points(data, camera)
+
+    def _painter_of(self, model: Any) -> "Painter":
+        from pfp.sim.views import Painter
+
+        assert self._backend is not None
         if self._painter is None:
-            self._painter = views.Painter(model, self._backend, self._longest_side, self._fast, hidden_groups=())
-        return self._painter.picture(data, camera)
+            self._painter = Painter(model, self._backend, self._longest_side, self._fast, hidden_groups=())
+        return self._painter
 
     def close(self) -> None:
         """Free the OpenGL context. The next picture starts another, and may be of another model."""

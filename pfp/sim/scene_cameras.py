@@ -49,5 +49,12 @@ class SceneCameras:
 
         return self._renderer.picture(self._model, self._data, named_camera(self._model, self._data, name, size))
 
+    def colored_points(self, name: str, size: tuple[int, int]) -> NDArray:
+        """Return (point, 6): the x, y and z in metres, and the RGB, of what the camera `name` sees in each pixel."""
+        from pfp.sim.views import named_camera
+
+        camera = named_camera(self._model, self._data, name, size)
+        return self._renderer.colored_points(self._model, self._data, camera)
+
     def close(self) -> None:
         self._renderer.close()

@@ -8,9 +8,9 @@ from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.data.columns import names_of_kind
 from pfp.data.episodes import Episodes
 from pfp.data.kinds.image import image_shape
+from pfp.sim.clouds import CLOUD_KEY, has_cloud
 from pfp.sim.footprint import Footprint
 from pfp.sim.opengl import backend_for
-from pfp.sim.robosuite.clouds import CLOUD_KEY, has_cloud
 from pfp.sim.scene_cameras import IMAGE_SUFFIX, Rendering
 from pfp.tasks.base import SimulatedTask
 

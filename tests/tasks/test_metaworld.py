@@ -8,7 +8,7 @@ from pfp.core.errors import PfpError
 from pfp.sim.opengl import using_opengl
 from pfp.tasks.metaworld.instructions import INSTRUCTIONS, SETS
 from pfp.tasks.metaworld.task import MetaWorldTask
-from tests.commands import TYPED_TINY, command, results
+from tests.commands import TYPED_TINY, command, needs_opengl, results
 
 
 def start_of(env, seed):
@@ -37,6 +37,20 @@ def test_a_start_follows_from_the_seed_alone(name):
         np.testing.assert_array_equal(start_of(env, seed=0), first)
     assert not np.array_equal(other, first)
     assert first[1, -3:].any(), "the goal is hidden"
+
+
+@needs_opengl
+def test_a_cloud_shows_the_hand_the_object_and_the_goal_but_not_the_table():
+    task = MetaWorldTask(tasks="pick-place")
+    assert task.obs_presets["pcd"] == ("agent_state", "pcd_xyz")
+    with closing(task.env_factory(["pcd_xyz"])()) as env:
+        frames = [env.reset(seed=seed)[0] for seed in (0, 1, 0)]
+    np.testing.assert_array_equal(frames[0]["pcd_xyz"], frames[2]["pcd_xyz"])
+    for frame in frames:
+        cloud = frame["pcd_xyz"]
+        assert cloud.shape == (512, 3) and (cloud[:, 2] > 0).all()
+        for position in (frame["state"][:3], frame["state"][4:7], frame["state"][-3:]):
+            assert (np.linalg.norm(cloud - position, axis=1) < 0.06).sum() >= 5
 
 
 def test_one_policy_is_collected_for_trained_on_and_scored_by_task(capsys, tmp_path):

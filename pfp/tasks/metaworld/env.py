@@ -9,6 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from pfp.sim.base import Frame, Simulator, StepResult, image_spaces, sparse_reward_step, vector_spaces
+from pfp.sim.clouds import CLOUD_COLOR_KEY, CLOUD_KEY, cloud_columns, cloud_spaces
 from pfp.sim.opengl import using_opengl
 from pfp.sim.scene_cameras import Rendering, SceneCameras
 
@@ -19,6 +20,11 @@ _KEPT_SCENES = 10  # Each holds its textures, in MuJoCo and in OpenGL.
 _UPSIDE_DOWN_CAMERAS = ("corner", "corner2", "corner3")
 _HALF_ROLL = np.array([0.0, 0.0, 0.0, 1.0])  # A quaternion, about the axis that a camera looks along.
 _CORNER2_POSITION = (0.75, 0.075, 0.7)  # m. Nearer than the stock one, as in LeRobot.
+
+CLOUD_POINTS = 512
+_DEPTH_SIZE = (128, 128)
+# In metres, the same in every task: what stands on the table, and what lies in a hole in it.
+_WORKSPACE = ((-0.6, 0.3, 0.003, 0.6, 0.97, 0.5), (-0.3, 0.5, -0.2, 0.3, 0.97, -0.003))
 
 
 def task_of(seed: int, tasks: Sequence[str]) -> str:
@@ -67,13 +73,15 @@ class _Scene:
 class MetaWorldEnv(Simulator):
     """A Sawyer arm does one of `tasks`, which the seed chooses.
 
-    It observes Meta-World's `state` (39,) with the goal, its first four numbers as `agent_state`, and the images of
-    `rendering`. An action is (4,), from -1 to 1: a move of up to 1 cm along x, y and z, and the gripper's effort.
+    It observes Meta-World's `state` (39,) with the goal, its first four numbers as `agent_state`, the images of
+    `rendering`, and with `has_cloud` a cloud from the depths of `corner2`. An action is (4,), from -1 to 1: a move of
+    up to 1 cm along x, y and z, and the gripper's effort.
     """
 
-    def __init__(self, tasks: Sequence[str], rendering: Rendering) -> None:
+    def __init__(self, tasks: Sequence[str], rendering: Rendering, has_cloud: bool) -> None:
         vectors = vector_spaces({"state": (_STATE_SIZE,), "agent_state": (_ROBOT_SIZE,)})
-        self.observation_space = spaces.Dict(vectors | image_spaces(rendering.images))
+        cloud = cloud_spaces(CLOUD_POINTS, colored=True) if has_cloud else {}
+        self.observation_space = spaces.Dict(vectors | image_spaces(rendering.images) | cloud)
         self.action_space = spaces.Box(-1, 1, (4,), np.float32)
         self._tasks = tasks
         self._rendering = rendering
@@ -97,7 +105,11 @@ class MetaWorldEnv(Simulator):
 
     def _observe(self, state: NDArray) -> Frame:
         vectors = {"state": state.astype(np.float32), "agent_state": state[:_ROBOT_SIZE].astype(np.float32)}
-        return {**vectors, **self._scene.cameras.images(self.wants)}
+        frame = {**vectors, **self._scene.cameras.images(self.wants)}
+        if CLOUD_KEY in self.observation_space.spaces and (self.wants(CLOUD_KEY) or self.wants(CLOUD_COLOR_KEY)):
+            seen_points = self._scene.cameras.colored_points("corner2", _DEPTH_SIZE)
+            frame |= cloud_columns(seen_points, _WORKSPACE, CLOUD_POINTS, spread=True)
+        return frame
 
     def render(self) -> Any:
         return self._scene.cameras.picture("corner2")

@@ -1,7 +1,7 @@
 """The task `metaworld`."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError, require_choice
 from pfp.data.episodes import Episodes
 from pfp.sim.base import Frame
+from pfp.sim.clouds import CLOUD_COLOR_KEY, CLOUD_KEY, has_cloud
 from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
@@ -71,8 +72,17 @@ class MetaWorldTask(ScriptedCameraTask):
     def episodes_to_collect(self) -> int:
         return self.demos * len(self.task_names)
 
+    @property
+    def obs_presets(self) -> Mapping[str, tuple[str, ...]]:
+        return {**super().obs_presets, "pcd": ("agent_state", CLOUD_KEY)}
+
+    def recorded_keys(self, keys: Sequence[str] | None) -> Sequence[str]:
+        return [*super().recorded_keys(keys), *((CLOUD_KEY, CLOUD_COLOR_KEY) if has_cloud(keys or ()) else ())]
+
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        return partial(MetaWorldEnv, self.task_names, self.rendering(keys, videos, cloud_from_depth=False))
+        return partial(
+            MetaWorldEnv, self.task_names, self.rendering(keys, videos, cloud_from_depth=True), has_cloud(keys)
+        )
 
     def expert(self, seed: int) -> Expert:
         policy = metaworld_table("policies", "ENV_POLICY_MAP", task_of(seed, self.task_names))()

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from pfp.geometry.cameras import Camera
 from pfp.geometry.poses import unpack_pose
 from pfp.sim.base import Frame, StepResult, sparse_reward_step
+from pfp.sim.clouds import CLOUD_COLOR_KEY, CLOUD_KEY, cloud_columns, cloud_spaces
 from pfp.sim.robosuite.base import ROBOT_POSE_SIZE, RobosuiteEnv, pose_spaces
-from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY, cloud_columns, cloud_spaces
 from pfp.sim.robosuite.startup import global_numpy_seed
 from pfp.sim.robosuite.substeps import shorten_substeps
 from pfp.sim.scene_cameras import Rendering

@@ -13,7 +13,7 @@ from pfp.core.errors import PfpError
 from pfp.data.episodes import Column, Episodes
 from pfp.data.views import EpisodesView
 from pfp.sim.base import Frame
-from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
+from pfp.sim.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.sim.scene_cameras import IMAGE_SUFFIX
 from pfp.tasks.robosuite.robomimic_env import RecordedEnv
 

@@ -16,8 +16,8 @@ from pfp.core.errors import PfpError
 from pfp.geometry.cameras import Camera
 from pfp.geometry.clouds import is_inside
 from pfp.sim.base import Frame, StepResult, sparse_reward_step, vector_spaces
+from pfp.sim.clouds import CLOUD_COLOR_KEY, CLOUD_KEY, Box, cloud_columns, cloud_spaces
 from pfp.sim.robosuite.base import RobosuiteEnv, pose_spaces
-from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY, Box, cloud_columns, cloud_spaces
 from pfp.sim.robosuite.startup import global_numpy_seed
 from pfp.sim.scene_cameras import Rendering
 from pfp.tasks.robosuite import old_models

@@ -14,9 +14,9 @@ import numpy as np
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.episodes import Episodes
+from pfp.sim.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.sim.footprint import Footprint
 from pfp.sim.rehearsal import RehearsedGoals
-from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.sim.scene_cameras import IMAGE_SUFFIX
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings

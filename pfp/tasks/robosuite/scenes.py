@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pfp.geometry.cameras import Camera
 from pfp.sim.base import Frame
-from pfp.sim.robosuite.clouds import Box
+from pfp.sim.clouds import Box
 
 TABLE_HEIGHT = 0.8
 WRIST = "wrist"  # The one depth camera whose pose is given in the gripper's frame.

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.data.episodes import Episodes
 from pfp.geometry.poses import POSE_LAYOUT
+from pfp.sim.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.sim.footprint import Footprint
 from pfp.sim.rehearsal import RehearsedGoals
-from pfp.sim.robosuite.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
 from pfp.tasks.cameras import CameraTask, infer_camera_settings, require_names
