@@ -10,9 +10,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-_PATH_LISTS = ("a", "b", "data_path", "run_names", "runs")  # Each takes one, or a [list].
+_TEXT_LISTS = ("a", "b", "data_path", "run_names", "runs", "train")  # These may take a [list].
 _TEXT_KEYS = (
-    *_PATH_LISTS,
+    *_TEXT_LISTS,
     "checkpoint",
     "ckpt_dir",
     "host",
@@ -48,7 +48,7 @@ def is_text(key: str) -> bool:
 def as_text(key: str, value: str, sweeping: bool) -> str:
     """Write the `value` that was typed for a text key so that it reaches the settings unchanged.
 
-    Quotes round the whole value are Hydra's, and so are the commas of a sweep and the brackets of a list of paths.
+    Quotes round the whole value are Hydra's, and so are the commas of a sweep and the brackets of a list.
     """
     if value == "null":
         return value
@@ -57,7 +57,7 @@ def as_text(key: str, value: str, sweeping: bool) -> str:
     keeps_interpolations = sweeping and key == "run_name"  # It tells the sweep's runs apart.
     alternatives = []
     for text in _ALTERNATIVE.findall(value) if sweeping else [value]:
-        is_list = key in _PATH_LISTS and re.fullmatch(_LIST, text, re.DOTALL)
+        is_list = key in _TEXT_LISTS and re.fullmatch(_LIST, text, re.DOTALL)
         if is_list or re.fullmatch(_QUOTED, text, re.DOTALL):
             alternatives.append(text if keeps_interpolations else _rewritten(text))
         else:

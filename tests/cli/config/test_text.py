@@ -36,6 +36,7 @@ def test_any_instruction_stays_as_it_was_typed(beginning, ending):
         ("run", r"instruction=\${a}\\${b}", r"\${a}\\${b}"),
         ("run", "instruction=[left]", "[left]"),
         ("run", "instruction='quoted ${seed}'", "quoted ${seed}"),
+        ("benchmark", 'train=["data_path=${x}","obs_keys=[a]"]', ["data_path=${x}", "obs_keys=[a]"]),
         ("eval", "ranker=a,${b}", "a,${b}"),
         ("train", "data_path=[a${x},'b,${y}']", ["a${x}", "b,${y}"]),
         ("train", "data_path=[2026] demos/${x}[1]", "[2026] demos/${x}[1]"),
