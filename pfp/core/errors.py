@@ -11,6 +11,10 @@ class PfpError(ValueError):
     """A mistake that the user can mend. The message says what was found, what was expected and what to change."""
 
 
+class ConnectionLost(PfpError):
+    """The loss of a policy's server, after which every call to it fails."""
+
+
 class RangeWarning(UserWarning):
     """A warning that an input is a little outside the range that the model was trained on."""
 

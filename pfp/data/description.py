@@ -30,6 +30,7 @@ from pfp.data.table import Table, load_table
 from pfp.data.vectors import VectorColumn
 
 _NEAR_ZERO = 0.05  # Of an entry's range.
+_PULSE_WIDTHS = (900, 2100)  # In microseconds, of a hobby motor's controller.
 
 
 def load_vectors(episodes: Episodes, spec: Spec, use_cache: bool = True, padded: bool = False) -> Table:
@@ -206,10 +207,15 @@ class ActionMeanings:
         return None if self._rests_at_zero(entry) else "target"
 
     def _rests_at_zero(self, entry: int) -> bool:
-        """Tell whether the entry is zero at most episodes' starts or ends, or spends its time about zero."""
+        """Tell whether the entry is zero at most episodes' starts or ends, or spends its time about zero.
+
+        The zero of a pulse width is its neutral.
+        """
         first_rows = self._table.first_rows
         low, high = (bound[entry] for bound in self._actions.bounds)
+        is_pulse_width = _PULSE_WIDTHS[0] <= low and high <= _PULSE_WIDTHS[1]
+        rest = np.mean(_PULSE_WIDTHS) if is_pulse_width else 0
         shares = []
         for rows in (first_rows, first_rows + self._table.lengths - 1, self._actions.sampled_rows()):
-            shares.append(np.mean(np.abs(self._actions.at(rows)[:, entry]) <= _NEAR_ZERO * (high - low)))
+            shares.append(np.mean(np.abs(self._actions.at(rows)[:, entry] - rest) <= _NEAR_ZERO * (high - low)))
         return bool(max(shares[:2]) > 0.5 or shares[2] > 0.3)

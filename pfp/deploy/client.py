@@ -15,7 +15,7 @@ from pfp.control.arrivals import FromThread
 from pfp.control.executor import ChunkExecutor, History
 from pfp.control.frames import prepare_frame
 from pfp.control.stillness import Stillness
-from pfp.core.errors import PfpError, RangeWarning
+from pfp.core.errors import ConnectionLost, PfpError, RangeWarning
 from pfp.core.randomness import rng_keys_at
 from pfp.data.kinds.vector import as_numbers
 from pfp.deploy.facts import PolicyFacts
@@ -152,7 +152,7 @@ class _Server:
                 open_timeout=timeout,
                 close_timeout=0.1,
             )
-        except (OSError, WebSocketException) as error:
+        except (OSError, ValueError, WebSocketException) as error:
             raise PfpError(f"Cannot connect to the server at {address}: {error}") from error
         # A server that has stopped reading would block a send for ever.
         timeval = struct.pack("ll", *divmod(round(timeout * 1e6), 10**6))
@@ -189,7 +189,7 @@ class _Server:
                 answer = self._connection.recv(self._timeout)
             except (OSError, WebSocketException) as error:
                 self.close()  # Or a late answer would be taken for the next message's.
-                raise PfpError(f"The server is lost ({type(error).__name__}: {error}).") from error
+                raise ConnectionLost(f"The server is lost ({type(error).__name__}: {error}).") from error
         if isinstance(answer, str):
             raise PfpError(answer)
         return decode_message(answer)

@@ -26,6 +26,8 @@ class PolicyFacts:
     Attributes:
         names: By column, what the dataset called each entry of a vector, where it did.
         max_change: (A,): the most that `pfp run` lets each entry of an action change in a step.
+        largest_steps: (A,): the most that it did change in the data.
+        whole_actions: Whether they were stored as integers.
         recorded: The range of the actions and of each observed vector, by key. An observed rotation's is unbounded.
         far: By observed vector, the bounds outside which the guard stops the policy.
         starts: The (episode, d) first values of the same columns, in some episodes. Older bundles have none.
@@ -36,6 +38,8 @@ class PolicyFacts:
     names: Mapping[str, list[str]]
     description: DataDescription
     max_change: NDArray
+    largest_steps: NDArray
+    whole_actions: bool
     recorded: Mapping[str, Interval]
     far: Mapping[str, Interval]
     starts: Mapping[str, NDArray]
@@ -50,9 +54,10 @@ class PolicyFacts:
         habits = model.description["recorded"]
         if habits["largest_action_steps"] is None:
             max_change = _UNRECORDED_CHANGE * spans
+            largest = max_change / _CHANGE_MARGIN
         else:  # With a stride, a target is held and then jumps.
-            largest = spec.stride * np.array(habits["largest_action_steps"])
-            max_change = np.maximum(_CHANGE_MARGIN * largest, _LEAST_CHANGE * spans)
+            largest = np.array(habits["largest_action_steps"])
+            max_change = np.maximum(_CHANGE_MARGIN * spec.stride * largest, _LEAST_CHANGE * spans)
         vectors = Bounds(model).vectors
         return cls(
             spec,
@@ -60,6 +65,8 @@ class PolicyFacts:
             model.description["names"],
             DataDescription.from_json(model.description["data_description"]),
             max_change,
+            largest,
+            habits["whole_actions"],
             recorded={key: _raw_range(bounds) for key, bounds in vectors.items()} | {spec.action_key: actions},
             far={key: bounds.far for key, bounds in vectors.items()},
             starts={key: np.array(rows) for key, rows in habits["starts"].items()},
@@ -72,6 +79,8 @@ class PolicyFacts:
             "names": self.names,
             "description": self.description.to_json(),
             "max_change": self.max_change.tolist(),
+            "largest_steps": self.largest_steps.tolist(),
+            "whole_actions": self.whole_actions,
             "recorded": _listed(self.recorded),
             "far": _listed(self.far),
             "starts": {key: rows.tolist() for key, rows in self.starts.items()},
@@ -85,6 +94,8 @@ class PolicyFacts:
             stored["names"],
             DataDescription.from_json(stored["description"]),
             np.array(stored["max_change"]),
+            np.array(stored["largest_steps"]),
+            stored["whole_actions"],
             recorded={key: Interval(*np.array(ends)) for key, ends in stored["recorded"].items()},
             far={key: Interval(*np.array(ends)) for key, ends in stored["far"].items()},
             starts={key: np.array(rows) for key, rows in stored["starts"].items()},

@@ -162,6 +162,11 @@ class Recorder:
             )
 
     @property
+    def columns(self) -> Mapping[str, Column]:
+        """The shape and type that each column has in the dataset. A new one has none until its first step."""
+        return self._recording.columns
+
+    @property
     def open_steps(self) -> int:
         """How many steps have been added since the last `end_episode`."""
         return self._open_steps

@@ -1,8 +1,9 @@
 """Settling what each of a robot's commands means, what stops it and what reads it, before anything is connected."""
 
 import shlex
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from pfp.deploy.robot.settings import KEEP_LAST, RunSettings
 from pfp.deploy.robot.wiring import Wiring
 
 _UNDECLARED = Layout.unknown(1).parts[0]
+_FAR_FROM_ZERO = 10  # No speed in metres or radians a second stays above it.
 _SAME_UNIT_FACTOR = 5  # A reading whose values in the data were so many times its command's is in another unit.
 
 
@@ -62,7 +64,9 @@ def settle_commands(
     A simulator moves only when it is stepped, so nothing is refused for it. A replay rehearses the refusals too.
     """
     names = wiring.commands
-    for section in ("meanings", "still", "read_as", "home"):
+    typed_meanings = _by_command("meanings", settings.meanings, names)
+    settings = replace(settings, meanings=typed_meanings, still=_by_command("still", settings.still, names))
+    for section in ("read_as", "home"):
         for name in getattr(settings, section):
             require_choice(f"A key of {section}", name, names)
     is_strict = settings.robot == "replay" or not known.is_simulated
@@ -76,20 +80,26 @@ def settle_commands(
         raise PfpError(
             f"pfp does not know what the robot does with {listed(unknown)}, and so not how to make it stand still. "
             "It was not connected. Each is a target to go to, a change for one step, a speed that stays in force, or "
-            f"a choice among a few commands. Put the right word in each of: {_keys('meanings', unknown, 'WORD')}"
+            f"a choice among a few commands. A * stands for any letters of a name. Put the right word in each of: "
+            f"{_keys('meanings', unknown, 'WORD')}"
         )
     stillness = _stillness_of(names, layout, meanings, known, settings)
-    if is_strict and not stillness.is_known:
-        unknown = [names[entry] for entry in np.flatnonzero(~stillness.is_kept & ~stillness.is_cancelled)]
+    is_unstoppable = (~stillness.is_kept & ~stillness.is_cancelled) | _rests_off_zero(facts, meanings, names, known)
+    if is_strict and (
+        unknown := [names[entry] for entry in np.flatnonzero(is_unstoppable) if names[entry] not in settings.still]
+    ):
         raise PfpError(
-            f"pfp does not know which choice of {listed(unknown)} makes the robot stand still. It was not connected. "
-            f"Give that number, or {KEEP_LAST} if the last choice may stay: {_keys('still', unknown, KEEP_LAST)}"
+            f"pfp does not know which value of {listed(unknown)} makes the robot stand still. It was not connected. "
+            f"Give that number, or {KEEP_LAST} for a choice that moves nothing if it stays, as a gripper's: "
+            f"{_keys('still', unknown, 'NUMBER')}"
         )
 
     targets = [entry for entry, meaning in enumerate(meanings) if meaning == "target"]
     readings = _readings_of(targets, facts, wiring, robot, settings)
     unread = [names[entry] for entry in targets if entry not in readings and not is_declared_gripper[entry]]
-    if is_strict and (unplaced := [name for name in unread if name not in settings.home]):
+    # A recording for a policy that observes no numbers shows none, though the robot will.
+    has_readings = settings.robot != "replay" or bool(wiring.motors)
+    if is_strict and has_readings and (unplaced := [name for name in unread if name not in settings.home]):
         raise PfpError(
             f"pfp knows no reading of the targets {listed(unplaced)} in their own unit, so it could neither limit the "
             f"first step nor bring the robot home. It was not connected. Name one of the robot's readings for each: "
@@ -109,6 +119,29 @@ def settle_commands(
         observed_as={entry: observed[name] for entry, name in readings.items() if name in observed},
         is_gripper=is_declared_gripper | [suggests_gripper(name) for name in names],
     )
+
+
+def _by_command(section: str, typed: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Spell out the keys that are patterns. A command's own key goes before those."""
+    values: dict[str, Any] = {}
+    for pattern, value in typed.items():
+        matches = [name for name in names if pattern not in names and fnmatchcase(name, pattern)]
+        if not matches:
+            require_choice(f"A key of {section}", pattern, names)
+        values |= dict.fromkeys(matches, value)
+    return values | {name: value for name, value in typed.items() if name in names}
+
+
+def _rests_off_zero(
+    facts: PolicyFacts, meanings: Sequence[Meaning | None], names: Sequence[str], known: KnownRobot
+) -> NDArray[np.bool_]:
+    """Flag the speeds that were never near zero, as a pulse width is not. For those, 0 may be full reverse."""
+    recorded = facts.recorded[facts.spec.action_key]
+    gaps = np.abs(np.clip(0, recorded.low, recorded.high))
+    is_speed = [
+        meaning == "speed" and not known.meaning_of(name) for meaning, name in zip(meanings, names, strict=True)
+    ]
+    return (gaps > np.maximum(_FAR_FROM_ZERO, recorded.widths / 2)) & is_speed
 
 
 def _meaning_of(name: str, of_the_data: Meaning | None, known: KnownRobot, settings: RunSettings) -> Meaning | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pfp.core.errors import Interrupted, PfpError
+from pfp.core.errors import ConnectionLost, Interrupted, PfpError
 from pfp.deploy.robot.episodes import EpisodePlayer
 from pfp.deploy.robot.states import State
 
@@ -31,13 +31,17 @@ class Driver:
             for seed in seeds:
                 try:
                     self._player.play(seed)
-                    robot.go_home()
+                    if robot.connection.may_be_moving and not robot.fit.is_simulated:
+                        raise PfpError("The robot could not be told to stand still after its episode.")
+                    if not self._player.dry_run:
+                        robot.go_home()
+                    robot.hold()
                 except (Exception, KeyboardInterrupt) as fault:
                     robot.hold()
                     if not self._goes_on_after(fault, has_more_episodes=seed != seeds[-1]):
                         raise
             if not self._may_be_released:
-                self._offer_release(f"The episodes are over, but {robot.fit.why_not_home}.")
+                self._ask(f"The episodes are over, but {robot.fit.why_not_home or 'the robot is not at home'}.", {})
         finally:
             robot.hold()
             if robot.state is not State.RELEASED:
@@ -49,42 +53,56 @@ class Driver:
 
     def _goes_on_after(self, fault: BaseException, has_more_episodes: bool) -> bool:
         robot = self._robot
-        can_go_on = has_more_episodes and isinstance(fault, PfpError)
-        if robot.state is State.IDLE or robot.fit.is_simulated:
+        if robot.fit.is_simulated:
             return False
-        choices = {_GO_ON: "send it home slowly, and go on with the next episode"} if can_go_on else {}
-        if robot.fit.commands.are("target").any():
-            choices[_GO_HOME] = "send it home slowly, and end"
-        if not choices and self._may_be_released:
+        robot.look_whether_it_is_at_home()
+        choices = self._choices_after(fault, has_more_episodes)
+        if self._may_be_released and not choices:
             return False
 
         for _ in range(_MOST_QUESTIONS):
-            answer = self._ask(f"{str(fault) or type(fault).__name__}\nThe robot stands still.", choices)
+            answer = self._ask(str(fault) or type(fault).__name__, choices)
             if answer not in (_GO_ON, _GO_HOME):
                 return False
             try:
                 robot.go_home()
             except (PfpError, Interrupted) as on_the_way:
-                robot.hold()
                 fault = on_the_way
                 continue
+            finally:
+                robot.hold()
             if answer == _GO_HOME and not self._may_be_released:
-                self._offer_release(f"Its targets are at home, but {robot.fit.why_not_home}.")
+                self._ask(f"Its targets are at home, but {robot.fit.why_not_home}.", {})
             return answer == _GO_ON
         return False
 
-    def _offer_release(self, situation: str) -> None:
-        self._ask(situation, {})
+    def _choices_after(self, fault: BaseException, has_more_episodes: bool) -> dict[str, str]:
+        """What is refused before the first command would be refused again, so there is then no going on."""
+        robot = self._robot
+        if not robot.may_be_moved or self._player.dry_run:
+            return {}
+        choices = {}
+        may_pass = isinstance(fault, PfpError) and not isinstance(fault, ConnectionLost)
+        if has_more_episodes and may_pass and robot.connection.has_been_commanded:
+            choices[_GO_ON] = "send it home slowly, and go on with the next episode"
+        if robot.state is State.HOLDING and robot.fit.commands.are("target").any():
+            choices[_GO_HOME] = "send it home slowly, and end"
+        return choices
 
     def _ask(self, situation: str, choices: dict[str, str]) -> str | None:
         """Offer the choices, and also to release it, which is done here."""
         player = self._player
+        robot = self._robot
         if not player.stops.is_attended or not (player.needs_operator or player.operator.is_at_a_terminal):
             return None
-        player.stops.forget()  # A second Ctrl-C, typed before the question.
-        answer = player.operator.choose(
-            situation, {**choices, _RELEASE: "release it here. An arm may fall: support it"}
+        is_still = not robot.connection.may_be_moving
+        situation += (
+            "\nThe robot stands still." if is_still else "\nThe robot may still be moving: use its stop button."
         )
+        release = "release it here" + ("" if self._may_be_released else ". An arm may fall: support it")
+        otherwise = "end" if self._may_be_released else "end, and leave it holding"
+        answer = player.operator.choose(situation, {**choices, _RELEASE: release}, otherwise)
+        robot.hold()
         if answer == _RELEASE:
-            self._robot.release()
+            robot.release()
         return answer

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +13,16 @@ from pfp.core.errors import PfpError
 from pfp.deploy.robot.clock import Clock
 from pfp.deploy.robot.link import Link
 from pfp.deploy.robot.operator import Operator
+from pfp.deploy.robot.run_recorder import RunRecorder
 from pfp.deploy.robot.signals import Stops
 from pfp.deploy.robot.staleness import StalenessWatch
 from pfp.deploy.robot.states import ConnectedRobot
 from pfp.deploy.robot.ticker import Ticker
-
-if TYPE_CHECKING:
-    from pfp.data.writing.recorder import Recorder
+from pfp.deploy.robot.wiring import numbers_of
 
 log = logging.getLogger(__name__)
 
+_OUTCOME_KINDS = {"done": bool, "success": bool, "score": float}
 _DRY_RUN_LINES = 10  # An episode's actions that a dry run prints.
 _SETTING_UP_SECONDS = 600.0  # A robot's `begin_episode` may wait for a person.
 _POLICY_SECONDS = 120.0
@@ -49,7 +49,7 @@ class EpisodePlayer:
     stops: Stops
     ticker: Ticker | None
     staleness: StalenessWatch | None
-    recorder: "Recorder | None"
+    recorder: RunRecorder | None
     max_steps: int
     instruction: str | None
     dry_run: bool
@@ -57,7 +57,7 @@ class EpisodePlayer:
 
     @property
     def needs_operator(self) -> bool:
-        return not hasattr(self.robot.driver, "begin_episode")
+        return not hasattr(self.robot.connection.driver, "begin_episode")
 
     def play(self, seed: int) -> None:
         """Play one episode. Whatever cuts it short, the robot then holds, and the steps so far are kept."""
@@ -65,6 +65,10 @@ class EpisodePlayer:
         start = self._set_up(seed)
         spec = self.controller.spec
         instruction = self.instruction or start.get("instruction")
+        if spec.language and not instruction:
+            raise PfpError(
+                "This policy follows instructions, and the robot's begin_episode gave none. Set instruction=."
+            )
         told = {"goal": start.get("goal") if spec.goal else None, "instruction": instruction if spec.language else None}
 
         def reset() -> None:
@@ -83,9 +87,7 @@ class EpisodePlayer:
                 self.robot.hold()
             if self.needs_operator and not self.dry_run:
                 outcome["success"] = self.operator.was_success()
-            episode.update(
-                {key: kind(outcome[key]) for key, kind in (("success", bool), ("score", float)) if key in outcome}
-            )
+            episode.update({key: outcome[key] for key in ("success", "score") if key in outcome})
             if instruction and episode["success"]:  # Even a policy that was not told it has now done it.
                 episode["instruction"] = instruction
 
@@ -93,10 +95,13 @@ class EpisodePlayer:
         """Return the episode's `goal` and `instruction`, if the robot gives them."""
         if self.needs_operator:
             if not self.episodes:  # Nobody should set up a scene for a robot that is then refused.
-                self.robot.locate(self.robot.read())
+                self.robot.locate(self.robot.connection.read(at_rest=True))
             self.operator.set_up_the_scene()
             return {}
-        start = self.robot.link.call("set up", _SETTING_UP_SECONDS, self.robot.driver.begin_episode, seed)
+        self.robot.find_its_home()
+        start = self.robot.connection.link.call(
+            "set up", _SETTING_UP_SECONDS, self.robot.connection.driver.begin_episode, seed
+        )
         if not isinstance(start, Mapping | None):
             raise PfpError(f"The robot's begin_episode gave {start!r:.60}, and not a dict.")
         return start or {}
@@ -105,7 +110,7 @@ class EpisodePlayer:
         """Bring the robot to where a demonstration started, unless it is about there, and return its readings."""
         robot = self.robot
         fit = robot.fit
-        readings = robot.read()
+        readings = robot.connection.read(at_rest=True)
         pose = robot.locate(readings)
         can_move = len(fit.poses.starts) > 0 and not fit.is_simulated
         if can_move and not fit.poses.is_among_the_starts(pose):
@@ -118,10 +123,15 @@ class EpisodePlayer:
             self._from_the_policy(reset)
             if not self.dry_run:
                 log.info("Moving slowly to where the demonstrations start.")
-                robot.move_to_the_start(start)
-                readings = robot.read()
-        fit.limit.restart(robot.last)
+                robot.move_to_the_start(start, self._require_no_stop)
+                readings = robot.connection.read(at_rest=True)
+        fit.limit.restart(robot.connection.last)
         return readings
+
+    def _require_no_stop(self) -> None:
+        self.stops.check()
+        if self.needs_operator and self.operator.has_ended_the_episode():
+            raise PfpError("The move to the start was called off with Enter.")
 
     def _run_steps(self, readings: Mapping[str, Any], episode: dict[str, Any]) -> dict[str, Any]:
         fit = self.robot.fit
@@ -132,7 +142,7 @@ class EpisodePlayer:
         while True:
             observation = fit.wiring.observation(readings)
             if self.staleness:
-                self.staleness.check(readings, observation, self.robot.last)
+                self.staleness.check(readings, observation, self.robot.connection.last)
             asked_at = self.clock.now()
             action = self._action_for(observation)
             policy_seconds = self.clock.now() - asked_at
@@ -145,7 +155,7 @@ class EpisodePlayer:
             if self.ticker:
                 self.ticker.wait(policy_seconds)
             self.stops.check()
-            readings = self.robot.read()
+            readings = self.robot.connection.read()
 
     def _action_for(self, observation: Mapping[str, NDArray]) -> NDArray:
         robot = self.robot
@@ -154,8 +164,8 @@ class EpisodePlayer:
         if not np.isfinite(action).all():
             raise PfpError("The policy's action is not finite, so it is not sent.")
         if self.controller.late_steps > late_steps and robot.fit.commands.stillness.is_known:
-            return robot.fit.commands.stillness.after(robot.last)  # The user's keys may say more than the bundle.
-        return robot.fit.limit(action, robot.last)
+            return robot.connection.still  # The user's keys may say more than the bundle.
+        return robot.fit.limit(action, robot.connection.last)
 
     def _from_the_policy(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.policy.is_busy:
@@ -163,23 +173,23 @@ class EpisodePlayer:
         robot = self.robot
         call = self.policy.start(function, *arguments)
         pause = min(max(_PAUSE_SECONDS, 2 / robot.fit.control_hz), robot.fit.timeout)
-        if not self.policy.ends_within(call, pause) and robot.has_a_speed and not self.dry_run:
-            robot.pause()
+        if not self.policy.ends_within(call, pause) and robot.connection.has_a_speed and not self.dry_run:
+            robot.step(robot.connection.still)
         if not self.policy.ends_within(call, _POLICY_SECONDS):
             raise PfpError(f"The policy has given no action in {_POLICY_SECONDS:g} s.")
         return call.result()
 
     def _execute(self, observation: Mapping[str, NDArray], action: NDArray, step: int) -> None:
         if self.dry_run:
-            self.robot.last = action
+            self.robot.connection.last = action
             if step % max(1, self.max_steps // _DRY_RUN_LINES) == 0:
                 log.info("Step %d would send %s.", step, self._worded(action))
             return
         if self.recorder is not None and step == 0:
             self.recorder.require_fit(observation, action)
-        sent = self.robot.step(action)
+        reply = self.robot.step(action)
         if self.recorder is not None:
-            self.recorder.add(observation, sent)
+            self.recorder.add(observation, reply, action)
 
     def _worded(self, action: NDArray) -> str:
         return ", ".join(f"{name} {value:.4g}" for name, value in self.robot.fit.wiring.command(action).items())
@@ -188,10 +198,14 @@ class EpisodePlayer:
         if self.needs_operator:
             return {"done": self.operator.has_ended_the_episode()}
         robot = self.robot
-        outcome = robot.link.call("asked for the outcome", robot.fit.timeout, robot.driver.episode_outcome)
+        outcome = robot.connection.link.call(
+            "asked for the outcome", robot.fit.timeout, robot.connection.driver.episode_outcome
+        )
         if not isinstance(outcome, Mapping) or "done" not in outcome:
             raise PfpError(f"The robot's episode_outcome gave {outcome!r:.60}, and not a dict with `done`.")
-        return {key: value for key, value in outcome.items() if value is not None}
+        kinds = {key: kind for key, kind in _OUTCOME_KINDS.items() if outcome.get(key) is not None}
+        numbers_of(outcome, list(kinds))  # For its refusals.
+        return {key: kind(outcome[key]) for key, kind in kinds.items()}
 
     @contextmanager
     def _kept(self, episode: dict[str, Any]) -> Iterator[None]:
@@ -203,5 +217,5 @@ class EpisodePlayer:
         finally:
             episode["late_steps"] = self.controller.late_steps
             self.episodes.append(episode)
-            if self.recorder is not None and self.recorder.open_steps:
-                self.recorder.end_episode(**{key: value for key, value in episode.items() if key != "steps"})
+            if self.recorder is not None:
+                self.recorder.end_episode({key: value for key, value in episode.items() if key != "steps"})

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
+from inspect import iscoroutinefunction
 from typing import Any
 
 from pfp.core.errors import PfpError, require_choice
 
-_INTERFACE = ("observation_features", "action_features", "connect", "disconnect", "get_observation", "send_action")
+_FEATURES = ("observation_features", "action_features")
+_METHODS = ("connect", "disconnect", "get_observation", "send_action")
 
 
 def build_robot(name: str, arguments: Mapping[str, Any]) -> Any:
@@ -27,11 +29,21 @@ def build_robot(name: str, arguments: Mapping[str, Any]) -> Any:
 
 
 def require_interface(robot: Any) -> None:
+    kind = type(robot).__name__
     if hasattr(robot, "begin_episode") != hasattr(robot, "episode_outcome"):
-        raise PfpError(f"A {type(robot).__name__} needs both of begin_episode and episode_outcome, or neither.")
-    lacking = [name for name in _INTERFACE if not hasattr(robot, name)]
-    if lacking:
-        raise PfpError(f"A {type(robot).__name__} lacks {', '.join(lacking)}, which LeRobot's Robot has.")
+        raise PfpError(f"A {kind} needs both of begin_episode and episode_outcome, or neither.")
+    try:
+        parts = {name: getattr(robot, name, None) for name in (*_FEATURES, *_METHODS)}
+    except Exception as error:  # A property of the driver's own.
+        raise PfpError(f"A {kind} must give its features before it is connected ({error!r}).") from error
+    if lacking := [name for name, part in parts.items() if part is None]:
+        raise PfpError(f"A {kind} lacks {', '.join(lacking)}, which LeRobot's Robot has.")
+    for name in _FEATURES:
+        if not isinstance(parts[name], Mapping):
+            raise PfpError(f"A {kind}'s {name} must be a dict by name, but is {parts[name]!r:.60}.")
+    for name in _METHODS:
+        if not callable(parts[name]) or iscoroutinefunction(parts[name]):
+            raise PfpError(f"A {kind}'s {name} must be a plain method, which has done its work when it returns.")
 
 
 def _robot_of_lerobot(kind: str, arguments: Mapping[str, Any]) -> Any:

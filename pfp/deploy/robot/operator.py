@@ -3,10 +3,14 @@
 import select
 import sys
 import termios
+import time
 from collections.abc import Mapping
 
 from pfp.core.errors import Interrupted
 from pfp.deploy.robot.signals import Stops
+
+_MOST_ATTEMPTS = 3
+_READING_SECONDS = 1.0  # A Ctrl-C that comes sooner was meant for the robot, and not for the question.
 
 
 class Operator:
@@ -26,7 +30,7 @@ class Operator:
         """Tell whether Enter was pressed. It never waits."""
         has_typed = self.is_at_a_terminal and bool(select.select([sys.stdin], [], [], 0)[0])
         if has_typed:
-            sys.stdin.readline()
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
         return has_typed
 
     def was_success(self) -> bool:
@@ -34,14 +38,22 @@ class Operator:
             pass
         return answer.startswith("y")
 
-    def choose(self, situation: str, choices: Mapping[str, str]) -> str | None:
-        """Return the letter of one of the `choices`. Any other answer, or none, leaves the robot as it is."""
+    def choose(self, situation: str, choices: Mapping[str, str], otherwise: str) -> str | None:
+        """Return the letter of one of the `choices`, or None for no answer, which does what `otherwise` says."""
         lines = [situation, *(f"  {letter}  {effect}" for letter, effect in choices.items())]
-        try:
-            answer = self._ask("\n".join([*lines, "Type a letter and Enter. Enter alone leaves it holding. "]))
-        except Interrupted:
-            return None
-        return answer if answer in choices else None
+        question = "\n".join([*lines, f"Type a letter and Enter, or Enter alone to {otherwise}. "])
+        for _ in range(_MOST_ATTEMPTS):
+            self._stops.forget()  # A second Ctrl-C, typed before the question.
+            asked_at = time.monotonic()
+            try:
+                answer = self._ask(question)
+            except Interrupted:
+                if self._stops.is_attended and time.monotonic() - asked_at < _READING_SECONDS:
+                    continue
+                return None
+            if answer in choices or not answer:
+                return answer or None
+        return None
 
     def _ask(self, question: str) -> str:
         try:
@@ -49,6 +61,8 @@ class Operator:
                 if self.is_at_a_terminal:
                     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer.
                 return input(question).strip().lower()
+        except UnicodeDecodeError:
+            return "?"
         except (EOFError, OSError, termios.error):
             raise Interrupted("Nobody is at the terminal to answer.") from None
         except KeyboardInterrupt:

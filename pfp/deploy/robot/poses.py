@@ -23,6 +23,7 @@ class Poses:
         recorded: The range of each command, and of its reading where the policy observes that.
         usual: That range with a margin.
         tolerance: (A,): a smaller difference is no move.
+        is_watched: (A,): the read targets that must get to where they are sent. A gripper may close on something.
         starts: (episode, A): how some demonstrations began. Older bundles have none.
     """
 
@@ -31,6 +32,7 @@ class Poses:
         self.commanded = facts.recorded[facts.spec.action_key]
         self.recorded = Interval(self.commanded.low.copy(), self.commanded.high.copy())
         self.starts = np.array(facts.starts.get(facts.spec.action_key, np.empty((0, len(commands.names)))), np.float32)
+        first_targets = self.starts.copy()
         for entry, place in commands.observed_as.items():
             read = facts.recorded[place.key]
             if np.isfinite(read.widths[place.entry]):
@@ -41,6 +43,9 @@ class Poses:
         margins = self._margins()
         self.usual = self.recorded.widened(margins)
         self.tolerance = _TOLERANCE * margins
+        self.is_watched = commands.is_read & ~commands.is_gripper
+        sags = [self.distances(start, target) for start, target in zip(self.starts, first_targets, strict=True)]
+        self._sag = np.min(sags, axis=0) if sags else 0.0  # How far a reading was from its target in every start.
 
     def _margins(self) -> NDArray:
         """An entry that hardly moved borrows from the others of its kind, which are likely to share its unit."""
@@ -66,13 +71,17 @@ class Poses:
         near = written_near(np.broadcast_to(pose, others.shape), others, self._commands.layout)
         return np.where(self._commands.is_read, np.abs(near - others), 0)
 
+    def is_away(self, pose: NDArray, goal: NDArray) -> NDArray[np.bool_]:
+        """Tell which of the watched targets are not where `goal` would bring them."""
+        return self.is_watched & (self.distances(pose, goal) > self.tolerance + self._sag)
+
     def nearest_start(self, pose: NDArray) -> NDArray:
         return self.starts[np.square(self.distances(pose, self.starts) / self.tolerance).sum(axis=1).argmin()]
 
-    def is_among_the_starts(self, pose: NDArray, tolerances: float = 1.0) -> bool:
-        """Tell whether each read target lies between those of the starts, give or take so many `tolerances`."""
+    def is_among_the_starts(self, pose: NDArray, tolerances: float = 1.0, entries: Any = True) -> bool:
+        """Tell whether each read target among `entries` lies between the starts, give or take `tolerances`."""
         if not len(self.starts):
             return False
         starts = written_near(self.starts, np.broadcast_to(pose, self.starts.shape), self._commands.layout)
         box = Interval(starts.min(axis=0), starts.max(axis=0)).widened(tolerances * self.tolerance)
-        return not (box.excludes(pose) & self._commands.is_read).any()
+        return not (box.excludes(pose) & self._commands.is_read & entries).any()

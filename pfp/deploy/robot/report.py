@@ -12,8 +12,8 @@ def report(player: EpisodePlayer, record: str | None) -> str:
     successes = sum(episode["success"] for episode in episodes)
     low, high = wilson_interval(successes, len(episodes))
     lines = [f"Success in {successes} of {len(episodes)} episodes (95% interval {low:.1%} to {high:.1%})."]
-    if isinstance(player.robot.driver, ReplayedRobot):
-        lines = [player.robot.driver.summary()]
+    if isinstance(player.robot.connection.driver, ReplayedRobot):
+        lines = [player.robot.connection.driver.summary()]
     if player.dry_run:
         lines = ["It was a dry run, and nothing was sent."]
     if stopped := sum("stopped_by" in episode for episode in episodes):

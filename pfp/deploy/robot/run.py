@@ -22,10 +22,12 @@ from pfp.deploy.robot.driver import Driver
 from pfp.deploy.robot.episodes import EpisodePlayer
 from pfp.deploy.robot.finding import build_robot
 from pfp.deploy.robot.fitting import fit_robot
+from pfp.deploy.robot.home_memory import HomeMemory
 from pfp.deploy.robot.link import Link
 from pfp.deploy.robot.operator import Operator
 from pfp.deploy.robot.replay import ReplayedRobot
 from pfp.deploy.robot.report import report
+from pfp.deploy.robot.run_recorder import RunRecorder
 from pfp.deploy.robot.settings import RunSettings
 from pfp.deploy.robot.signals import Stops
 from pfp.deploy.robot.simulated import SimulatedRobot
@@ -72,16 +74,11 @@ def drive(
     _require_a_task(robot, controller, settings.instruction)
     stops = Stops()
     with stops.handling_signals(), ExitStack() as stack:
-        recorder = None
-        if settings.record:
-            can_wait = fit.is_simulated or not settings.paced
-            recorder = stack.enter_context(
-                pfp.Recorder(settings.record, fit.control_hz, wiring.entry_names, wait=can_wait)
-            )
+        recorder = RunRecorder(settings, facts, fit, stack) if settings.record else None
         patience = math.inf if fit.is_simulated else fit.timeout  # A simulator waits for a slow loop.
         staleness = StalenessWatch(wiring, fit.commands, fit.poses, fit.control_hz, fit.timeout)
         player = EpisodePlayer(
-            robot=ConnectedRobot(robot, fit, clock, stops),
+            robot=ConnectedRobot(robot, fit, HomeMemory(robot, settings, wiring.commands), clock, stops),
             controller=controller,
             policy=Link("policy", clock, stops, is_direct=fit.is_simulated),
             operator=Operator(stops),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.columns import listed
 from pfp.core.errors import PfpError
 from pfp.deploy.robot.commands import Commands
 from pfp.deploy.robot.poses import Poses
@@ -65,10 +66,11 @@ class StalenessWatch:
         self._top_speeds = np.fmax(np.abs(poses.commanded.low - rest), np.abs(poses.commanded.high - rest))
         self._numbers = _Repeats()
         self._everything = _Repeats()
+        self._targets = {entry: _Repeats() for entry in np.flatnonzero(poses.is_watched).tolist()}
 
     def restart(self) -> None:
         """Begin an episode. How often the readings change is still known."""
-        for repeats in (self._numbers, self._everything):
+        for repeats in (self._numbers, self._everything, *self._targets.values()):
             repeats.content = None
             repeats.steps = 0
 
@@ -83,6 +85,7 @@ class StalenessWatch:
             self._everything.steps += bool(is_driven.any() or self._moved_targets(self._everything, command).any())
             self._require_within(self._everything, self._patience, "readings, pictures included,")
 
+        self._check_each_target(readings, command)
         if not len(numbers) or not self._numbers.note(numbers.tobytes(), command):
             return
         is_lively = self._numbers.changes >= _LIVELY_CHANGES and self._numbers.longest <= 1
@@ -92,6 +95,19 @@ class StalenessWatch:
         self._numbers.steps += bool(should_roll or self._moved_targets(self._numbers, command).sum() >= needed_targets)
         seconds = self._patience if is_lively else max(self._patience, _SLOW_START_SECONDS)
         self._require_within(self._numbers, seconds, "numbers")
+
+    def _check_each_target(self, readings: Mapping[str, Any], command: NDArray) -> None:
+        """One bus may stall while another lives, as with two arms, or an arm on a base."""
+        most_steps = max(self._patience, _SLOW_START_SECONDS) * self._control_hz
+        stale = []
+        for entry, repeats in self._targets.items():
+            name = self._commands.readings[entry]
+            if repeats.note(numbers_of(readings, [name]).item(), command):
+                repeats.steps += bool(self._moved_targets(repeats, command)[entry])
+            if repeats.steps >= max(most_steps, 2 * repeats.longest):
+                stale.append(name)
+        if len(stale) > 1:
+            raise self._error(listed(stale), most_steps / self._control_hz)
 
     def _moved_targets(self, repeats: _Repeats, command: NDArray) -> NDArray[np.bool_]:
         return (
@@ -104,8 +120,10 @@ class StalenessWatch:
 
     def _require_within(self, repeats: _Repeats, seconds: float, what: str) -> None:
         if repeats.steps >= max(2, round(seconds * self._control_hz), 2 * repeats.longest):
-            waited = repeats.steps / self._control_hz
-            raise PfpError(
-                f"The robot's {what} have not changed at all in {waited:.2g} s, while it was told to move. Its link "
-                f"has stalled, or it is stuck. If it only reports slowly, allow more time: timeout={2 * waited:.2g}"
-            )
+            raise self._error(what, repeats.steps / self._control_hz)
+
+    def _error(self, what: str, waited: float) -> PfpError:
+        return PfpError(
+            f"The robot's {what} have not changed at all in {waited:.2g} s, while it was told to move. Its link has "
+            f"stalled, or it is stuck. If it only reports slowly, allow more time: timeout={2 * waited:.2g}"
+        )

@@ -1,6 +1,7 @@
 """Keeping a robot's commands from jumping."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from einops import rearrange
@@ -8,14 +9,16 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout
+from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.commands import Commands
 from pfp.deploy.robot.poses import Poses
 from pfp.geometry.poses import matrix_from_6d
 from pfp.geometry.rotations import written_near
 
-_SLOW_SECONDS = 2.0  # A slow move crosses a target's recorded range in this time, or at half of its limit if longer.
-_CREEP_SECONDS = 3.0  # A target that hardly moved in the data has no pace of its own, and arrives in this time.
-_HARDLY_MOVED = 0.1  # Of the way that it has to go.
+# In seconds.
+_CROSSING = 2.0  # A slow move takes at least this long for a target's recorded range.
+_LONGEST_MOVE = 20.0  # A target that hardly moved in the data has next to no pace of its own, and arrives in this time.
+_TO_A_CONSTANT = 3.0  # Likewise, for one that never moved.
 
 
 class StepLimit:
@@ -25,7 +28,6 @@ class StepLimit:
     step, which a Controller already holds near its recorded range. A choice is free.
 
     Args:
-        recorded: (A,): the limits that the data suggests.
         typed: The user's `max_change`, for all entries or as a list, which also limits changes.
 
     Attributes:
@@ -33,20 +35,18 @@ class StepLimit:
     """
 
     def __init__(
-        self, commands: Commands, poses: Poses, recorded: NDArray, typed: float | list[float] | None, control_hz: float
+        self, commands: Commands, poses: Poses, facts: PolicyFacts, typed: float | list[float] | None, control_hz: float
     ) -> None:
         self._commands = commands
         self._poses = poses
         self._control_hz = control_hz
         self._is_typed = typed is not None
         size = len(commands.names)
-        limits = np.array(recorded if typed is None else typed)
-        if (
-            limits.dtype.kind not in "fi"
-            or limits.shape not in ((), (size,))
-            or (self._is_typed and not (limits > 0).all())
-        ):
-            raise PfpError(f"max_change must be above 0, as one number or {size}, but is {typed}.")
+        self._rounds = facts.whole_actions
+        # At a higher rate than the data's, the robot still moves no faster.
+        share_of_a_step = min(1.0, (facts.spec.control_hz or control_hz) / control_hz)
+        self._largest_steps = share_of_a_step * facts.largest_steps
+        limits = share_of_a_step * facts.max_change if typed is None else _typed_limits(typed, size)
         self._limits = np.broadcast_to(limits, size).astype(np.float32)
         self._limits[commands.are("choice")] = np.inf
         if not self._is_typed:
@@ -54,6 +54,8 @@ class StepLimit:
             # A demonstration's first speed was reached from rest, in one step.
             from_rest = np.abs(poses.starts - commands.stillness.rest).max(axis=0) if len(poses.starts) else np.inf
             self._limits = np.where(commands.are("speed"), np.fmax(self._limits, from_rest), self._limits)
+        if self._rounds:  # Or rounding would undo every step, or carry it past the limit.
+            self._limits = np.floor(self._limits).clip(min=1)
         self._in_force = self._limits
         self.limited_steps = 0
 
@@ -76,26 +78,39 @@ class StepLimit:
         if np.array_equal(limited, action):
             return action
         self.limited_steps += 1
-        return _as_a_command(limited, origin, np.where(limited == action, origin, last), commands.layout)
+        return self._rounded(_as_a_command(limited, origin, np.where(limited == action, origin, last), commands.layout))
 
     def slow_path(self, last: NDArray, goal: NDArray) -> Iterator[NDArray]:
         """Yield evenly spaced (A,) commands, from the one after `last` to `goal`. They differ in their targets."""
         layout = self._commands.layout
         origin = written_near(last, goal, layout)
         distances = np.abs(goal - origin)
-        paces = np.minimum(self._limits / 2, self._poses.commanded.widths / (_SLOW_SECONDS * self._control_hz))
+        crossing = self._poses.commanded.widths / (_CROSSING * self._control_hz)
+        paces = np.min([self._limits / 2, self._largest_steps, crossing], axis=0)
         paces = np.maximum(paces, self._creeping_pace(distances))
         moves = distances > 0
         steps = int(np.ceil(distances[moves] / paces[moves]).max(initial=0))
         for step in range(1, steps):
-            yield _as_a_command(origin + (goal - origin) * step / steps, origin, last, layout)
+            yield self._rounded(_as_a_command(origin + (goal - origin) * step / steps, origin, last, layout))
         if steps:
-            yield goal
+            yield self._rounded(goal)
+
+    def _rounded(self, command: NDArray) -> NDArray:
+        return command.round() if self._rounds else command
 
     def _creeping_pace(self, distances: NDArray) -> NDArray:
-        has_no_pace = self._commands.are("target") & (self._poses.commanded.widths <= _HARDLY_MOVED * distances)
-        paces = np.where(has_no_pace, distances / (_CREEP_SECONDS * self._control_hz), 0)
+        widths = self._poses.commanded.widths
+        seconds = np.where(widths > 0, _LONGEST_MOVE, _TO_A_CONSTANT)
+        has_no_pace = self._commands.are("target") & ((widths < distances) | (self._largest_steps == 0))
+        paces = np.where(has_no_pace, distances / (seconds * self._control_hz), 0)
         return np.minimum(paces, self._limits) if self._is_typed else paces
+
+
+def _typed_limits(typed: Any, size: int) -> NDArray:
+    limits = typed if isinstance(typed, list) else [typed] * size
+    if len(limits) != size or not all(type(limit) in (int, float) and limit > 0 for limit in limits):
+        raise PfpError(f"max_change must be above 0, as one number or {size}, but is {typed}.")
+    return np.array(limits, float)
 
 
 def _as_a_command(between: NDArray, origin: NDArray, last: NDArray, layout: Layout) -> NDArray:

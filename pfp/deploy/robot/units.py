@@ -16,6 +16,9 @@ _MOST_RADIANS = 2 * np.pi
 _FEWEST_JOINTS = 3  # That all stay within so many degrees or percent is no coincidence from here on.
 _SHRUNK_FACTOR = 8  # Below every start by this much, a pose may be in a larger unit.
 _EXACT_START = 0.2  # In tolerances.
+# In full turns.
+_WRAPPED_RANGE = 0.9
+_FAR_TURN = 0.25
 _FULL_SCALE = 100  # Of LeRobot's percent.
 _TICKS_A_TURN = 4095
 _ON_A_TICK = 0.01  # In ticks.
@@ -83,23 +86,58 @@ def require_unit_of_pose(pose: NDArray, commands: Commands, poses: Poses, is_uni
         f"{_IF_SURE}. It then moves there slowly."
     )
     shows_unit = commands.is_read & (poses.commanded.widths > 0)
-    middle = (poses.recorded.low + poses.recorded.high) / 2
-    is_outside = poses.usual.excludes(pose) & poses.usual.excludes(written_near(pose, middle, commands.layout))
-    for entry in np.flatnonzero(is_outside & shows_unit):
+    for entry in np.flatnonzero(_is_unlike_the_data(pose, commands, poses) & shows_unit):
         raise PfpError(
-            f"The robot's {commands.readings[entry]} reads {pose[entry]:.4g}, and was {poses.recorded.low[entry]:.4g} "
-            f"to {poses.recorded.high[entry]:.4g} in the demonstrations. It may be in another unit. {advice}"
+            f"The robot's {commands.readings[entry]} reads {pose[entry]:.4g}, {_as_recorded(entry, poses)}. It may be "
+            f"in another unit. {advice}"
         )
 
-    joints = shows_unit & ~commands.is_gripper
-    if is_unit_known or not joints.any() or poses.is_among_the_starts(pose, _EXACT_START):
-        return
-    largest = np.abs(pose[joints]).max()
-    reach = poses.recorded.magnitudes[joints].max()
-    may_be_radians = largest <= _MOST_RADIANS and reach > 2 * _MOST_RADIANS
-    has_shrunk = len(poses.starts) and _SHRUNK_FACTOR * largest < np.abs(poses.starts[:, joints]).max(axis=1).min()
-    if may_be_radians or has_shrunk:
+    all_joints = shows_unit & ~commands.is_gripper
+    parts = [all_joints & np.isin(np.arange(len(pose)), part.columns) for part in commands.layout]
+    # A part of one entry is small whenever it is near zero, unless it is all there is.
+    for joints in [] if is_unit_known else [all_joints, *(part for part in parts if part.sum() > 1)]:
+        if joints.any() and _may_be_in_a_larger_unit(pose, joints, poses):
+            raise PfpError(
+                f"The robot's {commands.named(joints)} read at most {np.abs(pose[joints]).max():.3g}, where the "
+                f"demonstrations reach {poses.recorded.magnitudes[joints].max():.4g}. They may be in a larger unit, "
+                f"such as radians for degrees. {advice}"
+            )
+
+
+def require_unit_of_home(typed_home: NDArray, commands: Commands, poses: Poses) -> None:
+    """Refuse an (A,) home that is far outside the demonstrations. It is NaN where none was typed."""
+    is_typed = ~np.isnan(typed_home)
+    is_outside = poses.usual.excludes(typed_home) & (poses.commanded.widths > 0)
+    for entry in np.flatnonzero(is_typed & is_outside):
         raise PfpError(
-            f"The robot's {commands.named(joints)} read at most {largest:.3g}, where the demonstrations reach "
-            f"{reach:.4g}. They may be in a larger unit, such as radians for degrees. {advice}"
+            f"home.{commands.names[entry]} is {typed_home[entry]:g}, {_as_recorded(entry, poses)}. It may be in "
+            f"another unit, so the robot was not connected. {_IF_SURE}."
         )
+
+
+def _as_recorded(entry: int, poses: Poses) -> str:
+    words = f"and was {poses.recorded.low[entry]:.4g} to {poses.recorded.high[entry]:.4g} in the demonstrations"
+    return words + (f", which began near {poses.starts[0, entry]:.4g}" if len(poses.starts) else "")
+
+
+def _is_unlike_the_data(pose: NDArray, commands: Commands, poses: Poses) -> NDArray[np.bool_]:
+    """The range of an angle that wrapped excludes nothing, so that is held against the starts and its full turn."""
+    middle = (poses.recorded.low + poses.recorded.high) / 2
+    is_outside = poses.usual.excludes(pose) & poses.usual.excludes(written_near(pose, middle, commands.layout))
+    from_the_starts = poses.distances(pose, poses.starts).min(axis=0) if len(poses.starts) else np.zeros_like(pose)
+    for part in commands.layout:
+        if part.kind in ("angle", "euler", "axis_angle"):
+            has_wrapped = poses.recorded.widths[part.span] > _WRAPPED_RANGE * part.full_turn
+            is_outside[part.span] |= has_wrapped & (from_the_starts[part.span] > _FAR_TURN * part.full_turn)
+            most = np.maximum(poses.usual.magnitudes[part.span], part.full_turn)
+            is_outside[part.span] |= np.abs(pose[part.span]) > most
+    return is_outside
+
+
+def _may_be_in_a_larger_unit(pose: NDArray, joints: NDArray[np.bool_], poses: Poses) -> bool:
+    if poses.is_among_the_starts(pose, _EXACT_START, joints):
+        return False
+    largest = np.abs(pose[joints]).max()
+    may_be_radians = largest <= _MOST_RADIANS and poses.recorded.magnitudes[joints].max() > 2 * _MOST_RADIANS
+    has_shrunk = len(poses.starts) and _SHRUNK_FACTOR * largest < np.abs(poses.starts[:, joints]).max(axis=1).min()
+    return bool(may_be_radians or has_shrunk)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.columns import listed
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Observation
 from pfp.data.kinds import kind_of
@@ -35,6 +36,12 @@ class Wiring:
             require_choice("A key of names", key, {*spec.raw_keys, spec.action_key})
         names = {**facts.names, **typed_names}
         vectors = spec.vectors
+        # A robot may report a vector, such as a pad's taxels, as one array: under the column's name, or a typed one.
+        self._array_names = {vector.key: vector.key for vector in vectors}
+        for key in self._array_names.keys() & typed_names.keys():
+            if isinstance(typed_names[key], str):
+                self._array_names[key] = names.pop(key)
+        self._arrays: dict[str, str] = {}
         self.motors = {vector.key: _entry_names(names, vector.key, math.prod(vector.shape)) for vector in vectors}
         observed_names = [name for entries in self.motors.values() for name in entries]
         if shared := sorted({name for name in observed_names if observed_names.count(name) > 1}):
@@ -57,7 +64,10 @@ class Wiring:
         taken = list(robot.action_features)
         problems = []
         for key, names in self.motors.items():
-            problems += _missing(f"reports no {{}}, for {key!r}", names, reported)
+            if not set(names) <= set(reported) and _size_of(reported.get(self._array_names[key])) == len(names):
+                self._arrays[key] = self._array_names[key]
+            else:
+                problems += _missing(f"reports no {{}}, for {key!r}", names, reported)
         for key, name in self.sensors.items():
             problems += _missing(f"has no camera {{}}, for {key!r}", [name], reported)
         for camera in self._spec.sensors:
@@ -69,8 +79,19 @@ class Wiring:
             raise PfpError(
                 f"The robot does not fit the policy, and was not connected. It {'; it '.join(problems)}. It reports "
                 f"{', '.join(reported)}. To match other names, list them in the dataset's order, as in "
-                f"names.{self._spec.action_key}=[{','.join(taken[:2])},...], or names.COLUMN=CAMERA."
+                f"names.{self._spec.action_key}=[{','.join(taken[:2])},...], or name a camera or a whole array "
+                "with names.COLUMN=NAME."
             )
+
+    def with_arrays_spread(self, readings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Add each entry of the vectors that the robot reports as arrays, under its own name."""
+        spread = dict(readings)
+        for key, name in self._arrays.items():
+            entries = as_numbers(name, _reading(readings, name)).ravel().tolist()
+            if len(entries) != len(self.motors[key]):
+                raise PfpError(f"The robot gives {len(entries)} numbers as {name!r}, and not {len(self.motors[key])}.")
+            spread.update(zip(self.motors[key], entries, strict=True))
+        return spread
 
     def observation(self, readings: Mapping[str, Any]) -> dict[str, NDArray]:
         """Copy what `get_observation` returned into the policy's columns. A driver may write to its arrays again."""
@@ -97,7 +118,9 @@ class Wiring:
 
     def as_sent(self, reply: Any, action: NDArray) -> NDArray:
         """Return an (A,) action with whatever `send_action` says that it sent instead, as after clipping it."""
-        stated = reply if isinstance(reply, Mapping) else {}
+        stated = (
+            {name: value for name, value in reply.items() if value is not None} if isinstance(reply, Mapping) else {}
+        )
         return numbers_of({**self.command(action), **stated}, self.commands)
 
 
@@ -107,7 +130,7 @@ def numbers_of(readings: Mapping[str, Any], names: Sequence[str]) -> NDArray:
     for index, name in enumerate(names):
         reading = _reading(readings, name)
         try:
-            number = np.asarray(reading).item()
+            number = (reading if hasattr(reading, "item") else np.asarray(reading)).item()
         except (ValueError, TypeError, RuntimeError):
             number = None
         if not isinstance(number, int | float) or not abs(number) <= _LARGEST_NUMBER:
@@ -131,11 +154,17 @@ def _entry_names(names: Mapping[str, Any], key: str, size: int) -> list[str]:
 
 def _missing(sentence: str, needed: list[str], offered: Any) -> list[str]:
     lacking = [name for name in needed if name not in offered]
-    return [sentence.replace("{}", ", ".join(lacking), 1)] if lacking else []
+    return [sentence.replace("{}", listed(lacking), 1)] if lacking else []
+
+
+def _size_of(declared: Any) -> int | None:
+    """Count the numbers of a feature that is declared by its shape."""
+    is_shape = isinstance(declared, list | tuple) and all(isinstance(side, int | np.integer) for side in declared)
+    return math.prod(declared) if is_shape else None
 
 
 def _other_size(camera: Observation, declared: Any) -> list[str]:
     kind = kind_of(camera)
-    shape = kind.arranged(camera, np.empty((0, *declared))).shape[1:] if isinstance(declared, list | tuple) else ()
+    shape = kind.arranged(camera, np.empty((0, *declared))).shape[1:] if _size_of(declared) else ()
     needed = kind.unmet_shape(camera, camera.key, {camera.key: shape})
     return [f"gives {camera.key!r} as {declared}, where the policy needs {needed}"] if needed else []

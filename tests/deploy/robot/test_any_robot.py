@@ -13,7 +13,7 @@ RUNS = 1000
 PARTS = 4
 SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP", "SIGTSTP", "SIGQUIT"]
 HANGS = ["read hangs", "send hangs", "bus hangs", "policy hangs"]
-ERRORS = ["read raises", "odd reading", "send raises", "policy raises", "policy is not finite"]
+ERRORS = ["read raises", "odd reading", "send raises", "bus raises", "policy raises", "policy is not finite"]
 FAULTS = [None, None, None, "stale", "stale", "slow", "jammed", *SIGNALS, *HANGS, *ERRORS]
 JOINT_NAMES = [("j{}.pos", "j{}.pos"), ("waist{}", "waist{}"), ("goal {}", "Gelenk ä{}"), ("k{}.q", "k{}.q")]
 WHEEL_NAMES = ["x{}.vel", "v{}", "remote/l{}", "linear_velocity_{}"]
@@ -76,13 +76,14 @@ def require_limited_steps(world):
 
 
 def require_a_prompt_stop(world):
-    if world.fault == "bus hangs" and world.fault_seconds == FOR_EVER:
+    is_dead = world.fault in ("bus hangs", "bus raises")
+    if is_dead and world.fault_seconds == FOR_EVER:
         return  # No command can reach it.
     assert not world.speeds_at(world.clock.now()).any()
     if world.fault_time is None or world.fault == "jammed" or (world.fault == "slow" and world.fault_seconds < 1):
         return
     # A slow loop is a fault once it has lost 0.4 s, and a dead bus takes no command until it is back.
-    began = world.fault_time + {"slow": 0.4 * 3 / 2, "bus hangs": world.fault_seconds}.get(world.fault, 0)
+    began = world.fault_time + (world.fault_seconds if is_dead else 0.4 * 3 / 2 if world.fault == "slow" else 0)
     next_episode = min((reset for reset in world.resets if reset > world.fault_time), default=FOR_EVER)
     assert not world.speeds_at(min(began + 0.5, next_episode)).any()
 

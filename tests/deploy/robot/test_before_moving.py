@@ -44,7 +44,7 @@ def test_the_printed_line_settles_an_unknown_meaning_whatever_the_name():
 def test_a_choice_needs_its_way_to_stand_still_and_a_speed_may_rest_off_zero():
     world = World(joints={}, wheels=("gear", "throttle"))
     facts = with_meanings(world.facts(), "choice", "speed")
-    assert "still.gear=last" in refusal(world, facts)
+    assert "still.gear=NUMBER" in refusal(world, facts)
     assert "would move the robot" in refusal(world, facts, still={"gear": 0, "throttle": "last"})
     world.drive(facts, still={"gear": 2, "throttle": 0.25})
     assert world.issued[-1].tolist() == [2, 0.25]
@@ -176,3 +176,69 @@ def test_like_parts_of_the_two_layouts_pair_a_target_with_its_reading():
     assert "read_as.goal 1=" in refusal(world, facts, read_as={"goal 0": "angle 1"})
     world.drive(facts)
     assert world.is_at_home and world.events[-1] == "limp"
+
+
+def with_ranges(facts, low, high, start):
+    recorded = dict.fromkeys(facts.recorded, Interval(np.array(low, float), np.array(high, float)))
+    return replace(facts, recorded=recorded, starts=dict.fromkeys(recorded, np.array([start] * 2, float)))
+
+
+def test_a_speed_that_never_came_near_zero_needs_its_rest_and_one_key_may_name_many():
+    world = World(joints={}, wheels=("pwm left", "pwm right"), are_described=False)
+    facts = with_ranges(world.facts(), [1300] * 2, [1850] * 2, [1500] * 2)
+    assert "'still.pwm left=NUMBER'" in refusal(world, facts, meanings={"*": "speed"})
+    world.drive(facts, meanings={"*": "speed"}, still={"pwm*": 1500, "pwm right": 1490})
+    assert world.issued[-1].tolist() == [1500, 1490]
+
+
+@pytest.mark.parametrize(
+    ("word", "half_turn", "reading"),
+    [("euler_deg", 180, [3.1, 0, 2.97]), ("euler", np.pi, [178, 0, 170]), ("euler", np.pi, [3, 0, 0.3])],
+)
+def test_angles_that_wrap_are_checked_beside_positions_in_a_unit_of_their_own(word, half_turn, reading):
+    world = World(joints={name: name for name in ("x", "y", "z", "roll", "pitch", "yaw")})
+    start = [400, 0, 300, *(half_turn * np.array([0.99, 0, 0.94]))]
+    facts = with_ranges(world.facts(), [300, -100, 200, *[-half_turn] * 3], [500, 100, 400, *[half_turn] * 3], start)
+    facts = replace(facts, spec=replace(facts.spec, action_layout=Layout.parse(["position", word])))
+    world.pose = np.array([*start[:3], *reading], float)
+    world.in_force = world.pose.copy()
+    assert "unit" in refusal(world, facts)
+    world.pose = np.array(start) + 0.005 * np.array([1, 1, 1, *[-3 * half_turn] * 3])
+    world.in_force = world.pose.copy()
+    world.drive(facts, dry_run=True)
+
+
+def test_a_typed_home_in_another_unit_and_an_unpaced_real_robot_are_not_connected():
+    world = World(has_switch=True)
+    assert "home.pan.pos is -60" in refusal(world, home={"pan.pos": -60})
+    assert "paced=false is for simulators" in refusal(world, paced=False)
+    assert "max_change must be" in refusal(world, max_change=[1, [1, 2]]) and world.events == []
+
+
+async def later(action):
+    return action
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("observation_features", ["pan.pos"], "must be a dict"),
+        ("observation_features", {"pan.pos": float, "lift.pos": float, "front": (None, None, 3)}, "gives 'front' as"),
+        ("send_action", later, "plain method"),
+        ("is_calibrated", lambda: False, "not calibrated"),
+        ("begin_episode", lambda seed: {}, "both of"),
+    ],
+)
+def test_a_driver_that_breaks_the_interface_is_named(name, value, message):
+    world = World(has_camera=True)
+    setattr(world, name, value)
+    assert message in refusal(world)
+
+
+def test_a_vector_may_be_reported_as_one_array():
+    world = World()
+    read = world._readings
+    world.observation_features = {"state": (1, 2)}
+    world._readings = lambda: {"state": np.array([list(read().values())[:2]])}
+    world.drive()
+    assert world.is_at_home and len(world.issued) > 20

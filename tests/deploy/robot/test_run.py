@@ -7,6 +7,7 @@ import select
 import signal
 import sys
 import threading
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -21,6 +22,7 @@ from pfp.deploy.robot.clock import Clock
 from pfp.deploy.robot.operator import Operator
 from pfp.deploy.robot.signals import Stops
 from pfp.deploy.robot.simulated import SimulatedRobot
+from pfp.deploy.robot.wiring import Wiring
 from tests import datasets
 from tests.commands import ROOT, command, prepared, train
 from tests.deploy.robot.arm import CAMERA, MOTORS, STATE, Arm, record_demonstrations
@@ -211,7 +213,7 @@ def test_keys_that_were_typed_before_a_question_do_not_answer_it():
 
     with os.fdopen(terminal) as stdin, mock.patch("sys.stdin", stdin), mock.patch("builtins.input", answer_once_asked):
         select.select([stdin], [], [])
-        assert Operator(Stops()).choose("A fault.", {"h": "home", "r": "release"}) == "h"
+        assert Operator(Stops()).choose("A fault.", {"h": "home", "r": "release"}, "end") == "h"
     os.close(keyboard)
 
 
@@ -314,3 +316,35 @@ def test_ctrl_c_while_an_episode_is_saved_waits_for_it(run, tmp_path):
     with mock.patch.object(Recorder, "end_episode", interrupted), pytest.raises(pfp.Interrupted):
         drive(Arm(), run, "episodes=2", f"record={tmp_path}/runs.zarr")
     assert pfp.open_episodes(tmp_path / "runs.zarr").lengths.tolist() == [10]
+
+
+def test_clouds_of_any_size_are_recorded_and_a_reply_in_another_unit_is_not(arm_run, tmp_path):
+    episode = datasets.arm_episodes()[0]
+    sizes = iter([60, 40, 64] + [50] * 9)
+    wiring = Wiring(PolicyFacts.of(pfp.load(arm_run)), {})
+    robot = SimpleNamespace(is_simulated=True, connect=lambda: None, disconnect=lambda: None, sent=[])
+    robot.observation_features = wiring.features({"pcd_xyz": (60, 3)})
+    robot.action_features = dict.fromkeys(wiring.commands, float)
+    robot.get_observation = lambda: wiring.readings(
+        {"robot_state": episode["robot_state"][0], "pcd_xyz": np.resize(episode["pcd_xyz"][0], (next(sizes), 3))}
+    )
+    robot.send_action = lambda action: robot.sent.append(list(action.values())) or dict.fromkeys(action, 4000)
+    robot.begin_episode = lambda seed: {}
+    robot.episode_outcome = lambda: {"done": len(robot.sent) == 3}
+    pfp.drive(
+        robot, [f"checkpoint={arm_run}", "control_hz=10", "paced=false", "guard=false", f"record={tmp_path}/runs.zarr"]
+    )
+    recorded = pfp.open_episodes(tmp_path / "runs.zarr")
+    assert recorded.read("pcd_xyz", 0).any(axis=-1).sum(axis=1).tolist() == [60, 40, 60]
+    np.testing.assert_array_equal(recorded.read("action", 0), robot.sent)
+
+
+def test_a_pulse_width_that_the_state_echoes_is_no_target(tmp_path):
+    rng = np.random.default_rng(0)
+    pulses = [1500 + rng.uniform(100, 350) * np.sin(np.linspace(0, np.pi, 41))[:, None] for _ in range(6)]
+    data = datasets.write(
+        tmp_path / "data",
+        [{"state": pulse[:-1], "action": pulse[1:]} for pulse in np.array(pulses)[:, [0, *range(41)]]],
+    )
+    model, _ = prepared(["task=real", f"data_path={data}", "backbone=state"])
+    assert PolicyFacts.of(model).description.action.meanings == [None]

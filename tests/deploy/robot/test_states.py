@@ -1,7 +1,8 @@
 """Going home, holding and releasing, and what the watchdog stops and leaves alone."""
 
 import gc
-from contextlib import nullcontext
+import re
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from unittest import mock
 
@@ -10,6 +11,7 @@ import pytest
 
 import pfp
 from pfp.control.bounds import Interval
+from pfp.deploy.robot.operator import Operator
 from pfp.deploy.robot.ticker import Ticker
 from tests.deploy.robot.fake_clock import FakeClock
 from tests.deploy.robot.world import World
@@ -20,9 +22,10 @@ from tests.deploy.robot.world import World
     [
         ({}, "h", ["typed h", "limp"], True),
         ({}, "r", ["typed r", "limp"], False),
-        ({}, "n", ["typed n"], False),
-        ({}, "D", [], False),
-        ({"has_switch": True}, "n", ["typed n", "holds"], False),
+        ({}, "nh", ["typed n", "typed h", "limp"], True),
+        ({}, "", ["typed "], False),
+        ({}, "DDD", [], False),
+        ({"has_switch": True}, "", ["typed ", "holds"], False),
         ({"has_operator": False}, "h", [], False),
         ({"fault": "SIGINT"}, "h", ["typed h", "limp"], True),
         ({"fault": "SIGTERM", "has_switch": True}, "h", ["holds"], False),
@@ -48,7 +51,9 @@ def test_the_operator_may_go_on_and_the_stopped_episode_counts_as_a_failure():
 
 def test_an_arm_that_is_jammed_on_its_way_home_is_not_released():
     world = World(fault="jammed", fault_step=15, answers="hhh")
-    with pytest.raises(pfp.PfpError, match=r"On the way to home, the robot's \w+\.pos.* did not follow"):
+    with pytest.raises(
+        pfp.PfpError, match=r"On the way to home, the robot's \w+\.pos.* did not follow.*: home\.\w+\.pos="
+    ):
         world.drive()
     assert world.events == ["connect", *["typed h"] * 3]
 
@@ -79,6 +84,88 @@ def test_a_robot_that_is_left_holding_does_not_disconnect_itself_when_it_is_coll
     assert events == ["connect"]
 
 
+@pytest.mark.parametrize("robot_id", ["my arm", None])
+def test_the_pose_in_which_an_arm_was_left_holding_is_not_the_next_runs_home(robot_id, caplog):
+    first = World(fault="SIGTERM", fault_step=15)
+    first.id = robot_id
+    with pytest.raises(pfp.Interrupted):
+        first.drive()
+    second = World()
+    second.id = robot_id
+    second.pose = second.in_force = first.in_force
+    typed = {name: float(value) for name, value in re.findall(r"home\.(\S+)=(\S+)", caplog.text)}
+    assert bool(typed) == (robot_id is None)
+    second.drive(home=typed)
+    assert second.is_at_home and second.events[-1] == "limp"
+
+    third = World(rest=0.9)  # What was remembered is used up.
+    third.id = robot_id
+    third.drive()
+    assert third.is_at_home
+
+
+@pytest.mark.parametrize(("keys", "unit"), [({"dry_run": True}, 1), ({}, 1000)])
+def test_an_arm_that_is_connected_away_from_its_typed_home_is_not_released_there(keys, unit):
+    world = World(rest=0.9, unit=unit)
+    with suppress(pfp.PfpError):
+        world.drive(home={"pan.pos": 55}, **keys)
+    assert (world.issued, world.events) == ([], ["connect", "typed "]) and "  h  " not in world.questions[-1]
+
+
+def test_home_is_where_it_was_connected_though_it_lifts_itself_for_an_episode():
+    world = World(has_operator=False, rest=0.45)
+
+    def lift(seed):
+        world.pose = np.full(2, 60.0)
+        world.in_force = world.pose.copy()
+
+    world.begin_episode = lift
+    world.drive()
+    assert world.is_at_home and world.events[-1] == "limp"
+
+
+def test_a_sag_that_the_data_shows_is_no_failure_to_get_home():
+    world = World()
+    read = world._readings
+    world._readings = lambda: {name: value - 8 for name, value in read().items() if name != "front"}
+    facts = world.facts()
+    world.drive(replace(facts, starts={**facts.starts, "state": facts.starts["state"] - 8}))
+    assert world.events[-1] == "limp"
+
+
+def test_a_halt_is_repeated_until_the_bus_takes_it_and_no_stillness_is_claimed_before():
+    world = World(wheels=("x.vel",), fault="bus raises", fault_seconds=2)
+    with pytest.raises(pfp.PfpError, match="checksum"):
+        world.drive()
+    assert not world.speeds_at(world.fault_time + 2.1).any() and "stands still" in world.questions[-1]
+
+    world = World(wheels=("x.vel",), fault="bus raises", fault_seconds=5.5)  # It is back during the question.
+    with pytest.raises(pfp.PfpError, match="checksum"):
+        world.drive()
+    assert not world.speeds_at(world.clock.now()).any() and "may still be moving" in world.questions[-1]
+
+
+def test_an_arm_whose_bus_alone_stalls_is_stopped():
+    world = World(wheels=("x.vel",))
+    read = world._readings
+    world._readings = lambda: read() | (dict.fromkeys(world.joints, 65.0) if world.policy_steps > 2 else {})
+    with pytest.raises(pfp.PfpError, match=r"pan\.pos, lift\.pos have not changed at all"):
+        world.drive(seconds=5.0)
+
+
+def test_a_fault_at_home_between_episodes_need_not_end_the_run():
+    world = World(fault="policy raises", fault_step=21, fault_seconds=0.1, answers="c")
+    assert [episode["steps"] for episode in world.drive(episodes=3)["episodes"]] == [20, 0, 20]
+
+
+def test_enter_calls_off_the_move_to_the_start():
+    world = World(rest=0.9, answers="h")
+    pressing_enter = mock.patch.object(Operator, "has_ended_the_episode", lambda _: len(world.issued) == 3)
+    with pressing_enter, pytest.raises(pfp.PfpError, match="called off"):
+        world.drive()
+    assert np.min(world.issued) > 85 and world.events[-1] == "limp"
+
+
 def test_a_typed_home_is_where_it_ends():
     world = World()
     world.drive(home={"pan.pos": 52})
@@ -90,7 +177,15 @@ def test_a_constant_target_is_reached_and_a_gripper_that_never_moved_stays_shut(
     facts = world.facts()
     recorded = dict.fromkeys(facts.recorded, Interval(np.array([50.0, 0, 0]), np.array([100.0, 0, 0])))
     starts = {key: rows * [1, 0, 0] for key, rows in facts.starts.items()}
-    world.drive(replace(facts, recorded=recorded, starts=starts, max_change=facts.max_change * [1, 0, 0]))
+    world.drive(
+        replace(
+            facts,
+            recorded=recorded,
+            starts=starts,
+            max_change=facts.max_change * [1, 0, 0],
+            largest_steps=facts.largest_steps * [1, 0, 0],
+        )
+    )
     issued = np.array(world.issued)
     assert issued[:, 1].min() == 0 and np.abs(np.diff(issued[:, 1:], axis=0)).max() < 1.1
     np.testing.assert_allclose(world.pose, [60, 60, 0], atol=0.1)

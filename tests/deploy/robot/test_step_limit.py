@@ -13,7 +13,7 @@ from pfp.deploy.robot.step_limit import StepLimit
 from pfp.geometry.rotations import from_rotation, to_rotation
 
 
-def limit_of(words, recorded, typed=None, width=1e4, first_action=0.0):
+def limit_of(words, recorded, typed=None, width=1e4, first_action=0.0, whole=False, control_hz=10):
     layout = Layout.parse(words)
     size = layout.size
     meanings = [stated_meaning(part, None).value for part in layout.part_of_each_column()]
@@ -21,8 +21,11 @@ def limit_of(words, recorded, typed=None, width=1e4, first_action=0.0):
     poses = SimpleNamespace(
         starts=np.full((1, size), first_action), commanded=Interval(np.zeros(size), np.full(size, width))
     )
-    limit = StepLimit(commands, poses, np.full(size, recorded), typed, control_hz=10)
-    return limit
+    limits = np.full(size, recorded)
+    facts = SimpleNamespace(
+        max_change=limits, largest_steps=limits / 2, whole_actions=whole, spec=SimpleNamespace(control_hz=10)
+    )
+    return StepLimit(commands, poses, facts, typed, control_hz)
 
 
 def followed(limit, start, action, steps):
@@ -69,3 +72,10 @@ def test_a_slow_path_passes_through_valid_rotations_in_small_steps(word):
     rotations = to_rotation(path, part)
     np.testing.assert_allclose(np.abs(from_rotation(rotations, part)), np.abs(path), atol=1e-5)
     assert (rotations[1:] * rotations[:-1].inv()).magnitude().max() < 0.15 and (path[-1] == ends[1]).all()
+
+
+def test_whole_numbers_stay_whole_and_a_higher_rate_is_no_faster():
+    ticks = limit_of(["joints"], 7.5, whole=True)
+    assert followed(ticks, [0], [100], 2).ravel().tolist() == [7, 14]
+    assert np.ravel(list(ticks.slow_path(np.float32([0]), np.float32([10])))).tolist() == [3, 7, 10]
+    assert followed(limit_of(["joints"], 8.0, control_hz=40), [0], [100], 4)[-1] == 8

@@ -142,7 +142,7 @@ class World:
         command = np.array([action[name] for name in self.commands])
         self.issued.append(command)
         is_first = self.fault_time is None
-        if is_first and self._is_faulty("send raises"):
+        if (is_first and self._is_faulty("send raises")) or self._is_faulty("bus raises"):
             raise OSError("checksum")
         if (is_first or self.fault == "bus hangs") and self._is_faulty("send hangs", "bus hangs"):
             return self.clock.after(self._hang(), self._deliver, command)
@@ -200,7 +200,16 @@ class World:
         recorded = dict.fromkeys(("state", "action"), Interval(low, high))
         max_change = np.array([self.max_change] * joints + [0.1] * len(self.wheels))
         return PolicyFacts(
-            spec, 1, description.names, description, max_change, recorded, {}, dict.fromkeys(recorded, starts)
+            spec,
+            1,
+            description.names,
+            description,
+            max_change,
+            max_change / 2,
+            False,
+            recorded,
+            {},
+            dict.fromkeys(recorded, starts),
         )
 
     def policy(self, facts):

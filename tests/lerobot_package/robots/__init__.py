@@ -39,6 +39,7 @@ class PusherConfig(RobotConfig):
 class Pusher(Ready):
     config_class = PusherConfig
     name = "pusher"
+    is_simulated = True
     observation_features = dict.fromkeys(reversed(PUSHT_STATE), float)
     action_features = dict.fromkeys(["y.pos", "x.pos"], float)
 

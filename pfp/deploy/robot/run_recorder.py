@@ -1,0 +1,81 @@
+"""Recording the episodes of `pfp run`."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import pfp
+from pfp.core.errors import PfpError
+from pfp.deploy.facts import PolicyFacts
+from pfp.deploy.robot.fitting import Fit
+from pfp.deploy.robot.settings import RunSettings
+from pfp.geometry.clouds import resize_evenly
+
+log = logging.getLogger(__name__)
+
+
+class RunRecorder:
+    """A `Recorder` for what a policy observed, and for what the robot says that it was sent."""
+
+    def __init__(self, settings: RunSettings, facts: PolicyFacts, fit: Fit, stack: ExitStack) -> None:
+        """`stack` closes it."""
+        path = Path(str(settings.record)).expanduser()
+        # What only a key could tell of a column, a new dataset says itself.
+        kinds = {
+            column.key: column.kind.value
+            for column in facts.description.observations
+            if column.kind.source in ("key", "metadata")
+        }
+        kinds = {} if path.exists() else {key: kind for key, kind in kinds.items() if key in fit.wiring.motors}
+        can_wait = fit.is_simulated or not settings.paced
+        try:
+            recorder = pfp.Recorder(path, fit.control_hz, fit.wiring.entry_names, kinds, wait=can_wait)
+        except OSError as error:
+            raise PfpError(f"record={settings.record} cannot be written: {error}") from error
+        self._recorder = stack.enter_context(recorder)
+        self._fit = fit
+        self._cloud_keys = [
+            key for cloud in facts.spec.of_kind("cloud") if not cloud.depth_camera for key in cloud.raw_keys
+        ]
+        self._cloud_rows = {
+            key: column.shape[0] for key, column in self._recorder.columns.items() if key in self._cloud_keys
+        }
+        self._has_warned = False
+
+    def __len__(self) -> int:
+        return len(self._recorder)
+
+    def require_fit(self, observation: Mapping[str, NDArray], action: NDArray) -> None:
+        self._recorder.require_fit(self._with_even_clouds(observation), action)
+
+    def add(self, observation: Mapping[str, NDArray], reply: Any, action: NDArray) -> None:
+        """Add a step, at whose (A,) `action` the driver's `send_action` gave `reply`."""
+        sent = self._fit.wiring.as_sent(reply, action)
+        poses = self._fit.poses
+        if ((sent != action) & poses.usual.widened(poses.usual.widths).excludes(sent)).any():
+            if not self._has_warned:
+                log.warning("What send_action returns is in another unit than it takes, so what it took is recorded.")
+            self._has_warned = True
+            sent = action
+        self._recorder.add(self._with_even_clouds(observation), sent)
+
+    def _with_even_clouds(self, observation: Mapping[str, NDArray]) -> dict[str, NDArray]:
+        """A column keeps one shape. So a list of points is padded, or thinned evenly, to the first one's length."""
+        even = dict(observation)
+        for key in self._cloud_keys:
+            points = observation[key]
+            missing = self._cloud_rows.setdefault(key, len(points)) - len(points)
+            if points.ndim == 2 and missing < 0:
+                even[key] = resize_evenly(points, self._cloud_rows[key])
+            elif points.ndim == 2 and missing:
+                even[key] = np.pad(points, [(0, missing), (0, 0)])  # Points at the origin count as padding.
+        return even
+
+    def end_episode(self, attributes: Mapping[str, Any]) -> None:
+        if self._recorder.open_steps:
+            self._recorder.end_episode(**attributes)
