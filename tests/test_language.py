@@ -1,6 +1,7 @@
 """Instructions, from each format to each way of running a policy."""
 
 import json
+import runpy
 import shutil
 
 import numpy as np
@@ -84,6 +85,26 @@ def test_it_does_as_it_is_told_also_in_other_words(folder):
         assert move_of(model, sentence) == pytest.approx(move, abs=0.3)
         assert move_of(model, f" {sentence}\n") == move_of(model, sentence)
         assert move_of(model, f"{sentence} please") * move > 0
+
+
+def test_a_sentence_unlike_all_that_were_trained_on_is_refused(folder, tmp_path):
+    model = pfp.load(folder / "run")
+    robot = pfp.Controller(model)
+    robot.reset(instruction="go left")
+    for give in (robot.instruct, lambda sentence: robot.reset(instruction=sentence)):
+        with pytest.raises(pfp.PfpError, match=r"'please up up' is unlike all.*nearest is 'go "):
+            give("please up up")
+    assert robot.act(AT_REST) < 0
+    with pytest.warns(pfp.RangeWarning, match="unlike all"):
+        pfp.Controller(model, guard=False).reset(instruction="please up up")
+
+    export(model, tmp_path / "a.onnx", 1e-3)
+    exported = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"](tmp_path / "a.onnx")
+    exported.instruction = model.preprocessor.language.vector_of("go left please")
+    assert exported.predict([AT_REST])[0] < 0
+    exported.instruction = -exported.instruction
+    with pytest.raises(Exception, match="obs/instruction is unlike every sentence"):
+        exported.predict([AT_REST])
 
 
 def test_a_vector_is_the_normalised_mean_of_the_tokens(tmp_path):

@@ -27,21 +27,23 @@ _LEAST_UNLIKE = 0.2
 _LEFT_BY_FAULT = 0.35  # Undoing a fault must leave less than this share of the distance.
 _LEFT_AMONG_SCENES = 0.2  # Or than this, if the demonstrations are as far from each other.
 _FIXED_VIEW = 0.25  # Within this distance of each other, the demonstrations all show one scene from one place.
+_RELATED = 0.4
 _UNRELATED = 0.75
 
-_CLEARLY_NEARER = 0.3  # For one cell, in standard deviations of the picture's brightness.
+_CLEARLY_NEARER = 0.25  # For one cell, in standard deviations of the picture's brightness.
 _LEAST_SHARE = 0.25  # Of the cells, that must speak for a fault beyond those that speak against it.
 _MUCH_LIGHTER = 0.3  # For one cell, in the logarithm of its brightness.
 _MOST_CELLS = 0.5
 
-_LEFT_OF_TINT = 0.6  # Undoing BGR must leave less than this share of the colours' error.
+_LEFT_OF_TINT = 0.5  # Undoing BGR must leave less than this share of the colours' error.
 _CLEAR_TINT = 0.1  # For one cell, in log(red / blue).
 _LEAST_TINTED_SHARE = 0.08  # Of the cells. Fewer may be one object in a new colour.
+_WIDELY_TINTED_SHARE = 0.35
 
 _Undo = Callable[[NDArray], NDArray]
 _TURNS: dict[str, _Undo] = {
-    "is upside down": lambda image: image[::-1],
-    "is turned by half a turn": lambda image: image[::-1, ::-1],
+    "is upside down, as if flipped": lambda image: image[::-1],
+    "is upside down, as if turned": lambda image: image[::-1, ::-1],
     "is mirrored": lambda image: image[:, ::-1],
 }
 
@@ -189,7 +191,8 @@ class _Camera:
                     causes[f"shows what {other.name} did. Are the two cameras swapped?"] = (other, np.asarray)
             for cause, (camera, undo) in causes.items():
                 undone = camera.match(undo(thumbnail))
-                is_wide = _vote(as_it_is.residuals - undo(undone.residuals), _CLEARLY_NEARER) > _LEAST_SHARE
+                gains = (as_it_is.residuals - undo(undone.residuals))[self._is_picture & camera._is_picture]
+                is_wide = _vote(gains, _CLEARLY_NEARER) > _LEAST_SHARE
                 if undone.distance < most_left and (is_wide or as_it_is.has_other_cast):
                     left[cause] = undone.distance
         if self._is_bgr(thumbnail):
@@ -202,21 +205,22 @@ class _Camera:
         return bool(np.median(distances) < _LEAST_UNLIKE)
 
     def _is_bgr(self, thumbnail: NDArray) -> bool:
-        """Compare the colours in place, and also wherever they lie, since a red and a blue object may trade places."""
-        if self.match(thumbnail[..., ::-1]).distance > max(_UNRELATED, self._spread):
+        if self.match(thumbnail[..., ::-1]).distance > _RELATED:
             return False
-        for arrange in (np.asarray, np.sort):
-            as_it_is, undone = (self._tint_errors(image, arrange) for image in (thumbnail, thumbnail[..., ::-1]))
-            is_nearer = np.linalg.norm(undone) < _LEFT_OF_TINT * np.linalg.norm(as_it_is)
-            if not is_nearer or _vote(as_it_is - undone, _CLEAR_TINT) < _LEAST_TINTED_SHARE:
-                return False
-        return True
+        in_place = self._share_explained_by_bgr(thumbnail, np.asarray)
+        # A red and a blue object may trade places. So unless much is explained, the colours must differ in any order.
+        in_any_order = self._share_explained_by_bgr(thumbnail, np.sort)
+        return in_place > _WIDELY_TINTED_SHARE or min(in_place, in_any_order) > _LEAST_TINTED_SHARE
+
+    def _share_explained_by_bgr(self, thumbnail: NDArray, arrange: Callable[[NDArray], NDArray]) -> float:
+        as_it_is, undone = (self._tint_errors(image, arrange) for image in (thumbnail, thumbnail[..., ::-1]))
+        return _vote(as_it_is - undone, _CLEAR_TINT) if undone.mean() < _LEFT_OF_TINT * as_it_is.mean() else 0
 
     def _tint_errors(self, thumbnail: NDArray, arrange: Callable[[NDArray], NDArray]) -> NDArray:
         """Return each cell's error in log(red / blue), against the recorded frame whose colours are nearest."""
         looks = self._looks_of(thumbnail)
         errors = np.abs(arrange(looks.tints) - arrange(self._looks.tints)) + looks.cast_shifts(self._looks)[0, :, :1]
-        return errors[np.linalg.norm(errors, axis=1).argmin()]
+        return errors[errors.mean(axis=1).argmin()]
 
     def is_unrelated_to(self, thumbnail: NDArray) -> bool:
         """Tell whether a camera that always showed one scene shows none of it."""

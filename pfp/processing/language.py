@@ -17,15 +17,8 @@ from pfp.core.vocabulary import RAW_TEXT, Vocabulary, as_bytes, as_sentence, wor
 from pfp.tensors.noise import normal, uniform
 
 ONE_HOT = "one_hot"  # The encoder that only numbers the sentences.
-# How near a new sentence must be to a known one: from 0, as near as unrelated ones, to 1. No lower cosine ever passes.
-LEAST_SIMILARITY = 0.4
-_UNRELATED = (
-    "What is the weather like?",
-    "Good morning.",
-    "Seven is a prime number.",
-    "She sang an old song.",
-    "Maybe",
-)
+LEAST_SIMILARITY = 0.4  # The least cosine between a new sentence and the nearest that was trained on.
+_UNRELATED = ("Nice weather", "Good morning", "Seven", "She sang", "Maybe tomorrow")
 _LEAST_AGREEMENT = 0.999  # The cosine between a stored vector and that which the text model gives now.
 
 
@@ -71,9 +64,13 @@ class InstructionInput(nn.Module):
         if sentence in known.row_of or self._encoder == RAW_TEXT:
             return None
         cosines = known.vectors @ self.vector_of(sentence)
-        # Some text models give any two sentences a high cosine.
-        unrelated = max(0.0, float(np.median((_unrelated_vectors(self._encoder) @ known.vectors.T).max(axis=1))))
-        least = unrelated + LEAST_SIMILARITY * (1 - unrelated)
+        least = LEAST_SIMILARITY
+        words = wording_of(sentence).split()
+        known_words = set(wording_of(" ".join(known.sentences)).replace(".", " ").split())
+        if 2 * sum(word in known_words for word in words) < len(words):
+            # Some text models give any two sentences a high cosine, so it is counted from that of unrelated ones.
+            unrelated = float(np.median((_embed(self._encoder, list(_UNRELATED)) @ known.vectors.T).max(axis=1)))
+            least += max(0.0, unrelated) * (1 - LEAST_SIMILARITY)
         if cosines.max() >= least:
             return None
         return (
@@ -164,11 +161,6 @@ def _embed(encoder: str, sentences: list[str]) -> NDArray[np.float32]:
         else:
             vectors.append(model(**tokens).last_hidden_state[0].mean(dim=0))
     return normalize(torch.stack(vectors).float(), dim=-1).numpy()
-
-
-@lru_cache(maxsize=1)
-def _unrelated_vectors(encoder: str) -> NDArray[np.float32]:
-    return _embed(encoder, list(_UNRELATED))
 
 
 @lru_cache(maxsize=1)

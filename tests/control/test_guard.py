@@ -5,12 +5,14 @@ import warnings
 from unittest import mock
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import pfp
 from pfp.deploy.client_handler import ClientHandler
 from pfp.deploy.export import export
+from pfp.deploy.served import ServedModel
 from pfp.deploy.settings import ServerSettings
 from tests import datasets
 from tests.commands import ROOT, train
@@ -54,7 +56,7 @@ def model(run):
 
 
 def served(model):
-    handler = ClientHandler(model, ServerSettings("127.0.0.1", 0, None, "step", 1, 0, 0, None, True))
+    handler = ClientHandler(ServedModel(model, ServerSettings("127.0.0.1", 0, None, "step", 1, 0, 0, None, True, 16)))
     return lambda frame: handler.answer(dict(frame))["actions"][0]
 
 
@@ -129,15 +131,38 @@ def test_commands_stay_near_the_recorded_range(run, tmp_path):
     assert pfp.Controller(model, clamp=False).act(FRAMES[0]).min() > 2
 
 
-@pytest.mark.parametrize("key", ["state", "cloud"])
-def test_the_bare_graph_fails_on_another_unit(run, key):
-    session = onnxruntime.InferenceSession(run / "policy.onnx")
+def without_index_checks(file, past_the_end):
+    """Open a graph as a GPU's runtime runs it, in which a Gather past the end of a table gives some value."""
+    model = onnx.load(file)
+    tables = {node.input[0] for node in model.graph.node if node.op_type == "Gather"}
+    for tensor in model.graph.initializer:
+        if tensor.name in tables and tensor.name.startswith("stop/"):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.float32([0, past_the_end]), tensor.name))
+    return onnxruntime.InferenceSession(model.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "cause"),
+    [
+        ("obs/state", 1000, "far outside the training range"),
+        ("obs/state", 0.001, "far outside the training range: it is in a larger unit"),
+        ("obs/state", np.nan, "far outside"),
+        ("obs/cloud", 1000, "far outside the training range"),
+        ("obs/cloud", np.float32([np.nan, *[1] * 15])[:, None], "not finite"),
+        ("noise", np.nan, "not finite"),
+    ],
+)
+def test_the_bare_graph_refuses_a_wrong_input_on_any_runtime(run, name, factor, cause):
     frame = {**FRAMES[0], "cloud": FRAMES[0]["cloud"][:16]}
-    inputs = {f"obs/{name}": np.stack([reading] * 2)[None] for name, reading in frame.items()}
+    inputs = {f"obs/{key}": np.stack([reading] * 2)[None] for key, reading in frame.items()}
     inputs["noise"] = np.zeros((1, 8, 3), np.float32)
-    assert np.isfinite(session.run(None, inputs)[0]).all()
-    with pytest.raises(Exception, match=f"obs/{key} is far outside the training range"):
-        session.run(None, {**inputs, f"obs/{key}": inputs[f"obs/{key}"] * 1000})
+    wrong = {**inputs, name: inputs[name] * np.float32(factor)}
+    on_a_cpu = onnxruntime.InferenceSession(run / "policy.onnx")
+    with pytest.raises(Exception, match=f"{name} is {cause}"):
+        on_a_cpu.run(None, wrong)
+    on_a_gpu = without_index_checks(run / "policy.onnx", past_the_end=0)
+    assert np.isnan(on_a_gpu.run(None, wrong)[0]).all()
+    assert np.isfinite(on_a_gpu.run(None, inputs)[0]).all()
 
 
 def test_an_unusual_input_is_warned_of_once_and_the_guard_can_be_switched_off(model):
@@ -154,8 +179,8 @@ def test_a_step_whose_action_is_not_finite_is_taken_back(run):
     model = pfp.load(run)
     robot = pfp.Controller(model)
     healthy = pfp.Controller(pfp.load(run))
-    for frame in FRAMES[:9]:
-        if robot.chunk is None or robot._steps % 4 == 0:
+    for step, frame in enumerate(FRAMES[:9]):
+        if step % 4 == 0:
             overflow = mock.patch.object(model.denoiser, "forward", lambda chunk, *_: chunk * np.inf)
             with overflow, pytest.raises(pfp.PfpError, match="not finite"):
                 robot.act({**frame, "state": FRAMES[20]["state"]})

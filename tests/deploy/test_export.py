@@ -1,11 +1,17 @@
+import io
 import runpy
+import warnings
 from unittest import mock
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
+from torch.nn.functional import interpolate
 
 import pfp
+from pfp.deploy.operators import ExportableFunctions
 from pfp.models.flow.policy import FlowPolicy
 from tests import datasets
 from tests.commands import ROOT, command, train
@@ -27,6 +33,23 @@ def test_the_docs_example_acts_as_a_controller_given_the_same_noise(pusht_data, 
     with mock.patch("pfp.control.batched.normal", noise):
         for state in datasets.pusht_episodes()[0]["state"]:
             np.testing.assert_allclose(exported.act({"state": state}), robot.act({"state": state}), atol=0.01)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(7, 11), (48, 20), (30, 41)])
+def test_antialiased_resizing_is_written_without_resize(mode, size):
+    class Resizing(torch.nn.Module):
+        def forward(self, images):
+            with ExportableFunctions():
+                return interpolate(images, size, mode=mode, antialias=True)
+
+    images = torch.rand(3, 2, 30, 41, generator=torch.Generator().manual_seed(0))
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(Resizing(), (images[:2],), file, input_names=["x"], dynamic_axes={"x": [0]}, dynamo=False)
+    assert "Resize" not in {node.op_type for node in onnx.load_from_string(file.getvalue()).graph.node}
+    (resized,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": images.numpy()})
+    np.testing.assert_allclose(resized, interpolate(images, size, mode=mode, antialias=True), atol=1e-5)
 
 
 def test_the_docs_example_keeps_one_point_of_each_voxel_in_the_box():
