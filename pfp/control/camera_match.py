@@ -28,10 +28,11 @@ _LEFT_BY_FAULT = 0.35  # Undoing a fault must leave less than this share of the 
 _LEFT_AMONG_SCENES = 0.2  # Or than this, if the demonstrations are as far from each other.
 _FIXED_VIEW = 0.25  # Within this distance of each other, the demonstrations all show one scene from one place.
 _RELATED = 0.4
-_UNRELATED = 0.75
+_UNRELATED = 0.85
 
 _CLEARLY_NEARER = 0.25  # For one cell, in standard deviations of the picture's brightness.
 _LEAST_SHARE = 0.25  # Of the cells, that must speak for a fault beyond those that speak against it.
+_USUAL_VIEW = 0.15  # Of the recorded frames, of which up to half are first frames.
 _MUCH_LIGHTER = 0.3  # For one cell, in the logarithm of its brightness.
 _MOST_CELLS = 0.5
 
@@ -62,7 +63,7 @@ class Mismatch:
     has_cause: bool = True
 
 
-def require_same_cameras(records: Mapping[str, CameraRecord], frames: Mapping[str, ArrayLike]) -> None:
+def require_matching_cameras(records: Mapping[str, CameraRecord], frames: Mapping[str, ArrayLike]) -> None:
     """Refuse cameras that clearly do not show what their columns showed in the demonstrations.
 
     Args:
@@ -75,7 +76,7 @@ def require_same_cameras(records: Mapping[str, CameraRecord], frames: Mapping[st
 
 
 def camera_mismatches(records: Mapping[str, CameraRecord], frames: Mapping[str, ArrayLike]) -> Iterator[Mismatch]:
-    """Yield what `require_same_cameras` refuses."""
+    """Yield what `require_matching_cameras` refuses."""
     cameras = {}
     seen: dict[tuple[str, int], NDArray] = {}
     for column, record in records.items():
@@ -135,12 +136,14 @@ class _Match:
     """How a thumbnail differs from the nearest recorded one.
 
     Attributes:
+        similar_share: Of the recorded thumbnails, those that are like it.
         residuals: (h, w) in standard deviations of the picture's brightness.
         changed_share: Of the cells, those that are much lighter or darker.
         has_other_cast: Whether no light gives the one the other's colour.
     """
 
     distance: float
+    similar_share: float
     residuals: NDArray
     changed_share: float
     has_other_cast: bool
@@ -170,7 +173,8 @@ class _Camera:
         residuals[self._is_picture] = _from_median(looks.layout[0] - self._looks.layout[nearest])
         changes = _from_median(looks.brightness[0] - self._looks.brightness[nearest])
         has_other_cast = bool(looks.cast_shifts(self._looks)[0, nearest].sum() > _LEAST_UNLIKE)
-        return _Match(distances[nearest], residuals, (changes > _MUCH_LIGHTER).mean(), has_other_cast)
+        similar_share = float((distances < _LEAST_UNLIKE).mean())
+        return _Match(distances[nearest], similar_share, residuals, (changes > _MUCH_LIGHTER).mean(), has_other_cast)
 
     def _match_if_bumped(self, thumbnail: NDArray) -> _Match:
         """Return the best match of the thumbnail, when it may be moved by a cell in any direction."""
@@ -193,12 +197,19 @@ class _Camera:
                 undone = camera.match(undo(thumbnail))
                 gains = (as_it_is.residuals - undo(undone.residuals))[self._is_picture & camera._is_picture]
                 is_wide = _vote(gains, _CLEARLY_NEARER) > _LEAST_SHARE
-                if undone.distance < most_left and (is_wide or as_it_is.has_other_cast):
+                is_undone = undone.distance < most_left and camera._is_usual(undone)
+                if is_undone and (is_wide or as_it_is.has_other_cast):
                     left[cause] = undone.distance
         if self._is_bgr(thumbnail):
             cause = "has red and blue swapped. Give it as RGB, and not in OpenCV's BGR."
             left[cause] = self.match(thumbnail[..., ::-1]).distance
         return min(left, key=left.__getitem__, default=None)
+
+    def _is_usual(self, match: _Match) -> bool:
+        """A moving camera must match a view that it often has, since a wrist that rolls sees rare ones upside down."""
+        if self._spread > _FIXED_VIEW:
+            return match.similar_share > _USUAL_VIEW
+        return match.distance < max(_LEAST_UNLIKE, self._spread)
 
     def _resembles(self, other: "_Camera") -> bool:
         distances = _Looks(other._recorded, self._is_picture).distances(self._looks).min(axis=1)

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from pfp.core.errors import PfpError
 
-OPSET = 18
+OPSET = 18  # exported_guard.py gives reductions their axes as an input, as this one does.
 
 _KERNELS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 

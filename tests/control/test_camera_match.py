@@ -9,7 +9,7 @@ from einops import rearrange
 from scipy.ndimage import zoom
 
 import pfp
-from pfp.control.camera_match import require_same_cameras
+from pfp.control.camera_match import require_matching_cameras
 from pfp.data.thumbnails import camera_record, kept_steps, thumbnails
 from tests import datasets
 from tests.commands import execute, train
@@ -59,7 +59,7 @@ FRAMES = {"front": shot(FRONT, 50), "side": shot(SIDE, 51)}
 def test_a_fault_is_named_in_any_form_of_frame(front, problem):
     for form in (front, front / 255, rearrange(front, "h w c -> c h w")):
         with pytest.raises(pfp.PfpError, match=f"'front' {problem}") as refusal:
-            require_same_cameras(RECORDS, {**FRAMES, "front": form, "state": np.zeros(3)})
+            require_matching_cameras(RECORDS, {**FRAMES, "front": form, "state": np.zeros(3)})
         assert "'side' shows" not in str(refusal.value)
 
 
@@ -70,7 +70,7 @@ def test_moved_objects_another_light_and_a_bump_stop_nothing():
         lamp = np.linspace(1, generator.uniform(0.6, 1.4), 64)[:, None]
         bump = generator.integers(-3, 4, 2)
         frames = {"front": FRONT, "side": SIDE}
-        require_same_cameras(
+        require_matching_cameras(
             RECORDS, {k: shot(np.roll(s, bump, (0, 1)) * light * lamp, seed) for k, s in frames.items()}
         )
 
@@ -79,22 +79,22 @@ def test_a_wrist_camera_and_two_that_look_alike_stop_nothing():
     records = records_of(wrist=lambda n: room(10 + n), left=lambda _: FRONT, right=lambda _: np.roll(FRONT, 2, axis=1))
     for seed in range(100, 160):
         scenes = {"wrist": room(seed), "left": np.roll(FRONT, 3, axis=1), "right": FRONT}
-        require_same_cameras(records, {name: shot(scene, seed) for name, scene in scenes.items()})
+        require_matching_cameras(records, {name: shot(scene, seed) for name, scene in scenes.items()})
 
 
 def test_objects_on_a_plain_table_may_lie_where_a_turn_or_bgr_would_put_them():
     table = shot(np.full((48, 64, 3), 180.0), 0)
     records = {"top": camera_record([table] * 3, range(3))}
     for frame in (table[::-1], table[:, ::-1], table[::-1, ::-1], table[..., ::-1], table * 0):
-        require_same_cameras(records, {"top": frame})
+        require_matching_cameras(records, {"top": frame})
 
 
 def test_cameras_that_share_a_column_are_told_apart():
     records = {"views": camera_record([np.stack([shot(FRONT, n), shot(SIDE, n)]) for n in range(4)], range(4))}
     views = np.stack(list(FRAMES.values()))
-    require_same_cameras(records, {"views": views})
+    require_matching_cameras(records, {"views": views})
     with pytest.raises(pfp.PfpError, match=r"'views' \(view 0\) shows what view 1 of 'views' did"):
-        require_same_cameras(records, {"views": views[::-1]})
+        require_matching_cameras(records, {"views": views[::-1]})
 
 
 def test_a_thumbnail_is_the_mean_of_each_cell():
@@ -110,10 +110,10 @@ def test_a_real_camera_is_taken_as_recorded_and_refused_in_bgr_or_upside_down(re
     frames = [episodes.read(key, episode, step, step + 1)[0] for episode, step in places]
     records = {key: camera_record(frames, [episode for episode, _ in places])}
     start = episodes.read(key, 0, 5, 6)[0]
-    require_same_cameras(records, {key: start})
+    require_matching_cameras(records, {key: start})
     for frame, problem in [(start[..., ::-1], "BGR"), (start[::-1], "upside down")]:
         with pytest.raises(pfp.PfpError, match=problem):
-            require_same_cameras(records, {key: frame})
+            require_matching_cameras(records, {key: frame})
 
 
 def test_a_bundle_keeps_its_cameras_and_a_controller_compares_an_episodes_first_frames(tmp_path):
@@ -126,7 +126,7 @@ def test_a_bundle_keeps_its_cameras_and_a_controller_compares_an_episodes_first_
     model = pfp.load(train(tmp_path / "run", "task=real", f"data_path={data}", *small))
     swapped = {"state": np.zeros(2), "front": FRAMES["side"], "side": FRAMES["front"]}
     with pytest.raises(pfp.PfpError, match=r"'front' shows what 'side' did.*'side' shows what 'front' did"):
-        require_same_cameras(model.description["recorded"]["cameras"], swapped)
+        require_matching_cameras(model.description["recorded"]["cameras"], swapped)
 
     robot = pfp.Controller(model)
     for _ in range(2):
