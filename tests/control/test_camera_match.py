@@ -103,7 +103,7 @@ def test_a_thumbnail_is_the_mean_of_each_cell():
     np.testing.assert_allclose(thumbnails(frame)[0], cells.mean(axis=-1), atol=0.51)
 
 
-def test_a_real_camera_is_taken_as_recorded_and_refused_in_bgr_or_upside_down(real_data):
+def test_gr00ts_camera_is_taken_as_recorded_and_refused_in_bgr_or_upside_down(real_data):
     episodes = pfp.open_episodes(real_data / "gr00t_picknplace")
     key = "observation.images.ego_view"
     places = kept_steps(episodes.lengths)

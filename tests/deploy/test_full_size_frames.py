@@ -16,6 +16,7 @@ from pfp.data.frame_storage import shrink
 from pfp.data.sampling.windows import Windows
 from pfp.data.settings import DatasetSettings
 from pfp.deploy.client_handler import ClientHandler
+from pfp.deploy.served import ServedModel
 from pfp.deploy.settings import ServerSettings
 from pfp.evaluation.offline.data import read_as_trained
 from pfp.testing import runs
@@ -81,7 +82,7 @@ def test_a_controller_the_server_and_an_export_act_as_on_the_training_frames(run
         settings = ServerSettings(
             "127.0.0.1", 0, None, "step", 1, seed=0, latency_steps=0, clamp=False, guard=True, proposals=16
         )
-        served = ClientHandler(model, settings).answer(dict(frame))["actions"][0]
+        served = ClientHandler(ServedModel(model, settings)).answer(dict(frame))["actions"][0]
     assert np.abs(acted - trained).max() < 0.1 * np.abs(flipped - trained).max()
     np.testing.assert_array_equal(served, acted)
     np.testing.assert_allclose(exported.act(frame), acted, atol=1e-5)

@@ -138,7 +138,7 @@ def test_cameras_become_videos_and_all_else_stays_exact(tmp_path):
     assert read_json(tmp_path / "a/.zattrs")["pfp_format_version"] == 2
 
 
-def test_a_real_camera_keeps_its_quality_in_a_twentieth_of_the_bytes(real_data, tmp_path):
+def test_gr00ts_camera_keeps_its_quality_in_a_twentieth_of_the_bytes(real_data, tmp_path):
     frames = pfp.open_episodes(real_data / "gr00t_picknplace").read("observation.images.ego_view", 0, 100, 160)
     with pfp.Recorder(tmp_path / "a", 20) as recorder:
         for frame in frames:
