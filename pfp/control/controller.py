@@ -114,6 +114,7 @@ class Controller:
         if self._guard is None:
             return
         memory = self._guard.memory
+        self._guard.memory = GuardMemory()
         try:
             for frame_values in zip(*goal.values(), strict=True):
                 self._guard.check_frame(dict(zip(goal, frame_values, strict=True)))

@@ -38,11 +38,13 @@ class GuardMemory:
         latest_views: By key, and by the camera's index under that key.
         dim_views: Likewise, those of them that show next to nothing, since they began to.
         notes: For each key that was unusual, the first message about it.
+        has_begun: Whether a frame was accepted, which shows that rotations are written as in training.
     """
 
     latest_views: Mapping[tuple[str, int], _LatestView] = field(default_factory=dict)
     dim_views: Mapping[tuple[str, int], _LatestView] = field(default_factory=dict)
     notes: Mapping[str, str] = field(default_factory=dict)
+    has_begun: bool = False
 
 
 class Guard:
@@ -77,6 +79,7 @@ class Guard:
             reading = np.asarray(raw[sensor.key]) if kind_of(sensor).is_point_set else frame[sensor.key]
             self._report(sensor.key, self._frozen_views(sensor, reading, vectors))
             self._report(sensor.key, self._dim_views(sensor, frame[sensor.key], vectors))
+        self.memory = replace(self.memory, has_begun=True)
 
     def check_instruction(self, instruction: object) -> str | None:
         """Refuse a sentence that is unlike all that were trained on. If the guard does not stop, return the warning."""
@@ -104,6 +107,8 @@ class Guard:
 
     def _report(self, key: str, findings: Iterable[Finding]) -> None:
         """Raise or note the first finding that is wrong, or else the first of all."""
+        if self.memory.has_begun:
+            findings = [replace(found, is_wrong=False) if found.may_be_a_turn else found for found in findings]
         worst = max(findings, key=lambda finding: finding.is_wrong, default=None)
         if worst is None:
             return

@@ -28,6 +28,7 @@ from pfp.models.model import Model
 # Margins of a rotation matrix's entries, and so about as many radians.
 _NEAR_ROTATION = 0.25
 _FAR_ROTATION = 1.0
+_UNIT_LENGTH_ERROR = 1e-3  # Of four numbers that are taken for a quaternion, though nobody declared one.
 _MAX_UNUSUAL_SHARE = 0.2  # Of a cloud's points, that may lie outside the near bounds.
 _MAX_BRIGHTNESS = 1.01  # Divided by training's scale, colours on a larger scale come out far above 1.
 _UNUSUAL_DEPTH_FACTOR = 1.25  # By which the median depth lies outside the recorded range.
@@ -35,10 +36,15 @@ _UNUSUAL_DEPTH_FACTOR = 1.25  # By which the median depth lies outside the recor
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that is off. `problem` ends a sentence that begins with the key. A wrong input must stop the policy."""
+    """Something that is off. `problem` ends a sentence that begins with the key. A wrong input must stop the policy.
+
+    Attributes:
+        may_be_a_turn: It is a valid rotation, to which a robot that began right can have turned.
+    """
 
     problem: str
     is_wrong: bool
+    may_be_a_turn: bool = False
 
 
 class RangeCheck(Protocol):
@@ -83,13 +89,15 @@ class VectorCheck:
             if not (is_wrong or is_unusual[part.encoded.span].any()):
                 continue
             if is_circular(part.raw):
+                may_be_a_turn = not is_wrong
                 is_wrong |= bool(part.recorded.widened(_FAR_ROTATION).excludes(encoded[part.encoded.span]).any())
                 problem = _describe_rotation(part, columns, self._names)
             else:
+                may_be_a_turn = len(columns) == 4 and abs(float(np.linalg.norm(columns)) - 1) < _UNIT_LENGTH_ERROR
                 is_wrong |= any(box.holds(columns) for box in part.larger_units)
                 severities = is_unusual[part.encoded.span].astype(int) + is_far[part.raw.span]
                 problem = _describe_column(part, columns, int(np.argmax(severities)), self._names)
-            yield Finding(f"is outside the training range: {problem}", is_wrong)
+            yield Finding(f"is outside the training range: {problem}", is_wrong, may_be_a_turn)
 
 
 def _near_bounds_of(part: VectorPart) -> Interval:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from scipy.spatial.transform import Rotation
 
 import pfp
 from pfp.deploy.client_handler import ClientHandler
@@ -15,7 +16,7 @@ from pfp.deploy.export import export
 from pfp.deploy.served import ServedModel
 from pfp.deploy.settings import ServerSettings
 from tests import datasets
-from tests.commands import ROOT, train
+from tests.commands import ROOT, prepared, train
 
 OnnxRobot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"]
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
@@ -221,3 +222,24 @@ def test_integer_actions_come_back_whole(tmp_path):
         robot = pfp.Controller(pfp.load(run), ensemble=ensemble)
         actions = np.array([robot.act({"state": frame["state"]}) for frame in FRAMES[:6]])
         assert (actions == np.rint(actions)).all() and len(np.unique(actions)) > 1
+
+
+@pytest.mark.parametrize("layout", ["[quaternion]", "null"])
+def test_a_hand_may_turn_far_in_an_episode_but_not_begin_there(tmp_path, layout):
+    def turned(angles):
+        return Rotation.from_euler("z", np.reshape(angles, (-1, 1))).as_quat().astype(np.float32)
+
+    episodes = [
+        {"state": turned(np.linspace(0, end, 12)), "action": np.linspace(0, end, 12)[:, None] ** 2}
+        for end in (0.2, 0.3, 0.4)
+    ]
+    data = datasets.write(tmp_path / "data", episodes)
+    model, _ = prepared(["task=real", f"data_path={data}", "backbone=state", f"dataset.state_layout={layout}"])
+    robot = pfp.Controller(model, warn=False)
+    for state in turned(np.linspace(0, 3, 12)):
+        robot.act({"state": state})
+    with pytest.raises(pfp.PfpError, match="outside the training range"):
+        robot.act({"state": 4095 * state})
+    robot.reset()
+    with pytest.raises(pfp.PfpError, match="outside the training range"):
+        robot.act({"state": state})
