@@ -3,6 +3,7 @@
 import gc
 import weakref
 from contextlib import nullcontext
+from typing import ClassVar
 
 import psutil
 import pytest
@@ -54,7 +55,7 @@ def test_nothing_is_left_however_it_ends(tiny, arm_data, failing_event):
 
 
 class FailsAndCounts(Callback):
-    models = weakref.WeakSet()
+    models: ClassVar = weakref.WeakSet()
     counts = ()
 
     def batch_start(self, state, logger):
