@@ -44,7 +44,8 @@ def new_objects(frame):
     """Three things of any colour, each of up to a third of each side."""
     frame = frame.copy()
     for _ in range(3):
-        (top, left), (height, width) = generator.integers(0, 70, 2), generator.integers(10, 32, 2)
+        top, left = generator.integers(0, 70, 2)
+        height, width = generator.integers(10, 32, 2)
         frame[top : top + height, left : left + width] = generator.integers(0, 256, 3)
     return frame
 
