@@ -9,6 +9,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -96,6 +97,9 @@ class Recorder:
         except BaseException:
             lock.release()
             raise
+        if video and (self._recording.video_columns or not len(self)):
+            with suppress(PfpError):  # Only a step with a camera needs it, but its import would delay that step.
+                require_encoder()
         self._writer = BackgroundWriter(self._recording, lock.release)
         self._open_steps = 0
         self._pauses: deque[float] = deque(maxlen=_SHORT_BACKLOG)  # The caller's time between two steps, in seconds.
