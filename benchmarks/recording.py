@@ -1,12 +1,13 @@
 """What recording two 640x480 cameras costs, and what it keeps. The frames are Lift's, with a sensor's noise added.
 
-python benchmarks/recording.py FOLDER loop [--seconds 60]   # bytes, memory and missed ticks at 50 Hz, beside a policy
+python benchmarks/recording.py FOLDER loop [--seconds 60]   # bytes, memory and missed ticks of `pfp run` at 50 Hz
 python benchmarks/recording.py FOLDER quality               # how far the stored frames are from the camera's
 python benchmarks/recording.py FOLDER kills [--kills 30]    # what SIGKILL loses
 """
 
 import argparse
 import itertools
+import math
 import multiprocessing
 import tempfile
 import time
@@ -21,6 +22,10 @@ from lerobot_files import CAMERAS, STATE
 import pfp
 from pfp.core.storage import build_once
 from pfp.data.formats.video import resize_frames
+from pfp.deploy.facts import PolicyFacts
+from pfp.deploy.robot.clock import Clock
+from pfp.deploy.robot.ticker import Ticker
+from pfp.deploy.robot.wiring import Wiring
 
 HZ = 50
 NOISE = 3  # Its standard deviation, in levels of 255.
@@ -44,54 +49,54 @@ def megabytes(path):
     return sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) / 1e6
 
 
-def ticks(count):
-    """Yield, at each tick, how many were missed before it. After a late step the next ones are not hurried."""
-    due = time.perf_counter()
-    for _ in range(count):
-        time.sleep(max(0, due - time.perf_counter()))
-        missed = int((time.perf_counter() - due) * HZ)
-        yield missed
-        due += (1 + missed) / HZ
+class Rig:
+    """A robot that shows recorded steps over and over, and notes the memory in use once a second."""
+
+    def __init__(self, wiring, steps):
+        self.observation_features = wiring.features({key: values.shape for key, values in steps[0].items()})
+        self.action_features = dict.fromkeys(wiring.commands, float)
+        self._readings = enumerate(itertools.cycle(map(wiring.readings, steps)))
+        self.megabytes = []
+
+    def connect(self):
+        self._started = time.process_time()
+
+    def disconnect(self):
+        self.cpu_seconds = time.process_time() - self._started
+
+    def begin_episode(self, seed):
+        return {}
+
+    def episode_outcome(self):
+        return {"done": False}
+
+    def get_observation(self):
+        step, readings = next(self._readings)
+        if step % HZ == 0:
+            self.megabytes.append(psutil.Process().memory_info().rss / 1e6)
+        return readings
+
+    def send_action(self, action):
+        return action
 
 
 def loop(data, folder, scratch, seconds):
-    if not (folder / RUN_NAME / "final").exists():
+    run = folder / RUN_NAME
+    if not (run / "final").exists():
         train(data, folder, "2ba")
-    robot = pfp.Controller(pfp.load(folder / RUN_NAME), background=True, guard=False, warn=False)
-    steps = itertools.cycle(camera_steps(data))
-    process = psutil.Process()
-    for is_recorded in (False, True):
-        robot.reset()
-        robot.act(next(steps))
-        missed = 0
-        add_seconds = []
-        memory = []
-        started = time.process_time()
-        with pfp.Recorder(scratch / f"{is_recorded}.zarr", HZ) as recorder:
-            for tick, missed_before in enumerate(ticks(seconds * HZ)):
-                missed += missed_before
-                observation = {name: reading for name, reading in next(steps).items() if name != "action"}
-                action = robot.act(observation)
-                if is_recorded:
-                    add_seconds.append(seconds_of(partial(recorder.add, observation, action)))
-                if tick % HZ == 0:
-                    memory.append(process.memory_info().rss / 1e6)
-            cores = (time.process_time() - started) / seconds
-            print(
-                f"{'recording' if is_recorded else 'policy alone'}: {missed} of {seconds * HZ} ticks missed, ", end=""
-            )
-            print(f"{robot.late_steps} late chunks, {cores:.2f} cores")
-            if is_recorded:
-                print(f"end_episode took {1e3 * seconds_of(recorder.end_episode):.0f} ms")
-    print(f"add took {1e3 * np.median(add_seconds):.2f} ms in the median, and {1e3 * max(add_seconds):.1f} ms at most")
-    print(f"memory: {memory[len(memory) // 6]:.0f} MB after a sixth of the time, {memory[-1]:.0f} MB at the end")
-    print(f"stored: {megabytes(scratch / 'True.zarr'):.1f} MB")
-
-
-def seconds_of(call):
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
+    wiring = Wiring(PolicyFacts.of(pfp.load(run)), {})
+    steps = camera_steps(data)
+    keys = [f"checkpoint={run}", f"control_hz={HZ}", f"seconds={seconds}", "meanings.*=change", "release=anywhere"]
+    for record in ([], [f"record={scratch}/loop.zarr"]):
+        robot = Rig(wiring, steps)
+        report = pfp.drive(robot, [*keys, *record])
+        timing = report["timing"]
+        print(
+            f"{'recording' if record else 'policy alone'}: {timing['missed']} of {timing['ticks']} ticks missed, "
+            f"{report['episodes'][0]['late_steps']} late steps, {robot.cpu_seconds / seconds:.2f} cores, "
+            f"{robot.megabytes[seconds // 6]:.0f} MB after a sixth of the time and {robot.megabytes[-1]:.0f} at the end"
+        )
+    print(f"stored: {megabytes(scratch / 'loop.zarr'):.1f} MB")
 
 
 def psnr(frames, others):
@@ -115,8 +120,10 @@ def quality(data, scratch):
 
 def record_until_killed(path, steps, added):
     """Record episodes of 4 s, and count the steps in `added`."""
+    ticker = Ticker(Clock(), HZ, patience=math.inf)
     with pfp.Recorder(path, HZ) as recorder:
-        for _, step in zip(ticks(10**9), itertools.cycle(steps)):
+        for step in itertools.cycle(steps):
+            ticker.wait()
             recorder.add({**step, "count": added.value})
             added.value += 1
             if recorder.open_steps == 4 * HZ:

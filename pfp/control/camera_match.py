@@ -72,7 +72,10 @@ def require_matching_cameras(records: Mapping[str, CameraRecord], frames: Mappin
     """
     problems = [f"{mismatch.column!r} {mismatch.problem}" for mismatch in camera_mismatches(records, frames)]
     if problems:
-        raise PfpError(f"The cameras do not show what they did in the demonstrations. {' '.join(problems)}")
+        raise PfpError(
+            f"The cameras do not show what they did in the demonstrations. {' '.join(problems)} If they are right, "
+            "set guard=false."
+        )
 
 
 def camera_mismatches(records: Mapping[str, CameraRecord], frames: Mapping[str, ArrayLike]) -> Iterator[Mismatch]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pfp.control.bounds import Bounds, Interval, VectorBounds, is_circular
 from pfp.core.columns import DataDescription
+from pfp.core.description import CameraRecord
 from pfp.core.spec import Spec
 
 if TYPE_CHECKING:  # A robot that only asks a server needs no torch.
@@ -31,6 +32,7 @@ class PolicyFacts:
         recorded: The range of the actions and of each observed vector, by key. An observed rotation's is unbounded.
         far: By observed vector, the bounds outside which the guard stops the policy.
         starts: The (episode, d) first values of the same columns, in some episodes. Older bundles have none.
+        cameras: By column, thumbnails of what it showed. Older bundles have none.
     """
 
     spec: Spec
@@ -43,6 +45,7 @@ class PolicyFacts:
     recorded: Mapping[str, Interval]
     far: Mapping[str, Interval]
     starts: Mapping[str, NDArray]
+    cameras: Mapping[str, CameraRecord]
 
     @classmethod
     def of(cls, model: "Model", acting_spec: Spec | None = None) -> "PolicyFacts":
@@ -70,6 +73,7 @@ class PolicyFacts:
             recorded={key: _raw_range(bounds) for key, bounds in vectors.items()} | {spec.action_key: actions},
             far={key: bounds.far for key, bounds in vectors.items()},
             starts={key: np.array(rows) for key, rows in habits["starts"].items()},
+            cameras=habits["cameras"],
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -84,6 +88,7 @@ class PolicyFacts:
             "recorded": _listed(self.recorded),
             "far": _listed(self.far),
             "starts": {key: rows.tolist() for key, rows in self.starts.items()},
+            "cameras": self.cameras,
         }
 
     @classmethod
@@ -99,6 +104,7 @@ class PolicyFacts:
             recorded={key: Interval(*np.array(ends)) for key, ends in stored["recorded"].items()},
             far={key: Interval(*np.array(ends)) for key, ends in stored["far"].items()},
             starts={key: np.array(rows) for key, rows in stored["starts"].items()},
+            cameras=stored["cameras"],
         )
 
 

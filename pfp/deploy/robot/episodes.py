@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.control.camera_match import require_matching_cameras
+from pfp.control.frames import prepare_frame
 from pfp.core.errors import PfpError
+from pfp.core.randomness import rng_keys_at
 from pfp.deploy.robot.clock import Clock
 from pfp.deploy.robot.link import Link
 from pfp.deploy.robot.operator import Operator
@@ -112,8 +115,8 @@ class EpisodePlayer:
         fit = robot.fit
         readings = robot.connection.read(at_rest=True)
         pose = robot.locate(readings)
-        can_move = len(fit.poses.starts) > 0 and not fit.is_simulated
-        if can_move and not fit.poses.is_among_the_starts(pose):
+        is_at_the_start = fit.is_simulated or not len(fit.poses.starts) or fit.poses.is_among_the_starts(pose)
+        if not is_at_the_start:
             start = fit.poses.nearest_start(pose)
             if self.dry_run:
                 log.info("It would first move slowly to %s.", self._worded(start))
@@ -125,6 +128,9 @@ class EpisodePlayer:
                 log.info("Moving slowly to where the demonstrations start.")
                 robot.move_to_the_start(start, self._require_no_stop)
                 readings = robot.connection.read(at_rest=True)
+        if fit.cameras and (is_at_the_start or not self.dry_run):  # Elsewhere, a wrist's camera sees something else.
+            frame = prepare_frame(self.controller.spec, fit.wiring.observation(readings), rng_keys_at(0, [0]))
+            require_matching_cameras(fit.cameras, frame)
         fit.limit.restart(robot.connection.last)
         return readings
 

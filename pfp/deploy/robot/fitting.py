@@ -1,11 +1,13 @@
 """Every check of a robot against a policy that needs no connection."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.core.description import CameraRecord
 from pfp.core.errors import PfpError
 from pfp.data.episodes import are_one_rate
 from pfp.deploy.facts import PolicyFacts
@@ -34,6 +36,7 @@ class Fit:
         why_not_home: If its targets alone do not bring it to where it may be released, the reason.
         checks_units: Whether its pose is held against the demonstrations' before its first command.
         is_unit_known: Whether its type has said what unit it is in.
+        cameras: By column, what its pictures are held against at each start.
     """
 
     wiring: Wiring
@@ -47,6 +50,7 @@ class Fit:
     is_simulated: bool
     checks_units: bool
     is_unit_known: bool
+    cameras: Mapping[str, CameraRecord]
 
 
 def fit_robot(robot: Any, facts: PolicyFacts, wiring: Wiring, settings: RunSettings) -> Fit:
@@ -76,6 +80,7 @@ def fit_robot(robot: Any, facts: PolicyFacts, wiring: Wiring, settings: RunSetti
             f"than in the data, which has {recorded_hz:g} Hz. Leave control_hz out."
         )
     usual_timeout = max(_TIMEOUT_WITH_SPEEDS if speeds.any() else _TIMEOUT, _TIMEOUT_STEPS / control_hz)
+    may_be_miswired = settings.robot == "replay" or not known.is_simulated
     return Fit(
         wiring,
         commands,
@@ -86,8 +91,9 @@ def fit_robot(robot: Any, facts: PolicyFacts, wiring: Wiring, settings: RunSetti
         typed_home=typed_home,
         why_not_home=_why_not_home(robot, known, commands),
         is_simulated=known.is_simulated,
-        checks_units=not has_same_units and (settings.robot == "replay" or not known.is_simulated),
+        checks_units=not has_same_units and may_be_miswired,
         is_unit_known=unit is not None,
+        cameras=facts.cameras if settings.guard and may_be_miswired else {},
     )
 
 

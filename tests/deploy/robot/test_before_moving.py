@@ -13,6 +13,7 @@ from pfp.core.columns import Entry, Fact
 from pfp.core.layouts import Layout
 from pfp.deploy.robot.settings import RunSettings
 from pfp.deploy.robot.wiring import Wiring
+from tests.control.test_camera_match import ELSEWHERE, FRAMES, FRONT, RECORDS
 from tests.deploy.robot.world import World
 
 THREE_JOINTS = {name: name for name in ("pan.pos", "lift.pos", "roll.pos")}
@@ -242,3 +243,17 @@ def test_a_vector_may_be_reported_as_one_array():
     world._readings = lambda: {"state": np.array([list(read().values())[:2]])}
     world.drive()
     assert world.is_at_home and len(world.issued) > 20
+
+
+def test_a_camera_that_shows_another_scene_is_refused_unless_the_guard_is_off():
+    world = World(has_camera=True)
+    facts = world.facts()
+    camera = replace(facts.spec.observations[1], shape=FRONT.shape)
+    facts = replace(facts, spec=replace(facts.spec, observations=(facts.spec.observations[0], camera)), cameras=RECORDS)
+    world.observation_features["front"] = FRONT.shape
+    read = world._readings
+    world._readings = lambda: {**read(), "front": ELSEWHERE}
+    assert "'front' shows something else" in refusal(world, facts)
+    world.drive(facts, guard=False)
+    world._readings = lambda: {**read(), "front": FRAMES["front"]}
+    world.drive(facts)

@@ -210,6 +210,7 @@ class World:
             recorded,
             {},
             dict.fromkeys(recorded, starts),
+            {},
         )
 
     def policy(self, facts):
