@@ -2,5 +2,6 @@ defaults:
   - diffusion
 
 prediction: epsilon
+spacing: leading
 relative: false
 scaling: centre

@@ -4,5 +4,6 @@ defaults:
 scheduler: ddpm
 steps: null
 prediction: epsilon
+spacing: leading
 relative: false
 scaling: min_max

@@ -1,7 +1,7 @@
 name: diffusion
 scheduler: ddim  # or ddpm
 steps: 10  # when sampling. null: train_steps
-spacing: leading  # of the levels that sampling visits: upwards from the cleanest, or trailing down from pure noise
+spacing: null  # of the levels that sampling visits: trailing, truncated or leading. null: trailing, or truncated for epsilon
 train_steps: 100
 betas: squaredcos_cap_v2  # linear or scaled_linear
 prediction: null  # v_prediction, sample or epsilon. null: v_prediction if the denoiser is wide enough for the chunk, else sample

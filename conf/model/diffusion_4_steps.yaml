@@ -2,4 +2,3 @@ defaults:
   - diffusion
 
 steps: 4
-spacing: trailing

@@ -63,7 +63,7 @@ class Description(TypedDict):
     Attributes:
         spec, data_description: As `Spec` and `DataDescription` write them.
         model, task: A registry name, and the keywords of its constructor.
-        unhashed: The spec's fields that a migration added, which the model's hash leaves out.
+        unhashed: The spec's fields and the `model.KEY`s that a migration added, which the model's hash leaves out.
         plugins: The components that are not pfp's own, as `group/name`.
         columns: `dataset.columns`.
         names: By column, what the data calls each entry of a vector.

@@ -34,8 +34,10 @@ def model_hash(model: DescribedModule) -> str:
     """Identify what a model does: its spec, settings and weights."""
     description = model.description
     # Without the fields that a migration added, so that stored results and exports still name their model.
-    spec = {name: value for name, value in description["spec"].items() if name not in description["unhashed"]}
-    settings = json.dumps([spec, description["model"]], sort_keys=True)
+    unhashed = description["unhashed"]
+    spec = {name: value for name, value in description["spec"].items() if name not in unhashed}
+    keywords = {name: value for name, value in description["model"].items() if f"model.{name}" not in unhashed}
+    settings = json.dumps([spec, keywords], sort_keys=True)
     return hashlib.sha256((settings + weights_digest(model.state_dict())).encode()).hexdigest()[:16]
 
 

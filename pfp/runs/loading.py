@@ -39,7 +39,7 @@ def load(
     source = bundle.locate(local_copy(path, which), which)
     description, weights = bundle.read(source)
     try:
-        description["model"].update(settings or {})
+        _change_settings(description, settings or {})
         with torch.random.fork_rng(devices=[]):  # The initial weights would use up the caller's random numbers.
             model = build_model(description, _paths_of_its_run(source, description), allow)
     except (KeyError, TypeError, AttributeError) as error:
@@ -47,9 +47,18 @@ def load(
         raise PfpError(f"The model's description in {source} is malformed ({problem}).") from error
     for name in settings or {}:
         require_choice("A setting that can change after training", name, model.adjustable_settings)
+        if description["model"][name] is None:  # As in a new run, the description says what the model chose.
+            description["model"][name] = model.settled.get(name)
     _load_frozen_from_sources(model, weights, source)
     bundle.assign_weights(model, weights, source)
     return model.to(target_device).eval()
+
+
+def _change_settings(description: Description, settings: Mapping[str, Any]) -> None:
+    """A setting that a migration added counts in the model's hash once it has another value."""
+    changed = {f"model.{name}" for name, value in settings.items() if description["model"].get(name) != value}
+    description["unhashed"] = [name for name in description["unhashed"] if name not in changed]
+    description["model"].update(settings)
 
 
 def _load_frozen_from_sources(model: torch.nn.Module, weights: Collection[str], source: Path) -> None:

@@ -70,22 +70,60 @@ def test_diffusions(build, scheduler, prediction):
     assert_exact(model, batch, features)
 
 
-def test_trailing_steps_start_in_pure_noise_and_must_be_even(build):
-    model, batch, features, _ = build("model=diffusion_4_steps")
+@pytest.mark.parametrize(
+    ("overrides", "spacing", "expected"),
+    [
+        ("model=diffusion model.steps=4", "trailing", [99, 74, 49, 24]),
+        ("model=diffusion model.steps=3", "trailing", [99, 66, 32]),
+        ("model=diffusion model.steps=4 model.prediction=epsilon", "truncated", [95, 71, 47, 23]),
+        ("model=diffusion model.steps=null model.prediction=epsilon", "truncated", [*range(95, -1, -1)]),
+        ("model=ddim_paper model.steps=4", "leading", [75, 50, 25, 0]),
+        ("model=ddpm_paper", "leading", [*range(99, -1, -1)]),
+    ],
+)
+def test_the_levels_that_sampling_visits(build, overrides, spacing, expected):
+    model, batch, features, _ = build(*overrides.split())
     levels = []
     model._denoise = lambda chunk, level, *_: levels.append(int(level[0])) or chunk
     model.predict(features, normal(batch["key"], "sampling", model.noise_shape))
-    assert levels == [99, 74, 49, 24]
-    with pytest.raises(pfp.PfpError, match="must divide"):
-        build("model=diffusion_4_steps", "model.steps=60")
+    assert (model.description["model"]["spacing"], levels) == (spacing, expected)
 
 
-@pytest.mark.parametrize(("kind", "steps"), [(DDIMScheduler, 10), (DDPMScheduler, 10), (DDPMScheduler, 100)])
-def test_noising_and_sampling_match_diffusers(build, kind, steps):
+@pytest.mark.parametrize("steps", [2, 4, 7, 16])
+@pytest.mark.parametrize("prediction", ["epsilon", "v_prediction"])
+def test_few_steps_reach_the_mean_of_the_actions_though_the_network_errs(build, prediction, steps):
+    """For actions of N(1, 0.5²), E[x_0 | x_t] is known. `leading` ends 18% short at 4 steps, and ε at level 99 far off."""
+    options = ["model=diffusion", f"model.prediction={prediction}", f"model.steps={steps}", "model.clip=false"]
+    model, _, features, _ = build(*options)
+
+    def nearly_best(x_t, level, *_):
+        kept = model._noising.alphas_cumprod[level.long(), None, None]
+        x_0 = 1 + kept.sqrt() * 0.25 / (kept * 0.25 + 1 - kept) * (x_t - kept.sqrt())
+        noise = (x_t - kept.sqrt() * x_0) / (1 - kept).sqrt()
+        return 0.002 + (noise if prediction == "epsilon" else kept.sqrt() * noise - (1 - kept).sqrt() * x_0)
+
+    model._denoise = nearly_best
+    # Each step is linear in x_t, so the mean of the noise leads to the mean of the samples.
+    chunk = model._sample(features["condition"], torch.zeros(len(features["condition"]), *model.noise_shape), None)
+    assert chunk.mean() == pytest.approx(1, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("kind", "steps", "spacing"),
+    [
+        (DDIMScheduler, 10, "leading"),
+        (DDIMScheduler, 16, "leading"),
+        (DDIMScheduler, 10, "trailing"),
+        (DDPMScheduler, 10, "leading"),
+        (DDPMScheduler, 100, "leading"),
+    ],
+)
+def test_noising_and_sampling_match_diffusers(build, kind, steps, spacing):
     name = "ddpm" if kind is DDPMScheduler else "ddim"
     options = ["model=diffusion", "model.prediction=epsilon", "model.scaling=min_max", f"model.scheduler={name}"]
+    options.append(f"model.spacing={spacing}")
     model, batch, features, target = build(*options, f"model.steps={steps}")
-    reference = kind(100, beta_schedule="squaredcos_cap_v2")
+    reference = kind(100, beta_schedule="squaredcos_cap_v2", timestep_spacing=spacing)
     condition = features["condition"]
     noise = normal(batch["key"], "noise", model.chunk_shape)
     levels = (100 * uniform(batch["key"], "time")).long()
@@ -106,7 +144,8 @@ def test_noising_and_sampling_match_diffusers(build, kind, steps):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["model=diffusion", "model.steps=60"], r"These would do: \[4, 5, 10"),
+        (["model=ddim_paper", "model.steps=60"], r"one of these counts: \[4, 5, 10"),
+        (["model=diffusion", "model.steps=101"], "at most model.train_steps"),
         (["model=diffusion", "model.betas=linear"], "Raise model.train_steps"),
         (["model=flow_so3", "dataset.action_layout=[other:10]"], "needs an absolute rotation"),
         (

@@ -124,7 +124,7 @@ def test_each_method_acts_as_it_did_and_continues_to_the_losses_and_weights_of_i
 
 def as_new_run(name):
     """The stored data has two paraphrases of one instruction, which that release ignored unasked."""
-    words = METHODS[name]["command"]
+    words = [*METHODS[name]["command"], *(["model.spacing=leading"] if name == "diffusion" else [])]
     return words if name == "instructions" else [*words, "dataset.ignore_instructions=true"]
 
 
@@ -152,6 +152,14 @@ def test_a_bundle_names_the_release_that_finished_its_training(work_in, tmp_path
 
     assert release_of("bundles/flow_so3") == release_of(tmp_path / "copy") == "0.1.0" != pfp.__version__
     assert {release_of(f"runs/{name}/final") for name in ("flow_so3", "new", "tuned")} == {pfp.__version__}
+
+
+def test_a_diffusion_from_before_the_choice_of_spacing_stays_leading_under_its_hash():
+    path = RELEASE_3 / "bundles/image_diffusion"
+    assert pfp.load(path).description["model"]["spacing"] == "leading"
+    models = [pfp.load(path, settings={"spacing": spacing}) for spacing in ("leading", "trailing", None)]
+    leading, trailing, chosen = map(bundle.model_hash, models)
+    assert leading == RUNS["image_diffusion"]["bundle_hash"] != trailing == chosen
 
 
 def test_a_migrated_config_has_every_key_of_todays():

@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from diffusers.schedulers.scheduling_ddim import DDIMScheduler
 from diffusers.schedulers.scheduling_ddpm import DDPMScheduler
 from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
+from pfp.models.ddim import leading_levels, respaced_sampler, trailing_levels
 from pfp.models.diffusion import declaration
 from pfp.models.every_frame import chunk_of_each_frame
 from pfp.models.policy import Policy, Tensors
@@ -19,6 +19,8 @@ from pfp.models.realtime import Committed, denoiser_input_shape, guidance_streng
 from pfp.nets.denoisers.transformer import TransformerDenoiser
 
 _MOST_SIGNAL_AT_START = 0.15  # The share of the variance that is the clean chunk's, at the first level of sampling.
+# x_0 = (x_t - √(1 - ᾱ) ε) / √ᾱ multiplies the error of a predicted ε by 1 / √ᾱ, which is 2,000 at the cosine's end.
+_LEAST_SIGNAL_FOR_EPSILON = 0.05**2  # ᾱ
 
 
 class DiffusionPolicy(Policy):
@@ -37,7 +39,7 @@ class DiffusionPolicy(Policy):
         denoiser: Callable[..., nn.Module],
         scheduler: str = "ddim",
         steps: int | None = 10,
-        spacing: str = "leading",
+        spacing: str | None = None,
         train_steps: int = 100,
         betas: str = "squaredcos_cap_v2",
         prediction: str | None = None,
@@ -49,12 +51,14 @@ class DiffusionPolicy(Policy):
     ) -> None:
         super().__init__(spec, **shared)
         require_choice("model.scheduler", scheduler, ("ddpm", "ddim"))
-        require_choice("model.spacing", spacing, ("leading", "trailing"))
+        require_choice("model.spacing", spacing or "trailing", ("leading", "trailing", "truncated"))
         require_choice("model.betas", betas, ("squaredcos_cap_v2", "linear", "scaled_linear"))
         require_choice("model.prediction", prediction or "sample", ("epsilon", "sample", "v_prediction"))
         require_count("model.train_steps", train_steps)
-        self._steps = train_steps if steps is None else steps
-        require_count("model.steps", self._steps)
+        steps = train_steps if steps is None else steps
+        require_count("model.steps", steps)
+        if steps > train_steps:
+            raise PfpError(f"model.steps={steps} must be at most model.train_steps={train_steps}.")
 
         horizon, action_size = self.chunk_shape
         self._earlier_steps = len(spec.obs_offsets) - 1 if spec.earlier_actions else 0
@@ -70,43 +74,46 @@ class DiffusionPolicy(Policy):
         if prediction is None:
             # A velocity holds the noise, which a denoiser that is narrower than the chunk cannot pass through.
             prediction = "v_prediction" if getattr(self.denoiser, "carries_noise", False) else "sample"
-        self.settled = {"prediction": prediction}
         self._prediction = prediction
         self._is_stochastic = scheduler == "ddpm"
         self._clip = clip
-        self._schedule: dict[str, Any] = {
-            "num_train_timesteps": train_steps,
-            "beta_schedule": betas,
-            "prediction_type": prediction,
-            "timestep_spacing": spacing,
-        }
-        self._noising: Any = DDPMScheduler(**self._schedule)
-        if spacing == "leading":
-            self._require_start_in_noise(train_steps)
-        elif train_steps % self._steps:  # diffusers would step to other levels than those that it then visits.
-            raise PfpError(f"With model.spacing=trailing, model.steps={steps} must divide train_steps={train_steps}.")
+        self._noising: Any = DDPMScheduler(train_steps, beta_schedule=betas, prediction_type=prediction)
+        chosen_spacing = spacing or ("truncated" if prediction == "epsilon" else "trailing")
+        self.settled = {"prediction": prediction, "spacing": chosen_spacing}
+        self._levels = self._spaced(chosen_spacing, steps)
+        if spacing != "trailing":  # Whoever names it takes the noisiest level that there is.
+            self._require_start_in_noise(chosen_spacing, steps)
 
-    def _require_start_in_noise(self, train_steps: int) -> None:
-        """`leading` spaces the levels evenly upwards from 0, so some counts of steps never reach the noisy ones."""
+    def _spaced(self, spacing: str, steps: int) -> list[int]:
+        """Return the levels that sampling visits, noisiest first."""
+        n_levels = len(self._noising)
+        if spacing == "truncated":
+            n_levels = max(1, int((self._noising.alphas_cumprod >= _LEAST_SIGNAL_FOR_EPSILON).sum()))
+        return (leading_levels if spacing == "leading" else trailing_levels)(min(steps, n_levels), n_levels)
 
-        def starts_in_noise(steps: int) -> bool:
-            first_level = (steps - 1) * (train_steps // steps)
-            return steps <= train_steps and self._noising.alphas_cumprod[first_level] < _MOST_SIGNAL_AT_START
+    def _require_start_in_noise(self, spacing: str, steps: int) -> None:
+        """Some schedules end short of pure noise. And `leading` spaces upwards, so some counts of steps stop short."""
+        train_steps = len(self._noising)
 
-        if starts_in_noise(self._steps):
+        def starts_in_noise(count: int) -> bool:
+            return self._noising.alphas_cumprod[self._spaced(spacing, count)[0]] < _MOST_SIGNAL_AT_START
+
+        if starts_in_noise(steps):
             return
-        divisors = [steps for steps in range(1, train_steps + 1) if train_steps % steps == 0]
-        good_counts = [steps for steps in divisors if starts_in_noise(steps)]
-        advice = f"These would do: {good_counts}." if good_counts else "Raise model.train_steps, or change model.betas."
+        divisors = [count for count in range(1, train_steps + 1) if train_steps % count == 0]
+        good_counts = [count for count in divisors if starts_in_noise(count)]
+        advice = "Raise model.train_steps, or change model.betas."
+        if good_counts:
+            advice = f"Set model.spacing=null, or take one of these counts: {good_counts}."
         raise PfpError(
-            f"With model.steps={self._steps} of model.train_steps={train_steps}, sampling would start from pure "
+            f"With model.steps={steps} of model.train_steps={train_steps}, sampling would start from pure "
             f"noise at a level that holds little. {advice}"
         )
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
         """The chunk that sampling starts from and, for DDPM, the noise that each step but the last adds."""
-        return (self._steps if self._is_stochastic else 1, *self._denoised_shape)
+        return (len(self._levels) if self._is_stochastic else 1, *self._denoised_shape)
 
     def iterated_networks(self) -> list[nn.Module]:
         return [self.denoiser]
@@ -147,9 +154,8 @@ class DiffusionPolicy(Policy):
     def _sample(self, condition: Tensor, noise: Tensor, committed: Committed | None) -> Tensor:
         """Return a normalised (B, H, A) chunk. Committed actions are shown if the model knows them, and else guide."""
         largest_target = float(self.preprocessor.action_extent)
-        sampler: Any = DDIMScheduler(**self._schedule, clip_sample=self._clip, clip_sample_range=largest_target)
-        sampler.set_timesteps(self._steps)
-        levels = sampler.timesteps.tolist()
+        levels = self._levels
+        sampler = respaced_sampler(self._noising, levels, clip_sample=self._clip, clip_sample_range=largest_target)
 
         chunk = noise[:, 0]
         for index, (level, next_level) in enumerate(zip(levels, [*levels[1:], None], strict=True)):
@@ -163,7 +169,7 @@ class DiffusionPolicy(Policy):
                 # DDPMScheduler.step insists on drawing its own noise. With these options DDIM's step is the same.
                 added_noise = noise[:, (index + 1) % noise.shape[1]]
                 options = {"eta": 1.0, "use_clipped_model_output": True, "variance_noise": added_noise}
-            chunk = sampler.step(output, level, chunk, **options).prev_sample
+            chunk = sampler.step(output, int(sampler.timesteps[index]), chunk, **options).prev_sample
             if guidance is not None:  # Only now, or the step's clipping would undo it.
                 chunk = chunk + guidance
         chunk = chunk[:, self._earlier_steps :]

@@ -20,6 +20,7 @@ from pfp.data.sampling.windows import PIXELS_PREFIX, Mixture, frames_of
 from pfp.models.model import Tensors, ValidationReport
 from pfp.models.motion import motion_weights, require_motion_share
 from pfp.models.policy import Policy
+from pfp.models.ddim import respaced_sampler, trailing_levels
 from pfp.models.uwm import declaration, validation
 from pfp.models.uwm.dynamics import Dynamics
 from pfp.models.uwm.frame_space import FrameSpace
@@ -74,8 +75,8 @@ class UnifiedWorldModel(Policy):
         require_count("model.train_steps", train_steps)
         for name, count in {"model.steps": steps, "model.frame_steps": frame_steps}.items():
             require_count(name, count)
-            if train_steps % count:
-                raise PfpError(f"{name}={count} must divide model.train_steps={train_steps}.")
+            if count > train_steps:
+                raise PfpError(f"{name}={count} must be at most model.train_steps={train_steps}.")
         image_shapes = [pipeline.shape for pipeline in self.preprocessor.images.values()]
         if len({shape[2:] for shape in image_shapes}) > 1:
             raise PfpError("model=uwm needs crops of one size. Set model.images.size and model.images.crop.")
@@ -87,13 +88,7 @@ class UnifiedWorldModel(Policy):
         self._motion_share = require_motion_share(motion_share)
         self._levels = TrainingLevels(uses, train_steps)
         self._highest_level = train_steps - 1
-        self._schedule: dict[str, Any] = {
-            "num_train_timesteps": train_steps,
-            "beta_schedule": "squaredcos_cap_v2",
-            "prediction_type": prediction,
-            "timestep_spacing": "trailing",
-        }
-        self._noising: Any = DDIMScheduler(**self._schedule)
+        self._noising: Any = DDIMScheduler(train_steps, beta_schedule="squaredcos_cap_v2", prediction_type=prediction)
 
         self.space = FrameSpace(frame_size, vae)
         self._frames_shape = (future_frames, sum(shape[0] for shape in image_shapes), *self.space.shape)
@@ -246,11 +241,11 @@ class UnifiedWorldModel(Policy):
     def _sample(
         self, denoise: Callable[[Tensor, Tensor], Tensor], values: Tensor, steps: int, **clipping: Any
     ) -> Tensor:
-        sampler: Any = DDIMScheduler(**self._schedule, **clipping)
-        sampler.set_timesteps(steps)
-        for level in sampler.timesteps.tolist():
+        levels = trailing_levels(steps, len(self._noising))
+        sampler = respaced_sampler(self._noising, levels, **clipping)
+        for timestep, level in zip(sampler.timesteps.tolist(), levels, strict=True):
             output = denoise(values, values.new_full(values.shape[:1], level))
-            values = sampler.step(output, level, values).prev_sample
+            values = sampler.step(output, timestep, values).prev_sample
         return values
 
     def _split_noise(self, noise: Tensor) -> Pair:

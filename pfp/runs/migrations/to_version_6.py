@@ -16,6 +16,7 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config["dataset"].update(sample_weight=None, failures="keep")
     config["dataset"].update(ignore_instructions=False, trust_meta=True, validate_on_model_labels=True)
     config["dataset"].update(find_impacts=False, kinds={}, intrinsics={}, extrinsics={}, depth_scale={}, depth_size=128)
+    _keep_leading_spacing(config["model"])
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
@@ -27,6 +28,16 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
     if spec["action_group"] and spec["action_offsets"][-1] > spec["future_offsets"][-1]:
         spec["pads_actions"] = True
         description["unhashed"].append("pads_actions")
+    if "model/diffusion" not in description["plugins"] and _keep_leading_spacing(description["model"]):
+        description["unhashed"].append("model.spacing")
+
+
+def _keep_leading_spacing(model: dict[str, Any]) -> bool:
+    """Give a diffusion that states no spacing the one that was then the default. Return whether it stated none."""
+    if model.get("name") != "diffusion" or "spacing" in model:
+        return False
+    model["spacing"] = "leading"
+    return True
 
 
 def _describe_columns(spec: dict[str, Any], names: dict[str, list[str]]) -> DataDescription:
@@ -64,4 +75,6 @@ def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
 
 
 def upgrade_results(results: dict[str, Any], file: Path) -> None:
-    """Nothing in them changed."""
+    """A ranked result of version 5 was not played without its ranker."""
+    results["unranked"] = None
+    _keep_leading_spacing(results["model"])
