@@ -1,6 +1,7 @@
 """The largest inputs that pfp takes. They are far above real ones, and docs/limits.md lists them."""
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,8 +16,8 @@ BATCH_BYTES = 2**34
 INSTRUCTIONS = 50_000  # Distinct ones. A bundle's description holds each one's vector.
 ONE_HOT_INSTRUCTIONS = 1_000
 INSTRUCTION_CHARACTERS = 2_000
-PARAMETERS = 2 * 10**9
-PARAMETERS_A_TENSOR = 2**29
+PARAMETERS = 10**10  # Pretrained policies reach 7 or 8 billion.
+PARAMETERS_A_TENSOR = 2**31  # Their tables of word embeddings reach 2**30.
 
 # Of the commands' keys, and of the words that several components use. A key is matched by its last word, so that a
 # plug-in's settings of the same names are covered too. A component limits its other settings in `setting_limits`.
@@ -74,6 +75,11 @@ def _check_number(key: str, number: int, by_word: Mapping[str, int]) -> None:
     limit = by_word.get(words[-1])
     if limit is not None and number > limit:
         raise PfpError(f"{key}={number} is past pfp's limit of {limit:,}.")
+
+
+def installed_memory() -> int:
+    """Return the machine's bytes of memory."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def check_dataset_size(episodes: int, steps: float, source: object) -> None:

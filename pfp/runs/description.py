@@ -1,16 +1,14 @@
 """A model's description, which a bundle stores as `model.json`, and building the model and its task from it."""
 
 import platform
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
 from pydantic import TypeAdapter, ValidationError
-from torch import Tensor, nn
+from torch import nn
 
 import pfp
 from pfp.core import limits, local_paths, registry
@@ -19,6 +17,7 @@ from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.runs.migrations import upgraded
+from pfp.runs.model_size import build_within_limits
 
 _LISTED_PROBLEMS = 3
 
@@ -81,28 +80,11 @@ def build_model(description: Description, paths: Mapping[str, str], allow: Mappi
     config = local_paths.restore(description["model"], paths)
     limits.check_settings(config, "model")
     spec = Spec.from_json(description["spec"])
-    with _limited_parameters():
-        model = registry.build("model", config, spec, allow=allow, plugins=description["plugins"])
+    plugins = description["plugins"]
+    model = build_within_limits(lambda: registry.build("model", config, spec, allow=allow, plugins=plugins))
     model.description = description
     model.local_paths = dict(paths)
     return model
-
-
-@contextmanager
-def _limited_parameters() -> Iterator[None]:
-    """Refuse a parameter as it is registered, which is before its memory is written to."""
-    sizes = []
-
-    def count(module: Any, name: str, parameter: Tensor) -> None:
-        sizes.append(parameter.numel())
-        if sizes[-1] > limits.PARAMETERS_A_TENSOR or sum(sizes) > limits.PARAMETERS:
-            raise PfpError(
-                f"The model would have over {sum(sizes):,} parameters, {sizes[-1]:,} of them in one tensor. pfp's "
-                f"limits are {limits.PARAMETERS:,} and {limits.PARAMETERS_A_TENSOR:,}. Lower its widths or layers."
-            )
-
-    with torch.nn.modules.module.register_module_parameter_registration_hook(count):
-        yield
 
 
 def build_task(model: DescribedModule, changes: Mapping[str, Any] | None = None) -> Any:

@@ -92,7 +92,7 @@ def test_the_levels_that_sampling_visits(build, overrides, spacing, expected):
 @pytest.mark.parametrize("steps", [2, 4, 7, 16])
 @pytest.mark.parametrize("prediction", ["epsilon", "v_prediction"])
 def test_few_steps_reach_the_mean_of_the_actions_though_the_network_errs(build, prediction, steps):
-    """For actions of N(1, 0.5²), E[x_0 | x_t] is known. `leading` ends 18% short at 4 steps, and ε at level 99 far off."""
+    """For actions of N(1, 0.5²), E[x_0 | x_t] is known. The first level's signal is all that they lack."""
     options = ["model=diffusion", f"model.prediction={prediction}", f"model.steps={steps}", "model.clip=false"]
     model, _, features, _ = build(*options)
 

@@ -17,10 +17,10 @@ from torch import Tensor
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import PIXELS_PREFIX, Mixture, frames_of
+from pfp.models.ddim import respaced_sampler, trailing_levels
 from pfp.models.model import Tensors, ValidationReport
 from pfp.models.motion import motion_weights, require_motion_share
 from pfp.models.policy import Policy
-from pfp.models.ddim import respaced_sampler, trailing_levels
 from pfp.models.uwm import declaration, validation
 from pfp.models.uwm.dynamics import Dynamics
 from pfp.models.uwm.frame_space import FrameSpace
