@@ -1,7 +1,6 @@
 """The largest inputs that pfp takes. They are far above real ones, and docs/limits.md lists them."""
 
 import math
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -75,11 +74,6 @@ def _check_number(key: str, number: int, by_word: Mapping[str, int]) -> None:
     limit = by_word.get(words[-1])
     if limit is not None and number > limit:
         raise PfpError(f"{key}={number} is past pfp's limit of {limit:,}.")
-
-
-def installed_memory() -> int:
-    """Return the machine's bytes of memory."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def check_dataset_size(episodes: int, steps: float, source: object) -> None:

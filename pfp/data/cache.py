@@ -2,18 +2,21 @@
 
 A column's folder holds three files:
 
-    entry.json    its label, shape, dtype and number of episodes
+    entry.json    its label, shape, dtype and number of episodes, and a checksum of those
     rows.bin      the raw bytes of all episodes' rows, end to end
-    digests.txt   one line for each episode whose rows have been written
+    digests.txt   for each episode that has been written, the SHA-256 of its values and a checksum of its bytes
 
 episode_cache.py and frame_cache.py build the sensors' columns on these.
 """
 
 import errno
 import hashlib
+import json
+import logging
 import math
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,16 +30,20 @@ from tqdm import tqdm
 
 from pfp.core.errors import PfpError
 from pfp.core.storage import building, cache_root, read_json, write_json
+from pfp.data.cache_checks import Span, checksum, damaged_among
 from pfp.data.cache_entries import (
     COLUMN_FILES,
     COLUMN_NAME_LENGTH,
-    DIGEST_LINE_BYTES,
     DIGESTS_FILE,
     ENTRY_FILE,
     ROWS_FILE,
 )
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
+_DIGEST_LENGTH = 64
+DIGEST_LINE_BYTES = _DIGEST_LENGTH + 10  # A space, the checksum and a newline follow the digest.
 
 ComputeEpisode = Callable[[int], Iterable[NDArray]]  # From an episode's number to its rows, in (steps, ...) blocks.
 
@@ -85,7 +92,7 @@ def digest_of(blocks: Iterable[NDArray], sink: Callable[[Any], object] | None = 
 def cached_column(compute: ComputeEpisode, fingerprint: str, lengths: Sequence[int], label: str) -> CachedColumn:
     """Open a column of the cache, after computing the episodes that it lacks.
 
-    A build that was cut short carries on from its last whole episode.
+    A build that was cut short carries on from its last whole episode. A damaged column is built anew.
 
     Args:
         compute: Yields the rows of one episode.
@@ -94,11 +101,12 @@ def cached_column(compute: ComputeEpisode, fingerprint: str, lengths: Sequence[i
         label: Describes the column in progress bars and in `pfp cache list`.
     """
     folder = column_folder(fingerprint)
-    column = _open_finished(folder, lengths)
-    if column is None:
+    column = _open_partial(folder, lengths)
+    if column is None or len(column.digests) < len(lengths):
         with building(folder):
-            # Another process may have built it while this one waited for the lock.
-            column = _open_finished(folder, lengths) or _build(folder, compute, lengths, label)
+            column = _open_partial(folder, lengths)  # Another process may have built it while this one waited.
+            if column is None or len(column.digests) < len(lengths):
+                column = _build(folder, column, compute, lengths, label)
     return column
 
 
@@ -108,35 +116,60 @@ def column_folder(fingerprint: str) -> Path:
     return cache_root() / "columns" / name
 
 
-def read_digests(folder: Path) -> list[str]:
-    """Read a column's digests, without a last one that was cut off."""
-    lines = (folder / DIGESTS_FILE).read_text()
-    return lines.split()[: len(lines) // DIGEST_LINE_BYTES]
+def digest_line(folder: Path, digest: str, spans: Iterable[Span]) -> str:
+    """Return an episode's line of `digests.txt`, as its `spans` of `rows.bin` are now."""
+    return f"{digest} {checksum(folder / ROWS_FILE, spans, prefix=digest)}\n"
+
+
+def digest_in(line: str) -> str:
+    return line[:_DIGEST_LENGTH]
+
+
+def read_digest_lines(folder: Path) -> list[str]:
+    """Read a column's lines, without a last one that was cut off. They are cut by length, since any may be damaged."""
+    text = (folder / DIGESTS_FILE).read_bytes().decode("latin-1")
+    starts = range(0, len(text) - DIGEST_LINE_BYTES + 1, DIGEST_LINE_BYTES)
+    return [text[start : start + DIGEST_LINE_BYTES] for start in starts]
+
+
+def read_entry(folder: Path) -> dict[str, Any]:
+    """Read `entry.json`, or raise a `PfpError` if it is missing or damaged."""
+    entry = read_json(folder / ENTRY_FILE)
+    if entry.pop("checksum", None) != _checksum_of(entry):
+        raise PfpError(f"{folder / ENTRY_FILE} is damaged.")
+    return entry
+
+
+def _checksum_of(entry: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(entry).encode())
 
 
 def _open_partial(folder: Path, lengths: Sequence[int]) -> CachedColumn | None:
-    """Open what has been written so far. An episode counts once both its rows and its digest are whole."""
+    """Open the episodes of which both the rows and the digest are whole. None if there are none, or any is damaged."""
     try:
-        entry = read_json(folder / ENTRY_FILE)
-        digests = read_digests(folder)
+        entry = read_entry(folder)
+        lines = read_digest_lines(folder)
         stored_bytes = (folder / ROWS_FILE).stat().st_size
     except (PfpError, OSError):
         return None
     column = CachedColumn(folder / ROWS_FILE, tuple(entry["shape"]), entry["dtype"], digests=[])
-    episode_ends = np.cumsum(lengths) * column.row_bytes
-    n_with_rows = int(np.searchsorted(episode_ends, stored_bytes, side="right"))
-    column.digests = digests[:n_with_rows]
-    return column
+    bounds = (np.cumsum([0, *lengths]) * column.row_bytes).tolist()
+    n_with_rows = int(np.searchsorted(bounds[1:], stored_bytes, side="right"))
+    column.digests = [digest_in(line) for line in lines[:n_with_rows]]
+
+    def is_sound(episode: int) -> bool:
+        return lines[episode] == digest_line(folder, column.digests[episode], [(bounds[episode], bounds[episode + 1])])
+
+    return None if damaged_among(range(len(column.digests)), is_sound, stored_bytes) else column
 
 
-def _open_finished(folder: Path, lengths: Sequence[int]) -> CachedColumn | None:
-    column = _open_partial(folder, lengths)
-    return column if column and len(column.digests) == len(lengths) else None
-
-
-def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label: str) -> CachedColumn:
-    column = _open_partial(folder, lengths)
+def _build(
+    folder: Path, column: CachedColumn | None, compute: ComputeEpisode, lengths: Sequence[int], label: str
+) -> CachedColumn:
+    """Add the missing episodes to the `column` that is there, if one is."""
     if column is None:
+        if (folder / DIGESTS_FILE).exists():
+            log.warning("The cache of %s is damaged, and is made again.", label)
         first_block = next(iter(compute(0)))
         shape = (int(sum(lengths)), *first_block.shape[1:])
         column = CachedColumn(folder / ROWS_FILE, shape, first_block.dtype.name, digests=[])
@@ -144,13 +177,12 @@ def _build(folder: Path, compute: ComputeEpisode, lengths: Sequence[int], label:
     missing_rows = sum(lengths[len(column.digests) :])
     require_free_space(missing_rows * column.row_bytes, label, "dataset.cache")
     if not column.digests:
-        start_entry(folder, column.shape, column.dtype, len(lengths), label)
+        empty_entry(folder)
+        describe_entry(folder, label, len(lengths), shape=list(column.shape), dtype=column.dtype)
     with reporting_a_full_disk(folder):
         append_missing_episodes(folder, column, compute, lengths, label)
-
-    finished = _open_finished(folder, lengths)
-    assert finished is not None
-    return finished
+    column.digests = [digest_in(line) for line in read_digest_lines(folder)]
+    return column
 
 
 def require_free_space(needed_bytes: float, label: str, switch: str, remedies: Sequence[str] = ()) -> None:
@@ -180,11 +212,10 @@ def reporting_a_full_disk(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def start_entry(folder: Path, shape: Sequence[int], dtype: str, n_episodes: int, label: str) -> None:
-    """Empty a column's folder, and describe the column that will fill it."""
+def empty_entry(folder: Path) -> None:
+    """Delete a column's files. Truncating them would kill any job that has them mapped."""
     for name in COLUMN_FILES:
         (folder / name).unlink(missing_ok=True)
-    describe_entry(folder, label, n_episodes, shape=list(shape), dtype=dtype)
 
 
 def describe_entry(folder: Path, label: str, n_episodes: int, **details: object) -> None:
@@ -195,7 +226,7 @@ def describe_entry(folder: Path, label: str, n_episodes: int, **details: object)
         "episodes": n_episodes,
         **details,
     }
-    write_json(folder / ENTRY_FILE, entry)
+    write_json(folder / ENTRY_FILE, {**entry, "checksum": _checksum_of(entry)})
 
 
 def append_missing_episodes(
@@ -206,7 +237,7 @@ def append_missing_episodes(
     n_episodes = len(lengths)
     with column.file.open("ab") as rows_file, (folder / DIGESTS_FILE).open("a") as digests_file:
         # Drop whatever an interrupted build wrote of its last episode.
-        rows_file.truncate(sum(lengths[:n_done]) * column.row_bytes)
+        start = rows_file.truncate(sum(lengths[:n_done]) * column.row_bytes)
         digests_file.truncate(n_done * DIGEST_LINE_BYTES)
 
         missing = range(n_done, n_episodes)
@@ -215,4 +246,6 @@ def append_missing_episodes(
             rows_file.flush()
             if episode == n_episodes - 1:
                 os.fsync(rows_file.fileno())  # The last digest declares the column finished.
-            print(digest, file=digests_file, flush=True)
+            stop = start + lengths[episode] * column.row_bytes
+            print(digest_line(folder, digest, [(start, stop)]), end="", file=digests_file, flush=True)
+            start = stop

@@ -2,9 +2,11 @@
 
 Such an entry holds each episode that any run has chosen, in the order in which they were asked for, and `entry.json`
 lists their stamps and lengths. It only grows, so a run reads its own episodes while another adds to it.
+An episode that is found damaged loses its stamp, and is added again.
 """
 
 import hashlib
+import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,13 +17,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
-from pfp.core.storage import building, read_json
+from pfp.core.storage import building
 from pfp.data import cache
-from pfp.data.cache_entries import DIGEST_LINE_BYTES, DIGESTS_FILE, ENTRY_FILE, ROWS_FILE
+from pfp.data.cache_checks import Span, damaged_among
+from pfp.data.cache_entries import DIGESTS_FILE, ROWS_FILE
 from pfp.data.episodes import Episodes
 
-# Given `entry.json` and the row after each listed episode, how long `rows.bin` must be to hold each of them whole.
-NeededBytes = Callable[[dict[str, Any], NDArray[np.int64]], NDArray[np.int64]]
+log = logging.getLogger(__name__)
+
+_NO_STAMP = ""
 
 
 @dataclass(frozen=True)
@@ -45,17 +49,30 @@ class ChosenRows:
 
 @dataclass(frozen=True)
 class Held:
-    """The whole episodes in an entry, in the stored order, and how much of `rows.bin` they need."""
+    """The whole episodes in an entry, in the stored order, and how much of `rows.bin` they need.
+
+    `n_damaged` of the chosen ones have just been found damaged.
+    """
 
     stamps: list[str]
     lengths: list[int]
     digests: list[str]
     rows_bytes: int
+    n_damaged: int = 0
 
 
-def raw_bytes(entry: dict[str, Any], end_rows: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The `NeededBytes` of rows that all have one size."""
-    return end_rows * math.prod(entry["shape"][1:]) * np.dtype(entry["dtype"]).itemsize
+class RawStorage:
+    """Where in `rows.bin` the rows of the `entry` in `folder` lie, if all have one size."""
+
+    def __init__(self, folder: Path, entry: dict[str, Any]) -> None:
+        self._row_bytes = math.prod(entry["shape"][1:]) * np.dtype(entry["dtype"]).itemsize
+
+    def needed_bytes(self, end_rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Given the row after each episode, say how long the file must be to hold one of them, two, and so on."""
+        return end_rows * self._row_bytes
+
+    def spans(self, first_row: int, end_row: int) -> list[Span]:
+        return [(first_row * self._row_bytes, end_row * self._row_bytes)]
 
 
 class EpisodeEntry:
@@ -72,25 +89,43 @@ class EpisodeEntry:
         fingerprint: str,
         sources: Iterable[object],
         lengths: NDArray[np.int64],
-        needed_bytes: NeededBytes = raw_bytes,
+        storage: type[RawStorage] = RawStorage,
     ) -> None:
         self.folder = cache.column_folder(fingerprint)
         self.lengths = lengths
-        self._needed_bytes = needed_bytes
+        self._storage = storage
+        self._checked: set[tuple[int, str]] = set()  # The places and lines of the episodes that were found sound.
         self._stamps = [hashlib.sha256(repr(source).encode()).hexdigest() for source in sources]
 
     def held(self) -> Held:
-        """See what has been written. An episode counts once both its rows and its digest are whole."""
+        """See what has been written. An episode counts once its rows and its digest are whole, and agree if chosen."""
         try:
-            digests = cache.read_digests(self.folder)  # First: a build lists anew only the episodes without a digest.
-            entry = read_json(self.folder / ENTRY_FILE)
-            stored_bytes = (self.folder / ROWS_FILE).stat().st_size
-            needed_bytes = self._needed_bytes(entry, np.cumsum(entry["lengths"][: len(digests)], dtype=np.int64))
+            lines = cache.read_digest_lines(self.folder)  # First: a build lists anew only the episodes without one.
+            entry = cache.read_entry(self.folder)
+            stored_bytes = self.file.stat().st_size
+            storage = self._storage(self.folder, entry)
+            bounds = np.cumsum([0, *entry["lengths"][: len(lines)]], dtype=np.int64)
+            needed_bytes = storage.needed_bytes(bounds[1:])
         except (PfpError, OSError):
             return Held([], [], [], 0)
         n_whole = int(np.searchsorted(needed_bytes, stored_bytes, side="right"))
-        rows_bytes = int(needed_bytes[n_whole - 1]) if n_whole else 0
-        return Held(entry["stamps"][:n_whole], entry["lengths"][:n_whole], digests[:n_whole], rows_bytes)
+        stamps = entry["stamps"][:n_whole]
+        digests = [cache.digest_in(line) for line in lines[:n_whole]]
+
+        def is_sound(place: int) -> bool:
+            spans = storage.spans(*bounds[place : place + 2].tolist())
+            if lines[place] == cache.digest_line(self.folder, digests[place], spans):
+                self._checked.add((place, lines[place]))
+            return (place, lines[place]) in self._checked
+
+        chosen = set(self._stamps)
+        places = [place for place in range(n_whole) if stamps[place] in chosen]
+        damaged = damaged_among([at for at in places if (at, lines[at]) not in self._checked], is_sound, stored_bytes)
+        for place in damaged:
+            stamps[place] = _NO_STAMP
+        if not any(stamps):
+            return Held([], [], [], 0, len(damaged))
+        return Held(stamps, entry["lengths"][:n_whole], digests, int(needed_bytes[n_whole - 1]), len(damaged))
 
     def missing(self, held: Held) -> list[int]:
         """List the positions of the chosen episodes that are not held."""
@@ -107,21 +142,30 @@ class EpisodeEntry:
                     with cache.reporting_a_full_disk(self.folder):
                         build(held, missing)
                     held = self.held()
+        if self.missing(held):
+            raise PfpError(f"{self.folder} does not hold what was just written to it. Set PFP_CACHE to another disk.")
         return held
 
     def list_episodes(self, held: Held, missing: list[int], label: str, row_shape: Sequence[int], dtype: str) -> None:
         """Forget what is not whole, and say that the `missing` episodes come next."""
+        if held.n_damaged:
+            log.warning("The cache of %s is damaged in %d episodes, which are made again.", label, held.n_damaged)
         self.folder.mkdir(parents=True, exist_ok=True)
+        if not held.stamps:
+            cache.empty_entry(self.folder)
         with (self.folder / DIGESTS_FILE).open("a") as digests_file:
-            digests_file.truncate(len(held.digests) * DIGEST_LINE_BYTES)
+            digests_file.truncate(len(held.digests) * cache.DIGEST_LINE_BYTES)
         stamps = [*held.stamps, *(self._stamps[episode] for episode in missing)]
         lengths = [*held.lengths, *self.lengths[missing].tolist()]
         shape = [sum(lengths), *row_shape]
         cache.describe_entry(self.folder, label, len(stamps), shape=shape, dtype=dtype, stamps=stamps, lengths=lengths)
 
+    def storage(self) -> RawStorage:
+        return self._storage(self.folder, cache.read_entry(self.folder))
+
     def raw_column(self, held: Held) -> cache.CachedColumn:
         """Open the held rows, if they are stored as they are."""
-        entry = read_json(self.folder / ENTRY_FILE)
+        entry = cache.read_entry(self.folder)
         shape = (sum(held.lengths), *entry["shape"][1:])
         return cache.CachedColumn(self.file, shape, entry["dtype"], held.digests)
 
@@ -139,13 +183,13 @@ class EpisodeEntry:
 
 
 def dataset_entry(
-    episodes: Episodes, keys: Sequence[str], recipe: object, needed_bytes: NeededBytes = raw_bytes
+    episodes: Episodes, keys: Sequence[str], recipe: object, storage: type[RawStorage] = RawStorage
 ) -> EpisodeEntry:
     """Return the entry that is made from the columns `keys` of a dataset. The `repr` of `recipe` says how."""
     columns = [episodes.require(key) for key in keys]
     fingerprint = repr(("episodes", recipe, columns, str(episodes.path.absolute())))
     stamps = zip(*(episodes.episode_stamps(key) for key in keys), strict=True)
-    return EpisodeEntry(fingerprint, stamps, episodes.lengths, needed_bytes)
+    return EpisodeEntry(fingerprint, stamps, episodes.lengths, storage)
 
 
 def cached_episodes(

@@ -24,9 +24,10 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation
 from pfp.data import cache
+from pfp.data.cache_checks import Span
 from pfp.data.cache_entries import DIGESTS_FILE, ROWS_FILE, SPANS_FILE
 from pfp.data.decoding import count_threads, decode_episodes, is_long_read
-from pfp.data.episode_cache import ChosenRows, Held, dataset_entry, raw_bytes
+from pfp.data.episode_cache import ChosenRows, Held, RawStorage, dataset_entry
 from pfp.data.episodes import Episodes
 from pfp.data.frame_storage import MAX_FRAME_BYTES, from_jpegs, shrink, to_jpegs
 from pfp.data.kinds.image import image_reader
@@ -63,7 +64,7 @@ class CompressedColumn:
                 [os.pread(self._descriptor, stop - start, start) for start, stop in spans], self.shape[1:]
             )
         except (RuntimeError, ValueError) as error:
-            raise PfpError(f"{self.file} is damaged ({error}). Run `pfp cache clear`, and start again.") from error
+            raise PfpError(f"{self.file} was damaged while in use ({error}). Start again, which mends it.") from error
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker opens the files again.
@@ -72,6 +73,24 @@ class CompressedColumn:
 
 def _images_per_row(column_shape: Sequence[int]) -> int:
     return math.prod(column_shape[1:-3])
+
+
+class _JpegStorage(RawStorage):
+    """Where compressed frames lie, as far as `spans.bin` tells."""
+
+    def __init__(self, folder: Path, entry: dict[str, Any]) -> None:
+        self._file = folder / SPANS_FILE
+        self._images_per_row = _images_per_row(entry["shape"])
+
+    def needed_bytes(self, end_rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        stops = np.fromfile(self._file, _SPAN)["stop"]
+        end_images = end_rows * self._images_per_row
+        furthest_stops = np.maximum.accumulate(np.append(0, stops))
+        return furthest_stops[end_images[end_images <= len(stops)]]
+
+    def spans(self, first_row: int, end_row: int) -> list[Span]:
+        offset = first_row * self._images_per_row * _SPAN.itemsize
+        return np.fromfile(self._file, _SPAN, (end_row - first_row) * self._images_per_row, offset=offset).tolist()
 
 
 @dataclass(frozen=True)
@@ -90,9 +109,7 @@ class CameraEntry:
         self.camera = camera
         self._episodes = episodes
         self._images_per_row = _images_per_row((0, *camera.batch_shape))
-        self._entry = dataset_entry(
-            episodes, [camera.key], camera, self._jpeg_bytes if camera.compressed else raw_bytes
-        )
+        self._entry = dataset_entry(episodes, [camera.key], camera, _JpegStorage if camera.compressed else RawStorage)
 
     @property
     def form(self) -> str:
@@ -132,27 +149,22 @@ class CameraEntry:
         seconds = scale * (time.perf_counter() - started) / count_threads(self._episodes, self.camera, missing)
         return _Estimate(n_steps, scale * probed_bytes, seconds)
 
-    def _jpeg_bytes(self, entry: dict[str, Any], end_rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Find how long `rows.bin` must be to hold one episode, two, and so on, as far as `spans.bin` tells."""
-        stops = np.fromfile(self._entry.folder / SPANS_FILE, _SPAN)["stop"]
-        end_images = end_rows * self._images_per_row
-        furthest_stops = np.maximum.accumulate(np.append(0, stops))
-        return furthest_stops[end_images[end_images <= len(stops)]]
-
     def _build(self, held: Held, missing: list[int]) -> None:
         label = f"{self.camera.key} of {self._episodes.path.absolute()} ({self.form})"
         self._entry.list_episodes(held, missing, label, self.camera.batch_shape, "uint8")
         new_lengths = self._episodes.lengths[missing]
         first_rows = sum(held.lengths) + np.cumsum(new_lengths) - new_lengths
         first_row_of = dict(zip(missing, first_rows.tolist(), strict=True))
+        storage = self._entry.storage()
         with (
             (self._entry.folder / DIGESTS_FILE).open("a") as digests_file,
             closing(_FrameWriter(self._entry.folder, self.camera, first_row_of, held.rows_bytes)) as writer,
             closing(decode_episodes(self._episodes, self.camera, missing, "Caching", writer.write)) as digests,
         ):
-            for digest in digests:
+            for digest, first_row, length in zip(digests, first_rows.tolist(), new_lengths.tolist(), strict=True):
                 writer.sync()  # The digest declares the episode whole, also after a power cut.
-                print(digest, file=digests_file, flush=True)
+                line = cache.digest_line(self._entry.folder, digest, storage.spans(first_row, first_row + length))
+                print(line, end="", file=digests_file, flush=True)
 
 
 def _encode(frames: NDArray[np.uint8], camera: Observation) -> list[bytes]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from pfp.core.memory import usable_megabytes
 from pfp.core.processes import usable_cores
 from pfp.core.spec import Spec
-from pfp.evaluation.memory import usable_megabytes
 from pfp.evaluation.settings import RolloutSettings
 from pfp.models.model import Model
 from pfp.sim.footprint import Footprint

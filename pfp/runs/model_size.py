@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_any_only, tree_map_only
 
 from pfp.core import limits
 from pfp.core.errors import PfpError
+from pfp.core.memory import usable_megabytes
 
 _SMALL_MODEL = 2**26  # Values. A constructor that allocates fewer runs only once.
 _SMALL_TENSOR = 2**14  # Values. In a dry run these stay real, since a constructor may read them, as it does a schedule.
@@ -132,9 +133,9 @@ def _counting() -> Iterator[_Count]:
 
 
 def _require_memory(n_parameters: int, n_bytes: int) -> None:
-    memory = limits.installed_memory()
+    memory = usable_megabytes() * 2**20
     if n_bytes > memory:
         raise PfpError(
-            f"The model's {n_parameters:,} parameters alone take {n_bytes / 1e9:.1f} GB, and this machine has "
+            f"The model's {n_parameters:,} parameters alone take {n_bytes / 1e9:.1f} GB, and this process has "
             f"{memory / 1e9:.1f} GB of memory. Lower its widths or layers, or use a larger machine."
         )

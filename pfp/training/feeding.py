@@ -12,9 +12,9 @@ import torch
 from composer.utils import dist
 
 from pfp.core.errors import PfpError
+from pfp.core.memory import usable_megabytes
 from pfp.core.processes import usable_cores
 from pfp.data.sampling.windows import Mixture
-from pfp.evaluation.memory import usable_megabytes
 from pfp.training.gpu_memory import bytes_beside_validation
 from pfp.training.resident import StoredColumn, stored_columns
 from pfp.training.settings import LoaderSettings

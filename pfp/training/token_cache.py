@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import torch
@@ -107,18 +107,20 @@ def cached_tokens(encoder: TokenEncoder, readers: Sequence[Windows]) -> Rows:
     """Return the tokens that the backbone keeps, for the episodes that any of `readers` holds a frame of."""
     read_rows = np.concatenate([windows.frame_rows for windows in readers])
     episodes = np.unique(np.searchsorted(encoder.table.first_rows, read_rows, side="right") - 1).tolist()
-    every_token = _encoded_shards(encoder, episodes)
+    every_token = cache(partial(_encoded_shards, encoder, episodes))
     network = encoder.backbone.network
     if network.keeps_every_patch:
-        return TokenRows(every_token, skipped=SUMMARY_TOKENS)
+        return TokenRows(every_token(), skipped=SUMMARY_TOKENS)
 
     def pool_episode(place: int) -> Iterator[NDArray]:
         rows = encoder.rows_of(episodes[place])
         for start in range(0, len(rows), _FRAMES_AT_ONCE):
-            pooled = network.select(torch.from_numpy(every_token[rows[start : start + _FRAMES_AT_ONCE]]))
+            pooled = network.select(torch.from_numpy(every_token()[rows[start : start + _FRAMES_AT_ONCE]]))
             yield rearrange(pooled.numpy(), "row cam token d -> row (cam token) d")
 
     entry = encoder.entry(episodes, ("pooled", network.selection))
+    if entry.missing(entry.held()):  # Else the far larger shards are not even checked.
+        every_token()  # By all ranks together, before one of them takes the lock on the pooled tokens.
     return _as_column(encoder, [cached_episodes(pool_episode, entry, f"{encoder.label}, pooled", _SWITCH)], [episodes])
 
 

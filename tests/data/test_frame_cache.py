@@ -215,11 +215,12 @@ def test_only_the_video_that_changed_is_decoded_again(tmp_path):
     assert column.stored.shape[0] == 36
 
 
-def test_a_damaged_entry_says_how_to_mend_it(numbered):
+def test_damage_during_a_job_says_how_to_mend_it(numbered):
     column = table_of(numbered, compressed=True).columns["img"].stored
     column.file.write_bytes(bytes(column.file.stat().st_size))
-    with pytest.raises(pfp.PfpError, match="pfp cache clear"):
+    with pytest.raises(pfp.PfpError, match="Start again"):
         column[ROWS]
+    assert_numbered(table_of(numbered, compressed=True).columns["img"])
 
 
 def test_room_for_all_cameras_is_checked_before_any_is_cached(tmp_path, cache):

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import torch
 
+from pfp.core import memory
 from pfp.core.errors import Interrupted
 from pfp.core.spec import Observation
-from pfp.evaluation import memory, simulators
+from pfp.evaluation import simulators
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.simulators import PoolSize, Simulators, pool_size

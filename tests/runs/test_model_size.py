@@ -78,8 +78,8 @@ def seven_billion():
 def test_seven_billion_parameters_are_within_the_limit_but_need_the_memory(monkeypatch):
     with torch.device("meta"):
         assert sum(parameter.numel() for parameter in build_within_limits(seven_billion).parameters()) == 7_491_026_944
-    monkeypatch.setattr(model_size.limits, "installed_memory", lambda: 16 * 10**9)
-    with Allocations(), pytest.raises(pfp.PfpError, match=r"7,491,026,944 .* 30\.0 GB, and this machine has 16\.0"):
+    monkeypatch.setattr(model_size, "usable_megabytes", lambda: 16e9 / 2**20)
+    with Allocations(), pytest.raises(pfp.PfpError, match=r"7,491,026,944 .* 30\.0 GB, and this process has 16\.0"):
         build_within_limits(seven_billion)
 
 

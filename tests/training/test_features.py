@@ -147,6 +147,18 @@ def test_only_the_episodes_in_use_are_encoded_and_each_of_them_once(options, tmp
         encoded += new_rows
 
 
+@pytest.mark.parametrize("tokens", ["patch", "mean"])
+def test_damaged_tokens_are_encoded_again(options, tmp_path, monkeypatch, tokens):
+    monkeypatch.setenv("PFP_CACHE", str(tmp_path / "cache"))
+    chosen = [*options, f"backbone.tokens={tokens}"]
+    first_block = encoded_blocks(*chosen)[0]
+    for entry in (tmp_path / "cache").rglob("entry.json"):
+        if "features of front" in entry.read_text():
+            with entry.with_name("rows.bin").open("r+b") as file:
+                file.write(np.full(8, 100, np.float16).tobytes())
+    assert encoded_blocks(*chosen) == [first_block]
+
+
 @pytest.mark.parametrize(("node", "local_rank", "first_row"), [(0, 0, 0), (1, 0, 12), (0, 1, 39), (1, 1, 54)])
 def test_each_rank_begins_with_another_shard(options, tmp_path, monkeypatch, node, local_rank, first_row):
     monkeypatch.setenv("PFP_CACHE", str(tmp_path / "cache"))

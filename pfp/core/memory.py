@@ -1,9 +1,8 @@
 """How much memory a process may count on."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
-
-from pfp.core.limits import installed_memory
 
 _OWN_GROUPS = Path("/proc/self/cgroup")
 _GROUPS_ROOT = Path("/sys/fs/cgroup")
@@ -14,7 +13,7 @@ def usable_megabytes() -> float:
 
     It is the total, and not what is free now, so that what is chosen by it is the same in every run.
     """
-    installed = installed_memory()
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return min([installed, *_group_limits()]) / local_ranks / 2**20
 
