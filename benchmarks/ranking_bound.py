@@ -75,7 +75,8 @@ def main(run, out, proposals, episodes):
     controller = SimulatorRanking(policy, int(proposals))
     records = roll_out(policy, task, settings, out, progress=True, controller=controller)
     ranking = {"bundle_hash": None, "proposals": int(proposals)}
-    print(headline(write_results(out, records, policy, task, settings, source=Path(run), ranking=ranking)))
+    alone = roll_out(policy, task, settings, out, progress=True)
+    print(headline(write_results(out, records, policy, task, settings, None, Path(run), ranking, unranked=alone)))
 
 
 if __name__ == "__main__":

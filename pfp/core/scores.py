@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 import scipy  # It loads `stats` on first use, which takes a second.
+from numpy.typing import ArrayLike, NDArray
 
-_RESAMPLES_AT_ONCE = 500  # Bounds the bootstrap's memory.
+SIGNIFICANCE_LEVEL = 0.05
+_DRAWS = 10_000
+_DRAWS_AT_ONCE = 500  # Bounds the memory.
 
 
 def wilson_interval(successes: int, episodes: int) -> tuple[float, float]:
@@ -19,16 +22,42 @@ def wilson_interval(successes: int, episodes: int) -> tuple[float, float]:
 def score_interval(scores: Sequence[float]) -> tuple[float, float]:
     """Return a confidence interval for the mean of `scores`, which lie between 0 and 1.
 
-    It is Wilson's if every score is 0 or 1, and otherwise a percentile bootstrap with a fixed seed.
+    It is Wilson's if every score is 0 or 1, and otherwise Gaffke's.
     """
     if set(scores) <= {0.0, 1.0}:
         return wilson_interval(int(sum(scores)), len(scores))
-    if len(scores) < 2:
-        return 0.0, 1.0
-    rng = np.random.default_rng(0)
-    bootstrap = scipy.stats.bootstrap([scores], np.mean, method="percentile", batch=_RESAMPLES_AT_ONCE, rng=rng)
-    low, high = bootstrap.confidence_interval
-    return float(low), float(high)
+    return BoundedMean(scores, 0, 1).interval
+
+
+class BoundedMean:
+    """Gaffke's interval and test for the mean of (n,) values that can lie only from `least` to `greatest`.
+
+    It is the Bayesian bootstrap with one more value, at the bound that speaks against the claim. That value stands for
+    what is too rare to have been seen, such as a good policy's total failures, which Student's interval and the plain
+    bootstrap take to be impossible. For values of 0 or 1 it is Clopper and Pearson's interval.
+    """
+
+    def __init__(self, values: ArrayLike, least: float, greatest: float) -> None:
+        distinct, counts = np.unique(values, return_counts=True)
+        rng = np.random.default_rng(0)
+        seen_means = np.concatenate(
+            [rng.dirichlet(counts, _DRAWS_AT_ONCE) @ distinct for _ in range(_DRAWS // _DRAWS_AT_ONCE)]
+        )
+        # The quantiles of Beta(1, n) in place of draws, so that a verdict on equal values does not rest on chance.
+        unseen_shares = 1 - ((np.arange(_DRAWS) + 0.5) / _DRAWS) ** (1 / counts.sum())
+        self._low_means: NDArray = seen_means + unseen_shares * (least - seen_means)
+        self._high_means: NDArray = seen_means + unseen_shares * (greatest - seen_means)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        tail = SIGNIFICANCE_LEVEL / 2
+        low = np.quantile(self._low_means, tail, method="lower")
+        return float(low), float(np.quantile(self._high_means, 1 - tail, method="higher"))
+
+    def p_value(self, mean: float) -> float:
+        """Test, on both sides, that the true mean is `mean`."""
+        beyond = min((self._low_means <= mean).sum(), (self._high_means >= mean).sum())
+        return min(1.0, 2 * (int(beyond) + 1) / (_DRAWS + 1))
 
 
 def evenness(counts: Sequence[int]) -> float:
@@ -63,6 +92,24 @@ def summarize(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         "errors": [{"seed": episode["seed"], "cause": episode["cause"]} for episode in crashed],
         "by_label": _successes_by_label(scored),
     }
+
+
+def how_played(results: Mapping[str, Any]) -> str:
+    """Say what sets a score apart from that of the policy's own chunks, executed at once. Empty if nothing does."""
+    ways = []
+    if results.get("chunking"):
+        ways.append(f"delayed by {results['delay_steps']} steps, joined by {results['chunking']}")
+    if results.get("ensemble"):
+        ways.append("ensembled")
+    if results.get("ranking"):
+        ways.append(f"ranked, the best of {results['ranking']['proposals']} chunks; {_unranked(results['unranked'])}")
+    return ", ".join(ways)
+
+
+def _unranked(summary: Mapping[str, Any] | None) -> str:
+    if not summary or not summary["n_episodes"]:
+        return "not scored unranked"
+    return f"unranked, success {summary['n_successes']}/{summary['n_episodes']} and score {summary['score']:.3f}"
 
 
 def _measurements_by_metric(episodes: Sequence[Mapping[str, Any]]) -> dict[str, list[float]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pfp.control.joining import chunking_for
 from pfp.core import local_paths
-from pfp.core.scores import evenness, summarize
+from pfp.core.scores import BoundedMean, evenness, summarize
 from pfp.core.spec import Spec
 from pfp.core.storage import write_json
 from pfp.evaluation.settings import RolloutSettings
@@ -58,6 +58,19 @@ def mean_of_scored(results: Mapping[str, Any], metric: str) -> float:
     return float(np.mean([episode["metrics"].get(metric, 0.0) for episode in scored]))
 
 
+def _beside_ranked(unranked: Sequence[EpisodeRecord], ranked: Sequence[EpisodeRecord]) -> dict[str, Any]:
+    """Summarise the unranked play of the episodes that have a ranked score, and what ranking gains in them."""
+    pairs = [(alone, other) for alone, other in zip(unranked, ranked, strict=True) if other.status != "error"]
+    episodes = [asdict(alone) for alone, _ in pairs]
+    gains = [other.score - alone.score for alone, other in pairs if alone.status != "error"]
+    return {
+        **summarize(episodes),
+        "score_gain": float(np.mean(gains)) if gains else None,
+        "score_gain_interval": BoundedMean(gains, -1, 1).interval if gains else None,
+        "episodes": episodes,
+    }
+
+
 def write_results(
     folder: Path,
     records: Sequence[EpisodeRecord],
@@ -68,6 +81,7 @@ def write_results(
     source: Path | None = None,
     ranking: Mapping[str, Any] | None = None,
     spec: Spec | None = None,
+    unranked: Sequence[EpisodeRecord] = (),
 ) -> dict[str, Any]:
     """Write `results.json` into `folder`, and return what it holds.
 
@@ -76,6 +90,7 @@ def write_results(
         source: The run or bundle that the model was loaded from.
         ranking: What chose among the model's chunks, if anything did.
         spec: The controller's, if it observes more than the model.
+        unranked: With `ranking`, the same episodes as the policy plays them alone.
     """
     episodes = [asdict(record) for record in records]
     results = {"format_version": FORMAT_VERSION, **summarize(episodes)}
@@ -87,6 +102,7 @@ def write_results(
         "num_envs": pool_size(model, task, spec or model.spec, settings).num_envs,
         "ensemble": model.description["ensemble"] if settings.ensemble is None else settings.ensemble,
         "ranking": ranking,
+        "unranked": _beside_ranked(unranked, records) if ranking else None,
         "delay_steps": settings.delay_steps,
         "chunking": chunking_for(model, settings.chunking) if settings.delay_steps or settings.chunking else None,
         "obs_keys": list(model.spec.keys),

@@ -196,7 +196,14 @@ def _roll_out(
     records = roll_out(model, task, rollout, out, progress=True, controller=controller)
     local_source = None if settings.is_remote else source
     ranked_by = ranking.provenance() if ranking else None
-    results = write_results(out, records, model, task, rollout, step, local_source, ranked_by, controller.spec)
+    unranked = records
+    if ranking and ranking.proposals > 1:
+        log.info("Playing the same episodes unranked.")
+        # One proposal is the policy's own chunk. The ranker stays, since it has a say in the episodes and their goals.
+        alone = controller_for(model, ranking=replace(ranking, proposals=1), **rollout.for_controller)
+        unranked = roll_out(model, task, replace(rollout, videos=0), out, progress=True, controller=alone)
+    spec = controller.spec
+    results = write_results(out, records, model, task, rollout, step, local_source, ranked_by, spec, unranked)
     log.info("%s", report(results, out))
     require_whole_score(results, rollout.allow_errors)
     return read_json(out / RESULTS_FILE)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pfp.core.errors import PfpError
+from pfp.core.scores import how_played
 from pfp.core.storage import read_json
 from pfp.runs.migrations import upgraded
 
@@ -20,10 +21,17 @@ def read_results(file: Path) -> dict[str, Any]:
     return upgraded("results", read_json(file), file)
 
 
+def _effect_of_ranking(summary: Mapping[str, Any]) -> str:
+    low, high = summary["score_gain_interval"]
+    verdict = "It helps." if low > 0 else "It does harm." if high < 0 else "These episodes cannot tell that from none."
+    return f"  ranking changes the score by {summary['score_gain']:+.3f} ({low:+.3f} to {high:+.3f}). {verdict}"
+
+
 def headline(results: Mapping[str, Any]) -> str:
-    """Word the success rate and the score, then add a line for each episode in which the simulator failed."""
+    """Word the success rate, the score and how they were got, then each episode in which the simulator failed."""
     errors = results["errors"]
-    lines = [_success_and_score(results)]
+    how = how_played(results)
+    lines = [_success_and_score(results) + (f"; {how}" if how else "")]
     for error in errors[:_MAX_LISTED_ERRORS]:
         lines.append(f"  error on seed {error['seed']}, left out: {error['cause']}")
     if len(errors) > _MAX_LISTED_ERRORS:
@@ -47,7 +55,7 @@ def _success_and_score(results: Mapping[str, Any]) -> str:
 
 def require_whole_score(results: Mapping[str, Any], allow_errors: bool) -> None:
     """Refuse a score that leaves out episodes in which the simulator failed: the rest may be the easy ones."""
-    errors = results["errors"]
+    errors = results["errors"] or (results.get("unranked") or {}).get("errors")
     has_score = results["n_episodes"] > 0
     if not errors or (allow_errors and has_score):
         return
@@ -61,10 +69,10 @@ def require_whole_score(results: Mapping[str, Any], allow_errors: bool) -> None:
 def report(results: Mapping[str, Any], folder: Path) -> str:
     """Word the results in `folder` in full, as a command prints them last."""
     weights = "EMA" if results["weights"] == "ema" else "raw"
-    ranked = f", the best of {results['ranking']['proposals']} chunks" if results["ranking"] else ""
-    delayed = f", {results['delay_steps']} steps late by {results['chunking']}" if results["chunking"] else ""
     lines = [f"Results: {folder / RESULTS_FILE}"]
-    lines.append(f"{results['task']['name']}, {weights} weights{ranked}{delayed}: {headline(results)}")
+    lines.append(f"{results['task']['name']}, {weights} weights: {headline(results)}")
+    if results["unranked"] and results["unranked"]["n_episodes"]:
+        lines.append(_effect_of_ranking(results["unranked"]))
     for metric, (low, high) in results["metric_ranges"].items():
         if metric != RANDOM_SUCCESS:
             lines.append(f"  {metric}: mean {results['metrics'][metric]:.3f}, from {low:.3f} to {high:.3f}")

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
 import numpy as np
-from einops import reduce
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
-from pfp.reporting.differences import SIGNIFICANCE_LEVEL, Difference, between_runs, paired
+from pfp.core.scores import SIGNIFICANCE_LEVEL
+from pfp.reporting.differences import Difference, between_groups, paired
 from pfp.reporting.fairness import DifferingSetting, confounders, differing_settings, require_comparable
 from pfp.reporting.runs import Evaluation, usual_metric
 
@@ -29,7 +29,7 @@ class Comparison:
 
     def __init__(self, side_a: Sequence[Evaluation], side_b: Sequence[Evaluation], metric: str | None) -> None:
         self.sides = {"A": list(side_a), "B": list(side_b)}
-        self.names = {label: ", ".join(evaluation.name for evaluation in side) for label, side in self.sides.items()}
+        self.names = {label: ", ".join(evaluation.label for evaluation in side) for label, side in self.sides.items()}
         self.metric = metric or _default_metric(side_a[0])
         self._are_groups = len(side_a) > 1
         require_comparable(side_a, side_b)
@@ -56,9 +56,7 @@ class Comparison:
         outcomes_b = self.outcomes("B", metric)
         if not self._are_groups:
             return paired(outcomes_a[0], outcomes_b[0])
-        means_a = reduce(outcomes_a, "run episode -> run", "mean")
-        means_b = reduce(outcomes_b, "run episode -> run", "mean")
-        return between_runs(means_a, means_b)
+        return between_groups(outcomes_a, outcomes_b)
 
     def rows(self) -> list[list[str]]:
         """Return the cells under `HEADER` for each metric."""
@@ -82,8 +80,8 @@ class Comparison:
         if self._are_groups:
             return [
                 *lines,
-                f"The interval and test are over training seeds, on these {len(self.seeds)} episodes.",
-                "The interval takes the runs' means to be normally distributed, and the test does not.",
+                f"The interval and test are over training seeds and the choice of these {len(self.seeds)} episodes.",
+                "They take the runs' means to be about normally distributed, and so miss a rare seed that fails.",
             ]
         gains = self._gains("success_rate")
         return [
@@ -108,8 +106,11 @@ class Comparison:
             return f"{winner} is better in {metric}, by {abs(difference.value):.3g} (p {_p_text(difference)})."
         if difference.least_p > SIGNIFICANCE_LEVEL:
             return f"{evidence} are too few to tell, whatever their outcomes. It takes at least {least_evidence}."
-        if difference.interval == (0.0, 0.0):
+        outcomes = np.vstack([self.outcomes(label, self.metric) for label in self.sides])
+        if (outcomes == outcomes[0]).all():
             return f"A and B have the same {metric} throughout, so these episodes cannot tell them apart."
+        if self._are_groups:
+            evidence += f" of {len(self.seeds)} episodes"
         interval = _interval_text(difference)
         return f"{evidence} are too few to tell which is better in {metric}: B - A may be from {interval}."
 

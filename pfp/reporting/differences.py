@@ -1,15 +1,15 @@
-"""B minus A, with a 95% interval and a two-sided test that assumes no distribution."""
+"""B minus A, with a 95% interval and a two-sided test of equal means. benchmarks/error_rates.py measures both."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy  # It loads `stats` on first use, which takes a second.
 from numpy.typing import NDArray
 
-SIGNIFICANCE_LEVEL = 0.05
+from pfp.core.scores import SIGNIFICANCE_LEVEL, BoundedMean
+
 # Up to this many permutations are all tried. Past it they are sampled, which leaves the level exact.
 _MAX_PERMUTATIONS = 20_000
 
@@ -25,75 +25,80 @@ class Difference:
 
     @property
     def is_clear(self) -> bool:
-        return self.p_value <= SIGNIFICANCE_LEVEL
+        return self.p_value <= SIGNIFICANCE_LEVEL and not self.interval[0] <= 0 <= self.interval[1]
+
+
+@dataclass(frozen=True)
+class Variance:
+    """What one source of noise adds to the variance of a difference, and the degrees of freedom of that estimate."""
+
+    value: float
+    freedom: int
 
 
 def paired(outcomes_a: NDArray, outcomes_b: NDArray) -> Difference:
-    """Compare two models' (episode,) outcomes, from 0 to 1, on the same episodes.
-
-    Scores get Student's interval, and a test that flips the signs of their changes.
-    """
+    """Compare two models' (episode,) outcomes, from 0 to 1, on the same episodes."""
     changes = np.asarray(outcomes_b, dtype=float) - np.asarray(outcomes_a, dtype=float)
-    count = len(changes)
-    least_p = min(1.0, 2.0 ** (1 - count))
-    if np.isin([outcomes_a, outcomes_b], (0, 1)).all():
-        return _paired_successes(changes, least_p)
-    if count < 2:
-        return Difference(changes.mean(), (-1.0, 1.0), 1.0, least_p)
-    half_width = scipy.stats.t.isf(SIGNIFICANCE_LEVEL / 2, count - 1) * scipy.stats.sem(changes)
-    nonzero_changes = changes[changes != 0]
-    p_value = _permutation_p([nonzero_changes], np.mean, "samples") if len(nonzero_changes) > 1 else 1.0
-    return Difference(changes.mean(), _interval(changes.mean(), half_width), p_value, least_p)
-
-
-def _paired_successes(changes: NDArray, least_p: float) -> Difference:
-    """Apply McNemar's exact test, and the adjusted Wald interval of Bonett and Price (2012)."""
+    least_p = min(1.0, 2.0 ** (1 - len(changes)))
+    mean_change = BoundedMean(changes, -1, 1)
+    if not np.isin(changes, (-1, 0, 1)).all():
+        return Difference(changes.mean(), mean_change.interval, mean_change.p_value(0), least_p)
+    # McNemar's exact test is what Gaffke's comes to on such changes, without the sampling.
     gains = int((changes > 0).sum())
-    losses = int((changes < 0).sum())
-    adjusted_count = len(changes) + 2
-    gain_rate = (gains + 1) / adjusted_count
-    loss_rate = (losses + 1) / adjusted_count
-    variance = (gain_rate + loss_rate - (gain_rate - loss_rate) ** 2) / adjusted_count
-    half_width = scipy.stats.norm.isf(SIGNIFICANCE_LEVEL / 2) * math.sqrt(variance)
-    p_value = scipy.stats.binomtest(gains, gains + losses).pvalue if gains + losses else 1.0
-    return Difference(changes.mean(), _interval(gain_rate - loss_rate, half_width), p_value, least_p)
+    flips = np.count_nonzero(changes)
+    p_value = scipy.stats.binomtest(gains, flips).pvalue if flips else 1.0
+    return Difference(changes.mean(), mean_change.interval, p_value, least_p)
 
 
-def between_runs(means_a: NDArray, means_b: NDArray) -> Difference:
-    """Compare the (run,) mean outcomes of two groups, each of at least two runs.
+def between_groups(outcomes_a: NDArray, outcomes_b: NDArray) -> Difference:
+    """Compare the (run, episode) outcomes, from 0 to 1, of two groups of at least two runs on the same episodes.
 
-    The interval is Welch's, and the test reassigns the runs to the groups.
+    Episodes that happen to suit one method favour all its runs alike, so the runs' spread does not show that noise. It
+    is the method-by-episode component of a crossed analysis of variance.
     """
-    runs_a = len(means_a)
-    runs_b = len(means_b)
-    difference = means_b.mean() - means_a.mean()
-    variances = np.array([means_a.var(ddof=1) / runs_a, means_b.var(ddof=1) / runs_b])
-    half_width = 0.0
-    if variances.any():  # SciPy's Welch test has no answer for two groups without spread.
-        degrees_of_freedom = variances.sum() ** 2 / (variances**2 / [runs_a - 1, runs_b - 1]).sum()
-        half_width = scipy.stats.t.isf(SIGNIFICANCE_LEVEL / 2, degrees_of_freedom) * math.sqrt(variances.sum())
-    p_value = _permutation_p([means_b, means_a], _difference_of_means, "independent")
-    least_p = 2 / math.comb(runs_a + runs_b, runs_a)
-    return Difference(difference, _interval(difference, half_width), p_value, least_p)
+    n_episodes = outcomes_a.shape[1]
+    # One unseen episode in favour of each side, as in Bonett and Price (2012). Else equal outcomes would be certainty.
+    of_episodes = 2 / (n_episodes + 2) ** 2
+    if n_episodes > 1:
+        changes = outcomes_b.mean(axis=0) - outcomes_a.mean(axis=0)
+        in_runs_spread = sum(_residual_variance(outcomes) / len(outcomes) for outcomes in (outcomes_a, outcomes_b))
+        of_episodes += max(0.0, changes.var(ddof=1) - in_runs_spread) / n_episodes
+    shared = Variance(of_episodes, max(1, n_episodes - 1))
+    return between_runs(outcomes_a.mean(axis=1), outcomes_b.mean(axis=1), [shared])
 
 
-def _difference_of_means(means_b: NDArray, means_a: NDArray, axis: int) -> NDArray:
-    return means_b.mean(axis) - means_a.mean(axis)
+def _residual_variance(outcomes: NDArray) -> float:
+    """Measure the scatter of (run, episode) outcomes that neither the run nor the episode explains."""
+    return float((outcomes - outcomes.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).sum() / (outcomes.shape[1] - 1))
 
 
-def _permutation_p(samples: list[NDArray], statistic: Callable[..., Any], permutation_type: str) -> float:
-    result = scipy.stats.permutation_test(
-        samples,
-        statistic,
-        permutation_type=permutation_type,
-        n_resamples=_MAX_PERMUTATIONS,
-        batch=1000,
-        rng=np.random.default_rng(0),
-        vectorized=True,
-    )
-    return float(result.pvalue)
+def between_runs(means_a: NDArray, means_b: NDArray, shared: Sequence[Variance] = ()) -> Difference:
+    """Compare the (run,) mean outcomes of two groups, each of at least two runs, with any noise that all runs share.
+
+    The interval is Banerjee's, ± √(Σ t² v) with each variance's own t. For normal means it covers at any sizes and
+    spreads, which Welch's does not. Its test must agree with reassigning the runs to the groups, which is exact for two
+    groups of any one distribution, but alone would take unequal spreads for unequal means.
+    """
+    difference = float(means_b.mean() - means_a.mean())
+    variances = [*(Variance(means.var(ddof=1) / len(means), len(means) - 1) for means in (means_a, means_b)), *shared]
+
+    def half_width(level: float) -> float:
+        return math.sqrt(sum(scipy.special.stdtrit(part.freedom, level / 2) ** 2 * part.value for part in variances))
+
+    p_value = _reassigning_p(means_a, means_b)
+    if abs(difference) <= half_width(1):  # That is 0, but for rounding.
+        p_value = 1.0
+    elif abs(difference) < half_width(p_value):
+        p_value = scipy.optimize.brentq(lambda level: half_width(level) - abs(difference), p_value, 1)
+    reach = half_width(SIGNIFICANCE_LEVEL)
+    least_p = 2 / math.comb(len(means_a) + len(means_b), len(means_a))
+    return Difference(difference, (max(-1.0, difference - reach), min(1.0, difference + reach)), p_value, least_p)
 
 
-def _interval(centre: float, half_width: float) -> tuple[float, float]:
-    """Cut the interval to the differences that outcomes from 0 to 1 can have."""
-    return max(-1.0, float(centre - half_width)), min(1.0, float(centre + half_width))
+def _reassigning_p(means_a: NDArray, means_b: NDArray) -> float:
+    def difference(of_a: NDArray, of_b: NDArray, axis: int) -> NDArray:
+        return of_b.mean(axis) - of_a.mean(axis)
+
+    rng = np.random.default_rng(0)
+    options = {"n_resamples": _MAX_PERMUTATIONS, "batch": 1000, "vectorized": True}
+    return float(scipy.stats.permutation_test([means_a, means_b], difference, rng=rng, **options).pvalue)

@@ -55,6 +55,8 @@ def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
     from pfp.evaluation.rollouts import roll_out  # It needs torch, which the rest of a comparison does not.
     from pfp.runs.description import build_task
 
+    if evaluation.results["ranking"]:
+        raise PfpError("its chunks were ranked, and without its ranker the episode would be another one.")
     model = _load_evaluated_model(evaluation)
     task_config = local_paths.restore(evaluation.results["task"], model.local_paths)
     max_steps = task_config.pop("max_steps")

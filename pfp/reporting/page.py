@@ -5,7 +5,6 @@ import io
 from importlib.resources import files
 
 import jinja2
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -15,7 +14,6 @@ from pfp.reporting.runs import Run
 
 _ERROR_CURVES = {"loss/train/total": "Training loss", "metrics/valid/action_error": "Validation action error"}
 _COLORS = {"A": "#1f6fb2", "B": "#d2691e"}
-_MAX_POINTS = 200  # A longer curve is averaged down to it.
 _MAX_MARKED_POINTS = 29
 
 
@@ -41,7 +39,7 @@ def _training_curves(comparison: Comparison) -> bytes | None:
     rollout_title = f"{comparison.metric.replace('_', ' ').capitalize()}, selection seeds"
     titles = {}
     for metric, title in {**_ERROR_CURVES, f"rollout/{comparison.metric}": rollout_title}.items():
-        if any(run.series(metric) for _, run in labelled_runs):
+        if any(run.curves[metric] for _, run in labelled_runs):
             titles[metric] = title
     if not titles:
         return None
@@ -58,11 +56,9 @@ def _training_curves(comparison: Comparison) -> bytes | None:
 def _draw_metric(panel: Axes, metric: str, title: str, labelled_runs: list[tuple[str, Run]]) -> None:
     line_of_side = {}
     for label, run in labelled_runs:
-        points = run.series(metric)
-        if not points:
+        if not run.curves[metric]:
             continue
-        bins = np.array_split(np.array(points), min(_MAX_POINTS, len(points)))
-        steps, means = np.array([points_in_bin.mean(axis=0) for points_in_bin in bins]).T
+        steps, means = run.curves[metric].points()
         marker = "o" if len(steps) <= _MAX_MARKED_POINTS else ""
         (line,) = panel.plot(steps, means, color=_COLORS[label], marker=marker, markersize=4)
         line_of_side[label] = line

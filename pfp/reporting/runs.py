@@ -2,6 +2,7 @@
 
 import glob
 import json
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +12,17 @@ from pfp.core.config_keys import flatten, is_under
 from pfp.core.errors import PfpError
 from pfp.core.local_paths import without_folders
 from pfp.core.registry import find, names
-from pfp.evaluation.summary import RESULTS_FILE, read_results
+from pfp.core.scores import how_played
+from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, read_results
 from pfp.runs import metrics_file
 from pfp.runs.drift import HARMLESS
 from pfp.runs.folder import RunFolder, RunRecord
+from pfp.tasks.base import SimulatedTask
 
 FINAL_RESULTS = Path("rollouts", "final", RESULTS_FILE)  # Within a run's folder.
 _REQUIRED_RESULT_KEYS = {"data", "model", "bundle_hash", "run_id", "step", "source", "errors"}
+_REPORTED_METRICS = ("loss/train/total", "metrics/valid/", "rollout/", "final/")
+_MAX_LISTED_EVALUATIONS = 10
 _MAX_DEPTH_IN_RUN = 4  # Of a results file, as in grid/step-N/NAME/results.json.
 
 
@@ -91,13 +96,10 @@ class Run:
     def trained_model_of(self, results: dict[str, Any]) -> bool:
         return results["run_id"] == self.record.wandb_id
 
-    def series(self, metric: str) -> list[tuple[int, float]]:
-        """Return each step at which a metric was logged, with its value."""
-        return [(row["step"], row[metric]) for row in self._rows if row.get(metric) is not None]
-
     @cached_property
-    def _rows(self) -> list[metrics_file.Row]:
-        return list(metrics_file.read_rows(self.path / metrics_file.FILE))
+    def curves(self) -> dict[str, metrics_file.Curve]:
+        """Its training loss and what its evaluations logged, by name. Any other name gives an empty curve."""
+        return metrics_file.read_curves(self.path / metrics_file.FILE, _REPORTED_METRICS)
 
 
 @dataclass
@@ -111,12 +113,21 @@ class Evaluation:
 
     @classmethod
     def open(cls, path: Path) -> "Evaluation":
-        """Read a results file, a folder with one, or a run's final evaluation."""
+        """Read a results file, a folder with one, or a run's final evaluation, or else its only one."""
         file = _find_results_file(path)
         results = read_results(file)
         if not _is_well_formed(results):
             raise PfpError(f"{file} is malformed: it needs pfp's keys, and one episode with a score for each seed.")
-        return cls(without_folders(str(path)), file.parent, results, _find_run(file, results))
+        is_of_eval = file.parent.parent == path / "eval"
+        return cls(
+            without_folders(str(file.parent if is_of_eval else path)), file.parent, results, _find_run(file, results)
+        )
+
+    @property
+    def label(self) -> str:
+        """Its name, and how its episodes were played unless that was plainly."""
+        how = how_played(self.results)
+        return f"{self.name} ({how})" if how else self.name
 
     @property
     def step(self) -> int | None:
@@ -139,9 +150,34 @@ class Evaluation:
 
 def _find_results_file(path: Path) -> Path:
     for file in (path, path / RESULTS_FILE, path / FINAL_RESULTS):
-        if file.is_file():
+        if file.is_file() and file.name != ERRORS_FILE:
             return file
-    raise PfpError(f"{path} has no {RESULTS_FILE}, and is no run with a final evaluation. Run `pfp eval` first.")
+    evaluated = sorted(path.glob(f"eval/*/{RESULTS_FILE}"))
+    if len(evaluated) == 1:
+        return evaluated[0]
+    if evaluated:
+        folders = "".join(f"\n  {file.parent}" for file in evaluated[-_MAX_LISTED_EVALUATIONS:])
+        raise PfpError(f"{path} has no final evaluation, but {len(evaluated)} others. Name one in its place:{folders}")
+    raise PfpError(_why_no_results(path))
+
+
+def _why_no_results(path: Path) -> str:
+    needs = "pfp compare needs episodes that were played in a simulator"
+    run = Run.open(path) if path.is_dir() else None
+    if run and _lacks_a_simulator(run.record.config["task"]):
+        return (
+            f"{needs}, and {path} is of task={run.record.config['task']['name']}, which has none. Errors on recorded "
+            f"actions do not tell which policy works better. To see them: pfp report {shlex.quote(f'runs={path}')}"
+        )
+    if path.name == ERRORS_FILE or (path / ERRORS_FILE).exists():
+        return f"{needs}, and {path} holds errors on recorded actions. `pfp eval` plays episodes without data_path=."
+    if run:
+        return f"{needs}, and {path} has none yet. Play them first: pfp eval {shlex.quote(f'checkpoint={path}')}"
+    return f"{needs}, and {path} is no run and has no {RESULTS_FILE}. Name the folder that `pfp eval` wrote them to."
+
+
+def _lacks_a_simulator(task: dict[str, Any]) -> bool:
+    return task["name"] in names("task") and not issubclass(find("task", task["name"]), SimulatedTask)
 
 
 def _is_well_formed(results: dict[str, Any]) -> bool:

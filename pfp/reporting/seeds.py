@@ -3,7 +3,8 @@
 import json
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from os.path import commonprefix
 from pathlib import Path
 from statistics import fmean, stdev
@@ -11,7 +12,10 @@ from typing import Any
 
 from pfp.core.errors import PfpError
 from pfp.core.local_paths import without_folders
+from pfp.core.scores import how_played
+from pfp.evaluation.summary import RESULTS_FILE, read_results
 from pfp.reporting.runs import FINAL_RESULTS, Evaluation, Run, usual_metric
+from pfp.runs.metrics_file import Curve
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +54,7 @@ class Row:
 
     Attributes:
         differences: The settings that set it apart from the other rows, as `key=value`.
+        played: How the episodes were played, unless that was plainly.
         seeds: How many finished runs the figures are over.
         episodes: Of a run's final evaluation.
         evaluations: The fewest that a run had during training, and `most_evaluations` the most.
@@ -61,6 +66,7 @@ class Row:
     name: str
     differences: list[str] = field(default_factory=list)
     metric: str = "-"
+    played: str = ""
     seeds: int = 0
     episodes: int = 0
     evaluations: int = 0
@@ -92,7 +98,8 @@ class Row:
             evaluations += f" to {self.most_evaluations}"
         number_format = ".3g" if self.metric.startswith("validation") else ".3f"
         figures = [figure.text(number_format) for figure in self.figures]
-        return [self.name, ", ".join(differences), self.metric, seeds, episodes, evaluations, *figures]
+        metric = f"{self.metric} ({self.played})" if self.played else self.metric
+        return [self.name, ", ".join(differences), metric, seeds, episodes, evaluations, *figures]
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,7 @@ class _Metric:
     title: str
     logged_at_end: str
     logged_in_training: str
-    pick_best: Callable[[list[float]], float]
+    pick_best: Callable[[Curve], float]
     is_from_rollouts: bool
 
 
@@ -184,24 +191,31 @@ def _row_of(runs: list[Run], differences: list[str], wanted_metric: str | None) 
         # The log of a run from release 1 counts crashes as failures. Its results, once migrated, do not.
         final = _from_results(final_results, metric.title)
     else:
-        final = _from_logs(runs, metric.logged_at_end, lambda curve: curve[-1])
+        final = _from_logs(runs, metric.logged_at_end, lambda curve: curve.last_ten[-1])
 
     names = [run.name for run in runs]
-    evaluation_counts = [len(run.series(metric.logged_in_training)) for run in runs]
+    evaluation_counts = [len(run.curves[metric.logged_in_training]) for run in runs]
     return Row(
         name=names[0] if len(runs) == 1 else f"{commonprefix(names)}*",  # noqa: RUF071  # They are names, not paths.
         differences=differences,
         metric=metric.title,
+        played=_how_played(runs[0]) if metric.is_from_rollouts else "",
         seeds=len(runs),
         episodes=_final_episodes(runs[0])[-1],
         evaluations=min(evaluation_counts),
         most_evaluations=max(evaluation_counts),
         final=final,
         best=_from_logs(runs, metric.logged_in_training, metric.pick_best),
-        last_ten=_from_logs(runs, metric.logged_in_training, lambda curve: fmean(curve[-10:])),
+        last_ten=_from_logs(runs, metric.logged_in_training, lambda curve: fmean(curve.last_ten)),
         crashed=crashed,
         by_task=[cells for run in runs for cells in _task_cells(run)],
     )
+
+
+def _how_played(run: Run) -> str:
+    """All of a run's own evaluations are played alike, so any of them tells."""
+    file = next(run.path.glob(f"rollouts/*/{RESULTS_FILE}"), None)
+    return how_played(read_results(file)) if file else ""
 
 
 def _task_cells(run: Run) -> list[list[str]]:
@@ -213,7 +227,7 @@ def _task_cells(run: Run) -> list[list[str]]:
     for task, group in [*groups.items(), ("all", evaluation.results)]:
         counts = f"{group['n_successes']} of {group['n_episodes']}"
         interval = "{:.0%} to {:.0%}".format(*group["success_interval"])
-        lines.append([run.name, task, counts, f"{group['success_rate']:.0%}", interval])
+        lines.append([replace(evaluation, name=run.name).label, task, counts, f"{group['success_rate']:.0%}", interval])
     return lines
 
 
@@ -230,28 +244,25 @@ def _require_distinct_seeds(runs: list[Run]) -> None:
 
 def _choose_metric(run: Run, wanted: str | None) -> _Metric:
     """Choose a metric of the rollouts, or a validation error if the run had no rollouts."""
-    if run.series("final/score") or run.series("rollout/score"):
+    if run.curves["final/score"] or run.curves["rollout/score"]:
         config = run.record.config
         name = wanted or config["rollout"]["metric"] or usual_metric(config["task"])
-        return _Metric(name, f"final/{name}", f"rollout/{name}", pick_best=max, is_from_rollouts=True)
-    if wanted and run.series(f"metrics/valid/{wanted}"):
+        return _Metric(
+            name, f"final/{name}", f"rollout/{name}", pick_best=attrgetter("greatest"), is_from_rollouts=True
+        )
+    if wanted and run.curves[f"metrics/valid/{wanted}"]:
         name = wanted
-    elif run.series("metrics/valid/action_error"):
+    elif run.curves["metrics/valid/action_error"]:
         name = "action_error"
     else:
         name = "loss"
     logged = f"metrics/valid/{name}"
-    return _Metric(f"validation {name}", logged, logged, pick_best=min, is_from_rollouts=False)
+    return _Metric(f"validation {name}", logged, logged, pick_best=attrgetter("least"), is_from_rollouts=False)
 
 
-def _from_logs(runs: list[Run], metric: str, summarize_curve: Callable[[list[float]], float]) -> OverSeeds:
-    figures = []
-    for run in runs:
-        curve = [value for _, value in run.series(metric)]
-        if not curve:
-            return OverSeeds()
-        figures.append(summarize_curve(curve))
-    return OverSeeds(figures)
+def _from_logs(runs: list[Run], metric: str, summarize_curve: Callable[[Curve], float]) -> OverSeeds:
+    curves = [run.curves[metric] for run in runs]
+    return OverSeeds([summarize_curve(curve) for curve in curves] if all(curves) else ())
 
 
 def _from_results(final_results: list[dict[str, Any]], metric: str) -> OverSeeds:

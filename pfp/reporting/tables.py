@@ -37,6 +37,7 @@ _CSV_HEADER = (
     "last_ten_std",
     "unfinished_seeds",
     "crashed_episodes",
+    "played",
 )
 
 
@@ -67,7 +68,7 @@ def as_csv(rows: Sequence[Row]) -> str:
         numbers: list[float | None] = [row.seeds, row.episodes, row.evaluations]
         for figure in row.figures:
             numbers += [figure.mean, figure.std]
-        writer.writerow([*texts, *numbers, row.unfinished, row.crashed])
+        writer.writerow([*texts, *numbers, row.unfinished, row.crashed, row.played])
     return buffer.getvalue()
 
 

@@ -2,12 +2,16 @@ import base64
 import csv
 import io
 import json
+import shlex
 import shutil
 from html.parser import HTMLParser
 
 import av
 import pytest
 
+import pfp
+from pfp.evaluation.summary import read_results, report
+from pfp.runs.remote.model_card import model_card
 from tests.commands import command, results, train
 
 NASTY = "=<b>x|_%&[1]$"
@@ -134,3 +138,56 @@ def test_groups_are_compared_over_their_runs(original, tmp_path, capsys, count, 
     shutil.copytree(tmp_path / "a0/rollouts/final", tmp_path / "a0/eval/again")
     twice = command(capsys, "compare", f"a=[{tmp_path}/a0,{tmp_path}/a0/eval/again]", f"b={tmp_path}/b*")
     assert "two evaluations of one run" in twice.err
+
+
+RANKED = {"ranking": {"proposals": 8}, "unranked": None}  # As release 0.1.0 stored it.
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"delay_steps": 4, "chunking": "blend"}, "delayed by 4 steps, joined by blend"),
+        ({"ensemble": True}, "ensembled"),
+        (RANKED, "ranked, the best of 8 chunks; not scored unranked"),
+    ],
+)
+def test_wherever_a_score_is_shown_it_says_how_it_was_played(original, tmp_path, capsys, changes, words):
+    def places(run):
+        scored = read_results(run / "rollouts/final/results.json")
+        out = tmp_path / f"of_{run.name}"
+        return [
+            report(scored, run),
+            model_card(pfp.load(run).description, "lab/mine", 2, [scored]),
+            command(capsys, "report", f"runs={run}", f"out={out}").out,
+            *(file.read_text() for file in out.iterdir()),
+            command(
+                capsys, "compare", f"a={original}", f"b={run}", f"out={out}.html", f"videos={int(changes is RANKED)}"
+            ).out,
+            Page(out.with_suffix(".html")).text,
+        ]
+
+    assert [words in text for text in places(variant(original, tmp_path / "b", 1, changes=changes))] == [True] * 8
+    if changes is RANKED:
+        assert "without its ranker" in Page(tmp_path / "of_b.html").text
+        assert not any(word in text for text in places(original) for word in ("delayed", "ensembled", "ranked"))
+
+
+def test_the_advice_for_a_run_without_played_episodes_works_when_typed(original, arm_run, tmp_path, capsys):
+    def compare(run):
+        return command(capsys, "compare", f"a={original}", f"b={run}", "videos=0", f"out={tmp_path}/page.html")
+
+    def advice_in(outcome):
+        assert outcome.code == 2
+        return shlex.split(outcome.err.rpartition(": pfp ")[2])
+
+    assert "task=real, which has none" in (refused := compare(arm_run)).err and "pfp eval" not in refused.err
+    assert command(capsys, *advice_in(refused)).code == 0
+
+    unplayed = variant(original, tmp_path / "not played")
+    shutil.rmtree(unplayed / "rollouts")
+    alike = ["rollout.episodes=8", "rollout.max_steps=3", "rollout.in_process=true", "rollout.videos=0"]
+    assert command(capsys, *advice_in(compare(unplayed)), *alike).code == 0
+    assert "not played/eval/" in compare(unplayed).out
+    (tmp_path / "page.html").unlink()
+    shutil.copytree(original / "rollouts/final", unplayed / "eval/again")
+    assert compare(compare(unplayed).err.strip().splitlines()[-1].strip()).code == 0

@@ -8,6 +8,7 @@ from huggingface_hub import ModelCardData
 from tabulate import tabulate
 
 from pfp.core.description import Description
+from pfp.core.scores import how_played
 from pfp.core.spec import Spec
 
 
@@ -56,11 +57,12 @@ def _scores(results: Sequence[Mapping[str, Any]]) -> str:
             [
                 ", ".join(f"{key}={value}" for key, value in result["task"].items() if _is_short(value)),
                 f"{result['n_episodes']} (seeds {min(seeds)} to {max(seeds)})",
+                how_played(result) or "plain",
                 f"{result['success_rate']:.1%} ({success_low:.1%} to {success_high:.1%})",
                 f"{result['score']:.3f} ({score_low:.3f} to {score_high:.3f})",
             ]
         )
-    return _table(["Task", "Episodes", "Success (95% interval)", "Score (95% interval)"], rows)
+    return _table(["Task", "Episodes", "Played", "Success (95% interval)", "Score (95% interval)"], rows)
 
 
 def _is_short(value: Any) -> bool:

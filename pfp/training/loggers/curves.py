@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from pfp.core.storage import staged
-from pfp.runs.metrics_file import read_rows
-
-Series = dict[str, list[tuple[int, float]]]  # Each metric's steps and values.
+from pfp.runs.metrics_file import Curve, read_curves
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,6 @@ _PANELS = (
         is_logarithmic=False,
     ),
 )
-_MOST_POINTS = 300  # A longer curve is averaged down to this many.
 _MOST_MARKED_POINTS = 30
 
 
@@ -52,11 +48,7 @@ class _PlainLogFormatter(LogFormatter):
 
 
 def draw_curves(metrics_file: Path, picture: Path) -> None:
-    series: Series = {name: [] for panel in _PANELS for name in panel.labels}
-    for row in read_rows(metrics_file):
-        for name, points in series.items():
-            if row.get(name) is not None:
-                points.append((row["step"], row[name]))
+    series = read_curves(metrics_file, tuple(name for panel in _PANELS for name in panel.labels))
     panels = [panel for panel in _PANELS if any(series[name] for name in panel.labels)]
     if not panels:
         return
@@ -71,11 +63,10 @@ def draw_curves(metrics_file: Path, picture: Path) -> None:
         figure.savefig(partial, format="png", dpi=100)
 
 
-def _draw_panel(axes: Axes, panel: _Panel, series: Series) -> None:
+def _draw_panel(axes: Axes, panel: _Panel, series: dict[str, Curve]) -> None:
     for name, label in panel.labels.items():
         if series[name]:
-            groups = np.array_split(np.array(series[name]), min(_MOST_POINTS, len(series[name])))
-            steps, values = np.array([group.mean(axis=0) for group in groups]).T
+            steps, values = series[name].points()
             marker = "o" if len(steps) < _MOST_MARKED_POINTS else None
             axes.plot(steps, values, label=label, marker=marker, markersize=4)
 

@@ -13,8 +13,7 @@ from composer.core import State
 from composer.loggers import Logger, LoggerDestination
 from composer.utils import dist
 
-from pfp.core.storage import write_text
-from pfp.runs.metrics_file import FILE, FORMAT_VERSION, Row, read_rows
+from pfp.runs.metrics_file import FILE, FORMAT_VERSION, Row, merge_into_row
 from pfp.training.loggers import curves
 
 _COMPOSER_BOOKKEEPING = ("time/batch", "time/sample", "time/epoch", "trainer/")
@@ -83,10 +82,7 @@ class MetricsLog(LoggerDestination):
             self._row.update(metrics)
             return
         assert self._file is not None
-        rows = {row["step"]: row for row in read_rows(self._path)}
-        merged = {**rows.get(step, {"step": step, "format_version": FORMAT_VERSION}), **metrics}
-        if merged != rows.get(step):
-            write_text(self._path, "".join(json.dumps(row) + "\n" for _, row in sorted({**rows, step: merged}.items())))
+        if merge_into_row(self._path, step, metrics):
             self._file.close()
             self._file = self._path.open("ab", buffering=0)
             if self._listener is not None:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pfp
+from pfp.runs.remote.model_card import model_card
 from tests import datasets
 from tests.commands import command, results, train
 from tests.models.latent_world.conftest import sliding_episodes
@@ -74,7 +75,12 @@ def test_eval_ranks_a_policy_with_goals_and_records_it(explored, run, tmp_path, 
         assert (outcome := command(capsys, *quick, *words, f"out={tmp_path / name}")).code == 0, outcome
     alone, one, four = (results(tmp_path / name) for name in variants)
     assert alone["episodes"] == one["episodes"] != four["episodes"] and "the best of 4 chunks" in outcome.out
-    assert alone["ranking"] is None
+    assert alone["ranking"] is None is alone["unranked"]
+    assert four["unranked"]["episodes"] == one["unranked"]["episodes"] == alone["episodes"]
+    assert four["unranked"]["score_gain"] == pytest.approx(four["score"] - alone["score"])
+    beside = f"unranked, success {alone['n_successes']}/2 and score {alone['score']:.3f}"
+    assert beside in outcome.out and "ranking changes the score by" in outcome.out
+    assert beside in model_card(pfp.load(policy).description, "lab/ranked", 2, [four])
     assert four["ranking"]["bundle_hash"] == results(run / "rollouts/final")["bundle_hash"]
     assert "ranker names no world model" in command(capsys, *quick, "proposals=4").err
     assert "at least 0" in command(capsys, *quick, f"ranker={run}", "planner.proprio_weight=-5").err
