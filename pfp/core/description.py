@@ -9,14 +9,32 @@ class SensorHabits(TypedDict):
     """How a camera or a cloud behaved in the training data.
 
     Attributes:
+        blank_contrast: Below it, a frame counts as blank.
+        blank_steps: The most steps on end for which it was blank, or nearly so.
+        extremes: The least and the greatest value of each of its kind's `measures`.
         repeat_steps: The most steps for which it repeated a frame.
         repeat_travel: By vector, the most that each entry moved meanwhile.
     """
 
     least_contrast: float
+    blank_contrast: float
+    blank_steps: int
+    extremes: dict[str, list[float]]
     is_noisy: bool
     repeat_steps: int
     repeat_travel: dict[str, list[float]]
+
+
+class CameraRecord(TypedDict):
+    """Some frames of one camera column, from the demonstrations. pfp/data/thumbnails.py writes and reads it.
+
+    Attributes:
+        episodes: For each frame, a number that those of one episode share.
+        thumbnails: (frame, view, 12, 12, 3) bytes, in base64.
+    """
+
+    episodes: list[int]
+    thumbnails: str
 
 
 class Recorded(TypedDict):
@@ -26,12 +44,15 @@ class Recorded(TypedDict):
         whole_actions: Whether the actions were stored as integers.
         largest_steps: By observed vector, the most that each entry changed in one step.
         largest_action_steps: The same for the actions, in which a whole turn is no change. None if it is not known.
+        starts: By observed vector, and for the actions, the first values of some episodes.
     """
 
     whole_actions: bool
     largest_steps: dict[str, list[float]]
     largest_action_steps: list[float] | None
+    starts: dict[str, list[list[float]]]
     sensors: dict[str, SensorHabits]
+    cameras: dict[str, CameraRecord]
 
 
 class Reading(TypedDict):
