@@ -167,7 +167,11 @@ def plant_each(name, folder):
         ),
         "Actions 3 steps late": ("timing", run_with("late", shifted, "dataset.action_offset=0", "max_duration=800ba")),
         "A state that gives away the actions": ("camera_ignored", copying),
-        "20 idle steps at each start": ("idle", run_with("idle", partial(with_pause, task), "max_duration=800ba")),
+        "20 idle steps at each start": (
+            "idle",
+            run_with("waiting", partial(with_pause, task), "dataset.trim_idle=false", "max_duration=800ba"),
+        ),
+        "The same, left out as by default": ("none", run_with("idle", partial(with_pause, task), "max_duration=800ba")),
         "Actions that miss on replay": ("replay", run_with("missing", partial(off_target, task), "max_duration=800ba")),
     }
     rows = []

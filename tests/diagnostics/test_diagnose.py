@@ -210,3 +210,15 @@ def test_validation_episodes_that_lie_apart_count_as_held_out(model, tmp_path):
 def test_the_command_for_longer_training_drops_the_epochs_that_it_overrides():
     retraining = replace(RETRAINING, overrides=["epochs=2", "seed=1"])
     assert retraining.command("max_duration=45ba") == "pfp train seed=1 max_duration=45ba run_name=mine_2"
+
+
+def test_a_policy_that_has_learnt_nearly_all_need_not_beat_looking_up(demos_of):
+    demos = demos_of(episodes_of())
+    probed = Probe(np.arange(24), np.zeros(24, int), np.zeros((24, 1)), np.full(24, 0.013), np.full(24, 0.01), None)
+    assert list(learning_findings(mean_errors(probed, demos), probed, demos, RETRAINING)) == []
+
+
+def test_the_policy_is_not_judged_on_a_wait_that_the_run_left_out(model, demos_of):
+    demos = demos_of([paused(episode, at=0, steps=12) for episode in episodes_of(8)])
+    probed = probe(model, replace(demos, trims_idle=True, skipped_steps=np.full(8, 12)))
+    assert (probed.steps.min(), probed.steps.max()) == (12, 31)

@@ -60,7 +60,7 @@ def skipped_steps(table: Table, spec: Spec, trim_idle: bool | None) -> NDArray[n
         return None
     if trim_idle:
         return np.array([idle_start(is_still) for is_still in still_steps(table, spec)])
-    waits = _waits(table, spec)
+    waits = start_waits(table, spec)
     # The windows of a wait all look alike. Where most of them say to stay, a policy that starts there stays for ever.
     if waits.mean() <= min(_HARMLESS_WAIT, max(2, len(spec.action_offsets) / 2)) * spec.stride:
         return None
@@ -73,7 +73,7 @@ def skipped_steps(table: Table, spec: Spec, trim_idle: bool | None) -> NDArray[n
     return waits
 
 
-def _waits(table: Table, spec: Spec) -> NDArray[np.int64]:
+def start_waits(table: Table, spec: Spec) -> NDArray[np.int64]:
     """Count, for each episode, the steps up to the end of the wait with which it begins."""
     columns = vector_columns(table, spec)
     sizes = [column.size for column in columns]

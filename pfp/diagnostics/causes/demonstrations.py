@@ -29,6 +29,7 @@ class Demonstrations:
         is_trained_on: (episodes,).
         trims_idle: Whether the run left out the idle starts.
         validation: The episodes that it keeps apart for that, if it does.
+        skipped_steps: (episodes,), the first steps of each that the run left out.
     """
 
     episodes: Episodes
@@ -37,6 +38,7 @@ class Demonstrations:
     is_trained_on: NDArray[np.bool_]
     trims_idle: bool
     validation: "Demonstrations | None" = None
+    skipped_steps: NDArray[np.int64] | int = 0
 
     def __len__(self) -> int:
         return len(self.table.lengths)
@@ -45,6 +47,15 @@ class Demonstrations:
         """Return an episode's (step, d) values of the action or of an observed vector."""
         rows = self.table.first_rows[episode] + np.arange(self.table.lengths[episode])
         return VectorColumn(self.table, key).at(rows)
+
+    @property
+    def first_steps(self) -> NDArray[np.int64]:
+        """(episodes,): the step from which the run learns each."""
+        return np.broadcast_to(self.skipped_steps, len(self))
+
+    def progress(self, episodes: NDArray, steps: NDArray) -> NDArray:
+        """Say what share of the learnt part of its episode lies before each of (n,) steps."""
+        return (steps - self.first_steps[episodes]) / (self.table.lengths - self.first_steps)[episodes]
 
     @cached_property
     def still(self) -> list[NDArray[np.bool_]]:
@@ -76,8 +87,9 @@ def open_demonstrations(model: Policy, settings: DataSettings, number: int) -> D
         table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
         digests = [table.short_digest(model.spec.action_key, episode) for episode in range(len(episodes))]
         is_trained_on = np.isin(digests, model.description["trained_on"])
-        trims_idle = skipped_steps(table, model.spec, task_data.trim_idle) is not None
-        return Demonstrations(episodes, table, model.spec, is_trained_on, trims_idle)
+        skipped = skipped_steps(table, model.spec, task_data.trim_idle)
+        demos = Demonstrations(episodes, table, model.spec, is_trained_on, trims_idle=skipped is not None)
+        return demos if skipped is None else replace(demos, skipped_steps=skipped)
 
     demos = read(source.train)
     if not demos.is_trained_on.any():

@@ -12,7 +12,7 @@ from pfp.diagnostics.causes.departures import DemonstratedRange, Departure
 from pfp.diagnostics.causes.deployment import deployment_findings
 from pfp.diagnostics.causes.findings import Finding
 from pfp.diagnostics.causes.harm import HARMFUL_SCORE, Suspect, rank_demonstrations
-from pfp.diagnostics.causes.learning import brief_training, learning_findings, mean_errors
+from pfp.diagnostics.causes.learning import brief_training, error_summary, learning_findings, mean_errors
 from pfp.diagnostics.causes.probe import probe
 from pfp.diagnostics.causes.recording import idle_findings, replay_findings, timing_findings
 from pfp.diagnostics.causes.timing import fit_response
@@ -20,7 +20,7 @@ from pfp.diagnostics.causes.trials import Trial, simulated_trials
 from pfp.models.policy import Policy
 from pfp.tasks.base import SimulatedTask
 
-_WORKING_RATE = 0.9  # A policy that succeeds so often has learnt enough, whatever its errors are.
+_WORKING_RATE = 0.9  # By the task's metric. Such a policy has learnt enough, whatever its errors are.
 _HARMFUL_SHARE = 0.1  # Of the demonstrations. Every dataset has a few odd ones, which are only listed.
 _SHOWN_SUSPECTS = 12
 _SHOWN_DEPARTURES = 4
@@ -91,9 +91,12 @@ def diagnose(
 
     diagnosis.ranking = rank_demonstrations(demos, probed, response)
     _show_suspects(diagnosis, demos)
-    judged = [trial.success for trial in robot_trials or trials if trial.success is not None]
+    judged: list[float] = [trial.success for trial in robot_trials or trials if trial.success is not None]
+    if simulation and not robot_trials and simulation.task.metric == "score":
+        judged = [trial.score or 0 for trial in trials]
     if not judged or np.mean(judged) < _WORKING_RATE:
         errors = mean_errors(probed, demos, probe(model, demos.validation) if demos.validation else None)
+        diagnosis.checked.append(error_summary(errors))
         findings += learning_findings(errors, probed, demos, retraining)
         findings += _harm_findings(diagnosis, demos, retraining)
         if judged and not findings:
@@ -130,7 +133,11 @@ def _roll_out(diagnosis: Diagnosis, model: Policy, demos: Demonstrations, simula
         return []
     max_steps = min(simulation.task.max_steps, _TIME_ALLOWED * int(demos.table.lengths.max()))
     trials = list(simulated_trials(model, simulation.task, simulation.rollouts, max_steps))
-    diagnosis.checked.append(f"In the simulator, within {max_steps} steps, {_successes(trials)}")
+    how = "ensembled, " if model.description["ensemble"] else ""
+    sentence = f"In the simulator, {how}within {max_steps} steps, {_successes(trials)}"
+    if simulation.task.metric == "score":
+        sentence += f" The score is {np.mean([trial.score or 0 for trial in trials]):.2f}."
+    diagnosis.checked.append(sentence)
     return trials
 
 
@@ -152,7 +159,7 @@ def _show_suspects(diagnosis: Diagnosis, demos: Demonstrations) -> None:
 
 
 def _harm_findings(diagnosis: Diagnosis, demos: Demonstrations, retraining: Retraining) -> list[Finding]:
-    if diagnosis.exclusion is None or len(diagnosis.suspects) < _HARMFUL_SHARE * len(demos):
+    if diagnosis.exclusion is None or len(diagnosis.suspects) < max(2, _HARMFUL_SHARE * len(demos)):
         return []
     evidence = f"{len(diagnosis.suspects)} of {len(demos)} stand far out from the rest."
     advice = "Look at them below, and leave out those that you would not want copied."

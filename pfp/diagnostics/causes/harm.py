@@ -17,6 +17,8 @@ _LEAST_EPISODES = 8  # Of a task, for one to stand out.
 _SAMPLED_STEPS = 24
 _LEAST_SPREAD = 0.15  # Of the median, so that alike episodes do not make every difference large.
 _LEAST_IDLE_SPREAD = 0.04
+_LEAST_MISFIT_SPREAD = 0.04
+_LEAST_END_SPREAD = 0.1  # Of an entry's spread over whole episodes.
 _MARKED_FAILED_SCORE = 100.0
 
 
@@ -61,17 +63,28 @@ def _scores_by_reason(
     action_scale = scale_of(paths[spec.action_key].reshape(-1, spec.action_size))
     scaled = np.concatenate([path / scale_of(path.reshape(-1, path.shape[2])) for path in paths.values()], axis=2)
 
-    idle_shares = np.array([demos.still[episode].mean() if len(demos.still[episode]) else 1 for episode in episodes])
-    jerks = [_jerk(demos.vectors(spec.action_key, episode) / action_scale) for episode in episodes]
+    is_moving = [~demos.still[episode] for episode in episodes]
+    moving_steps = np.maximum([moves.sum() for moves in is_moving], 1)
+    idle_shares = [
+        _idle_share(moves[demos.first_steps[episode] :]) for episode, moves in zip(episodes, is_moving, strict=True)
+    ]
+    jerks = [
+        _jerk(demos.vectors(spec.action_key, episode) / action_scale, moves)
+        for episode, moves in zip(episodes, is_moving, strict=True)
+    ]
+    # The same path in half the time bends four times as much.
+    haste = np.maximum(np.median(moving_steps) / moving_steps, 1)
+    earliness = _standing_out(_earliness_of_ends(scaled, demos.table.lengths[episodes]), _LEAST_IDLE_SPREAD)
     scores = {
-        "idle": _standing_out(idle_shares, _LEAST_IDLE_SPREAD),
-        "jerky": _standing_out(np.array(jerks)),
-        "cut short": _standing_out(_earliness_of_ends(scaled, demos.table.lengths[episodes]), _LEAST_IDLE_SPREAD),
+        "idle": _standing_out(np.array(idle_shares), _LEAST_IDLE_SPREAD),
+        "jerky": _standing_out(jerks / haste**2),
+        "cut short": np.minimum(earliness, _standing_out(_distances_from_ends(scaled, moving_steps), 1.0)),
         "unlike the rest": _standing_out(_distances_from_others(scaled)),
         "badly predicted": _standing_out(_relative_errors(demos, episodes, probe)),
     }
     if response is not None:
-        scores["its moves do not follow its actions"] = _standing_out(np.sqrt(response.misfit[episodes]))
+        misfits = np.sqrt(response.misfit[episodes])
+        scores["its moves do not follow its actions"] = _standing_out(misfits, _LEAST_MISFIT_SPREAD)
     return scores
 
 
@@ -86,9 +99,14 @@ def _sampled_paths(demos: Demonstrations, key: str, episodes: NDArray) -> NDArra
     )
 
 
-def _jerk(actions: NDArray) -> float:
-    """Measure the usual bend of (step, action) actions. A gripper's few switches do not count."""
-    bends = np.linalg.norm(np.diff(actions, n=2, axis=0), axis=1)
+def _idle_share(is_moving: NDArray[np.bool_]) -> float:
+    """Measure the waiting before an episode's last move. After it, a recording often runs on until its time is up."""
+    return float(1 - np.trim_zeros(is_moving, "b").mean()) if is_moving.any() else 1.0
+
+
+def _jerk(actions: NDArray, is_moving: NDArray[np.bool_]) -> float:
+    """Measure the usual bend of (step, action) actions while the robot moves. A gripper's few switches do not count."""
+    bends = np.linalg.norm(np.diff(actions, n=2, axis=0), axis=1)[is_moving[:-1]]
     return float(np.median(bends)) if len(bends) else 0.0
 
 
@@ -109,9 +127,20 @@ def _earliness_of_ends(paths: NDArray, lengths: NDArray) -> NDArray:
     return np.minimum(left, np.maximum(0, 1 - lengths / np.median(lengths)))
 
 
+def _distances_from_ends(paths: NDArray, durations: NDArray) -> NDArray:
+    """Measure how far each of (episode, sample, d) paths ends from where the longer half do, in those ends' spreads.
+
+    A whole episode may well end at a pose that others pass through: at its rest, or with its hand anywhere.
+    """
+    longer = np.flatnonzero(durations >= np.median(durations))
+    spreads = median_abs_deviation(paths[longer, -1], scale="normal")
+    ends = paths[:, -1] / np.maximum(spreads, _LEAST_END_SPREAD)
+    return nearest(ends, ends[longer], episodes=(np.arange(len(paths)), longer))[0][:, 0]
+
+
 def _relative_errors(demos: Demonstrations, episodes: NDArray, probe: Probe) -> NDArray:
     """Return the policy's error in each episode. A held-out one is not blamed for being held out."""
-    errors = np.sqrt(np.bincount(probe.episodes, probe.errors) / np.bincount(probe.episodes))[episodes]
+    errors = (np.bincount(probe.episodes, np.sqrt(probe.errors)) / np.bincount(probe.episodes))[episodes]
     is_trained = demos.is_trained_on[episodes]
     if is_trained.any() and not is_trained.all():
         errors[~is_trained] *= min(1, np.median(errors[is_trained]) / max(np.median(errors[~is_trained]), 1e-12))
@@ -125,4 +154,5 @@ def _standing_out(values: NDArray, least_spread: float = 1e-9) -> NDArray:
         return np.zeros(len(values))
     median = np.median(known)
     spread = max(median_abs_deviation(known, scale="normal"), _LEAST_SPREAD * median, least_spread)
-    return np.nan_to_num((values - median) / spread, posinf=0)
+    # The spread of a few values often comes out too small.
+    return np.nan_to_num((values - median) / (spread * (1 + 3 / len(known))), posinf=0)

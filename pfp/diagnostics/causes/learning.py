@@ -10,6 +10,7 @@ from pfp.diagnostics.causes.findings import Finding
 from pfp.diagnostics.causes.probe import Probe
 
 _UNDERTRAINED_RATIO = 0.8  # Of its error on episodes that it was trained on, to that of looking actions up.
+_LEAST_UNLEARNT = 0.05  # Of the actions' variance. Where episodes are nearly alike, looking up is hard to beat.
 _OVERFIT_RATIO = 4.0  # Of its error on held-out episodes, to that on the others.
 _POOR_RATIO = 0.6  # Of its error on held-out episodes, to that of looking actions up.
 _FEW_DEMONSTRATIONS = 10  # Of a task. So few are a finding even if none is held out.
@@ -35,12 +36,17 @@ def mean_errors(probe: Probe, demos: Demonstrations, of_validation: Probe | None
     return errors
 
 
+def error_summary(errors: dict[str, float]) -> str:
+    return f"Mean squared errors: {'; '.join(f'{name}, {error:.3g}' for name, error in errors.items())}."
+
+
 def learning_findings(
     errors: dict[str, float], probe: Probe, demos: Demonstrations, retraining: Retraining
 ) -> Iterator[Finding]:
     picture = figures.bars(errors, "Mean squared error of the executed actions")
 
-    if errors["policy, trained on"] > _UNDERTRAINED_RATIO * errors["lookup, trained on"]:
+    least = max(_UNDERTRAINED_RATIO * errors["lookup, trained on"], _LEAST_UNLEARNT * probe.action_variance)
+    if errors["policy, trained on"] > least:
         yield Finding(
             "training",
             f"After {retraining.steps:,} steps, its error on the episodes that it was trained on is "
@@ -91,7 +97,7 @@ def _too_few(errors: dict[str, float], demos: Demonstrations, picture: bytes) ->
 def _camera_ignored(probe: Probe, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
     if probe.other_camera_errors is None:
         return
-    is_first = probe.steps <= _FIRST_SHARE * demos.table.lengths[probe.episodes]
+    is_first = demos.progress(probe.episodes, probe.steps) <= _FIRST_SHARE
     errors = {}
     rises = []
     for name, chosen in {"all steps": np.ones_like(is_first), "first steps": is_first}.items():

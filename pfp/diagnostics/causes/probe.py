@@ -34,7 +34,9 @@ class Probe:
         features: (n, d), what the backbone makes of the step.
         errors: (n,), the policy's.
         lookup_errors: (n,), that of the mean action in the nearest states of other episodes, which needs no training.
-        other_camera_errors: (n,), the policy's with the cameras of the nearest such state. None without cameras.
+        other_camera_errors: (n,), the policy's with the cameras of the nearest such state or, without a state, of any
+            step. None without cameras.
+        action_variance: The error of always taking the mean action.
     """
 
     episodes: NDArray[np.int64]
@@ -43,6 +45,7 @@ class Probe:
     errors: NDArray
     lookup_errors: NDArray
     other_camera_errors: NDArray | None
+    action_variance: float = 1.0
 
 
 @torch.no_grad()
@@ -51,7 +54,8 @@ def probe(model: Policy, demos: Demonstrations) -> Probe:
     table = demos.table
     windows = Windows(table, range(len(demos)), model.spec)
     per_episode = int(np.clip(_SAMPLED_STEPS // len(demos), 2, _MOST_STEPS_AN_EPISODE))
-    rows = np.unique(table.first_rows[:, None] + np.arange(per_episode) * table.lengths[:, None] // per_episode)
+    learnt = (table.lengths - demos.first_steps)[:, None]  # The policy is not blamed for a wait that it never saw.
+    rows = np.unique((table.first_rows + demos.first_steps)[:, None] + np.arange(per_episode) * learnt // per_episode)
     episodes, steps = windows.locate(rows)
     batches = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _BATCH_SIZE))
 
@@ -62,7 +66,7 @@ def probe(model: Policy, demos: Demonstrations) -> Probe:
     features, vectors, targets, errors = (np.concatenate(measured[name]) for name in measured)
 
     # Without a state, the share of the episode that has passed stands in for one.
-    places = vectors if vectors.shape[1] else (steps / table.lengths[episodes])[:, None]
+    places = vectors if vectors.shape[1] else demos.progress(episodes, steps)[:, None]
     # Validation data can only look its actions up in itself.
     trained = np.flatnonzero(demos.is_trained_on[episodes] | ~demos.is_trained_on.any())
     _, found = nearest(places, places[trained], _NEIGHBOURS, (episodes, episodes[trained]))
@@ -71,10 +75,12 @@ def probe(model: Policy, demos: Demonstrations) -> Probe:
     other_camera_errors = None
     if model.spec.sensors and len(demos) > 1:
         donors = rows[trained[found[:, 0]]]
+        if not vectors.shape[1]:  # With nothing else to go by, it uses them even if all the scenes are alike.
+            donors = np.random.default_rng(0).permutation(rows)
         other_camera_errors = np.concatenate(
             [_measure(model, _with_cameras_of(windows, rows[some], donors[some]))["errors"] for some in batches]
         )
-    return Probe(episodes, steps, features, errors, lookup_errors, other_camera_errors)
+    return Probe(episodes, steps, features, errors, lookup_errors, other_camera_errors, targets.var(axis=0).mean())
 
 
 def _with_cameras_of(windows: Windows, rows: NDArray, donors: NDArray) -> Batch:

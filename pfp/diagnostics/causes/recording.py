@@ -1,5 +1,6 @@
 """Faults in how the demonstrations were recorded."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from contextlib import closing
@@ -7,44 +8,54 @@ from contextlib import closing
 import numpy as np
 
 from pfp.core.columns import listed
-from pfp.data.checks.idleness import idle_start
+from pfp.data.checks.idleness import idle_start, start_waits
 from pfp.diagnostics.causes import figures
 from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining
 from pfp.diagnostics.causes.findings import Finding
-from pfp.diagnostics.causes.timing import LAGS, Response
+from pfp.diagnostics.causes.timing import LEAST_EXPLAINED, Response
 from pfp.diagnostics.drift_causes import explain_drift, likeliest_shift
 from pfp.diagnostics.replayer import Replayer
 from pfp.tasks.base import SimulatedTask
 
-_LEAST_EXPLAINED = 0.3  # Of the moves. A fit below it says nothing of their timing.
 # In fewer episodes, an action tells which episode it is and how far along, and so seems to explain moves at any lag.
 _LEAST_EPISODES = 10
 _LEAST_EXPLAINED_IN_FEW = 0.99
+_LEAST_EXPLAINED_BY_EARLY = 0.9  # In a task's usual order, any action foretells the moves of a second later a little.
 _CLEAR_GAIN = 0.8  # The best lag must leave less than this share of what the plausible ones leave unexplained.
-_SLOWEST_FOLLOWING = 0.2  # seconds by which a sound robot may trail its commands
-_LEAST_FOLLOWING = 2  # steps, at any rate
+_LEAST_GAIN = 0.005  # And explain this much more of the moves.
+_MOST_ON_TIME = 0.25  # Of the entries. A shift is of all actions, whereas a hand that reports its last command is late.
+_SLOWEST_FOLLOWING = 0.75  # seconds by which a sound robot may trail its leader or its commands
 _IDLE_SHARE = 0.3  # Of the episodes.
 _FAILED_SCORE = 0.5
 _FAILING_SHARE = 0.3  # Of the replays.
 
 
 def timing_findings(response: Response | None, demos: Demonstrations, retraining: Retraining) -> Iterator[Finding]:
-    least_explained = _LEAST_EXPLAINED if len(demos) >= _LEAST_EPISODES else _LEAST_EXPLAINED_IN_FEW
+    """An action cannot cause an earlier move. One that comes long before its move may just have a slow robot."""
+    least_explained = LEAST_EXPLAINED if len(demos) >= _LEAST_EPISODES else _LEAST_EXPLAINED_IN_FEW
     if response is None or response.explained.max() < least_explained:
         return
-    if response.best_lag in (LAGS[0], LAGS[-1]):  # A slope is no peak.
-        return
-    following = max(_LEAST_FOLLOWING, round(_SLOWEST_FOLLOWING * (demos.spec.control_hz or 0)))
-    plausible = response.explained[(LAGS <= 0) & (-following <= LAGS)].max()
-    if 1 - response.explained.max() >= _CLEAR_GAIN * (1 - plausible):
-        return
+    lags = response.lags
     lag = response.best_lag
+    if lag in (lags[0], lags[-1]):  # A slope is no peak.
+        return
+    rate = demos.spec.control_hz
+    following = min(math.ceil(_SLOWEST_FOLLOWING * rate), -lags[0]) if rate else -lags[0]
+    is_plausible = (lags <= 0) & (-following <= lags)
+    best = response.explained.max()
+    plausible = response.explained[is_plausible].max()
+    if 1 - best >= _CLEAR_GAIN * (1 - plausible) or best - plausible < _LEAST_GAIN:
+        return
+    if lag < 0 and best < _LEAST_EXPLAINED_BY_EARLY:
+        return
+    if is_plausible[response.by_entry.argmax(axis=0)].mean() > _MOST_ON_TIME:
+        return
     when = f"{lag} steps after it, when the move has been made" if lag > 0 else f"{-lag} steps before it"
     evidence = (
-        f"A move is best explained by the action {when}: {response.explained.max():.0%} of it, against "
-        f"{plausible:.0%} for any action from {following} steps before up to its own."
+        f"A move is best explained by the action {when}: {best:.0%} of it, against {plausible:.0%} for any action from "
+        f"{following} steps before up to its own."
     )
-    picture = figures.curve(LAGS, response.explained, "Steps from a move to the action", "Share explained", mark=lag)
+    picture = figures.curve(lags, response.explained, "Steps from a move to the action", "Share explained", mark=lag)
     yield _shift_finding(lag, evidence, demos, retraining, picture)
 
 
@@ -62,7 +73,8 @@ def _shift_finding(
 
 
 def idle_findings(demos: Demonstrations, n_action_steps: int, retraining: Retraining) -> Iterator[Finding]:
-    waits = np.array([idle_start(is_still) for is_still in demos.still])
+    # A gentle start is slow too, but leaves the first pose.
+    waits = np.minimum([idle_start(is_still) for is_still in demos.still], start_waits(demos.table, demos.spec) + 1)
     executed = n_action_steps * demos.spec.stride
     is_long = waits > 2 * executed
     if demos.trims_idle or is_long.mean() < _IDLE_SHARE:

@@ -34,6 +34,7 @@ class Trial:
         success: None if it was not marked.
         histories: By step, for some steps, the prepared frames that the policy observes there, oldest first.
         stopped_by: The error that ended it, if one did.
+        score: From 0 to 1, if a simulator gave one.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Trial:
     histories: dict[int, list[Frame]]
     instruction: str | None = None
     stopped_by: str | None = None
+    score: float | None = None
 
 
 def simulated_trials(model: Policy, task: SimulatedTask, count: int, max_steps: int) -> Iterator[Trial]:
@@ -67,7 +69,8 @@ def simulated_trials(model: Policy, task: SimulatedTask, count: int, max_steps: 
                 continue
             histories = _histories(spec, frames.__getitem__, np.arange(0, event.steps, controller.period))
             success = bool(event.reply.outcome.get("success"))
-            yield Trial(f"Seed {event.seed}", success, histories, task.instruction_of(event.seed))
+            score = float(event.reply.outcome.get("score", 0))
+            yield Trial(f"Seed {event.seed}", success, histories, task.instruction_of(event.seed), score=score)
 
 
 def robot_trials(spec: Spec, path: Path) -> list[Trial]:
