@@ -136,4 +136,5 @@ def test_a_real_robot_that_starts_as_it_did_is_not_called_miswired(real_data, na
 
     assert [evidence for number in range(len(episodes)) for evidence in causes(number)] == []
     if camera:
-        assert "upside down" in causes(0, lambda start: {"camera": start["camera"][::-1]})[0]
+        (evidence,) = causes(0, lambda start: {"camera": start["camera"][::-1]})
+        assert "upside down" in evidence or "half a turn" in evidence  # A humanoid's view is nearly symmetric.

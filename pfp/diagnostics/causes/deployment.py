@@ -95,11 +95,13 @@ def _image_fault(key: str, seen: NDArray, recorded: dict[str, NDArray]) -> str |
     for other, views in recorded.items():
         if other != key and views.shape[1:] == seen.shape[1:]:
             undone[f"shows what {other!r} did"] = _distance(seen, views)
+    usual = max(_usual_distance(recorded[key]), 1e-6)
+    if as_it_is <= usual:  # A scene with its objects on the other side looks mirrored too.
+        del undone["is mirrored"]
     fault = min(undone, key=undone.__getitem__)
     if undone[fault] < _LEFT_BY_CAUSE * as_it_is:
         share = undone[fault] / as_it_is
         return f"{fault}: undoing that leaves {share:.0%} of its first frames' distance from the demonstrations'."
-    usual = max(_usual_distance(recorded[key]), 1e-6)
     if as_it_is > _FAR * usual:
         return (
             f"starts {as_it_is / usual:.3g} times as far from the demonstrations as they do from each other. Has it "
