@@ -72,9 +72,11 @@ def fit_response(demos: Demonstrations) -> Response | None:
             is_inside = (action_steps >= 1) & (action_steps < lengths)
             return _squared_errors(commands_at(lag), moves, is_inside), is_inside
 
-        by_entry = np.array([_explained(errors, moves[is_inside]) for errors, is_inside in map(errors_at, lags)])
+        by_entry = np.array(
+            [_explained(errors, moves[is_inside]) for errors, is_inside in map(errors_at, lags.tolist())]
+        )
         answers = by_entry.max(axis=0) >= min(LEAST_EXPLAINED, by_entry.max())
-        errors, is_inside = errors_at(lags[np.median(by_entry[:, answers], axis=1).argmax()])
+        errors, is_inside = errors_at(int(lags[np.median(by_entry[:, answers], axis=1).argmax()]))
         misfit = _misfit(errors[:, answers], moves[is_inside][:, answers], episodes[is_inside], len(demos))
         return by_entry.max(axis=0), Response(lags, by_entry[:, answers], misfit)
 
