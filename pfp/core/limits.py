@@ -15,8 +15,8 @@ BATCH_BYTES = 2**34
 INSTRUCTIONS = 50_000  # Distinct ones. A bundle's description holds each one's vector.
 ONE_HOT_INSTRUCTIONS = 1_000
 INSTRUCTION_CHARACTERS = 2_000
-PARAMETERS = 2 * 10**9
-PARAMETERS_A_TENSOR = 2**29
+PARAMETERS = 10**10  # Pretrained policies reach 7 or 8 billion.
+PARAMETERS_A_TENSOR = 2**31  # Their tables of word embeddings reach 2**30.
 
 # Of the commands' keys, and of the words that several components use. A key is matched by its last word, so that a
 # plug-in's settings of the same names are covered too. A component limits its other settings in `setting_limits`.
