@@ -71,7 +71,7 @@ def drive(
 ) -> dict[str, Any]:
     """Check the robot against the policy, and only then connect it and play."""
     fit = fit_robot(robot, facts, wiring, settings)
-    _require_a_task(robot, controller, settings.instruction)
+    _require_a_task(robot, controller, settings)
     stops = Stops()
     with stops.handling_signals(), ExitStack() as stack:
         recorder = RunRecorder(settings, facts, fit, stack) if settings.record else None
@@ -155,15 +155,18 @@ def _recording(model: "Model | None", facts: PolicyFacts, settings: RunSettings)
     return episodes
 
 
-def _require_a_task(robot: Any, controller: Any, instruction: str | None) -> None:
+def _require_a_task(robot: Any, controller: Any, settings: RunSettings) -> None:
     """Refuse a run in which the model would lack its goal or its instruction."""
+    instruction = settings.instruction
     spec = controller.spec
     sets_up_its_episodes = hasattr(robot, "begin_episode")
     if spec.goal and not sets_up_its_episodes:
         raise PfpError("This model works towards goals, which only a robot with `begin_episode` can give it.")
     if spec.language and not (instruction or sets_up_its_episodes):
         raise PfpError(f"This policy needs instruction=, such as {spec.language.sentences[0]!r}.")
-    if instruction and not spec.language:
-        raise PfpError("instruction has no effect, because the policy was trained without language.encoder. Omit it.")
-    if instruction:
+    if instruction and spec.language:
         controller.reset(instruction=instruction)  # For its refusal.
+    elif instruction and settings.record:
+        log.info("The policy takes no instruction, so it only labels the recorded episodes that succeed.")
+    elif instruction:
+        raise PfpError("instruction has no effect, because the policy was trained without language.encoder. Omit it.")

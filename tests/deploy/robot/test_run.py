@@ -96,11 +96,11 @@ def test_motors_are_matched_by_name_and_the_episodes_are_recorded_as_they_were_s
 
 def test_an_instruction_is_recorded_only_if_it_was_given_to_the_policy_or_carried_out(run, tmp_path):
     with pytest.raises(pfp.PfpError, match="instruction has no effect"):
-        drive(Arm(), run, f"record={tmp_path}/runs.zarr", "instruction=Up, é")
+        drive(Arm(), run, "instruction=Up, é")
     arm = Arm()
-    arm.begin_episode = lambda seed: {"instruction": "Up, é"}
+    arm.begin_episode = lambda seed: {}
     arm.episode_outcome = mock.Mock(side_effect=[{"done": True, "success": success} for success in (True, False)])
-    drive(arm, run, "episodes=2", f"record={tmp_path}/runs.zarr")
+    drive(arm, run, "episodes=2", f"record={tmp_path}/runs.zarr", "instruction=Up, é")
     recorded = pfp.open_episodes(tmp_path / "runs.zarr")
     assert [recorded.episode_metadata(episode).get("instruction") for episode in (0, 1)] == ["Up, é", None]
 
