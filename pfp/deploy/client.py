@@ -111,7 +111,7 @@ class RemoteController:
         if self.wanted_keys:
             prepare_frame(self.spec, observation, rng_keys_at(0, [0]))  # Its refusals can name every key there is.
         read_keys = self.wanted_keys or [vector.key for vector in self.spec.vectors]
-        self._progress = self._server.call("act", observation=self._server.arrays_of(observation, read_keys))
+        self._progress = self._server.call("step", observation=self._server.arrays_of(observation, read_keys))
         return self._progress["action"].copy()
 
     def predict(

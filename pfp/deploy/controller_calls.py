@@ -9,7 +9,7 @@ from pfp.core.errors import PfpError, require_choice
 from pfp.deploy.served import ServedModel, range_warnings
 from pfp.deploy.wire import CALL_KEY
 
-_METHODS = ("open", "reset", "instruct", "act", "predict", "check")
+_METHODS = ("open", "reset", "instruct", "step", "predict", "check")
 
 
 class ControllerCalls:
@@ -62,7 +62,7 @@ class ControllerCalls:
         self._controller.instruct(instruction)
         return {}
 
-    def act(self, observation: Any) -> dict[str, Any]:
+    def step(self, observation: Any) -> dict[str, Any]:
         return {"action": self._controller.act(observation), **_progress_of(self._controller)}
 
     def predict(self, observations: Any, committed: Any, delay: int, step: int | None) -> dict[str, Any]:

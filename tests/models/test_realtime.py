@@ -40,9 +40,9 @@ def trained(options):
     return model.eval()
 
 
-def share_that_keeps_its_way(model, chunking):
+def share_that_keeps_its_way(model, chunking, count=24):
     kept = []
-    for seed in range(24):
+    for seed in range(count):
         way = (-1) ** seed
         robot = pfp.Controller(model, seed, chunking=chunking)
         kept.append(way * robot.predict(AT_REST, committed=np.full((4, 1), way), delay=3)[4:].mean() > 0)
@@ -63,7 +63,7 @@ def share_that_keeps_its_way(model, chunking):
 )
 def test_a_chunk_keeps_to_the_way_that_the_robot_is_going(options, overrides):
     model = trained([*options, *overrides])
-    assert share_that_keeps_its_way(model, "switch") < 0.75
+    assert share_that_keeps_its_way(model, "switch", count=60) < 0.75
     assert share_that_keeps_its_way(model, "realtime") > 0.9
 
 

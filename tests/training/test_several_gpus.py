@@ -10,7 +10,7 @@ import torch
 from pfp.core.errors import Interrupted, PfpError
 from pfp.tensors import devices
 from pfp.tensors.devices import require_own_gpu, resolve_device
-from pfp.training import grid_jobs
+from pfp.training import grid_jobs, ranks
 from pfp.training.callbacks import grid
 from pfp.training.launch import launch
 from tests.commands import settings
@@ -82,15 +82,19 @@ def test_local_grid_jobs_take_the_idlest_gpu(machine, monkeypatch, tmp_path, dev
 def test_every_rank_meets_the_others_at_each_poll_of_the_grid(monkeypatch, tmp_path, rank, is_stopped):
     """The other rank is played by a script. If a stop is asked for, it is the one that is asked."""
     owed = [True, True, False]
-    sent = []
+    polls = []
 
-    def all_gather_object(message):
-        sent.append(message)
-        return [message, (rank == 1 and owed[len(sent) - 1], is_stopped and len(sent) == 2)]
+    def broadcast_object_list(outcome):
+        polls.append(outcome[0])
+        if rank == 1:
+            outcome[0] = owed[len(polls) - 1]
 
-    monkeypatch.setattr(
-        grid, "dist", SimpleNamespace(get_global_rank=lambda: rank, all_gather_object=all_gather_object)
+    scripted = SimpleNamespace(
+        get_global_rank=lambda: rank, get_world_size=lambda: 2, broadcast_object_list=broadcast_object_list
     )
+    scripted.all_gather_object = lambda should_stop: [should_stop, is_stopped and len(polls) == 2]
+    monkeypatch.setattr(grid, "dist", scripted)
+    monkeypatch.setattr(ranks, "dist", scripted)
     monkeypatch.setattr(grid, "_POLL_SECONDS", 0)
     callback = grid.EvaluationGrid(None, None, tmp_path, print, lambda: False)
     callback._poll = mock.Mock(side_effect=owed)
@@ -99,5 +103,5 @@ def test_every_rank_meets_the_others_at_each_poll_of_the_grid(monkeypatch, tmp_p
             callback.finish(1)
     else:
         callback.finish(1)
-    assert len(sent) == (2 if is_stopped else 3)
-    assert callback._poll.call_count == (0 if rank else len(sent))
+    assert len(polls) == (2 if is_stopped else 3)
+    assert callback._poll.call_count == (0 if rank else len(polls))

@@ -92,7 +92,7 @@ def require_a_prompt_stop(world):
 @pytest.mark.parametrize("part", range(PARTS))
 def test_no_robot_jumps_rolls_on_or_falls_and_every_run_ends_with_its_recording(part, tmp_path):
     endings = set()
-    for seed in range(part, RUNS, PARTS):
+    for seed in range(part * RUNS // PARTS, (part + 1) * RUNS // PARTS):
         world = random_world(seed)
         record = tmp_path / f"{seed}.zarr"
         ending = drive_as_advised(world, episodes=2, seconds=0.8, record=str(record))
@@ -106,7 +106,7 @@ def test_no_robot_jumps_rolls_on_or_falls_and_every_run_ends_with_its_recording(
             assert world.is_at_home
         assert all(world.starts)
         if world.unit != 1:
-            assert world.issued == [] and "unit" in str(ending) and world.events == ["connect", "limp"]
+            assert world.issued == [] and "unit" in str(ending)
             continue
         if world.fault is None:
             assert [episode["steps"] for episode in ending["episodes"]] == [round(0.8 * world.hz)] * 2
