@@ -96,7 +96,7 @@ class Comparison:
         metric = self.metric.replace("_", " ")
         if self._are_groups:
             evidence = f"{len(self.sides['A'])} runs and {len(self.sides['B'])} runs"
-            least_evidence = "4 runs a side, or 3 and 5"
+            least_evidence = "4 runs a side, or 3 and 5, or 2 and 8"
         else:
             evidence = f"{len(self.seeds)} episodes"
             least_evidence = "6 episodes"

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pfp.core.config_keys import flatten
@@ -77,15 +78,20 @@ def _require_same_episodes(reference: Evaluation, other: Evaluation) -> None:
     task = hide(reference.results["task"], "task")
     other_task = hide(other.results["task"], "task")
     if task_changes := changes(task, other_task, free=_FREE_TASK_KEYS):
-        raise PfpError("\n".join([f"{both} were scored on different tasks:", *task_changes]))
+        raise PfpError("\n".join([f"{both} were scored on different tasks:", *task_changes, _evaluate_again()]))
     if list(reference.episodes) != list(other.episodes):
         raise PfpError(
-            f"{both} were scored on different seeds: {_seed_span(reference)}, and {_seed_span(other)}. Evaluate both "
-            "with the same rollout.first_seed and rollout.episodes."
+            f"{both} were scored on different seeds: {_seed_span(reference)}, and {_seed_span(other)}.\n"
+            + _evaluate_again("rollout.first_seed and rollout.episodes")
         )
     has_goals_from_data = task.get("goal_source") in ("dataset", "random_actions")
     if has_goals_from_data and reference.results["data"]["fingerprint"] != other.results["data"]["fingerprint"]:
         raise PfpError(f"{both} drew their goals from different held-out episodes.")
+
+
+def _evaluate_again(keys: str = "task keys and rollout.max_steps") -> str:
+    """A run's folder would still stand for its final evaluation, so the new results must be named."""
+    return f"Run `pfp eval` on both with the same {keys}, and with out=FOLDER. Then compare those folders."
 
 
 def _seed_span(evaluation: Evaluation) -> str:
@@ -95,7 +101,9 @@ def _seed_span(evaluation: Evaluation) -> str:
 
 def confounders(sides: Sides) -> Iterator[str]:
     """Describe each unequal condition that could explain a difference between the sides."""
-    conditions = {"demonstrations": _demonstrations, "inputs": _inputs, "training length": _training_length}
+    has_runs = all(evaluation.run for side in sides.values() for evaluation in side)
+    inputs = partial(_inputs, with_settings=has_runs)  # Settings that only one side knows are no difference.
+    conditions = {"demonstrations": _demonstrations, "inputs": inputs, "training length": _training_length}
     for condition, describe in conditions.items():
         of_a = sorted({describe(evaluation) for evaluation in sides["A"]})
         of_b = sorted({describe(evaluation) for evaluation in sides["B"]})
@@ -114,8 +122,8 @@ def _demonstrations(evaluation: Evaluation) -> str:
     return f"{size} (contents {data['fingerprint'][:6]})"
 
 
-def _inputs(evaluation: Evaluation) -> str:
-    config = _run_config(evaluation)
+def _inputs(evaluation: Evaluation, with_settings: bool) -> str:
+    config = _run_config(evaluation) if with_settings else {}
     details = {key: value for key, value in evaluation.results["task"].items() if key in _SENSOR_KEYS and value}
     details |= {key: config[key] for key in _INPUT_KEYS if config.get(key)}
     obs_keys = sorted(evaluation.results["obs_keys"])

@@ -16,7 +16,8 @@ from pfp.core.scores import how_played
 from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, read_results
 from pfp.runs import metrics_file
 from pfp.runs.drift import HARMLESS
-from pfp.runs.folder import RunFolder, RunRecord
+from pfp.runs.folder import BUNDLE_FILES, RunFolder, RunRecord
+from pfp.runs.remote.fetch import is_address
 from pfp.tasks.base import SimulatedTask
 
 FINAL_RESULTS = Path("rollouts", "final", RESULTS_FILE)  # Within a run's folder.
@@ -42,6 +43,12 @@ def expand(setting: str, given: Any) -> list[Path]:
 
 
 def _matches(setting: str, text: str) -> list[Path]:
+    if is_address(text):
+        raise PfpError(
+            f"{setting}={text} is an address, but it takes folders on this machine. To score that model into one: "
+            f"{_eval_command(text)} out=FOLDER\n"
+            "To fetch a whole run, repeat its training command, with its remote_dir."
+        )
     path = Path(text).expanduser()
     if text and path.exists():  # A name that exists is never read as a pattern.
         return [path]
@@ -172,8 +179,14 @@ def _why_no_results(path: Path) -> str:
     if path.name == ERRORS_FILE or (path / ERRORS_FILE).exists():
         return f"{needs}, and {path} holds errors on recorded actions. `pfp eval` plays episodes without data_path=."
     if run:
-        return f"{needs}, and {path} has none yet. Play them first: pfp eval {shlex.quote(f'checkpoint={path}')}"
+        return f"{needs}, and {path} has none yet. Play them first: {_eval_command(path)}"
+    if (path / BUNDLE_FILES[0]).is_file():
+        return f"{needs}, and {path} is a bundle. Name its run, or the FOLDER of: {_eval_command(path)} out=FOLDER"
     return f"{needs}, and {path} is no run and has no {RESULTS_FILE}. Name the folder that `pfp eval` wrote them to."
+
+
+def _eval_command(model: Path | str) -> str:
+    return shlex.join(["pfp", "eval", f"checkpoint={model}"])
 
 
 def _lacks_a_simulator(task: dict[str, Any]) -> bool:

@@ -110,7 +110,8 @@ def test_compare_says_when_it_cannot_tell_and_refuses_what_does_not_pair(origina
 
     stored = results(original / "rollouts/final")
     assert "8 episodes are too few to tell" in compare("close", successes=2).out
-    assert "different seeds" in compare("seeds", changes={"episodes": stored["episodes"][1:]}).err
+    refusal = compare("seeds", changes={"episodes": stored["episodes"][1:]}).err
+    assert "different seeds" in refusal and "compare those folders" in refusal
     assert "max_steps: was 3, is now 9" in compare("task", changes={"task": {**stored["task"], "max_steps": 9}}).err
     assert "malformed" in compare("twice", changes={"episodes": stored["episodes"] * 2}).err
     unequal = compare(
@@ -191,3 +192,16 @@ def test_the_advice_for_a_run_without_played_episodes_works_when_typed(original,
     (tmp_path / "page.html").unlink()
     shutil.copytree(original / "rollouts/final", unplayed / "eval/again")
     assert compare(compare(unplayed).err.strip().splitlines()[-1].strip()).code == 0
+
+
+def test_results_without_their_run_have_no_other_inputs(original, tmp_path, capsys):
+    (tmp_path / "alone").mkdir()
+    (tmp_path / "alone/results.json").write_text(json.dumps({**results(original / "rollouts/final"), "source": None}))
+    outcome = command(capsys, "compare", f"a={original}", f"b={tmp_path}/alone", "videos=0", f"out={tmp_path}/x.html")
+    assert outcome.code == 0 and "length cannot be compared" in outcome.err and "Unequal" not in outcome.err
+
+
+def test_an_address_or_a_bundle_is_refused_with_the_command_that_scores_it(original, capsys):
+    for side in ("s3://bucket/runs/mine", original / "final"):
+        refusal = command(capsys, "compare", f"a={original}", f"b={side}")
+        assert refusal.code == 2 and f"pfp eval checkpoint={side} out=FOLDER" in refusal.err
