@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from tabulate import tabulate
 
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed, compose
+from pfp.cli.config.text import quoted
 from pfp.core.errors import PfpError, require_count
 from pfp.core.processes import usable_cores
 from pfp.core.storage import read_json, write_json, write_text
@@ -62,12 +64,13 @@ def _benchmark(composed: Composed) -> None:
     runs = [
         _Run(task, seed) for task in settings.suite.chosen(settings.tasks) for seed in dict.fromkeys(settings.seeds)
     ]
-    overrides = _overrides_of(settings)
+    config_dir = composed.choices.config_dir
+    overrides = _overrides_of(settings, config_dir)
 
     out = Path(settings.out).expanduser().absolute()
-    if out.exists() and not (out / _RECORD_FILE).exists() and any(out.iterdir()):
-        raise PfpError(f"out={out} holds other files. Name a new folder.")
-    benchmark = _Benchmark(out, settings.suite, overrides)
+    if out.is_file() or (not (out / _RECORD_FILE).exists() and any(out.glob("*"))):
+        raise PfpError(f"out={out} is a file or holds other files. Name a new folder.")
+    benchmark = _Benchmark(out, settings.suite, overrides, config_dir)
     earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with FileLock(out / ".lock", timeout=0):
@@ -81,7 +84,7 @@ def _benchmark(composed: Composed) -> None:
         signal.signal(signal.SIGTERM, earlier_handler)
 
 
-def _overrides_of(settings: BenchmarkSettings) -> list[str]:
+def _overrides_of(settings: BenchmarkSettings, config_dir: str | None) -> list[str]:
     """Join the protocol and the method, which may not change the protocol."""
     suite = settings.suite
     fixed = {suite.task_key, *_KEYS_OF_A_RUN, *(word.partition("=")[0] for word in suite.overrides)}
@@ -90,26 +93,35 @@ def _overrides_of(settings: BenchmarkSettings) -> list[str]:
             raise PfpError(f"train may not set {key}, which the suite settles.")
     plugins = [f"plugins=[{','.join(settings.plugins)}]"] if settings.plugins else []
     overrides = [*plugins, *settings.train, *suite.overrides]
-    compose("train", overrides)  # For a mistyped key's refusal, before the folder is tied to it.
+    compose("train", overrides, config_dir)  # For a mistyped key's refusal, before the folder is tied to it.
     return overrides
+
+
+def _another_benchmark(folder: Path, stored: list[str], suite: Suite) -> PfpError:
+    """`stored` is what `_overrides_of` gave when the folder was begun."""
+    n_own = len(stored) - len(suite.overrides)
+    if n_own < 0 or stored[n_own:] != suite.overrides:
+        return PfpError(f"{folder} holds runs of another suite: {shlex.join(stored)}. Name that, or a new folder.")
+    own = stored[:n_own]
+    plugins = [own.pop(0)] if own and own[0].startswith("plugins=") else []
+    keys = shlex.join([*plugins, f"train=[{','.join(map(quoted, own))}]"])
+    return PfpError(f"{folder} holds runs of another method. Name a new folder, or continue that one with: {keys}")
 
 
 class _Benchmark:
     """The folder of one method on one suite. Each run is a `pfp train`, which continues by itself."""
 
-    def __init__(self, folder: Path, suite: Suite, overrides: list[str]) -> None:
+    def __init__(self, folder: Path, suite: Suite, overrides: list[str], config_dir: str | None) -> None:
         self._folder = folder
         self._suite = suite
         self._overrides = overrides
+        self._flags = ["--config-dir", config_dir] if config_dir else []
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         file = folder / _RECORD_FILE
         self._record = read_json(file) if file.exists() else {}
         has_trained = any(folder.glob("*/run.json"))
         if has_trained and self._record["overrides"] != overrides:
-            raise PfpError(
-                f"{folder} holds runs of another method or suite: {' '.join(self._record['overrides'])}. Type those "
-                "keys to continue it, or name a new folder."
-            )
+            raise _another_benchmark(folder, self._record["overrides"], suite)
         if not has_trained:
             self._record = {"format_version": 1, "overrides": overrides, "cpu_seconds": {}}
             write_json(file, self._record)
@@ -159,7 +171,7 @@ class _Benchmark:
         ]
         with self._log_file(run).open("ab") as output:
             return subprocess.Popen(
-                [sys.executable, "-m", "pfp", "train", *self._overrides, *keys],
+                [sys.executable, "-m", "pfp", "train", *self._flags, *self._overrides, *keys],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,

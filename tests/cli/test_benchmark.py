@@ -1,13 +1,16 @@
 import json
 import os
+import shlex
 import signal
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from pfp.cli.benchmark import BenchmarkSettings
 from pfp.cli.config.compose import compose
+from pfp.core.errors import PfpError
 from pfp.reporting.suite import TaskScore, rows_of
 from pfp.tasks.metaworld.instructions import INSTRUCTIONS
 from tests.commands import BIN, TYPED_TINY, command, results
@@ -41,11 +44,34 @@ def test_the_means_keep_the_tuning_tasks_apart_and_compare_like_with_like():
         ("train=['task.demos=50']", "which the suite settles"),
         ("train=['max_duraton=1ba']", "max_duration"),
         ("seeds=[]", "seeds"),
+        ("train=[model=diffusion]", "each in quotes"),
+        ("train=model=diffusion", "each in quotes"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(capsys, tmp_path, word, message):
     outcome = command(capsys, "benchmark", f"out={tmp_path}/out", word)
     assert outcome.code == 2 and message in outcome.err and not (tmp_path / "out").exists()
+
+
+def test_the_runs_get_the_config_dir_and_a_refusals_keys_continue_them(capsys, tmp_path, monkeypatch):
+    (tmp_path / "conf/experiment").mkdir(parents=True)
+    (tmp_path / "conf/experiment/mine.yaml").write_text("n_obs_steps: 1\n")
+    started = []
+
+    def popen(arguments, **options):
+        started.append(arguments)
+        raise PfpError("No process is started here.")
+
+    monkeypatch.setattr("pfp.cli.benchmark.subprocess", SimpleNamespace(Popen=popen, DEVNULL=None, STDOUT=None))
+    words = ["benchmark", "--config-dir", tmp_path / "conf", f"out={tmp_path}/out", "tasks=[reach]"]
+    command(capsys, *words, """train=["+experiment=mine","wandb.project='it ${x}, too'"]""")
+    assert started[0][4:7] == ["--config-dir", str(tmp_path / "conf"), "+experiment=mine"]
+
+    (tmp_path / "out/reach-seed-0").mkdir()
+    (tmp_path / "out/reach-seed-0/run.json").touch()
+    advice = command(capsys, *words).err.partition("continue that one with: ")[2]
+    command(capsys, *words, *shlex.split(advice))
+    assert started == [started[0]] * 2
 
 
 @pytest.mark.cluster

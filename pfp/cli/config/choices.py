@@ -71,10 +71,12 @@ def _in_words(entry: InputDefault) -> str:
 def choices_of(hydra: HydraConf, files: list[UserFile]) -> Choices:
     options = {group: str(option) for group, option in hydra.runtime.choices.items() if not group.startswith("hydra/")}
     typed = [key_of(override) for override in parsed(overrides_of(hydra))]
+    flagged = [source.path for source in hydra.runtime.config_sources if source.provider == "command-line"]
     return Choices(
         overrides=list(map(unescaped, overrides_of(hydra))),
         typed_keys=[key for key in typed if key not in options],
         file_keys={file.name: list(file.values) for file in files},
         options={**options, **{file.name: file.defaults for file in files}},
         chosen_options=[*(key for key in typed if key in options), *(file.name for file in files)],
+        config_dir=next(iter(flagged), None),
     )

@@ -80,12 +80,12 @@ class Composed:
         return TypedKeys(values)
 
 
-def compose(command: str, overrides: Sequence[str]) -> Composed:
+def compose(command: str, overrides: Sequence[str], config_dir: str | None = None) -> Composed:
     """Compose conf/<command>.yaml, and import the plug-ins. A Hydra that the caller runs is left as it is."""
     if isinstance(overrides, str) or not all(isinstance(override, str) for override in overrides):
         raise PfpError(f'The overrides must be a list of texts, such as ["seed=1"], but are {overrides!r}.')
     arguments = for_hydra(command, overrides)
-    folders = config_folders(arguments)
+    folders = [*([Path(config_dir)] if config_dir else []), *config_folders(arguments)]
     with explaining_errors(command, arguments, folders):
         config = _load(command, arguments, folders)
     with open_dict(config):
@@ -133,7 +133,8 @@ def _explain(error: Exception, command: str, arguments: Sequence[str], folders: 
         hint = suggest(missing.rpartition("/")[2], error.options)
         return (
             f"{first_line}. {hint} One of your own needs conf/{missing}.yaml (not .yml) in a package that is "
-            "installed as a plug-in, or named in plugins=[...]."
+            f"installed as a plug-in, or named in plugins=[...]. Or keep it as DIR/{missing}.yaml, and pass "
+            "--config-dir DIR."
         )
 
     unknown = re.match(r"Could not override '(?P<key>[^']+)'", first_line)

@@ -10,6 +10,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from pfp.core.errors import PfpError
+
 _TEXT_LISTS = ("a", "b", "data_path", "run_names", "runs", "train")  # These may take a [list].
 _TEXT_KEYS = (
     *_TEXT_LISTS,
@@ -52,6 +54,10 @@ def as_text(key: str, value: str, sweeping: bool) -> str:
     """
     if value == "null":
         return value
+    if key == "train" and not (value.startswith("[") and _is_readable(value)):
+        raise PfpError(
+            """train takes a [list] of keys, each in quotes, as in 'train=["model=diffusion","epochs=9"]'."""
+        )
     if key == _SENTENCES:
         return _rewritten(value)
     keeps_interpolations = sweeping and key == "run_name"  # It tells the sweep's runs apart.
@@ -61,7 +67,7 @@ def as_text(key: str, value: str, sweeping: bool) -> str:
         if is_list or re.fullmatch(_QUOTED, text, re.DOTALL):
             alternatives.append(text if keeps_interpolations else _rewritten(text))
         else:
-            alternatives.append(_quoted(text if keeps_interpolations else literal(text)))
+            alternatives.append(quoted(text if keeps_interpolations else literal(text)))
     return ",".join(alternatives)
 
 
@@ -75,18 +81,24 @@ def without_escapes(text: str) -> str:
     return re.sub(r"(\\*)\1\\\$\{", r"\1${", text)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
+    """Put Hydra's quotes round a text."""
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def _is_readable(value: str) -> bool:
+    try:
+        OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        return False
+    return True
 
 
 def _rewritten(value: str) -> str:
     """Escape the texts in a value that is written in Hydra's grammar."""
-    if "${" not in value:
+    if "${" not in value or not _is_readable(value):  # Hydra reports what it cannot read.
         return value
-    try:
-        return _written(OverridesParser.create().parse_override(f"key={value}").value())
-    except HydraException:
-        return value  # Hydra reports it.
+    return _written(OverridesParser.create().parse_override(f"key={value}").value())
 
 
 def _written(value: Any) -> str:
@@ -95,5 +107,5 @@ def _written(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_written, value))}]"
     if isinstance(value, str):
-        return _quoted(literal(value))
+        return quoted(literal(value))
     return "null" if value is None else str(value)

@@ -12,6 +12,8 @@ from pfp.runs.lineage import GUESSED
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
     """Give each new key the value that version 5 had without being told."""
     record["lineage"] = [[start, f"{GUESSED}{total}"] for start, total in record["durations"]]
+    if record["choices"]:
+        record["choices"]["config_dir"] = None
     config = record["config"]
     config["wandb"]["id"] = None
     config["cuda_graphs"] = False
