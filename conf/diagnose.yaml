@@ -11,7 +11,7 @@ which: final  # or best
 checkpoint: null  # in place of run_name: a run folder
 model: {}  # changes that need no retraining, such as model.steps=4
 device: auto  # cpu, cuda or mps
-out: null  # an empty folder. null: a new one under diagnosis/ in the run's folder
+out: null  # an empty folder. null: a new one under diagnosis/ in the run's folder, or in ckpt_dir for a remote run
 
 data_path: null  # where the run's data is now. null: where it was
 dataset_number: 1  # which of a run's several datasets to look at

@@ -12,7 +12,8 @@ from pfp.cli.config.typed import literal_config, typed_settings
 from pfp.core.errors import PfpError, require_count
 from pfp.core.processes import import_and_freeze
 from pfp.core.storage import new_dated_folder
-from pfp.runs.folder import RunFolder
+from pfp.diagnostics.causes.retraining import Retraining, with_changes
+from pfp.runs.folder import RunFolder, RunRecord
 from pfp.runs.model_choice import ModelChoice
 from pfp.tasks.base import SimulatedTask
 from pfp.training.settings import TrainSettings
@@ -55,7 +56,7 @@ def _diagnose(composed: Composed) -> None:
 
     import_and_freeze("pfp.diagnostics.causes.diagnosis")  # Only now, so that a mistake does not wait for torch.
     from pfp.diagnostics.causes import report
-    from pfp.diagnostics.causes.demonstrations import Retraining, open_demonstrations
+    from pfp.diagnostics.causes.demonstrations import open_demonstrations
     from pfp.diagnostics.causes.diagnosis import Simulation, diagnose
     from pfp.diagnostics.causes.trials import robot_trials
     from pfp.runs.description import build_task
@@ -79,20 +80,28 @@ def _diagnose(composed: Composed) -> None:
     trials = robot_trials(model.spec, Path(settings.robot_episodes).expanduser()) if settings.robot_episodes else []
 
     demos = open_demonstrations(model, training, settings.dataset_number)
-    overrides = record.choices["overrides"] if record.choices else ["..."]
-    if settings.data_path is not None:
-        moved = [word for word in composed.choices.overrides if word.startswith("data_path=")]
-        overrides = [*(word for word in overrides if not word.startswith("data_path=")), *moved]
+    name = (record.config["run_name"] if settings.is_remote else None) or source.resolve().name
+    config_dir = composed.choices.config_dir or (record.choices or {}).get("config_dir")
     passes = record.final_step * training.dataloader.batch_size / model.description["data"]["training_steps"]
     diagnosis = diagnose(
         model,
         demos,
-        Retraining(overrides, source.name, record.final_step, passes),
+        Retraining(_overrides_today(record, composed), name, record.final_step, passes, config_dir),
         simulation,
         trials,
         why_not_simulated,
     )
-    out = out or new_dated_folder(source / "diagnosis")
+    home = Path(settings.ckpt_dir).expanduser() if settings.is_remote else source  # A fetched run lies in the cache.
+    out = out or new_dated_folder(home / "diagnosis")
     out.mkdir(parents=True, exist_ok=True)
-    report.write_report(diagnosis, source.name, out)
+    report.write_report(diagnosis, name, out)
     log.info("%s\nWith pictures: %s", report.summary(diagnosis), out / report.PAGE_FILE)
+
+
+def _overrides_today(record: RunRecord, composed: Composed) -> list[str]:
+    """Return those that began the run, with the place that its data has now, and the length that it grew to."""
+    began_with = record.choices["overrides"] if record.choices else ["..."]
+    changes = [word for word in composed.choices.overrides if word.startswith("data_path=")]
+    if len(record.durations) > 1:
+        changes.append(f"max_duration={record.total_steps}ba")
+    return with_changes(began_with, changes)

@@ -1,6 +1,7 @@
 """Faults with known answers, in a toy: a point goes to a target that only its camera shows."""
 
 import json
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -11,18 +12,19 @@ from pfp.core.spec import Observation
 from pfp.data.sampling.split import load_mended_table
 from pfp.data.sampling.windows import Windows
 from pfp.data.settings import DatasetSettings
-from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining, open_demonstrations
+from pfp.diagnostics.causes.demonstrations import Demonstrations, open_demonstrations
 from pfp.diagnostics.causes.deployment import deployment_findings
 from pfp.diagnostics.causes.harm import HARMFUL_SCORE, rank_demonstrations
 from pfp.diagnostics.causes.learning import brief_training, learning_findings, mean_errors
 from pfp.diagnostics.causes.probe import Probe, probe
 from pfp.diagnostics.causes.recording import idle_findings, replay_findings, timing_findings
+from pfp.diagnostics.causes.retraining import Retraining
 from pfp.diagnostics.causes.timing import fit_response
 from pfp.diagnostics.causes.trials import Trial
 from pfp.tasks.collect import collect
 from pfp.tasks.metaworld.task import MetaWorldTask
 from tests import datasets
-from tests.commands import command, settings, train
+from tests.commands import TYPED_TINY, command, settings, train
 
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
 RETRAINING = Retraining(["run_name='mine'", "data_path='my data'", "max_duration=9ba"], "mine", steps=9, passes=2)
@@ -106,7 +108,8 @@ def test_late_actions_are_measured(demos_of, late, offset, is_absolute):
     demos = demos_of([at_steps(episode, np.arange(20) - late, ["action"]) for episode in episodes])
     commands = [finding.command for finding in timing_findings(fit_response(demos), demos, RETRAINING)]
     expected = (
-        f"pfp train 'data_path='\"'\"'my data'\"'\"'' max_duration=9ba dataset.action_offset={offset} run_name=mine_2"
+        f"pfp train 'data_path='\"'\"'my data'\"'\"'' max_duration=9ba dataset.action_offset={offset} "
+        "run_name=mine_action_offset"
     )
     assert commands == ([expected] if offset else [])
 
@@ -209,7 +212,7 @@ def test_validation_episodes_that_lie_apart_count_as_held_out(model, tmp_path):
 
 def test_the_command_for_longer_training_drops_the_epochs_that_it_overrides():
     retraining = replace(RETRAINING, overrides=["epochs=2", "seed=1"])
-    assert retraining.command("max_duration=45ba") == "pfp train seed=1 max_duration=45ba run_name=mine_2"
+    assert retraining.command("max_duration=45ba") == "pfp train seed=1 max_duration=45ba run_name=mine_max_duration"
 
 
 def test_a_policy_that_has_learnt_nearly_all_need_not_beat_looking_up(demos_of):
@@ -222,3 +225,21 @@ def test_the_policy_is_not_judged_on_a_wait_that_the_run_left_out(model, demos_o
     demos = demos_of([paused(episode, at=0, steps=12) for episode in episodes_of(8)])
     probed = probe(model, replace(demos, trims_idle=True, skipped_steps=np.full(8, 12)))
     assert (probed.steps.min(), probed.steps.max()) == (12, 31)
+
+
+def test_each_advised_command_trains_a_run_like_todays(tmp_path, capsys):
+    (tmp_path / "my conf/experiment").mkdir(parents=True)
+    (tmp_path / "my conf/experiment/mine.yaml").write_text("n_obs_steps: 1\n")
+    late = [at_steps(episode, np.arange(20) - 2, ["action"]) for episode in episodes_of(12)]
+    data = datasets.write(tmp_path / "data", late)
+    run = [f"ckpt_dir={tmp_path}", "run_name=mine"]
+    words = ["train", "--config-dir", tmp_path / "my conf", "+experiment=mine", "task=real", f"data_path={data}", *run]
+    words += ["obs_keys=[state]", "dataset.action_offset=0", *TYPED_TINY]
+    for length in (1, 2):
+        assert command(capsys, *words, f"max_duration={length}ba").code == 0
+
+    lines = command(capsys, "diagnose", *run).out.splitlines()
+    shifted, longer = (shlex.split(line)[1:] for line in lines if line.strip().startswith("pfp train"))
+    assert "max_duration=2ba" in shifted
+    assert [command(capsys, *advice).code for advice in (shifted, longer)] == [0, 0]
+    assert "will not help" not in " ".join(lines)

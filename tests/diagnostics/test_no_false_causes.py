@@ -9,11 +9,12 @@ import pfp
 from pfp.core.spec import Observation, Spec
 from pfp.data.kinds.image import image_reader
 from pfp.data.table import Table
-from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining
+from pfp.diagnostics.causes.demonstrations import Demonstrations
 from pfp.diagnostics.causes.deployment import deployment_findings
 from pfp.diagnostics.causes.harm import HARMFUL_SCORE, rank_demonstrations
 from pfp.diagnostics.causes.probe import Probe
 from pfp.diagnostics.causes.recording import idle_findings, timing_findings
+from pfp.diagnostics.causes.retraining import Retraining
 from pfp.diagnostics.causes.timing import fit_response
 from pfp.diagnostics.causes.trials import Trial
 from tests.diagnostics.teleoperation import recording

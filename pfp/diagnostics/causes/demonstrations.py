@@ -1,7 +1,5 @@
-"""A run's demonstrations, and the commands that would train on them anew."""
+"""A run's demonstrations."""
 
-import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -95,35 +93,3 @@ def open_demonstrations(model: Policy, settings: DataSettings, number: int) -> D
     if not demos.is_trained_on.any():
         raise PfpError(f"The run was trained on no episode of {source.train.path}. Name its data with data_path=.")
     return replace(demos, validation=read(source.valid) if source.valid else None)
-
-
-@dataclass(frozen=True)
-class Retraining:
-    """The overrides that the run began with, its name, and its length in steps and in passes over the data."""
-
-    overrides: Sequence[str]
-    run_name: str
-    steps: int
-    passes: float
-
-    def command(self, *changes: str) -> str:
-        """Word the run's command with these `key=value` changes, which replace any of the same keys."""
-        changes = (*changes, f"run_name={self.run_name}_2")
-        changed_keys = {_key_of(change) for change in changes}
-        if "max_duration" in changed_keys:
-            changed_keys.add("epochs")  # It would be refused for having no effect.
-        kept = [override for override in self.overrides if _key_of(override) not in changed_keys]
-        return " ".join(["pfp train", *map(_as_typed, [*kept, *changes])])
-
-
-def _key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+")
-
-
-def _as_typed(override: str) -> str:
-    """Quote an override for a shell, without the quotes that pfp added around plain text."""
-    key, sign, value = override.partition("=")
-    plain = value[1:-1]
-    if value.startswith("'") and shlex.quote(plain) == plain:
-        value = plain
-    return shlex.quote(key + sign + value)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pfp.core.errors import PfpError
 from pfp.diagnostics.causes import figures
-from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining
+from pfp.diagnostics.causes.demonstrations import Demonstrations
 from pfp.diagnostics.causes.departures import DemonstratedRange, Departure
 from pfp.diagnostics.causes.deployment import deployment_findings
 from pfp.diagnostics.causes.findings import Finding
@@ -15,6 +15,7 @@ from pfp.diagnostics.causes.harm import HARMFUL_SCORE, Suspect, rank_demonstrati
 from pfp.diagnostics.causes.learning import brief_training, error_summary, learning_findings, mean_errors
 from pfp.diagnostics.causes.probe import probe
 from pfp.diagnostics.causes.recording import idle_findings, replay_findings, timing_findings
+from pfp.diagnostics.causes.retraining import Retraining
 from pfp.diagnostics.causes.timing import fit_response
 from pfp.diagnostics.causes.trials import Trial, simulated_trials
 from pfp.models.policy import Policy

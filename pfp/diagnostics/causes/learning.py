@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from pfp.diagnostics.causes import figures
-from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining
+from pfp.diagnostics.causes.demonstrations import Demonstrations
 from pfp.diagnostics.causes.findings import Finding
 from pfp.diagnostics.causes.probe import Probe
+from pfp.diagnostics.causes.retraining import Retraining
 
 _UNDERTRAINED_RATIO = 0.8  # Of its error on episodes that it was trained on, to that of looking actions up.
 _LEAST_UNLEARNT = 0.05  # Of the actions' variance. Where episodes are nearly alike, looking up is hard to beat.
@@ -90,7 +91,9 @@ def _too_few(errors: dict[str, float], demos: Demonstrations, picture: bytes) ->
             f"held-out ones, where looking actions up has {errors['lookup, held out']:.3g}."
         )
     if is_overfit or count < _FEW_DEMONSTRATIONS * min(tasks, 2):
-        advice = "Record more, from starts that differ as those at test time do. Training for longer will not help."
+        advice = "Record more, from starts that differ as those at test time do."
+        if is_overfit:
+            advice += " Training for longer will not help."
         yield Finding("few_demonstrations", evidence, advice, picture=picture)
 
 

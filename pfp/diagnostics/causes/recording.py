@@ -10,8 +10,9 @@ import numpy as np
 from pfp.core.columns import listed
 from pfp.data.checks.idleness import idle_start, start_waits
 from pfp.diagnostics.causes import figures
-from pfp.diagnostics.causes.demonstrations import Demonstrations, Retraining
+from pfp.diagnostics.causes.demonstrations import Demonstrations
 from pfp.diagnostics.causes.findings import Finding
+from pfp.diagnostics.causes.retraining import Retraining
 from pfp.diagnostics.causes.timing import LEAST_EXPLAINED, Response
 from pfp.diagnostics.drift_causes import explain_drift, likeliest_shift
 from pfp.diagnostics.replayer import Replayer
