@@ -205,3 +205,13 @@ def test_an_address_or_a_bundle_is_refused_with_the_command_that_scores_it(origi
     for side in ("s3://bucket/runs/mine", original / "final"):
         refusal = command(capsys, "compare", f"a={original}", f"b={side}")
         assert refusal.code == 2 and f"pfp eval checkpoint={side} out=FOLDER" in refusal.err
+
+
+def test_a_card_does_not_publish_the_narrow_interval_of_an_older_result(original):
+    stored = read_results(original / "rollouts/final/results.json")
+    card = model_card(pfp.load(original).description, "lab/mine", 2, [{**stored, "score_interval": [0.0, 0.0]}])
+    assert "({:.3f} to {:.3f})".format(*stored["score_interval"]) in card
+
+
+def test_a_list_of_a_sweeps_runs_is_refused_with_how_to_quote_it(capsys):
+    assert "runs=['A','B']" in command(capsys, "report", "runs=[lr-seed=0,lr-seed=1]").err

@@ -127,6 +127,9 @@ def _explain(error: Exception, command: str, arguments: Sequence[str], folders: 
     if isinstance(error, yaml.YAMLError):
         return f"A config file is not valid YAML: {error}"
     if isinstance(error, OverrideParseException):
+        key, _, value = error.override.partition("=")
+        if value.startswith("["):
+            return f"Cannot read the argument {error.override!r}. Quote each text in a list: \"{key}=['A','B']\"."
         return f"Cannot read the argument {error.override!r}. Write key=value; put symbols in \"'quotes'\"."
     if isinstance(error, MissingConfigException) and error.options:
         missing = str(error.missing_cfg_file)
