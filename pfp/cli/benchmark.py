@@ -99,12 +99,12 @@ def _overrides_of(settings: BenchmarkSettings, config_dir: str | None) -> list[s
 
 def _another_benchmark(folder: Path, stored: list[str], suite: Suite) -> PfpError:
     """`stored` is what `_overrides_of` gave when the folder was begun."""
-    n_own = len(stored) - len(suite.overrides)
-    if n_own < 0 or stored[n_own:] != suite.overrides:
+    n_method_keys = len(stored) - len(suite.overrides)
+    if n_method_keys < 0 or stored[n_method_keys:] != suite.overrides:
         return PfpError(f"{folder} holds runs of another suite: {shlex.join(stored)}. Name that, or a new folder.")
-    own = stored[:n_own]
-    plugins = [own.pop(0)] if own and own[0].startswith("plugins=") else []
-    keys = shlex.join([*plugins, f"train=[{','.join(map(quoted, own))}]"])
+    method = stored[:n_method_keys]
+    plugins = [method.pop(0)] if method and method[0].startswith("plugins=") else []
+    keys = shlex.join([*plugins, f"train=[{','.join(map(quoted, method))}]"])
     return PfpError(f"{folder} holds runs of another method. Name a new folder, or continue that one with: {keys}")
 
 

@@ -1,5 +1,6 @@
 """`pfp diagnose`."""
 
+import json
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ import pfp
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
 from pfp.cli.config.typed import literal_config, typed_settings
+from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError, require_count
 from pfp.core.processes import import_and_freeze
 from pfp.core.storage import new_dated_folder
@@ -19,6 +21,8 @@ from pfp.tasks.base import SimulatedTask
 from pfp.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
+
+_CHOSEN_BY_A_BRANCH = ("seed", "optimizer.lr", "optimizer.weight_decay", "grad_clip_norm", "lr_scheduler.name")
 
 
 @dataclass
@@ -99,9 +103,12 @@ def _diagnose(composed: Composed) -> None:
 
 
 def _overrides_today(record: RunRecord, composed: Composed) -> list[str]:
-    """Return those that began the run, with the place that its data has now, and the length that it grew to."""
+    """Return those that began the run, with its data's present place, and what an extension or a branch changed."""
     began_with = record.choices["overrides"] if record.choices else ["..."]
     changes = [word for word in composed.choices.overrides if word.startswith("data_path=")]
     if len(record.durations) > 1:
         changes.append(f"max_duration={record.total_steps}ba")
+    if record.config["resume_from"]:  # A branch stores its parent's overrides.
+        config = flatten(record.config)
+        changes += [f"{key}={json.dumps(config[key])}" for key in _CHOSEN_BY_A_BRANCH if key in config]
     return with_changes(began_with, changes)

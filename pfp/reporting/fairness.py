@@ -1,7 +1,7 @@
 """Whether two sides can be compared, and what besides their methods could explain a difference."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -103,7 +103,11 @@ def confounders(sides: Sides) -> Iterator[str]:
     """Describe each unequal condition that could explain a difference between the sides."""
     has_runs = all(evaluation.run for side in sides.values() for evaluation in side)
     inputs = partial(_inputs, with_settings=has_runs)  # Settings that only one side knows are no difference.
-    conditions = {"demonstrations": _demonstrations, "inputs": inputs, "training length": _training_length}
+    conditions: dict[str, Callable[[Evaluation], str]] = {
+        "demonstrations": _demonstrations,
+        "inputs": inputs,
+        "training length": _training_length,
+    }
     for condition, describe in conditions.items():
         of_a = sorted({describe(evaluation) for evaluation in sides["A"]})
         of_b = sorted({describe(evaluation) for evaluation in sides["B"]})

@@ -243,3 +243,9 @@ def test_each_advised_command_trains_a_run_like_todays(tmp_path, capsys):
     assert "max_duration=2ba" in shifted
     assert [command(capsys, *advice).code for advice in (shifted, longer)] == [0, 0]
     assert "will not help" not in " ".join(lines)
+
+    branch = [f"resume_from={tmp_path}/mine/latest-rank0.pt", "optimizer.lr=0.007", "max_duration=3ba"]
+    assert command(capsys, "train", run[0], "run_name=branch", *branch).code == 0
+    lines = command(capsys, "diagnose", run[0], "run_name=branch").out.splitlines()
+    advice = next(shlex.split(line)[1:] for line in lines if line.strip().startswith("pfp train"))
+    assert "optimizer.lr=0.007" in advice and command(capsys, *advice).code == 0
