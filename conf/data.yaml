@@ -8,8 +8,8 @@ goal:  # what the policy is told to reach: the cameras and clouds if any are obs
   frames: 1  # for future
   min_gap: 1  # for future: dataset steps between the present and the goal's first frame
   task_by: null  # for task: a column, an episode's attribute, or file. null: a dataset is one task
-n_obs_steps: 2
-n_pred_steps: 8
+n_obs_steps: null  # frames that are observed. null: 1 with a camera or a cloud, else 2
+n_pred_steps: null  # actions in a chunk. null: 1.6 s, but at most a sixth of an episode, and from 8 to 64
 dataset:
   columns: {}  # NEW=STORED renames a column, and NEW=[A,B] joins some, as in dataset.columns.action=cmd
   kinds: {}  # COLUMN=vector, image, depth or cloud says what a column is, where the data does not
@@ -37,7 +37,7 @@ dataset:
   future_states: false  # the targets are the state's later values, though another column may be the actions
   frameskip: 1  # for a world model: dataset steps between frames, whose actions are taken as one
   window_stride: 1  # and between its windows. It divides frameskip. A frozen backbone encodes only those frames
-  n_points: 128  # drawn from each cloud
+  n_points: 256  # drawn from each cloud
   point_sampler: random  # or voxel: at random, of one point a voxel; or farthest
   voxel_size: 0.01  # in the cloud's unit
   use_pc_color: false

@@ -1,4 +1,5 @@
 # Trains a policy, or continues the run called run_name. With no arguments: flow matching on Lift, from point clouds.
+# The general recipe chooses many of the keys that are null, from the data, and prints its choices.
 # A time is a number and a unit: ba (batches), ep (epochs), sp (samples) or dur (a share of the run).
 
 defaults:
@@ -12,7 +13,7 @@ defaults:
   - denoiser: mlp
   - planner: cem
 
-n_action_steps: 4  # how many of the predicted actions are executed before predicting again
+n_action_steps: null  # how many of the predicted actions are executed before predicting again. null: a third, and at least 4
 language:  # tell a policy each episode's instruction
   encoder: null  # a text model's Hugging Face name or folder, such as sentence-transformers/all-MiniLM-L6-v2; or one_hot
   size: 32  # the features to which a sentence's vector is projected, and which join the observed vectors
@@ -28,17 +29,17 @@ planner:  # for a world model. Its steps are the model's, of dataset.frameskip a
   smoothing: 1  # the search's noise is drawn for every so many actions, and interpolated
   batch_size: null  # sequences imagined at once. null: as many as fit on CUDA, else 128
 dataloader:
-  batch_size: 64  # of all ranks together
+  batch_size: null  # of all ranks together. null: 256 for vectors alone, else 32, or 64 from 50,000 samples
   num_workers: null  # null: on CUDA up to 8, if images or clouds have to be read for each batch; else 0
   prefetch_factor: 4
   pin_memory: null  # null: on CUDA
   resident: null  # keep cached tokens, clouds, vectors and raw frames on the device. null: on CUDA, those that fit
 
 seed: 0
-epochs: 60
-max_duration: null  # a time; overrides epochs
+epochs: null
+max_duration: null  # a time; overrides epochs. Both null: 2,500 steps for 1,000 samples, and more for more
 optimizer:  # any torch optimizer, and any of its arguments
-  _target_: torch.optim.AdamW
+  _target_: null  # null: pfp.training.muon.Muon for flow's small networks, else torch.optim.AdamW
   lr: 2.0e-3
   weight_decay: 1.0e-4
 lr_scheduler:  # one of diffusers' schedules

@@ -1,5 +1,5 @@
 # The 22 tasks of Meta-World that are not easy, from one camera, with one policy and 10 scripted demonstrations for each.
-overrides: [task=metaworld, obs_mode=rgb, task.demos=10, rollout.episodes=0, rollout.final_episodes=20, rollout.max_steps=200]
+overrides: [task=metaworld, obs_mode=rgb, task.demos=10, dataset.train_fraction=1, rollout.episodes=0, rollout.final_episodes=20, rollout.max_steps=200]
 task_key: task.tasks
 tuning_tasks: [basketball, bin-picking, coffee-push, peg-insert-side, pick-place, push, disassemble, stick-push]
 published_by: Diffusion Policy

@@ -1,5 +1,5 @@
 # Meta-World's 50 tasks from a point cloud, with one policy and 10 scripted demonstrations for each.
-overrides: [task=metaworld, obs_mode=pcd, task.demos=10, rollout.episodes=0, rollout.final_episodes=20, rollout.max_steps=200]
+overrides: [task=metaworld, obs_mode=pcd, task.demos=10, dataset.train_fraction=1, rollout.episodes=0, rollout.final_episodes=20, rollout.max_steps=200]
 task_key: task.tasks
 tuning_tasks: [button-press-wall, dial-turn, handle-pull, lever-pull, basketball, bin-picking, coffee-push, peg-insert-side, pick-place, push, disassemble, stick-push]
 published_by: DP3

@@ -39,6 +39,7 @@ BUILT_IN = {
         "plan_view": "pfp.nets.backbones.plan_view:PlanViewEncoder",
         "pointmlp": "pfp.nets.backbones.pointmlp:PointMLPEncoder",
         "cnn": "pfp.nets.backbones.images:ConvEncoder",
+        "color_keypoints": "pfp.nets.backbones.color_keypoints:ColorKeypointEncoder",
         "resnet18": "pfp.nets.backbones.images:ResNetEncoder",
         "feature_maps": "pfp.nets.backbones.feature_maps:FeatureMapEncoder",
         "frozen": "pfp.nets.backbones.frozen:FrozenEncoder",

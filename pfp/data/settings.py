@@ -64,7 +64,7 @@ class DatasetSettings:
     future_states: bool = False
     frameskip: int = 1
     window_stride: int = 1
-    n_points: int = 128
+    n_points: int = 256
     point_sampler: str = "random"
     voxel_size: float = 0.01
     use_pc_color: bool = False
@@ -198,13 +198,14 @@ class DataSettings:
     obs_keys: list[str] | None
     proprioception: bool
     goal: GoalSettings
-    n_obs_steps: int
-    n_pred_steps: int
+    n_obs_steps: int | None
+    n_pred_steps: int | None
     dataset: DatasetSettings
 
     def __post_init__(self) -> None:
-        require_count("n_obs_steps", self.n_obs_steps)
-        require_count("n_pred_steps", self.n_pred_steps)
+        for name in ("n_obs_steps", "n_pred_steps"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
         weights = self.dataset.weights
         n_datasets = max(1, len(self.paths))
         if weights is not None and len(weights) != n_datasets:

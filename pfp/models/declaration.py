@@ -121,6 +121,7 @@ class Declaration:
         encodes_frames: Whether its own `encode` reads the raw frames. It then gets no backbone.
         action_losses: Those of `losses` that only samples with actions have. A video's do not count in their means.
         history_settings: The settings that have no effect when only one frame is observed.
+        trains_with_muon: Whether the recipe chooses Muon over AdamW for it, with the MLP and a small backbone.
     """
 
     window: ChunkWindow | DynamicsWindow = ChunkWindow()
@@ -139,6 +140,7 @@ class Declaration:
     encodes_frames: bool = False
     action_losses: tuple[str, ...] = ("actions",)
     history_settings: tuple[str, ...] = ()
+    trains_with_muon: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.columns, str) or not all(isinstance(name, str) for name in self.columns):

@@ -234,6 +234,10 @@ class Model(ComposerModel, DescribedModule):
                 _, sensors = self.preprocessor(frames, self.preprocessor.anchor(frames))
                 yield sensors
 
+        clouds = zip(self.spec.of_kind("cloud"), self.preprocessor.clouds, strict=True)
+        origins = {cloud.key: scaling(torch.zeros_like(scaling.get_buffer("mean"))) for cloud, scaling in clouds}
+        if any(map(self.preprocessor.is_anchored, origins)):
+            self.backbone.locate_agent(origins)
         self.backbone.fit(samples())
 
     def _gather(self, windows: Mixture, indices: NDArray) -> Tensors:

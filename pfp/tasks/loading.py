@@ -28,6 +28,7 @@ from pfp.data.sampling.split import Source, Split, open_source, open_sources, sp
 from pfp.data.settings import DatasetSettings, DataSettings
 from pfp.data.training_columns import TrainingColumns
 from pfp.data.unlabelled import UnlabelledEpisodes
+from pfp.data.window_lengths import Pace, observed_frames
 from pfp.tasks.base import SimulatedTask, Task
 
 log = logging.getLogger(__name__)
@@ -127,7 +128,8 @@ class TaskData:
         dataset_settings = self.task.complete_dataset_settings(
             replace(settings.dataset, control_hz=control_hz), obs_keys
         )
-        spec = infer_spec(labelled[0], obs_keys, dataset_settings, settings.n_obs_steps, settings.n_pred_steps)
+        has_sensors = any(_is_sensor(labelled[0], key) for key in obs_keys)
+        spec = infer_spec(labelled[0], obs_keys, dataset_settings, *self._window(has_sensors))
         # Called for its refusals, which must come while an undeclared layout is still None.
         rigid_motion(spec, dataset_settings.rigid_motion)
         spec = refine_spec_from_values(spec, labelled, dataset_settings, for_policy, loaded)
@@ -137,9 +139,18 @@ class TaskData:
         settings = self.settings
         if settings.goal.source:
             raise PfpError("Videos alone are trained on without goal.source.")
-        return infer_video_spec(
-            self.sources[0].train, settings.obs_keys, settings.dataset, settings.n_obs_steps, settings.n_pred_steps
-        )
+        return infer_video_spec(self.sources[0].train, settings.obs_keys, settings.dataset, *self._window(True))
+
+    def _window(self, has_sensors: bool) -> tuple[int, int]:
+        """Count the observed frames and the predicted actions."""
+        settings = self.settings
+        return settings.n_obs_steps or observed_frames(has_sensors), settings.n_pred_steps or self.pace.predicted_steps
+
+    @property
+    def pace(self) -> Pace:
+        simulated_hz = self.task.control_hz if isinstance(self.task, SimulatedTask) else None
+        datasets = self._labelled or [source.train for source in self.sources]
+        return Pace.of(datasets, self._common_control_hz() or simulated_hz, self.settings.dataset.subs_factor)
 
     def _choose_obs_keys(self, episodes: Episodes) -> Sequence[str]:
         obs_keys: Sequence[str] | None = self.settings.obs_keys
@@ -148,7 +159,7 @@ class TaskData:
             obs_keys = [key for key in preset if not is_training_only(episodes, key)]
         if self.settings.proprioception:
             return obs_keys
-        sensor_keys = [key for key in obs_keys if KINDS[require_kind(episodes, key).value].is_sensor]
+        sensor_keys = [key for key in obs_keys if _is_sensor(episodes, key)]
         if not sensor_keys:
             raise PfpError(
                 f"proprioception=false leaves nothing to observe of {', '.join(obs_keys)}. Choose an obs_mode that has "
@@ -269,6 +280,10 @@ class TaskData:
         """List the oddities in a policy's data that deserve only a warning."""
         is_world_model = bool(spec.action_group)
         return [] if is_world_model else find_notes(data.labelled(), spec)
+
+
+def _is_sensor(episodes: Episodes, key: str) -> bool:
+    return KINDS[require_kind(episodes, key).value].is_sensor
 
 
 def _declare_columns(sources: Sequence[Source], settings: DatasetSettings, declared_columns: Sequence[str]) -> None:

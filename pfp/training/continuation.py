@@ -16,6 +16,7 @@ from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.runs.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes
 from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
+from pfp.training.recipe import MUON, open_keys
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ Config = dict[str, Any]
 
 _EVERYTHING = ""  # In place of a key, when another experiment is chosen.
 _LISTED_CHANGES = 10
+_OWN_OPTIMIZERS = re.compile(rf"torch\.optim\.\w+|{re.escape(MUON)}")
 # Of each pair the second overrides the first, so choosing either decides both.
 _PAIRS = (("epochs", "max_duration"), ("save_each_n_epochs", "save_interval"))
 _ORIGIN = ("load_path", "reinitialize", "resume_from")
@@ -65,7 +67,7 @@ def continued_config(composed: Config, choices: Choices, folder: RunFolder | Non
         copy_key(key, composed, config)
     _refuse_stored_import(config, composed)
 
-    kept = changes(config, composed, (*HARMLESS, *_ORIGIN))
+    kept = changes(config, composed, (*HARMLESS, *_ORIGIN, *open_keys(composed)))
     if len(kept) > _LISTED_CHANGES:
         kept = [*kept[:_LISTED_CHANGES], f"  and {len(kept) - _LISTED_CHANGES} more"]
     if kept:
@@ -119,7 +121,7 @@ def copy_key(key: str, source: Config, target: Config) -> None:
 
 def _refuse_stored_import(config: Config, composed: Config) -> None:
     target = config["optimizer"].get("_target_")
-    if target != composed["optimizer"].get("_target_") and not re.fullmatch(r"torch\.optim\.\w+", str(target)):
+    if target != composed["optimizer"].get("_target_") and not _OWN_OPTIMIZERS.fullmatch(str(target)):
         raise PfpError(
             f"The run was started with the optimizer {target!r}, and pfp imports nothing because a stored run names "
             "it. If you trust it, pass it as optimizer._target_=."

@@ -62,7 +62,7 @@ def _obstacles(settings: TrainSettings, device: torch.device, precision: str, ex
     if precision == "fp16":
         yield "fp16 scales the loss anew at each step"
     microbatch_size = settings.trainer.get("device_train_microbatch_size")
-    if microbatch_size == "auto" or (microbatch_size and microbatch_size < settings.dataloader.batch_size):
+    if microbatch_size == "auto" or (microbatch_size and microbatch_size < settings.dataloader.chosen_batch_size):
         yield "the batch is split into microbatches"
     if settings.trainer.get("compile_config") is not None:
         yield "trainer.compile_config compiles it in Composer's way"

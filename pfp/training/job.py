@@ -28,6 +28,7 @@ from pfp.training import unused_settings
 from pfp.training.continuation import StoredModel
 from pfp.training.extras import Extras
 from pfp.training.fine_tuning import require_own_intrinsics
+from pfp.training.recipe import Recipe
 from pfp.training.settings import TrainRolloutSettings, TrainSettings
 from pfp.training.timetable import Timetable
 
@@ -93,22 +94,27 @@ def load_job(
     if settings.grid.episodes and not isinstance(task, ReachingTask):
         raise PfpError(f"grid.episodes needs a task with goals to reach, such as point_maze, not {task.name}.")
 
+    recipe = Recipe(settings, declaration)
+    settings = recipe.settings
+    task_data.settings = settings
     if stored_model:
         spec = Spec.from_json(stored_model.description["spec"])
         data_description = DataDescription.from_json(stored_model.description["data_description"])
         seen_episodes = stored_model.inherited
     else:
-        spec = _infer_spec(task_data, settings, declaration, source_description)
+        spec = _infer_spec(task_data, recipe, declaration, source_description)
         if source_description:
             require_own_intrinsics(spec, Spec.from_json(source_description["spec"]), typed)
         data_description = task_data.describe(spec)
         seen_episodes = source_description["trained_on"] if source_description else []
     typed.refuse_unused(unused_settings.with_the_data(settings, task_data, spec))
-    _require_batch_within_limit(spec, settings.dataloader.batch_size)
+    _require_batch_within_limit(spec, settings.dataloader.batch_size or 1)
     if any(camera.compressed for camera in spec.of_kind("image")):
         require_jpeg_codec()
 
     data = task_data.split(spec, seen=seen_episodes)
+    recipe.choose_optimization(spec, len(data.train))
+    _require_batch_within_limit(spec, settings.dataloader.chosen_batch_size)
     job = TrainingJob(
         settings=settings,
         typed=typed,
@@ -136,6 +142,7 @@ def load_job(
         raise PfpError("\n".join(faults))
     for note in task_data.notes(data, spec):
         log.warning("%s", note)
+    recipe.report()
     return job
 
 
@@ -167,13 +174,16 @@ def _description_at(load_path: str) -> Description:
 
 
 def _infer_spec(
-    task_data: TaskData, settings: TrainSettings, declaration: Declaration, source_description: Description | None
+    task_data: TaskData, recipe: Recipe, declaration: Declaration, source_description: Description | None
 ) -> Spec:
+    settings = recipe.settings
+    recipe.choose_window(task_data)
     reads_only_vectors = settings.backbone.get("name") == "state" and not isinstance(task_data.task, SimulatedTask)
     if reads_only_vectors and settings.obs_mode is None:
         task_data = replace(task_data, settings=replace(settings, obs_mode="state"))
     source_spec = Spec.from_json(source_description["spec"]) if source_description else None
     spec = task_data.infer_spec(declaration.learns_chunks, source_spec)
+    recipe.choose_inputs(spec)
     spec = declaration.window.applied_to(spec, settings.dataset.frameskip)
     if settings.language.encoder == RAW_TEXT and not declaration.reads_text:
         raise PfpError(f"language.encoder={RAW_TEXT} is for a model that reads sentences itself. Name a text model.")

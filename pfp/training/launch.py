@@ -49,7 +49,7 @@ def try_one_batch(job: TrainingJob, config: dict[str, Any]) -> None:
 
     parts = build_parts(job)
     fresh_start(job, config, parts.model)
-    batch = next(iter(ValidationLoader(job.data.valid or job.data.train, settings.dataloader.batch_size)))
+    batch = next(iter(ValidationLoader(job.data.valid or job.data.train, settings.dataloader.chosen_batch_size)))
     with torch.no_grad():
         outputs = parts.model.eval().eval_forward(parts.composer_device.batch_to_device(batch))
     log.info("Ready to train. One validation batch gave a loss of %.4f.", outputs["loss"].mean())
@@ -115,7 +115,7 @@ def _announce(folder: RunFolder, job: TrainingJob, parts: TrainerParts) -> None:
         folder.path,
         job.timetable.total,
         job.timetable.total / job.timetable.epoch,
-        job.settings.dataloader.batch_size,
+        job.settings.dataloader.chosen_batch_size,
         dist.get_world_size(),
         parts.device.type,
         parts.precision.precision,

@@ -38,7 +38,7 @@ class TrainLoader(Callback):
     def __init__(
         self, windows: Mixture, settings: LoaderSettings, timetable: Timetable, seed: int, device: torch.device
     ) -> None:
-        self.batch_size = settings.batch_size // dist.get_world_size()
+        self.batch_size = settings.chosen_batch_size // dist.get_world_size()
         self._windows = windows
         self._settings = settings
         self._timetable = timetable
@@ -100,7 +100,7 @@ class TrainLoader(Callback):
         }
         size = feeding.block_steps
         loader = DataLoader(
-            StepBatches(self._windows, settings.batch_size, self._seed, *ranks, resident),
+            StepBatches(self._windows, settings.chosen_batch_size, self._seed, *ranks, resident),
             batch_size=None,
             sampler=(steps[start : start + size] for start in range(0, len(steps), size)),
             pin_memory=self._device.type == "cuda" if settings.pin_memory is None else settings.pin_memory,

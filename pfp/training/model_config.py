@@ -22,7 +22,7 @@ from pfp.training.job import TrainingJob
 log = logging.getLogger(__name__)
 
 # The options of `backbone=` for a kind of sensor that the chosen one cannot read.
-_SMALL_BACKBONES = {"cloud": "pointnet", "depth": "depth_cnn", "image": "cnn"}
+_SMALL_BACKBONES = {"cloud": "pointnet", "depth": "depth_cnn", "image": "color_keypoints"}
 
 
 def model_config(job: TrainingJob) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def build_parts(job: TrainingJob) -> TrainerParts:
         # Before the GPU's first use, when cuBLAS reads CUBLAS_WORKSPACE_CONFIG. The Trainer would set it too late.
         reproducibility.configure_deterministic_mode()
     device = resolve_device(settings.device)
-    _prepare_ranks(settings.dataloader.batch_size, settings.device, device)
+    _prepare_ranks(settings.dataloader.chosen_batch_size, settings.device, device)
     if settings.compile:
         _require_compiler(device)
     extras = checked(job.extras)
@@ -64,7 +64,7 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     options.setdefault("dist_timeout", _rank_timeout(job.simulated_task, settings.rollout))
     if job.declaration.couples_samples:
         microbatch_size = options.get("device_train_microbatch_size")
-        _require_whole_batches(settings.dataloader.batch_size, microbatch_size, job.declaration.joins_ranks)
+        _require_whole_batches(settings.dataloader.chosen_batch_size, microbatch_size, job.declaration.joins_ranks)
     composer_device = composer_device_for(device)
 
     model = build_model(job).to(device)

@@ -11,9 +11,10 @@ from pfp.data.formats.hub import pinned_data_path
 from pfp.evaluation.summary import RESULTS_FILE, read_results, report
 from pfp.runs.drift import changed_keys
 from pfp.runs.folder import RunFolder, RunRecord
-from pfp.training.continuation import Choices, find_stored_model
+from pfp.training.continuation import Choices, find_stored_model, read_branch_point
 from pfp.training.extras import Extras
 from pfp.training.job import load_job
+from pfp.training.recipe import with_earlier_choices
 from pfp.training.remote_copy import remember_remote_dir, require_remote_dir
 from pfp.training.settings import TrainSettings
 
@@ -32,6 +33,10 @@ def train(
     record = folder.read_record() if settings.run_name else None
     earlier_data_path = record.config["data_path"] if record else None
     settings = replace(settings, data_path=pinned_data_path(settings.data_path, earlier_data_path))
+    if record and folder.has_taken_a_step(record):
+        settings = with_earlier_choices(settings, record.config)
+    elif settings.resume_from and settings.n_pred_steps is None:
+        settings = with_earlier_choices(settings, read_branch_point(settings.resume_from).run["config"])
     config = asdict(settings)
     if record is not None:
         folder.require_same_experiment(record, config, fingerprint=None)
@@ -40,6 +45,7 @@ def train(
     if typed and stored_model:
         typed = _without_stored_values(typed, stored_model.config, config)
     job = load_job(settings, stored_model, typed)
+    config = asdict(job.settings)  # With the recipe's choices.
     job.extras = extras or Extras()
     job.choices = asdict(choices) if choices else None
 

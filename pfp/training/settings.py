@@ -20,16 +20,22 @@ _LONGEST_UNSAVED = 180.0  # s
 
 @dataclass
 class LoaderSettings:
-    batch_size: int
+    batch_size: int | None
     num_workers: int | None
     prefetch_factor: int
     pin_memory: bool | None
     resident: bool | None
 
     def __post_init__(self) -> None:
-        require_count("dataloader.batch_size", self.batch_size)
+        if self.batch_size is not None:
+            require_count("dataloader.batch_size", self.batch_size)
         require_count("dataloader.num_workers", self.num_workers or 0, minimum=0)
         require_count("dataloader.prefetch_factor", self.prefetch_factor)
+
+    @property
+    def chosen_batch_size(self) -> int:
+        assert self.batch_size, "The recipe chooses it, once the data is known."
+        return self.batch_size
 
 
 @dataclass
@@ -158,11 +164,11 @@ class TrainSettings(DataSettings):
     denoiser: dict[str, Any]
     planner: dict[str, Any]
     language: LanguageSettings
-    n_action_steps: int
+    n_action_steps: int | None
     dataloader: LoaderSettings
 
     seed: int
-    epochs: int
+    epochs: int | None
     max_duration: str | None
     optimizer: dict[str, Any]
     lr_scheduler: ScheduleSettings
@@ -199,11 +205,10 @@ class TrainSettings(DataSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("n_action_steps", "epochs", "log_interval"):
-            require_count(name, getattr(self, name))
-        if self.save_each_n_epochs is not None:
-            require_count("save_each_n_epochs", self.save_each_n_epochs)
-        if self.n_action_steps > self.n_pred_steps:
+        for name in ("n_action_steps", "epochs", "log_interval", "save_each_n_epochs"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
+        if self.n_action_steps and self.n_pred_steps and self.n_action_steps > self.n_pred_steps:
             raise PfpError(f"n_action_steps={self.n_action_steps} is more than n_pred_steps={self.n_pred_steps}.")
         if not 0 <= self.seed < 2**31:
             raise PfpError(f"seed must be from 0 to 2**31 - 1, but is {self.seed}.")
@@ -225,10 +230,10 @@ class TrainSettings(DataSettings):
 
     def timetable(self, windows: int) -> Timetable:
         """Turn every duration into batches, for a training set of this many windows."""
-        batch_size = self.dataloader.batch_size
+        batch_size = self.dataloader.batch_size or 1  # Until the recipe has chosen, the times are only checked.
         epoch = math.ceil(windows / batch_size)
         units = {"ba": 1.0, "ep": float(epoch), "sp": 1 / batch_size}
-        total = in_batches("max_duration", self.max_duration or f"{self.epochs}ep", units)
+        total = in_batches("max_duration", self.max_duration or f"{self.epochs or 1}ep", units)
         units["dur"] = total
 
         save_interval = self.save_interval

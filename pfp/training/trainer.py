@@ -178,7 +178,7 @@ class RunTrainer:
             return event == Event.BATCH_END and job.timetable.due(int(state.timestamp.batch), job.timetable.validation)
 
         loader = ValidationLoader(
-            job.data.valid, job.settings.dataloader.batch_size, job.settings.validation.max_windows
+            job.data.valid, job.settings.dataloader.chosen_batch_size, job.settings.validation.max_windows
         )
         return Evaluator(
             label="valid",

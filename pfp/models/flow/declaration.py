@@ -7,4 +7,8 @@ from pfp.models.declaration import Declaration
 
 
 def declare(settings: Mapping[str, Any]) -> Declaration:
-    return Declaration(weight_settings=("rotations", "prediction", "noise"))
+    return Declaration(
+        weight_settings=("rotations", "prediction", "noise", "precondition"),
+        inherited_settings=("precondition",),
+        trains_with_muon=True,
+    )

@@ -41,6 +41,7 @@ class FlowPolicy(Policy):
         times: str = "uniform",
         noise: str = "gaussian",
         *,
+        precondition: bool = False,
         max_delay: int = 0,
         **shared: Any,
     ) -> None:
@@ -57,6 +58,7 @@ class FlowPolicy(Policy):
         input_shape = denoiser_input_shape(self.chunk_shape, max_delay)
         self._noise = noise
         self._times = times
+        self._precondition = precondition
         self._step_sizes = step_sizes(schedule, steps)
         action_layout = self.preprocessor.action_form.network_layout
         self.paths = Geodesics(action_layout) if rotations == "so3" else Lines(action_layout)
@@ -143,6 +145,8 @@ class FlowPolicy(Policy):
         return shape_noise(draws, self._noise, self.paths.layout, features.get("rotations"))
 
     def _denoise(self, chunk: Tensor, time: Tensor, condition: Tensor, shown: Committed | None = None) -> Tensor:
+        if self._precondition:  # At time 0 the chunk is all noise, which a network would have to learn to ignore.
+            chunk = chunk * rearrange(time, "b -> b 1 1")
         return self.denoiser(shown.shown_in(chunk) if shown else chunk, time * _TIME_SCALE, condition).float()
 
 

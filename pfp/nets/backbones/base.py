@@ -92,6 +92,9 @@ class Backbone(nn.Module):
     def fit(self, samples: Iterable[Mapping[str, Tensor]]) -> None:
         """Take any statistics of the training data, after `prepare`. Each of `samples` is `forward`'s `sensors`."""
 
+    def locate_agent(self, places: Mapping[str, Tensor]) -> None:
+        """Take the agent's (3,) place in each normalised cloud. It is called before `fit`, if clouds are relative."""
+
     def require_readable(self, spec: Spec) -> None:
         """Refuse a spec with a kind of observation that this backbone does not take."""
         for observation in spec.observations:

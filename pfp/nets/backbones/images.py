@@ -96,8 +96,12 @@ class ImageEncoder(Backbone):
         return repeat(net(self._normalize(stacked)), "b d -> b t d", t=frames.shape[1])
 
     def _normalize(self, images: Tensor) -> Tensor:
-        """Map pixels from [0, 1] onto [-2, 2]."""
-        return (images - 0.5).mul_(4)
+        return center_pixels(images)
+
+
+def center_pixels(images: Tensor) -> Tensor:
+    """Map pixels from [0, 1] onto [-2, 2]."""
+    return (images - 0.5).mul_(4)
 
 
 class ConvEncoder(ImageEncoder):

@@ -67,6 +67,10 @@ class MixedEncoder(Backbone):
         for part in self._parts:
             part.prepare()
 
+    def locate_agent(self, places: Mapping[str, Tensor]) -> None:
+        for part in self._parts:
+            part.locate_agent(places)
+
     def fit(self, samples: Iterable[Mapping[str, Tensor]]) -> None:
         # The samples can be gone through only once, and only image backbones take statistics.
         images = getattr(self, "images", None)

@@ -8,11 +8,12 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d
 
-from pfp.core.errors import require_count
+from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Observation, Spec
 from pfp.nets.backbones.base import CloudEncoder, norm_layer, require_widths
 
 _FEATURES_PER_OCTAVE = 6  # A sine and a cosine of x, y and z.
+_FOVEA_GAIN = 2.0  # Gives those features about the spread of the coordinates.
 
 
 class PointNet(nn.Module):
@@ -26,14 +27,19 @@ class PointNet(nn.Module):
         norm: What follows each of those layers: `none`, `layer` or `batch`.
         octaves: At how many doubling frequencies a point also gets the sines and cosines of its coordinates.
             Without them, a small network takes long to tell apart details that are far smaller than the scene.
+        fovea: If above 0, a point also gets its offset from `agent`, shortened by its distance so that this radius
+            is magnified. A grasp depends on the last centimetre, and the approach only on the direction.
     """
 
     rates: Tensor
+    agent: Tensor
 
-    def __init__(self, channels: int, widths: Sequence[int], norm: str, octaves: int = 0) -> None:
+    def __init__(self, channels: int, widths: Sequence[int], norm: str, octaves: int = 0, fovea: float = 0.0) -> None:
         super().__init__()
         self.register_buffer("rates", torch.pi / 2 * 2 ** torch.arange(octaves), persistent=False)
-        input_size = channels + _FEATURES_PER_OCTAVE * octaves
+        self._fovea = fovea
+        self.register_buffer("agent", torch.zeros(3), persistent=bool(fovea))
+        input_size = channels + _FEATURES_PER_OCTAVE * octaves + (3 if fovea else 0)
         layers: list[nn.Module] = []
         for in_width, out_width in pairwise([input_size, *widths]):
             layers += [nn.Linear(in_width, out_width), norm_layer(norm, out_width), nn.ReLU(inplace=True)]
@@ -47,6 +53,10 @@ class PointNet(nn.Module):
         if len(self.rates):
             phases = rearrange(clouds[..., :3, None] * self.rates, "b point xyz octave -> b point (xyz octave)")
             clouds = torch.cat([clouds, phases.sin(), phases.cos()], dim=-1)
+        if self._fovea:
+            offsets = clouds[..., :3] - self.agent
+            softened_distances = (offsets.square().sum(dim=-1, keepdim=True) + self._fovea**2).sqrt()
+            clouds = torch.cat([clouds, _FOVEA_GAIN * offsets / softened_distances], dim=-1)
         has_few_winners = not self._is_normalized and self._features < clouds.shape[1]
         if has_few_winners and self.training and clouds.device.type == "cpu":
             return self.head(self._maxima_from_winners(clouds))
@@ -80,21 +90,34 @@ class PointNetEncoder(CloudEncoder):
     """PointFlowMatch's encoder: a `PointNet` for each cloud, whose head is a Mish MLP of the widths `head`."""
 
     def __init__(
-        self, spec: Spec, vector_size: int, widths: Sequence[int], head: Sequence[int], norm: str, octaves: int
+        self,
+        spec: Spec,
+        vector_size: int,
+        widths: Sequence[int],
+        head: Sequence[int],
+        norm: str,
+        octaves: int,
+        fovea: float = 0.0,
     ) -> None:
+        if not 0 <= fovea < torch.inf:
+            raise PfpError(f"backbone.fovea must be a number of at least 0, but is {fovea}.")
         require_widths("backbone.widths", widths)
         require_widths("backbone.head", head, least=0)
         require_count("backbone.octaves", octaves, minimum=0)
         head_widths = [widths[-1], *head]
 
         def make_net(cloud: Observation) -> nn.Module:
-            net = PointNet(cloud.shape[1], widths, norm, octaves)
+            net = PointNet(cloud.shape[1], widths, norm, octaves, fovea)
             for in_width, out_width in pairwise(head_widths):
                 net.head.append(nn.Mish())
                 net.head.append(nn.Linear(in_width, out_width))
             return net
 
         super().__init__(spec, vector_size, make_net, size=head_widths[-1])
+
+    def locate_agent(self, places: Mapping[str, Tensor]) -> None:
+        for key, net in zip(self._keys, self.nets, strict=True):
+            net.get_buffer("agent").copy_(places[key])
 
 
 class DP3Encoder(CloudEncoder):
