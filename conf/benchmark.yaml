@@ -1,3 +1,4 @@
+# pfp: benchmark
 # Trains and scores one policy for each task of a suite, and writes one table beside the published figures.
 # The same command continues after a stop or a kill.
 

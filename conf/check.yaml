@@ -1,3 +1,4 @@
+# pfp: check
 # Replays a dataset's episodes in a task's simulator. Exits with 1 if they do not agree.
 
 defaults:

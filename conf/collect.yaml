@@ -1,3 +1,4 @@
+# pfp: collect
 # Records a scripted expert's successful episodes as a zarr replay buffer or a robomimic file.
 
 defaults:

@@ -1,3 +1,4 @@
+# pfp: command
 # Shared by all commands: pfp keeps its own folders and logs, so Hydra writes none.
 defaults:
   - _self_

@@ -1,3 +1,4 @@
+# pfp: compare
 # Tells whether B is better than A, from evaluations on the same episodes.
 
 defaults:

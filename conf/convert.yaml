@@ -1,3 +1,4 @@
+# pfp: convert
 # Copies a dataset to another format. Every value and attribute is kept; robomimic gets images as uint8.
 # With obs_mode, a robomimic file's observations are made anew from its recorded states.
 

@@ -1,3 +1,4 @@
+# pfp: data
 # The data, and what is made of it.
 data_path: null  # a dataset, a folder with train/ and valid/, or a [list] to mix. null: $PFP_DATA/<task>, else the task's own
 obs_mode: null  # pcd, state or rgb, and in your own data depth or rgbd: a preset for obs_keys. null: the task's first, or inferred from the data

@@ -1,3 +1,4 @@
+# pfp: diagnose
 # Says why a policy may fail, the likeliest cause first, and which demonstrations look harmful. It writes report.html.
 
 defaults:

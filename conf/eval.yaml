@@ -1,3 +1,4 @@
+# pfp: eval
 # Scores a trained policy in its simulator, and writes results.json and videos.
 # With data_path, compares its actions with recorded ones instead, and writes action_errors.json and plots.
 

@@ -1,3 +1,4 @@
+# pfp: export
 # Writes a policy as one ONNX file, if onnxruntime then gives the same actions as PyTorch.
 
 defaults:

@@ -1,3 +1,4 @@
+# pfp: inspect
 # Lists a dataset's episodes, columns and ranges, draws what a network would receive, and warns of faults.
 
 defaults:

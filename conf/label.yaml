@@ -1,3 +1,4 @@
+# pfp: label
 # Copies a dataset of videos, with the actions that a model's inverse dynamics infer, marked as model-labelled.
 
 defaults:

@@ -1,4 +1,5 @@
 # @package model
+# pfp: policy
 # What every policy takes, under `model`.
 relative: null  # positions and clouds relative to the agent. null: where the layouts allow it
 features: null  # derived from the state: pusht_corners, pusht_gaps or blockpush_nearness

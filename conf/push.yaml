@@ -1,3 +1,4 @@
+# pfp: push
 # Publishes a bundle on the Hugging Face Hub, with a model card that holds its spec and scores. Run `hf auth login` first.
 defaults:
   - command

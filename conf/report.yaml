@@ -1,3 +1,4 @@
+# pfp: report
 # Tabulates finished runs. Those that differ only in their seed share a row: a mean and a standard deviation.
 
 defaults:

@@ -1,3 +1,4 @@
+# pfp: run
 # Drives a robot that has LeRobot's interface, at the rate of the policy's data. Ctrl-C stops it.
 
 defaults:

@@ -1,3 +1,4 @@
+# pfp: serve
 # Serves a model over a websocket, in the protocol of openpi's client. Each connection has a Controller of its own.
 
 defaults:

@@ -1,3 +1,4 @@
+# pfp: train
 # Trains a policy, or continues the run called run_name. With no arguments: flow matching on Lift, from point clouds.
 # The general recipe chooses many of the keys that are null, from the data, and prints its choices.
 # A time is a number and a unit: ba (batches), ep (epochs), sp (samples) or dur (a share of the run).

@@ -1,3 +1,4 @@
+# pfp: backbone/cnn
 name: cnn
 widths: [24, 32, 48, 48]  # of the patches, then of each convolution
 pooling: keypoints  # or linear

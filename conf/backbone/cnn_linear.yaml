@@ -1,3 +1,4 @@
+# pfp: backbone/cnn_linear
 defaults:
   - cnn
 

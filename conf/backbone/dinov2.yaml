@@ -1,3 +1,4 @@
+# pfp: backbone/dinov2
 name: frozen
 source: facebook/dinov2-small  # a Hugging Face name or a folder: DINOv2, DINOv3, SigLIP, V-JEPA 2 or ResNet
 revision: null  # null: the newest

@@ -1,3 +1,4 @@
+# pfp: backbone/dinov2_coarse
 defaults:
   - dinov2
 

@@ -1,4 +1,6 @@
+# pfp: backbone/dinov2_compact
 defaults:
-  - dinov2_coarse
+  - dinov2
 
+resolution: 84
 components: 32

@@ -1,3 +1,4 @@
+# pfp: backbone/dinov2_trainable
 defaults:
   - vit
 

@@ -1,3 +1,4 @@
+# pfp: backbone/feature_maps
 name: feature_maps
 size: 512  # of a token
 norm: frozen  # the pretrained BatchNorm; or group

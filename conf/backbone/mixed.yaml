@@ -1,3 +1,4 @@
+# pfp: backbone/mixed
 defaults:
   - pointnet@cloud_backbone
   - cnn@image_backbone

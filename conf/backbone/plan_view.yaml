@@ -1,3 +1,4 @@
+# pfp: backbone/plan_view
 name: plan_view
 widths: [32, 64]  # of the PointNet's MLP on each point
 octaves: 3  # of sines and cosines of each coordinate, for that MLP

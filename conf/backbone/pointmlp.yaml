@@ -1,3 +1,4 @@
+# pfp: backbone/pointmlp
 name: pointmlp
 widths: [16, 32, 64]  # the embedding's, then those of stages that each halve the cloud
 neighbours: 8

@@ -1,3 +1,4 @@
+# pfp: backbone/pointmlp_paper
 defaults:
   - pointmlp
 

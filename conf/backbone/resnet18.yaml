@@ -1,3 +1,4 @@
+# pfp: backbone/resnet18
 name: resnet18
 keypoints: 32
 size: 64  # of a camera's features

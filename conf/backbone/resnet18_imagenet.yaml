@@ -1,3 +1,4 @@
+# pfp: backbone/resnet18_imagenet
 defaults:
   - resnet18
 

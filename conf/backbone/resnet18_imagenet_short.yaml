@@ -1,3 +1,4 @@
+# pfp: backbone/resnet18_imagenet_short
 defaults:
   - resnet18_imagenet
 

@@ -1,1 +1,2 @@
+# pfp: backbone/state
 name: state

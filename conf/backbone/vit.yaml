@@ -1,3 +1,4 @@
+# pfp: backbone/vit
 name: vit
 family: vit  # or dinov2
 patch: 14  # pixels. The crop's sides must be multiples of it

@@ -1,3 +1,4 @@
+# pfp: backbone/vit_paper
 defaults:
   - vit
 

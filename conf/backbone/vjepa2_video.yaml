@@ -1,3 +1,4 @@
+# pfp: backbone/vjepa2_video
 defaults:
   - dinov2
 

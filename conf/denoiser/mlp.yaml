@@ -1,3 +1,4 @@
+# pfp: denoiser/mlp
 name: mlp
 width: 256
 blocks: 3

@@ -1,3 +1,4 @@
+# pfp: denoiser/mlp_deep
 defaults:
   - mlp
 

@@ -1,3 +1,4 @@
+# pfp: denoiser/transformer
 name: transformer
 width: 64
 layers: 3

@@ -1,3 +1,4 @@
+# pfp: denoiser/transformer_paper
 defaults:
   - transformer
 

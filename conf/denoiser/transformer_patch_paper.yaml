@@ -1,3 +1,4 @@
+# pfp: denoiser/transformer_patch_paper
 defaults:
   - transformer_paper
 

@@ -1,3 +1,4 @@
+# pfp: denoiser/unet
 name: unet
 widths: [32, 64, 128]
 kernel: 5

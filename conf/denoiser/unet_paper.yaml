@@ -1,3 +1,4 @@
+# pfp: denoiser/unet_paper
 defaults:
   - unet
 

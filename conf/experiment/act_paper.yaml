@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/act_paper
 # ACT on ALOHA's cube transfer, with the paper's settings. For a GPU. Score not reproduced.
 defaults:
   - override /task: aloha

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/aloha_act
 # ACT on ALOHA from the top camera and 50 scripted demonstrations. task.scene=insertion gives the other task.
 defaults:
   - override /task: aloha

@@ -1,6 +1,7 @@
 # @package _global_
-# aloha_act's data and schedule, with flow matching.
+# pfp: experiment/aloha_flow
+# ALOHA from the top camera, by the general recipe. task.scene=insertion gives the other task.
 defaults:
-  - aloha_act
-  - override /model: flow_target
-  - override /denoiser: mlp_wide
+  - override /task: aloha
+
+obs_mode: rgb

@@ -1,11 +1,14 @@
 # @package _global_
+# pfp: experiment/blockpush_vqbet
 # Block pushing from state.
 defaults:
   - override /task: blockpush
-  - override /model: vqbet_narrow
+  - override /model: vqbet
   - override /backbone: state
 
 model:
+  width: 64
+  layers: 2
   features: blockpush_nearness
 n_obs_steps: 1
 n_pred_steps: 4

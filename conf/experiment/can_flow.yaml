@@ -1,10 +1,5 @@
 # @package _global_
-# Can from the fused clouds of three cameras.
+# pfp: experiment/can_flow
+# Can from the fused clouds of three cameras, by the general recipe.
 defaults:
   - override /task: can
-
-task:
-  demos: 80
-max_duration: 7000ba
-rollout:
-  interval: 1dur

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/diffusion_policy_paper
 # Diffusion Policy's own settings for its U-Net (Chi et al., 2023), for a GPU. Score not reproduced.
 defaults:
   - override /model: ddpm_paper
@@ -11,6 +12,7 @@ model:
     position: 0.3
     rotation: 0.6
     gripper: 0.1
+n_obs_steps: 2
 n_pred_steps: 16
 n_action_steps: 8
 dataset:

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/diffusion_policy_paper_pusht
 # Diffusion Policy on Push-T from keypoints: 90 demonstrations and 50 starts. Score not reproduced.
 defaults:
   - diffusion_policy_paper

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/diffusion_policy_paper_robomimic_rgb
 # Diffusion Policy on a robomimic file, from images and with absolute actions. Score not reproduced.
 defaults:
   - diffusion_policy_paper_rgb

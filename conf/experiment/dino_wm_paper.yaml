@@ -1,12 +1,15 @@
 # @package _global_
+# pfp: experiment/dino_wm_paper
 # DINO-WM's own settings, for a GPU. Score not reproduced.
 defaults:
   - override /task: pusht_pose
   - override /model: dino_wm_paper
-  - override /backbone: dinov2_196
+  - override /backbone: dinov2
   - override /planner: cem_paper
 
 obs_mode: rgb
+backbone:
+  resolution: 196
 n_obs_steps: 3
 dataset:
   frameskip: 5

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/dp3_paper
 # 3D Diffusion Policy (Ze et al., 2024), as PointFlowMatch's comparison runs it. Score not reproduced.
 defaults:
   - pointflowmatch_paper

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/gr1_paper
 # GR-1 as the Unified World Models paper trains it, for a GPU. Score not reproduced.
 defaults:
   - override /task: robomimic
@@ -7,6 +8,7 @@ defaults:
 
 obs_mode: rgb
 proprioception: false
+n_obs_steps: 2
 n_pred_steps: 16
 n_action_steps: 16
 model:

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/gr1_paper_libero
 # That paper's fine-tuning on one LIBERO task, with load_path= of gr1_paper on LIBERO-90. Score not reproduced.
 defaults:
   - gr1_paper

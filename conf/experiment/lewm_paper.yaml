@@ -1,9 +1,10 @@
 # @package _global_
+# pfp: experiment/lewm_paper
 # LeWorldModel's own settings, for a GPU. Score not reproduced.
 defaults:
   - override /task: pusht_pose
   - override /model: lewm_paper
-  - override /backbone: vit_tiny
+  - override /backbone: vit
   - override /planner: cem_paper
 
 obs_mode: rgb
@@ -13,6 +14,10 @@ model:
   images:
     size: 224
     crop: 1.0
+backbone:  # ViT-Tiny
+  width: 192
+  layers: 12
+  heads: 3
 dataset:
   frameskip: 5
 planner:

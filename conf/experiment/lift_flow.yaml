@@ -1,5 +1,5 @@
 # @package _global_
-# Lift from point clouds: the defaults in train.yaml, with two sampling steps in place of ten.
+# pfp: experiment/lift_flow
+# Lift from point clouds, by the general recipe.
 defaults:
   - override /task: lift
-  - override /model: flow_2_steps

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/lift_gr1
 # GR-1 on stock Lift from two cameras, in a robomimic-format file: data_path, or a scripted one.
 defaults:
   - override /task: robomimic
@@ -9,6 +10,8 @@ task:
   env_name: Lift
 obs_mode: rgb
 n_obs_steps: 1
+n_pred_steps: 8
+n_action_steps: 4
 model:
   images:
     crop: 70

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/lift_patch_diffusion
 # Stock Lift from the frozen DINOv2 patch tokens of two cameras, without the robot's state.
 defaults:
   - override /task: robomimic
@@ -15,6 +16,8 @@ n_pred_steps: 12
 n_action_steps: 6
 model:
   draws: 4
+dataloader:
+  batch_size: 64
 max_duration: 3000ba
 optimizer:
   lr: 1.5e-3

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/patch_diffusion_paper
 # Patch Policy's own Push-T settings for diffusion, for a GPU. Score not reproduced.
 defaults:
   - patch_vqbet_paper

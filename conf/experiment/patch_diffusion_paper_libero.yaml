@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/patch_diffusion_paper_libero
 # Patch Policy's own LIBERO-Goal settings for diffusion, for a GPU. Score not reproduced.
 defaults:
   - patch_diffusion_paper

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/patch_vqbet_paper
 # Patch Policy's own Push-T settings for VQ-BeT, for a GPU. Score not reproduced.
 defaults:
   - override /model: vqbet_paper
@@ -13,6 +14,8 @@ model:
   every_frame: true
 dataset:
   split_seed: 42
+dataloader:
+  batch_size: 64
 epochs: 400
 optimizer:
   lr: 5.5e-5

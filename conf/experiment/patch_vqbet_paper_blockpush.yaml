@@ -1,10 +1,14 @@
 # @package _global_
+# pfp: experiment/patch_vqbet_paper_blockpush
 # Patch Policy's own block-pushing settings for VQ-BeT, for a GPU. Score not reproduced.
 defaults:
   - patch_vqbet_paper
   - override /task: blockpush
-  - override /model: vqbet_paper_blockpush
+  - override /model: vqbet_paper
 
+model:
+  offset_weight: 100.0
+  tokenizer_steps: 6000
 n_obs_steps: 3
 n_pred_steps: 1
 n_action_steps: 1

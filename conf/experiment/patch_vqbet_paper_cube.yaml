@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/patch_vqbet_paper_cube
 # Patch Policy's own cube-stacking settings for VQ-BeT, for a GPU. Score not reproduced.
 defaults:
   - patch_vqbet_paper

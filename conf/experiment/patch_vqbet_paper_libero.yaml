@@ -1,13 +1,21 @@
 # @package _global_
+# pfp: experiment/patch_vqbet_paper_libero
 # Patch Policy's own LIBERO-Goal settings for VQ-BeT, for a GPU. Score not reproduced.
 defaults:
   - patch_vqbet_paper
   - override /task: libero
-  - override /model: vqbet_paper_libero
+  - override /model: vqbet_paper
 
 goal:
   source: task
   task_by: task
+model:
+  offset_weight: 100.0
+  tokenizer_steps: 6000
+  tokenizer_batch_size: 2048
+  width: 120
+  layers: 6
+  heads: 6
 n_obs_steps: 10
 n_pred_steps: 1
 n_action_steps: 1

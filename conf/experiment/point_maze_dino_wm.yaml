@@ -1,9 +1,10 @@
 # @package _global_
+# pfp: experiment/point_maze_dino_wm
 # The point maze from DINOv2-small's 16 patch tokens at 56 pixels.
 defaults:
   - override /task: point_maze
   - override /model: dino_wm_compact
-  - override /backbone: dinov2_56
+  - override /backbone: dinov2
   - override /planner: cem_128
 
 task:
@@ -13,6 +14,9 @@ task:
   image_size: 56
   stop_at_goal: true
 obs_mode: rgb
+backbone:
+  resolution: 56
+  components: 32
 n_obs_steps: 1
 dataloader:
   batch_size: 128

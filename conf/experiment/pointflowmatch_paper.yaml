@@ -1,10 +1,12 @@
 # @package _global_
+# pfp: experiment/pointflowmatch_paper
 # PointFlowMatch's own settings (Chisari et al., 2024), for a GPU. Score not reproduced.
 defaults:
   - override /model: flow_paper
   - override /backbone: pointnet_paper
   - override /denoiser: unet_paper
 
+n_obs_steps: 2
 n_pred_steps: 32
 n_action_steps: 1
 dataset:

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/pointflowmatch_paper_ddim
 # PointFlowMatch's DDIM baseline. Score not reproduced.
 defaults:
   - pointflowmatch_paper

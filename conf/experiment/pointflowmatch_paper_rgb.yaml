@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/pointflowmatch_paper_rgb
 # PointFlowMatch's image baseline: a ResNet-18 for each camera. Score not reproduced.
 defaults:
   - pointflowmatch_paper

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/pointflowmatch_paper_so3
 # PointFlowMatch with rotations that flow on SO(3). Score not reproduced.
 defaults:
   - pointflowmatch_paper

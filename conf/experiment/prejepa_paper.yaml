@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/prejepa_paper
 # PreJEPA's own settings, for a GPU. Score not reproduced.
 defaults:
   - dino_wm_paper

@@ -1,5 +1,32 @@
 # @package _global_
-# pusht_flow_10_steps with DDIM in place of flow matching.
+# pfp: experiment/pusht_diffusion
+# Push-T from state, with mirroring, and with the last pixels to the goal and to the block magnified. By DDIM.
 defaults:
-  - pusht_flow_10_steps
+  - override /task: pusht
   - override /model: diffusion_4_steps
+  - override /backbone: state
+  - override /denoiser: mlp
+
+task:
+  mirror: true
+model:
+  relative: true
+  features: pusht_gaps
+denoiser:
+  blocks: 4
+n_obs_steps: 2
+n_pred_steps: 16
+n_action_steps: 4
+dataset:
+  train_fraction: 1.0
+dataloader:
+  batch_size: 256
+epochs: 105
+optimizer:
+  lr: 3.0e-3
+  weight_decay: 0.01
+lr_scheduler:
+  num_warmup_steps: 300
+rollout:
+  interval: 1dur
+  episodes: 16

@@ -1,7 +1,34 @@
 # @package _global_
-# pusht_flow_10_steps, trained for longer, and for two sampling steps. Those leave less noise in a push.
+# pfp: experiment/pusht_flow
+# Push-T from state, with mirroring, and with the last pixels to the goal and to the block magnified.
+# Two sampling steps leave less noise in a push than ten.
 defaults:
-  - pusht_flow_10_steps
+  - override /task: pusht
   - override /model: flow_target_2_steps
+  - override /backbone: state
+  - override /denoiser: mlp
 
+task:
+  mirror: true
+model:
+  relative: true
+  features: pusht_gaps
+denoiser:
+  blocks: 4
+n_obs_steps: 2
+n_pred_steps: 16
+n_action_steps: 4
+dataset:
+  train_fraction: 1.0
+dataloader:
+  batch_size: 256
 epochs: 140
+optimizer:
+  _target_: torch.optim.AdamW
+  lr: 3.0e-3
+  weight_decay: 0.01
+lr_scheduler:
+  num_warmup_steps: 300
+rollout:
+  interval: 1dur
+  episodes: 16

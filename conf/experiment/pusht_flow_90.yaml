@@ -1,8 +1,35 @@
 # @package _global_
-# pusht_flow_corners on 90 demonstrations, as many as Diffusion Policy's paper uses, for about as many steps.
+# pfp: experiment/pusht_flow_90
+# Push-T from the block's corners, with mirroring, on 90 demonstrations: as many as Diffusion Policy's paper uses.
 defaults:
-  - pusht_flow_corners
+  - override /task: pusht
+  - override /model: flow_linear
+  - override /backbone: state
+  - override /denoiser: mlp
 
+task:
+  mirror: true
+model:
+  relative: true
+  features: pusht_corners
+denoiser:
+  width: 384
+  blocks: 4
+n_obs_steps: 2
+n_pred_steps: 16
+n_action_steps: 8
 dataset:
+  train_fraction: 1.0
   max_episodes: 90
+dataloader:
+  batch_size: 256
 epochs: 240
+optimizer:
+  _target_: torch.optim.AdamW
+  lr: 1.5e-3
+  weight_decay: 0.01
+lr_scheduler:
+  num_warmup_steps: 300
+rollout:
+  interval: 1dur
+  episodes: 16

@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/pusht_lewm
 # pusht_prejepa's data and goals from the images alone, through a small encoder that is learnt with the predictor.
 defaults:
   - override /task: pusht_pose

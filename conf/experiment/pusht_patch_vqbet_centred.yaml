@@ -1,11 +1,31 @@
 # @package _global_
-# pusht_patch_vqbet with the agent's position, on images that are centred on the agent and mirrored.
+# pfp: experiment/pusht_patch_vqbet_centred
+# Push-T from the agent's position, and frozen DINOv2 patch tokens of images that are centred on it and mirrored.
 defaults:
-  - pusht_patch_vqbet
+  - override /task: pusht
+  - override /model: vqbet
+  - override /backbone: dinov2_compact
 
 task:
   mirror: true
-proprioception: true
+obs_mode: rgb
 model:
+  width: 64
+  layers: 2
+  temperature: 0.4
   images:
     top_down_view: [0, 0, 512, 512]
+n_obs_steps: 1
+n_pred_steps: 12
+n_action_steps: 6
+dataset:
+  train_fraction: 1.0
+dataloader:
+  batch_size: 64
+max_duration: 12000ba
+optimizer:
+  weight_decay: 0.01
+lr_scheduler:
+  num_warmup_steps: 300
+rollout:
+  interval: 1dur

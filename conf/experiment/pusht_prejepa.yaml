@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/pusht_prejepa
 # Push-T from DINOv2-small's 36 patch tokens at 84 pixels. It learns from the human demonstrations, noisy replays of
 # them, and exploratory episodes.
 defaults:

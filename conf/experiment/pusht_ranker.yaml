@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/pusht_ranker
 # A world model of the Push-T benchmark itself, from its human demonstrations, to rank a policy's chunks with.
 defaults:
   - override /task: pusht

@@ -1,10 +1,21 @@
 # @package _global_
-# real_rgb with ACT, and its longer chunks. Pass data_path.
+# pfp: experiment/real_act
+# ACT, and its longer chunks, for a real robot's cameras of about 640x480. Pass data_path.
 defaults:
-  - real_rgb
+  - override /task: real
   - override /model: act
+  - override /backbone: resnet18_imagenet_short
 
+obs_mode: rgb
+n_obs_steps: 1  # a second frame doubles the cost, and tempts a policy to carry on its last motion without looking
 n_pred_steps: 48
 n_action_steps: 24
 model:
-  draws: 1
+  images: {size: 120, crop: 0.95, brightness: 0.2, contrast: 0.2, saturation: 0.2, hue: 0.03}
+dataloader:
+  batch_size: 16
+optimizer:
+  lr: 1.0e-3
+max_duration: 20000ba
+validation:
+  max_windows: 256

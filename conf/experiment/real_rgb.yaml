@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/real_rgb
 # For 50 to 500 of a real robot's demonstrations from cameras of about 640x480, as LeRobot records them. Pass data_path.
 defaults:
   - override /task: real

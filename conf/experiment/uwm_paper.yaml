@@ -1,4 +1,5 @@
 # @package _global_
+# pfp: experiment/uwm_paper
 # The Unified World Model's own settings, for a GPU. Score not reproduced.
 defaults:
   - gr1_paper

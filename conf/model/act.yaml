@@ -1,3 +1,4 @@
+# pfp: model/act
 name: act
 width: 96
 heads: 4

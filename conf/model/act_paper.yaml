@@ -1,3 +1,4 @@
+# pfp: model/act_paper
 defaults:
   - act
 

@@ -1,3 +1,4 @@
+# pfp: model/ddim_paper
 defaults:
   - diffusion
 

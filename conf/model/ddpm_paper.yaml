@@ -1,3 +1,4 @@
+# pfp: model/ddpm_paper
 defaults:
   - diffusion
 

@@ -1,3 +1,4 @@
+# pfp: model/diffusion
 name: diffusion
 scheduler: ddim  # or ddpm
 steps: 10  # when sampling. null: train_steps

@@ -1,3 +1,4 @@
+# pfp: model/diffusion_4_steps
 defaults:
   - diffusion
 

@@ -1,3 +1,4 @@
+# pfp: model/dino_wm
 name: latent_world_model
 prediction_offset: 1  # frames ahead
 imagined_steps: 1  # in training, go on from its own predictions until it is this many predictions ahead

@@ -1,3 +1,4 @@
+# pfp: model/dino_wm_compact
 defaults:
   - dino_wm
 

@@ -1,3 +1,4 @@
+# pfp: model/dino_wm_paper
 defaults:
   - dino_wm
 

@@ -1,3 +1,4 @@
+# pfp: model/flow
 name: flow
 steps: 2  # Euler steps when sampling
 schedule: linear  # of their sizes: linear, cosine or exp

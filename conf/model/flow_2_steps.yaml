@@ -1,4 +1,9 @@
+# pfp: model/flow_2_steps
 defaults:
   - flow
 
-steps: 2
+schedule: exp
+prediction: null
+times: uniform
+precondition: false
+draws: 1

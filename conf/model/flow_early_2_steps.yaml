@@ -1,4 +1,7 @@
+# pfp: model/flow_early_2_steps
 defaults:
-  - flow_target_2_steps
+  - flow
 
 times: early
+precondition: false
+draws: 1

@@ -1,4 +1,9 @@
+# pfp: model/flow_linear
 defaults:
   - flow
 
-schedule: linear
+steps: 10
+prediction: null
+times: uniform
+precondition: false
+draws: 1

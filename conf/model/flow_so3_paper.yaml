@@ -1,3 +1,4 @@
+# pfp: model/flow_so3_paper
 defaults:
   - flow_paper
 

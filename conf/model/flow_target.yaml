@@ -1,5 +1,8 @@
+# pfp: model/flow_target
 defaults:
   - flow
 
-prediction: target
-schedule: linear
+steps: 10
+times: uniform
+precondition: false
+draws: 1

@@ -1,5 +1,7 @@
+# pfp: model/flow_target_2_steps
 defaults:
-  - flow_target
+  - flow
 
-steps: 2
 times: logit_normal
+precondition: false
+draws: 1

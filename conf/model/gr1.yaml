@@ -1,3 +1,4 @@
+# pfp: model/gr1
 name: gr1
 future_frames: 1  # predicted, from the step after the chunk's last action
 width: 96

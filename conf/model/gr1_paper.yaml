@@ -1,3 +1,4 @@
+# pfp: model/gr1_paper
 defaults:
   - gr1
 

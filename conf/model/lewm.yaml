@@ -1,3 +1,4 @@
+# pfp: model/lewm
 name: lewm
 latent_size: 32
 projector_size: 256  # the hidden features between the backbone and the latent

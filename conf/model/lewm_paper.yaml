@@ -1,3 +1,4 @@
+# pfp: model/lewm_paper
 defaults:
   - lewm
 

@@ -1,3 +1,4 @@
+# pfp: model/prejepa
 defaults:
   - dino_wm
 

@@ -1,3 +1,4 @@
+# pfp: model/prejepa_compact
 defaults:
   - prejepa
 

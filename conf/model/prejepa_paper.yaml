@@ -1,3 +1,4 @@
+# pfp: model/prejepa_paper
 defaults:
   - dino_wm_paper
 

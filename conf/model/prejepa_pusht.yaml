@@ -1,3 +1,4 @@
+# pfp: model/prejepa_pusht
 defaults:
   - prejepa_compact
 

@@ -1,3 +1,4 @@
+# pfp: model/uwm
 name: uwm
 acts_by: policy  # or planning: a planner searches with its forward dynamics
 future_frames: 1  # predicted, from the step after the chunk's last action

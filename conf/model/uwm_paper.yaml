@@ -1,3 +1,4 @@
+# pfp: model/uwm_paper
 defaults:
   - uwm
 

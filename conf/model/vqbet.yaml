@@ -1,3 +1,4 @@
+# pfp: model/vqbet
 name: vqbet
 width: 128  # of the block-causal transformer
 layers: 3

@@ -1,3 +1,4 @@
+# pfp: model/vqbet_cool
 defaults:
   - vqbet
 

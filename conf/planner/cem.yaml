@@ -1,3 +1,4 @@
+# pfp: planner/cem
 name: cem
 samples: 64
 elites: 8

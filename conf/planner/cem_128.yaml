@@ -1,3 +1,4 @@
+# pfp: planner/cem_128
 defaults:
   - cem
 

@@ -1,4 +1,8 @@
+# pfp: planner/cem_256
 defaults:
-  - cem_200
+  - cem
 
 samples: 256
+elites: 16
+iterations: 6
+spread: 0.7

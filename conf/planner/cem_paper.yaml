@@ -1,3 +1,4 @@
+# pfp: planner/cem_paper
 defaults:
   - cem
 

@@ -1,3 +1,4 @@
+# pfp: planner/gradient
 name: gradient
 samples: 4  # starts
 iterations: 20

@@ -1,3 +1,4 @@
+# pfp: planner/mppi
 name: mppi
 samples: 64
 iterations: 4

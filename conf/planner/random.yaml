@@ -1,2 +1,3 @@
+# pfp: planner/random
 name: random  # the baseline
 spread: 1.0

@@ -1,3 +1,4 @@
+# pfp: suite/metaworld_camera
 # The 22 tasks of Meta-World that are not easy, from one camera, with one policy and 10 scripted demonstrations for each.
 overrides: [task=metaworld, obs_mode=rgb, task.demos=10, dataset.train_fraction=1, rollout.episodes=0, rollout.final_episodes=20, rollout.max_steps=200]
 task_key: task.tasks

@@ -1,3 +1,4 @@
+# pfp: suite/metaworld_clouds
 # Meta-World's 50 tasks from a point cloud, with one policy and 10 scripted demonstrations for each.
 overrides: [task=metaworld, obs_mode=pcd, task.demos=10, dataset.train_fraction=1, rollout.episodes=0, rollout.final_episodes=20, rollout.max_steps=200]
 task_key: task.tasks

@@ -1,3 +1,4 @@
+# pfp: task/aloha
 # A null is what the dataset says, or else the usual value in brackets.
 name: aloha
 scene: null  # or insertion (transfer_cube)

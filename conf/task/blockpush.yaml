@@ -1,3 +1,4 @@
+# pfp: task/blockpush
 defaults:
   - cube
 

@@ -1,3 +1,4 @@
+# pfp: task/can
 defaults:
   - lift
 

@@ -1,3 +1,4 @@
+# pfp: task/gym
 name: gym
 id: null  # of a registered gymnasium env; see docs/extending.md
 kwargs: {}  # for its constructor, as in +task.kwargs.size=3

@@ -1,3 +1,4 @@
+# pfp: task/libero
 # It needs a venv of its own: `make libero`.
 name: libero
 suite: null  # libero_spatial, libero_object, libero_goal, libero_10 or libero_90. null: the dataset's tasks

@@ -1,3 +1,4 @@
+# pfp: task/lift
 # A null is what the dataset was recorded with, or else the usual value in brackets.
 name: lift
 demos: 100  # scripted, and collected on first use, unless data_path is given

@@ -1,3 +1,4 @@
+# pfp: task/metaworld
 # A null is what the dataset says, or else the usual value in brackets.
 name: metaworld
 tasks: null  # mt50, a name such as pick-place, or a [list]. The episodes take them in turn (mt10)

@@ -1,3 +1,4 @@
+# pfp: task/point_maze
 name: point_maze
 demos: 250  # exploratory episodes, collected on first use, unless data_path is given
 demo_steps: 60

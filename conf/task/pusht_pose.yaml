@@ -1,3 +1,4 @@
+# pfp: task/pusht_pose
 defaults:
   - point_maze
 

@@ -1,1 +1,2 @@
+# pfp: task/real
 name: real

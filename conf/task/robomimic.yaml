@@ -1,3 +1,4 @@
+# pfp: task/robomimic
 # The simulator in data_path's env_args. A null is what the file says, or else the usual value in brackets.
 name: robomimic
 actions: null  # delta, or absolute, to which deltas are converted

@@ -1,3 +1,4 @@
+# pfp: task/square
 defaults:
   - lift
 

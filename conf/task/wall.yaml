@@ -1,3 +1,4 @@
+# pfp: task/wall
 defaults:
   - point_maze
 

@@ -18,7 +18,7 @@ from pfp.cli.config.column_keys import unescaped
 from pfp.cli.config.compose import CONFIG_PATH, HYDRA_VERSION, Composed, explaining_errors
 from pfp.cli.config.overrides import for_hydra
 from pfp.cli.config.plugins import config_folders, import_plugins
-from pfp.cli.config.sources import CONF, options_of, searching
+from pfp.cli.config.sources import CONF, mark_of, options_of, searching
 from pfp.cli.console import print_logs, short_errors
 from pfp.core.errors import PfpError
 from pfp.core.processes import own_this_process
@@ -75,12 +75,16 @@ def _config_dir(arguments: Sequence[str]) -> list[Path]:
     return [] if folder is None else [folder.absolute()]
 
 
+def _comments_and_keys(name: str) -> str:
+    return (CONF / f"{name}.yaml").read_text(encoding="utf-8").partition(mark_of(name))[2]
+
+
 def _help(command: str) -> str:
     """Return the config file, whose comments are its documentation, with the options of each group that it uses."""
-    text = (CONF / f"{command}.yaml").read_text(encoding="utf-8")
+    text = _comments_and_keys(command)
     for shared in ("data", "policy"):
         if f"\n  - {shared}\n" in text:
-            text += "\n" + (CONF / f"{shared}.yaml").read_text(encoding="utf-8").removeprefix("# @package model\n")
+            text += "\n" + _comments_and_keys(shared)
     text += "\nplugins: []  # modules of yours that register classes or envs, and whose conf/ folders are searched\n"
 
     groups = re.findall(r"^  - (\w+): ", text, re.MULTILINE)

@@ -36,9 +36,18 @@ def model_hash(model: DescribedModule) -> str:
     # Without the fields that a migration added, so that stored results and exports still name their model.
     unhashed = description["unhashed"]
     spec = {name: value for name, value in description["spec"].items() if name not in unhashed}
-    keywords = {name: value for name, value in description["model"].items() if f"model.{name}" not in unhashed}
+    keywords = _without(description["model"], unhashed, "model.")
     settings = json.dumps([spec, keywords], sort_keys=True)
     return hashlib.sha256((settings + weights_digest(model.state_dict())).encode()).hexdigest()[:16]
+
+
+def _without(settings: dict[str, Any], keys: list[str], prefix: str) -> dict[str, Any]:
+    """Leave the dotted `keys` out of nested settings."""
+    return {
+        name: _without(value, keys, f"{prefix}{name}.") if isinstance(value, dict) else value
+        for name, value in settings.items()
+        if f"{prefix}{name}" not in keys
+    }
 
 
 def save(model: DescribedModule, folder: Path, embed_backbone: bool = True, **notes: Any) -> None:

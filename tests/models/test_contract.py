@@ -32,6 +32,10 @@ class TestFlowOnAPlanView(PolicyContract):
     )
 
 
+class TestFlowOnColorKeypoints(PolicyContract):
+    overrides = ("model=flow", "obs_mode=rgb", "backbone=color_keypoints", "backbone.widths=[8,8,8]", *SMALL_MLP)
+
+
 class TestFlowOnDepthImages(PolicyContract):
     overrides = ("model=flow", "obs_mode=depth", "backbone=depth_cnn", "backbone.widths=[8,8,8]", *SMALL_MLP)
 

@@ -61,7 +61,7 @@ def test_its_name_alone_continues_a_run_and_other_choices_are_refused(train):
     assert [row["step"] for row in metrics(Path("ckpt/run"))] == [1, 2, 3]
     for change, key in {
         "+experiment=pusht_flow_corners": "optimizer.lr",
-        "denoiser=mlp_wide": "denoiser.width",
+        "denoiser=unet": "denoiser.width",
         "n_pred_steps=16": "n_pred_steps",
         "~task.mirror": "task.mirror",
     }.items():

@@ -1,3 +1,4 @@
+# pfp: hydra/launcher/slurm
 # pfp train -m hydra/launcher=slurm hydra.launcher.partition=NAME run_name=NAME [key=value ...]
 # Needs the `slurm` extra. Each task is one rank, so give a node as many tasks as GPUs.
 defaults:

@@ -13,7 +13,8 @@ from omegaconf import OmegaConf
 
 from pfp.cli.config.column_keys import unescaped
 from pfp.cli.config.overrides import key_of, overrides_of, parsed
-from pfp.cli.config.sources import CONF, SHIPPED_PROVIDER
+from pfp.cli.config.sources import SHIPPED_PROVIDER, is_shipped
+from pfp.cli.config.tuned_options import split_name
 from pfp.core.config_keys import flatten
 from pfp.training.continuation import Choices
 
@@ -27,16 +28,9 @@ class UserFile:
     defaults: str  # Its list of defaults, in words.
 
 
-def shipped_files() -> list[str]:
-    """Name the files that pfp ships. A user of a checkout may keep files of their own in conf/ too."""
-    lines = (CONF / "shipped.txt").read_text(encoding="utf-8").splitlines()
-    return [line for line in lines if not line.startswith("#")]
-
-
 def user_files(hydra: HydraConf) -> Iterator[UserFile]:
     """Hydra's public API does not say which files it composed, so its list of them is made again."""
-    shipped = shipped_files()
-    if _has_only_shipped_files(hydra, shipped):
+    if _has_only_shipped_files(hydra):
         return
 
     search_path = ConfigSearchPathImpl()
@@ -49,19 +43,19 @@ def user_files(hydra: HydraConf) -> Iterator[UserFile]:
     for default in composed.defaults:
         name = str(default.config_path).removesuffix(".yaml")
         loaded = repository.load_config(str(default.config_path))
-        if loaded is None or name.startswith("hydra/") or (name in shipped and loaded.provider == SHIPPED_PROVIDER):
+        if loaded is None or name.startswith("hydra/") or (loaded.provider == SHIPPED_PROVIDER and is_shipped(name)):
             continue
         content: Any = OmegaConf.to_container(loaded.config)
         values = flatten(content, f"{default.package}." if default.package else "")
         yield UserFile(name, values, " ".join(map(_in_words, loaded.defaults_list or ())))
 
 
-def _has_only_shipped_files(hydra: HydraConf, shipped: list[str]) -> bool:
+def _has_only_shipped_files(hydra: HydraConf) -> bool:
     """Tell the usual case quickly: no folder of the user's was searched, and every chosen option is one of pfp's."""
     providers = {source.provider for source in hydra.runtime.config_sources}
     options = [f"{group}/{option}" for group, option in hydra.runtime.choices.items() if option is not None]
     names = [hydra.job.config_name, *(name for name in options if not name.startswith("hydra/"))]
-    return providers <= {"hydra", SHIPPED_PROVIDER, "main", "schema"} and set(names) <= set(shipped)
+    return providers <= {"hydra", SHIPPED_PROVIDER, "main", "schema"} and all(map(is_shipped, names))
 
 
 def _in_words(entry: InputDefault) -> str:
@@ -69,7 +63,8 @@ def _in_words(entry: InputDefault) -> str:
 
 
 def choices_of(hydra: HydraConf, files: list[UserFile]) -> Choices:
-    options = {group: str(option) for group, option in hydra.runtime.choices.items() if not group.startswith("hydra/")}
+    chosen = hydra.runtime.choices.items()
+    options = {group: split_name(str(option))[0] for group, option in chosen if not group.startswith("hydra/")}
     typed = [key_of(override) for override in parsed(overrides_of(hydra))]
     flagged = [source.path for source in hydra.runtime.config_sources if source.provider == "command-line"]
     return Choices(

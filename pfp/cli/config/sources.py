@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from pfp.cli.config.tuned_options import split_name, split_off_options
 from pfp.core.errors import PfpError
 
 CONF = Path(str(files("pfp.conf")))
@@ -38,6 +39,18 @@ _user_folders: ContextVar[Sequence[Path] | None] = ContextVar("user_folders", de
 def options_of(group: str, folders: Sequence[Path] = ()) -> list[str]:
     """List the options of a config group: pfp's, and those in the user's `folders`."""
     return sorted({file.stem for folder in (CONF, *folders) for file in (folder / group).glob("*.yaml")})
+
+
+def mark_of(name: str) -> str:
+    """Return the line by which a shipped file names itself. A copy under another name is then the user's own."""
+    return f"# pfp: {name}\n"
+
+
+def is_shipped(name: str) -> bool:
+    """Tell pfp's files, such as `model/flow`, from those that the user of a checkout keeps in conf/ beside them."""
+    name, _ = split_name(name)
+    file = CONF / f"{name}.yaml"
+    return file.is_file() and mark_of(name) in _read_yaml(file)[0]
 
 
 @contextmanager
@@ -71,19 +84,46 @@ class YamlFolder(FileConfigSource):
         return "pfp"
 
     def is_config(self, config_path: str) -> bool:
+        if self._tuned_option(config_path):
+            return True
         # A plug-in may keep a train.yaml for a program of its own. It must not stand in for a command's.
         file_name = self._normalize_file_name(config_path)
         hides_a_command = self.provider == _USER_PROVIDER and "/" not in file_name and (CONF / file_name).exists()
         return super().is_config(config_path) and not hides_a_command
 
     def load_config(self, config_path: str) -> ConfigResult:
+        if tuned := self._tuned_option(config_path):
+            return ConfigResult(self.provider, self.full_path(), DictConfig(tuned), {"package": None})
         file = Path(self.path) / self._normalize_file_name(config_path)
         text, config = _read_yaml(file)
         package_line = _PACKAGE_LINE.match(text)
         package = package_line["package"] if package_line else None
         if package is None and config_path.startswith("experiment/"):
             package = "_global_"  # An experiment's keys can mean nothing else.
+        is_experiment = self.provider == SHIPPED_PROVIDER and config_path.startswith("experiment/")
+        if is_experiment and is_shipped(f"experiment/{file.stem}"):
+            config = DictConfig(_split_experiment(file.stem)[0])
         return ConfigResult(self.provider, self.full_path(), config, {"package": package})
+
+    def _tuned_option(self, config_path: str) -> dict[str, Any] | None:
+        option, experiment = split_name(config_path)
+        if not (experiment and self.provider == SHIPPED_PROVIDER and is_shipped(f"experiment/{experiment}")):
+            return None
+        return _split_experiment(experiment)[1].get(option)
+
+
+def _split_experiment(name: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Return a shipped experiment without the keys of its options, and the options with them."""
+    experiment: Any = OmegaConf.to_container(_read_yaml(CONF / f"experiment/{name}.yaml")[1])
+    return experiment, split_off_options(name, experiment, _shared_keys())
+
+
+@cache
+def _shared_keys() -> dict[str, list[Any]]:
+    _, policy = _read_yaml(CONF / "policy.yaml")
+    _, train = _read_yaml(CONF / "train.yaml")
+    # Several methods can learn from every frame, and an experiment asks that of any of them.
+    return {"model": [*policy, "every_frame"], "planner": list(train.planner), "backbone": [], "denoiser": []}
 
 
 def _read_yaml(file: Path) -> tuple[str, DictConfig]:

@@ -1,12 +1,19 @@
 """From format version 5 to 6. Each function changes its argument."""
 
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from pfp.core.columns import READING, ColumnDescription, DataDescription, Entry, Fact, stated_meaning
 from pfp.core.layouts import Layout
 from pfp.runs.lineage import GUESSED
+
+_NEW_SETTINGS: dict[str, dict[str, Any]] = {
+    "model/diffusion": {"spacing": "leading"},
+    "model/flow": {"precondition": False},
+    "backbone/pointnet": {"fovea": 0.0},
+}
 
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
@@ -21,7 +28,7 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config["dataset"].update(sample_weight=None, failures="keep")
     config["dataset"].update(ignore_instructions=False, trust_meta=True, validate_on_model_labels=True)
     config["dataset"].update(find_impacts=False, kinds={}, intrinsics={}, extrinsics={}, depth_scale={}, depth_size=128)
-    _keep_leading_spacing(config["model"])
+    _add_settings(config["model"], config["backbone"])
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
@@ -37,16 +44,25 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
     if spec["action_group"] and spec["action_offsets"][-1] > spec["future_offsets"][-1]:
         spec["pads_actions"] = True
         description["unhashed"].append("pads_actions")
-    if "model/diffusion" not in description["plugins"] and _keep_leading_spacing(description["model"]):
-        description["unhashed"].append("model.spacing")
+    model = description["model"]
+    description["unhashed"] += _add_settings(model, model.get("backbone", {}), description["plugins"])
 
 
-def _keep_leading_spacing(model: dict[str, Any]) -> bool:
-    """Give a diffusion that states no spacing the one that was then the default. Return whether it stated none."""
-    if model.get("name") != "diffusion" or "spacing" in model:
-        return False
-    model["spacing"] = "leading"
-    return True
+def _add_settings(model: dict[str, Any], backbone: dict[str, Any], plugins: Collection[str] = ()) -> list[str]:
+    """Give pfp's components the settings that they lack, at the values that they then had. Return the keys."""
+    places = {
+        "model": ("model", model),
+        "model.backbone": ("backbone", backbone),
+        "model.backbone.cloud_backbone": ("backbone", backbone.get("cloud_backbone") or {}),
+    }
+    added = []
+    for place, (group, settings) in places.items():
+        component = f"{group}/{settings.get('name')}"
+        for key, value in _NEW_SETTINGS.get(component, {}).items():
+            if key not in settings and component not in plugins:
+                settings[key] = value
+                added.append(f"{place}.{key}")
+    return added
 
 
 def _describe_columns(spec: dict[str, Any], names: dict[str, list[str]]) -> DataDescription:
@@ -86,4 +102,4 @@ def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
 def upgrade_results(results: dict[str, Any], file: Path) -> None:
     """A ranked result of version 5 was not played without its ranker."""
     results["unranked"] = None
-    _keep_leading_spacing(results["model"])
+    _add_settings(results["model"], results["model"].get("backbone", {}))

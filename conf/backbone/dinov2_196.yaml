@@ -1,4 +1,0 @@
-defaults:
-  - dinov2
-
-resolution: 196

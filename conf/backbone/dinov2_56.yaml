@@ -1,5 +1,0 @@
-defaults:
-  - dinov2
-
-resolution: 56
-components: 32

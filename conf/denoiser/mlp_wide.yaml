@@ -1,5 +1,0 @@
-defaults:
-  - mlp
-
-width: 384
-blocks: 4

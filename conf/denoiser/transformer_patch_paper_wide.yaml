@@ -1,5 +1,0 @@
-defaults:
-  - transformer_patch_paper
-
-width: 512
-heads: 8

@@ -1,5 +1,0 @@
-defaults:
-  - vqbet
-
-width: 64
-layers: 2

@@ -1,4 +1,0 @@
-defaults:
-  - vqbet_narrow
-
-temperature: 0.4
