@@ -34,6 +34,7 @@ _IMAGE_SIDE = 128  # px
 _LARGEST_KEPT_SIDE = 160
 _MANY_WINDOWS = 50_000
 _STEPS_FOR_1000_WINDOWS = 2500
+_STEPS_FOR_1000_WINDOWS_OF_VECTORS = 2000  # Their batches are larger.
 _GROWTH_OF_STEPS = 0.25  # The power of the number of windows.
 _LEAST_EPOCHS = 10
 
@@ -116,7 +117,8 @@ class Recipe:
             self._choose("dataloader.batch_size", 64, f"there are {windows:,} samples")
 
         epoch = windows / settings.dataloader.chosen_batch_size
-        steps = max(_STEPS_FOR_1000_WINDOWS * (windows / 1000) ** _GROWTH_OF_STEPS, _LEAST_EPOCHS * epoch)
+        steps_for_1000 = _STEPS_FOR_1000_WINDOWS if spec.sensors else _STEPS_FOR_1000_WINDOWS_OF_VECTORS
+        steps = max(steps_for_1000 * (windows / 1000) ** _GROWTH_OF_STEPS, _LEAST_EPOCHS * epoch)
         steps = 100 * math.ceil(steps / 100)
         self._choose("max_duration", f"{steps}ba", f"{steps / epoch:,.0f} passes over {windows:,} samples")
 
