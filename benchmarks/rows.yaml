@@ -3,6 +3,28 @@
 # `files` are made first, each by its command. The column that reproduce.py does not know holds `about`.
 # `leaves_out` is the collecting or caching that a row needs, but that its recorded minutes lack.
 
+recipe:
+  columns: [Observes; demonstrations trained on, Success, Episodes, Minutes, Commit]
+  rows:
+    can_flow: {train: task=can seed=0 rollout.videos=0, episodes: 50, about: Cloud; 90}
+    can_flow_seed_1: {train: task=can seed=1 rollout.videos=0, episodes: 50, about: Cloud; 90, leaves_out: collecting}
+    can_flow_seed_2: {train: task=can seed=2 rollout.videos=0, episodes: 50, about: Cloud; 90, leaves_out: collecting}
+    aloha_flow: {train: task=aloha obs_mode=rgb seed=0 rollout.videos=0, episodes: 50, about: One camera; 45, leaves_out: collecting}
+    aloha_flow_seed_1: {train: task=aloha obs_mode=rgb seed=1 rollout.videos=0, episodes: 50, about: One camera; 45, leaves_out: collecting}
+    aloha_flow_seed_2: {train: task=aloha obs_mode=rgb seed=2 rollout.videos=0, episodes: 50, about: One camera; 45, leaves_out: collecting}
+
+recipe_pusht:
+  columns: [Observes, Score, Success, Episodes, Minutes, Commit]
+  rows:
+    pusht_recipe: {train: task=pusht model.features=pusht_corners seed=0 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
+    pusht_recipe_seed_1: {train: task=pusht model.features=pusht_corners seed=1 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
+    pusht_recipe_seed_2: {train: task=pusht model.features=pusht_corners seed=2 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
+    pusht_recipe_pose: {train: task=pusht rollout.videos=0, episodes: 100, about: The five numbers of the state}
+    pusht_recipe_adamw:
+      train: task=pusht model.features=pusht_corners optimizer._target_=torch.optim.AdamW max_duration=7000ba rollout.videos=0
+      episodes: 100
+      about: LeRobot's inputs, with AdamW
+
 arms:
   columns: [Observes; demonstrations trained on, Success, Episodes, Minutes, Commit]
   rows:
@@ -12,7 +34,6 @@ arms:
     lift_flow_other_cloud: {after: lift_flow, eval: task.other_scene_cloud=true, episodes: 50, about: Another scene's cloud}
     lift_flow_so3: {train: +experiment=lift_flow_so3, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
     lift_dp3: {train: +experiment=lift_dp3, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
-    can_flow: {train: +experiment=can_flow, episodes: 100, about: Cloud; 72}
     square_flow: {train: +experiment=square_flow, episodes: 100, about: Cloud; 250}
     square_flow_seed_1: {train: +experiment=square_flow seed=1, episodes: 100, about: Cloud; 250}
     square_flow_seed_2: {train: +experiment=square_flow seed=2, episodes: 100, about: Cloud; 250, leaves_out: 11 of collecting}
@@ -77,7 +98,6 @@ aloha:
   columns: [Task, Success, Stock measure, Episodes, Minutes, Commit]
   rows:
     aloha_act: {train: +experiment=aloha_act, episodes: 100, about: Transfer}
-    aloha_flow: {train: +experiment=aloha_flow, episodes: 100, about: Transfer, leaves_out: collecting}
     aloha_act_insertion: {train: +experiment=aloha_act task.scene=insertion, episodes: 100, about: Insertion}
 
 mt10:

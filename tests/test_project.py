@@ -10,8 +10,9 @@ from pfp.cli.config.sources import is_shipped
 from tests.commands import ROOT, execute, settings
 
 
-def test_lift_flow_is_the_defaults():
-    assert settings("+experiment=lift_flow") == settings()
+def test_can_flow_and_aloha_flow_are_the_general_recipe():
+    assert settings("+experiment=can_flow") == settings("task=can")
+    assert settings("+experiment=aloha_flow") == settings("task=aloha", "obs_mode=rgb")
 
 
 EXPERIMENTS = [file.stem for file in sorted((ROOT / "conf/experiment").glob("*.yaml"))]

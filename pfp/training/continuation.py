@@ -4,7 +4,6 @@ So pfp's defaults and recipes are free to change. Whether the result is still th
 """
 
 import logging
-import re
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.runs.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes
 from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
-from pfp.training.recipe import MUON, open_keys
+from pfp.training.recipe import is_trusted_optimizer, open_keys
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,6 @@ Config = dict[str, Any]
 
 _EVERYTHING = ""  # In place of a key, when another experiment is chosen.
 _LISTED_CHANGES = 10
-_OWN_OPTIMIZERS = re.compile(rf"torch\.optim\.\w+|{re.escape(MUON)}")
 # Of each pair the second overrides the first, so choosing either decides both.
 _PAIRS = (("epochs", "max_duration"), ("save_each_n_epochs", "save_interval"))
 _ORIGIN = ("load_path", "reinitialize", "resume_from")
@@ -121,7 +119,7 @@ def copy_key(key: str, source: Config, target: Config) -> None:
 
 def _refuse_stored_import(config: Config, composed: Config) -> None:
     target = config["optimizer"].get("_target_")
-    if target != composed["optimizer"].get("_target_") and not _OWN_OPTIMIZERS.fullmatch(str(target)):
+    if target != composed["optimizer"].get("_target_") and not is_trusted_optimizer(target):
         raise PfpError(
             f"The run was started with the optimizer {target!r}, and pfp imports nothing because a stored run names "
             "it. If you trust it, pass it as optimizer._target_=."

@@ -9,6 +9,7 @@ from composer.utils import dist
 
 from pfp.core.errors import PfpError
 from pfp.training.extras import Extras
+from pfp.training.recipe import is_trusted_optimizer
 from pfp.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def uses_cuda_graphs(
 
     own_code = [f"callbacks.{name}" for name, added in extras.callbacks.items() if type(added) not in _ONLOOKERS]
     own_code += plugins
-    if not str(settings.optimizer["_target_"]).startswith("torch.optim."):  # It may give the weights new memory.
+    if not is_trusted_optimizer(settings.optimizer["_target_"]):  # It may give the weights new memory.
         own_code.append(settings.optimizer["_target_"])
     if own_code and not settings.cuda_graphs:
         log.info(

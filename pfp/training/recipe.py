@@ -5,6 +5,7 @@ A run stores what was chosen, and so never follows a later recipe. docs/recipe.m
 
 import logging
 import math
+import re
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import asdict
@@ -130,6 +131,11 @@ class Recipe:
     def report(self) -> None:
         if self._lines:
             log.info("%s", "\n".join(["Chosen from the data. Type a key to set it yourself:", *self._lines]))
+
+
+def is_trusted_optimizer(target: object) -> bool:
+    """Tell whether an import path names one of torch's optimizers, or pfp's."""
+    return target == MUON or bool(re.fullmatch(r"torch\.optim\.\w+", str(target)))
 
 
 def open_keys(config: Mapping[str, Any]) -> list[str]:

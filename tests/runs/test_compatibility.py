@@ -131,7 +131,13 @@ def as_new_run(name):
 @pytest.mark.parametrize("name", METHODS)
 def test_a_new_run_of_each_method_has_the_stored_loss_curve(name, work_in, capsys):
     work_in(RELEASE_5)
-    outcome = command(capsys, "train", *as_new_run(name), "ckpt_dir=new")
+    words = as_new_run(name)
+    upgrade = ["n_obs_steps=2", "optimizer._target_=torch.optim.AdamW"]  # The changelog's, for the former defaults.
+    if "model=flow" in words:
+        upgrade += ["model.times=uniform", "model.precondition=false", "model.draws=1"]
+    if "dataset.n_points=16" in words:
+        upgrade += ["backbone.fovea=0"]
+    outcome = command(capsys, "train", *upgrade, *words, "ckpt_dir=new")
     assert outcome.code == 0, outcome
     assert_same_curves(Path("new", name), METHODS[name]["curves"])
 

@@ -198,8 +198,8 @@ def test_a_finished_run_is_left_as_it_is_or_extended(base, unbroken, run):
     assert results(twin / "rollouts/final-step-30") == results(unbroken / "rollouts/final")
     assert_same_run(train(run, *base, "max_duration=60ba"), train(twin, *base, "max_duration=60ba"))
     assert metrics(run)[:30] == metrics(unbroken) and bundle.read_notes(run / "final")["step"] == 60
-    rates = [row["lr-AdamW/group0"] for row in metrics(run)]
-    planned = [row["lr-AdamW/group0"] for row in metrics(train(run.with_name("long"), *base, "max_duration=60ba"))]
+    rates = [row["lr-Muon/group0"] for row in metrics(run)]
+    planned = [row["lr-Muon/group0"] for row in metrics(train(run.with_name("long"), *base, "max_duration=60ba"))]
     assert rates[30] == pytest.approx(planned[30] / 2) and rates[31:] == pytest.approx(planned[31:])
 
 
@@ -226,7 +226,7 @@ def test_resume_from_branches_with_the_whole_state(base, unbroken, run):
     train(run, *base, source)
     assert bundle.model_hash(pfp.load(run)) == bundle.model_hash(pfp.load(unbroken))
     slower = train(run.with_name("slower"), *base, source, "optimizer.lr=2e-4")
-    assert metrics(slower)[-3]["lr-AdamW/group0"] == pytest.approx(metrics(run)[-3]["lr-AdamW/group0"] / 10)
+    assert metrics(slower)[-3]["lr-Muon/group0"] == pytest.approx(metrics(run)[-3]["lr-Muon/group0"] / 10)
     with pytest.raises(pfp.PfpError, match="batch_size: was 8, is now 4"):
         train(run.with_name("smaller"), *base, source, "dataloader.batch_size=4")
     assert not run.with_name("smaller").exists()

@@ -40,7 +40,7 @@ def test_the_run_folder(unbroken):
 
 def test_the_rate_warms_up_and_follows_the_cosine(unbroken):
     expected = [1e-3] + [1e-3 * (1 + math.cos(math.pi * (step - 2) / 28)) for step in range(2, 31)]
-    assert [row["lr-AdamW/group0"] for row in metrics(unbroken)] == pytest.approx(expected)
+    assert [row["lr-Muon/group0"] for row in metrics(unbroken)] == pytest.approx(expected)
 
 
 def test_ema_matches_its_closed_form_across_a_resume_and_is_what_is_published(base, tmp_path):
