@@ -40,7 +40,7 @@ def _in_empty_folder(tmp_path, monkeypatch):
         ("train epochs", "Write key=value"),
         ("train max_duration=2000", "such as 500ba"),
         ("train obs_mode=smell", "obs_mode=smell is not known"),
-        ("train n_action_steps=9", "more than n_pred_steps"),
+        ("train n_pred_steps=8 n_action_steps=9", "more than n_pred_steps"),
         ("train run_name=../out", "one folder's name"),
         ("train run_name=/tmp/out", "one folder's name"),
         ("train rollout.first_seed=50005", "overlap"),
