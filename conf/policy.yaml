@@ -5,7 +5,7 @@ relative: null  # positions and clouds relative to the agent. null: where the la
 features: null  # derived from the state: pusht_corners, pusht_gaps or blockpush_nearness
 scaling: standard  # of inputs and targets: standard, min_max or centre
 images:
-  size: null  # resize the shorter side to this many pixels
+  size: null  # resize the shorter side to this many pixels. null: as recorded, but the general recipe shrinks large frames
   crop: null  # the share of each side that is kept, or pixels. null: 0.875, or 1 with a frozen backbone
   top_down_view: null  # [left x,top y,right x,bottom y] of a camera that looks down: centres the crop on the agent
   brightness: 0.0  # jitter in training, from 0 to 1

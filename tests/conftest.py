@@ -76,5 +76,12 @@ def arm_run(arm_data, tmp_path_factory):
     """A finished run on point clouds. Tests must not change it."""
     from tests.commands import train
 
-    options = ["task=real", f"data_path={arm_data}", "max_duration=20ba", "save_each_n_epochs=null"]
+    options = [
+        "task=real",
+        f"data_path={arm_data}",
+        "max_duration=20ba",
+        "n_obs_steps=2",
+        "model.precondition=false",
+        "save_each_n_epochs=null",
+    ]
     return train(tmp_path_factory.mktemp("runs") / "arm", *options)

@@ -126,7 +126,7 @@ def test_an_experiment_file_of_the_users(run, tmp_path, arm_data):
     experiment.write_text(blocks("docs/configuration.md", "yaml")[0])
     run(commands("docs/configuration.md"))
     stored = json.loads((tmp_path / "ckpt/gentle/run.json").read_text())["config"]
-    assert (stored["optimizer"]["lr"], stored["n_pred_steps"]) == (5e-4, 16)
+    assert (stored["optimizer"]["lr"], stored["dataset"]["point_sampler"]) == (5e-4, "voxel")
 
 
 @pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
@@ -193,7 +193,7 @@ def test_sweeps_reports_and_comparisons(run, tmp_path):
 
 def test_models(run, tmp_path, arm_data):
     swap, *with_videos = commands("docs/models.md")
-    run([swap], train=["task=real", "~task.demos", f"data_path={arm_data}"])
+    run([swap], train=["task=real", f"data_path={arm_data}"])
     episodes = [{"front": episode["front"], "state": episode["robot_state"][:, :3]} for episode in synthetic_episodes()]
     episodes = [{**episode, "action": episode["state"][::-1]} for episode in episodes]
     run([["convert", f"data_path={datasets.write(tmp_path / 'source.zarr', episodes)}", "out=demos.hdf5"]])

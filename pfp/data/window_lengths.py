@@ -42,4 +42,4 @@ class Pace:
 
     def in_words(self, steps: int) -> str:
         share = f"{steps / self.episode_steps:.0%} of the median episode"
-        return f"{steps / self.hz:.2g} s, and {share}" if self.hz else share
+        return f"{round(steps / self.hz, 2):g} s, and {share}" if self.hz else share

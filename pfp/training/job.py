@@ -183,7 +183,7 @@ def _infer_spec(
         task_data = replace(task_data, settings=replace(settings, obs_mode="state"))
     source_spec = Spec.from_json(source_description["spec"]) if source_description else None
     spec = task_data.infer_spec(declaration.learns_chunks, source_spec)
-    recipe.choose_inputs(spec)
+    recipe.choose_inputs(spec, source_description["model"] if source_description else None)
     spec = declaration.window.applied_to(spec, settings.dataset.frameskip)
     if settings.language.encoder == RAW_TEXT and not declaration.reads_text:
         raise PfpError(f"language.encoder={RAW_TEXT} is for a model that reads sentences itself. Name a text model.")

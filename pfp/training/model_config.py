@@ -11,11 +11,14 @@ import yaml
 
 from pfp.core import local_paths, registry
 from pfp.core.config_keys import TypedKeys
+from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.core.vocabulary import RAW_TEXT
 from pfp.models.declaration import Declaration
 from pfp.models.policy import Policy
 from pfp.nets.backbones.base import Backbone
+from pfp.nets.backbones.color_keypoints import ColorKeypointEncoder
+from pfp.processing.image_settings import ImageSettings
 from pfp.processing.preprocessing import why_not_relative
 from pfp.training.job import TrainingJob
 
@@ -34,7 +37,7 @@ def model_config(job: TrainingJob) -> dict[str, Any]:
     settings = job.settings
     config = dict(settings.model)
     if not job.declaration.encodes_frames:
-        config["backbone"] = _fitting_backbone(deepcopy(settings.backbone), job.spec, job.typed)
+        config["backbone"] = _fitting_backbone(deepcopy(settings.backbone), job.spec, job.typed, _is_jittered(config))
     offered = {"n_action_steps": settings.n_action_steps, "denoiser": settings.denoiser, "planning": settings.planner}
     config = _with_what_the_model_takes(config, offered, job.typed)
     if job.spec.language:
@@ -43,6 +46,11 @@ def model_config(job: TrainingJob) -> dict[str, Any]:
             config["language"]["encoder"] = RAW_TEXT
 
     for backbone in _identify_backbones(config, plugins=None):
+        if backbone is ColorKeypointEncoder and _is_jittered(config):
+            raise PfpError(
+                "The jitter in model.images would hide the colours that backbone=color_keypoints follows. "
+                "Set backbone=cnn, or leave the jitter out."
+            )
         if backbone.default_crop and "images" in config:
             config["images"] = {**config["images"], "crop": config["images"]["crop"] or backbone.default_crop}
     if isinstance(config.get("features"), str):
@@ -76,7 +84,11 @@ def _with_what_the_model_takes(config: dict[str, Any], offered: dict[str, Any], 
     return {**kept, **{key: value for key, value in offered.items() if key in taken}}
 
 
-def _fitting_backbone(chosen: dict[str, Any], spec: Spec, typed: TypedKeys) -> dict[str, Any]:
+def _is_jittered(config: Mapping[str, Any]) -> bool:
+    return any(ImageSettings.parse(config.get("images")).jitters)
+
+
+def _fitting_backbone(chosen: dict[str, Any], spec: Spec, typed: TypedKeys, is_jittered: bool) -> dict[str, Any]:
     """Let the chosen backbone read its kind of sensor. Where the data has the other kind, that gets its small one."""
     observed = {column.kind for column in spec.observations} - {"vector"}
     readable = set(getattr(registry.find("backbone", str(chosen.get("name"))), "reads", ())) - {"vector"}
@@ -86,7 +98,7 @@ def _fitting_backbone(chosen: dict[str, Any], spec: Spec, typed: TypedKeys) -> d
     if readable.isdisjoint(observed):
         typed.refuse_unused({"backbone": f"the backbone {chosen['name']!r} reads point clouds, and none is observed"})
 
-    by_kind = {kind: chosen if kind in readable else _small_backbone(kind) for kind in sorted(observed)}
+    by_kind = {kind: chosen if kind in readable else _small_backbone(kind, is_jittered) for kind in sorted(observed)}
     names = " and ".join(f"`{backbone['name']}` for {kind}s" for kind, backbone in by_kind.items())
     log.info("To fit what is observed, the backbone is %s.", names or "`state`")
     if len(by_kind) > 1:
@@ -94,8 +106,9 @@ def _fitting_backbone(chosen: dict[str, Any], spec: Spec, typed: TypedKeys) -> d
     return next(iter(by_kind.values()), {"name": "state"})
 
 
-def _small_backbone(kind: str) -> dict[str, Any]:
-    file = files("pfp.conf") / "backbone" / f"{_SMALL_BACKBONES[kind]}.yaml"
+def _small_backbone(kind: str, is_jittered: bool) -> dict[str, Any]:
+    option = "cnn" if kind == "image" and is_jittered else _SMALL_BACKBONES[kind]
+    file = files("pfp.conf") / "backbone" / f"{option}.yaml"
     return yaml.safe_load(file.read_text(encoding="utf-8"))
 
 

@@ -15,6 +15,7 @@ from pfp.core.config_keys import flatten
 from pfp.core.spec import Spec
 from pfp.data.window_lengths import Pace
 from pfp.models.declaration import ChunkWindow, Declaration
+from pfp.processing.image_settings import ImageSettings
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.loading import TaskData
 from pfp.training.settings import TrainSettings
@@ -22,6 +23,8 @@ from pfp.training.settings import TrainSettings
 log = logging.getLogger(__name__)
 
 MUON = "pfp.training.muon.Muon"
+_MUON_KEYS = {"_target_", "lr", "weight_decay", "momentum", "ns_steps", "betas", "eps"}
+_ADAMW = "torch.optim.AdamW"
 # Every key that it may choose. One that a model lacks is left out.
 RECIPE_KEYS = (
     *("n_obs_steps", "n_pred_steps", "n_action_steps", "language.encoder"),
@@ -30,7 +33,7 @@ RECIPE_KEYS = (
 )
 
 _DEFAULT_BACKBONE = "pointnet"  # It gives way to a small one for whatever it cannot read.
-_SMALL_BACKBONES = (_DEFAULT_BACKBONE, "state", "color_keypoints")
+_SMALL_BACKBONES = (_DEFAULT_BACKBONE, "state", "color_keypoints", "depth_cnn")
 _IMAGE_SIDE = 128  # px
 _LARGEST_KEPT_SIDE = 160
 _MANY_WINDOWS = 50_000
@@ -69,7 +72,8 @@ class Recipe:
         pace = task_data.pace
         delay = max(settings.rollout.delay_steps, int(settings.model.get("max_delay") or 0))
         executed = max(delay, Pace.executed_steps(settings.n_pred_steps or pace.predicted_steps))
-        predicted = max(pace.predicted_steps, (settings.n_action_steps or executed) + delay)
+        executed = min(executed, settings.n_pred_steps or executed)
+        predicted = max(pace.predicted_steps, max(settings.n_action_steps or executed, delay) + delay)
         for key, steps in {"n_pred_steps": predicted, "n_action_steps": executed}.items():
             self._choose(key, steps, pace.in_words(steps) if declaration.learns_chunks else None)
 
@@ -86,13 +90,18 @@ class Recipe:
         is_collected = isinstance(task, SimulatedTask) and not (settings.paths or task.provided_data())
         return is_collected and task.instruction_of(0) is not None and len(task_data.instructions()) > 1
 
-    def choose_inputs(self, spec: Spec) -> None:
-        """Choose what follows from the observed columns."""
+    def choose_inputs(self, spec: Spec, loaded_model: Mapping[str, Any] | None) -> None:
+        """Choose what follows from the observed columns. `loaded_model` holds the settings of that at `load_path`."""
         frames = len(spec.obs_offsets)
-        self._choose("n_obs_steps", frames, "a second frame tempts it not to look" if frames == 1 else "for speeds")
-        sides = [min(camera.shape[-3:-1]) for camera in spec.of_kind("image")]
-        if self._has_small_backbone and not self.settings.load_path and max(sides, default=0) > _LARGEST_KEPT_SIDE:
-            self._choose("model.images.size", _IMAGE_SIDE, f"the small network needs no {max(sides)} pixels")
+        reason = "with two frames, it would carry on its motion without looking" if frames == 1 else "they show speeds"
+        self._choose("n_obs_steps", frames, reason)
+
+        side = max((min(camera.shape[-3:-1]) for camera in spec.of_kind("image")), default=0)
+        is_cropped_in_pixels = ImageSettings.parse(self.settings.model.get("images")).crop > 1
+        if loaded_model:
+            self._choose("model.images.size", loaded_model.get("images", {}).get("size"), None)
+        elif self._has_small_backbone and side > _LARGEST_KEPT_SIDE and not is_cropped_in_pixels:
+            self._choose("model.images.size", _IMAGE_SIDE, f"the recorded {side} pixels would make it slow")
 
         if spec.sensors:
             self._choose("model.draws", 4, "encoding a sensor costs more than denoising")
@@ -123,10 +132,13 @@ class Recipe:
         steps = 100 * math.ceil(steps / 100)
         self._choose("max_duration", f"{steps}ba", f"{steps / epoch:,.0f} passes over {windows:,} samples")
 
-        if self._declaration.trains_with_muon and self._has_small_backbone and settings.denoiser.get("name") == "mlp":
-            self._choose("optimizer._target_", MUON, "these small networks learn more in a second than with AdamW")
+        has_small_networks = self._has_small_backbone and settings.denoiser.get("name") == "mlp"
+        if not (self._declaration.trains_with_muon and has_small_networks):
+            self._choose("optimizer._target_", _ADAMW, "Muon is only tested on the default model and networks")
+        elif others := sorted(settings.optimizer.keys() - _MUON_KEYS):
+            self._choose("optimizer._target_", _ADAMW, f"Muon has no setting {others[0]}")
         else:
-            self._choose("optimizer._target_", "torch.optim.AdamW", "Muon is only tested on pfp's small networks")
+            self._choose("optimizer._target_", MUON, "these small networks learn more in a second than with AdamW")
 
     def report(self) -> None:
         if self._lines:

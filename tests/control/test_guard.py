@@ -46,7 +46,7 @@ def run(tmp_path_factory):
     data = datasets.write(folder / "data", [episode(seed) for seed in range(8)])
     layouts = ["dataset.state_layout=[position]", "dataset.action_layout=[position]", "dataset.control_hz=10"]
     small = ["obs_keys=[state,wrist,cloud]", "model.steps=1", "denoiser.width=16", "max_duration=2ba"]
-    run = train(folder / "run", "task=real", f"data_path={data}", *layouts, *small)
+    run = train(folder / "run", "task=real", "n_obs_steps=2", f"data_path={data}", *layouts, *small)
     export(pfp.load(run), run / "policy.onnx", 1e-3)
     return run
 
@@ -216,7 +216,11 @@ def test_integer_actions_come_back_whole(tmp_path):
         {"state": demo["state"], "action": np.rint(demo["action"] * 20).astype(int)} for demo in map(episode, range(3))
     ]
     run = train(
-        tmp_path / "run", "task=real", f"data_path={datasets.write(tmp_path / 'data', episodes)}", "max_duration=2ba"
+        tmp_path / "run",
+        "task=real",
+        "n_obs_steps=2",
+        f"data_path={datasets.write(tmp_path / 'data', episodes)}",
+        "max_duration=2ba",
     )
     for ensemble in (False, True):
         robot = pfp.Controller(pfp.load(run), ensemble=ensemble)
@@ -234,7 +238,9 @@ def test_a_hand_may_turn_far_in_an_episode_but_not_begin_there(tmp_path, layout)
         for end in (0.2, 0.3, 0.4)
     ]
     data = datasets.write(tmp_path / "data", episodes)
-    model, _ = prepared(["task=real", f"data_path={data}", "backbone=state", f"dataset.state_layout={layout}"])
+    model, _ = prepared(
+        ["task=real", "n_obs_steps=2", f"data_path={data}", "backbone=state", f"dataset.state_layout={layout}"]
+    )
     robot = pfp.Controller(model, warn=False)
     for state in turned(np.linspace(0, 3, 12)):
         robot.act({"state": state})

@@ -70,7 +70,7 @@ def test_inspect_shows_the_cloud_and_the_share_that_the_crop_keeps(capsys, tmp_p
     cloud = np.broadcast_to(np.arange(1.0, 41)[:, None], (40, 40, 3))
     path = datasets.write(tmp_path / "a", [{**episode, "$c_^$": cloud} for episode in wandering()])
     shown = command(capsys, "inspect", f"data_path={path}", "dataset.crop_box=[0,0,0,10,99,99]", f"out={tmp_path}/out")
-    assert "the crop keeps 25% of 40 points, and 128 are drawn" in shown.out and "4 episodes, 160 steps" in shown.out
+    assert "the crop keeps 25% of 40 points, and 256 are drawn" in shown.out and "4 episodes, 160 steps" in shown.out
     assert ["$c_^$", "cloud", "(40,", "3)", "float64", "1", "40"] in [line.split() for line in shown.out.splitlines()]
     assert [imread(file).std() > 0 for file in (tmp_path / "out").iterdir()] == [True, True]
     assert "nothing is overwritten" in command(capsys, "inspect", f"data_path={path}", f"out={tmp_path}/out").err

@@ -82,7 +82,9 @@ def test_a_policy_weighs_the_chunks_of_an_ensemble(arm_run):
     np.testing.assert_allclose(action[:3], 0.25 * robot.chunk[0, :3] + 0.75 * older[1, :3], atol=1e-6)
 
 
-@pytest.mark.parametrize(("chosen", "kind", "option"), [("resnet18", "cloud", "pointnet"), ("dp3", "image", "cnn")])
+@pytest.mark.parametrize(
+    ("chosen", "kind", "option"), [("resnet18", "cloud", "pointnet"), ("dp3", "image", "color_keypoints")]
+)
 def test_the_backbones_for_other_sensors_are_the_shipped_ones(tmp_path, chosen, kind, option):
     data = [f"data_path={write(tmp_path / 'data', synthetic_episodes())}", "obs_keys=[robot_state,pcd_xyz,front]"]
     config = model_config(load_job(settings("task=real", *data, f"backbone={chosen}")))

@@ -33,7 +33,13 @@ def rewritten(folder, form, delta=False, arms=1):
     state = ["position", form, "gripper"]
     action = [f"{'delta_' * delta}position", f"{'delta_' * delta}{form}", "gripper"]
     layouts = [f"dataset.state_layout={state * arms}", f"dataset.action_layout={action * arms}"]
-    return ["task=real", f"data_path={datasets.write(folder, episodes)}", "dataset.train_fraction=1", *layouts]
+    return [
+        "task=real",
+        "model.draws=1",
+        f"data_path={datasets.write(folder, episodes)}",
+        "dataset.train_fraction=1",
+        *layouts,
+    ]
 
 
 @pytest.mark.parametrize("form", ["euler", "euler_ZYX_deg", "quaternion_wxyz", "axis_angle"])
@@ -146,5 +152,7 @@ def test_differences_of_wrapped_angles_are_clamped_as_the_small_turns_they_are(t
         "dataset.state_layout=[position,euler,gripper]",
         "dataset.action_layout=[delta_position,delta_euler,other]",
     ]
-    model = prepared(["task=real", f"data_path={datasets.write(tmp_path / 'data', episodes)}", *layouts])[0]
+    model = prepared(
+        ["task=real", "model.draws=1", f"data_path={datasets.write(tmp_path / 'data', episodes)}", *layouts]
+    )[0]
     assert 0.05 < model.preprocessor.action_range.high[3] < 0.3

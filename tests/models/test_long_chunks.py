@@ -34,7 +34,7 @@ def test_the_defaults_learn_14_joints(tmp_path, model, chunk, length):
 )
 def test_noise_is_asked_only_of_a_denoiser_that_can_carry_it(tmp_path, overrides, expected):
     data = datasets.write(tmp_path / "data", smooth_episodes(3, 10, seed=0))
-    model, _ = prepared(["task=real", f"data_path={data}", *overrides.split()])
+    model, _ = prepared(["task=real", f"data_path={data}", "model.prediction=null", *overrides.split()])
     assert model.description["model"]["prediction"] == expected
 
 

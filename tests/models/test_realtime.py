@@ -111,7 +111,7 @@ def test_poses_are_joined_where_they_lie_in_the_world(arm_data, overrides, chunk
 
 def test_what_cannot_be_joined_in_real_time_is_refused(options):
     with pytest.raises(pfp.PfpError, match="more than half"):
-        prepared([*options, "model.max_delay=5"])
+        prepared([*options, "n_pred_steps=8", "model.max_delay=5"])
     model, _ = prepared([word for word in options if "denoiser" not in word] + ["model=act"])
     with pytest.raises(pfp.PfpError, match="flow or diffusion"):
         pfp.Controller(model, chunking="realtime")

@@ -94,7 +94,7 @@ def test_a_backbone_is_found_for_each_sensor_and_any_form_of_frame_acts_alike(tm
     data = datasets.write(tmp_path / "data", synthetic_episodes())
     frame = {key: column[0] for key, column in synthetic_episodes()[0].items()}
     model = prepared(["task=real", f"data_path={data}", "obs_keys=[robot_state,pcd_xyz,front]"])[0].eval()
-    assert "`pointnet` for clouds and `cnn` for images" in caplog.text
+    assert "`pointnet` for clouds and `color_keypoints` for images" in caplog.text
     image = frame["front"]
     forms = [image, image / 255, image.astype(np.float32), image.transpose(2, 0, 1), np.dstack([image, image[..., :1]])]
     actions = [pfp.Controller(model).act({**frame, "front": form}) for form in forms]

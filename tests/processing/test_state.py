@@ -32,7 +32,7 @@ def drifting_episodes():
 def options(tmp_path_factory):
     data = datasets.write(tmp_path_factory.mktemp("drift") / "data", drifting_episodes())
     inputs = ["obs_keys=[state,wrist,gauges,camera]", "dataset.state_layout=[position,gripper,other]"]
-    return ["task=real", f"data_path={data}", *inputs, "model.relative=false", "denoiser.width=8"]
+    return ["task=real", "n_obs_steps=2", f"data_path={data}", *inputs, "model.relative=false", "denoiser.width=8"]
 
 
 def test_entries_that_hardly_move_are_not_magnified(options):

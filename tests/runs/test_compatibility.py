@@ -134,6 +134,7 @@ def test_a_new_run_of_each_method_has_the_stored_loss_curve(name, work_in, capsy
     words = as_new_run(name)
     upgrade = ["n_obs_steps=2", "optimizer._target_=torch.optim.AdamW"]  # The changelog's, for the former defaults.
     if "model=flow" in words:
+        upgrade += ["model.steps=10", "model.schedule=exp", "model.prediction=null"]
         upgrade += ["model.times=uniform", "model.precondition=false", "model.draws=1"]
     if "dataset.n_points=16" in words:
         upgrade += ["backbone.fovea=0"]

@@ -16,6 +16,7 @@ from pfp.tensors.cuda_graphs import replaying
 from pfp.training import graph_choice, parts
 from pfp.training.callbacks import fast_pass
 from pfp.training.extras import Extras
+from pfp.training.recipe import MUON
 from tests.commands import assert_same_run, last_state, metrics, settings, train, train_until_killed
 
 
@@ -104,7 +105,7 @@ def test_a_step_that_would_take_the_memory_for_validation_is_not_recorded(tiny, 
 
 
 def choice(*overrides, precision="bf16", plugins=(), device="cuda", **extras):
-    chosen = settings(*overrides)
+    chosen = settings(f"optimizer._target_={MUON}", *overrides)
     return graph_choice.uses_cuda_graphs(chosen, torch.device(device), precision, Extras(**extras), plugins)
 
 

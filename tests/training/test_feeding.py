@@ -63,7 +63,8 @@ def paths(tmp_path_factory):
 
 
 def job_of(case, paths):
-    job = load_job(settings(*(word.format(**paths) for word in CASES[case][0]), "rollout.episodes=0"))
+    two_frames = ["n_obs_steps=2"] if case == "JPEG" else []
+    job = load_job(settings(*(word.format(**paths) for word in CASES[case][0]), "rollout.episodes=0", *two_frames))
     if job.settings.backbone["name"] == "frozen":
         use_cached_features(build_model(job), job.data, job.task, moves_agent=False)
     return job

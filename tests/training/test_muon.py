@@ -25,23 +25,23 @@ def ones(*shapes):
 @pytest.mark.parametrize("in_bf16", [False, True])
 def test_matrices_and_convolutions_move_as_with_torchs_muon(monkeypatch, in_bf16):
     monkeypatch.setattr("pfp.training.muon.has_bf16", lambda device: in_bf16)
-    ours = ones((16, 40), (16, 40), (48, 20), (16, 4, 3, 3))
-    theirs = ones((16, 40), (16, 40), (48, 20), (16, 36))
+    weights = ones((16, 40), (16, 40), (48, 20), (16, 4, 3, 3))
+    references = ones((16, 40), (16, 40), (48, 20), (16, 36))
     settings = {"lr": 0.1, "weight_decay": 0.1, "ns_steps": 3, "momentum": 0.8}
-    stepped(Muon(ours, **settings), ours, 4)
-    stepped(torch.optim.Muon(theirs, adjust_lr_fn="match_rms_adamw", **settings), theirs, 4)
-    for our, their in zip(ours, theirs, strict=True):
-        assert their.std() > 0.04
-        torch.testing.assert_close(our.flatten(1), their, atol=0.005, rtol=0)
+    stepped(Muon(weights, **settings), weights, 4)
+    stepped(torch.optim.Muon(references, adjust_lr_fn="match_rms_adamw", **settings), references, 4)
+    for weight, reference in zip(weights, references, strict=True):
+        assert reference.std() > 0.04
+        torch.testing.assert_close(weight.flatten(1), reference, atol=0.005, rtol=0)
 
 
 def test_vectors_and_thin_matrices_move_as_with_adamw():
-    ours = ones((40,), (3, 40), (16, 16))
-    theirs = deepcopy(ours)
-    stepped(Muon(ours, lr=0.1, weight_decay=0.1), ours, 3)
-    stepped(torch.optim.AdamW(theirs, lr=0.1, weight_decay=0.1), theirs, 3)
-    torch.testing.assert_close(ours[:2], theirs[:2])
-    assert not torch.allclose(ours[2], theirs[2], atol=0.01) and ours[2].grad is not None
+    weights = ones((40,), (3, 40), (16, 16))
+    references = deepcopy(weights)
+    stepped(Muon(weights, lr=0.1, weight_decay=0.1), weights, 3)
+    stepped(torch.optim.AdamW(references, lr=0.1, weight_decay=0.1), references, 3)
+    torch.testing.assert_close(weights[:2], references[:2])
+    assert not torch.allclose(weights[2], references[2], atol=0.01) and weights[2].grad is not None
 
 
 def test_it_continues_exactly_from_its_state():
@@ -64,7 +64,7 @@ def test_a_loss_scaler_unscales_its_gradients_and_skips_an_overflow():
     for factor in (torch.inf, 1.0):
         optimizer.zero_grad()
         scaler.scale(
-            sum(factor * (ours * theirs.grad).sum() for ours, theirs in zip(scaled, plain, strict=True))
+            sum(factor * (weight * reference.grad).sum() for weight, reference in zip(scaled, plain, strict=True))
         ).backward()
         scaler.step(optimizer)
         scaler.update()

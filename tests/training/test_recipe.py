@@ -13,7 +13,7 @@ from pfp.training.job import load_job
 from pfp.training.recipe import MUON, open_keys
 from pfp.training.settings import TrainSettings
 from tests import datasets
-from tests.commands import command, prepared
+from tests.commands import command, prepared, train
 
 
 def episodes(count=4, length=30, **sensors):
@@ -53,6 +53,7 @@ def chosen(tmp_path):
         (30, ["n_pred_steps=30"], 30, 10),
         (30, ["n_action_steps=20"], 20, 20),
         (30, ["model.max_delay=6"], 12, 6),
+        (30, ["model.max_delay=6", "n_action_steps=2"], 12, 2),
     ],
 )
 def test_the_chunk_follows_from_the_rate_the_episodes_and_the_typed_keys(chosen, length, words, predicted, executed):
@@ -89,13 +90,29 @@ def test_the_kinds_of_column_decide_the_rest(chosen, sensors, frames, batch_size
     assert (settings.model["images"]["size"], settings.optimizer["_target_"]) == (size, MUON)
 
 
-@pytest.mark.parametrize("word", ["model=act", "denoiser=unet", "backbone=resnet18"])
+@pytest.mark.parametrize("word", ["model=act", "denoiser=unet", "backbone=resnet18", "optimizer.amsgrad=true"])
 def test_other_networks_keep_adamw(chosen, word):
     assert chosen(episodes(2, 6, image=(32, 32, 3)), word).optimizer["_target_"] == "torch.optim.AdamW"
 
 
 def test_a_model_that_learns_from_each_frame_keeps_two(chosen):
     assert chosen(episodes(2, 6, image=(32, 32, 3)), "model=diffusion", "model.every_frame=true").n_obs_steps == 2
+
+
+def test_jitter_gets_a_backbone_that_it_does_not_blind(tmp_path):
+    data = datasets.write(tmp_path / "data.zarr", episodes(2, 6, image=(32, 32, 3)))
+    words = ["task=real", f"data_path={data}", "model.images.hue=0.1"]
+    assert prepared(words)[0].description["model"]["backbone"]["name"] == "cnn"
+    with pytest.raises(pfp.PfpError, match="would hide the colours"):
+        prepared([*words, "backbone=color_keypoints"])
+
+
+def test_a_crop_in_pixels_and_a_loaded_model_settle_the_image_size(chosen, tmp_path):
+    large = episodes(2, 6, image=(170, 170, 3))
+    assert chosen(large, "model.images.crop=160").model["images"]["size"] is None
+    small = ["model.images.size=32", "max_duration=1ba", "dataset.train_fraction=1"]
+    source = train(tmp_path / "source", "task=real", f"data_path={tmp_path / 'data.zarr'}", *small)
+    assert chosen(large, f"load_path={source}").model["images"]["size"] == 32
 
 
 def test_several_tasks_of_a_simulator_are_told_apart():

@@ -1,4 +1,4 @@
-"""A shipped experiment's keys for an option, such as `denoiser.width`, hold only while that option is chosen.
+"""A shipped experiment's keys for an option, such as `denoiser.width`, go when the group is chosen anew.
 
 So one word still swaps a part: `denoiser=unet` leaves no width of an MLP behind. Hydra has no such rule. It is
 therefore given those keys as an option of their own, `mlp+EXPERIMENT`, which is on no disk.

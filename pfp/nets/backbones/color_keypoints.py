@@ -4,6 +4,7 @@ From ten demonstrations a network learns to recognise each one, long before it l
 is. These keypoints say so from the first step, to a fraction of a pixel.
 """
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
 from pfp.nets.backbones.base import require_widths
 from pfp.nets.backbones.images import ImageEncoder, center_pixels, small_cnn
+
+log = logging.getLogger(__name__)
 
 _LEVELS = 64  # To which each channel is quantised.
 _RADII = (2, 4, 8, 16)  # Of the balls of colours that are tried, in those levels.
@@ -201,7 +204,10 @@ class ColorKeypointEncoder(ImageEncoder):
             newest = [frames for key in self._keys for frames in sensors[key][:, -1].unbind(dim=1)]
             for kept, frames in zip(cameras, newest, strict=True):
                 kept.append(frames[::7].clone())  # So as not to hold them all.
+        counts = []
         for net, kept in zip(self.nets, cameras, strict=True):
             frames = torch.cat(kept)
             assert isinstance(net, _ColorsAndShapes)
-            net.colors.fit(frames[torch.linspace(0, len(frames) - 1, min(_FRAMES, len(frames))).long()])
+            evenly_spaced = torch.linspace(0, len(frames) - 1, min(_FRAMES, len(frames))).long()
+            counts.append(str(net.colors.fit(frames[evenly_spaced])))
+        log.info("Moving blobs of colour to follow, by camera: %s.", ", ".join(counts))

@@ -40,7 +40,7 @@ def test_any_instruction_stays_as_it_was_typed(beginning, ending):
         ("eval", "ranker=a,${b}", "a,${b}"),
         ("train", "data_path=[a${x},'b,${y}']", ["a${x}", "b,${y}"]),
         ("train", "data_path=[2026] demos/${x}[1]", "[2026] demos/${x}[1]"),
-        ("train", "n_pred_steps=${n_action_steps}", 4),
+        ("train", "n_pred_steps=${rollout.episodes}", 10),
     ],
 )
 def test_text_is_not_resolved_and_other_values_are(name, word, expected):

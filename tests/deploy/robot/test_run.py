@@ -63,7 +63,13 @@ def _hurried():
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("arm")
     small = ["backbone=cnn", "backbone.widths=[8,8,8]", "denoiser.width=32", "model.steps=2", "max_duration=4ba"]
-    return train(folder / "run", "task=real", f"data_path={record_demonstrations(folder / 'demos.zarr')}", *small)
+    return train(
+        folder / "run",
+        "task=real",
+        "n_obs_steps=2",
+        f"data_path={record_demonstrations(folder / 'demos.zarr')}",
+        *small,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -284,7 +290,7 @@ def test_fine_tuning_on_joints_in_another_order_keeps_the_models(run, tmp_path):
             *(demonstrations.read(key, 0) for key in (STATE, CAMERA, "action")), strict=True
         ):
             recorder.add({STATE: state[::-1], CAMERA: image}, action[::-1])
-    words = ["task=real", f"data_path={tmp_path}/data", f"load_path={run}", f"ckpt_dir={tmp_path}"]
+    words = ["task=real", "n_obs_steps=2", f"data_path={tmp_path}/data", f"load_path={run}", f"ckpt_dir={tmp_path}"]
     tuned = pfp.load(pfp.train([*words, "dataloader.batch_size=4", "max_duration=1ba"]))
     assert tuned.description["names"] == {STATE: list(MOTORS), "action": list(MOTORS)}
 
@@ -292,7 +298,9 @@ def test_fine_tuning_on_joints_in_another_order_keeps_the_models(run, tmp_path):
 def test_the_bundle_knows_how_the_demonstrations_began_and_which_reading_follows_a_target(tmp_path):
     paths = np.cumsum(np.random.default_rng(0).normal(size=(3, 41, 2)), axis=1) + 50
     data = datasets.write(tmp_path / "data", [{"state": path[:-1, ::-1], "action": path[1:]} for path in paths])
-    model, _ = prepared(["task=real", f"data_path={data}", "backbone=state", "dataset.train_fraction=1"])
+    model, _ = prepared(
+        ["task=real", "n_obs_steps=2", f"data_path={data}", "backbone=state", "dataset.train_fraction=1"]
+    )
     facts = PolicyFacts.from_json(PolicyFacts.of(model).to_json())
     np.testing.assert_allclose(facts.starts["state"], paths[:, 0, ::-1], rtol=1e-6)
     np.testing.assert_allclose(facts.starts["action"], paths[:, 1], rtol=1e-6)
@@ -302,7 +310,9 @@ def test_the_bundle_knows_how_the_demonstrations_began_and_which_reading_follows
 def test_a_wrap_in_the_data_does_not_widen_the_limit(tmp_path):
     angles = (np.linspace(2.5, 4, 16)[:, None] + np.pi) % (2 * np.pi) - np.pi
     data = datasets.write(tmp_path / "data", [{"state": angles[:-1], "action": angles[1:]}])
-    model, _ = prepared(["task=real", f"data_path={data}", "backbone=state", "dataset.action_layout=[angle]"])
+    model, _ = prepared(
+        ["task=real", "n_obs_steps=2", f"data_path={data}", "backbone=state", "dataset.action_layout=[angle]"]
+    )
     assert PolicyFacts.of(model).max_change == pytest.approx([0.2], rel=1e-3)
 
 
@@ -346,5 +356,5 @@ def test_a_pulse_width_that_the_state_echoes_is_no_target(tmp_path):
         tmp_path / "data",
         [{"state": pulse[:-1], "action": pulse[1:]} for pulse in np.array(pulses)[:, [0, *range(41)]]],
     )
-    model, _ = prepared(["task=real", f"data_path={data}", "backbone=state"])
+    model, _ = prepared(["task=real", "n_obs_steps=2", f"data_path={data}", "backbone=state"])
     assert PolicyFacts.of(model).description.action.meanings == [None]

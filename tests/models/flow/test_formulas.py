@@ -25,13 +25,22 @@ def euler_steps(schedule):
 
 
 @pytest.mark.parametrize(("prediction", "loss"), [("velocity", "l2"), ("target", "l1")])
-def test_the_loss_regresses_the_velocity_or_the_end_of_a_straight_path(prediction, loss):
+@pytest.mark.parametrize("precondition", [False, True])
+def test_the_loss_regresses_the_velocity_or_the_end_of_a_straight_path(prediction, loss, precondition):
     """x_t = (1 - t) x_0 + t x_1, whose velocity is x_1 - x_0."""
-    model, batch = random_model(*SMALL, f"model.prediction={prediction}", f"model.loss={loss}")
+    model, batch = random_model(
+        *SMALL,
+        f"model.prediction={prediction}",
+        f"model.loss={loss}",
+        "model.times=uniform",
+        "model.draws=1",
+        f"model.precondition={precondition}",
+    )
     features, x_1 = inputs_of(model, batch)
     x_0 = normal(batch["key"], "noise", x_1.shape[1:])
     t = uniform(batch["key"], "time", (1, 1))
-    output = network(model, features, (1 - t) * x_0 + t * x_1, t.flatten())
+    x_t = (1 - t) * x_0 + t * x_1
+    output = network(model, features, t * x_t if precondition else x_t, t.flatten())
     errors = output - (x_1 - x_0 if prediction == "velocity" else x_1)
     expected = pose_losses(errors**2 if loss == "l2" else errors.abs(), batch["recorded"])
     assert_losses(model, batch, model(batch), expected)

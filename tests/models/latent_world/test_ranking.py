@@ -23,6 +23,7 @@ def frame_at(place):
 def wanderer(tmp_path_factory):
     data = datasets.write(tmp_path_factory.mktemp("sliding") / "data", sliding_episodes())
     words = ["task=real", f"data_path={data}", "obs_keys=[place]", *POLICY, "n_pred_steps=1", "max_duration=40ba"]
+    words += ["model.prediction=velocity", "model.times=uniform", "optimizer._target_=torch.optim.AdamW"]
     return pfp.load(train(tmp_path_factory.mktemp("runs") / "run", *words))
 
 

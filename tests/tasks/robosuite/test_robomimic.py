@@ -153,7 +153,14 @@ def test_others_files_get_stock_rendering_and_robomimics_horizon(folder, tmp_pat
 
 def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rendered(folder, capsys, tmp_path):
     data = shutil.copy(folder / "rgb.hdf5", tmp_path)
-    run = train(tmp_path / "run", "task=robomimic", f"data_path={data}", "max_duration=2ba", "rollout.episodes=0")
+    run = train(
+        tmp_path / "run",
+        "task=robomimic",
+        f"data_path={data}",
+        "max_duration=2ba",
+        "rollout.episodes=0",
+        "n_obs_steps=2",
+    )
     (tmp_path / "rgb.hdf5").unlink()
     model = pfp.load(run)
     rendered = []
