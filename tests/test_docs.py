@@ -126,7 +126,7 @@ def test_an_experiment_file_of_the_users(run, tmp_path, arm_data):
     experiment.write_text(blocks("docs/configuration.md", "yaml")[0])
     run(commands("docs/configuration.md"))
     stored = json.loads((tmp_path / "ckpt/gentle/run.json").read_text())["config"]
-    assert (stored["optimizer"]["lr"], stored["dataset"]["point_sampler"]) == (5e-4, "voxel")
+    assert (stored["optimizer"]["lr"], stored["n_pred_steps"]) == (5e-4, 16)
 
 
 @pytest.mark.filterwarnings("ignore::pfp.RangeWarning")

@@ -86,7 +86,7 @@ def _diagnose(composed: Composed) -> None:
     demos = open_demonstrations(model, training, settings.dataset_number)
     name = (record.config["run_name"] if settings.is_remote else None) or source.resolve().name
     config_dir = composed.choices.config_dir or (record.choices or {}).get("config_dir")
-    passes = record.final_step * training.dataloader.batch_size / model.description["data"]["training_steps"]
+    passes = record.final_step * training.dataloader.chosen_batch_size / model.description["data"]["training_steps"]
     diagnosis = diagnose(
         model,
         demos,

@@ -87,8 +87,9 @@ class Recipe:
         is_told_otherwise = settings.goal.source or settings.dataset.ignore_instructions or self._declaration.reads_text
         if is_told_otherwise or settings.load_path or not self._declaration.learns_chunks:
             return False
-        is_collected = isinstance(task, SimulatedTask) and not (settings.paths or task.provided_data())
-        return is_collected and task.instruction_of(0) is not None and len(task_data.instructions()) > 1
+        if not isinstance(task, SimulatedTask) or settings.paths or task.provided_data():
+            return False
+        return task.instruction_of(0) is not None and len(task_data.instructions()) > 1
 
     def choose_inputs(self, spec: Spec, loaded_model: Mapping[str, Any] | None) -> None:
         """Choose what follows from the observed columns. `loaded_model` holds the settings of that at `load_path`."""

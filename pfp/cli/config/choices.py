@@ -54,7 +54,7 @@ def _has_only_shipped_files(hydra: HydraConf) -> bool:
     """Tell the usual case quickly: no folder of the user's was searched, and every chosen option is one of pfp's."""
     providers = {source.provider for source in hydra.runtime.config_sources}
     options = [f"{group}/{option}" for group, option in hydra.runtime.choices.items() if option is not None]
-    names = [hydra.job.config_name, *(name for name in options if not name.startswith("hydra/"))]
+    names = [str(hydra.job.config_name), *(name for name in options if not name.startswith("hydra/"))]
     return providers <= {"hydra", SHIPPED_PROVIDER, "main", "schema"} and all(map(is_shipped, names))
 
 
