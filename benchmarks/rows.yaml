@@ -19,7 +19,6 @@ recipe_pusht:
     pusht_recipe: {train: task=pusht model.features=pusht_corners seed=0 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
     pusht_recipe_seed_1: {train: task=pusht model.features=pusht_corners seed=1 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
     pusht_recipe_seed_2: {train: task=pusht model.features=pusht_corners seed=2 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
-    pusht_recipe_pose: {train: task=pusht rollout.videos=0, episodes: 100, about: The five numbers of the state}
     pusht_recipe_adamw:
       train: task=pusht model.features=pusht_corners optimizer._target_=torch.optim.AdamW max_duration=7000ba rollout.videos=0
       episodes: 100

@@ -139,7 +139,7 @@ class Recipe:
         elif others := sorted(settings.optimizer.keys() - _MUON_KEYS):
             self._choose("optimizer._target_", _ADAMW, f"Muon has no setting {others[0]}")
         else:
-            self._choose("optimizer._target_", MUON, "these small networks learn more in a second than with AdamW")
+            self._choose("optimizer._target_", MUON, "these small networks learn in fewer steps than with AdamW")
 
     def report(self) -> None:
         if self._lines:
