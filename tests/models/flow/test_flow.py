@@ -32,7 +32,7 @@ def test_a_tiny_policy_learns_a_two_mode_task_and_keeps_both_modes(tmp_path):
 def test_relative_actions_move_with_the_scene(arm_run, arm_data):
     model = pfp.load(arm_run)
     model.denoiser.first.weight.data[:, 80:83] = model.denoiser.first.weight.data[:, 157:160] = 0  # Own position.
-    frames = frames_of(prepared(["task=real", f"data_path={arm_data}"])[1])
+    frames = frames_of(prepared(["task=real", f"data_path={arm_data}", "n_obs_steps=2"])[1])
     shift = torch.tensor([0.3, -0.2, 0.1])
     pose_shift = torch.cat([shift, torch.zeros(7)])
     noise = torch.randn(4, *model.noise_shape)
