@@ -21,3 +21,4 @@ loss_weights:  # for the roles in the action's layout
   rotation: 10.0
   gripper: 1.0
   other: 1.0
+train_on_padding: false  # also learn the repeats of the last step that fill a chunk past an episode's end

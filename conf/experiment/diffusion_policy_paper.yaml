@@ -8,6 +8,7 @@ defaults:
 
 obs_mode: state
 model:
+  train_on_padding: true
   loss_weights:  # by their numbers of columns, which gives one plain mean
     position: 0.3
     rotation: 0.6

@@ -6,6 +6,8 @@ defaults:
   - override /backbone: pointnet_paper
   - override /denoiser: unet_paper
 
+model:
+  train_on_padding: true
 n_obs_steps: 2
 n_pred_steps: 32
 n_action_steps: 1

@@ -22,6 +22,7 @@ from pfp.processing.preprocessing import Preprocessor
 from pfp.tensors.noise import bits
 
 _PENALTIES = {"l2": torch.square, "l1": torch.abs}
+_PADDING_MASKS = ("recorded", "earlier_recorded", "future_recorded")
 
 
 class Policy(Model):
@@ -55,6 +56,7 @@ class Policy(Model):
         draws: int = 1,
         loss: str = "l2",
         loss_weights: Mapping[str, float] | None = None,
+        train_on_padding: bool = False,
     ) -> None:
         super().__init__()
         require_count("n_action_steps", n_action_steps)
@@ -84,6 +86,9 @@ class Policy(Model):
         self._draws = draws
         self._penalty = _PENALTIES[loss]
         self._role_weights = dict(loss_weights or {})
+        self._trains_on_padding = train_on_padding
+        if train_on_padding:  # By a hook, since some methods mask their losses inside their own `forward`.
+            self.register_forward_pre_hook(_unmask_inputs)
 
         derived_features = features(spec) if features else None
         self.preprocessor = Preprocessor(spec, relative, derived_features, scaling, scale_rotations, images, language)
@@ -260,6 +265,15 @@ class Policy(Model):
             return super().sample_losses(outputs, batch)
         return self._losses_by_role(outputs, batch)
 
+    def loss(self, outputs: Any, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
+        return super().loss(outputs, self.with_padding_unmasked(batch), *args, **kwargs)
+
+    def with_padding_unmasked(self, batch: Tensors) -> Tensors:
+        """With `train_on_padding`, mark a training batch's padding as recorded. Validation never counts it."""
+        if not (self._trains_on_padding and self.training):
+            return batch
+        return {**batch, **{name: torch.ones_like(batch[name]) for name in _PADDING_MASKS if name in batch}}
+
     def action_loss(self, errors: Tensor, batch: Tensors) -> Tensor:
         """Turn output minus target, (N, H, error_layout.size), into an (N,) loss. It is 0 for a video's samples."""
         loss = self._losses_by_role(errors, batch)["total"]
@@ -307,6 +321,10 @@ class Policy(Model):
         if "labelled" not in batch:
             return recorded_actions
         return recorded_actions * batch["labelled"] if self._needs_actions(name) else torch.ones_like(recorded_actions)
+
+
+def _unmask_inputs(policy: Any, inputs: tuple[Tensors]) -> tuple[Tensors]:
+    return (policy.with_padding_unmasked(inputs[0]),)
 
 
 def _covers(component: object, declaration: str, *methods: str) -> bool:
