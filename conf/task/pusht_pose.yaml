@@ -6,6 +6,7 @@ name: pusht_pose
 demos: 400  # beside the human demonstrations
 replays: 0  # noisy replays of stretches of those
 demo_steps: 50
+image_size: null  # a side. Demonstrations of another size are drawn again from their states. null: the dataset's
 horizon: 50
 goal_source: dataset
 hard_goals: false

@@ -14,9 +14,16 @@ from pfp.tasks.base import SimulatedTask, with_recorded_settings
 from pfp.tasks.collect import collect_once
 
 NOTHING_IS_COLLECTED = "data_path is given, so no episodes are collected"
+NO_IMAGE_IS_OBSERVED = "none of the task's images is observed (obs_mode=rgb observes them)"
 
 _SMALLEST_IMAGE = 8
 _LARGEST_IMAGE = 2048
+
+
+def require_image_size(side: int) -> None:
+    require_count("task.image_size", side, minimum=_SMALLEST_IMAGE)
+    if side > _LARGEST_IMAGE:
+        raise PfpError(f"task.image_size must be at most {_LARGEST_IMAGE}, but is {side}.")
 
 
 @dataclass(frozen=True)
@@ -42,9 +49,7 @@ class ScriptedTask(SimulatedTask):
 
     def __post_init__(self) -> None:
         require_count("task.demos", self.demos)
-        require_count("task.image_size", self.image_side, minimum=_SMALLEST_IMAGE)
-        if self.image_side > _LARGEST_IMAGE:
-            raise PfpError(f"task.image_size must be at most {_LARGEST_IMAGE}, but is {self.image_side}.")
+        require_image_size(self.image_side)
 
     @property
     def image_side(self) -> int:
@@ -86,7 +91,7 @@ class ScriptedTask(SimulatedTask):
             unused["demos"] = NOTHING_IS_COLLECTED
         if not self.cameras_among(obs_keys):
             # Videos have a fixed size, and a goal frame holds only the columns that are observed.
-            unused["image_size"] = "none of the task's images is observed (obs_mode=rgb observes them)"
+            unused["image_size"] = NO_IMAGE_IS_OBSERVED
         return unused
 
     def default_data(self, keys: Collection[str]) -> Path:

@@ -17,7 +17,7 @@ def test_a_scripted_task_needs_an_image_for_its_size_and_its_own_data_for_its_de
     assert set(task.unused_settings(task.keys_of_mode("rgb"), has_data_path=True)) == {"demos"}
 
 
-@pytest.mark.parametrize("config", [{"name": "pusht"}, {"name": "real"}, {"name": "gym", "id": "Pendulum-v1"}])
+@pytest.mark.parametrize("config", [{"name": "real"}, {"name": "gym", "id": "Pendulum-v1"}])
 def test_these_tasks_use_every_setting(config):
     assert build("task", config).unused_settings(["state"], has_data_path=True) == {}
 

@@ -49,6 +49,7 @@ class GymTask(SimulatedTask):
 
     name: ClassVar[str] = "gym"
     metric = "success_rate"
+    other_metrics = ("return",)
     state_layout = ()
     action_layout = ()
     position_unit = "units"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pfp.sim.base import Frame, vector_spaces
 from pfp.sim.reaching import Goals, ReachingEnv
-from pfp.tasks.pusht.env import IMAGE_KEY, PushTEnv
+from pfp.tasks.pusht.env import IMAGE_KEY, IMAGE_SIZE, PushTEnv
 from pfp.tasks.pusht.geometry import AGENT, ANGLE, ARENA_SIZE, BLOCK, STATE_SIZE, block_centre
 
 ACTION_UNIT = 100.0  # px from the agent to its target, for an action of 1
@@ -38,10 +38,10 @@ class PushTPoseEnv(ReachingEnv):
     goal_labels = ("block may stay", "block must move")
     random_spread = 0.2
 
-    def __init__(self, goals: Goals, camera: bool) -> None:
+    def __init__(self, goals: Goals, camera: bool, image_size: int = IMAGE_SIZE) -> None:
         super().__init__(goals)
         self._has_camera = camera
-        self._env = PushTEnv(camera)
+        self._env = PushTEnv(camera, image_size)
         self._env.wanted_keys = ()  # `observe` renders the image, when it is wanted.
         columns = vector_spaces({"state": (STATE_SIZE,), "agent_state": (4,)})
         if camera:

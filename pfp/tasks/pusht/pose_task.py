@@ -1,9 +1,10 @@
 """Push-T for world models: Chi et al.'s demonstrations as relative moves, beside exploratory episodes."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from pfp.tasks.base import Expert
 from pfp.tasks.collect import collect_once
 from pfp.tasks.pusht.env import IMAGE_KEY, IMAGE_SIZE
 from pfp.tasks.pusht.explorer import PushTExplorer
+from pfp.tasks.pusht.frames import has_pusht_state, stored_size, with_frames_of_size
 from pfp.tasks.pusht.geometry import AGENT, STATE_SIZE
 from pfp.tasks.pusht.pose_env import ACTION_UNIT, PushTPoseEnv
 from pfp.tasks.pusht.task import PushTTask
@@ -53,11 +55,6 @@ class PushTPoseTask(ReachingTask):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count("task.replays", self.replays, minimum=0)
-        if self.image_side != IMAGE_SIZE:
-            raise PfpError(
-                f"Push-T's images have {IMAGE_SIZE} pixels, not {self.image_side}. "
-                "To resize them, set model.images.size."
-            )
 
     def data_paths(self, keys: Collection[str]) -> list[Path]:
         human_demos = PushTTask().data_path()
@@ -73,10 +70,13 @@ class PushTPoseTask(ReachingTask):
             unused["replays"] = NOTHING_IS_COLLECTED
         return unused
 
+    def fitted_to(self, episodes: Episodes) -> Self:
+        return replace(self, image_size=self.image_size or stored_size(episodes))
+
     def adapt(self, episodes: Episodes) -> Episodes:
         """Convert data in the benchmark's form, whose actions are targets in pixels, to relative moves."""
-        has_benchmark_columns = episodes.has("state") and episodes.has("action") and not episodes.has("agent_state")
-        if not has_benchmark_columns or episodes.require("state").shape != (STATE_SIZE,):
+        episodes = with_frames_of_size(episodes, self.image_size)
+        if not (has_pusht_state(episodes) and episodes.has("action")) or episodes.has("agent_state"):
             return episodes
         if not _actions_are_targets(episodes):
             raise PfpError(
@@ -85,7 +85,7 @@ class PushTPoseTask(ReachingTask):
         return _RelativeMoves(episodes)
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        return partial(PushTPoseEnv, self.goals(), camera=IMAGE_KEY in keys)
+        return partial(PushTPoseEnv, self.goals(), IMAGE_KEY in keys, self.image_side)
 
     def explorer(self, seed: int) -> Expert:
         return PushTExplorer(seed)

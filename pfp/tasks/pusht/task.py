@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, require_count
 from pfp.core.storage import cache_root
 from pfp.data.download import fetch_zip
 from pfp.data.episodes import Episodes
@@ -20,8 +20,10 @@ from pfp.data.settings import DatasetSettings
 from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import SimulatedTask
-from pfp.tasks.pusht.env import IMAGE_KEY, PushTEnv
-from pfp.tasks.pusht.geometry import STATE_SIZE, mirror_images, mirror_points, mirror_states
+from pfp.tasks.pusht.env import IMAGE_KEY, IMAGE_SIZE, PACKAGES, PushTEnv
+from pfp.tasks.pusht.frames import has_pusht_state, stored_size, with_frames_of_size
+from pfp.tasks.pusht.geometry import mirror_images, mirror_points, mirror_states
+from pfp.tasks.scripted import NO_IMAGE_IS_OBSERVED, require_image_size
 
 DATA_URL = "https://diffusion-policy.cs.columbia.edu/data/training/pusht.zip"
 _DATA_MEMBER = "pusht/pusht_cchi_v7_replay.zarr"
@@ -36,15 +38,23 @@ class PushTTask(SimulatedTask):
 
     Attributes:
         mirror: Whether half of the training samples are reflected across the goal's axis, a symmetry of the task.
+        image_size: The side of an image in pixels. Demonstrations of another size are drawn again from their states.
+            None stands for the dataset's.
+        horizon: The number of steps after which an episode is cut off.
+        stop_at_success, legacy_start: As in `PushTEnv`.
     """
 
     mirror: bool = False
+    image_size: int | None = None
+    horizon: int = 300
+    stop_at_success: bool = True
+    legacy_start: bool = True
 
     name = "pusht"
     footprint = Footprint(first=80, further=2)
     control_hz = 10
-    max_steps = 300
     metric = "score"
+    other_metrics = ("final_coverage", "max_coverage")
     obs_presets = {"state": ("state",), "rgb": ("agent_pos", IMAGE_KEY)}  # noqa: RUF012
     state_key = "state"
     state_layout = ("position:2", "position:2", "other")
@@ -52,19 +62,35 @@ class PushTTask(SimulatedTask):
     position_unit = "px"
     replay_tolerance = 1.0
     has_goals = True
-    packages = ("gym-pusht", "pymunk")
+    packages = PACKAGES
+
+    def __post_init__(self) -> None:
+        require_count("task.horizon", self.horizon)
+        if self.image_size is not None:
+            require_image_size(self.image_size)
+
+    @property
+    def max_steps(self) -> int:
+        return self.horizon
 
     @property
     def default_num_envs(self) -> int:
         return 8  # Its steps are so cheap that batching the policy's calls matters more than a core for each.
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        return partial(PushTEnv, camera=IMAGE_KEY in keys)
+        image_size = self.image_size or IMAGE_SIZE
+        return partial(PushTEnv, IMAGE_KEY in keys, image_size, self.stop_at_success, self.legacy_start)
+
+    def fitted_to(self, episodes: Episodes) -> Self:
+        return replace(self, image_size=self.image_size or stored_size(episodes))
+
+    def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+        return {} if IMAGE_KEY in obs_keys else {"image_size": NO_IMAGE_IS_OBSERVED}
 
     def adapt(self, episodes: Episodes) -> Episodes:
         """Add the column `agent_pos`: an image policy may know where the agent is, but not where the block is."""
-        has_pusht_state = "state" in episodes.columns and episodes.columns["state"].shape == (STATE_SIZE,)
-        if episodes.has("agent_pos") or not has_pusht_state:
+        episodes = with_frames_of_size(episodes, self.image_size)
+        if episodes.has("agent_pos") or not has_pusht_state(episodes):
             return episodes
         return MappedEpisodes(episodes, {"agent_pos": "state[:2]"})
 

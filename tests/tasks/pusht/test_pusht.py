@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from pfp.core.spec import Observation, Spec
 from pfp.tasks.pusht.env import PushTEnv
 from pfp.tasks.pusht.features import BlockCorners, MagnifiedGaps
 from pfp.tasks.pusht.geometry import mirror_images, mirror_points, mirror_states
+from pfp.tasks.pusht.pose_task import PushTPoseTask
 from pfp.tasks.pusht.task import PushTTask, mirror_half
 
 
@@ -103,3 +106,41 @@ def test_the_camera_image_is_gym_pushts():
     env = PushTEnv(camera=True)
     for seed in range(3):
         np.testing.assert_array_equal(env.reset(seed=seed)[0]["img"], env._env._render())
+
+
+def test_frames_that_are_drawn_again_are_those_of_an_episode_played_at_that_size(tmp_path):
+    large = PushTEnv(camera=True, image_size=224)
+    small = PushTEnv(camera=True)
+    start = {"state": [180.0, 200, 240, 240, 0.3]}
+    action = np.array([260.0, 290])  # It pushes the block.
+    played = [large.reset(options=start)[0], *(large.step(action)[0] for _ in range(4))]
+    with pfp.Recorder(tmp_path / "demo.zarr") as recorder:
+        for frame in [small.reset(options=start)[0], *(small.step(action)[0] for _ in range(4))]:
+            recorder.add({"state": frame["state"], "img": frame["img"]}, action)
+        recorder.end_episode()
+    stored = pfp.open_episodes(tmp_path / "demo.zarr")
+
+    for task in (PushTTask(image_size=224), PushTPoseTask(image_size=224)):
+        drawn = copy.deepcopy(task.adapt(stored))
+        np.testing.assert_array_equal(drawn.read("img", 0), [frame["img"] for frame in played])
+        assert task.env_factory(["img"])().reset(seed=0)[0]["img"].shape == (224, 224, 3)
+    stamps = [PushTTask(image_size=size).adapt(stored).stamp("img") for size in (None, 96, 128, 224)]
+    assert stamps[0] == stamps[1] and len(set(stamps)) == 3
+    assert PushTTask().fitted_to(stored).image_size == 96
+
+
+def test_without_a_stop_the_block_can_leave_the_goal_again():
+    env = PushTTask(stop_at_success=False).env_factory()()
+    env.reset(options={"state": [300, 212, 256, 256, np.pi / 4]})
+    steps = [env.step(np.array(target)) for target in [(300.0, 212.0), *[(200.0, 312.0)] * 4]]
+    assert not any(step[2] for step in steps)
+    outcome = steps[-1][4]
+    assert outcome["success"] and outcome["score"] == 1 and outcome["final_coverage"] < 0.5
+
+
+def test_without_the_legacy_start_the_block_lies_where_it_was_drawn():
+    rng = np.random.RandomState(3)
+    drawn = [rng.randint(50, 450), rng.randint(50, 450), rng.randint(100, 400), rng.randint(100, 400)]
+    state = PushTTask(legacy_start=False).env_factory()().reset(seed=3)[0]["state"]
+    np.testing.assert_allclose(state[:4], drawn, atol=1e-3)
+    assert np.abs(PushTEnv().reset(seed=3)[0]["state"][:4] - drawn).max() > 10
