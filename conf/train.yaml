@@ -51,7 +51,9 @@ use_ema: true
 ema:  # update n has the decay min(max_decay, 1 - n^-power)
   power: 0.75
   max_decay: 0.9999
-precision: auto  # fp32, tf32, bf16 or fp16. auto: bf16 or else fp16 on CUDA, bf16 for a large model on a CPU that has it, else fp32
+  half_life: null  # in steps. With it, the decay is constant and BatchNorm's statistics are averaged too, as by Composer's EMA
+# auto: bf16 or else fp16 on CUDA, bf16 for a large model on a CPU that has it, else fp32. cuda_fp16: fp16 on CUDA, else fp32
+precision: auto  # fp32, tf32, bf16, fp16 or cuda_fp16
 compile: false  # torch.compile the training step, from the raw batch to the gradients. It needs a compiler
 cuda_graphs: null  # record the step's kernels once, and replay them. null: on one GPU, unless the log says why not
 device: auto  # cpu, cuda or mps

@@ -12,7 +12,7 @@ from pfp.runs.naming import check_run_name, run_path
 from pfp.sim.reaching import GOAL_SOURCES
 from pfp.training.timetable import Timetable, in_batches
 
-PRECISIONS = ("auto", "fp32", "tf32", "bf16", "fp16", "amp_bf16", "amp_fp16")
+PRECISIONS = ("auto", "fp32", "tf32", "bf16", "fp16", "cuda_fp16", "amp_bf16", "amp_fp16")
 
 _USUAL_SAVE_INTERVAL = "0.1dur"
 _LONGEST_UNSAVED = 180.0  # s
@@ -51,8 +51,11 @@ class ScheduleSettings:
 class EmaSettings:
     power: float
     max_decay: float
+    half_life: int | None = None
 
     def __post_init__(self) -> None:
+        if self.half_life is not None:
+            require_count("ema.half_life", self.half_life)
         if not (self.power > 0 and 0 <= self.max_decay < 1):
             raise PfpError(f"ema.power must be above 0 and ema.max_decay from 0 to below 1, but they are {self}.")
 

@@ -62,7 +62,7 @@ class RunTrainer:
         model.description["trained_on"] = sorted({*model.description["trained_on"], *start.record.inherited})
         model.description["run_id"] = start.record.wandb_id
 
-        self._ema = WarmupEMA(model, settings.ema.power, settings.ema.max_decay) if settings.use_ema else None
+        self._ema = WarmupEMA(model, **vars(settings.ema)) if settings.use_ema else None
         self._wandb = WandBLogger(settings.wandb, start.record, folder.path, model) if settings.log_wandb else None
         self._metrics = MetricsLog(folder.path, settings.log_interval, self._wandb.log_row if self._wandb else None)
         self._bundles = self._bundle_writer()

@@ -16,14 +16,36 @@ class WarmupEMA(Algorithm):
     Update n, from 1, has the decay min(max_decay, 1 - n ** -power). Buffers are the live model's, never averaged.
     Composer's EMA has no warm-up, and leaves either set of weights in the model depending on the event. Here the
     model holds the raw ones except inside `applied`.
+
+    With a `half_life` in steps, it gives the averages of Composer's EMA: the decay is 2 ** (-1 / half_life) from the
+    start, and BatchNorm's running statistics are averaged too.
     """
 
-    def __init__(self, model: nn.Module, power: float, max_decay: float) -> None:
+    def __init__(self, model: nn.Module, power: float, max_decay: float, half_life: int | None = None) -> None:
         self._power = power
         self._max_decay = max_decay
-        self._live = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        self._half_life = half_life
+        self._parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        self._batch_norms = {
+            name: layer
+            for name, layer in model.named_modules()
+            if half_life and getattr(layer, "track_running_stats", False)
+        }
         self._averages: dict[str, Tensor] = {}
         self._evaluation = ExitStack()
+
+    @property
+    def _live(self) -> dict[str, Tensor]:
+        """The model's tensors that are averaged. Buffers are looked up anew, since a change of device replaces them."""
+        statistics = {
+            f"{name}.{statistic}": layer.get_buffer(statistic)
+            for name, layer in self._batch_norms.items()
+            for statistic in ("running_mean", "running_var")
+        }
+        return {**self._parameters, **statistics}
+
+    def _decay(self, step: int) -> float:
+        return 2 ** (-1 / self._half_life) if self._half_life else min(self._max_decay, 1 - step**-self._power)
 
     def match(self, event: Event, state: State) -> bool:
         return event in (Event.BATCH_END, Event.EVAL_BEFORE_ALL, Event.EVAL_AFTER_ALL)
@@ -37,7 +59,7 @@ class WarmupEMA(Algorithm):
         elif not self._averages:
             self._averages = {name: parameter.detach().clone() for name, parameter in self._live.items()}
         else:
-            decay = min(self._max_decay, 1 - int(state.timestamp.batch) ** -self._power)
+            decay = self._decay(int(state.timestamp.batch))
             torch._foreach_lerp_(list(self._averages.values()), list(self._live.values()), 1 - decay)
 
     @contextmanager
@@ -51,9 +73,10 @@ class WarmupEMA(Algorithm):
 
     @torch.no_grad()
     def _swap(self) -> None:
+        live = self._live
         for name, average in self._averages.items():
-            raw = self._live[name].clone()
-            self._live[name].copy_(average)
+            raw = live[name].clone()
+            live[name].copy_(average)
             average.copy_(raw)
 
     def state_dict(self) -> dict[str, Any]:

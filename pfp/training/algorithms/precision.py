@@ -72,6 +72,8 @@ class MixedPrecision(Algorithm):
 
 
 def _resolve_precision(precision: str, device: torch.device, trained_parameters: int) -> str:
+    if precision == "cuda_fp16":
+        return "fp16" if device.type == "cuda" else "fp32"
     if device.type == "cuda":
         if precision in ("bf16", "tf32") and not has_bf16(device):  # The two came with the same cards.
             raise PfpError(f"precision={precision} needs a newer GPU than this one. Use fp16 or auto.")
