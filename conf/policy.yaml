@@ -2,7 +2,7 @@
 # pfp: policy
 # What every policy takes, under `model`.
 relative: null  # positions and clouds relative to the agent. null: where the layouts allow it
-features: null  # derived from the state: pusht_corners, pusht_gaps or blockpush_nearness
+features: null  # derived from the state: pusht_corners, pusht_keypoints, pusht_gaps or blockpush_nearness
 scaling: standard  # of inputs and targets: standard, min_max or centre
 images:
   size: null  # resize the shorter side to this many pixels. null: as recorded, but the general recipe shrinks large frames

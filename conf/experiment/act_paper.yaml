@@ -15,6 +15,9 @@ n_pred_steps: 100
 n_action_steps: 100
 model:
   images: {crop: 1.0}
+dataset:
+  compress: false
+  trim_idle: false
 dataloader:
   batch_size: 8
 max_duration: 100000ba
@@ -25,3 +28,4 @@ lr_scheduler:
   name: constant
 grad_clip_norm: null
 use_ema: false
+precision: fp32

@@ -6,7 +6,7 @@ defaults:
   - override /task: pusht
 
 model:
-  features: pusht_corners
+  features: pusht_keypoints
   loss_weights:
     position: 1.0
 dataset:

@@ -4,7 +4,7 @@
 defaults:
   - pointflowmatch_paper
   - override /model: ddim_paper
-  - override /backbone: dp3
+  - override /backbone: dp3_paper
 
 n_pred_steps: 4
 dataset:

@@ -13,8 +13,9 @@ n_pred_steps: 32
 n_action_steps: 1
 dataset:
   subs_factor: 3
-  point_sampler: voxel
   n_points: 4096
+  train_fraction: 1.0  # its data has a valid/ folder
+  trim_idle: false
 dataloader:
   batch_size: 128
 epochs: 1500
@@ -25,5 +26,8 @@ optimizer:
 lr_scheduler:
   num_warmup_steps: 5000
 grad_clip_norm: null
+ema:
+  half_life: 1000
+precision: cuda_fp16
 rollout:
   interval: 0.1dur

@@ -3,4 +3,4 @@ defaults:
   - flow_paper
 
 rotations: so3
-noise: rotations
+noise: near_identity

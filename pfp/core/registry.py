@@ -54,6 +54,7 @@ BUILT_IN = {
     },
     "features": {
         "pusht_corners": "pfp.tasks.pusht.features:BlockCorners",
+        "pusht_keypoints": "pfp.tasks.pusht.features:BlockKeypoints",
         "pusht_gaps": "pfp.tasks.pusht.features:MagnifiedGaps",
         "blockpush_nearness": "pfp.tasks.blockpush.features:Nearness",
     },

@@ -7,13 +7,14 @@ import roma
 import torch
 from einops import rearrange
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from pfp.core.errors import require_choice, require_count
 from pfp.core.layouts import Layout
 from pfp.tensors.precision import without_autocast
 from pfp.tensors.rotations import compose, matrix_from_6d, matrix_to_6d, orthonormalize_6d
 
-NOISES = ("gaussian", "rotations", "line", "near_current")
+NOISES = ("gaussian", "rotations", "line", "near_current", "near_identity")
 # The relative size of an integration step, given the share of the steps that come before it.
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "linear": lambda progress: 1.0,
@@ -42,6 +43,7 @@ def shape_noise(draws: Tensor, kind: str, layout: Layout, current: Tensor | None
             `rotations` makes each 6-D rotation a uniformly random one.
             `line` does too, but puts the positions on a line and holds all else still over the chunk.
             `near_current` turns each of the agent's rotations by up to a quarter turn about each axis.
+            `near_identity` turns about a random axis by a standard normal angle, as in PointFlowMatch.
         layout: What the columns mean.
         current: (b, rotation, 6), the agent's rotations. Only `near_current` needs them.
 
@@ -59,6 +61,8 @@ def shape_noise(draws: Tensor, kind: str, layout: Layout, current: Tensor | None
             assert current is not None
             earlier_rotations = sum(rotation.start < part.start for rotation in layout.rotations)
             piece = _turned_at_random(current[:, earlier_rotations], piece)
+        elif part.is_absolute_rotation and kind == "near_identity":
+            piece = matrix_to_6d(roma.rotvec_to_rotmat(normalize(piece[..., :3], dim=-1) * piece[..., 3:4]))
         elif part.is_absolute_rotation:
             piece = orthonormalize_6d(piece)  # Of normal draws, this is a uniformly random rotation.
         pieces.append(piece)

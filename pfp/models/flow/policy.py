@@ -152,7 +152,7 @@ class FlowPolicy(Policy):
 
 def _require_rotations(spec: Spec, rotations: str, noise: str) -> None:
     action_rotations = spec.action_parts.rotations
-    if not action_rotations and (rotations == "so3" or noise in ("rotations", "near_current")):
+    if not action_rotations and (rotations == "so3" or noise in ("rotations", "near_current", "near_identity")):
         setting = "model.rotations=so3" if rotations == "so3" else f"model.noise={noise}"
         layout = spec.action_layout.words() if spec.action_layout else "not declared"
         raise PfpError(f"{setting} needs an absolute rotation in dataset.action_layout, which is {layout}.")

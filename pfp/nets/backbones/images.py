@@ -168,31 +168,40 @@ class ResNetEncoder(ImageEncoder):
     """robomimic's visual core: ResNet-18, spatial softmax and a linear layer.
 
     Args:
-        keypoints: How many the spatial softmax finds.
+        keypoints: How many the spatial softmax finds. With None, each feature map is averaged instead.
+        size: The outputs of the linear layer. With None there is no such layer.
         norm: What replaces BatchNorm, whose running statistics would not fit an average of weights. `group` is
             GroupNorm, and `frozen` keeps the pretrained statistics.
         pretrained: A Hugging Face repository, a folder or a safetensors file, with torchvision's tensor names.
         stages: How many of the four residual stages are kept. Each one less doubles the resolution of the maps in
             which the keypoints are found.
         frozen_stages: How many of those, with the stem before them, keep their pretrained weights.
+        pixel_scaling: `imagenet` standardises by ImageNet's statistics, and `min_max` maps the pixels onto -1 to 1.
+        relu: Whether a ReLU follows, as in robomimic's observation encoder.
     """
 
     def __init__(
         self,
         spec: Spec,
         vector_size: int,
-        keypoints: int,
-        size: int,
+        keypoints: int | None,
+        size: int | None,
         shared: bool,
         norm: str,
         pretrained: str | None,
         stages: int = 4,
         frozen_stages: int = 0,
+        pixel_scaling: str = "imagenet",
+        relu: bool = False,
     ) -> None:
-        require_count("backbone.keypoints", keypoints)
+        if keypoints is not None:
+            require_count("backbone.keypoints", keypoints)
+        require_choice("backbone.pixel_scaling", pixel_scaling, ("imagenet", "min_max"))
         resnet.check_settings(norm, pretrained, stages, frozen_stages)
-        make_net = partial(_visual_core, keypoints=keypoints, size=size, norm=norm, stages=stages)
-        super().__init__(spec, vector_size, make_net, size, shared)
+        pooled_size = 2 * keypoints if keypoints else resnet.STAGE_CHANNELS[stages - 1]
+        make_net = partial(_visual_core, keypoints=keypoints, size=size, norm=norm, stages=stages, relu=relu)
+        super().__init__(spec, vector_size, make_net, pooled_size if size is None else size, shared)
+        self._pixel_scaling = pixel_scaling
         if frozen_stages:
             for net in self.nets:
                 for layer in list(net.get_submodule("0.nets").children())[: resnet.STEM_LAYERS + frozen_stages]:
@@ -201,6 +210,8 @@ class ResNetEncoder(ImageEncoder):
         self.has_pretrained_weights = pretrained is not None
 
     def _normalize(self, images: Tensor) -> Tensor:
+        if self._pixel_scaling == "min_max":
+            return 2 * images - 1
         return standardize(images, IMAGENET_MEAN, IMAGENET_SPREAD)
 
     def prepare(self) -> None:
@@ -208,7 +219,9 @@ class ResNetEncoder(ImageEncoder):
             resnet.load_pretrained(self._pretrained, [net.get_submodule("0.nets") for net in self.nets])
 
 
-def _visual_core(image_shape: tuple[int, ...], keypoints: int, size: int, norm: str, stages: int) -> nn.Module:
+def _visual_core(
+    image_shape: tuple[int, ...], keypoints: int | None, size: int | None, norm: str, stages: int, relu: bool
+) -> nn.Module:
     """Build one of `ResNetEncoder`'s networks."""
     with warnings.catch_warnings(action="ignore"):  # robomimic passes torchvision a deprecated argument.
         core = VisualCore(
@@ -216,17 +229,21 @@ def _visual_core(image_shape: tuple[int, ...], keypoints: int, size: int, norm: 
             backbone_class="ResNet18Conv",
             pool_class="SpatialSoftmax",
             backbone_kwargs={},
-            pool_kwargs={"num_kp": keypoints},
-            feature_dimension=size,
+            pool_kwargs={"num_kp": keypoints or 1},
+            feature_dimension=size if keypoints else None,
         )
     for name, layer in list(core.backbone.named_modules()):
         if isinstance(layer, nn.BatchNorm2d):
             core.backbone.set_submodule(name, resnet.norm_layer(norm, layer.num_features))
+    channels = resnet.STAGE_CHANNELS[stages - 1]
     if stages < len(resnet.STAGE_CHANNELS):
         # Without robomimic's wrapper, which insists on the fourth stage's shape, but under the same names.
         core.nets[0] = nn.Sequential(OrderedDict(nets=core.backbone.nets[: resnet.STEM_LAYERS + stages]))
-        core.nets[1] = SpatialSoftmax(
-            [resnet.STAGE_CHANNELS[stages - 1], *resnet.map_size(image_shape[1:], stages)], num_kp=keypoints
-        )
+        core.nets[1] = SpatialSoftmax([channels, *resnet.map_size(image_shape[1:], stages)], num_kp=keypoints)
+    if keypoints is None:
+        core.nets[1] = nn.AdaptiveAvgPool2d(1)
+        core.nets.extend([nn.Linear(channels, size)] if size else [])
+    if relu:
+        core.nets.append(nn.ReLU())
     # The core lists each layer under two names, and a bundle stores each tensor once.
     return core.nets

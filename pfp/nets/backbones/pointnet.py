@@ -126,15 +126,16 @@ class DP3Encoder(CloudEncoder):
     Args:
         widths: The output of each layer that is applied to a point.
         size: The number of features of one cloud.
-        state_size: The number of features that the vectors become.
+        state_size: The number of features that the vectors become. With None, they pass as they are.
     """
 
     setting_limits = (("state_size", 16384),)
 
-    def __init__(self, spec: Spec, vector_size: int, widths: Sequence[int], size: int, state_size: int) -> None:
+    def __init__(self, spec: Spec, vector_size: int, widths: Sequence[int], size: int, state_size: int | None) -> None:
         require_widths("backbone.widths", widths)
         require_count("backbone.size", size)
-        require_count("backbone.state_size", state_size)
+        if state_size is not None:
+            require_count("backbone.state_size", state_size)
 
         def make_net(cloud: Observation) -> nn.Module:
             net = PointNet(cloud.shape[1], widths, "layer")
@@ -144,9 +145,9 @@ class DP3Encoder(CloudEncoder):
             net.head.append(nn.LayerNorm(size))
             return net
 
-        super().__init__(spec, state_size if vector_size else 0, make_net, size)
+        super().__init__(spec, (state_size or vector_size) if vector_size else 0, make_net, size)
         self.state = nn.Sequential()
-        if vector_size:
+        if vector_size and state_size:
             self.state = nn.Sequential(nn.Linear(vector_size, state_size), nn.ReLU(), nn.Linear(state_size, state_size))
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:

@@ -11,6 +11,12 @@ from pfp.tasks.pusht.geometry import AGENT, ANGLE, BLOCK, BLOCK_CORNERS, CENTRE_
 
 _POSITIONS = ["position:2"] * (1 + len(BLOCK_CORNERS))  # The agent's, and each corner's.
 _FAR_CORNERS = [0, 1, 6]  # The bar's two ends, and the stem's.
+# Diffusion Policy's nine, in the block's frame: the median of its dataset's column `keypoint` in that frame.
+_KEYPOINTS = (
+    *((9.2698, 90.041), (-60.9835, -1.1867), (60.9128, -1.3934)),
+    *((-0.2705, 25.5436), (-14.0649, 122.8159), (39.0027, 32.8574)),
+    *((-39.9664, 32.7297), (-16.8243, 62.8632), (23.5415, -1.7003)),
+)
 # Lengths in pixels. Each gap is given at several scales, from fine to coarse.
 _NEARNESS_SCALE = 30
 _GOAL_GAP_SCALES = (6, 30)
@@ -42,6 +48,21 @@ class BlockCorners(nn.Module):
         block_x, block_y = state[..., BLOCK].split(1, dim=-1)
         x, y = self.corners.unbind(dim=-1)
         return torch.stack([block_x + cos * x - sin * y, block_y + sin * x + cos * y], dim=-1)
+
+
+class BlockKeypoints(BlockCorners):
+    """Replaces the block's pose by the nine points on it that Diffusion Policy observes."""
+
+    layout = Layout.parse(["position:2"] * (1 + len(_KEYPOINTS)))
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.corners = torch.tensor(_KEYPOINTS)
+
+    def forward(self, state: Tensor) -> Tensor:
+        """Map (..., 5) states to (..., 20): the agent and then the keypoints, in pixels."""
+        keypoints = self._corners_in_arena(state, *_heading(state))
+        return torch.cat([state[..., AGENT], _flatten_points(keypoints)], dim=-1)
 
 
 class MagnifiedGaps(BlockCorners):

@@ -92,12 +92,15 @@ def so3_moved(x, change):
 def so3_start(draws, batch, noise):
     if noise == "rotations":
         return posed(draws, rotations_of(draws))
+    if noise == "near_identity":
+        axes, angles, _ = draws[..., 3:9].reshape(-1, 6).split([3, 1, 2], dim=1)
+        return posed(draws, Rotation.from_rotvec((axes / axes.norm(dim=1, keepdim=True) * angles).numpy()))
     current = rotations_of(batch["obs/robot_state"][:, -1:].expand_as(draws))
     angles = np.pi * (norm.cdf(draws[..., 3:6].reshape(-1, 3)) - 0.5)
     return posed(draws, current * Rotation.from_euler("xyz", angles))
 
 
-@pytest.mark.parametrize("noise", ["rotations", "near_current"])
+@pytest.mark.parametrize("noise", ["rotations", "near_current", "near_identity"])
 def test_the_so3_loss_regresses_the_angular_velocity_along_a_geodesic(noise):
     """R_t = R_0 Exp(t ω), with ω = Log(R_0ᵀ R_1)."""
     model, batch = random_model(*SMALL, "model=flow_so3", "model.prediction=velocity", f"model.noise={noise}")
