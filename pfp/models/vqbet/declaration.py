@@ -16,6 +16,6 @@ def declare(settings: Mapping[str, Any]) -> Declaration:
         window=ChunkWindow(earlier_actions=settings.get("every_frame", False)),
         history_settings=("every_frame",),
         losses={"codes": 1.0, "offsets": require_weight("model.offset_weight", settings["offset_weight"])},
-        inherited_settings=("shared_offsets_past",),
+        inherited_settings=("shared_offsets_past", "offset_unit"),
         unused_settings=unused,
     )

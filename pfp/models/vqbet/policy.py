@@ -7,14 +7,16 @@ from typing import Any
 
 import torch
 from einops import rearrange, repeat
-from torch import Tensor
+from torch import Tensor, nn
 from torchmetrics import MaxMetric, Metric
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture
+from pfp.models.declaration import require_weight
 from pfp.models.every_frame import chunk_of_each_frame
 from pfp.models.metrics import mean_over_recorded, named
+from pfp.models.model import decay_groups
 from pfp.models.policy import Policy, Tensors
 from pfp.models.vqbet import declaration
 from pfp.models.vqbet.code_usage import CodeUsage
@@ -63,6 +65,8 @@ class VQBeTPolicy(Policy):
         temperature: float,
         shared_offsets_past: int | None = None,
         every_frame: bool = False,  # The declaration applies it.
+        offset_unit: float | None = None,
+        code_head_decay: float | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(spec, **shared)
@@ -72,6 +76,12 @@ class VQBeTPolicy(Policy):
         require_count("model.tokenizer_batch_size", tokenizer_batch_size)
         if not temperature > 0:
             raise PfpError(f"model.temperature must be above 0, but is {temperature}.")
+        if offset_unit is not None and not require_weight("model.offset_unit", offset_unit):
+            raise PfpError("model.offset_unit must be above 0, or null for normalised offsets.")
+        if code_head_decay is not None:
+            require_weight("model.code_head_decay", code_head_decay)
+        self._offset_unit = offset_unit
+        self._code_head_decay = code_head_decay
         self._stages = stages
         self._codes = codes
         self._tokenizer_steps = tokenizer_steps
@@ -98,12 +108,23 @@ class VQBeTPolicy(Policy):
         """A draw for each code of each stage."""
         return self._stages, self._codes
 
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        if self._code_head_decay is None:
+            return super().parameter_groups()
+        others = nn.ModuleList(part for part in self.children() if part is not self.code_head)
+        return [
+            *decay_groups(others),
+            {"params": [*self.code_head.parameters()], "weight_decay": self._code_head_decay},
+        ]
+
     def prepare(self, windows: Mixture) -> None:
         """Fit the normalisation, and then the tokenizer."""
         super().prepare(windows)
         target_blocks, recorded_blocks = zip(*self.preprocessor.targets(windows), strict=True)
         chunks = _flat(torch.cat(target_blocks))
         recorded = repeat(torch.cat(recorded_blocks), "n horizon -> n (horizon action)", action=self.chunk_shape[1])
+        if self._trains_on_padding:
+            recorded = torch.ones_like(recorded)
         self.tokenizer.fit(chunks, recorded, self._tokenizer_steps, self._tokenizer_batch_size)
 
         codes = torch.cat([self.tokenizer.encode(block) for block in chunks.split(_CHUNKS_ENCODED_AT_ONCE)])
@@ -111,7 +132,7 @@ class VQBeTPolicy(Policy):
         log.info("The tokenizer's stages use %s of their %d codes.", used_counts, self._codes)
 
     def forward(self, batch: Tensors) -> Tensors:
-        """Return the focal loss of the codes, and the mean absolute error of the normalised chunk."""
+        """Return the focal loss of the codes, and the mean absolute error of the chunk, in the offsets' unit."""
         features, target, rng_keys = self.training_inputs(batch)
         if not self.spec.earlier_actions:
             recorded = repeat(batch["recorded"], "b horizon -> (b draw) horizon", draw=len(target) // len(batch["key"]))
@@ -137,7 +158,8 @@ class VQBeTPolicy(Policy):
         log_likelihoods = logits.log_softmax(dim=-1).gather(2, true_codes[..., None])[..., 0]
 
         offset_codes = self._sample(logits, noise) if self._offset_codes == "sampled" else true_codes
-        offset_loss = mean_over_recorded((self._chunk(offset_codes, read_out) - target).abs(), recorded)
+        errors = (self._chunk(offset_codes, read_out) - target) * self._offset_scale
+        offset_loss = mean_over_recorded(errors.abs(), recorded)
 
         has_action = recorded[:, :1]
         focal = -((1 - log_likelihoods.exp()) ** _FOCAL_POWER) * log_likelihoods * has_action
@@ -182,7 +204,16 @@ class VQBeTPolicy(Policy):
             )
             chosen = repeat(codes, "n stage -> n stage 1 value", value=math.prod(self.chunk_shape))
             offsets = every_offset.gather(2, chosen).sum(dim=(1, 2))
-        return self._decode(codes) + self._as_chunk(offsets)
+        return self._decode(codes) + self._as_chunk(offsets) / self._offset_scale
+
+    @property
+    def _offset_scale(self) -> Tensor | float:
+        """How many of the offsets' units one normalised unit is, for each entry of an (H, A) chunk.
+
+        It applies to the head's output as well as to the loss. Applied to the loss alone, it would multiply the
+        gradient that the offsets send into the transformer, beside that of the codes.
+        """
+        return 1.0 if self._offset_unit is None else self.preprocessor.actions.scale / self._offset_unit
 
     def _as_chunk(self, values: Tensor) -> Tensor:
         return rearrange(values, "n (horizon action) -> n horizon action", action=self.chunk_shape[1])
