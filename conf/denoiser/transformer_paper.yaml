@@ -7,3 +7,4 @@ layers: 8
 dropout: 0.01
 causal: true
 outline_past: null
+init: normal

@@ -17,10 +17,12 @@ predictor:
   mlp_size: 192
   dropout: 0.0
   gated: false  # with a width: learn how much of each token to keep, which a narrow change cannot cancel
+  block: gpt  # or vit: no QKV bias, exact GELU, and dropout also on the attention weights and inside the MLP
 use_decoder: true  # to pixels, for pictures alone
 decoder:
   width: 24
   blocks: 1
+  tapered: true  # project the tokens to that width, and halve it for the second stage. false: neither
   codes: null  # quantise its input to this many
   share: 1.0  # of the samples that it trains on. It may cost more than the predictor
   source: null  # a run or bundle to take it from
@@ -29,6 +31,7 @@ rates:  # null: optimizer.lr. 0: frozen
   embedders: null
   predictor: null
   decoder: null
+decayed: weights  # by optimizer.weight_decay: each part's matrices; or dynamics: all of the predictor and embedders, and no more
 open_loop_steps: 5  # of validation's rollouts
 lpips: null  # vgg, alex or squeeze, whose weights torchvision downloads
 random_encoder: false  # allow an encoder that is frozen at random weights, as a baseline

@@ -3,9 +3,10 @@
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from torch.nn.functional import dropout, scaled_dot_product_attention
+from torch.nn.functional import dropout
 
 from pfp.core.errors import PfpError, require_count
+from pfp.nets.dropout import Dropout, attend
 
 INIT_STD = 0.02  # Of a transformer's first weights and embeddings, as in GPT-2.
 MLP_EXPANSION = 4  # How much wider than its tokens a transformer's MLP usually is.
@@ -20,11 +21,21 @@ def require_sizes(section: str, width: int, layers: int, heads: int) -> None:
         raise PfpError(f"{section}.width ({width}) must be a multiple of {section}.heads ({heads}).")
 
 
-def feed_forward(width: int, hidden: int, bias: bool = True) -> nn.Sequential:
+def feed_forward(width: int, hidden: int, bias: bool = True, exact_gelu: bool = False) -> nn.Sequential:
     """Build a pre-norm transformer's MLP, from `width` features through `hidden` and back."""
-    return nn.Sequential(
-        nn.LayerNorm(width), nn.Linear(width, hidden, bias), nn.GELU("tanh"), nn.Linear(hidden, width, bias)
-    )
+    gelu = nn.GELU("none" if exact_gelu else "tanh")
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden, bias), gelu, nn.Linear(hidden, width, bias))
+
+
+def initialize_normally(network: nn.Module, std: float = INIT_STD) -> None:
+    """Draw the weights of its linear and attention layers from N(0, std²), and zero their biases."""
+    for layer in network.modules():
+        if isinstance(layer, nn.MultiheadAttention):  # Its biases start at zero.
+            nn.init.normal_(layer.in_proj_weight, std=std)
+        if isinstance(layer, nn.Linear):
+            nn.init.normal_(layer.weight, std=std)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
 
 
 class Block(nn.Module):
@@ -36,18 +47,30 @@ class Block(nn.Module):
         head_size: The features of one head; by default `width / heads`.
         mlp_size: The MLP's hidden features; by default `4 * width`.
         drop: The dropout probability on both residual branches.
+        style: `gpt` has GPT-2's QKV bias and tanh approximation of GELU. `vit` has vit-pytorch's block: neither of
+            those, and dropout also on the attention weights and on the MLP's hidden features.
     """
 
     def __init__(
-        self, width: int, heads: int, head_size: int | None = None, mlp_size: int | None = None, drop: float = 0.0
+        self,
+        width: int,
+        heads: int,
+        head_size: int | None = None,
+        mlp_size: int | None = None,
+        drop: float = 0.0,
+        style: str = "gpt",
     ) -> None:
         super().__init__()
         self._heads = heads
         self._dropout = drop
+        is_vit = style == "vit"
+        self.inner_dropout = Dropout(drop if is_vit else 0.0)
         attention_size = heads * head_size if head_size else width
-        self.before_attention = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * attention_size))
+        self.before_attention = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 3 * attention_size, bias=not is_vit)
+        )
         self.after_attention = nn.Linear(attention_size, width)
-        self.mlp = feed_forward(width, mlp_size or MLP_EXPANSION * width)
+        self.mlp = feed_forward(width, mlp_size or MLP_EXPANSION * width, exact_gelu=is_vit)
 
     def forward(self, hidden: Tensor, read_out: bool = False, visible: Tensor | None = None) -> Tensor:
         """Update the tokens.
@@ -66,12 +89,16 @@ class Block(nn.Module):
         if read_out:
             hidden = hidden[:, :, -1:]
             queries = queries[:, :, :, -1:]
-        attended = self.after_attention(_frame_causal_attention(queries, keys, values, visible))
+        attended = self.after_attention(_frame_causal_attention(queries, keys, values, visible, self.inner_dropout))
         hidden = hidden + dropout(attended, self._dropout, self.training)
-        return hidden + dropout(self.mlp(hidden), self._dropout, self.training)
+        norm, expand, gelu, project = self.mlp
+        expanded = self.inner_dropout(gelu(expand(norm(hidden))))
+        return hidden + dropout(project(expanded), self._dropout, self.training)
 
 
-def _frame_causal_attention(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
+def _frame_causal_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None, weight_dropout: Dropout
+) -> Tensor:
     """Attend to each frame's past, from (b, head, t, token, d) inputs to (b, t, token, head * d).
 
     A frame at a time needs no causal mask. So every device's fused kernel applies, and hidden pairs cost nothing.
@@ -81,7 +108,7 @@ def _frame_causal_attention(queries: Tensor, keys: Tensor, values: Tensor, visib
     for frame in range(queries.shape[2]):
         past_keys = rearrange(keys[:, :, : frame + 1], "b head t token d -> b head (t token) d")
         past_values = rearrange(values[:, :, : frame + 1], "b head t token d -> b head (t token) d")
-        attended.append(scaled_dot_product_attention(queries[:, :, frame], past_keys, past_values, mask))
+        attended.append(attend(queries[:, :, frame], past_keys, past_values, mask, weight_dropout))
     return rearrange(attended, "t b head token d -> b t token (head d)")
 
 
@@ -99,9 +126,9 @@ class TransformerBlocks(nn.ModuleList):
         return rearrange(hidden, "b 1 token d -> b token d")
 
 
-def learned_embedding(*shape: int) -> nn.Parameter:
-    """Create a learned embedding, which starts as small Gaussian noise."""
-    return nn.Parameter(INIT_STD * torch.randn(*shape))
+def learned_embedding(*shape: int, std: float = INIT_STD) -> nn.Parameter:
+    """Create a learned embedding, which starts as Gaussian noise."""
+    return nn.Parameter(std * torch.randn(*shape))
 
 
 def grid_positions(rows: int, columns: int, width: int, base: float = 10_000) -> Tensor:

@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +124,14 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _with_pixel_range(identity: Identity, pixel_range: Sequence[float]) -> Identity:
+    """Give it the statistics by which pixels from 0 to 1 are standardised onto this range."""
+    match pixel_range:
+        case [int() | float() as black, int() | float() as white] if 0 < white - black < math.inf:
+            return replace(identity, mean=[-black / (white - black)] * 3, spread=[1 / (white - black)] * 3)
+    raise PfpError(f"backbone.pixel_range must be null or two rising numbers, such as [-1,1], but is {pixel_range!r}.")
+
+
 class FrozenNetwork(FrozenWeights):
     """A pretrained network from images to tokens.
 
@@ -133,6 +141,7 @@ class FrozenNetwork(FrozenWeights):
         tokens: Which tokens it returns: every `patch`, their `mean`, or the class token `cls`.
         resolution: The side that images are resized to, in pixels.
         grid: Average the patches down to this many a side.
+        pixel_range: The values that black and white are given as. None standardises images as the source says.
 
     Attributes:
         shape: (token, d) of one image.
@@ -140,11 +149,19 @@ class FrozenNetwork(FrozenWeights):
     """
 
     def __init__(
-        self, source: str, identity: Mapping[str, Any], tokens: str, resolution: int, grid: int | None = None
+        self,
+        source: str,
+        identity: Mapping[str, Any],
+        tokens: str,
+        resolution: int,
+        grid: int | None = None,
+        pixel_range: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         self.source = source
         self.identity = Identity(**identity)
+        if pixel_range is not None:
+            self.identity = _with_pixel_range(self.identity, pixel_range)
         self._token_kind = tokens
         self._resolution = resolution
         self._grid = grid

@@ -6,7 +6,7 @@ from einops import rearrange, reduce
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, mse_loss
 
-from pfp.core.errors import require_count
+from pfp.core.errors import PfpError, require_count
 from pfp.nets.quantization import nearest_code
 
 _COMMITMENT_WEIGHT = 0.25
@@ -24,26 +24,43 @@ class PixelDecoder(nn.Module):
         width: The channels of a cell.
         blocks: The residual blocks of each of its two stages.
         codes: If set, each cell is first replaced by the nearest of this many learned codes.
+        tapered: Whether the tokens are projected to `width`, and the second stage has half of that. If not, it is
+            DINO-WM's decoder: both stages have `width`, and each takes as many channels as a token has.
     """
 
     def __init__(
-        self, shape: tuple[int, int], size: tuple[int, ...], width: int, blocks: int, codes: int | None
+        self,
+        shape: tuple[int, int],
+        size: tuple[int, ...],
+        width: int,
+        blocks: int,
+        codes: int | None,
+        tapered: bool = True,
     ) -> None:
         super().__init__()
         require_count("model.decoder.width", width, minimum=4)
         require_count("model.decoder.blocks", blocks, minimum=0)
+        if not isinstance(tapered, bool):
+            raise PfpError(f"model.decoder.tapered must be true or false, but is {tapered!r}.")
         n_tokens, token_size = shape
         self._image_size = size
         self._grid_side = _LONE_TOKEN_GRID_SIDE if n_tokens == 1 else math.isqrt(n_tokens)
         self._cells_per_token = self._grid_side**2 if n_tokens == 1 else 1
-        self.first = nn.Linear(token_size, width * self._cells_per_token)
+        cell_size = width if tapered else token_size
+        is_projected = tapered or n_tokens == 1
+        self.first = nn.Linear(token_size, cell_size * self._cells_per_token) if is_projected else nn.Identity()
         self.codebook = None
         if codes is not None:
             require_count("model.decoder.codes", codes, minimum=2)
             # Trained by gradients. The usual running means would depend on the ranks and microbatches.
-            self.codebook = nn.Embedding(codes, width)
+            self.codebook = nn.Embedding(codes, cell_size)
             nn.init.normal_(self.codebook.weight, std=_CODEBOOK_INIT_STD)
-        self.stages = nn.Sequential(_upsample_4x(width, width // 2, blocks), _upsample_4x(width // 2, 3, blocks))
+        between_stages = width // 2 if tapered else token_size
+        second_width = width // 2 if tapered else width
+        self.stages = nn.Sequential(
+            _upsample_4x(cell_size, width, between_stages, blocks),
+            _upsample_4x(between_stages, second_width, 3, blocks),
+        )
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Decode (b, token, d) tokens.
@@ -69,14 +86,14 @@ class PixelDecoder(nn.Module):
         return straight_through, loss
 
 
-def _upsample_4x(in_channels: int, out_channels: int, blocks: int) -> nn.Sequential:
+def _upsample_4x(in_channels: int, channels: int, out_channels: int, blocks: int) -> nn.Sequential:
     """Build a convolution, residual blocks, and two transposed convolutions that each double the sides."""
-    middle_channels = in_channels // 2
+    middle_channels = channels // 2
     return nn.Sequential(
-        nn.Conv2d(in_channels, in_channels, 3, padding=1),
-        *[_ResidualBlock(in_channels) for _ in range(blocks)],
+        nn.Conv2d(in_channels, channels, 3, padding=1),
+        *[_ResidualBlock(channels) for _ in range(blocks)],
         nn.ReLU(),
-        nn.ConvTranspose2d(in_channels, middle_channels, 4, stride=2, padding=1),
+        nn.ConvTranspose2d(channels, middle_channels, 4, stride=2, padding=1),
         nn.ReLU(),
         nn.ConvTranspose2d(middle_channels, out_channels, 4, stride=2, padding=1),
     )

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 import transformers
@@ -69,3 +71,15 @@ def test_a_later_frame_cannot_change_an_earlier_frames_output():
     changed = tokens.clone()
     changed[:, 1, 0] += 1  # The first token of the middle frame.
     assert (net(changed) != net(tokens)).any(dim=-1).tolist() == [[False, True, True]]
+
+
+def test_a_pixel_range_replaces_the_sources_statistics_and_names_other_tokens(tmp_path):
+    model = pretrained.save("dinov2", tmp_path)
+    make_network = partial(FrozenNetwork, str(tmp_path), identify(str(tmp_path), None), "patch", 64)
+    signed = make_network(pixel_range=[-1, 1])
+    images = torch.rand(2, 3, 64, 64)
+    torch.testing.assert_close(signed(images).float(), PATCHES["dinov2"](model, 2 * images - 1), atol=5e-3, rtol=5e-3)
+    assert signed.fingerprint != make_network().fingerprint
+    for wrong in ([1, -1], [0], "signed", ["a", "b"], 1):
+        with pytest.raises(pfp.PfpError, match="pixel_range must be"):
+            make_network(pixel_range=wrong)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from pfp.core import registry
 from pfp.core.spec import Observation
 from pfp.geometry.clouds import farthest_point_sample
 from pfp.models.flow.paths import step_sizes
@@ -12,6 +13,7 @@ from pfp.nets.backbones.pointnet import PointNet
 from pfp.nets.denoisers.transformer import TransformerDenoiser
 from pfp.nets.denoisers.unet import ConditionalUNet
 from pfp.processing.normalizer import Normalizer
+from tests.commands import settings
 
 
 @pytest.mark.parametrize(
@@ -80,3 +82,14 @@ def test_a_causal_transformer_hides_later_actions(causal):
     condition = torch.randn(1, 2, 5)
     changed = torch.cat([chunk[:, :3], chunk[:, 3:] + 9], dim=1)
     assert torch.equal(net(chunk, time, condition)[:, :3], net(changed, time, condition)[:, :3]) == causal
+
+
+def test_the_papers_denoiser_has_its_sources_size_and_first_weights():
+    options = settings("denoiser=transformer_patch_paper").denoiser
+    net = registry.build("denoiser", options, (6, 2), (2, 256, 384), 2)
+    assert sum(weight.numel() for weight in net.parameters()) == 9_186_306
+    for name, weight in net.named_parameters():
+        if weight.ndim > 1:
+            assert weight.std().item() == pytest.approx(0.02, rel=0.15), name
+        elif name.endswith("bias"):
+            assert not weight.any(), name

@@ -12,7 +12,7 @@ from einops import rearrange
 from torch import Tensor
 
 from pfp.core.config_keys import flatten
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture, frames_of
 from pfp.models.drawing import decoder_loss, require_share
@@ -20,9 +20,9 @@ from pfp.models.latent_world import declaration
 from pfp.models.latent_world.compaction import Compaction
 from pfp.models.latent_world.image_metrics import ImageMetrics
 from pfp.models.latent_world.predictor import Predictor
-from pfp.models.latent_world.rates import PARTS, freeze_untrained
+from pfp.models.latent_world.rates import PARTS, freeze_untrained, optimizer_groups
 from pfp.models.latent_world.tokens import ACTION, VISUAL, Embedders
-from pfp.models.model import Tensors, decay_groups
+from pfp.models.model import Tensors
 from pfp.models.world_model import Latents, WorldModel, squared_distance
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.pixel_decoder import PixelDecoder
@@ -73,6 +73,7 @@ class LatentWorldModel(WorldModel):
         lpips: str | None,
         random_encoder: bool = False,
         components: int | None = None,
+        decayed: str = "weights",
         **shared: Any,
     ) -> None:
         if not spec.sensors or spec.sensors != spec.of_kind("image") or {VISUAL, ACTION} & set(spec.keys):
@@ -80,6 +81,8 @@ class LatentWorldModel(WorldModel):
                 f"A world model observes images, and vectors with other names than {VISUAL}: set obs_mode=rgb."
             )
         super().__init__(spec, **shared)
+        require_choice("model.decayed", decayed, ("weights", "dynamics"))
+        self._decayed = decayed
         self._offset = prediction_offset
         self._standardize = standardize
         self._kept_projections: Tensors = {}
@@ -143,11 +146,7 @@ class LatentWorldModel(WorldModel):
         return self
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        groups = []
-        for attribute, rate in self._rates.items():
-            rate_setting = {"lr": rate} if rate else {}
-            groups += decay_groups(getattr(self, attribute), **rate_setting)
-        return [group for group in groups if group["params"]]
+        return optimizer_groups(self, self._rates, self._decayed)
 
     @torch.no_grad()
     def prepare(self, windows: Mixture) -> None:
@@ -173,8 +172,9 @@ class LatentWorldModel(WorldModel):
 
     def _load_decoder(self, decoder: PixelDecoder, source: Path) -> None:
         description, weights = bundle.read(source)
-        identity = description["model"].get("backbone", {}).get("identity")
-        if identity != self.description["model"]["backbone"].get("identity"):
+        trained_on = description["model"].get("backbone", {})
+        backbone = self.description["model"]["backbone"]
+        if any(trained_on.get(key) != backbone.get(key) for key in ("identity", "pixel_range")):
             raise PfpError(f"model.decoder.source={source} was trained on the features of another backbone.")
         names = [name for name in weights if name.startswith("decoder.")]
         bundle.assign_weights(decoder, {name.removeprefix("decoder."): weights[name] for name in names}, source)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from pfp.core.errors import PfpError, require_count
+from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.nets.blocks import Block
 
 _PROJECTED_POSITION_STD = 0.5  # The papers' position embeddings, for tokens as they are, start at 1.
@@ -20,6 +20,7 @@ class Predictor(nn.Module):
             number, it works on a projection of that width and predicts `tokens + change`.
         layers, heads, head_size, mlp_size, dropout: The number of blocks, and what `Block` takes.
         gated: With a `width`, it predicts `gate * tokens + change`, with a gate from 0 to 1 for each token.
+        block: The `style` of `Block`. The papers' is `vit`.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Predictor(nn.Module):
         mlp_size: int,
         dropout: float,
         gated: bool = False,
+        block: str = "gpt",
     ) -> None:
         super().__init__()
         n_frames, n_tokens, token_size = shape
@@ -42,13 +44,16 @@ class Predictor(nn.Module):
         require_count("model.predictor.heads", heads)
         require_count("model.predictor.head_size", head_size)
         require_count("model.predictor.mlp_size", mlp_size)
+        require_choice("model.predictor.block", block, ("gpt", "vit"))
         if not 0 <= dropout < 1:
             raise PfpError(f"model.predictor.dropout must be from 0 to below 1, but is {dropout}.")
 
         self.first = nn.Linear(token_size, hidden_size) if is_projected else nn.Identity()
         position_std = _PROJECTED_POSITION_STD if is_projected else 1.0
         self.positions = nn.Parameter(torch.randn(n_frames, n_tokens, hidden_size) * position_std)
-        self.blocks = nn.ModuleList(Block(hidden_size, heads, head_size, mlp_size, dropout) for _ in range(layers))
+        self.blocks = nn.ModuleList(
+            Block(hidden_size, heads, head_size, mlp_size, dropout, block) for _ in range(layers)
+        )
         self.norm = nn.LayerNorm(hidden_size)
         self.change = nn.Linear(hidden_size, token_size) if is_projected else None
         self.kept = nn.Linear(hidden_size, 1) if is_projected and gated else None

@@ -1,13 +1,16 @@
 """Which parts of a latent world model are trained, and how fast."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from torch import nn
 
 from pfp.core.errors import PfpError, require_choice
+from pfp.models.model import decay_groups
 
 # The keys of `model.rates`, and the model's attribute for each.
 PARTS = {"encoder": "backbone", "embedders": "embedders", "predictor": "predictor", "decoder": "decoder"}
+_DYNAMICS = ("embedders", "predictor")
 
 
 def freeze_untrained(model: nn.Module, rates: Mapping[str, float | None]) -> dict[str, float | None]:
@@ -33,3 +36,23 @@ def freeze_untrained(model: nn.Module, rates: Mapping[str, float | None]) -> dic
     if not trained:
         raise PfpError("Nothing would be trained. Check model.rates, model.use_predictor and model.use_decoder.")
     return trained
+
+
+def optimizer_groups(model: nn.Module, rates: Mapping[str, float | None], decayed: str) -> list[dict[str, Any]]:
+    """Group the parts that `freeze_untrained` returned the `rates` of.
+
+    Args:
+        decayed: `weights` decays every part's matrices. `dynamics` decays all of the predictor and the embedders, and
+            nothing else, as DINO-WM does with AdamW for those and Adam for the rest.
+    """
+    groups = []
+    for attribute, rate in rates.items():
+        part = getattr(model, attribute)
+        settings = {"lr": rate} if rate else {}
+        if decayed == "weights":
+            groups += decay_groups(part, **settings)
+            continue
+        if attribute not in _DYNAMICS:
+            settings["weight_decay"] = 0.0
+        groups.append({"params": [parameter for parameter in part.parameters() if parameter.requires_grad], **settings})
+    return [group for group in groups if group["params"]]

@@ -6,8 +6,8 @@ import torch
 from einops import pack
 from torch import Tensor, nn
 
-from pfp.core.errors import PfpError, require_count
-from pfp.nets.blocks import INIT_STD, MLP_EXPANSION, learned_embedding
+from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.nets.blocks import MLP_EXPANSION, initialize_normally, learned_embedding
 from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
 from pfp.nets.denoisers.outline import outline_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
@@ -20,6 +20,7 @@ class TransformerDenoiser(nn.Module):
         width, layers, heads, dropout: The transformer's sizes, and its dropout probability.
         causal: Whether an action is kept from attending to later actions.
         outline_past: A chunk of more steps than this gets an `Outline`.
+        init: With `normal`, every layer's weights start as N(0, 0.02²). With `torch`, only the input projections' do.
     """
 
     inherited_settings = ("outline_past",)
@@ -37,9 +38,11 @@ class TransformerDenoiser(nn.Module):
         dropout: float,
         causal: bool,
         outline_past: int | None = None,
+        init: str = "torch",
     ) -> None:
         super().__init__()
         _require_settings(width, layers, heads, dropout)
+        require_choice("denoiser.init", init, ("torch", "normal"))
         horizon, action_size = chunk_shape
         condition_tokens = math.prod(condition_shape[:-1])
         mlp_size = MLP_EXPANSION * width
@@ -64,9 +67,8 @@ class TransformerDenoiser(nn.Module):
         self._steps_without_outline = 0
 
         # The inputs start as small as the positions, which they would otherwise drown.
-        for projection in (self.frames, self.actions):
-            nn.init.normal_(projection.weight, std=INIT_STD)
-            nn.init.zeros_(projection.bias)
+        for part in [self] if init == "normal" else [self.frames, self.actions]:
+            initialize_normally(part)
         self.outline = outline_for(condition_shape, horizon, width, outline_past)
 
     def hide_later_frames(self) -> None:
