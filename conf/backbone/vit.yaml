@@ -1,8 +1,8 @@
 # pfp: backbone/vit
 name: vit
-family: vit  # or dinov2
+family: vit  # dinov2, or torchvision
 patch: 14  # pixels. The crop's sides must be multiples of it
 width: 64
 layers: 2
 heads: 4
-pretrained: null  # a Hugging Face name or a folder, of a network with these sizes
+pretrained: null  # a Hugging Face name or a folder, of a network with these sizes. For torchvision, a name such as vit_b_32.IMAGENET1K_V1

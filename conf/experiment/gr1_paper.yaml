@@ -15,6 +15,7 @@ model:
   images: {size: 240, crop: 224, brightness: 0.2, contrast: 0.2, saturation: 0.2, hue: 0.2}
 dataset:
   train_fraction: 0.95
+  trim_idle: false
   ignore_instructions: true  # that paper pretrains on 90 tasks without language
 dataloader:
   batch_size: 144  # 36 on each of four GPUs
@@ -26,6 +27,7 @@ lr_scheduler:
   name: constant
 grad_clip_norm: null
 use_ema: false
+precision: fp32
 save_interval: 10000ba
 validation:
   interval: 10000ba

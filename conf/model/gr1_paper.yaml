@@ -6,7 +6,7 @@ future_frames: 2
 width: 768
 layers: 12
 heads: 12
-resampler: {latents: 9, layers: 3, heads: 4, head_size: 128}
+resampler: {latents: 9, layers: 3, heads: 4, head_size: 128, latent_std: 1.0}
 decoder: {patch: 32, width: 768, layers: 3, heads: 16}
 image_weight: 1.0
 motion_share: 0.0

@@ -56,7 +56,7 @@ class GR1Policy(Policy):
         width: int,
         layers: int,
         heads: int,
-        resampler: Mapping[str, int],
+        resampler: Mapping[str, Any],
         decoder: Mapping[str, int],
         image_weight: float,  # The declaration applies it.
         motion_share: float = 0.0,

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from pfp.core.errors import require_count
-from pfp.nets.blocks import MLP_EXPANSION, feed_forward, learned_embedding
+from pfp.models.declaration import require_weight
+from pfp.nets.blocks import INIT_STD, MLP_EXPANSION, feed_forward, learned_embedding
 
 
 class Resampler(nn.Module):
@@ -16,15 +17,18 @@ class Resampler(nn.Module):
         width: The features of a token and of a latent.
         latents: How many latents an image becomes.
         layers, heads, head_size: The number of layers, and the number and features of each one's attention heads.
+        latent_std: The standard deviation of the latents' first values.
     """
 
-    def __init__(self, width: int, latents: int, layers: int, heads: int, head_size: int) -> None:
+    def __init__(
+        self, width: int, latents: int, layers: int, heads: int, head_size: int, latent_std: float = INIT_STD
+    ) -> None:
         super().__init__()
         require_count("model.resampler.latents", latents)
         require_count("model.resampler.layers", layers)
         require_count("model.resampler.heads", heads)
         require_count("model.resampler.head_size", head_size)
-        self.latents = learned_embedding(latents, width)
+        self.latents = learned_embedding(latents, width, std=require_weight("model.resampler.latent_std", latent_std))
         self.norm = nn.LayerNorm(width)
         self.layers = nn.ModuleList(_ResamplerLayer(width, heads, head_size) for _ in range(layers))
 

@@ -11,6 +11,7 @@ from torch.nn.functional import interpolate
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Observation, Spec
+from pfp.nets.backbones import torchvision_vit
 from pfp.nets.backbones.base import Backbone, count_cameras, required_images
 from pfp.nets.blocks import MLP_EXPANSION, grid_positions, require_sizes
 from pfp.nets.frozen_network import FrozenNetwork, identify
@@ -27,10 +28,11 @@ class ViTEncoder(Backbone):
     A frame is each camera's class token and patch tokens, then one token for any vectors.
 
     Args:
-        family: Which of transformers' architectures to build: `vit` or `dinov2`.
+        family: Which architecture to build: transformers' `vit` or `dinov2`, or `torchvision`'s ViT.
         patch: The side of a patch, in pixels.
         width, layers, heads: The transformer's sizes.
-        pretrained: A Hugging Face repository or a folder, with weights of this family and these sizes.
+        pretrained: A Hugging Face repository or a folder, with weights of this family and these sizes. For
+            `torchvision`, one of its own names, such as `vit_b_32.IMAGENET1K_V1`.
     """
 
     reads = ("vector", "image")
@@ -50,11 +52,17 @@ class ViTEncoder(Backbone):
         pretrained: str | None,
     ) -> None:
         super().__init__()
-        require_choice("backbone.family", family, ("vit", "dinov2"))
+        require_choice("backbone.family", family, ("vit", "dinov2", "torchvision"))
         require_sizes("backbone", width, layers, heads)
         require_count("backbone.patch", patch)
         images = required_images(spec)
         crop_height, crop_width = _common_crop_size(images, patch)
+        if family == "torchvision" and crop_height != crop_width:
+            raise PfpError(
+                f"backbone.family=torchvision needs square crops, but they are {crop_height} by {crop_width}. Set "
+                "model.images.crop to a side in pixels."
+            )
+        self._is_torchvisions = family == "torchvision"
         self._keys = [image.key for image in images]
         self._pretrained = pretrained
         self.has_pretrained_weights = pretrained is not None
@@ -76,10 +84,14 @@ class ViTEncoder(Backbone):
         self.tokens = count_cameras(images) * tokens_per_image + state_tokens
         self.state = nn.Linear(vector_size, width) if vector_size else None
 
+    @property
+    def _positions_name(self) -> str:
+        return torchvision_vit.POSITIONS if self._is_torchvisions else _POSITIONS
+
     def _initialize_positions(self, width: int) -> None:
         # transformers starts them so small that a network from scratch long cannot tell where a patch is.
         positions = grid_positions(self._grid_side, self._grid_side, width, base=self._grid_side)
-        self.net.get_parameter(_POSITIONS).data[0, 1:, : positions.shape[1]] = positions
+        self.net.get_parameter(self._positions_name).data[0, 1:, : positions.shape[1]] = positions
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         tokens = [self.sensor_features(sensors, key) for key in self._keys]
@@ -93,19 +105,25 @@ class ViTEncoder(Backbone):
     def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
         """Encode (b, t, cam, 3, h, w) images as (b, t, cam * token, d) tokens."""
         images = rearrange(frames, "b t cam c h w -> (b t cam) c h w")
-        tokens = self.net((images - self.mean) / self.spread, **self._forward_options).last_hidden_state
+        output = self.net((images - self.mean) / self.spread, **self._forward_options)
+        tokens = output if self._is_torchvisions else output.last_hidden_state
         return rearrange(tokens, "(b t cam) token d -> b t (cam token) d", t=frames.shape[1], cam=frames.shape[2])
 
     def prepare(self) -> None:
         if self._pretrained is None:
             return
+        if self._is_torchvisions:  # All its weights take ImageNet's statistics.
+            self._load(torchvision_vit.read_weights(self._pretrained, self.net))
+            return
         identity = identify(self._pretrained, None)
         self._require_same_sizes(identity["architecture"])
-        weights = FrozenNetwork(self._pretrained, identity, "patch", self.net.config.patch_size).weights()
-        positions = _resize_positions(weights[_POSITIONS], self._grid_side)
-        self.net.load_state_dict({**weights, _POSITIONS: positions})
+        self._load(FrozenNetwork(self._pretrained, identity, "patch", self.net.config.patch_size).weights())
         self.mean.copy_(_per_channel(identity["mean"]))
         self.spread.copy_(_per_channel(identity["spread"]))
+
+    def _load(self, weights: Mapping[str, Tensor]) -> None:
+        positions = _resize_positions(weights[self._positions_name], self._grid_side)
+        self.net.load_state_dict({**weights, self._positions_name: positions})
 
     def _require_same_sizes(self, architecture: Mapping[str, Any]) -> None:
         mismatches = {}
@@ -131,6 +149,9 @@ def _common_crop_size(images: Sequence[Observation], patch: int) -> tuple[int, i
 
 
 def _build_transformer(family: str, image_size: int, patch: int, width: int, layers: int, heads: int) -> Any:
+    if family == "torchvision":
+        return torchvision_vit.TorchvisionViT(image_size, patch, width, layers, heads)
+
     import transformers  # Slow to import, and only some backbones need it.
 
     settings: dict[str, Any] = {

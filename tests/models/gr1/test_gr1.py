@@ -6,8 +6,11 @@ import torch
 from matplotlib.image import imread
 
 import pfp
+from pfp.core import registry
+from pfp.core.spec import Observation, Spec
 from pfp.data.cache import CachedColumn
 from pfp.evaluation.video import VideoWriter
+from pfp.models.gr1.resampler import Resampler
 from pfp.models.motion import motion_weights
 from pfp.testing.model import synthetic_episodes
 from pfp.training.job import load_job
@@ -161,3 +164,14 @@ def test_a_share_of_the_image_loss_goes_to_what_moves():
     moving, still = motion_weights(present, future, share=0.5)[:, 0]
     assert moving.mean() == pytest.approx(1) and moving[8:14, 8:14].sum() / moving.sum() == pytest.approx(0.5, abs=0.02)
     torch.testing.assert_close(still, torch.ones(40, 40))
+
+
+def test_the_papers_model_has_its_sources_size_and_first_latents():
+    """The source counts 217,930,375, with a head of its ViT and position tensors that it never trains."""
+    paper = settings("+experiment=gr1_paper")
+    cameras = tuple(Observation(name, "image", (1, 128, 128, 3)) for name in ("front", "wrist"))
+    spec = Spec(cameras, "action", 7, (-1, 0), tuple(range(16)), future_offsets=(16, 17))
+    with torch.device("meta"):
+        model = registry.build("model", {**paper.model, "backbone": paper.backbone, "n_action_steps": 16}, spec)
+    assert sum(weight.numel() for weight in model.parameters()) == 217_301_383
+    assert Resampler(64, **paper.model["resampler"]).latents.std().item() == pytest.approx(1, rel=0.2)
