@@ -8,6 +8,8 @@ defaults:
 goal:
   source: task
   task_by: task
+model:
+  loss_weights: {position: 0.43, rotation: 0.43, gripper: 0.14}  # a plain mean over seven numbers
 n_obs_steps: 2
 n_pred_steps: 3
 n_action_steps: 3
