@@ -4,4 +4,4 @@
 defaults:
   - gr1_paper
   - override /model: uwm_paper
-  - override /backbone: resnet18_imagenet
+  - override /backbone: resnet18_uwm_paper

@@ -4,16 +4,18 @@ defaults:
 
 future_frames: 2
 frame_size: 224
-vae: {source: stabilityai/sdxl-vae}
+vae: {source: stabilityai/sdxl-vae, bound: 3.0}
 patch: 4
 shortcuts: false
+network: paper
 width: 768
 layers: 12
 heads: 12
-registers: 8
+registers: 24  # for robomimic and LIBERO. On DROID it has 8
 prediction: epsilon
 steps: 10
 frame_steps: 10
+spacing: leading
 uses: {policy: 0.0, forward: 0.0, inverse: 0.0, video: 0.0}
 image_weight: 1.0
 motion_share: 0.0

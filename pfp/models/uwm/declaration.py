@@ -1,6 +1,7 @@
 """What the Unified World Model needs of pfp."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pfp.core.errors import require_choice, require_count
@@ -45,6 +46,16 @@ def declare(settings: Mapping[str, Any]) -> Declaration:
         accepts_videos=True,
         needs_pixels=True,
         weight_settings=("prediction", "train_steps"),
-        replaceable={"actions": _ACTIONS, "cameras": _CAMERAS, "state": _STATE},
+        replaceable=_replaceable(settings),
         unused_settings=dict.fromkeys(PROPRIO_KEYS, "the Unified World Model predicts only images"),
     )
+
+
+def _replaceable(settings: Mapping[str, Any]) -> dict[str, ReplaceablePart]:
+    observed = {"cameras": _CAMERAS, "state": _STATE}
+    if settings.get("network") == "paper":  # Each of its modulations reads the features and the state directly.
+        require_count("model.layers", settings["layers"])
+        blocks = [f"transformer.blocks.{layer}.modulation." for layer in range(settings["layers"])]
+        for name, part in observed.items():
+            observed[name] = replace(part, tensors=(*part.tensors, *blocks, "transformer.last_modulation."))
+    return {"actions": _ACTIONS, **observed}

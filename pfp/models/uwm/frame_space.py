@@ -10,11 +10,13 @@ from torch.nn.functional import interpolate
 
 from pfp.core import hub_calls, local_paths
 from pfp.core.errors import PfpError, require_count
+from pfp.models.declaration import require_weight
 from pfp.tensors.devices import antialiasing_for
 from pfp.tensors.precision import without_autocast
 
 _PIXEL_GAIN = 4.0  # Maps colours from 0 to 1 onto -2 to 2, which gives a usual image about unit spread.
 _CHECKSUM_TOLERANCE = 1e-5
+_IMAGES_AT_ONCE = 32  # At 224 pixels, each of a VAE's first feature maps takes 26 MB an image.
 
 
 class FrameSpace(nn.Module):
@@ -22,7 +24,11 @@ class FrameSpace(nn.Module):
 
     Args:
         size: The side to which images are resized first.
-        vae: Its `source`, and the `channels` and `shrink` of its latents. With no source the latents are pixels.
+        vae: Its `source`, the `channels` and `shrink` of its latents, and any `bound` that they are divided by. With no
+            source the latents are pixels.
+
+    Attributes:
+        is_bounded: Whether the latents are taken to lie from -1 to 1, so that sampling clips them.
     """
 
     vae_checksum: Tensor
@@ -32,6 +38,11 @@ class FrameSpace(nn.Module):
         require_count("model.frame_size", size)
         self._size = size
         self._source = vae["source"]
+        bound = vae.get("bound")
+        if bound is not None and not require_weight("model.vae.bound", bound):
+            raise PfpError("model.vae.bound must be above 0, or null.")
+        self.is_bounded = self._source is not None and bound is not None
+        self._divisor = bound or 1.0
         self._loaded: list[Any] = []  # In a list, so that the VAE is neither trained nor stored.
         self.register_buffer("vae_checksum", torch.zeros(()))
         self.shape = (3, size, size)
@@ -55,14 +66,16 @@ class FrameSpace(nn.Module):
             return (small - 0.5) * _PIXEL_GAIN
         vae = self._vae()
         with without_autocast():  # Stable Diffusion's VAEs overflow in half precision.
-            latents = vae.encode(2 * small.flatten(0, -4) - 1).latent_dist.mode() * vae.config.scaling_factor
-        return latents.unflatten(0, images.shape[:-3])
+            blocks = (2 * small.flatten(0, -4) - 1).split(_IMAGES_AT_ONCE)
+            latents = torch.cat([vae.encode(block).latent_dist.mode() for block in blocks])
+        return (latents * vae.config.scaling_factor / self._divisor).unflatten(0, images.shape[:-3])
 
     def decode(self, latents: Tensor) -> Tensor:
         if self._source is None:
             return (latents / _PIXEL_GAIN + 0.5).clamp(0, 1)
         vae = self._vae()
-        images = vae.decode(latents.flatten(0, -4) / vae.config.scaling_factor).sample
+        blocks = (latents.flatten(0, -4) * self._divisor / vae.config.scaling_factor).split(_IMAGES_AT_ONCE)
+        images = torch.cat([vae.decode(block).sample for block in blocks])
         return ((images + 1) / 2).clamp(0, 1).unflatten(0, latents.shape[:-3])
 
     def _vae(self) -> Any:

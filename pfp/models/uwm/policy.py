@@ -17,7 +17,7 @@ from torch import Tensor
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import PIXELS_PREFIX, Mixture, frames_of
-from pfp.models.ddim import respaced_sampler, trailing_levels
+from pfp.models.ddim import leading_levels, respaced_sampler, trailing_levels
 from pfp.models.model import Tensors, ValidationReport
 from pfp.models.motion import motion_weights, require_motion_share
 from pfp.models.policy import Policy
@@ -25,8 +25,13 @@ from pfp.models.uwm import declaration, validation
 from pfp.models.uwm.dynamics import Dynamics
 from pfp.models.uwm.frame_space import FrameSpace
 from pfp.models.uwm.levels import TrainingLevels
-from pfp.models.uwm.transformer import Context, JointTransformer, Pair
+from pfp.models.uwm.paper_transformer import PaperTransformer
+from pfp.models.uwm.transformer import CompactTransformer, Context, Pair
 from pfp.nets.backbones.base import Backbone, required_images
+
+_TRANSFORMERS = {"compact": CompactTransformer, "paper": PaperTransformer}
+_LEAST_STARTING_SHARE = 0.75  # Of the levels. There the signal is a seventh of the variance.
+_SPACINGS = {"trailing": trailing_levels, "leading": leading_levels}
 
 
 class UnifiedWorldModel(Policy):
@@ -34,7 +39,7 @@ class UnifiedWorldModel(Policy):
 
     declare = staticmethod(declaration.declare)
     accepts_encoded_frames = True
-    adjustable_settings = (*Policy.adjustable_settings, "steps", "frame_steps", "acts_by", "planning")
+    adjustable_settings = (*Policy.adjustable_settings, "steps", "frame_steps", "spacing", "acts_by", "planning")
     setting_limits = (("registers", 256), ("frame_steps", 16384), ("frame_size", 16384))
 
     def __init__(
@@ -58,6 +63,8 @@ class UnifiedWorldModel(Policy):
         planning: Mapping[str, Any],
         image_weight: float,  # The declaration applies these two.
         acts_by: str,
+        network: str = "compact",
+        spacing: str = "trailing",
         *,
         backbone: Callable[..., Backbone],
         **shared: Any,
@@ -72,15 +79,24 @@ class UnifiedWorldModel(Policy):
 
         super().__init__(spec, backbone=image_backbone, **shared)
         require_choice("model.prediction", prediction, ("sample", "epsilon"))
+        require_choice("model.network", network, _TRANSFORMERS)
+        require_choice("model.spacing", spacing, _SPACINGS)
         require_count("model.train_steps", train_steps)
         for name, count in {"model.steps": steps, "model.frame_steps": frame_steps}.items():
             require_count(name, count)
             if count > train_steps:
                 raise PfpError(f"{name}={count} must be at most model.train_steps={train_steps}.")
+            first_level = _SPACINGS[spacing](count, train_steps)[0]
+            if first_level < _LEAST_STARTING_SHARE * (train_steps - 1):
+                raise PfpError(
+                    f"With {name}={count}, sampling would start from pure noise at level {first_level} of "
+                    f"{train_steps}. Set model.spacing=trailing, or take a larger count that divides {train_steps}."
+                )
         image_shapes = [pipeline.shape for pipeline in self.preprocessor.images.values()]
         if len({shape[2:] for shape in image_shapes}) > 1:
             raise PfpError("model=uwm needs crops of one size. Set model.images.size and model.images.crop.")
 
+        self._spaced_levels = _SPACINGS[spacing]
         self._steps = steps
         self._frame_steps = frame_steps
         self._shortcuts = shortcuts
@@ -93,7 +109,7 @@ class UnifiedWorldModel(Policy):
         self.space = FrameSpace(frame_size, vae)
         self._frames_shape = (future_frames, sum(shape[0] for shape in image_shapes), *self.space.shape)
         context_sizes = (math.prod(self.condition_shape), len(spec.obs_offsets) * self.preprocessor.vector_size)
-        self.transformer = JointTransformer(
+        self.transformer = _TRANSFORMERS[network](
             self.chunk_shape, self._frames_shape, context_sizes, patch, shortcuts, width, layers, heads, registers
         )
         self.dynamics = Dynamics(self, planning, shared.get("images"))
@@ -226,7 +242,7 @@ class UnifiedWorldModel(Policy):
         def denoise(frames: Tensor, level: Tensor) -> Tensor:
             return self._denoise(Pair(actions, frames), Pair(actions_level, level), observed).frames
 
-        return self._sample(denoise, noise.frames, self._frame_steps, clip_sample=False)
+        return self._sample(denoise, noise.frames, self._frame_steps, clip_sample=self.space.is_bounded)
 
     def _sample_actions(self, observed: Tensors, start: Pair, frames_level: int) -> Tensor:
         def denoise(chunk: Tensor, level: Tensor) -> Tensor:
@@ -241,7 +257,7 @@ class UnifiedWorldModel(Policy):
     def _sample(
         self, denoise: Callable[[Tensor, Tensor], Tensor], values: Tensor, steps: int, **clipping: Any
     ) -> Tensor:
-        levels = trailing_levels(steps, len(self._noising))
+        levels = self._spaced_levels(steps, len(self._noising))
         sampler = respaced_sampler(self._noising, levels, **clipping)
         for timestep, level in zip(sampler.timesteps.tolist(), levels, strict=True):
             output = denoise(values, values.new_full(values.shape[:1], level))

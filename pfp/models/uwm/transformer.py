@@ -48,6 +48,15 @@ class JointTransformer(nn.Module):
             the chunk. Attention alone takes long to find either.
     """
 
+    time: nn.Module
+    action_input: nn.Module
+    action_positions: Tensor
+    frame_input: nn.Module
+    frame_positions: Tensor
+    last: nn.Module  # Between the last norm and the two outputs.
+    action_output: nn.Module
+    frame_output: nn.Module
+
     def __init__(
         self,
         chunk_shape: tuple[int, int],
@@ -64,44 +73,39 @@ class JointTransformer(nn.Module):
         require_sizes("model", width, layers, heads)
         require_count("model.patch", patch)
         require_count("model.registers", registers)
-        horizon, action_size = chunk_shape
         n_frames, cameras, channels, side, _ = frames_shape
         if side % patch:
             raise PfpError(f"model.patch={patch} must divide the side of a frame's latents, which is {side}.")
+        self._chunk_shape = chunk_shape
+        self._width = width
+        self._shortcuts = shortcuts
         self._patch = patch
         self._grid = {"cam": cameras, "row": side // patch, "c": channels, "h": patch, "w": patch}
-        feature_size, state_size = context_sizes
-        condition_size = 2 * width
+        self._n_patches = cameras * (side // patch) ** 2
+        self._patch_inputs = (n_frames + shortcuts) * channels * patch**2
+        self._patch_outputs = n_frames * channels * patch**2
+        self._add_layers(*context_sizes, layers, heads, registers)
 
-        self.time = SinusoidalEmbedding(_TIME_SIZE)
-        self.times = nn.Linear(2 * _TIME_SIZE, condition_size)
-        self.features = nn.Linear(feature_size, condition_size)
-        self.state = nn.Linear(state_size, condition_size) if state_size else None
-        self.action_shortcut = nn.Linear(horizon * action_size, condition_size) if shortcuts else None
-        self.condition = nn.Sequential(nn.SiLU(), nn.Linear(condition_size, condition_size), nn.SiLU())
+    def _add_layers(self, feature_size: int, state_size: int, layers: int, heads: int, registers: int) -> None:
+        """Make the declared attributes, and call `_add_blocks`."""
+        raise NotImplementedError
 
-        patch_size = channels * patch**2
-        self.action_input = nn.Linear(action_size, width)
-        self.action_positions = nn.Parameter(_POSITION_STD * torch.randn(horizon, width))
-        self.frame_input = nn.Linear((n_frames + shortcuts) * patch_size, width)
-        self.frame_positions = nn.Parameter(_POSITION_STD * torch.randn(cameras * (side // patch) ** 2, width))
+    def _add_blocks(self, condition_size: int, layers: int, heads: int, registers: int) -> None:
+        width = self._width
         self.registers = learned_embedding(registers, width)
         self.blocks = nn.ModuleList(
             ModulatedBlock(width, condition_size, heads, width // heads, MLP_EXPANSION * width) for _ in range(layers)
         )
         self.last_modulation = nn.Linear(condition_size, 2 * width)
-        self.action_output = nn.Linear(width, action_size)
-        self.frame_output = nn.Linear(width, n_frames * patch_size)
+
+    def _condition(self, times: Tensor, noisy: Pair, context: Context) -> Tensor:
+        """Return the (N, condition_size) input of each block's modulation. `times` are both levels' sinusoids."""
+        raise NotImplementedError
 
     def forward(self, noisy: Pair, levels: Pair, context: Context) -> Pair:
         """Map noisy values at their (N,) levels to outputs of the same shapes."""
         times = torch.cat([self.time(levels.actions.float()), self.time(levels.frames.float())], dim=1)
-        embedded = self.times(times) + self.features(context.features)
-        if self.state is not None:
-            embedded = embedded + self.state(context.state)
-        if self.action_shortcut is not None:
-            embedded = embedded + self.action_shortcut(noisy.actions.flatten(1))
-        condition = self.condition(embedded)[:, None]
+        condition = self._condition(times, noisy, context)[:, None]
 
         frames = noisy.frames if context.present is None else torch.cat([noisy.frames, context.present], dim=1)
         pattern = "n f cam c (row h) (column w) -> n (cam row column) (f c h w)"
@@ -115,9 +119,42 @@ class JointTransformer(nn.Module):
         for block in self.blocks:
             hidden = block(hidden, condition)
         shift, scale = self.last_modulation(condition).chunk(2, -1)
-        hidden = shift + layer_norm(hidden, self.registers.shape[1:]) * (1 + scale)
+        hidden = self.last(shift + layer_norm(hidden, self.registers.shape[1:]) * (1 + scale))
 
         horizon = len(self.action_positions)
         patches = self.frame_output(hidden[:, horizon : -len(self.registers)]).float()
         frames = rearrange(patches, "n (cam row column) (f c h w) -> n f cam c (row h) (column w)", **self._grid)
         return Pair(self.action_output(hidden[:, :horizon]).float(), frames)
+
+
+class CompactTransformer(JointTransformer):
+    """One MLP mixes the levels, the features and the state into a condition of twice the width."""
+
+    def _add_layers(self, feature_size: int, state_size: int, layers: int, heads: int, registers: int) -> None:
+        horizon, action_size = self._chunk_shape
+        width = self._width
+        condition_size = 2 * width
+
+        self.time = SinusoidalEmbedding(_TIME_SIZE)
+        self.times = nn.Linear(2 * _TIME_SIZE, condition_size)
+        self.features = nn.Linear(feature_size, condition_size)
+        self.state = nn.Linear(state_size, condition_size) if state_size else None
+        self.action_shortcut = nn.Linear(horizon * action_size, condition_size) if self._shortcuts else None
+        self.condition = nn.Sequential(nn.SiLU(), nn.Linear(condition_size, condition_size), nn.SiLU())
+
+        self.action_input = nn.Linear(action_size, width)
+        self.action_positions = learned_embedding(horizon, width, std=_POSITION_STD)
+        self.frame_input = nn.Linear(self._patch_inputs, width)
+        self.frame_positions = learned_embedding(self._n_patches, width, std=_POSITION_STD)
+        self._add_blocks(condition_size, layers, heads, registers)
+        self.last = nn.Identity()
+        self.action_output = nn.Linear(width, action_size)
+        self.frame_output = nn.Linear(width, self._patch_outputs)
+
+    def _condition(self, times: Tensor, noisy: Pair, context: Context) -> Tensor:
+        embedded = self.times(times) + self.features(context.features)
+        if self.state is not None:
+            embedded = embedded + self.state(context.state)
+        if self.action_shortcut is not None:
+            embedded = embedded + self.action_shortcut(noisy.actions.flatten(1))
+        return self.condition(embedded)

@@ -29,6 +29,7 @@ SMALL = (
     *("model.frame_size=16", "model.steps=4", "model.frame_steps=2", "model.image_weight=3", "model.motion_share=0.3"),
     *(f"model.uses.{use}=0" for use in ("policy", "forward", "inverse", "video")),
 )
+PAPER = ("epsilon", False, "model.network=paper", "model.spacing=leading", "model.frame_steps=4")
 CLEAN = torch.zeros(BATCH_SIZE)
 PURE_NOISE = torch.full((BATCH_SIZE,), 99.0)
 
@@ -36,8 +37,10 @@ PURE_NOISE = torch.full((BATCH_SIZE,), 99.0)
 class Setting:
     """A model and a batch, with the frames as colours from -2 to 2."""
 
-    def __init__(self, prediction, shortcuts):
-        self.model, self.batch = random_model(*SMALL, f"model.prediction={prediction}", f"model.shortcuts={shortcuts}")
+    def __init__(self, prediction, shortcuts, *options):
+        form = [f"model.prediction={prediction}", f"model.shortcuts={shortcuts}"]
+        self.model, self.batch = random_model(*SMALL, *form, *options)
+        self.levels = [75, 50, 25, 0] if "model.spacing=leading" in options else [99, 74, 49, 24]
         amplify(self.model.transformer.action_output)
         self.prediction = prediction
         self.features, self.chunk = inputs_of(self.model.eval(), self.batch)
@@ -56,7 +59,9 @@ class Setting:
         return Pair(output.actions, output.frames + self.present) if predicts_change else output
 
 
-@pytest.fixture(scope="module", params=[("sample", True), ("epsilon", False)], ids=["default", "paper"])
+@pytest.fixture(
+    scope="module", params=[("sample", True), ("epsilon", False), PAPER], ids=["default", "epsilon", "paper"]
+)
 def setting(request):
     return Setting(*request.param)
 
@@ -86,7 +91,7 @@ def test_actions_are_denoised_beside_frames_that_are_pure_noise_or_clean(setting
     expected = denoised(
         lambda x_t, level: setting.network(x_t, level, *frames).actions,
         noise.actions,
-        [99, 74, 49, 24],
+        setting.levels,
         setting.prediction,
         clip=float(model.preprocessor.action_extent),
     )
