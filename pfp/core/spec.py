@@ -5,7 +5,7 @@ cam camera, c h w an image's channels, height and width, token, d features.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pfp.core.errors import PfpError
@@ -16,7 +16,7 @@ NO_ACTIONS = "no actions"  # The action key of a model that was trained on video
 
 _OFFSET_FIELDS = ("obs_offsets", "action_offsets", "future_offsets")
 _LAYOUT_FIELDS = ("state_layout", "action_layout")
-_STORAGE_FIELDS = ("resized", "compressed", "depth_camera")
+_STORAGE_FIELDS = ("resized", "compressed", "exact", "depth_camera")
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Observation:
         resized: The height and width to which the recorded frames are shrunk before they are cached. A model takes
             frames of that size as well as of `shape`.
         compressed: Whether training sees the frames after a round trip through JPEG.
+        exact: Whether the model's encoder reads the frames as they were recorded all the same, from the dataset. The
+            shrunk or compressed copy then serves only as a decoder's target.
         depth_camera: For a cloud that is made from a depth image.
         place: Only in the spec that a backbone gets: where a vector's numbers lie among the joined vectors.
     """
@@ -67,15 +69,21 @@ class Observation:
     resized: tuple[int, int] | None = None
     compressed: bool = False
     # Cached columns are named by the `repr` of the fields above.
+    exact: bool = field(default=False, repr=False)
     depth_camera: DepthCamera | None = field(default=None, repr=False)
     place: range | None = field(default=None, repr=False, compare=False)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """One frame as a training batch holds it."""
-        if self.resized is None:
+        if self.resized is None or self.exact:
             return self.shape
         return (*self.shape[:-3], *self.resized, self.shape[-1])
+
+    @property
+    def as_recorded(self) -> "Observation":
+        """The same camera, neither shrunk nor compressed."""
+        return replace(self, resized=None, compressed=False, exact=False)
 
     @property
     def is_in_camera_frame(self) -> bool:

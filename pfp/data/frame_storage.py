@@ -57,6 +57,13 @@ def with_frame_storage(spec: Spec, sources: Sequence[_Source], shorter_side: int
     return replace(spec, observations=observations)
 
 
+def with_exact_frames(spec: Spec) -> Spec:
+    """Mark as `exact` each camera that the cache shrinks or compresses."""
+    altered = [camera for camera in spec.of_kind("image") if camera != camera.as_recorded]
+    observations = (replace(column, exact=True) if column in altered else column for column in spec.observations)
+    return replace(spec, observations=tuple(observations))
+
+
 def _shrunk_camera(camera: Observation, shorter_side: int | None) -> Observation:
     height, width = camera.shape[-3:-1]
     if shorter_side is None or shorter_side >= min(height, width):

@@ -48,6 +48,7 @@ class Table:
         labelled: False for videos, of which only the images are real.
         pixels: The images whose place in `columns` has been taken by cached features.
         recorded: The images that `columns` holds shrunk or compressed, as they were recorded. They are slow to read.
+        copies: The shrunk or compressed copies of the `exact` cameras, whose `columns` are the recorded images.
         numbers: The dataset's own number for each episode. None counts them from 0.
         replayed: The short digests of the episodes of which these are noisy replays. Those count as trained on.
         instructions: Each row's instruction as a vector, for a model that takes them.
@@ -66,6 +67,7 @@ class Table:
     labelled: bool = True
     pixels: Mapping[str, Rows] = field(default_factory=dict)
     recorded: Mapping[str, Rows] = field(default_factory=dict)
+    copies: Mapping[str, Rows] = field(default_factory=dict)
     numbers: Sequence[int] | None = None
     replayed: Sequence[str] = ()
     instructions: Rows | None = None
@@ -79,6 +81,16 @@ class Table:
     def __getstate__(self) -> dict[str, Any]:
         # A worker reads only the cache, and so need not open the dataset.
         return {**vars(self), "recorded": {}}
+
+    def read_as_recorded(self, cameras: Sequence[Observation]) -> None:
+        """Let the columns of the `exact` ones among `cameras` read the dataset, and move their copies to `copies`."""
+        keys = [camera.key for camera in cameras if camera.exact and camera.key not in self.copies]
+        self.copies = {**self.copies, **{key: self.columns[key] for key in keys}}
+        self.columns = {**self.columns, **{key: self.recorded[key] for key in keys}}
+
+    def quickest(self, key: str) -> Rows:
+        """Return a column in the form that is quickest to read, for a use that can bear JPEG."""
+        return self.copies.get(key, self.columns[key])
 
     @cached_property
     def first_rows(self) -> NDArray[np.int64]:
@@ -163,14 +175,14 @@ def load_table(episodes: Episodes, spec: Spec, use_cache: bool = True) -> Table:
         _require_rotations(episodes, table, str(spec.state_key), spec.state_layout)
 
     # The cameras come last, so that a fault in another column is found before minutes of decoding.
-    for camera, (rows, camera_digests) in zip(cameras, _load_cameras(episodes, cameras, use_cache), strict=True):
+    copied = [replace(camera, exact=False) for camera in cameras]
+    for camera, (rows, camera_digests) in zip(cameras, _load_cameras(episodes, copied, use_cache), strict=True):
         columns[camera.key] = rows
         digests[camera.key] = camera_digests
     table.recorded = {
-        camera.key: _UncachedColumn(episodes, replace(camera, resized=None, compressed=False))
-        for camera in cameras
-        if camera.resized or camera.compressed
+        camera.key: _UncachedColumn(episodes, camera.as_recorded) for camera in cameras if camera != camera.as_recorded
     }
+    table.read_as_recorded(cameras)
     return table
 
 

@@ -108,6 +108,8 @@ class Declaration:
             `forward` returns the errors of its actions.
         accepts_videos: Whether datasets without actions may be trained on, by their future frames.
         needs_pixels: Whether a batch must hold the images beside a frozen backbone's cached features.
+        has_frozen_encoder: Whether a network that is never trained reads the images, other than a frozen backbone.
+            All images in a batch are then as recorded, whatever form the cache keeps them in.
         couples_samples: Whether the loss of a sample depends on the others in its batch, which then cannot be split.
         joins_ranks: Whether such a loss gathers the samples of all ranks itself. Only microbatches are then refused.
         weight_settings: The settings that change what the weights mean, though not their shapes. They must be the same
@@ -141,6 +143,7 @@ class Declaration:
     action_losses: tuple[str, ...] = ("actions",)
     history_settings: tuple[str, ...] = ()
     trains_with_muon: bool = False
+    has_frozen_encoder: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.columns, str) or not all(isinstance(name, str) for name in self.columns):

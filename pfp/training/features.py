@@ -2,6 +2,8 @@
 
 from pfp.core.errors import PfpError
 from pfp.data.sampling.split import Split
+from pfp.data.sampling.windows import Windows
+from pfp.data.table import Table
 from pfp.models.model import Model
 from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.tasks.base import Task
@@ -31,13 +33,22 @@ def use_cached_features(model: Model, data: Split, task: Task, moves_agent: bool
         encoders = {key: TokenEncoder(model, backbone, windows.table, key, reflect) for key in keys}
         windows.mirrored_columns = {key: cached_tokens(encoder, [windows]) for key, encoder in encoders.items()}
 
-    all_windows = [*data.train.parts, *(data.valid.parts if data.valid else ())]
-    for table in {id(windows.table): windows.table for windows in all_windows}.values():
-        readers = [windows for windows in all_windows if windows.table is table]
+    for table in tables_of(data):
+        readers = [windows for windows in _all_windows(data) if windows.table is table]
         tokens = {key: cached_tokens(TokenEncoder(model, backbone, table, key), readers) for key in keys}
         if model.declaration.needs_pixels:
-            table.pixels = {key: table.columns[key] for key in keys}
+            is_encoded = model.declaration.has_frozen_encoder
+            table.pixels = {key: table.columns[key] if is_encoded else table.quickest(key) for key in keys}
         table.columns = {**table.columns, **tokens}
+
+
+def _all_windows(data: Split) -> list[Windows]:
+    return [*data.train.parts, *(data.valid.parts if data.valid else ())]
+
+
+def tables_of(data: Split) -> list[Table]:
+    """List the tables that are trained or validated on, each once."""
+    return list({id(windows.table): windows.table for windows in _all_windows(data)}.values())
 
 
 def _settings_that_vary_frames(model: Model, moves_agent: bool) -> list[str]:

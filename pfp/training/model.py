@@ -9,10 +9,13 @@ from pfp.core import local_paths, registry
 from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.data.checks.habits import recorded_habits
+from pfp.data.frame_storage import with_exact_frames
 from pfp.models.model import Model
+from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.nets.frozen_weights import frozen_parts
 from pfp.runs import description as descriptions
 from pfp.runs.migrations import FORMAT_VERSION
+from pfp.training.features import tables_of
 from pfp.training.job import TrainingJob
 from pfp.training.model_config import model_config
 
@@ -21,6 +24,8 @@ log = logging.getLogger(__name__)
 
 def build_model(job: TrainingJob) -> Model:
     config = model_config(job)
+    if not job.stored_model and _has_frozen_encoder(job, config):
+        _read_frames_as_recorded(job)
     paths: dict[str, str] = {}
     description = _describe(job, config, paths)
 
@@ -40,6 +45,19 @@ def build_model(job: TrainingJob) -> Model:
     listing = ", ".join(f"{name} {size:,}" for name, size in sizes.items() if size)
     log.info("Model: %s with %s parameters (%s)", config["name"], f"{sum(sizes.values()):,}", listing)
     return model
+
+
+def _has_frozen_encoder(job: TrainingJob, config: dict[str, Any]) -> bool:
+    backbone = config.get("backbone")
+    is_frozen = backbone and issubclass(registry.find("backbone", str(backbone.get("name"))), FrozenEncoder)
+    return bool(is_frozen) or job.declaration.has_frozen_encoder
+
+
+def _read_frames_as_recorded(job: TrainingJob) -> None:
+    """A frozen encoder cannot learn to overlook JPEG, which moves its tokens as far as real motion does."""
+    job.spec = with_exact_frames(job.spec)
+    for table in tables_of(job.data):
+        table.read_as_recorded(job.spec.observations)
 
 
 def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -> Description:

@@ -77,6 +77,7 @@ class TokenEncoder:
         model = self.model
         table = self.table
         camera = next(observation for observation in model.spec.observations if observation.key == self.key)
+        camera = camera.as_recorded if camera.exact else camera
         settings = model.preprocessor.image_settings
         recipe = ["tokens", variant, self.backbone.network.fingerprint, camera, settings.size, table.window_stride]
         recipe += [model.preprocessor.images[self.key].shape, self.backbone.caches_in_bf16(self.device)]

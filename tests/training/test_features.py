@@ -8,6 +8,8 @@ from safetensors import safe_open
 
 import pfp
 from pfp.data.episodes import Episodes
+from pfp.data.settings import DatasetSettings
+from pfp.evaluation.offline.data import read_as_trained
 from pfp.nets.frozen_network import FrozenNetwork
 from pfp.testing.model import synthetic_episodes
 from pfp.training import token_cache
@@ -118,9 +120,52 @@ def test_bf16_tokens_are_close_to_the_exact_ones_and_cached_apart(options):
     assert 0 < (rounded - exact).abs().max() < 0.1
 
 
-def test_features_of_compressed_frames_are_cached_apart(tmp_path, options):
-    raw = train(tmp_path / "raw", *options, "max_duration=1ba")
-    assert metrics(train(tmp_path / "jpeg", *options, "max_duration=1ba", "dataset.compress=true")) != metrics(raw)
+def recorded_frames(batch, name, offsets):
+    """Look up the frames of a batch's entry in the episodes that were written."""
+    episodes = synthetic_episodes()
+    frames = []
+    for episode, step in zip(batch["episode"].tolist(), batch["step"].tolist(), strict=True):
+        column = episodes[episode][name.partition("/")[2]]
+        frames.append(column.take(step + np.array(offsets), axis=0, mode="clip"))
+    return torch.from_numpy(np.stack(frames))
+
+
+@pytest.mark.parametrize("cache", ["true", "false"])
+@pytest.mark.parametrize("storage", ["dataset.compress=true", "model.images.size=12"])
+def test_a_frozen_encoder_trains_on_the_tokens_that_it_acts_on(options, storage, cache):
+    job = load_job(settings(*options, storage, f"backbone.cache={cache}", "goal.source=future", "goal.min_gap=99"))
+    model = build_model(job).eval()
+    use_cached_features(model, job.data, job.task, moves_agent=False)
+    pipeline = model.preprocessor.images["front"]
+
+    def tokens(frames):
+        is_encoded = frames.dtype == torch.float16
+        return frames if is_encoded else model.backbone.encode_sensor("front", pipeline(frames))
+
+    for windows in (job.data.train, job.data.valid):
+        batch = model.evenly_spaced_batch(windows, 8)
+        for name, offsets in {"obs/front": job.spec.obs_offsets, "goal/front": [99]}.items():
+            acting = tokens(recorded_frames(batch, name, offsets))
+            torch.testing.assert_close(tokens(batch[name]), acting, rtol=1e-3, atol=1e-4)  # Half precision's last bit.
+
+
+def test_jpeg_copies_change_neither_a_frozen_encoders_run_nor_its_continuation_nor_its_evaluation(tmp_path, options):
+    raw = train(tmp_path / "raw", *options, "lr_scheduler.name=constant")
+    jpeg = [*options, "lr_scheduler.name=constant", "dataset.compress=true"]
+    train(tmp_path / "jpeg", *jpeg, "max_duration=2ba")
+    run = train(tmp_path / "jpeg", *jpeg)
+    np.testing.assert_array_equal(act(run), act(raw))
+    _, table = read_as_trained(pfp.load(run), tmp_path / "data", DatasetSettings())
+    np.testing.assert_array_equal(table.episode("front", 0), synthetic_episodes()[0]["front"])
+
+
+def test_a_run_that_began_on_the_tokens_of_jpeg_copies_keeps_them(tmp_path, options):
+    jpeg = [*options, "lr_scheduler.name=constant", "dataset.compress=true"]
+    with mock.patch("pfp.training.model._has_frozen_encoder", return_value=False):  # As earlier releases did.
+        whole = train(tmp_path / "whole", *jpeg)
+        train(tmp_path / "cut", *jpeg, "max_duration=2ba")
+    np.testing.assert_array_equal(act(train(tmp_path / "cut", *jpeg)), act(whole))
+    assert not np.array_equal(act(train(tmp_path / "new", *jpeg)), act(whole))
 
 
 def encoded_blocks(*options, **changes):

@@ -52,7 +52,7 @@ def _survey_episode(table: Table, sensor: Observation, episode: int) -> Iterator
     latest: dict[int, bytes] = {}  # By view.
     for start in range(0, len(rows), _STEPS_AT_ONCE):
         block = []
-        for frame in table.columns[sensor.key][rows[start : start + _STEPS_AT_ONCE]]:
+        for frame in table.quickest(sensor.key)[rows[start : start + _STEPS_AT_ONCE]]:
             numbers = []
             for index, view in enumerate(kind.views(frame)):
                 content = view.tobytes()
