@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from keyword import iskeyword
 
 import pfp
 from pfp.core.errors import suggest
@@ -16,6 +17,7 @@ COMMANDS = {
     "run": "drive a robot, or a simulated one, with a policy",
     "export": "write a policy as ONNX, or for LeRobot",
     "serve": "let robots act with a policy over a websocket",
+    "import": "turn a checkpoint of PointFlowMatch or Diffusion Policy into a bundle",
     "push": "publish a model on the Hugging Face Hub",
     "collect": "record a scripted expert's demonstrations",
     "label": "copy videos, with the actions that a model infers from them",
@@ -38,4 +40,4 @@ def main() -> None:
         sys.exit(2)
     else:
         sys.argv = [f"pfp {command}", *sys.argv[2:]]
-        import_module(f"pfp.cli.{command}").main()
+        import_module(f"pfp.cli.{command}{'_' if iskeyword(command) else ''}").main()

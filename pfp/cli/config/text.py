@@ -22,6 +22,7 @@ _TEXT_KEYS = (
     "language.encoder",
     "load_path",
     "out",
+    "path",
     "ranker",
     "record",
     "remote_dir",

@@ -17,11 +17,13 @@ def model_card(description: Description, repo: str, step: int | None, results: S
     metadata = ModelCardData(library_name="pfp", pipeline_tag="robotics", tags=["robotics", "pfp"])
     data = description["data"]
     trained_for = "" if step is None else f" for {step:,} steps"
+    episodes = data["training_episodes"]
+    origin = f"trained{trained_for} on {episodes:,} episodes of" if episodes else "imported from another project, for"
     sections = [
         f"---\n{metadata.to_yaml()}\n---",
         f"# {_as_text(repo)}",
-        f"A pfp model of the kind {_as_text(description['model']['name'])}, trained{trained_for} on "
-        f"{data['training_episodes']:,} episodes of the task {_as_text(description['task']['name'])}.",
+        f"A pfp model of the kind {_as_text(description['model']['name'])}, {origin} "
+        f"the task {_as_text(description['task']['name'])}.",
         f'```python\nimport pfp\n\nrobot = pfp.Controller(pfp.load("hf://{repo}"))\n```',
     ]
     if description["plugins"]:
