@@ -4,6 +4,7 @@ source: facebook/dinov2-small  # a Hugging Face name or a folder: DINOv2, DINOv3
 revision: null  # null: the newest
 tokens: patch  # cls or mean
 resolution: 224  # a multiple of its patch size
+pixel_range: null  # [black,white], such as DINO-WM's [-1,1]. null: standardised as the source's own config says
 cache: true  # compute each frame's tokens once. false: for every batch, which allows augmentation
 cache_precision: fp32  # bf16, or auto: bf16 where the CPU or GPU has it, which encodes about twice as fast
 grid: null  # average the patch tokens down to this many a side

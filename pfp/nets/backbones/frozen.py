@@ -1,6 +1,6 @@
 """The tokens of a frozen vision network, as in Patch Policy."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -29,10 +29,12 @@ class FrozenEncoder(Backbone):
         grid: Average the patch tokens down to this many a side.
         standardize, components: See `TokenCompression`. Keeping only some components standardises too.
         cache_precision: `fp32`, `bf16`, or `auto` for bf16 where the hardware has it. Acting always takes float32.
+        pixel_range: The values that black and white are given as. None standardises images as the source says.
     """
 
     reads = ("vector", "image")
     identify = staticmethod(identify)
+    inherited_settings = ("pixel_range",)
     default_crop = 1.0  # Cached tokens are of one view of each frame.
 
     def __init__(
@@ -50,12 +52,13 @@ class FrozenEncoder(Backbone):
         standardize: bool = False,
         components: int | None = None,
         cache_precision: str = "fp32",
+        pixel_range: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         images = required_images(spec)
         self._keys = [image.key for image in images]
         self.caches_features = cache
-        self.network = FrozenNetwork(source, identity, tokens, resolution, grid)
+        self.network = FrozenNetwork(source, identity, tokens, resolution, grid, pixel_range)
         require_choice("backbone.cache_precision", cache_precision, ("fp32", "bf16", "auto"))
         self._cache_precision = cache_precision
 

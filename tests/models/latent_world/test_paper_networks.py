@@ -11,7 +11,7 @@ import pfp
 from pfp.models.latent_world.predictor import Predictor
 from pfp.nets.dropout import Dropout
 from pfp.nets.pixel_decoder import PixelDecoder
-from tests.commands import prepared, settings
+from tests.commands import prepared, settings, train
 
 
 def count(network):
@@ -72,3 +72,12 @@ def test_all_of_the_dynamics_decays_and_none_of_the_decoder(sliding):
 def test_an_unknown_choice_is_refused(sliding, key):
     with pytest.raises(pfp.PfpError, match=key):
         prepared([*sliding, f"{key}=paper"])
+
+
+def test_the_weights_remember_their_pixel_range(sliding, tmp_path):
+    run = train(tmp_path / "run", *sliding, "backbone.pixel_range=[-1,1]")
+    tuned, _ = prepared([*sliding, f"load_path={run}"])
+    for model in (pfp.load(run), tuned):
+        assert model.backbone.network.identity.mean == model.backbone.network.identity.spread == [0.5] * 3
+    with pytest.raises(pfp.PfpError, match="another backbone"):
+        prepared([*sliding, f"model.decoder.source={run}"])
