@@ -76,3 +76,5 @@ def test_others_recordings_get_their_cameras_and_stock_rendering_but_must_name_t
     assert set(task.keys_of_mode("rgb")) <= set(task.adapt(episodes).columns)
     with pytest.raises(PfpError, match="which scene"):
         AlohaTask().fitted_to(episodes)
+    named = open_episodes(datasets.write(tmp_path / "sim_insertion_scripted", [episode]))
+    assert AlohaTask().fitted_to(named).scene == "insertion"

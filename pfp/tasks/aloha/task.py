@@ -1,7 +1,7 @@
 """The task `aloha`."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -90,6 +90,10 @@ class AlohaTask(ScriptedCameraTask):
 
     def fitted_to(self, episodes: Episodes) -> Self:
         fitted = with_recorded_settings(super().fitted_to(episodes), episodes, {"scene": None})
-        if fitted.scene is None:
+        if fitted.scene is not None:
+            return fitted
+        # ACT's files name no scene, but its folders do, as in sim_transfer_cube_scripted.
+        named = [scene for scene in START_BOXES if f"sim_{scene}_" in episodes.path.resolve().name]
+        if len(named) != 1:
             raise PfpError(f"{episodes.path} does not say which scene it shows. Set task.scene: {list(START_BOXES)}.")
-        return fitted
+        return replace(fitted, scene=named[0])

@@ -121,6 +121,10 @@ class RegeneratedObservations(_ResimulatedEpisodes):
         super().__init__(source, make_env, {key: Column(spaces[key].shape, spaces[key].dtype) for key in keys})
         self._recorded_start = recorded_start
 
+    def __reduce__(self) -> tuple:
+        """Pickle it without its simulator."""
+        return type(self), (self._source, self._make_env, list(self._simulated), self._recorded_start)
+
     def drop_stored_renderings(self) -> None:
         """Leave out the file's images and clouds that are not made anew."""
         for key in list(self.columns):

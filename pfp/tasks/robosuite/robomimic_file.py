@@ -93,5 +93,6 @@ def recorded_model_file(episodes: Episodes, episode: int, env_name: str) -> str 
 def differing_object_columns(recorded: Episodes, simulated: Episodes) -> list[int]:
     """List the columns of `object` that differ between the first episodes of two datasets."""
     errors = np.abs(recorded.read("object", 0) - simulated.read("object", 0))
-    # The median ignores the first step, in which robosuite has no relative poses yet.
-    return np.flatnonzero(np.median(errors, axis=0) > _OBJECT_TOLERANCE).tolist()
+    # Not the largest, since robosuite has no relative poses in the first step. Nor the median, since the gripper's
+    # offset from an object that it holds is near zero with either sign.
+    return np.flatnonzero(np.quantile(errors, 0.9, axis=0) > _OBJECT_TOLERANCE).tolist()

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -222,10 +222,27 @@ class RobomimicTask(CameraTask):
         return with_recorded_settings(task, episodes, fallbacks)
 
     def adapt(self, episodes: Episodes) -> Episodes:
-        """Convert the file's delta actions, if absolute ones are asked for."""
+        """Make an outdated `object` anew, and convert the file's delta actions if absolute ones are asked for."""
+        if self._may_have_old_object(episodes) and episodes.has("states"):
+            with suppress(PfpError):  # `data_faults` reports the cause, if `object` is observed.
+                if columns := self._differing_object_columns(episodes):
+                    log.info("Columns %s of 'object' are of an older robosuite, so it is made from `states`.", columns)
+                    episodes = self._with_simulated_object(episodes)
         if self.actions != "absolute" or robomimic_file.frame_of_stored_poses(episodes, self.simulator_args):
             return episodes
         return AbsoluteActions(episodes, replace(self, actions="delta").env_factory())
+
+    def _may_have_old_object(self, episodes: Episodes) -> bool:
+        """robosuite 1.5 changed the order or the sign of some of its parts."""
+        is_made_by_pfp = "task_settings" in episodes.metadata
+        return predates_robosuite_1_5(self.simulator_args) and episodes.has("object") and not is_made_by_pfp
+
+    def _with_simulated_object(self, episodes: Episodes) -> RegeneratedObservations:
+        return RegeneratedObservations(episodes, self.env_factory(), ["object"], self.recorded_start)
+
+    def _differing_object_columns(self, episodes: Episodes) -> list[int]:
+        with closing(self._with_simulated_object(episodes)) as simulated:
+            return robomimic_file.differing_object_columns(episodes, simulated)
 
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
         """Return the mode's columns. Without a mode, observe the file's images, else its cloud, else its state."""
@@ -256,9 +273,8 @@ class RobomimicTask(CameraTask):
         return regenerated
 
     def data_faults(self, episodes: Episodes, spec: Spec) -> Iterator[str]:
-        """Report an `object` column from before robosuite 1.5, which changed the order or sign of some of its parts."""
-        is_made_by_pfp = "task_settings" in episodes.metadata
-        if not predates_robosuite_1_5(self.simulator_args) or "object" not in spec.keys or is_made_by_pfp:
+        """Report an `object` column from before robosuite 1.5 that `adapt` could not make anew."""
+        if "object" not in spec.keys or not self._may_have_old_object(episodes):
             return
         origin = f"{episodes.path} is from robosuite {self.simulator_args.get('env_version', '1.4 or earlier')}"
         if not episodes.has("states"):
@@ -268,10 +284,7 @@ class RobomimicTask(CameraTask):
             )
             return
 
-        simulated = RegeneratedObservations(episodes, self.env_factory(), ["object"], self.recorded_start)
-        with closing(simulated):
-            columns = robomimic_file.differing_object_columns(episodes, simulated)
-        if columns:
+        if columns := self._differing_object_columns(episodes):
             yield (
                 f"{origin}, and columns {columns} of its 'object' differ from what {version('robosuite')} gives in the "
                 f"same state. Make them anew with `pfp convert data_path={episodes.path} obs_mode=state out=NEW.hdf5`."

@@ -124,6 +124,20 @@ def test_old_controller_settings_are_converted_or_refused_by_version(folder, cap
 
 
 @pytest.mark.slow
+def test_an_object_column_of_an_older_robosuite_is_made_anew(folder, tmp_path):
+    def as_released(data, env_args):
+        del data.attrs["pfp_metadata"]
+        env_args["env_kwargs"].update(controller_configs=OLD_CONTROLLER)
+        for demo in data.values():
+            demo["obs/object"][:, 7:] *= -1
+
+    task_data = opened(edited(folder, tmp_path / "old.hdf5", as_released), "obs_mode=state")
+    expected = pfp.open_episodes(folder / "rgb.hdf5").read("object", 1)
+    np.testing.assert_allclose(task_data.sources[0].train.read("object", 1), expected, atol=1e-4)
+    assert list(task_data.task.data_faults(task_data.sources[0].train, task_data.infer_spec())) == []
+
+
+@pytest.mark.slow
 def test_wrong_frames_are_named(folder, capsys, tmp_path):
     def spoil(data, env_args):
         images = data["demo_0/obs"]
