@@ -16,7 +16,7 @@ dataset:
   split_seed: 42
 planner:
   execute: 5
-  proprio_weight: 1.0  # the paper has 0 for the maze
+  proprio_weight: 1.0
 dataloader:
   batch_size: 32
 epochs: 100
@@ -29,3 +29,13 @@ grad_clip_norm: null
 use_ema: false
 validation:
   interval: 1ep
+protocol:  # DINO-WM's Push-T. It replans until it succeeds, which is cut off here after ten plans.
+  task:
+    demos: 0
+    replays: 18500
+    demo_steps: 100
+    image_size: 224
+    with_velocity: true
+    horizon: 250
+    goal_check_interval: 25  # the end of each plan
+    stop_at_goal: true

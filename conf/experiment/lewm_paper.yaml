@@ -31,3 +31,12 @@ optimizer:
 use_ema: false
 validation:
   interval: 1ep
+protocol:  # stable-worldmodel's Push-T, whose data is DINO-WM's.
+  task:
+    demos: 0
+    replays: 18500
+    demo_steps: 100
+    image_size: 224
+    with_velocity: true
+    horizon: 50
+    stop_at_goal: true

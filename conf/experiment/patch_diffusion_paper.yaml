@@ -16,3 +16,4 @@ optimizer:
 use_ema: true
 rollout:
   ensemble: false
+  interval: 10ep

@@ -5,6 +5,8 @@ defaults:
   - patch_diffusion_paper
   - override /task: cube
 
+model:
+  loss_weights: {position: 0.6, other: 0.2, gripper: 0.2}  # a plain mean over its five numbers
 n_obs_steps: 2
 n_pred_steps: 3
 n_action_steps: 3

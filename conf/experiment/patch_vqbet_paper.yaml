@@ -2,6 +2,7 @@
 # pfp: experiment/patch_vqbet_paper
 # Patch Policy's own Push-T settings for VQ-BeT, for a GPU. Score not reproduced.
 defaults:
+  - override /task: pusht
   - override /model: vqbet_paper
   - override /backbone: dinov2
 
@@ -12,8 +13,10 @@ n_pred_steps: 5
 n_action_steps: 5
 model:
   every_frame: true
+  train_on_padding: true
 dataset:
   split_seed: 42
+  trim_idle: false
 dataloader:
   batch_size: 64
 epochs: 400
@@ -24,7 +27,17 @@ lr_scheduler:
   name: constant
 grad_clip_norm: null
 use_ema: false
+precision: fp32
 rollout:
   ensemble: true
-  interval: 0.1dur
   final_episodes: 100
+protocol:  # How Patch Policy plays and scores Push-T. It evaluates VQ-BeT after every epoch.
+  task:
+    image_size: 224
+    horizon: 302
+    stop_at_success: false
+    legacy_start: false
+  rollout:
+    metric: final_coverage
+    interval: 1ep
+    episodes: 100

@@ -18,3 +18,5 @@ epochs: 150
 optimizer:
   lr: 1.0e-4
   weight_decay: 0.0
+rollout:
+  interval: 0.1dur

@@ -14,3 +14,5 @@ epochs: 200
 optimizer:
   lr: 5.5e-5
   weight_decay: 2.0e-4
+rollout:
+  interval: 0.1dur

@@ -4,3 +4,4 @@ defaults:
 
 name: wall
 horizon: 50
+other_room: false  # draw each goal in the room that the start is not in

@@ -34,7 +34,7 @@ def _check(composed: Composed) -> None:
     composed.typed.refuse_unused(
         {**unused_in_settings(settings), "dataset.compress": "a replay reads the recorded frames"}
     )
-    task_data = TaskData.open(settings)
+    task_data = TaskData.open(settings, finds_releases=False)
     if not isinstance(task_data.task, SimulatedTask):
         raise PfpError("Name the simulator to check against, as in task=pusht. `pfp inspect` needs none.")
     spec = task_data.infer_spec()

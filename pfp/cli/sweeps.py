@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 from pfp.cli.config.column_keys import unescaped
 from pfp.cli.config.compose import Composed
-from pfp.cli.config.overrides import for_hydra, key_of, parsed
+from pfp.cli.config.overrides import for_hydra, key_of, parsed, without_protocol
 from pfp.core.config_keys import is_under
 from pfp.runs.drift import HARMLESS
 
@@ -25,7 +25,8 @@ def name_in_sweep(composed: Composed, arguments: Sequence[str]) -> str | None:
     swept_keys.update(composed.hydra.sweeper.get("params") or ())
     if "run_name" in swept_keys or OmegaConf.is_interpolation(composed.config, "run_name"):
         return None
-    return sweep_run_name(composed.config.run_name or "sweep", composed.hydra.overrides.task, swept_keys)
+    of_the_job = list(map(without_protocol, composed.hydra.overrides.task))
+    return sweep_run_name(composed.config.run_name or "sweep", of_the_job, swept_keys)
 
 
 def sweep_run_name(prefix: str, overrides: Sequence[str], swept_keys: Collection[str]) -> str:

@@ -58,6 +58,23 @@ def mean_of_scored(results: Mapping[str, Any], metric: str) -> float:
     return float(np.mean([episode["metrics"].get(metric, 0.0) for episode in scored]))
 
 
+def best_of_selection(evaluations: Sequence[Mapping[str, Any]], metric: str) -> dict[str, Any] | None:
+    """Summarise the results on the seeds that choose `best/`, given in the order of their steps, as papers do."""
+    scored = [results for results in evaluations if results["n_episodes"]]
+    if not scored:
+        return None
+    values = [mean_of_scored(results, metric) for results in scored]
+    best = max(reversed(range(len(values))), key=values.__getitem__)  # Of equals, `best/` is the latest.
+    return {
+        "metric": metric,
+        "evaluations": len(values),
+        "episodes": scored[best]["n_episodes"],
+        "best": values[best],
+        "best_step": scored[best]["step"],
+        "mean_of_last_10": float(np.mean(values[-10:])),
+    }
+
+
 def _beside_ranked(unranked: Sequence[EpisodeRecord], ranked: Sequence[EpisodeRecord]) -> dict[str, Any]:
     """Summarise the unranked play of the episodes that have a ranked score, and what ranking gains in them."""
     pairs = [(alone, other) for alone, other in zip(unranked, ranked, strict=True) if other.status != "error"]
@@ -82,6 +99,7 @@ def write_results(
     ranking: Mapping[str, Any] | None = None,
     spec: Spec | None = None,
     unranked: Sequence[EpisodeRecord] = (),
+    selection: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write `results.json` into `folder`, and return what it holds.
 
@@ -91,6 +109,7 @@ def write_results(
         ranking: What chose among the model's chunks, if anything did.
         spec: The controller's, if it observes more than the model.
         unranked: With `ranking`, the same episodes as the policy plays them alone.
+        selection: For a run's final evaluation, what `best_of_selection` gave.
     """
     episodes = [asdict(record) for record in records]
     results = {"format_version": FORMAT_VERSION, **summarize(episodes)}
@@ -116,5 +135,8 @@ def write_results(
         "versions": package_versions(task.packages),
         "episodes": episodes,
     }
+    if selection:
+        unseen = mean_of_scored(results, selection["metric"]) if results["n_episodes"] else None
+        results["selection"] = {**selection, "last_on_unseen_seeds": unseen}
     write_json(folder / RESULTS_FILE, results)
     return results

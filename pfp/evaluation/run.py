@@ -18,6 +18,7 @@ from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, report, require_wh
 from pfp.runs.folder import RunFolder
 from pfp.runs.model_choice import ModelChoice
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
+from pfp.tasks.releases import RELEASES
 from pfp.tasks.unused_settings import unused_by_task
 
 if TYPE_CHECKING:  # They need torch.
@@ -190,6 +191,9 @@ def _roll_out(
     if rollout.videos:
         require_pyav()
     _warn_if_not_comparable(rollout, source)
+    release = RELEASES.get(model.description["task"].get("release", ""))
+    if release and not release.is_simulated:
+        log.warning("It learnt from %s, of another simulator. This score compares with no paper's.", release.title)
 
     out = _make_folder(settings, source)
     step = bundle.step_of(bundle.locate(source, settings.which))

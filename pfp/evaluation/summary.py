@@ -8,6 +8,7 @@ from pfp.core.errors import PfpError
 from pfp.core.scores import how_played
 from pfp.core.storage import read_json
 from pfp.runs.migrations import upgraded
+from pfp.sim.reaching import EARLY_STEPS, EARLY_SUCCESS
 
 RESULTS_FILE = "results.json"
 ERRORS_FILE = "action_errors.json"
@@ -25,6 +26,14 @@ def _effect_of_ranking(summary: Mapping[str, Any]) -> str:
     low, high = summary["score_gain_interval"]
     verdict = "It helps." if low > 0 else "It does harm." if high < 0 else "These episodes cannot tell that from none."
     return f"  ranking changes the score by {summary['score_gain']:+.3f} ({low:+.3f} to {high:+.3f}). {verdict}"
+
+
+def _beside_the_best(selection: Mapping[str, Any]) -> str:
+    return (
+        f"  {selection['metric']} as papers often report it: {selection['best']:.3f}, the best of "
+        f"{selection['evaluations']} evaluations on the {selection['episodes']} seeds that chose best/ (step "
+        f"{selection['best_step']}). The last weights on unseen seeds: {selection['last_on_unseen_seeds']:.3f}"
+    )
 
 
 def headline(results: Mapping[str, Any]) -> str:
@@ -74,8 +83,14 @@ def report(results: Mapping[str, Any], folder: Path) -> str:
     if results["unranked"] and results["unranked"]["n_episodes"]:
         lines.append(_effect_of_ranking(results["unranked"]))
     for metric, (low, high) in results["metric_ranges"].items():
-        if metric != RANDOM_SUCCESS:
+        if metric == EARLY_SUCCESS:
+            limit = results["task"]["max_steps"]
+            early = f"{results['metrics'][metric]:.1%} within {EARLY_STEPS} steps"
+            lines.append(f"  success by the budget: {early}, {results['success_rate']:.1%} within {limit}")
+        elif metric != RANDOM_SUCCESS:
             lines.append(f"  {metric}: mean {results['metrics'][metric]:.3f}, from {low:.3f} to {high:.3f}")
+    if results["n_episodes"] and results.get("selection", {}).get("evaluations", 0) > 1:
+        lines.append(_beside_the_best(results["selection"]))
     for label, groups in results["by_label"].items():
         for value, group in groups.items():
             low, high = group["success_interval"]

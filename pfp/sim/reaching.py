@@ -11,6 +11,8 @@ from pfp.sim.base import Frame, Simulator, StepResult
 from pfp.sim.replays import Replays
 
 GOAL_SOURCES = ("dataset", "random_actions", "state", "file")
+EARLY_STEPS = 50  # stable-worldmodel's budget. Longer episodes report the success within it too.
+EARLY_SUCCESS = f"success_within_{EARLY_STEPS}_steps"
 _MAX_GOAL_DRAWS = 2000
 
 
@@ -31,6 +33,8 @@ class Goals:
         stop_at_goal: Whether an episode ends as soon as it reaches its goal.
         only_hard: Whether a drawn goal must be one that the simulator's `is_hard` accepts.
         replays: If set, an episode starts where its replay does, and its goal means nothing.
+        check_interval: The goal counts as reached only after a multiple of this many steps.
+        reports_early_success: Whether an outcome holds `EARLY_SUCCESS`.
     """
 
     source: str = "state"
@@ -39,6 +43,8 @@ class Goals:
     stop_at_goal: bool = False
     only_hard: bool = False
     replays: Replays | None = None
+    check_interval: int = 1
+    reports_early_success: bool = False
 
 
 class ReachingEnv(Simulator):
@@ -56,6 +62,10 @@ class ReachingEnv(Simulator):
     def draw_state(self) -> NDArray:
         """Draw a valid state from `self.np_random`."""
         raise NotImplementedError
+
+    def draw_goal(self, start: NDArray) -> NDArray:
+        """Draw the goal of an episode that begins in `start`, for the goal source `state`."""
+        return self.draw_state()
 
     def restore(self, state: NDArray) -> None:
         """Put the simulation into `state`."""
@@ -92,7 +102,9 @@ class ReachingEnv(Simulator):
         if self._goals.replays:
             start, _ = self._goals.replays.draw(seed or 0)
         self.restore(options["state"] if options else start)
+        self._steps = 0
         self._reached = False
+        self._reached_early = False
         self._labels = {"goal": self.goal_labels[self.is_hard(start, self._goal)]}
         return self.observe(), {"goal": goal_frame}
 
@@ -101,9 +113,13 @@ class ReachingEnv(Simulator):
         frame = self.observe()
         distance = self.distance(frame["state"], self._goal)
         is_at_goal = distance < 1
-        self._reached = self._reached or is_at_goal
+        self._steps += 1
+        self._reached |= is_at_goal and self._steps % self._goals.check_interval == 0
+        self._reached_early |= self._reached and self._steps <= EARLY_STEPS
         terminated = self._reached and self._goals.stop_at_goal
         outcome = {"success": self._reached, "score": float(self._reached), "final_distance": distance, **self._labels}
+        if self._goals.reports_early_success:
+            outcome[EARLY_SUCCESS] = self._reached_early
         return frame, float(is_at_goal), terminated, False, outcome
 
     def _go_to_distant_goal(self, seed: int) -> tuple[NDArray, NDArray]:
@@ -126,7 +142,7 @@ class ReachingEnv(Simulator):
             self.restore(goals[row])
         elif self._goals.source == "state":
             start = self.draw_state()
-            self.restore(self.draw_state())
+            self.restore(self.draw_goal(start))
         else:
             start, actions = self._draw_start_and_actions()
             self.restore(start)

@@ -19,6 +19,7 @@ from pfp.core.processes import usable_cores
 from pfp.core.spec import Spec
 from pfp.data.episodes import Episodes
 from pfp.data.observed import infer_obs_keys
+from pfp.data.sampling.split import Source
 from pfp.data.sampling.windows import Augmentation
 from pfp.data.settings import DatasetSettings
 from pfp.sim.base import Frame
@@ -43,8 +44,8 @@ _Task = TypeVar("_Task", bound="Task")
 class Task:
     """A source of demonstrations, with no simulator. Every hook has a default.
 
-    Training calls them in this order: `data_paths`, `fitted_to_all`, `adapt`, `obs_keys`, `check_data`, `complete`,
-    `augmentation` and `data_faults`.
+    Training calls them in this order: `data_paths`, `fitted_to_all`, `adapt`, `further_data`, `obs_keys`, `check_data`,
+    `complete`, `augmentation` and `data_faults`.
     """
 
     name: ClassVar[str]  # As in `task=NAME`.
@@ -98,6 +99,10 @@ class Task:
         """Return the dataset with any columns that the task derives or renames."""
         return episodes
 
+    def further_data(self, sources: Sequence[Source], keys: Collection[str]) -> list[Path]:
+        """List the datasets that join the adapted `sources` of a user's `data_path`. They have the columns `keys`."""
+        return []
+
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
         """Choose the columns that a model observes, when the user gives no `obs_keys`."""
         return infer_obs_keys(episodes, obs_mode)
@@ -147,7 +152,6 @@ class SimulatedTask(Task):
 
     extra: ClassVar[tuple[str, str] | None] = None  # A module that the simulator needs, and pfp's extra that has it.
     has_goals: ClassVar[bool] = False  # Whether the simulator's `reset` gives a goal frame, as `info["goal"]`.
-    other_metrics: ClassVar[tuple[str, ...]] = ()  # More numbers in a step's info that `rollout.metric` may name.
     orders: ClassVar[tuple[str, ...]] = ()  # Each `info["order"]` in which the task's parts can be finished.
     explores: ClassVar[bool] = False  # Whether the expert only explores, so that failed episodes are kept too.
     footprint: ClassVar[Footprint | None] = None  # Set it only if simulators in one process share no state.
@@ -181,6 +185,11 @@ class SimulatedTask(Task):
     def action_layout(self) -> Sequence[str]:
         """The parts of an action, as in `dataset.action_layout`. It is empty if they are unknown."""
         raise NotImplementedError
+
+    @property
+    def other_metrics(self) -> Sequence[str]:
+        """More numbers in a step's info that `rollout.metric` may name. Of each, more is better."""
+        return ()
 
     # The simulator
 

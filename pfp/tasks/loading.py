@@ -30,6 +30,7 @@ from pfp.data.training_columns import TrainingColumns
 from pfp.data.unlabelled import UnlabelledEpisodes
 from pfp.data.window_lengths import Pace, observed_frames
 from pfp.tasks.base import SimulatedTask, Task
+from pfp.tasks.releases import task_for_release
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class TaskData:
         sources: The datasets, with the columns that the task derives.
         videos: The indices in `sources` of the datasets that have no actions. The others are called labelled.
         declared_columns: The further columns that the model reads in training.
+        unscored: Why no episode is played in the simulator that the settings name, if the data is another's.
     """
 
     settings: DataSettings
@@ -54,6 +56,7 @@ class TaskData:
     sources: Sequence[Source]
     videos: Collection[int] = ()
     declared_columns: Sequence[str] = ()
+    unscored: str | None = None
 
     @classmethod
     def open(
@@ -63,11 +66,13 @@ class TaskData:
         declared_columns: Sequence[str] = (),
         imitates: bool = True,
         earlier: EarlierTraining | None = None,
+        finds_releases: bool = True,
     ) -> "TaskData":
         """Open the user's datasets, or else the task's. `allow_videos` is for a model that learns without actions.
 
         Unless the model `imitates`, failed episodes are kept. If the settings name no task, it is the one that the data
-        was collected in, or else `real`. `earlier` is of a trained model that the data is read for.
+        was collected in, or else `real`. `earlier` is of a trained model that the data is read for. `finds_releases`
+        lets a paper's released dataset change the task, as `task_for_release` does.
         """
         task: Task = build("task", settings.task or {"name": "real"})
         keys = _needed_keys(task, settings)  # First, so that a wrong obs_mode is refused before any data is fetched.
@@ -86,24 +91,35 @@ class TaskData:
 
         if not settings.task:
             task = _recorded_task(labelled[0]) or task
+        unscored = None
+        if finds_releases:
+            task, unscored = task_for_release(task, labelled, has_obs_keys=bool(settings.obs_keys))
         task = task.fitted_to_all(labelled, settings.dataset)
         adapted = [source if index in videos else source.map(task.adapt) for index, source in enumerate(sources)]
+        if settings.paths:
+            with_actions = [source for index, source in enumerate(adapted) if index not in videos]
+            adapted += _open_further_data(task, with_actions, keys, settings.dataset, declared_columns)
         first = _labelled_datasets(adapted, videos)[0]
         if settings.obs_mode == "pcd" or settings.dataset.crop_box or settings.dataset.use_pc_color:
             declare_only_cloud(first, "key")
         elif isinstance(task, SimulatedTask) and "pcd" in task.obs_presets:
             declare_only_cloud(first, "task")
-        return cls(settings, task, adapted, videos, declared_columns)
+        return cls(settings, task, adapted, videos, declared_columns, unscored)
 
     @property
     def _labelled(self) -> list[Episodes]:
         return _labelled_datasets(self.sources, self.videos)
 
     @property
+    def has_data_path(self) -> bool:
+        """Whether the data is the user's, and not the task's own."""
+        return bool(self.settings.paths or self.task.provided_data())
+
+    @property
     def trim_idle(self) -> bool | None:
         """`dataset.trim_idle`. It is left to the values only in a user's data: a task's own is its benchmark's."""
         typed = self.settings.dataset.trim_idle
-        return typed if self.settings.paths or self.task.provided_data() else bool(typed)
+        return typed if self.has_data_path else bool(typed)
 
     def infer_spec(self, for_policy: bool = True, loaded: Spec | None = None) -> Spec:
         """Work out what a model observes and outputs, from the first labelled dataset. The others must fit it.
@@ -243,7 +259,7 @@ class TaskData:
         excluded: set[str] = set()
         used: set[str] = set()
         for index, source in enumerate(self.sources):
-            path = self.settings.paths[index] if self.settings.paths else source.train.path
+            path = self.settings.paths[index] if index < len(self.settings.paths) else source.train.path
             with suppress(PfpError):  # What is wrong with an excluded episode must not stop the run.
                 dataset = self.settings.dataset
                 names = mapped_names(source.train, dataset.columns)
@@ -294,6 +310,19 @@ def _declare_columns(sources: Sequence[Source], settings: DatasetSettings, decla
                 raise PfpError(f"dataset.{section}.{name} names no column. {suggest(name, datasets[0].columns)}")
     for episodes in datasets:
         declare_columns(episodes, settings, TrainingColumns(declared_columns, settings.sample_weight).names)
+
+
+def _open_further_data(
+    task: Task, given: Sequence[Source], keys: Collection[str], settings: DatasetSettings, declared: Sequence[str]
+) -> list[Source]:
+    """Open what the task adds to the user's datasets. The keys that say how to read those are not meant for it."""
+    paths = task.further_data(given, keys)
+    if paths and settings.weights:
+        raise PfpError(f"task={task.name} adds {len(paths)} datasets to data_path. Leave dataset.weights out.")
+    sources = [open_source(path, DatasetSettings()) for path in paths]
+    for source in sources:
+        declare_columns(source.train, DatasetSettings(), TrainingColumns(declared, settings.sample_weight).names)
+    return [source.map(task.adapt) for source in sources]
 
 
 def _needed_keys(task: Task, settings: DataSettings) -> list[str]:

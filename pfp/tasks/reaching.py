@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,10 @@ from pfp.core.spec import Spec
 from pfp.data.cache import digest_of
 from pfp.data.episodes import Episodes
 from pfp.data.kinds.vector import read_vectors
-from pfp.data.sampling.split import open_source
+from pfp.data.sampling.split import Source, open_source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import REPLAYED_EPISODES, SHORT_DIGEST_LENGTH
-from pfp.sim.reaching import GOAL_SOURCES, Goals
+from pfp.sim.reaching import EARLY_STEPS, EARLY_SUCCESS, GOAL_SOURCES, Goals
 from pfp.sim.replays import Replays
 from pfp.tasks.base import Expert
 from pfp.tasks.replays import read_replays
@@ -49,6 +49,7 @@ class ReachingTask(ScriptedTask):
         goals_from: The dataset with the held-out episodes. None stands for the first that is trained on.
         goals_reading: The `dataset.*` settings with which `goals_from` is read.
         stop_at_goal: Whether an episode ends once it has succeeded.
+        goal_check_interval: Success is judged only after every so many steps, or after all of a shorter `horizon`.
         hard_goals: Whether only those goals are drawn that the agent cannot reach by a straight move.
         trained_on: The digests of the episodes that the scored model has seen. It is not stored with the task.
         replayed: What is collected in place of exploratory episodes, if anything. It is not stored either.
@@ -62,6 +63,7 @@ class ReachingTask(ScriptedTask):
     goals_from: str | None = None
     goals_reading: dict[str, Any] | None = None
     stop_at_goal: bool = False
+    goal_check_interval: int = 1
     hard_goals: bool = False
     trained_on: Collection[str] = ()
     replayed: Replays | None = None
@@ -70,18 +72,27 @@ class ReachingTask(ScriptedTask):
     metric = "success_rate"
     has_goals = True
     explores = True
-    state_size: ClassVar[int]  # Of the column `state`.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count("task.demo_steps", self.demo_steps)
         require_count("task.horizon", self.horizon)
         require_count("task.goal_steps", self.goal_steps)
+        require_count("task.goal_check_interval", self.goal_check_interval)
         require_choice("task.goal_source", self.goal_source, GOAL_SOURCES)
 
     @property
     def max_steps(self) -> int:
         return self.horizon
+
+    @property
+    def state_size(self) -> int:
+        """The number of entries in the column `state`."""
+        raise NotImplementedError
+
+    @property
+    def other_metrics(self) -> Sequence[str]:
+        return (EARLY_SUCCESS,) if self.horizon > EARLY_STEPS else ()
 
     def for_model(self, trained_on: Collection[str]) -> Self:
         return replace(self, trained_on=tuple(trained_on))
@@ -94,7 +105,10 @@ class ReachingTask(ScriptedTask):
 
         `noise` is the largest standard deviation, as a share of the recorded actions' own.
         """
-        source = open_source(path, DatasetSettings()).map(self.adapt)
+        return self.replaying_source(open_source(path, DatasetSettings()).map(self.adapt), noise)
+
+    def replaying_source(self, source: Source, noise: float) -> Self:
+        """Do what `replaying` does, for a dataset that is open and adapted."""
         self.check_data(source.train, ["state"])
         return replace(self, replayed=read_replays(source, self.demo_steps, noise))
 
@@ -166,7 +180,16 @@ class ReachingTask(ScriptedTask):
             recorded = [self._read_goal_file()]
         elif self.goal_source == "dataset" or (self.goal_source == "random_actions" and self.goals_from):
             recorded = self._read_held_out_episodes()
-        return Goals(self.goal_source, self.goal_steps, recorded, self.stop_at_goal, self.hard_goals, self.replayed)
+        return Goals(
+            source=self.goal_source,
+            steps=self.goal_steps,
+            recorded=recorded,
+            stop_at_goal=self.stop_at_goal,
+            only_hard=self.hard_goals,
+            replays=self.replayed,
+            check_interval=min(self.goal_check_interval, self.horizon),
+            reports_early_success=EARLY_SUCCESS in self.other_metrics,
+        )
 
     def _read_held_out_episodes(self) -> list[tuple[NDArray, NDArray]]:
         """Return the states and actions of each episode that the model has not seen and that is long enough."""

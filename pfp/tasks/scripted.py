@@ -45,10 +45,11 @@ class ScriptedTask(SimulatedTask):
     image_keys: ClassVar[tuple[str, ...]]  # A column for each camera.
     agent_layout: ClassVar[tuple[str, ...]]  # The parts of the column `agent_state`.
     usual_image_size: ClassVar[int] = 224
+    least_demos: ClassVar[int] = 1  # 0 in a task that has other data too.
     uses_opengl: ClassVar[bool] = False  # To render its images.
 
     def __post_init__(self) -> None:
-        require_count("task.demos", self.demos)
+        require_count("task.demos", self.demos, self.least_demos)
         require_image_size(self.image_side)
 
     @property

@@ -3,14 +3,18 @@
 Each function maps such keys to a reason that completes "KEY has no effect, because ...".
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
+from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
+from pfp.data.episodes import Episodes
 from pfp.data.settings import DataSettings
 from pfp.tasks.base import Task
 from pfp.tasks.loading import TaskData
 
 _CLOUD_KEYS = ("n_points", "point_sampler", "voxel_size")
+_AMOUNT_KEYS = ("demos", "demo_steps", "replays")  # Of the task's own data, which data_path is there to replace.
 _SPLIT_KEYS = ("dataset.split_seed", "dataset.group_by")
 
 
@@ -36,8 +40,7 @@ def unused_in_settings(settings: DataSettings) -> dict[str, str]:
 
 def unused_with_data(task_data: TaskData, spec: Spec) -> dict[str, str]:
     """Find those that follow from the datasets, the task and what is observed."""
-    has_data_path = bool(task_data.settings.paths or task_data.task.provided_data())
-    unused = unused_by_task(task_data.task, spec.raw_keys, has_data_path)
+    unused = unused_by_task(task_data.task, spec.raw_keys, task_data.has_data_path)
     if not spec.of_kind("cloud"):
         unused.update({f"dataset.{key}": "no point cloud is observed" for key in _CLOUD_KEYS})
     if not spec.of_kind("depth"):
@@ -57,6 +60,24 @@ def unused_with_data(task_data: TaskData, spec: Spec) -> dict[str, str]:
         if task_data.settings.dataset.max_episodes is None:  # The seed also chooses those.
             unused["dataset.split_seed"] = reason
     return unused
+
+
+def refuse_dropped_by_data_path(
+    task: Task, config: Mapping[str, Any], obs_keys: Collection[str], datasets: Sequence[Episodes]
+) -> None:
+    """Refuse a `task.*` key in `config` that shapes the task's own data, if the user's `datasets` were made without it.
+
+    Other keys are refused only if they are typed. These are part of what an experiment's model learns from.
+    """
+    unused_anyway = task.unused_settings(obs_keys, has_data_path=False)
+    for key, reason in task.unused_settings(obs_keys, has_data_path=True).items():
+        value = config.get(key)
+        is_in_the_data = any(episodes.metadata.get("task_settings", {}).get(key) == value for episodes in datasets)
+        if value and not is_in_the_data and key not in (*unused_anyway, *_AMOUNT_KEYS):
+            raise PfpError(
+                f"task.{key}={value} is part of this recipe, but has no effect, because {reason}. Leave data_path out "
+                f"or, to train without it, pass task.{key}=null."
+            )
 
 
 def unused_by_task(task: Task, obs_keys: Collection[str], has_data_path: bool = False) -> dict[str, str]:

@@ -24,6 +24,7 @@ from pfp.processing.image_settings import ImageSettings
 from pfp.tasks.base import SimulatedTask, Task
 from pfp.tasks.loading import TaskData
 from pfp.tasks.reaching import ReachingTask
+from pfp.tasks.unused_settings import refuse_dropped_by_data_path
 from pfp.training import unused_settings
 from pfp.training.continuation import StoredModel
 from pfp.training.extras import Extras
@@ -88,7 +89,10 @@ def load_job(
     source_description = _description_at(settings.load_path) if settings.load_path and not stored_model else None
     trained = stored_model.description if stored_model else source_description
     earlier = EarlierTraining.of(trained) if trained else None
-    task_data = TaskData.open(settings, declaration.accepts_videos, declaration.columns, declaration.imitates, earlier)
+    finds_releases = not stored_model or "release" in stored_model.description["task"]
+    task_data = TaskData.open(
+        settings, declaration.accepts_videos, declaration.columns, declaration.imitates, earlier, finds_releases
+    )
     require_successes([source.train for source in task_data.sources])
     task = task_data.task
     if settings.grid.episodes and not isinstance(task, ReachingTask):
@@ -108,6 +112,8 @@ def load_job(
         data_description = task_data.describe(spec)
         seen_episodes = source_description["trained_on"] if source_description else []
     typed.refuse_unused(unused_settings.with_the_data(settings, task_data, spec))
+    if task_data.has_data_path and not stored_model:
+        refuse_dropped_by_data_path(task, settings.task, spec.raw_keys, [source.train for source in task_data.sources])
     _require_batch_within_limit(spec, settings.dataloader.batch_size or 1)
     if any(camera.compressed for camera in spec.of_kind("image")):
         require_jpeg_codec()
@@ -137,6 +143,8 @@ def load_job(
         require_pyav()
 
     log.info("Data: %s\n  %s", ", ".join(str(source.train.path) for source in task_data.sources), data.summary)
+    if task_data.unscored and settings.rollout.plays_episodes:
+        log.warning("%s, so no episode is played and validation chooses best/.", task_data.unscored)
     faults = [] if stored_model else task_data.faults(data, spec)
     if faults:
         raise PfpError("\n".join(faults))

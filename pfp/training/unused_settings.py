@@ -79,6 +79,8 @@ def _switched_off(settings: TrainSettings) -> dict[str, str]:
 
     if not settings.rollout.episodes:
         unused.update(dict.fromkeys(_SELECTION_KEYS, "rollout.episodes is 0, so no rollouts choose best/"))
+    if settings.rollout.max_steps:
+        unused["task.horizon"] = "rollout.max_steps overrides it. rollout.max_steps=null lifts that"
     if not (settings.rollout.plays_episodes or settings.grid.episodes):
         unused.update(dict.fromkeys(_PLAYING_KEYS, "rollout.episodes is 0, so no episode is played"))
     return unused
@@ -93,7 +95,9 @@ def with_the_data(settings: TrainSettings, task_data: TaskData, spec: Spec) -> d
     if settings.grid.goal_source:  # The grid's jobs may read what the run's own source of goals does not.
         unused = {key: reason for key, reason in unused.items() if not key.startswith("task.goal")}
     if not isinstance(task, SimulatedTask):
-        unused.update(dict.fromkeys(_PLAYING_KEYS, f"task={task.name} has no simulator"))
+        unused.update(dict.fromkeys(_PLAYING_KEYS, task_data.unscored or f"task={task.name} has no simulator"))
+    if task_data.unscored:
+        unused.update({f"task.{key}": task_data.unscored for key in settings.task})
     if not spec.of_kind("image"):
         unused.update(dict.fromkeys(("model.images", "dataset.compress"), "no image is observed"))
     if not spec.vectors:

@@ -27,7 +27,6 @@ def test_a_reaching_task_adds_to_the_scripted_ones(name):
     task = build("task", {"name": name, "goal_source": "dataset", "goals_from": "held_out.zarr"})
     assert set(task.unused_settings(task.keys_of_mode("rgb"), has_data_path=False)) == {"goal_file"}
     assert set(task.unused_settings(["state"], has_data_path=True)) == {
-        *(["replays"] if name == "pusht_pose" else []),
         "goal_file",
         "demos",
         "demo_steps",

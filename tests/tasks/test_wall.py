@@ -72,3 +72,24 @@ def test_hard_goals_are_those_whose_straight_line_is_blocked(kind, wall):
             blocked.append(LineString([frame["state"][:2], info["goal"]["state"][:2]]).intersects(wall))
             assert (env.step(np.zeros(2))[-1]["goal"] == "behind the wall") == blocked[-1]
         assert any(blocked) and all(blocked) == only_hard
+
+
+def test_a_goal_can_be_kept_to_the_other_room():
+    env = WallTask(other_room=True).env_factory()()
+    for seed in range(30):
+        frame, info = env.reset(seed=seed)
+        assert (frame["state"][0] < 32) != (info["goal"]["state"][0] < 32)
+
+
+@pytest.mark.parametrize(
+    ("interval", "waited", "stays", "expected"),
+    [(1, 0, False, (1, 1)), (25, 0, False, (0, 0)), (25, 0, True, (1, 1)), (25, 48, True, (1, 0))],
+)
+def test_success_is_judged_at_its_interval_and_within_50_steps(tmp_path, interval, waited, stays, expected):
+    np.savez(tmp_path / "goals.npz", start=[[10, 10]], goal=[[10, 25]])
+    task = WallTask(goal_source="file", goal_file=str(tmp_path / "goals.npz"), horizon=75, goal_check_interval=interval)
+    env = task.env_factory()()
+    env.reset(seed=0)
+    moves = [*[0] * waited, *[1.5] * 5, *[0 if stays else -1.5] * 75]
+    outcome = [env.step(np.float32([0, move]))[4] for move in moves[:75]][-1]
+    assert (outcome["success"], outcome["success_within_50_steps"]) == expected

@@ -11,7 +11,9 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from pfp.cli.config.column_keys import BY_COLUMN, escaped_key, unescaped
+from pfp.cli.config.sources import task_of_experiment
 from pfp.cli.config.text import as_text, is_text, without_escapes
+from pfp.cli.config.tuned_options import split_name
 from pfp.core import limits
 from pfp.core.errors import PfpError
 
@@ -39,7 +41,19 @@ def for_hydra(command: str, arguments: Sequence[str], sweeping: bool = False) ->
         open_sections = (*open_sections, *_INHERITED_SECTIONS)
     pairs = [argument.lstrip("+").partition("=") for argument in arguments]
     leaves = [key for key, _, value in pairs if value not in ("", "null") and not value.startswith("{")]
-    return [_escaped(_rewritten(argument, open_sections, sweeping), leaves) for argument in arguments]
+    return [_escaped(_rewritten(argument, open_sections, sweeping), leaves) for argument in _with_protocol(arguments)]
+
+
+def _with_protocol(arguments: Sequence[str]) -> Sequence[str]:
+    """Let an experiment keep its protocol when its own task is named beside it."""
+    experiments = [word.partition("=")[2] for word in arguments if word.startswith("+experiment=")]
+    task = task_of_experiment(experiments[-1]) if experiments else None
+    return [f"task={task}" if task and word == f"task={split_name(task)[0]}" else word for word in arguments]
+
+
+def without_protocol(argument: str) -> str:
+    """Undo `_with_protocol` for one argument."""
+    return split_name(argument)[0] if argument.startswith("task=") else argument
 
 
 def _escaped(argument: str, leaves: Sequence[str]) -> str:
@@ -55,6 +69,7 @@ def key_of(override: Override) -> str:
 def overrides_of(hydra: HydraConf) -> list[str]:
     """Return a job's overrides as they could be typed again. Reading them from its config would resolve `${...}`."""
     given = cast(list[str], OmegaConf.to_container(hydra.overrides.task, resolve=False))
+    given = list(map(without_protocol, given))
     return [without_escapes(word) if is_text(word.lstrip("+").partition("=")[0]) else word for word in given]
 
 

@@ -93,7 +93,8 @@ class YamlFolder(FileConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         if tuned := self._tuned_option(config_path):
-            return ConfigResult(self.provider, self.full_path(), DictConfig(tuned), {"package": None})
+            header = {"package": "_global_" if config_path.startswith("task/") else None}
+            return ConfigResult(self.provider, self.full_path(), DictConfig(tuned), header)
         file = Path(self.path) / self._normalize_file_name(config_path)
         text, config = _read_yaml(file)
         package_line = _PACKAGE_LINE.match(text)
@@ -116,6 +117,15 @@ def _split_experiment(name: str) -> tuple[dict[str, Any], dict[str, dict[str, An
     """Return a shipped experiment without the keys of its options, and the options with them."""
     experiment: Any = OmegaConf.to_container(_read_yaml(CONF / f"experiment/{name}.yaml")[1])
     return experiment, split_off_options(name, experiment, _shared_keys())
+
+
+def task_of_experiment(name: str) -> str | None:
+    """Return the task that a shipped experiment chooses or inherits, as `pusht+EXPERIMENT` if it has a protocol."""
+    if not is_shipped(f"experiment/{name}"):
+        return None
+    entries = _split_experiment(name)[0].get("defaults", [])
+    tasks = [task_of_experiment(entry) if isinstance(entry, str) else entry.get("override /task") for entry in entries]
+    return next(filter(None, reversed(tasks)), None)
 
 
 @cache

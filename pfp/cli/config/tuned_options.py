@@ -2,6 +2,8 @@
 
 So one word still swaps a part: `denoiser=unet` leaves no width of an MLP behind. Hydra has no such rule. It is
 therefore given those keys as an option of their own, `mlp+EXPERIMENT`, which is on no disk.
+
+Its `protocol` section goes with its task in the same way. That holds keys of any section, such as `rollout.metric`.
 """
 
 from collections.abc import Collection, Mapping
@@ -31,4 +33,8 @@ def split_off_options(
             if keys and isinstance(entry, dict) and (option := entry.get(f"override /{group}")):
                 entry[f"override /{group}"] = f"{option}{_JOINT}{name}"
                 tuned[f"{group}/{option}"] = {"defaults": [option], **{key: experiment[group].pop(key) for key in keys}}
+    for entry in experiment.get("defaults", []):
+        if "protocol" in experiment and isinstance(entry, dict) and (option := entry.get("override /task")):
+            entry["override /task"] = f"{option}{_JOINT}{name}"
+            tuned[f"task/{option}"] = {"defaults": [f"{option}@task", "_self_"], **experiment.pop("protocol")}
     return tuned

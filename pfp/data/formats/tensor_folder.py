@@ -18,6 +18,10 @@ from pfp.data.formats.safe_pickle import load_array
 from pfp.data.formats.video import first_frame, read_frames
 from pfp.data.numbering import last_number_in, numbers_from_names
 
+# In the metadata, where a copy of the dataset leaves out what begins with `pfp_`.
+FILE_NAMES = "pfp_file_names"  # Of the padded files that became `state` and `action`.
+BLOCK_SHAPES = "block_shapes"  # The letters that Push-T's blocks have the shapes of.
+
 _ARRAY_SUFFIXES = (".pth", ".npy", ".pkl")
 # The first of these files that exists becomes the column. The others keep their names.
 _FILE_NAMES_OF_COLUMN = {
@@ -46,6 +50,7 @@ class TensorFolderEpisodes(Episodes):
         super().__init__(path, options)
         self._padded_files: dict[str, Path] = {}  # The columns that have one file for all episodes.
         self._episode_files: dict[str, list[Path]] = {}  # The columns that have a file for each episode.
+        self._padded_arrays: dict[Path, NDArray] = {}
         self._last_loaded: tuple[Path | None, NDArray] = (None, np.empty(0))
 
         array_files = _array_files(path)
@@ -63,6 +68,12 @@ class TensorFolderEpisodes(Episodes):
         for name, file in array_files.items():
             if name not in _LENGTH_FILE_NAMES and file.suffix != ".pkl":
                 self._padded_files[name] = file
+        self.metadata[FILE_NAMES] = {
+            name: array_files[name].stem for name in _FILE_NAMES_OF_COLUMN & array_files.keys()
+        }
+        if "shapes" in array_files and array_files["shapes"].suffix == ".pkl":
+            with opening(array_files["shapes"]):
+                self.metadata[BLOCK_SHAPES] = sorted(set(map(str, load_array(array_files["shapes"]).flat)))
         for pattern in _FRAME_PATTERNS:
             frame_files = _frame_files(self.path, pattern, len(lengths))
             if frame_files:
@@ -129,7 +140,11 @@ class TensorFolderEpisodes(Episodes):
         return self._episode_files[column][episode]
 
     def _load(self, file: Path) -> NDArray:
-        """Load a file's array. The last is kept, since the episodes of a padded file are read in turn."""
+        """Load a file's array. The padded ones are kept, and the last of the others, which is read in blocks."""
+        if file in self._padded_files.values():
+            if file not in self._padded_arrays:
+                self._padded_arrays[file] = load_array(file)
+            return self._padded_arrays[file]
         last_file, array = self._last_loaded  # One attribute, so that threads never see half of a change.
         if last_file != file:
             array = load_array(file)

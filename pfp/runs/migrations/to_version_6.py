@@ -14,6 +14,12 @@ _NEW_SETTINGS: dict[str, dict[str, Any]] = {
     "model/flow": {"precondition": False},
     "backbone/pointnet": {"fovea": 0.0},
 }
+_NEW_TASK_SETTINGS: dict[str, dict[str, Any]] = {
+    "pusht": {"image_size": None, "horizon": 300, "stop_at_success": True, "legacy_start": True},
+    "pusht_pose": {"goal_check_interval": 1, "with_velocity": False},
+    "point_maze": {"goal_check_interval": 1},
+    "wall": {"goal_check_interval": 1, "other_room": False},
+}
 
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
@@ -29,6 +35,9 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config["dataset"].update(ignore_instructions=False, trust_meta=True, validate_on_model_labels=True)
     config["dataset"].update(find_impacts=False, kinds={}, intrinsics={}, extrinsics={}, depth_scale={}, depth_size=128)
     _add_settings(config["model"], config["backbone"])
+    _add_task_settings(config["task"])
+    if config["task"].get("replays") and config["data_path"]:
+        config["task"]["replays"] = 0  # None were made from data_path.
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
@@ -63,6 +72,11 @@ def _add_settings(model: dict[str, Any], backbone: dict[str, Any], plugins: Coll
                 settings[key] = value
                 added.append(f"{place}.{key}")
     return added
+
+
+def _add_task_settings(task: dict[str, Any]) -> None:
+    for key, value in _NEW_TASK_SETTINGS.get(task.get("name", ""), {}).items():
+        task.setdefault(key, value)
 
 
 def _describe_columns(spec: dict[str, Any], names: dict[str, list[str]]) -> DataDescription:
@@ -102,4 +116,5 @@ def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
 def upgrade_results(results: dict[str, Any], file: Path) -> None:
     """A ranked result of version 5 was not played without its ranker."""
     results["unranked"] = None
+    _add_task_settings(results["task"])
     _add_settings(results["model"], results["model"].get("backbone", {}))

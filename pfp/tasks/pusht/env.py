@@ -109,5 +109,14 @@ class PushTEnv(Simulator):
         rgb_channels = [shift // 8 for shift in screen.get_shifts()[:3]]
         return np.asarray(cv2.resize(pixels, (self._image_size, self._image_size)), np.uint8).take(rgb_channels, axis=2)
 
+    @property
+    def agent_velocity(self) -> NDArray:
+        """(2,) in px/s."""
+        return np.array(self._env.agent.velocity)
+
+    @agent_velocity.setter
+    def agent_velocity(self, velocity: NDArray) -> None:
+        self._env.agent.velocity = velocity.tolist()
+
     def render(self) -> Any:
         return self._env.render()

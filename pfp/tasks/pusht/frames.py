@@ -8,26 +8,32 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.data.aliases import Alias, AliasedEpisodes
 from pfp.data.episodes import Column, Episodes
 from pfp.data.kinds.image import image_shape
 from pfp.data.views import EpisodesView
 from pfp.tasks.pusht.env import IMAGE_KEY, PACKAGES, PushTEnv
-from pfp.tasks.pusht.geometry import STATE_SIZE
+from pfp.tasks.pusht.geometry import STATE_SIZE, VELOCITY
+
+_RELEASED_IMAGE_KEY = "pixels"
 
 
-def has_pusht_state(episodes: Episodes) -> bool:
-    return "state" in episodes.columns and episodes.columns["state"].shape == (STATE_SIZE,)
+def has_pusht_state(episodes: Episodes, allow_velocity: bool = False) -> bool:
+    shape = episodes.columns["state"].shape if "state" in episodes.columns else None
+    return shape == (STATE_SIZE,) or (allow_velocity and shape == (VELOCITY.stop,))
 
 
 def stored_size(episodes: Episodes) -> int | None:
     """Return the width in pixels of a dataset's frames, if it has any."""
-    frames = episodes.columns.get(IMAGE_KEY)
+    frames = episodes.columns.get(IMAGE_KEY) or episodes.columns.get(_RELEASED_IMAGE_KEY)
     return image_shape(frames)[-2] if frames and len(frames.shape) >= 3 else None
 
 
 def with_frames_of_size(episodes: Episodes, size: int | None) -> Episodes:
     """Draw the frames from the states, unless they have `size` pixels a side already. None leaves them."""
-    if size is None or stored_size(episodes) == size or not has_pusht_state(episodes):
+    if episodes.has(_RELEASED_IMAGE_KEY) and not episodes.has(IMAGE_KEY):
+        episodes = AliasedEpisodes(episodes, {IMAGE_KEY: Alias(_RELEASED_IMAGE_KEY)})
+    if size is None or stored_size(episodes) == size or not has_pusht_state(episodes, allow_velocity=True):
         return episodes
     return _DrawnFrames(episodes, size)
 

@@ -11,6 +11,7 @@ STATE_SIZE = 5
 AGENT = slice(0, 2)
 BLOCK = slice(2, 4)
 ANGLE = 4
+VELOCITY = slice(5, 7)  # The agent's, in px/s, where a state goes on to hold it.
 
 ARENA_SIZE = 512.0
 # In the block's frame: the bar's corners, then the stem's.
@@ -33,7 +34,7 @@ def state_to_restore(recorded: NDArray) -> NDArray[np.float64]:
 
     The simulator places the block and then turns it about its centre of mass, which moves the block's origin.
     """
-    state = np.array(recorded, dtype=np.float64)
+    state = np.array(recorded[:STATE_SIZE], dtype=np.float64)
     cos = np.cos(state[ANGLE])
     sin = np.sin(state[ANGLE])
     rotation = np.array([[cos, -sin], [sin, cos]])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pfp.sim.base import Frame, vector_spaces
 from pfp.sim.reaching import Goals, ReachingEnv
 from pfp.tasks.pusht.env import IMAGE_KEY, IMAGE_SIZE, PushTEnv
-from pfp.tasks.pusht.geometry import AGENT, ANGLE, ARENA_SIZE, BLOCK, STATE_SIZE, block_centre
+from pfp.tasks.pusht.geometry import AGENT, ANGLE, ARENA_SIZE, BLOCK, STATE_SIZE, VELOCITY, block_centre
 
 ACTION_UNIT = 100.0  # px from the agent to its target, for an action of 1
 
@@ -33,17 +33,21 @@ class PushTPoseEnv(ReachingEnv):
 
     It observes Push-T's `state` (5,) and, with `camera`, its `img`. `agent_state` (4,) is the agent's position and its
     move in the last step, in pixels. An action is the (2,) offset from the agent to its target, in `ACTION_UNIT`s.
+
+    `with_velocity` is as in the papers: `state` (7,) and `agent_state` both end in the agent's velocity, in px/s, so a
+    restored state is in motion. Without it, that is at rest.
     """
 
     goal_labels = ("block may stay", "block must move")
     random_spread = 0.2
 
-    def __init__(self, goals: Goals, camera: bool, image_size: int = IMAGE_SIZE) -> None:
+    def __init__(self, goals: Goals, camera: bool, image_size: int = IMAGE_SIZE, with_velocity: bool = False) -> None:
         super().__init__(goals)
         self._has_camera = camera
+        self._with_velocity = with_velocity
         self._env = PushTEnv(camera, image_size)
         self._env.wanted_keys = ()  # `observe` renders the image, when it is wanted.
-        columns = vector_spaces({"state": (STATE_SIZE,), "agent_state": (4,)})
+        columns = vector_spaces({"state": (VELOCITY.stop if with_velocity else STATE_SIZE,), "agent_state": (4,)})
         if camera:
             columns[IMAGE_KEY] = self._env.observation_space[IMAGE_KEY]
         self.observation_space = spaces.Dict(columns)
@@ -65,6 +69,8 @@ class PushTPoseEnv(ReachingEnv):
         frame, _ = self._env.reset(options={"state": state})
         self._state = frame["state"]
         self._last_move = np.zeros(2)
+        if self._with_velocity and len(state) > STATE_SIZE:
+            self._env.agent_velocity = state[VELOCITY]
 
     def advance(self, action: NDArray) -> None:
         target = np.clip(self._state[AGENT] + ACTION_UNIT * action, 0, ARENA_SIZE)
@@ -73,8 +79,9 @@ class PushTPoseEnv(ReachingEnv):
         self._state = frame["state"]
 
     def observe(self, whole: bool = False) -> Frame:
-        agent_state = np.array([*self._state[AGENT], *self._last_move], np.float32)
-        frame = {"state": self._state, "agent_state": agent_state}
+        motion = self._env.agent_velocity if self._with_velocity else self._last_move
+        state = np.array([*self._state, *motion], np.float32) if self._with_velocity else self._state
+        frame = {"state": state, "agent_state": np.array([*self._state[AGENT], *motion], np.float32)}
         if self._has_camera and (whole or self.wants(IMAGE_KEY)):
             frame[IMAGE_KEY] = self._env.camera_image()
         return frame

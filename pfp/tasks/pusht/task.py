@@ -13,6 +13,7 @@ from pfp.core.errors import PfpError, require_count
 from pfp.core.storage import cache_root
 from pfp.data.download import fetch_zip
 from pfp.data.episodes import Episodes
+from pfp.data.formats.tensor_folder import FILE_NAMES
 from pfp.data.mapping import MappedEpisodes
 from pfp.data.sampling.mirror import is_mirrored
 from pfp.data.sampling.windows import Augmentation, Batch
@@ -93,6 +94,13 @@ class PushTTask(SimulatedTask):
         if episodes.has("agent_pos") or not has_pusht_state(episodes):
             return episodes
         return MappedEpisodes(episodes, {"agent_pos": "state[:2]"})
+
+    def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
+        if episodes.metadata.get(FILE_NAMES, {}).get("action") == "rel_actions":
+            raise PfpError(
+                f"{episodes.path} has only relative actions, and task=pusht takes targets. Pass task=pusht_pose."
+            )
+        super().check_data(episodes, obs_keys)
 
     def complete_dataset_settings(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
         if "agent_pos" in obs_keys and "state" not in obs_keys:

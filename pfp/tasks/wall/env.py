@@ -43,12 +43,13 @@ class WallEnv(ReachingEnv):
     """A dot must reach a goal, which may lie in the other room.
 
     `state` and `agent_state` are both its (2,) position. With an `image_size` it observes `top_image` too. An action
-    (2,) moves it by twice that, up to a length of 3.6. It stops at a wall, and does not slide along it.
+    (2,) moves it by twice that, up to a length of 3.6. It stops at a wall, and does not slide along it. With
+    `other_room`, a drawn goal never lies in the start's room.
     """
 
     goal_labels = ("in sight", "behind the wall")
 
-    def __init__(self, goals: Goals, image_size: int | None) -> None:
+    def __init__(self, goals: Goals, image_size: int | None, other_room: bool = False) -> None:
         super().__init__(goals)
         columns = vector_spaces({"state": (STATE_SIZE,), "agent_state": (STATE_SIZE,)})
         if image_size:
@@ -56,9 +57,16 @@ class WallEnv(ReachingEnv):
         self.observation_space = spaces.Dict(columns)
         self.action_space = spaces.Box(-LARGEST_ACTION, LARGEST_ACTION, (2,), np.float32)
         self._image_size = image_size
+        self._other_room = other_room
 
     def draw_state(self) -> NDArray:
         return draw_place(self.np_random)
+
+    def draw_goal(self, start: NDArray) -> NDArray:
+        goal = self.draw_state()
+        while self._other_room and (goal[0] < DOOR[0]) == (start[0] < DOOR[0]):
+            goal = self.draw_state()
+        return goal
 
     def restore(self, state: NDArray) -> None:
         self._position = state.astype(np.float64)

@@ -1,7 +1,9 @@
 """The task `wall`."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
@@ -11,8 +13,15 @@ from pfp.tasks.wall.env import IMAGE_KEY, STATE_SIZE, WallEnv
 from pfp.tasks.wall.explorer import WallExplorer
 
 
+@dataclass(frozen=True)
 class WallTask(ReachingTask):
-    """Move a dot through the door between two rooms, to the place that a goal frame shows."""
+    """Move a dot through the door between two rooms, to the place that a goal frame shows.
+
+    Attributes:
+        other_room: Whether a drawn goal always lies in the room that the start does not.
+    """
+
+    other_room: bool = False
 
     name = "wall"
     footprint = Footprint(first=80, further=1)
@@ -27,7 +36,16 @@ class WallTask(ReachingTask):
     packages = ("numpy",)
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:
-        return partial(WallEnv, self.goals(), self.image_side if self.cameras_among(keys) else None)
+        return partial(WallEnv, self.goals(), self.image_side if self.cameras_among(keys) else None, self.other_room)
+
+    def for_recording(self) -> Self:
+        return replace(super().for_recording(), other_room=False)
+
+    def unused_settings(self, obs_keys: Collection[str], has_data_path: bool) -> dict[str, str]:
+        unused = super().unused_settings(obs_keys, has_data_path)
+        if self.goal_source != "state":
+            unused["other_room"] = "it is for task.goal_source=state"
+        return unused
 
     def explorer(self, seed: int) -> Expert:
         return WallExplorer(seed)

@@ -10,13 +10,13 @@ from composer.loggers import Logger
 from composer.utils import dist
 from matplotlib.image import imsave
 
-from pfp.core.errors import Interrupted
+from pfp.core.errors import Interrupted, PfpError
 from pfp.core.storage import staged
-from pfp.evaluation.results import EpisodeRecord, mean_of_scored, write_results
+from pfp.evaluation.results import EpisodeRecord, best_of_selection, mean_of_scored, write_results
 from pfp.evaluation.rollouts import roll_out
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.simulators import Simulators
-from pfp.evaluation.summary import headline, require_whole_score
+from pfp.evaluation.summary import RESULTS_FILE, headline, read_results, require_whole_score
 from pfp.evaluation.video import filmstrip
 from pfp.tasks.base import SimulatedTask
 from pfp.training.callbacks.bundles import BundleWriter
@@ -46,6 +46,7 @@ class RolloutCallback(Callback):
     ) -> None:
         self._task = task
         self._settings = settings
+        self._metric = settings.metric or task.metric
         self._timetable = timetable
         self._bundles = bundles
         self._stop = stop
@@ -94,8 +95,18 @@ class RolloutCallback(Callback):
             return
         log.info("Step %d: %s", step, headline(results))
         if results["n_episodes"]:
-            metric = self._settings.metric or self._task.metric
-            self._bundles.offer_best(step, metric, mean_of_scored(results, metric))
+            self._bundles.offer_best(step, self._metric, mean_of_scored(results, self._metric))
+
+    def _selection_until(self, step: int) -> dict[str, Any] | None:
+        """Summarise the evaluations that chose `best/`. They are read back, since the run may have been resumed."""
+        evaluations = []
+        for file in (self._bundles.folder / "rollouts").glob(f"step-*/{RESULTS_FILE}"):
+            try:
+                evaluations.append(read_results(file))
+            except PfpError as error:
+                log.warning("%s The best of the evaluations is found without it.", error)
+        earlier = [results for results in evaluations if results["step"] <= step]
+        return best_of_selection(sorted(earlier, key=lambda results: results["step"]), self._metric)
 
     def _evaluate(self, settings: RolloutSettings, step: int, logger: Logger, is_final: bool) -> Results | None:
         """Play the episodes, write their folder under `rollouts/`, and log them. Return the results on rank 0."""
@@ -104,7 +115,9 @@ class RolloutCallback(Callback):
             records = self._play_on_all_ranks(settings, folder, show_progress=is_final)
             if dist.get_global_rank() != 0:
                 return None
-            results = write_results(folder, records, self._bundles.model, self._task, settings, step)
+            model = self._bundles.model
+            selection = self._selection_until(step) if is_final else None
+            results = write_results(folder, records, model, self._task, settings, step, selection=selection)
 
         prefix = "final" if is_final else "rollout"
         names = [name for name in ("success_rate", "score", "order_evenness") if results.get(name) is not None]
