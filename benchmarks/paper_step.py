@@ -19,14 +19,16 @@ NAMES = sorted(file.stem for file in Path(files("pfp.conf") / "experiment").glob
 def small_data(name, pusht):
     if name.endswith(("_cube", "_blockpush")):
         return ["task.demos=2", "task.image_size=32"]
+    if name.endswith(("_maze", "_wall")):
+        return ["task.demos=2", "task.image_size=32", "dataset.train_fraction=1"]
+    if name.endswith("_deformable"):  # Push-T's frames and actions stand in for the rope's.
+        return [f"data_path={pusht}", "obs_mode=null", "obs_keys=[img]", "dataset.episodes=[0,1]"]
     if name.endswith("_libero") or name.startswith(("gr1", "uwm")):  # Lift's two cameras stand in for LIBERO's.
         return ["task=robomimic", "task.env_name=Lift", "task.demos=2", "goal.task_by=null"]
-    if name.startswith(("dino_wm", "prejepa")):
-        return [f"data_path={pusht}"]
-    if name.startswith("lewm"):
-        return [f"data_path={pusht}", "dataset.episodes=[0,1]", "dataset.train_fraction=1"]
+    if name.startswith(("dino_wm", "prejepa", "lewm")):
+        return [f"data_path={pusht}", "task.replays=0", "dataset.episodes=[0,1]", "dataset.train_fraction=1"]
     if "pusht" in name or "patch" in name:
-        return ["task=pusht", f"data_path={pusht}"]
+        return [f"data_path={pusht}", "dataset.episodes=[0,1]", "dataset.train_fraction=1"]
     if "robomimic" in name:
         return ["task.demos=2", "task.env_name=Lift"]
     return ["task.demos=2"]

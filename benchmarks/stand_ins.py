@@ -56,7 +56,7 @@ DATASETS = {
     # As the cache holds two 640x480 cameras for real_rgb.
     "two_cameras": (20, lambda rng: camera_episode(rng, ["front", "wrist"], 6, (120, 160)), ["dataset.compress=true"]),
     "aloha": (4, lambda rng: camera_episode(rng, ["top"], 14, (480, 640)), [*_WITHOUT_ALOHA, "dataset.compress=true"]),
-    "pusht": (40, pusht_episode, ["task=pusht", "dataset.max_episodes=null"]),
+    "pusht": (40, pusht_episode, ["task=pusht", "task.image_size=null", "dataset.max_episodes=null"]),
 }
 
 

@@ -9,7 +9,7 @@ from pfp.training.job import load_job
 from tests.commands import settings
 
 STEPS = 24
-NO_SIMULATOR = ("rollout.episodes=0", "rollout.final_episodes=0")
+NO_SIMULATOR = "rollout.episodes=0"
 
 
 def random_demo(seed):
@@ -48,7 +48,7 @@ def demo_folders(tmp_path_factory):
 def test_pretraining_and_fine_tuning_take_the_actions_as_stored(hdf5_files, method):
     pretraining = settings(f"+experiment={method}_paper_libero_90", f"data_path={hdf5_files}")
     one_task = hdf5_files / "open_the_drawer_demo.hdf5"
-    fine_tuning = settings(f"+experiment={method}_paper_libero", f"data_path={one_task}", *NO_SIMULATOR)
+    fine_tuning = settings(f"+experiment={method}_paper_libero", f"data_path={one_task}", NO_SIMULATOR)
     assert (pretraining.model, pretraining.backbone) == (fine_tuning.model, fine_tuning.backbone)
     for recipe in (pretraining, fine_tuning):
         spec = load_job(recipe).spec
@@ -58,7 +58,7 @@ def test_pretraining_and_fine_tuning_take_the_actions_as_stored(hdf5_files, meth
 
 @pytest.mark.parametrize(("head", "frames", "horizon"), [("vqbet", 10, 1), ("diffusion", 2, 3)])
 def test_patch_policy_observes_both_cameras_and_a_goal(demo_folders, head, frames, horizon):
-    recipe = settings(f"+experiment=patch_{head}_paper_libero", f"data_path={demo_folders}", *NO_SIMULATOR)
+    recipe = settings(f"+experiment=patch_{head}_paper_libero", f"data_path={demo_folders}", NO_SIMULATOR)
     spec = load_job(recipe).spec
     assert (len(spec.obs_offsets), spec.action_offsets) == (frames, tuple(range(horizon)))
     assert spec.keys == spec.goal.keys == ("agentview_rgb", "eye_in_hand_rgb")

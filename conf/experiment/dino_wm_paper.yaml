@@ -10,6 +10,7 @@ defaults:
 obs_mode: rgb
 backbone:
   resolution: 196
+  pixel_range: [-1, 1]
 n_obs_steps: 3
 dataset:
   frameskip: 5

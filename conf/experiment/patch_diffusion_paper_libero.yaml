@@ -21,3 +21,6 @@ optimizer:
   weight_decay: 2.0e-4
 rollout:
   max_steps: 300
+  interval: 0.1dur
+  episodes: 100  # ten of each task
+  final_episodes: ${rollout.episodes}  # so that rollout.episodes=0 needs no LIBERO

@@ -1,7 +1,5 @@
 """No part of an experiment is dropped in silence when `data_path` or `task=` is typed."""
 
-from contextlib import suppress
-
 import pytest
 import yaml
 
@@ -9,7 +7,6 @@ import pfp
 from pfp.core.config_keys import flatten
 from pfp.core.registry import build
 from pfp.data.table import REPLAYED_EPISODES
-from pfp.tasks.base import SimulatedTask
 from pfp.tasks.collect import collect
 from pfp.tasks.robosuite.task import SquareTask
 from pfp.tasks.unused_settings import refuse_dropped_by_data_path
@@ -35,25 +32,30 @@ def test_replays_are_made_from_data_path_and_only_once(pusht_data, tmp_path, cap
 
 
 def keys_set_by(name):
-    """The `task.*` keys of an experiment's file, and of those that it inherits from."""
+    """The `task.*` keys of an experiment's file, and of those that it inherits its task from."""
     content = yaml.safe_load((ROOT / f"conf/experiment/{name}.yaml").read_text())
     keys = {*flatten(content.get("task", {})), *flatten(content.get("protocol", {}).get("task", {}))}
+    if any(isinstance(entry, dict) and "override /task" in entry for entry in content["defaults"]):
+        return keys
     return keys.union(*(keys_set_by(entry) for entry in content["defaults"] if isinstance(entry, str)))
 
 
-@pytest.mark.parametrize("name", [file.stem for file in sorted((ROOT / "conf/experiment").glob("*.yaml"))])
+EXPERIMENTS = [file.stem for file in sorted((ROOT / "conf/experiment").glob("*.yaml"))]
+
+
+@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if keys_set_by(name)])
 def test_data_path_replaces_only_the_amount_of_an_experiments_data(name):
     composed = settings(f"+experiment={name}")
     task = build("task", composed.task)
-    keys = keys_set_by(name) & composed.task.keys()
-    if not keys:
-        return
-    assert isinstance(task, SimulatedTask)
+    keys = keys_set_by(name)
     observed = task.keys_of_mode(composed.obs_mode)
     assert keys.isdisjoint(task.unused_settings(observed, has_data_path=False))
 
     dropped = keys & task.unused_settings(observed, has_data_path=True).keys()
-    with suppress(pfp.PfpError):
+    if name == "square_flow":
+        with pytest.raises(pfp.PfpError, match=r"task\.mishaps=null"):
+            refuse_dropped_by_data_path(task, composed.task, observed, [])
+    else:
         refuse_dropped_by_data_path(task, composed.task, observed, [])
         assert dropped <= (set() if composed.task.get("replays") else {"demos", "demo_steps"})
 

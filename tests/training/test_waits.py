@@ -16,6 +16,7 @@ SMALL_UNET = ["denoiser.widths=[8,16]", "denoiser.time_size=8"]
 SMALL_POINTNET = ["dataset.n_points=16", "backbone.widths=[8,16]"]
 RANDOM_RESNET = ["backbone.pretrained=null", "backbone.norm=group", "backbone.stages=1", "model.images.size=24"]
 TINY_DINO = ["task=pusht", "backbone.source={net}", "backbone.resolution=16", "rollout.episodes=0"]
+AS_RECORDED_AND_UNSCORED = ["task.image_size=null", "rollout.final_episodes=0"]
 POSES = stand_ins.DATASETS["lift"][2]
 RECIPES = {
     "lift_flow": ("poses", POSES),
@@ -23,7 +24,7 @@ RECIPES = {
     "real_act": ("cameras", [*RANDOM_RESNET, "backbone.frozen_stages=0"]),
     "pusht_patch_diffusion": ("pusht", [*TINY_DINO, "backbone.components=4"]),
     "pointflowmatch_paper": ("poses", [*POSES, *SMALL_POINTNET, *SMALL_UNET, "precision=auto"]),  # fp16's scaler waits.
-    "patch_diffusion_paper": ("pusht", [*TINY_DINO, "denoiser.layers=1", "rollout.final_episodes=0"]),
+    "patch_diffusion_paper": ("pusht", [*TINY_DINO, "denoiser.layers=1", *AS_RECORDED_AND_UNSCORED]),
     "pusht_flow": ("pusht", ["rollout.episodes=0"]),
 }
 

@@ -30,6 +30,7 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config = record["config"]
     config["wandb"]["id"] = None
     config["cuda_graphs"] = False
+    config["ema"]["half_life"] = None
     config["dataloader"]["resident"] = False
     config["dataset"].update(sample_weight=None, failures="keep")
     config["dataset"].update(ignore_instructions=False, trust_meta=True, validate_on_model_labels=True)
