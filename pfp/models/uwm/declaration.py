@@ -45,6 +45,7 @@ def declare(settings: Mapping[str, Any]) -> Declaration:
         losses={"actions": 1.0, "images": require_weight("model.image_weight", settings["image_weight"])},
         accepts_videos=True,
         needs_pixels=True,
+        has_frozen_encoder=settings["vae"]["source"] is not None,
         weight_settings=("prediction", "train_steps"),
         replaceable=_replaceable(settings),
         unused_settings=dict.fromkeys(PROPRIO_KEYS, "the Unified World Model predicts only images"),

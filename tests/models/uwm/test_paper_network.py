@@ -75,13 +75,25 @@ def test_all_cameras_share_torchvisions_resnet_with_group_norm_and_768_outputs()
     torch.testing.assert_close(backbone.encode_sensor("cameras", images[None, None])[0, 0], expected.flatten())
 
 
-@torch.no_grad()
-def test_bounded_latents_are_divided_and_clipped(tmp_path):
+def saved_vae(folder):
+    """Return a small VAE, and the options that choose it."""
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 2, "up_block_types": ["UpDecoderBlock2D"] * 2}
     vae = AutoencoderKL(block_out_channels=[4, 4], norm_num_groups=2, latent_channels=4, **blocks)
-    vae.save_pretrained(tmp_path)
-    latent_options = [f"model.vae.source={tmp_path}", "model.vae.shrink=2", "model.vae.bound=3"]
-    model, batch = prepared([*OPTIONS, *latent_options, "model.prediction=epsilon"])
+    vae.save_pretrained(folder)
+    return vae, [*OPTIONS, f"model.vae.source={folder}", "model.vae.shrink=2"]
+
+
+def test_the_vae_reads_the_recorded_frames_and_not_their_jpeg_copies(tmp_path):
+    _, options = saved_vae(tmp_path)
+    _, raw = prepared([*options, "dataset.compress=false"])
+    _, compressed = prepared([*options, "dataset.compress=true"])
+    torch.testing.assert_close(compressed, raw)
+
+
+@torch.no_grad()
+def test_bounded_latents_are_divided_and_clipped(tmp_path):
+    vae, options = saved_vae(tmp_path)
+    model, batch = prepared([*options, "model.vae.bound=3", "model.prediction=epsilon"])
     images = torch.rand(33, 3, 16, 16)  # More than it encodes at once.
     posterior_mean = vae.encode(2 * images - 1).latent_dist.mean
     latents = model.space.encode(images)
