@@ -91,6 +91,6 @@ reproduce: $(INSTALLED)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra cube --extra maze \
-		--extra aloha --extra metaworld --extra export --extra serve --extra s3 --extra tensorboard --extra mlflow \
+		--extra aloha --extra metaworld --extra lance --extra export --extra serve --extra s3 --extra tensorboard --extra mlflow \
 		--extra dev --overrides overrides.txt \
 		--excludes excludes.txt --universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' -o requirements.txt

@@ -13,7 +13,7 @@ from pfp.training.job import load_job
 from tests import datasets
 from tests.commands import ROOT, TYPED_TINY, command, execute, results, settings
 
-ABSENT = ("av", "imagecodecs", "hdf5plugin", "h5py", "pyarrow", "pooch")
+ABSENT = ("av", "imagecodecs", "hdf5plugin", "h5py", "pyarrow", "pooch", "lance")
 
 
 def test_training_from_a_zarr_and_rollouts_need_none_of_them(pusht_data, tmp_path):
@@ -48,6 +48,12 @@ def test_a_dataset_that_needs_one_names_it(monkeypatch, capsys, tmp_path, librar
     monkeypatch.setitem(sys.modules, library, None)
     outcome = command(capsys, "inspect", f"data_path={ROOT / 'tests/fixtures' / name}", f"out={tmp_path / 'out'}")
     assert outcome.code == 2 and f"pip install {library}" in outcome.err
+
+
+def test_a_lance_table_names_the_package_as_pip_knows_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "lance", None)
+    with pytest.raises(pfp.PfpError, match="pip install pylance"):
+        pfp.open_episodes(ROOT / "tests/fixtures/stable_worldmodel_layouts/jpeg.lance")
 
 
 def test_only_a_file_with_its_filters_needs_hdf5plugin(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
 
@@ -23,6 +23,7 @@ NEXT_PREFIX = "next_obs/"
 MODEL_LABELLED = "model_labelled"  # In the metadata of a dataset whose actions a model inferred.
 
 _BLOCK_BYTES = 2**24
+_REMEMBERED_FILES = 4096  # Episodes may share files, and a dataset may have one for each of millions of frames.
 _LFS_POINTER = b"version https://git-lfs"
 _RATE_TOLERANCE = 1.02  # So that 29.97 Hz counts as 30.
 _QUOTED_CHARACTERS = 200  # Of another library's error message.
@@ -231,7 +232,7 @@ class Episodes(ABC):
         An episode's stamp does not depend on which others are chosen, so the cache serves every choice.
         """
 
-        @cache
+        @lru_cache(_REMEMBERED_FILES)
         def version_of(file: Path) -> tuple:
             return str(file.absolute()), size_and_change_times(file)
 

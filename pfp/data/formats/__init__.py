@@ -27,8 +27,8 @@ ZARR_GROUP_FILES = (".zgroup", "zarr.json")  # In zarr v2 and v3.
 DEPTH_MODES = ("I;16", "I;16B", "I;16L", "I", "F")  # Pillow's with one channel of over 8 bits, which RGB would clip.
 
 _FORMATS = (
-    "a zarr replay buffer (folder or .zip), robomimic, LIBERO, ALOHA or stable-worldmodel HDF5, LeRobot, "
-    ".pth tensors, or MP4 files"
+    "a zarr replay buffer (folder or .zip), robomimic, LIBERO or ALOHA HDF5, LeRobot, "
+    "stable-worldmodel's HDF5, Lance tables or folders, .pth tensors, or MP4 files"
 )
 _MAX_CHILDREN_SEARCHED = 50
 _MAX_SHOWN_NAMES = 10
@@ -36,6 +36,7 @@ _SIGN_OF_A_DATASET = re.compile(
     r"""
     \.                                    # the path is itself a file
     | \.zgroup | zarr\.json | meta/info\.json
+    | ep_len\.npz | ([^/]+\.lance/)?_versions/[^/]+
     | [^/]+\.(hdf5|h5|pth|npy)
     | ([^/]+/)?[^/]+\.mp4
     | (.+/)?demo_\d+/actions\.npy
@@ -153,6 +154,14 @@ def hdf5_files(path: Path) -> list[Path]:
     return [file for file in candidates if file.suffix.lower() in HDF5_SUFFIXES and not file.is_dir()]
 
 
+def lance_tables(path: Path) -> list[Path]:
+    """List the Lance tables in the folder `path`, or `path` itself if it is one."""
+    if (path / "_versions").is_dir():
+        return [path]
+    inside = [child for child in _visible_children(path) if child.suffix == ".lance" and child.is_dir()]
+    return inside or ([path] if path.suffix == ".lance" else [])
+
+
 def _visible_children(path: Path) -> list[Path]:
     if not path.is_dir():
         return []
@@ -177,7 +186,17 @@ def _reader_for(path: Path) -> type[Episodes] | None:
     if files:
         return _hdf5_reader_for(files)
 
-    _refuse_other_worldmodel_layouts(path)
+    if lance_tables(path):
+        load_library("lance", "Reading a Lance table", package="pylance")
+        from pfp.data.formats.worldmodel_lance import WorldModelLanceEpisodes
+
+        return WorldModelLanceEpisodes
+
+    if (path / "ep_len.npz").exists() or (path / "ep_offset.npz").exists():
+        from pfp.data.formats.worldmodel_folder import WorldModelFolderEpisodes
+
+        return WorldModelFolderEpisodes
+
     from pfp.data.formats.tensor_folder import TensorFolderEpisodes, is_tensor_folder
     from pfp.data.formats.video_folder import VideoEpisodes, videos_by_camera
 
@@ -199,19 +218,6 @@ def _hdf5_reader_for(files: Sequence[Path]) -> type[Episodes]:
     if layout == "ALOHA":
         return AlohaEpisodes
     return StableWorldModelEpisodes if layout == "stable-worldmodel" else RobomimicEpisodes
-
-
-def _refuse_other_worldmodel_layouts(path: Path) -> None:
-    if path.suffix == ".lance" or any(child.suffix == ".lance" for child in _visible_children(path)):
-        layout = "Lance"
-    elif (path / "ep_len.npz").exists():
-        layout = "video" if any(path.glob("*/*.mp4")) else "folder"
-    else:
-        return
-    raise PfpError(
-        f"{path} is in stable-worldmodel's {layout} layout, and pfp reads only its HDF5. With that package, run: "
-        f"stable_worldmodel.data.convert({str(path.absolute())!r}, 'demos.h5', dest_format='hdf5')"
-    )
 
 
 def _not_a_dataset(path: Path) -> PfpError:

@@ -125,14 +125,15 @@ class _TorchUnpickler(_ArrayUnpickler):
         if entry.compress_type != zipfile.ZIP_STORED or element_count == 0:
             return np.frombuffer(self._archive.read(entry), dtype)
         shape = (entry.file_size // dtype.itemsize,)
-        return np.memmap(self._file, dtype, mode="r", offset=self._content_offset(entry), shape=shape)
+        return np.memmap(self._file, dtype, mode="r", offset=content_offset(self._file, entry), shape=shape)
 
-    def _content_offset(self, entry: zipfile.ZipInfo) -> int:
-        """Find the byte at which an entry's content starts, which zipfile does not tell."""
-        with self._file.open("rb") as handle:
-            handle.seek(entry.header_offset)
-            name_length, extra_length = _ZIP_ENTRY_HEADER.unpack(handle.read(_ZIP_ENTRY_HEADER.size))
-        return entry.header_offset + _ZIP_ENTRY_HEADER.size + name_length + extra_length
+
+def content_offset(file: Path, entry: zipfile.ZipInfo) -> int:
+    """Find the byte of the zip `file` at which an entry's content starts, which zipfile does not tell."""
+    with file.open("rb") as handle:
+        handle.seek(entry.header_offset)
+        name_length, extra_length = _ZIP_ENTRY_HEADER.unpack(handle.read(_ZIP_ENTRY_HEADER.size))
+    return entry.header_offset + _ZIP_ENTRY_HEADER.size + name_length + extra_length
 
 
 def load_array(file: Path) -> NDArray:

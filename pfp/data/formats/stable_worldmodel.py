@@ -9,17 +9,14 @@ from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.limits import check_dataset_size
-from pfp.data.episodes import Column, Episodes, ReadOptions, opening
+from pfp.data.episodes import Column, ReadOptions, opening
 from pfp.data.formats import hdf5_files
 from pfp.data.formats.hdf5 import open_hdf5
+from pfp.data.formats.worldmodel_rows import INDEX_ARRAYS, RowEpisodes
 
-_INDEX_ARRAYS = ("ep_len", "ep_offset")
 
-
-class StableWorldModelEpisodes(Episodes):
+class StableWorldModelEpisodes(RowEpisodes):
     """The episodes of one stable-worldmodel file."""
-
-    format_name = "stable-worldmodel"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
@@ -33,29 +30,17 @@ class StableWorldModelEpisodes(Episodes):
         self._hdf5 = open_hdf5(self._file)
 
         with opening(self._file):
-            declared_episodes = max(self._hdf5[name].size for name in _INDEX_ARRAYS)
+            declared_episodes = max(self._hdf5[name].size for name in INDEX_ARRAYS)
             check_dataset_size(declared_episodes, steps=0, source=self._file)
-            self.lengths = self._hdf5["ep_len"][:].astype(np.int64)
-            self._first_rows = self._hdf5["ep_offset"][:].astype(np.int64)
+            lengths, first_rows = (self._hdf5[name][:].astype(np.int64) for name in INDEX_ARRAYS)
             for name, node in self._hdf5.items():
-                if isinstance(node, h5py.Dataset) and node.ndim > 0 and name not in _INDEX_ARRAYS:
+                if isinstance(node, h5py.Dataset) and node.ndim > 0 and name not in INDEX_ARRAYS:
                     self.columns[name] = Column(node.shape[1:], node.dtype)
-        if self._first_rows.shape != self.lengths.shape:
-            raise PfpError(f"{self._file} has {len(self.lengths)} ep_len but {len(self._first_rows)} ep_offset.")
-        chosen = self._choose(range(len(self.lengths)))
-        self.lengths = self.lengths[chosen]
-        self._first_rows = self._first_rows[chosen]
-        self.metadata["last_action_is_padding"] = True  # No action leaves the last frame, so it may be NaN.
+        self._cut_into_episodes(lengths, first_rows)
 
     def files(self, column: str, episode: int) -> Iterable[Path]:
         return [self._file]
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         array = self._hdf5[column]
-        first_row = self._first_rows[episode]
-        end_row = first_row + self.lengths[episode]
-        if first_row < 0:
-            raise self.fault(column, episode, f"has the ep_offset {first_row}")
-        if end_row > len(array):
-            raise self.fault(column, episode, f"ends at row {end_row}, but has {len(array)} rows")
-        return array[first_row + start : first_row + stop]
+        return array[self._rows_of(episode, start, stop, len(array))]

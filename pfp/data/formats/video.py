@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, Protocol
 
 import numpy as np
 from einops import pack, unpack
@@ -41,7 +41,16 @@ class ZippedFile:
             return archive.open(self.name)
 
 
-VideoFile = Path | ZippedFile
+class EmbeddedFile(Protocol):
+    """A file inside another, whose absolute path is `archive`. It must be hashable."""
+
+    @property
+    def archive(self) -> Path: ...
+
+    def open(self, mode: Literal["rb"]) -> IO[bytes]: ...
+
+
+VideoFile = Path | EmbeddedFile
 
 
 def _pyav() -> Any:
@@ -79,9 +88,9 @@ class _FrameIndex:
 
 
 def _index_of(file: VideoFile) -> _FrameIndex:
-    if isinstance(file, ZippedFile):
-        return _build_index(file, size_and_change_times(file.archive))
-    return _build_index(file.absolute(), size_and_change_times(file))
+    if isinstance(file, Path):
+        return _build_index(file.absolute(), size_and_change_times(file))
+    return _build_index(file, size_and_change_times(file.archive))
 
 
 @lru_cache(_KEPT_INDEXES)
@@ -109,7 +118,7 @@ def _build_index(file: VideoFile, version: object) -> _FrameIndex:
     return _FrameIndex(file, ordered, tick_seconds, keyframes=np.union1d([0], np.searchsorted(ordered, key_ticks)))
 
 
-def frame_times(file: Path) -> NDArray[np.float64]:
+def frame_times(file: VideoFile) -> NDArray[np.float64]:
     """Return the (frame,) rising times at which a video's frames are shown, in seconds. The first need not be 0."""
     index = _index_of(file)
     return index.ticks * index.tick_seconds.numerator / index.tick_seconds.denominator

@@ -49,18 +49,6 @@ def test_a_blank_last_action_is_padding():
 
 
 @pytest.mark.parametrize(
-    ("file", "layout"), [("a.lance/data", "Lance"), ("ep_len.npz", "folder"), ("pixels/ep_0.mp4", "video")]
-)
-def test_stable_worldmodels_other_layouts_are_named(tmp_path, file, layout):
-    names = [file, "ep_len.npz"] if layout == "video" else [file]
-    for name in names:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    with pytest.raises(pfp.PfpError, match=f"{layout} layout.*dest_format='hdf5'"):
-        pfp.open_episodes(tmp_path)
-
-
-@pytest.mark.parametrize(
     ("damage", "message"),
     [
         (os.unlink, "is missing"),
