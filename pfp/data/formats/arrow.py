@@ -1,4 +1,4 @@
-"""Turning a column of a parquet table into a NumPy array."""
+"""Turning a column of a parquet or Lance table into a NumPy array."""
 
 import io
 from collections.abc import Callable
@@ -22,7 +22,7 @@ def column_to_numpy(column: pa.Array, locate: Callable[[str], Path]) -> NDArray:
     """
     if pa.types.is_struct(column.type):
         return np.stack([_decode_image(image, locate) for image in column.to_pylist()])
-    return _stack_nested_lists(column)
+    return stack_nested_lists(column)
 
 
 def _decode_image(stored: dict[str, Any], locate: Callable[[str], Path]) -> NDArray:
@@ -33,7 +33,7 @@ def _decode_image(stored: dict[str, Any], locate: Callable[[str], Path]) -> NDAr
         return np.asarray(image.convert("RGB"))
 
 
-def _stack_nested_lists(column: pa.Array) -> NDArray:
+def stack_nested_lists(column: pa.Array) -> NDArray:
     """Flatten one level of lists at a time, and note its size. pyarrow's `to_numpy` would give arrays of objects."""
     shape = [len(column)]
     column = _without_extension(column)

@@ -8,7 +8,7 @@ import atexit
 import os
 import threading
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -41,8 +41,8 @@ class ZippedFile:
             return archive.open(self.name)
 
 
-class EmbeddedFile(Protocol):
-    """A file inside another, whose absolute path is `archive`. It must be hashable."""
+class EmbeddedFile(Hashable, Protocol):
+    """A file inside another, whose absolute path is `archive`."""
 
     @property
     def archive(self) -> Path: ...

@@ -9,7 +9,7 @@ from pathlib import Path
 from numpy.typing import NDArray
 
 from pfp.core.limits import check_dataset_size
-from pfp.data.episodes import Column, ReadOptions, opening
+from pfp.data.episodes import Column, ReadOptions, RecordingError, opening
 from pfp.data.formats.npz import NpzArray
 from pfp.data.formats.worldmodel_rows import INDEX_ARRAYS, RowEpisodes
 
@@ -21,12 +21,14 @@ class WorldModelFolderEpisodes(RowEpisodes):
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
-        self._cut_into_episodes(*map(_read_index, self._index_files()))
+        lengths, first_rows = map(_read_index, self._index_files())
+        self._cut_into_episodes(lengths, first_rows)
         self._arrays: dict[str, NpzArray] = {}
         self._frame_suffixes: dict[str, str] = {}
         for child in sorted(path.glob("[!.]*")):
             if child.is_dir() and (suffix := _frame_suffix(child)):
                 self._frame_suffixes[child.name] = suffix
+                self.declared_cameras.add(child.name)
                 self._add_column(child.name)
             elif child.suffix == ".npz" and child.stem not in INDEX_ARRAYS:
                 self._add_column(child.stem, partial(self._open_array, child))
@@ -65,6 +67,8 @@ class WorldModelFolderEpisodes(RowEpisodes):
 def _read_index(file: Path) -> NDArray:
     with opening(file):
         array = NpzArray(file)
+        if array.dtype.kind not in "iu":
+            raise RecordingError(f"holds {array.dtype}, expected integers")
         check_dataset_size(array.shape[0], steps=0, source=file)
         return array.values
 

@@ -18,11 +18,12 @@ from pfp.core.errors import PfpError
 from pfp.core.limits import check_dataset_size
 from pfp.data.episodes import ReadOptions, RecordingError, opening
 from pfp.data.formats import lance_tables
-from pfp.data.formats.arrow import column_to_numpy
+from pfp.data.formats.arrow import stack_nested_lists
 from pfp.data.formats.worldmodel_rows import RowEpisodes
 
 _INDEX_COLUMNS = ("episode_idx", "step_idx")
 _VIDEOS = "_videos"
+_VIDEO_COLUMN = "video_bytes"
 _SIDE_TABLES = (_VIDEOS, "_episodes")
 
 
@@ -48,6 +49,8 @@ class _Table:
         with opening(folder), _panics_as_errors():
             self.dataset = lance.dataset(str(folder.absolute()))
             self._fragments = self.dataset.get_fragments()
+            if any(file.base_id is not None for fragment in self._fragments for file in fragment.data_files()):
+                raise PfpError(f"{folder} keeps its rows elsewhere, as a shallow clone does. Name the original.")
             self._bounds = np.cumsum([0, *(fragment.count_rows() for fragment in self._fragments)])
         check_dataset_size(1, steps=self._bounds[-1], source=folder)
 
@@ -59,6 +62,9 @@ class _Table:
             table = self.dataset.to_table(columns=list(names))
         if any(table[name].null_count for name in names):
             raise PfpError(f"{self._folder} has rows without {' or '.join(names)}.")
+        for name in names:
+            if name in _INDEX_COLUMNS and not pa.types.is_integer(table[name].type):
+                raise PfpError(f"In {self._folder}, {name} is of {table[name].type}, expected integers.")
         return [table[name].to_numpy() for name in names]
 
     def _fragments_of(self, rows: NDArray) -> NDArray:
@@ -93,7 +99,7 @@ class _VideoBlob:
 
     def open(self, mode: Literal["rb"]) -> IO[bytes]:
         with _panics_as_errors():
-            blob: Any = self.table.dataset.take_blobs("video_bytes", indices=[self.row])[0]
+            blob: Any = self.table.dataset.take_blobs(_VIDEO_COLUMN, indices=[self.row])[0]
         return blob
 
 
@@ -110,11 +116,15 @@ class WorldModelLanceEpisodes(RowEpisodes):
         videos_folder = folder.with_name(f"{folder.stem}{_VIDEOS}.lance")
         if videos_folder.exists():
             self._videos = _Table(videos_folder)
+            if not any(stored.name == _VIDEO_COLUMN and _holds_files(stored) for stored in self._videos.dataset.schema):
+                raise PfpError(f"{videos_folder} has no binary column {_VIDEO_COLUMN}, in which to find the videos.")
             numbers, cameras = self._videos.whole_columns("episode_idx", "video_key")
             for row, (number, camera) in enumerate(zip(numbers.tolist(), cameras, strict=True)):
                 if self._video_rows.setdefault(camera, {}).setdefault(number, row) != row:
                     raise PfpError(f"{videos_folder} has several videos of {camera!r} for episode {number}.")
-        for name in [*self._steps.dataset.schema.names, *self._video_rows]:
+        schema = self._steps.dataset.schema
+        self.declared_cameras = {*self._video_rows, *(stored.name for stored in schema if _holds_files(stored))}
+        for name in [*schema.names, *self._video_rows]:
             if name not in _INDEX_COLUMNS:
                 self._add_column(name)
 
@@ -144,11 +154,13 @@ class WorldModelLanceEpisodes(RowEpisodes):
         if column in self._video_rows:
             return self._read_video(self._video_of(column, episode), episode, start, stop)
         values = self._steps.take(column, self._stored_rows(episode, start, stop))
-        if pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type):
+        if _holds_files(values):
             return self._read_images(column, episode, start, values.to_pylist())
         if values.null_count:
             raise RecordingError(f"has no value at step {start + values.is_null().to_pylist().index(True)}")
-        return column_to_numpy(values, self.path.joinpath)
+        if pa.types.is_struct(values.type):
+            raise RecordingError("holds structs, which stable-worldmodel does not write")
+        return stack_nested_lists(values)
 
     def _video_of(self, camera: str, episode: int) -> _VideoBlob:
         number = self.numbers[episode]
@@ -158,9 +170,13 @@ class WorldModelLanceEpisodes(RowEpisodes):
         return _VideoBlob(archive, self._video_rows[camera][number], self._videos)
 
 
+def _holds_files(column: pa.Field | pa.Array) -> bool:
+    return pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type)
+
+
 def _table_of_steps(path: Path) -> Path:
     """Find the one table at or in `path` that is no other's side table."""
-    tables = lance_tables(path)
+    tables = lance_tables(path.resolve() if path.name in ("", "..") else path)  # Side tables are found by name.
     of_steps = sorted({_owner_of(table) for table in tables})
     if len(of_steps) > 1:
         raise PfpError(

@@ -47,7 +47,7 @@ class RowEpisodes(Episodes):
         try:
             self.columns[name] = describe() if describe else _column_of(self._read(name, 0, start=0, stop=1))
         except PfpError as error:
-            self.unreadable[name] = str(error).rstrip(".")
+            self.unreadable[name] = str(error).removeprefix(f"{self.path}: column {name!r} of ").rstrip(".")
         except Exception as error:  # Each codec has its own errors for a damaged file.
             self.unreadable[name] = explain_failure(error, self.files(name, 0))
 

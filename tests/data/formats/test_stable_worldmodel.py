@@ -13,7 +13,8 @@ from PIL import Image
 
 import pfp
 from pfp.data.formats import npz
-from tests.commands import ROOT, metrics, train
+from pfp.training.job import load_job
+from tests.commands import ROOT, metrics, settings, train
 
 FIXTURES = ROOT / "tests/fixtures"
 LAYOUTS = FIXTURES / "stable_worldmodel_layouts"
@@ -139,6 +140,7 @@ def flip_a_value(file):
     [
         ("jpeg", "ep_len.npz", os.unlink, "ep_len.npz is missing"),
         ("jpeg", "ep_offset.npz", lambda file: np.savez(file, [0, 7]), "3 ep_len but 2 ep_offset"),
+        ("jpeg", "ep_len.npz", lambda file: np.savez(file, [7.5, 4.5, 9]), "float64, expected integers"),
         ("jpeg", "action.npz", cut, "action.npz may be cut off"),
         ("jpeg", "action.npz", flip_a_value, "Bad CRC"),
         ("jpeg", "action.npz", lambda file: np.savez(file, np.zeros((20, 2))), "ends at row 21, but has 20"),
@@ -170,6 +172,35 @@ def test_an_episode_that_lacks_rows_is_refused_and_can_be_left_out(copy_of, tabl
     with pytest.raises(pfp.PfpError, match=message):
         whole(pfp.open_episodes(folder), "pixels")
     assert_same(pfp.open_episodes(folder, exclude_episodes=[1]), pfp.open_episodes(LAYOUTS / "mp4", episodes=[0, 2]))
+
+
+def test_a_camera_whose_first_frame_is_lost_is_never_left_out_unasked(copy_of):
+    folder = copy_of("jpeg")
+    shutil.copytree(folder / "pixels", folder / "goal")
+    (folder / "goal/ep_0_step_0.jpeg").unlink()
+    with pytest.raises(pfp.PfpError, match=r"ep_0_step_0\.jpeg is missing"):
+        load_job(settings("task=real", "obs_mode=rgb", f"data_path={folder}"))
+
+
+def test_a_table_opens_from_inside(monkeypatch):
+    monkeypatch.chdir(LAYOUTS / "blobs/pusht.lance")
+    assert_same(pfp.open_episodes("."), pfp.open_episodes(LAYOUTS / "blobs"))
+
+
+def test_a_table_leads_to_no_file_outside_it(tmp_path):
+    image = {"bytes": None, "path": str(LAYOUTS / "jpeg/pixels/ep_0_step_0.jpeg")}
+    table = lance.write_dataset(steps_table().append_column("image", pa.array([image] * 21)), tmp_path / "a.lance")
+    assert "holds structs" in pfp.open_episodes(tmp_path / "a.lance").unreadable["image"]
+    table.shallow_clone(str(tmp_path / "b.lance"), 1)
+    with pytest.raises(pfp.PfpError, match="keeps its rows elsewhere"):
+        pfp.open_episodes(tmp_path / "b.lance")
+
+
+def test_steps_must_be_numbered_by_integers(tmp_path):
+    table = steps_table()
+    lance.write_dataset(table.set_column(1, "step_idx", table["step_idx"].cast(pa.string())), tmp_path / "a.lance")
+    with pytest.raises(pfp.PfpError, match="step_idx is of string, expected integers"):
+        pfp.open_episodes(tmp_path)
 
 
 def test_of_several_tables_one_must_be_named(tmp_path):
