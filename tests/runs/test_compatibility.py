@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import pfp
+from pfp.core import registry
 from pfp.core.config_keys import flatten, is_under
 from pfp.core.storage import read_json
 from pfp.evaluation.summary import read_results, report
@@ -176,6 +177,20 @@ def test_a_migrated_config_has_every_key_of_todays():
     for run in (RELEASE / "run", RELEASE_3 / "runs/cloud_flow", RELEASE_5 / "runs/flow"):
         stored = flatten(RunFolder(run).read_record().config)
         assert {key for key in set(today) ^ set(stored) if not is_under(key, open_sections)} == set()
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_migrated_method_has_every_key_of_todays(name):
+    words = METHODS[name]["command"]
+    today = flatten(asdict(settings(*words)))
+    stored = flatten(RunFolder(RELEASE_5 / "runs" / name).read_record().config)
+    assert set(stored) == set(today)
+
+    description, _ = bundle.read(RELEASE_5 / "bundles" / name)
+    for group, component in registry.components_in("model", description["model"]):
+        taken = {parameter.name for parameter in registry.parameters_of(registry.find(group, component["name"]))}
+        offered = {key.split(".")[1] for key in today if key.startswith(f"{group}.")}
+        assert taken & offered <= set(component), group
 
 
 def test_stored_weights_keep_their_prediction_target_in_a_branch_and_in_fine_tuning(release_3, capsys):

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection
+from copy import deepcopy
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +11,25 @@ from pfp.core.columns import READING, ColumnDescription, DataDescription, Entry,
 from pfp.core.layouts import Layout
 from pfp.runs.lineage import GUESSED
 
+# Each of pfp's components, and the value that each of its new keys had in effect. A dot leads into a section.
 _NEW_SETTINGS: dict[str, dict[str, Any]] = {
-    "model/diffusion": {"spacing": "leading"},
-    "model/flow": {"precondition": False},
+    "model/act": {"train_on_padding": False},
+    "model/diffusion": {"train_on_padding": False, "spacing": "leading"},
+    "model/flow": {"train_on_padding": False, "precondition": False},
+    "model/gr1": {"train_on_padding": False, "resampler.latent_std": 0.02},
+    "model/latent_world_model": {"predictor.block": "gpt", "decoder.tapered": True, "decayed": "weights"},
+    "model/uwm": {"train_on_padding": False, "network": "compact", "spacing": "trailing", "vae.bound": None},
+    "model/vqbet": {"train_on_padding": False, "offset_unit": None, "code_head_decay": None},
+    "backbone/frozen": {"pixel_range": None},
     "backbone/pointnet": {"fovea": 0.0},
+    "backbone/resnet18": {"pixel_scaling": "imagenet", "relu": False},
+    "denoiser/transformer": {"init": "torch"},
+    "task/point_maze": {"goal_check_interval": 1},
+    "task/pusht": {"image_size": None, "horizon": 300, "stop_at_success": True, "legacy_start": True},
+    "task/pusht_pose": {"image_size": None, "goal_check_interval": 1, "with_velocity": False},
+    "task/wall": {"goal_check_interval": 1, "other_room": False},
 }
-_NEW_TASK_SETTINGS: dict[str, dict[str, Any]] = {
-    "pusht": {"image_size": None, "horizon": 300, "stop_at_success": True, "legacy_start": True},
-    "pusht_pose": {"goal_check_interval": 1, "with_velocity": False},
-    "point_maze": {"goal_check_interval": 1},
-    "wall": {"goal_check_interval": 1, "other_room": False},
-}
+_GROUPS = ("model", "backbone", "denoiser", "planner", "task")
 
 
 def upgrade_run(record: dict[str, Any], file: Path) -> None:
@@ -35,8 +45,8 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config["dataset"].update(sample_weight=None, failures="keep")
     config["dataset"].update(ignore_instructions=False, trust_meta=True, validate_on_model_labels=True)
     config["dataset"].update(find_impacts=False, kinds={}, intrinsics={}, extrinsics={}, depth_scale={}, depth_size=128)
-    _add_settings(config["model"], config["backbone"])
-    _add_task_settings(config["task"])
+    config["model"]["train_on_padding"] = False  # A config has the policies' keys under every model.
+    _add_settings(config)
     if config["task"].get("replays") and config["data_path"]:
         config["task"]["replays"] = 0  # None were made from data_path.
 
@@ -54,30 +64,32 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
     if spec["action_group"] and spec["action_offsets"][-1] > spec["future_offsets"][-1]:
         spec["pads_actions"] = True
         description["unhashed"].append("pads_actions")
-    model = description["model"]
-    description["unhashed"] += _add_settings(model, model.get("backbone", {}), description["plugins"])
+    added = _add_settings(description, description["plugins"])
+    description["unhashed"] += [key for key in added if key.startswith("model.")]
 
 
-def _add_settings(model: dict[str, Any], backbone: dict[str, Any], plugins: Collection[str] = ()) -> list[str]:
-    """Give pfp's components the settings that they lack, at the values that they then had. Return the keys."""
-    places = {
-        "model": ("model", model),
-        "model.backbone": ("backbone", backbone),
-        "model.backbone.cloud_backbone": ("backbone", backbone.get("cloud_backbone") or {}),
-    }
+def _add_settings(parent: dict[str, Any], plugins: Collection[str] = ()) -> list[str]:
+    """Give pfp's components in `parent`, at any depth, the `_NEW_SETTINGS` that they lack. Return their dotted keys."""
     added = []
-    for place, (group, settings) in places.items():
+    for place, settings in parent.items():
+        group = "planner" if place == "planning" else place.rpartition("_")[2]  # As in `cloud_backbone`.
+        if group not in _GROUPS or not isinstance(settings, dict):
+            continue
         component = f"{group}/{settings.get('name')}"
-        for key, value in _NEW_SETTINGS.get(component, {}).items():
-            if key not in settings and component not in plugins:
-                settings[key] = value
-                added.append(f"{place}.{key}")
+        new_settings = {} if component in plugins else _NEW_SETTINGS.get(component, {})
+        keys = [key for key, value in new_settings.items() if _add_setting(settings, key, value)]
+        added += [f"{place}.{key}" for key in [*keys, *_add_settings(settings, plugins)]]
     return added
 
 
-def _add_task_settings(task: dict[str, Any]) -> None:
-    for key, value in _NEW_TASK_SETTINGS.get(task.get("name", ""), {}).items():
-        task.setdefault(key, value)
+def _add_setting(settings: dict[str, Any], key: str, value: Any) -> bool:
+    """Set a dotted key unless it is there, and tell whether it was set."""
+    *sections, name = key.split(".")
+    section = reduce(dict.__getitem__, sections, settings)
+    if name in section:
+        return False
+    section[name] = deepcopy(value)
+    return True
 
 
 def _describe_columns(spec: dict[str, Any], names: dict[str, list[str]]) -> DataDescription:
@@ -117,5 +129,4 @@ def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
 def upgrade_results(results: dict[str, Any], file: Path) -> None:
     """A ranked result of version 5 was not played without its ranker."""
     results["unranked"] = None
-    _add_task_settings(results["task"])
-    _add_settings(results["model"], results["model"].get("backbone", {}))
+    _add_settings(results)
