@@ -9,6 +9,8 @@ defaults:
 task:
   image_size: [480, 640]
   render: stock
+backbone:
+  pretrained: timm/resnet18.tv_in1k  # torchvision's IMAGENET1K_V1
 obs_mode: rgb
 n_obs_steps: 1
 n_pred_steps: 100

@@ -130,6 +130,12 @@ class ReachingTask(ScriptedTask):
             metadata[REPLAYED_EPISODES] = list(self.replayed.digests)
         return metadata
 
+    def with_goals_set_apart_by(self, source: Source, settings: DatasetSettings) -> Self:
+        """If a dataset has a validation folder, take the goals from there, since all of `train/` is trained on."""
+        if self.goals_from or source.valid is None or source.valid.path == source.train.path:
+            return self
+        return replace(self, goals_from=str(source.train.path.absolute().parent), goals_reading=settings.reading())
+
     def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
         task = super().fitted_to_all(datasets, settings)
         if self.goals_from:

@@ -96,6 +96,13 @@ def test_a_goal_from_released_data_starts_in_motion_and_nothing_is_collected(pla
     assert np.median(errors) < 0.01
 
 
+def test_goals_come_from_dino_wms_validation_folder(played, tmp_path):
+    for part, episodes in {"train": slice(0, 3), "val": slice(3, 4)}.items():
+        write_pusht(tmp_path / part, {name: values[episodes] for name, values in played.items()}, "both")
+    ((states, _),) = job_of("dino_wm_paper", tmp_path, f"task.image_size={SIDE}").task.goals().recorded
+    np.testing.assert_array_equal(states[:, :5], played["states"][3])
+
+
 @pytest.mark.parametrize("form", ["both", "stable-worldmodel"])
 def test_without_a_simulator_the_blocks_pose_is_not_observed_either(played, tmp_path, form):
     job = job_of("dino_wm_paper", write_pusht(tmp_path, played, form), "task=real")
