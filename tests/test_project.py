@@ -1,5 +1,6 @@
 """The experiments and the packaging."""
 
+import re
 import shutil
 
 import pytest
@@ -24,6 +25,13 @@ def test_an_experiment_is_named_after_its_task_or_labelled_as_a_papers(name):
     task = {"metaworld": "mt10"}.get(task["name"]) or task.get("env_name", task["name"])
     is_labelled = "Score not reproduced" in (ROOT / f"conf/experiment/{name}.yaml").read_text()
     assert is_labelled if "_paper" in name else name.startswith(task.lower().removesuffix("_pose") + "_")
+
+
+@pytest.mark.parametrize("heading", ["Would a score compare?", "What a run needs"])
+def test_the_papers_tables_name_each_of_their_experiments_once(heading):
+    section = (ROOT / "docs/papers.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    first_cells = "".join(re.findall(r"^\|[^|]*", section, re.MULTILINE))
+    assert sorted(re.findall(r"`(\w+)`", first_cells)) == sorted(name for name in EXPERIMENTS if "_paper" in name)
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
