@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,7 +68,7 @@ class ReachingTask(ScriptedTask):
     trained_on: Collection[str] = ()
     replayed: Replays | None = None
 
-    internal_fields = ("trained_on", "replayed")
+    internal_fields: ClassVar[tuple[str, ...]] = ("trained_on", "replayed")
     metric = "success_rate"
     has_goals = True
     explores = True
