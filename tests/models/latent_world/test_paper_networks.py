@@ -74,6 +74,11 @@ def test_an_unknown_choice_is_refused(sliding, key):
         prepared([*sliding, f"{key}=paper"])
 
 
+def test_only_dino_wm_maps_its_pixels_onto_plus_and_minus_one():
+    ranges = [settings(f"+experiment={name}_paper").backbone["pixel_range"] for name in ("dino_wm", "prejepa")]
+    assert ranges == [[-1, 1], None]
+
+
 def test_the_weights_remember_their_pixel_range(sliding, tmp_path):
     run = train(tmp_path / "run", *sliding, "backbone.pixel_range=[-1,1]")
     tuned, _ = prepared([*sliding, f"load_path={run}"])
