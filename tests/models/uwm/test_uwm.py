@@ -124,6 +124,19 @@ def test_a_frozen_vae_is_not_stored_and_must_stay_the_same(options, tmp_path):
         pfp.load(run).space.encode(images)
 
 
+@pytest.mark.parametrize("storage", ["dataset.compress=true", "model.images.size=8"])
+def test_a_frozen_vae_encodes_the_frames_as_they_were_recorded(folder, tmp_path, storage):
+    blocks = {"down_block_types": ["DownEncoderBlock2D"] * 2, "up_block_types": ["UpDecoderBlock2D"] * 2}
+    AutoencoderKL(block_out_channels=[4, 4], norm_num_groups=2, **blocks).save_pretrained(tmp_path)
+    vae = [f"model.vae.source={tmp_path}", "model.vae.shrink=2", "model.shortcuts=false"]
+    model, batch = prepared([*SMALL, f"data_path={folder}/demos.zarr", "obs_keys=[camera,place]", *vae, storage])
+    episodes = sliding_episodes(count=30)
+    places = zip(batch["episode"].tolist(), batch["step"].tolist(), strict=True)
+    recorded = np.stack([episodes[episode]["camera"][step : step + 1] for episode, step in places])
+    acting = model.preprocessor.images["camera"](torch.from_numpy(recorded))
+    assert torch.equal(model.eval().pixels(batch, slice(1)), acting)
+
+
 def test_videos_get_the_actions_that_were_taken_and_are_marked_as_model_labelled(run, folder, tmp_path, capsys):
     words = ["label", f"checkpoint={run}", f"data_path={folder}/videos.zarr"]
     for name in ("labelled.zarr", "labelled.hdf5"):
