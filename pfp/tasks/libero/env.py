@@ -1,6 +1,8 @@
 """The simulator of LIBERO (Liu et al., 2023), with the columns of its demonstration files."""
 
+import io
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from pfp.core.errors import PfpError
 from pfp.data.formats.safe_pickle import load_array
 from pfp.sim.base import Frame, Simulator, StepResult, image_spaces, sparse_reward_step, vector_spaces
 from pfp.sim.opengl import require_backend, using_opengl
@@ -46,6 +49,22 @@ def tasks_of_suite(suite: str) -> list[str]:
 def load_start_states(task: str) -> NDArray:
     """Read a task's fixed (start, state) simulator states."""
     return load_array(start_files()[task])
+
+
+def require_meshes() -> None:
+    """Have LIBERO download its meshes, if it lacks them. Otherwise every worker would, within `rollout.timeout`."""
+    if any((folder / "assets").is_dir() for folder in {file.parents[2] for file in start_files().values()}):
+        return
+    with redirect_stdout(io.StringIO()) as printed:  # At a terminal, its first import would wait for an answer.
+        from libero.libero import get_assets_path
+
+        folder = Path(get_assets_path())
+    if not (folder / "scenes").is_dir():
+        last_line = printed.getvalue().strip().rpartition("\n")[2]
+        raise PfpError(
+            f"LIBERO has no meshes in {folder}. It said: {last_line.rstrip('.')}. Try again with access to Hugging "
+            "Face, or put its dataset lerobot/libero-assets in that folder."
+        )
 
 
 @dataclass(frozen=True)
@@ -107,6 +126,7 @@ class LiberoEnv(Simulator):
         return self._make_frame(observation), info
 
     def step(self, action: NDArray) -> StepResult:
+        self._use_its_context()
         observation, *_ = self._env.step(np.clip(action, -1, 1).astype(np.float64))
         success = bool(self._env.check_success())
         return sparse_reward_step(self._make_frame(observation), success)
@@ -117,9 +137,14 @@ class LiberoEnv(Simulator):
 
     def close(self) -> None:
         if self._env is not None:
+            self._use_its_context()
             self._env.close()
             self._env = None
             self._task = None
+
+    def _use_its_context(self) -> None:
+        """Robosuite 1.4 draws in, and frees the textures of, whichever OpenGL context in the process is current."""
+        self._env.sim._render_context_offscreen.gl_ctx.make_current()
 
     def _start_episode(self, episode: ScheduledEpisode, seed: int) -> Mapping[str, NDArray]:
         """Go to the episode's start, let the objects settle, and return LIBERO's observation."""
@@ -138,6 +163,7 @@ class LiberoEnv(Simulator):
                 self.close()
                 self._env = self._make_env(task)
             self._task = task
+        self._use_its_context()
         with global_numpy_seed(seed):  # Seeded anew, so the episode does not depend on whether building drew numbers.
             return self._env.reset()
 

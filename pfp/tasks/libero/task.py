@@ -19,7 +19,16 @@ from pfp.sim.base import Frame
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
 from pfp.tasks.cameras import require_names
-from pfp.tasks.libero.env import CAMERAS, SUITES, LiberoEnv, Schedule, load_start_states, start_files, tasks_of_suite
+from pfp.tasks.libero.env import (
+    CAMERAS,
+    SUITES,
+    LiberoEnv,
+    Schedule,
+    load_start_states,
+    require_meshes,
+    start_files,
+    tasks_of_suite,
+)
 
 _DEFAULT_IMAGE_SIDE = 128
 
@@ -124,6 +133,13 @@ class LiberoTask(SimulatedTask):
             image_size=self.image_size or recorded_side,
             goals_from=self.goals_from or str(episodes.path.absolute()),
         )
+
+    def require_installed(self) -> None:
+        try:
+            super().require_installed()
+            require_meshes()
+        except PfpError as error:
+            raise PfpError(f"{error} To train without, set rollout.episodes=0 rollout.final_episodes=0.") from error
 
     def check_spec(self, spec: Spec) -> None:
         self.require_installed()

@@ -3,6 +3,7 @@ stand-in and the adapter against the real package."""
 
 import inspect
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import h5py
@@ -18,11 +19,14 @@ from tests.commands import command, needs_opengl, results, train
 
 TASKS = ["open_the_drawer", "turn_on_the_stove"]
 STAND_IN = '''
+from types import SimpleNamespace
+
 import numpy as np
 
 class OffScreenRenderEnv:
     """The gripper's x is the start state's first number, and its y counts the steps. Only the stove succeeds."""
     built = []
+    current = [None]  # Whose OpenGL context is.
 
     def __init__(self, bddl_file_name, camera_heights, camera_widths, ignore_done):
         self.task = open(bddl_file_name).read()
@@ -30,6 +34,9 @@ class OffScreenRenderEnv:
         self.closed = False
         self.built.append(self)
         np.random.rand()
+        context = SimpleNamespace(make_current=lambda: self.current.append(self))
+        self.sim = SimpleNamespace(_render_context_offscreen=SimpleNamespace(gl_ctx=context))
+        context.make_current()
 
     def reset(self):
         return self.set_init_state([np.random.rand()])
@@ -40,6 +47,7 @@ class OffScreenRenderEnv:
         return self.step(None)[0]
 
     def step(self, action):
+        assert self.current[-1] is self
         self.steps += 1
         image = np.zeros((self.size, self.size, 3), np.uint8)
         image[-1] = 255
@@ -53,6 +61,7 @@ class OffScreenRenderEnv:
         return "stove" in self.task and self.steps > 21
 
     def close(self):
+        assert self.current[-1] is self
         self.closed = True
 '''
 
@@ -65,6 +74,7 @@ def stand_in(tmp_path, monkeypatch):
             (root / folder / "libero_goal").mkdir(parents=True, exist_ok=True)
         torch.save(10 * number + np.arange(3.0)[:, None], root / f"init_files/libero_goal/{name}.pruned_init")
         (root / f"bddl_files/libero_goal/{name}.bddl").write_text(name)
+    (root / "assets").mkdir()
     (root / "envs.py").write_text(STAND_IN)
     (root.parent / "__init__.py").touch()
     monkeypatch.syspath_prepend(tmp_path / "site")
@@ -129,9 +139,34 @@ def test_a_goal_policy_is_scored_by_task_and_no_start_is_repeated(stand_in, demo
     assert "task.goals_from" in command(capsys, "eval", f"checkpoint={run}", "rollout.episodes=2").err
 
 
+@needs_opengl
+def test_two_simulators_in_a_process_each_use_their_own_opengl_context(stand_in):
+    make_env = LiberoTask(tasks=TASKS, settling_steps=0).env_factory()
+    envs = [make_env(), make_env()]
+    for seed in (100_000, 100_002):
+        for number, env in enumerate(envs):
+            env.reset(seed=seed + number)
+        frames = [env.step(np.zeros(7))[0] for env in envs]
+    assert [frame["ee_pos"][:2].tolist() for frame in frames] == [[1, 1], [11, 1]]
+    for env in envs:
+        env.close()
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_the_meshes_are_fetched_before_any_work(stand_in, tmp_path, arrives):
+    package = tmp_path / "site/libero/libero"
+    (package / "assets").rmdir()
+    download = f"import os; os.makedirs({str(tmp_path / 'scenes')!r})" if arrives else "print('No connection.')"
+    (package / "__init__.py").write_text(f"def get_assets_path():\n    {download}\n    return {str(tmp_path)!r}")
+    refusal = pytest.raises(pfp.PfpError, match=r"no meshes in .*No connection\. Try.*rollout\.episodes=0")
+    with nullcontext() if arrives else refusal:
+        LiberoTask().require_installed()
+    assert (tmp_path / "scenes").exists() == arrives
+
+
 def test_without_the_package_training_works_and_rollouts_name_the_extra(demos, tmp_path):
     options = ["task=libero", f"data_path={demos}", "max_duration=1ba"]
-    with pytest.raises(pfp.PfpError, match=r"pfp-robotics\[libero\]"):
+    with pytest.raises(pfp.PfpError, match=r"pfp-robotics\[libero\].*rollout\.final_episodes=0"):
         train(tmp_path / "run", *options)
     assert pfp.load(train(tmp_path / "run", *options, "rollout.episodes=0")).description["task"]["tasks"] == TASKS
 
