@@ -113,10 +113,11 @@ class LiberoEnv(Simulator):
         self._task: str | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Frame, dict]:
-        """Start the seed's episode or, with `options={"task": ..., "state": ...}`, restore a recorded start."""
+        """Start the seed's episode or, with the `options` of `LiberoTask.recorded_start`, restore a recorded start."""
         if options:
             task = options["task"]
             self._reset_task(task, seed or 0)
+            self._place_fixtures(options.get("body_poses", {}))
             observation = self._env.set_init_state(np.array(options["state"]))
         else:
             episode = self._schedule.episode_of(seed or 0)
@@ -145,6 +146,15 @@ class LiberoEnv(Simulator):
     def _use_its_context(self) -> None:
         """Robosuite 1.4 draws in, and frees the textures of, whichever OpenGL context in the process is current."""
         self._env.sim._render_context_offscreen.gl_ctx.make_current()
+
+    def _place_fixtures(self, body_poses: Mapping[str, NDArray]) -> None:
+        """Give cabinets and stoves their (7,) poses. A reset moves them, and a state does not hold them."""
+        model = self._env.sim.model
+        for fixture in self._env.env.fixtures_dict.values():
+            if fixture.root_body in body_poses:
+                body = model.body_name2id(fixture.root_body)
+                model.body_pos[body] = body_poses[fixture.root_body][:3]
+                model.body_quat[body] = body_poses[fixture.root_body][3:]
 
     def _start_episode(self, episode: ScheduledEpisode, seed: int) -> Mapping[str, NDArray]:
         """Go to the episode's start, let the objects settle, and return LIBERO's observation."""

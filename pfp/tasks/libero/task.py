@@ -6,6 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
+from xml.etree import ElementTree
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
@@ -172,8 +176,11 @@ class LiberoTask(SimulatedTask):
         return partial(LiberoEnv, self.schedule, image_size, self.settling_steps, goals)
 
     def recorded_start(self, episodes: Episodes, episode: int) -> dict[str, Any]:
-        state = episodes.read("states", episode, 0, 1)[0]
-        return {"options": {"task": episodes.episode_metadata(episode)["task"], "state": state}}
+        # A state precedes its step's action, so a first frame that follows its action shows the second state.
+        shown_step = 1 if episodes.metadata.get("observed_after_action") else 0
+        state = episodes.read("states", episode, 0, shown_step + 1)[-1]
+        task = episodes.episode_metadata(episode)["task"]
+        return {"options": {"task": task, "state": state, "body_poses": _body_poses(episodes, episode)}}
 
     def _require_goals(self) -> None:
         tasks_without_goal = sorted(set(self.schedule.tasks) - set(self._read_goals()))
@@ -198,6 +205,19 @@ class LiberoTask(SimulatedTask):
             if task not in goals:
                 goals[task] = _last_images(episodes, episode)
         return goals
+
+
+def _body_poses(episodes: Episodes, episode: int) -> dict[str, NDArray]:
+    """Read the (7,) position and quaternion of each body that stands in the episode's `model_file`, if it has one."""
+    model_file = episodes.episode_metadata(episode).get("model_file")
+    if not model_file:
+        return {}
+    try:
+        bodies = ElementTree.fromstring(model_file).findall("worldbody/body[@name]")
+        poses = {body.attrib["name"]: f"{body.get('pos', '0 0 0')} {body.get('quat', '1 0 0 0')}" for body in bodies}
+        return {name: np.array(pose.split(), float).reshape(7) for name, pose in poses.items()}
+    except (ElementTree.ParseError, ValueError) as error:
+        raise episodes.fault("states", episode, f"has a model_file that cannot be read ({error})") from error
 
 
 def _last_images(episodes: Episodes, episode: int) -> Frame:

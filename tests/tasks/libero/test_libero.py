@@ -37,6 +37,8 @@ class OffScreenRenderEnv:
         context = SimpleNamespace(make_current=lambda: self.current.append(self))
         self.sim = SimpleNamespace(_render_context_offscreen=SimpleNamespace(gl_ctx=context))
         context.make_current()
+        self.sim.model = SimpleNamespace(body_name2id=str, body_pos={}, body_quat={})
+        self.env = SimpleNamespace(fixtures_dict={"stove": SimpleNamespace(root_body="stove_main")})
 
     def reset(self):
         return self.set_init_state([np.random.rand()])
@@ -150,6 +152,26 @@ def test_two_simulators_in_a_process_each_use_their_own_opengl_context(stand_in)
     assert [frame["ee_pos"][:2].tolist() for frame in frames] == [[1, 1], [11, 1]]
     for env in envs:
         env.close()
+
+
+@needs_opengl
+def test_a_replay_starts_in_the_state_and_scene_that_the_first_frame_shows(stand_in, demos):
+    bodies = '<body name="stove_main" pos="1 2 3" quat="0 0 0 1"/><body name="table"/>'
+    with h5py.File(demos / f"{TASKS[0]}_demo.hdf5", "a") as file:
+        file["data/demo_0"].attrs["model_file"] = f"<mujoco><worldbody>{bodies}</worldbody></mujoco>"
+        file["data/demo_1"].attrs["model_file"] = "<mujoco>"
+        for demo in file["data"].values():
+            demo["states"] = np.arange(6.0)[:, None]
+    episodes = pfp.open_episodes(demos / f"{TASKS[0]}_demo.hdf5")
+    task = LiberoTask().fitted_to(episodes)
+    env = task.env_factory()()
+    frame, _ = env.reset(**task.recorded_start(episodes, 0))
+    assert frame["ee_pos"][0] == 1
+    model = env._env.sim.model
+    assert list(model.body_pos) == ["stove_main"]
+    assert [*model.body_pos["stove_main"], *model.body_quat["stove_main"]] == [1, 2, 3, 0, 0, 0, 1]
+    with pytest.raises(pfp.PfpError, match=r"episode 1.*model_file that cannot be read"):
+        task.recorded_start(episodes, 1)
 
 
 @pytest.mark.parametrize("arrives", [True, False])
