@@ -119,6 +119,7 @@ class LiberoEnv(Simulator):
             self._reset_task(task, seed or 0)
             self._place_fixtures(options.get("body_poses", {}))
             observation = self._env.set_init_state(np.array(options["state"]))
+            self._env.robots[0].controller.update(force=True)  # Or the first delta is added to the reset's pose.
         else:
             episode = self._schedule.episode_of(seed or 0)
             task = episode.task

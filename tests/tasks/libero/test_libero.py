@@ -38,6 +38,7 @@ class OffScreenRenderEnv:
         self.sim = SimpleNamespace(_render_context_offscreen=SimpleNamespace(gl_ctx=context))
         context.make_current()
         self.sim.model = SimpleNamespace(body_name2id=str, body_pos={}, body_quat={})
+        self.robots = [SimpleNamespace(controller=SimpleNamespace(update=lambda force: setattr(self, "aim", self.x)))]
         self.env = SimpleNamespace(fixtures_dict={"stove": SimpleNamespace(root_body="stove_main")})
 
     def reset(self):
@@ -166,7 +167,7 @@ def test_a_replay_starts_in_the_state_and_scene_that_the_first_frame_shows(stand
     task = LiberoTask().fitted_to(episodes)
     env = task.env_factory()()
     frame, _ = env.reset(**task.recorded_start(episodes, 0))
-    assert frame["ee_pos"][0] == 1
+    assert frame["ee_pos"][0] == env._env.aim == 1
     model = env._env.sim.model
     assert list(model.body_pos) == ["stove_main"]
     assert [*model.body_pos["stove_main"], *model.body_quat["stove_main"]] == [1, 2, 3, 0, 0, 0, 1]
