@@ -124,12 +124,35 @@ class CrossEntropy(Planner):
         mean = start
         std = torch.full_like(start, self.spread)
         for iteration in range(self.iterations):
-            noise = self.noise(problem, start, iteration)
-            candidates = problem.bounded(_for_each_sample(mean) + _for_each_sample(std) * noise)
-            cheapest = problem.costs(candidates).topk(self._elites, largest=False).indices
-            elites = candidates.take_along_dim(rearrange(cheapest, "b elite -> b elite 1 1"), dim=1)
+            candidates = self._candidates(problem, mean, std, iteration)
+            elites, _ = self._cheapest(candidates, problem.costs(candidates))
             std, mean = torch.std_mean(elites, dim=1)
         return mean
+
+    def _candidates(self, problem: PlanningProblem, mean: Tensor, std: Tensor, iteration: int) -> Tensor:
+        return problem.bounded(_for_each_sample(mean) + _for_each_sample(std) * self.noise(problem, mean, iteration))
+
+    def _cheapest(self, candidates: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (b, elite, horizon, action) elites and their (b, elite) costs, the cheapest first."""
+        least_costs, places = costs.topk(self._elites, largest=False)
+        return candidates.take_along_dim(rearrange(places, "b elite -> b elite 1 1"), dim=1), least_costs
+
+
+class ElitistCrossEntropy(CrossEntropy):
+    """The elites also compete in the next iteration, and the cheapest of all is the plan (Pinneri et al., 2020).
+
+    So no plan is worse than its start, and a wide search is safe: the mean of two ways round an object may be neither.
+    """
+
+    def __call__(self, problem: PlanningProblem, start: Tensor) -> Tensor:
+        candidates = self._candidates(problem, start, torch.full_like(start, self.spread), 0)
+        elites, costs = self._cheapest(candidates, problem.costs(candidates))
+        for iteration in range(1, self.iterations):
+            std, mean = torch.std_mean(elites, dim=1)
+            candidates = self._candidates(problem, mean, std, iteration)
+            all_costs = torch.cat([costs, problem.costs(candidates)], dim=1)
+            elites, costs = self._cheapest(torch.cat([elites, candidates], dim=1), all_costs)
+        return elites[:, 0]
 
 
 class MPPI(Planner):

@@ -28,6 +28,7 @@ BUILT_IN = {
     },
     "planner": {
         "cem": "pfp.control.planners:CrossEntropy",
+        "icem": "pfp.control.planners:ElitistCrossEntropy",
         "mppi": "pfp.control.planners:MPPI",
         "gradient": "pfp.control.planners:GradientDescent",
         "random": "pfp.control.planners:RandomActions",
@@ -43,6 +44,7 @@ BUILT_IN = {
         "resnet18": "pfp.nets.backbones.images:ResNetEncoder",
         "feature_maps": "pfp.nets.backbones.feature_maps:FeatureMapEncoder",
         "frozen": "pfp.nets.backbones.frozen:FrozenEncoder",
+        "frozen_keypoints": "pfp.nets.backbones.token_keypoints:FrozenKeypointEncoder",
         "vit": "pfp.nets.backbones.vit:ViTEncoder",
         "depth_cnn": "pfp.nets.backbones.depth:DepthEncoder",
         "mixed": "pfp.nets.backbones.mixed:MixedEncoder",

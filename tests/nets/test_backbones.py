@@ -29,7 +29,8 @@ def test_by_default_a_backbone_neither_caches_nor_loads_weights():
 def test_a_frozen_backbone_says_whether_it_caches_features(tmp_path, cache):
     pretrained.save("dinov2", tmp_path)
     source = str(tmp_path)
-    backbone = FrozenEncoder(SPEC, 0, source, None, "patch", 16, cache=cache, identity=identify(source, None))
+    network = {"source": source, "revision": None, "identity": identify(source, None)}
+    backbone = FrozenEncoder(SPEC, 0, **network, tokens="patch", resolution=16, cache=cache)
     assert backbone.caches_features is cache
 
 

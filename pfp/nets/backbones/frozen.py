@@ -41,6 +41,7 @@ class FrozenEncoder(Backbone):
         self,
         spec: Spec,
         vector_size: int,
+        *,
         source: str,
         revision: str | None,
         tokens: str,

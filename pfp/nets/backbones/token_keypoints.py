@@ -1,0 +1,78 @@
+"""Places in an image, read from a frozen network's patch tokens."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from pfp.core.errors import PfpError, require_count
+from pfp.core.spec import Spec
+from pfp.nets.backbones.base import count_cameras, required_images
+from pfp.nets.backbones.frozen import FrozenEncoder
+
+_IMAGE_SIDE = 4.0  # In the keypoints' units, so that a place drawn evenly has a spread near 1, as the vectors do.
+
+
+class TokenKeypoints(nn.Module):
+    """A spatial softmax (Levine et al., 2016) over patches, each of which also says where in it the point lies.
+
+    One small network reads every token, so what it learns of an object in one place holds in all. A head that reads the
+    tokens by their positions must learn each place apart, from the few demonstrations that pass there.
+
+    Args:
+        side: Patches in a row of the image, and in a column.
+    """
+
+    centres: Tensor  # (token, 2), x to the right and y down.
+
+    def __init__(self, side: int, token_size: int, width: int, keypoints: int) -> None:
+        super().__init__()
+        self._patch_side = _IMAGE_SIDE / side
+        self.read = nn.Sequential(nn.Linear(token_size, width), nn.ReLU(), nn.Linear(width, 3 * keypoints))
+        steps = (torch.arange(side) + 0.5 - side / 2) * self._patch_side
+        self.register_buffer("centres", torch.cartesian_prod(steps, steps).flip(1), persistent=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Map (n, token, d) to (n, keypoint, 2) places, from -2 to 2 across the image."""
+        outputs = rearrange(self.read(tokens).float(), "n token (keypoint part) -> n keypoint part token", part=3)
+        weights = outputs[:, :, :1].softmax(dim=-1)
+        places = self.centres.T + self._patch_side * outputs[:, :, 1:]
+        return (weights * places).sum(dim=-1)
+
+
+class FrozenKeypointEncoder(FrozenEncoder):
+    """A frame's features are its vectors, then the keypoints that a trained read-out finds in each camera's tokens.
+
+    Args:
+        keypoints: In each camera.
+        width: Of the read-out's hidden layer.
+        frozen: `FrozenEncoder`'s settings.
+    """
+
+    def __init__(self, spec: Spec, vector_size: int, keypoints: int, width: int, **frozen: Any) -> None:
+        super().__init__(spec, 0, **frozen)
+        require_count("backbone.keypoints", keypoints)
+        require_count("backbone.width", width)
+        patches, _ = self.network.shape
+        if patches == 1:
+            raise PfpError(
+                "Keypoints need several patches of each image. Set backbone.tokens=patch, and leave more than one with "
+                "backbone.resolution and backbone.grid."
+            )
+        self._cameras = count_cameras(required_images(spec))
+        self.read_outs = nn.ModuleList(
+            TokenKeypoints(math.isqrt(patches), self.feature_size, width, keypoints) for _ in range(self._cameras)
+        )
+        self.tokens = None
+        self.feature_size = vector_size + self._cameras * keypoints * 2
+
+    def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
+        tokens = rearrange(
+            super().forward(vectors, sensors), "b t (cam token) d -> cam (b t) token d", cam=self._cameras
+        )
+        places = [read_out(camera_tokens) for read_out, camera_tokens in zip(self.read_outs, tokens, strict=True)]
+        features = rearrange(places, "cam (b t) keypoint xy -> b t (cam keypoint xy)", b=len(vectors))
+        return torch.cat([vectors, features], dim=-1)
