@@ -4,7 +4,10 @@ defaults:
   - dinov2
 
 name: frozen_keypoints
+resolution: 168
 components: 96
 cache_precision: auto
-keypoints: 16  # in each camera
+keypoints: 8  # in each camera
 width: 64  # of the read-out
+dropout: 0.1  # of the components, in training
+noise: 0.006  # on the keypoints in training, as a share of the image's side

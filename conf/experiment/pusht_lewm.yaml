@@ -5,11 +5,11 @@ defaults:
   - override /task: pusht_pose
   - override /model: lewm
   - override /backbone: cnn_linear
-  - override /planner: cem_256
+  - override /planner: icem
 
 task:
-  demos: 900
-  replays: 2400
+  demos: 1200
+  replays: 4800
   demo_steps: 51
   stop_at_goal: true
 obs_mode: rgb
@@ -30,6 +30,7 @@ planner:
   batch_size: 1024
 max_duration: 14000ba
 optimizer:
+  _target_: pfp.training.muon.Muon
   weight_decay: 0.01
 validation:
   interval: 0.2dur

@@ -6,11 +6,11 @@ defaults:
   - override /task: pusht_pose
   - override /model: prejepa_pusht
   - override /backbone: dinov2_compact
-  - override /planner: cem_200
+  - override /planner: icem
 
 task:
-  demos: 900
-  replays: 2400
+  demos: 1200
+  replays: 4800
   demo_steps: 51  # so that the last step is a fifth one
   stop_at_goal: true
 obs_mode: rgb
@@ -29,6 +29,7 @@ planner:
   batch_size: 1024
 max_duration: 3000ba
 optimizer:
+  _target_: pfp.training.muon.Muon
   weight_decay: 0.05
 validation:
   interval: 0.2dur

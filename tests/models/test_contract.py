@@ -128,6 +128,20 @@ class TestVQBeTOnPatchesWithGoals(PolicyContract):
         cls.overrides = (*cls.overrides, f"backbone.source={folder}")
 
 
+class TestDiffusionOnFrozenKeypoints(PolicyContract):
+    overrides = (
+        *("model=diffusion_4_steps", *SMALL_MLP, "obs_mode=rgb", "backbone=dinov2_keypoints"),
+        *("backbone.resolution=16", "backbone.components=8", "backbone.width=8", "backbone.cache_precision=fp32"),
+    )
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def tiny_backbone(cls, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("backbone")
+        pretrained.save("dinov2", folder)
+        cls.overrides = (*cls.overrides, f"backbone.source={folder}")
+
+
 class TestVQBeTWithSharedOffsets(PolicyContract):
     overrides = (*SMALL_VQBET, "model.shared_offsets_past=1", "backbone=state", "obs_mode=state")
 

@@ -16,12 +16,12 @@ def encoder(tmp_path_factory):
     source = tmp_path_factory.mktemp("backbone")
     pretrained.save("dinov2", source)
     frozen = {"source": str(source), "revision": None, "identity": identify(str(source), None), "cache": True}
-    settings = {**frozen, "tokens": "patch", "resolution": 32, "keypoints": 1, "width": 2}
+    settings = {**frozen, "tokens": "patch", "resolution": 32, "keypoints": 1, "width": 2, "dropout": 0.5, "noise": 0.1}
     return lambda **changes: FrozenKeypointEncoder(SPEC, 1, **{**settings, **changes})
 
 
 def test_each_camera_gives_the_centre_of_its_marked_patch_plus_that_patchs_offset(encoder):
-    backbone = encoder()
+    backbone = encoder().eval()
     patches, token_size = backbone.network.shape
     assert patches == 16
     for read_out in backbone.read_outs:  # A token's first number is its logit, and its second the offset along x.
@@ -33,6 +33,14 @@ def test_each_camera_gives_the_centre_of_its_marked_patch_plus_that_patchs_offse
     features = backbone(torch.full((1, 1, 1), 7.0), {ENCODED_PREFIX + "cameras": tokens.reshape(1, 1, 32, token_size)})
     assert features.shape[-1] == backbone.feature_size
     torch.testing.assert_close(features[0, 0], torch.tensor([7, 1.75, -1.5, -0.5, 0.5]))
+
+
+def test_training_moves_the_keypoints_by_that_share_of_the_image(encoder):
+    backbone = encoder(dropout=0.0)
+    inputs = torch.zeros(500, 1, 1), {ENCODED_PREFIX + "cameras": torch.zeros(500, 1, 32, backbone.network.shape[1])}
+    torch.manual_seed(0)
+    moves = backbone.train()(*inputs) - backbone.eval()(*inputs)
+    assert not moves[..., 0].any() and moves[..., 1:].std().item() == pytest.approx(0.4, rel=0.1)
 
 
 @pytest.mark.parametrize("changes", [{"tokens": "cls"}, {"tokens": "mean"}, {"grid": 1}])

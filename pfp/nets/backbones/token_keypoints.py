@@ -12,6 +12,7 @@ from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
 from pfp.nets.backbones.base import count_cameras, required_images
 from pfp.nets.backbones.frozen import FrozenEncoder
+from pfp.nets.dropout import Dropout
 
 _IMAGE_SIDE = 4.0  # In the keypoints' units, so that a place drawn evenly has a spread near 1, as the vectors do.
 
@@ -31,7 +32,9 @@ class TokenKeypoints(nn.Module):
     def __init__(self, side: int, token_size: int, width: int, keypoints: int) -> None:
         super().__init__()
         self._patch_side = _IMAGE_SIDE / side
-        self.read = nn.Sequential(nn.Linear(token_size, width), nn.ReLU(), nn.Linear(width, 3 * keypoints))
+        self.read = nn.Sequential(
+            nn.Linear(token_size, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 3 * keypoints)
+        )
         steps = (torch.arange(side) + 0.5 - side / 2) * self._patch_side
         self.register_buffer("centres", torch.cartesian_prod(steps, steps).flip(1), persistent=False)
 
@@ -48,14 +51,24 @@ class FrozenKeypointEncoder(FrozenEncoder):
 
     Args:
         keypoints: In each camera.
-        width: Of the read-out's hidden layer.
+        width: Of the read-out's hidden layers.
+        dropout: The share of a frame's features that training hides, in all of its tokens alike.
+        noise: The standard deviation that training adds to the keypoints, as a share of the image's side. Without it
+            and the dropout, their last digits come to tell the demonstrations apart.
         frozen: `FrozenEncoder`'s settings.
     """
 
-    def __init__(self, spec: Spec, vector_size: int, keypoints: int, width: int, **frozen: Any) -> None:
+    def __init__(
+        self, spec: Spec, vector_size: int, keypoints: int, width: int, dropout: float, noise: float, **frozen: Any
+    ) -> None:
         super().__init__(spec, 0, **frozen)
         require_count("backbone.keypoints", keypoints)
         require_count("backbone.width", width)
+        for name, share in {"dropout": dropout, "noise": noise}.items():
+            if not 0 <= share < 1:
+                raise PfpError(f"backbone.{name} must be from 0 to below 1, but is {share}.")
+        self.dropout = Dropout(dropout)
+        self._noise = noise * _IMAGE_SIDE
         patches, _ = self.network.shape
         if patches == 1:
             raise PfpError(
@@ -73,6 +86,10 @@ class FrozenKeypointEncoder(FrozenEncoder):
         tokens = rearrange(
             super().forward(vectors, sensors), "b t (cam token) d -> cam (b t) token d", cam=self._cameras
         )
+        if self.training:
+            tokens = tokens * self.dropout(torch.ones_like(tokens[:, :, :1]))
         places = [read_out(camera_tokens) for read_out, camera_tokens in zip(self.read_outs, tokens, strict=True)]
         features = rearrange(places, "cam (b t) keypoint xy -> b t (cam keypoint xy)", b=len(vectors))
+        if self.training and self._noise:
+            features = features + self._noise * torch.randn_like(features)
         return torch.cat([vectors, features], dim=-1)
