@@ -52,7 +52,6 @@ pusht:
     pusht_vqbet: {train: +experiment=pusht_vqbet, episodes: 100, about: State}
     pusht_flow_rgb: {train: +experiment=pusht_flow_rgb, episodes: 100, about: 96-pixel images centred on the agent}
     pusht_patch_diffusion: {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens of centred images}
-    pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: "Patch tokens, without the agent's position"}
     pusht_patch_vqbet_centred:
       {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images, leaves_out: 13 of caching}
     pusht_cls_diffusion:
@@ -65,6 +64,12 @@ pusht:
       episodes: 100
       about: The mean token of centred images
       leaves_out: 13 of caching
+
+patch_policy:
+  columns: [Head, Final coverage, Score, Episodes, Minutes, Commit]
+  rows:
+    pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: VQ-BeT, leaves_out: caching}
+    pusht_patch_flow: {train: +experiment=pusht_patch_flow, episodes: 100, about: Flow, leaves_out: caching}
 
 lift_tokens:
   columns: [Observes, Success, Episodes, Minutes, Commit]
