@@ -4,25 +4,33 @@
 defaults:
   - override /task: pusht
   - override /model: vqbet
-  - override /backbone: dinov2_compact
+  - override /backbone: dinov2_keypoints
 
+task:  # Patch Policy's frames, and its rule for an episode
+  image_size: 224
+  horizon: 302
+  stop_at_success: false
+  legacy_start: false
 obs_mode: rgb
 proprioception: false
 model:
-  width: 64
+  width: 128
   layers: 2
   temperature: 0.4
+  train_on_padding: true  # the episode goes on after the goal, where the agent must stay
 n_obs_steps: 1
 n_pred_steps: 12
 n_action_steps: 6
 dataset:
   train_fraction: 1.0
+  compress: false  # the simulator's frames are not JPEG
 dataloader:
-  batch_size: 64
-max_duration: 12000ba
+  batch_size: 96
+max_duration: 8000ba
 optimizer:
-  weight_decay: 0.01
-lr_scheduler:
-  num_warmup_steps: 300
+  _target_: pfp.training.muon.Muon
+  lr: 3.0e-3
+  weight_decay: 0.05
 rollout:
   interval: 1dur
+  metric: final_coverage
