@@ -127,6 +127,14 @@ def test_pusht_data_that_the_simulator_would_misplay_is_refused(played, tmp_path
         job_of("dino_wm_paper", path, *SMALL)
 
 
+def test_frames_that_are_not_square_are_drawn_again_and_damaged_ones_are_not(played, tmp_path):
+    path = write_pusht(tmp_path, {**played, "frames": played["frames"][:, :, :24]}, "Patch Policy")
+    assert job_of("patch_vqbet_paper", path, *SMALL).spec.sensors[0].shape == (SIDE, SIDE, 3)
+    (path / "obses/episode_000.pth").write_bytes(b"PK")
+    with pytest.raises(pfp.PfpError, match=r"episode_000\.pth may be cut off"):
+        job_of("patch_vqbet_paper", path, *SMALL)
+
+
 def smooth(*shape):
     return np.random.default_rng(0).normal(0, 0.01, (3, STEPS, *shape)).cumsum(axis=1).astype(np.float32)
 

@@ -23,17 +23,24 @@ def has_pusht_state(episodes: Episodes, allow_velocity: bool = False) -> bool:
     return shape == (STATE_SIZE,) or (allow_velocity and shape == (VELOCITY.stop,))
 
 
+def _stored_shape(episodes: Episodes) -> tuple[int, ...] | None:
+    frames = episodes.columns.get(IMAGE_KEY) or episodes.columns.get(_RELEASED_IMAGE_KEY)
+    return image_shape(frames) if frames and len(frames.shape) >= 3 else None
+
+
 def stored_size(episodes: Episodes) -> int | None:
     """Return the width in pixels of a dataset's frames, if it has any."""
-    frames = episodes.columns.get(IMAGE_KEY) or episodes.columns.get(_RELEASED_IMAGE_KEY)
-    return image_shape(frames)[-2] if frames and len(frames.shape) >= 3 else None
+    shape = _stored_shape(episodes)
+    return shape[-2] if shape else None
 
 
 def with_frames_of_size(episodes: Episodes, size: int | None) -> Episodes:
     """Draw the frames from the states, unless they have `size` pixels a side already. None leaves them."""
     if episodes.has(_RELEASED_IMAGE_KEY) and not episodes.has(IMAGE_KEY):
         episodes = AliasedEpisodes(episodes, {IMAGE_KEY: Alias(_RELEASED_IMAGE_KEY)})
-    if size is None or stored_size(episodes) == size or not has_pusht_state(episodes, allow_velocity=True):
+    if size is None or _stored_shape(episodes) == (size, size, 3) or not has_pusht_state(episodes, allow_velocity=True):
+        return episodes
+    if IMAGE_KEY in episodes.unreadable:  # They may have that size, and drawn ones would hide the damage.
         return episodes
     return _DrawnFrames(episodes, size)
 
@@ -45,7 +52,6 @@ class _DrawnFrames(EpisodesView):
         super().__init__(source)
         self._size = size
         self.columns[IMAGE_KEY] = Column((size, size, 3), np.dtype(np.uint8))
-        self.unreadable.pop(IMAGE_KEY, None)
         self.declared_cameras.add(IMAGE_KEY)
 
     def __reduce__(self) -> tuple:
