@@ -115,6 +115,11 @@ class TaskData:
         return _labelled_datasets(self.sources, self.videos)
 
     @property
+    def _validation_folders(self) -> list[Episodes]:
+        sources = [source for index, source in enumerate(self.sources) if index not in self.videos]
+        return [source.valid for source in sources if source.valid and source.valid.path != source.train.path]
+
+    @property
     def has_data_path(self) -> bool:
         """Whether the data is the user's, and not the task's own."""
         return bool(self.settings.paths or self.task.provided_data())
@@ -143,7 +148,7 @@ class TaskData:
         obs_keys = self._choose_obs_keys(labelled[0])
         if not settings.obs_keys and not isinstance(self.task, SimulatedTask):
             require_same_cameras(labelled, obs_keys)
-        for episodes in labelled:
+        for episodes in (*labelled, *self._validation_folders):
             self.task.check_data(episodes, obs_keys)
         dataset_settings = self.task.complete_dataset_settings(
             replace(settings.dataset, control_hz=control_hz), obs_keys

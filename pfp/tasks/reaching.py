@@ -208,6 +208,7 @@ class ReachingTask(ScriptedTask):
         episodes = self.adapt(source.valid or source.train)
         if REPLAYED_EPISODES in episodes.metadata:
             raise PfpError(f"{path} holds replays of training episodes. Name the original with task.goals_from.")
+        self.check_data(episodes, ["state"])
         seen_digests = set(self.trained_on)
         held_out = []
         for episode in np.flatnonzero(episodes.lengths > self.goal_steps).tolist():

@@ -127,6 +127,17 @@ def test_pusht_data_that_the_simulator_would_misplay_is_refused(played, tmp_path
         job_of("dino_wm_paper", path, *SMALL)
 
 
+def test_a_validation_folder_and_a_dataset_of_goals_must_fit_the_simulator_too(played, tmp_path):
+    for part in ("train", "val"):
+        write_pusht(tmp_path / part, played, "both")
+    (tmp_path / "val/shapes.pkl").write_bytes(pickle.dumps(["T", "L", "T", "T"]))
+    with pytest.raises(pfp.PfpError, match="val has blocks of the shapes L"):
+        job_of("patch_vqbet_paper", tmp_path, SMALL[0])
+    write_maze(tmp_path / "maze")
+    with pytest.raises(pfp.PfpError, match="maze does not fit task=pusht_pose"):
+        job_of("dino_wm_paper", tmp_path / "train", *SMALL, f"task.goals_from={tmp_path / 'maze'}")
+
+
 def test_frames_that_are_not_square_are_drawn_again_and_damaged_ones_are_not(played, tmp_path):
     path = write_pusht(tmp_path, {**played, "frames": played["frames"][:, :, :24]}, "Patch Policy")
     assert job_of("patch_vqbet_paper", path, *SMALL).spec.sensors[0].shape == (SIDE, SIDE, 3)

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from pfp.core.errors import PfpError, require_count
 from pfp.data.episodes import Episodes
-from pfp.data.formats.tensor_folder import BLOCK_SHAPES
 from pfp.data.sampling.split import Source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import REPLAYED_EPISODES
@@ -23,7 +22,7 @@ from pfp.tasks.pusht.frames import has_pusht_state, stored_size, with_frames_of_
 from pfp.tasks.pusht.geometry import STATE_SIZE, VELOCITY
 from pfp.tasks.pusht.pose_data import as_recorded_by_pose_env, has_velocities
 from pfp.tasks.pusht.pose_env import PushTPoseEnv
-from pfp.tasks.pusht.task import PushTTask
+from pfp.tasks.pusht.task import PushTTask, require_only_t_blocks
 from pfp.tasks.reaching import ReachingTask
 from pfp.tasks.releases import release_of
 from pfp.tasks.replays import USUAL_REPLAY_NOISE
@@ -130,11 +129,7 @@ class PushTPoseTask(ReachingTask):
         return as_recorded_by_pose_env(episodes, bool(self.with_velocity))
 
     def check_data(self, episodes: Episodes, obs_keys: Sequence[str]) -> None:
-        if others := set(episodes.metadata.get(BLOCK_SHAPES, ())) - {"T"}:
-            raise PfpError(
-                f"{episodes.path} has blocks of the shapes {', '.join(sorted(others))}, and pfp's Push-T has only the "
-                "T. To train on it without a simulator, pass task=real."
-            )
+        require_only_t_blocks(episodes)
         super().check_data(episodes, obs_keys)
 
     def env_factory(self, keys: Collection[str] = (), videos: bool = False) -> EnvFactory:

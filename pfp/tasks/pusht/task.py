@@ -13,7 +13,7 @@ from pfp.core.errors import PfpError, require_count
 from pfp.core.storage import cache_root
 from pfp.data.download import fetch_zip
 from pfp.data.episodes import Episodes
-from pfp.data.formats.tensor_folder import FILE_NAMES
+from pfp.data.formats.tensor_folder import BLOCK_SHAPES, FILE_NAMES
 from pfp.data.mapping import MappedEpisodes
 from pfp.data.sampling.mirror import is_mirrored
 from pfp.data.sampling.windows import Augmentation, Batch
@@ -100,6 +100,7 @@ class PushTTask(SimulatedTask):
             raise PfpError(
                 f"{episodes.path} has only relative actions, and task=pusht takes targets. Pass task=pusht_pose."
             )
+        require_only_t_blocks(episodes)
         super().check_data(episodes, obs_keys)
 
     def complete_dataset_settings(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
@@ -119,6 +120,14 @@ class PushTTask(SimulatedTask):
 
     def reflection(self) -> Callable[[str, NDArray], NDArray] | None:
         return reflect if self.mirror else None
+
+
+def require_only_t_blocks(episodes: Episodes) -> None:
+    if others := set(episodes.metadata.get(BLOCK_SHAPES, ())) - {"T"}:
+        raise PfpError(
+            f"{episodes.path} has blocks of the shapes {', '.join(sorted(others))}, and pfp's Push-T has only the "
+            "T. To train on it without a simulator, pass task=real."
+        )
 
 
 def reflect(column: str, values: NDArray) -> NDArray:
