@@ -81,7 +81,7 @@ class TensorFolderEpisodes(Episodes):
                 self.declared_cameras.add("pixels")
 
     def _padded_lengths(self, array_files: dict[str, Path]) -> NDArray[np.int64]:
-        """Read the episodes' lengths from a file of lengths or of masks. Without one, nothing is padding."""
+        """Read the episodes' lengths from a file of lengths or of masks. Without one, there must be no padding."""
         action_file = array_files["action"]
         with opening(action_file):
             episode_count, padded_length = self._load(action_file).shape[:2]
@@ -95,7 +95,23 @@ class TensorFolderEpisodes(Episodes):
                 lengths = (stored.sum(axis=1) if is_mask else stored).astype(np.int64)
             if lengths.shape != (episode_count,):
                 raise PfpError(f"{file} has {lengths.size} episodes, but {action_file.name} {episode_count}.")
+        if not length_files and "state" in array_files:
+            self._require_no_padding(array_files["state"], action_file)
         return lengths
+
+    def _require_no_padding(self, *files: Path) -> None:
+        """Refuse episodes that end in a step of only zeros in all of `files`, unless they start with one too."""
+        try:
+            ends = [load_array(file)[:, [0, -1]] for file in files]
+            is_zero = np.all([~steps.reshape(len(steps), 2, -1).any(axis=2) for steps in ends], axis=0)
+        except Exception:  # A damaged column is refused, with its cause, where it is used.
+            return
+        padded = np.flatnonzero(is_zero[:, 1] & ~is_zero[:, 0])
+        if padded.size:
+            raise PfpError(
+                f"In {self.path}, episode {padded[0]} is padded with zeros, and no file gives the episodes' lengths. "
+                "Restore its seq_lengths.pkl, seq_lengths.pth or multimodal_push_masks.npy."
+            )
 
     def _open_demo_folders(self, folders: list[Path]) -> None:
         chosen = self._choose(numbers_from_names([folder.name for folder in folders]))
@@ -200,8 +216,10 @@ def _frame_files(path: Path, pattern: str, episode_count: int) -> list[Path]:
     if not file_of_episode:
         return []
 
+    first_name = file_of_episode[min(file_of_episode)].relative_to(path).with_suffix("")
+    digits = max(map(len, re.findall(r"\d+", str(first_name))), default=0)
     files = []
     for episode in range(episode_count):
-        expected_name = pattern.replace("[0-9]", "").replace("*", f"{episode:03d}")
+        expected_name = pattern.replace("[0-9]", "").replace("*", str(episode).zfill(digits))
         files.append(file_of_episode.get(episode, path / expected_name))
     return files

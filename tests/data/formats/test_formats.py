@@ -225,6 +225,23 @@ def test_dino_wm_and_patch_policy_tensors(tmp_path, stored_as):
     np.testing.assert_array_equal(batch["obs/pixels"][:, -1], np.delete(pictures(12), [4, 5], axis=0))
 
 
+def test_a_tensor_folder_names_the_file_that_it_lacks(tmp_path):
+    write_padded(tmp_path)
+    (tmp_path / "000000").mkdir()
+    torch.save(torch.from_numpy(pictures(6)), tmp_path / "000000/obses.pth")
+    with pytest.raises(pfp.PfpError, match=r"000001/obses\.pth is missing"):
+        pfp.open_episodes(tmp_path).read("pixels", 1)
+
+    (tmp_path / "seq_lengths.pth").unlink()
+    assert pfp.open_episodes(tmp_path).lengths.tolist() == [6, 6]
+    for name in ("states.pth", "actions.pth"):
+        steps = torch.load(tmp_path / name)
+        steps[1, 4:] = 0
+        torch.save(steps, tmp_path / name)
+    with pytest.raises(pfp.PfpError, match=r"episode 1 is padded with zeros.*seq_lengths"):
+        pfp.open_episodes(tmp_path)
+
+
 def test_dino_wms_pusht_with_videos_and_a_val_folder(tmp_path):
     video = next((FIXTURES / "lerobot_v2.1_av1").rglob("episode_000000.mp4"))
     for side in (tmp_path / "train", tmp_path / "val"):
