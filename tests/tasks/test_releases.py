@@ -198,6 +198,14 @@ def test_data_of_another_simulator_trains_and_is_not_scored(tmp_path, caplog, ex
         np.testing.assert_array_equal(table.episode("side_image", 1), pictures(2)[1, :, 1])
 
 
+def test_the_true_state_does_not_stand_in_for_missing_frames(tmp_path):
+    write_tensors(tmp_path, [], latents=smooth(37), actions=smooth(5))
+    words = ["task=real", f"data_path={tmp_path}"]
+    with pytest.raises(pfp.PfpError, match="whose paper observes front_image"):
+        load_job(settings(*words))
+    assert load_job(settings(*words, "obs_mode=state")).spec.keys == ("state",)
+
+
 def test_rlbench_data_is_not_scored_in_lift(tmp_path):
     episodes = []
     for episode in datasets.arm_episodes(3):

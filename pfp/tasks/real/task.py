@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pfp.core.errors import require_choice
+from pfp.core.errors import PfpError, require_choice
 from pfp.core.registry import build
 from pfp.data.aliases import AliasedEpisodes
+from pfp.data.columns import list_columns
 from pfp.data.episodes import Episodes
 from pfp.data.settings import DatasetSettings
 from pfp.tasks.base import SimulatedTask, Task
@@ -53,7 +54,14 @@ class RealTask(Task):
         observed = task.keys_of_mode("rgb") if task else RELEASES[self.release].observed if self.release else ()
         if observed and obs_mode in (None, "rgb") and all(map(episodes.has, observed)):
             return observed
-        return super().obs_keys(episodes, obs_mode)
+        inferred = super().obs_keys(episodes, obs_mode)
+        if self.release and RELEASES[self.release].hides_state and obs_mode in (None, "rgb") and "state" in inferred:
+            raise PfpError(
+                f"{episodes.path} is {RELEASES[self.release].title}, whose paper observes {', '.join(observed)}, but "
+                f"it has only {list_columns(episodes)}. Restore its frames, or name other columns with obs_keys. "
+                "obs_mode=state observes the objects' true states."
+            )
+        return inferred
 
     def complete_dataset_settings(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
         task = self._nearest_task()
