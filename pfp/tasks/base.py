@@ -99,8 +99,11 @@ class Task:
         """Return the dataset with any columns that the task derives or renames."""
         return episodes
 
-    def further_data(self, sources: Sequence[Source], keys: Collection[str]) -> list[Path]:
-        """List the datasets that join the adapted `sources` of a user's `data_path`. They have the columns `keys`."""
+    def further_data(self, sources: Sequence[Source], keys: Collection[str], settings: DatasetSettings) -> list[Path]:
+        """List the datasets that join the adapted `sources` of a user's `data_path`. They have the columns `keys`.
+
+        Refuse any `settings` that do not go with them first, since collecting them may take hours.
+        """
         return []
 
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:

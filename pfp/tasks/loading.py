@@ -325,10 +325,7 @@ def _open_further_data(
     task: Task, given: Sequence[Source], keys: Collection[str], settings: DatasetSettings, declared: Sequence[str]
 ) -> list[Source]:
     """Open what the task adds to the user's datasets. The keys that say how to read those are not meant for it."""
-    paths = task.further_data(given, keys)
-    if paths and settings.weights:
-        raise PfpError(f"task={task.name} adds {len(paths)} datasets to data_path. Leave dataset.weights out.")
-    sources = [open_source(path, DatasetSettings()) for path in paths]
+    sources = [open_source(path, DatasetSettings()) for path in task.further_data(given, keys, settings)]
     for source in sources:
         declare_columns(source.train, DatasetSettings(), TrainingColumns(declared, settings.sample_weight).names)
     return [source.map(task.adapt) for source in sources]

@@ -31,6 +31,15 @@ def test_replays_are_made_from_data_path_and_only_once(pusht_data, tmp_path, cap
     assert len(job.data.train.parts) == 2 and "task.replays=3 adds none" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("word", "cause"), [("dataset.max_episodes=1", "the noisy replays show"), ("dataset.weights=[1]", "weights out")]
+)
+def test_a_split_that_the_replays_rule_out_is_refused_before_they_are_collected(pusht_data, monkeypatch, word, cause):
+    monkeypatch.delattr("pfp.tasks.pusht.pose_task.collect_once")
+    with pytest.raises(pfp.PfpError, match=cause):
+        load_job(settings("+experiment=pusht_lewm", *FEW, f"data_path={pusht_data}", word))
+
+
 def keys_set_by(name):
     """The `task.*` keys of an experiment's file, and of those that it inherits its task from."""
     content = yaml.safe_load((ROOT / f"conf/experiment/{name}.yaml").read_text())

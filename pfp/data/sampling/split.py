@@ -216,7 +216,7 @@ def split_sources(
         seen: The short digests of the episodes that the first weights were trained on, which cannot validate.
         declared_columns: The further columns that the model reads in training.
     """
-    replayed = [digest for source in sources for digest in source.train.metadata.get(REPLAYED_EPISODES, ())]
+    replayed = {digest for source in sources for digest in source.train.metadata.get(REPLAYED_EPISODES, ())}
     seen = set() if settings.validate_on_seen else {*seen, *replayed}
     hold_out = HoldOut(settings.train_fraction, seen)
     train = []
@@ -248,7 +248,8 @@ def split_sources(
                 valid.append(Windows(table, sorted(held_out), spec))
 
         train_episodes = sorted(_limit_episodes(order, settings.max_episodes))
-        _require_split_to_fit_replays(table, spec, set(replayed), settings, source)
+        n_replayed = sum(digest[:SHORT_DIGEST_LENGTH] in replayed for digest in identifying_digests(table, spec))
+        require_split_to_fit_replays(source, n_replayed, settings)
         _set_task_goals(table, source.train, spec, task_by, preferred=train_episodes)
         train.append(Windows(table, train_episodes, spec, augmentations))
 
@@ -285,12 +286,9 @@ def _scale_sample_weights(train: Sequence[Windows], valid: Sequence[Windows], na
     log.info("Samples are weighted by %r. %d of %d have the weight 0.", name, np.sum(weights == 0), len(weights))
 
 
-def _require_split_to_fit_replays(
-    table: Table, spec: Spec, replayed: set[str], settings: DatasetSettings, source: Source
-) -> None:
+def require_split_to_fit_replays(source: Source, n_replayed: int, settings: DatasetSettings) -> None:
     """Refuse to train on fewer of a dataset's episodes than the replays show anyway."""
-    n_episodes = len(table.lengths)
-    n_replayed = sum(digest[:SHORT_DIGEST_LENGTH] in replayed for digest in identifying_digests(table, spec))
+    n_episodes = len(source.train)
     n_wanted = n_episodes if source.valid else math.ceil(n_episodes * settings.train_fraction)
     n_wanted = min(n_wanted, settings.max_episodes or n_episodes)
     if n_wanted < n_replayed:

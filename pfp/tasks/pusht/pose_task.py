@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pfp.core.errors import PfpError, require_count
 from pfp.data.episodes import Episodes
-from pfp.data.sampling.split import Source
+from pfp.data.sampling.split import Source, require_split_to_fit_replays
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import REPLAYED_EPISODES
 from pfp.sim.footprint import Footprint
@@ -81,7 +81,7 @@ class PushTPoseTask(ReachingTask):
             paths.append(self._collect_replays(self.replaying(human_demos, USUAL_REPLAY_NOISE), self.replays, keys))
         return paths
 
-    def further_data(self, sources: Sequence[Source], keys: Collection[str]) -> list[Path]:
+    def further_data(self, sources: Sequence[Source], keys: Collection[str], settings: DatasetSettings) -> list[Path]:
         if not self.replays:
             if not self.has_replays and not any("demonstrator" in source.train.metadata for source in sources):
                 log.info("With task.replays=0, no exploratory episodes are added to data_path either.")
@@ -89,8 +89,13 @@ class PushTPoseTask(ReachingTask):
         if self.has_replays:
             log.info("data_path holds noisy replays already, so task.replays=%d adds none.", self.replays)
             return []
+        if settings.weights:
+            raise PfpError(f"task.replays={self.replays} adds datasets to data_path. Leave dataset.weights out.")
         shares = [len(range(index, self.replays, len(sources))) for index in range(len(sources))]
         replayers = [self.replaying_source(source, USUAL_REPLAY_NOISE) for source in sources]
+        for source, task, n in zip(sources, replayers, shares, strict=True):
+            if n and task.replayed:
+                require_split_to_fit_replays(source, len(task.replayed.digests), settings)
         replays = [self._collect_replays(task, n, keys) for task, n in zip(replayers, shares, strict=True) if n]
         return [*self._exploration(keys), *replays]
 
