@@ -12,10 +12,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pfp.core.errors import PfpError
 from pfp.data.formats.safe_pickle import _TorchUnpickler
+
+_BFLOAT16 = "torch.BFloat16Storage"
 
 
 class _Inert:
@@ -40,7 +43,17 @@ class _Inert:
 
 
 class _CheckpointUnpickler(_TorchUnpickler):
+    def persistent_load(self, reference: Any) -> NDArray:
+        """NumPy has no bfloat16, which is the upper half of a float32."""
+        tag, dtype_code, *place = reference
+        if dtype_code != _BFLOAT16:
+            return super().persistent_load(reference)
+        halves = super().persistent_load((tag, "u2", *place))
+        return (halves.astype(np.uint32) << 16).view(np.float32)
+
     def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" == _BFLOAT16:
+            return _BFLOAT16
         if module.partition(".")[0] in ("torch", "collections"):
             with suppress(PfpError):
                 return super().find_class(module, name)
@@ -77,10 +90,15 @@ def as_tensors(state_dict: Mapping[str, Any], file: Path) -> dict[str, Tensor]:
     """Copy a loaded state dict into memory, with its floats as float32."""
     tensors = {}
     for name, array in state_dict.items():
-        if not isinstance(array, np.ndarray) or np.isnan(array).any():
-            raise PfpError(f"In {file}, {name} is no tensor, or holds NaN.")
+        if not isinstance(array, np.ndarray) or np.isnan(array).any() or (np.isinf(array).any() and not _is_mask(name)):
+            raise PfpError(f"In {file}, {name} is no tensor, or holds NaN or infinity.")
         tensors[str(name)] = torch.from_numpy(np.array(array, np.float32 if array.dtype.kind == "f" else None))
     return tensors
+
+
+def _is_mask(name: str) -> bool:
+    """An attention mask hides a token with minus infinity."""
+    return str(name).endswith("mask")
 
 
 def plain_config(node: Any) -> Any:

@@ -1,5 +1,6 @@
 """PointFlowMatch's checkpoints: Composer's, each in a folder with the run's `config.yaml`."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -128,9 +129,13 @@ def _spec(config: SourceConfig) -> Spec:
 
 def _workspace_centre(config: SourceConfig) -> torch.Tensor:
     centre = config.get("model.norm_pcd_center")
-    if not (isinstance(centre, list) and len(centre) == 3 and all(type(axis) in (int, float) for axis in centre)):
+    if not (isinstance(centre, list) and len(centre) == 3 and all(map(_is_finite, centre))):
         config.refuse(f"its model.norm_pcd_center is {centre!r}, and not an x, y and z")
     return torch.tensor(centre, dtype=torch.float32)
+
+
+def _is_finite(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
 
 
 def _is_pointwise(name: str, tensor: torch.Tensor) -> bool:

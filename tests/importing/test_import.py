@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import pfp
+from pfp.importing.pickles import as_tensors, load_checkpoint
 from tests import datasets
 from tests.commands import command, results
 from tests.importing import sources
@@ -164,6 +165,12 @@ def test_the_cloud_policy_passes_the_guard_is_compared_with_data_and_is_fine_tun
     assert_fine_tuning_starts_from(model, tmp_path / "run", "task=real", data, "model.steps=1")
 
 
+def test_bfloat16_tensors_are_read_exactly(tmp_path):
+    tensor = torch.randn(3, 4).bfloat16()[1:].T
+    torch.save({"weight": tensor}, tmp_path / "a.ckpt")
+    assert torch.equal(as_tensors(load_checkpoint(tmp_path / "a.ckpt"), tmp_path)["weight"], tensor.float())
+
+
 class Payload:
     def __init__(self, folder):
         self.folder = str(folder)
@@ -224,6 +231,7 @@ def test_a_diffusion_policy_without_an_equal_is_refused(key, value, cause, capsy
         ("model._target_", "a.FMSE3Policy", "its model is FMSE3Policy"),
         ("model.obs_encoder.input_transform", True, "turns the cloud first"),
         ("model.exp_scale", 2.0, "model.exp_scale is 2.0"),
+        ("model.norm_pcd_center", [0, 0, math.nan], "not an x, y and z"),
         ("model.noise_type", "trajectory", "'trajectory'"),
     ],
 )
@@ -242,6 +250,8 @@ def test_a_wrong_or_damaged_file_is_refused(capsys, tmp_path):
     assert_refused(capsys, "pointflowmatch", file, "Is source= right?")
     sources.write_diffusion_policy(file, config, {**state, "model.final_conv.1.bias": torch.full((2,), math.nan)})
     assert_refused(capsys, "diffusion_policy", file, "holds NaN")
+    sources.write_diffusion_policy(file, config, {**state, "model.final_conv.1.bias": torch.full((2,), math.inf)})
+    assert_refused(capsys, "diffusion_policy", file, "NaN or infinity")
 
     content = sources.write_diffusion_policy(file, config, state).read_bytes()
     weights = state["model.final_conv.1.weight"].numpy().tobytes()
