@@ -47,3 +47,9 @@ def test_training_moves_the_keypoints_by_that_share_of_the_image(encoder):
 def test_one_token_has_no_places(encoder, changes):
     with pytest.raises(PfpError, match="several patches"):
         encoder(**changes)
+
+
+@pytest.mark.parametrize(("key", "value"), [("dropout", None), ("noise", "1px"), ("noise", 1)])
+def test_a_wrong_share_is_refused_by_name(encoder, key, value):
+    with pytest.raises(PfpError, match=f"backbone.{key} must be from 0 to below 1"):
+        encoder(**{key: value})

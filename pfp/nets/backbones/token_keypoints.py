@@ -65,8 +65,8 @@ class FrozenKeypointEncoder(FrozenEncoder):
         require_count("backbone.keypoints", keypoints)
         require_count("backbone.width", width)
         for name, share in {"dropout": dropout, "noise": noise}.items():
-            if not 0 <= share < 1:
-                raise PfpError(f"backbone.{name} must be from 0 to below 1, but is {share}.")
+            if not (isinstance(share, int | float) and 0 <= share < 1):
+                raise PfpError(f"backbone.{name} must be from 0 to below 1, but is {share!r}.")
         self.dropout = Dropout(dropout)
         self._noise = noise * _IMAGE_SIDE
         patches, _ = self.network.shape
