@@ -184,6 +184,8 @@ class TaskData:
             obs_keys = [key for key in preset if not is_training_only(episodes, key)]
         if self.settings.proprioception:
             return obs_keys
+        if not all(map(episodes.has, obs_keys)):  # The task says why. The name of an unobserved column would not.
+            self.task.check_data(episodes, obs_keys)
         sensor_keys = [key for key in obs_keys if _is_sensor(episodes, key)]
         if not sensor_keys:
             raise PfpError(

@@ -146,6 +146,11 @@ def test_frames_that_are_not_square_are_drawn_again_and_damaged_ones_are_not(pla
         job_of("patch_vqbet_paper", path, *SMALL)
 
 
+def test_a_camera_only_experiment_says_that_data_does_not_fit_its_task(played, tmp_path):
+    with pytest.raises(pfp.PfpError, match=r"pusht\.h5 does not fit task=pusht, "):
+        job_of("patch_vqbet_paper", write_pusht(tmp_path, played, "stable-worldmodel"), *SMALL)
+
+
 def smooth(*shape):
     return np.random.default_rng(0).normal(0, 0.01, (3, STEPS, *shape)).cumsum(axis=1).astype(np.float32)
 
