@@ -102,12 +102,7 @@ def test_a_crash_is_no_failure_and_no_command_passes_over_it(tmp_path, capsys, c
         {"state": item["state"] / 1000, "action": item["state"] * 0 + 1} for item in datasets.numbered_episodes([9] * 3)
     ]
     quick = ["rollout.in_process=true", "rollout.videos=0"]
-    options = [
-        "task=pusht",
-        "task.name=reach",
-        "~task.mirror",
-        f"data_path={datasets.write(tmp_path / 'data', episodes)}",
-    ]
+    options = ["task=real", "task.name=reach", f"data_path={datasets.write(tmp_path / 'data', episodes)}"]
     options += [*quick, "max_duration=2ba", "rollout.episodes=2", "rollout.final_episodes=8"]
     with crashing:
         with pytest.raises(pfp.PfpError, match=r"failed in 4 of 8 episodes.*the renderer crashed in \.\.\./scene"):
