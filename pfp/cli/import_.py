@@ -10,6 +10,7 @@ from pfp.cli.config.compose import Composed, compose
 from pfp.cli.config.typed import plain_config
 from pfp.core.columns import listed
 from pfp.core.errors import PfpError, require_choice
+from pfp.core.storage import require_free
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,7 @@ def _import(composed: Composed) -> None:
     file = Path(settings.path).expanduser()
     out = Path(settings.out).expanduser()
     _require_file(file)
-    if out.is_symlink() or out.is_file() or (out.is_dir() and any(out.iterdir())):
-        raise PfpError(f"out={out} already exists, and nothing is overwritten. Name a new folder.")
+    require_free(out)
     from pfp.importing.imported import write_bundle  # It needs torch.
 
     imported = import_module(f"pfp.importing.{settings.source}").convert(file)

@@ -184,18 +184,23 @@ def new_dated_folder(parent: Path) -> Path:
 
 def create_new(path: Path, build: Callable[[Path], object]) -> None:
     """Make a file or folder that the user asked for, by calling `build`. Nothing at `path` is ever overwritten."""
-    _refuse_if_taken(path)
+    require_free(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", suffix=".partial", dir=path.parent) as scratch:
         partial = Path(scratch) / path.name
         build(partial)
-        _refuse_if_taken(path)  # It may have appeared during the build.
+        require_free(path)  # It may have appeared during the build.
         commit(partial, path)
 
 
-def _refuse_if_taken(path: Path) -> None:
+def require_free(path: Path) -> None:
+    """Refuse a path at which `create_new` could not write."""
     if path.is_symlink() or (path.exists() and not _is_empty_folder(path)):
         raise PfpError(f"{path} already exists, and nothing is overwritten. Choose another path.")
+    if not path.name:
+        raise PfpError(f"{path} is the working folder. Name a new one inside it.")
+    for parent in filter(Path.is_file, path.parents):
+        raise PfpError(f"{path} cannot be made, since {parent} is a file.")
 
 
 def _is_empty_folder(path: Path) -> bool:

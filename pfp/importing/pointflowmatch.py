@@ -2,10 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout
@@ -80,8 +82,9 @@ def _config_beside(file: Path) -> SourceConfig:
     if not config_file.is_file():
         raise PfpError(f"There is no config.yaml beside {file}. Keep the two together, as they were released.")
     try:
-        return SourceConfig(yaml.safe_load(config_file.read_bytes()), file)
-    except yaml.YAMLError as error:
+        with config_file.open("rb") as stream:  # As the source does, for which 1e-4 is a number.
+            return SourceConfig(cast(dict, OmegaConf.to_container(OmegaConf.load(stream), resolve=False)), file)
+    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
         raise PfpError(f"{config_file} is not plain YAML: {error}") from error
 
 
@@ -146,5 +149,6 @@ def _is_pointwise(name: str, tensor: torch.Tensor) -> bool:
 def _holds_averages(content: Any) -> bool:
     """Composer's EMA swaps its averages into the model before a checkpoint. The source loads the model either way."""
     algorithms = entry_of(content, "state", "algorithms")
-    by_name = dict(algorithms) if isinstance(algorithms, list | dict) else {}
-    return entry_of(by_name, "EMA", "ema_weights_active") is True
+    if isinstance(algorithms, list):
+        algorithms = dict(pair for pair in algorithms if isinstance(pair, tuple | list) and len(pair) == 2)
+    return entry_of(algorithms, "EMA", "ema_weights_active") is True

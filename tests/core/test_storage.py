@@ -1,5 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -36,3 +37,12 @@ def test_an_output_that_appears_meanwhile_is_not_replaced(tmp_path):
     with pytest.raises(PfpError, match="already exists"):
         create_new(tmp_path / "out", build)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "theirs"}
+
+
+def test_an_output_that_cannot_be_made_is_refused_with_its_cause(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(PfpError, match="working folder"):
+        create_new(Path(), Path.mkdir)
+    Path("notes").write_text("kept")
+    with pytest.raises(PfpError, match="notes is a file"):
+        create_new(Path("notes/a/b"), Path.mkdir)

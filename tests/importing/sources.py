@@ -309,7 +309,8 @@ def pointflowmatch_config(class_name, has_color=False):
 
 def write_pointflowmatch(folder, config, state):
     folder.mkdir()
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    text = yaml.safe_dump(config).replace("exp_scale: 4.0", "exp_scale: 4e0")  # A number to OmegaConf alone.
+    (folder / "config.yaml").write_text(text)
     raw = {name: tensor + 1 for name, tensor in state.items()}
     ema = {"ema_model": {"named_parameters_dict": raw}, "ema_weights_active": True}
     torch.save({"state": {"model": dict(state), "algorithms": [("EMA", ema)]}, "rng": []}, folder / "ep1500-rank0.pt")
