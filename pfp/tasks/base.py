@@ -95,6 +95,10 @@ class Task:
                 )
         return reference
 
+    def with_goals_set_apart_by(self, source: Source, settings: DatasetSettings) -> Self:
+        """Return the task with its goals taken from the validation folder of `source`, if it has both."""
+        return self
+
     def adapt(self, episodes: Episodes) -> Episodes:
         """Return the dataset with any columns that the task derives or renames."""
         return episodes

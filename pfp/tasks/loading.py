@@ -30,7 +30,6 @@ from pfp.data.training_columns import TrainingColumns
 from pfp.data.unlabelled import UnlabelledEpisodes
 from pfp.data.window_lengths import Pace, observed_frames
 from pfp.tasks.base import SimulatedTask, Task
-from pfp.tasks.reaching import ReachingTask
 from pfp.tasks.releases import task_for_release
 
 log = logging.getLogger(__name__)
@@ -95,9 +94,8 @@ class TaskData:
         unscored = None
         if finds_releases:
             task, unscored = task_for_release(task, labelled, has_obs_keys=bool(settings.obs_keys))
-        if isinstance(task, ReachingTask):
-            first_source = next(source for source in sources if source.train is labelled[0])
-            task = task.with_goals_set_apart_by(first_source, settings.dataset)
+        first_source = next(source for source in sources if source.train is labelled[0])
+        task = task.with_goals_set_apart_by(first_source, settings.dataset)
         task = task.fitted_to_all(labelled, settings.dataset)
         adapted = [source if index in videos else source.map(task.adapt) for index, source in enumerate(sources)]
         if settings.paths:

@@ -131,7 +131,7 @@ class ReachingTask(ScriptedTask):
         return metadata
 
     def with_goals_set_apart_by(self, source: Source, settings: DatasetSettings) -> Self:
-        """If a dataset has a validation folder, take the goals from there, since all of `train/` is trained on."""
+        """All of `train/` is trained on, so it has no held-out goals."""
         if self.goals_from or source.valid is None or source.valid.path == source.train.path:
             return self
         return replace(self, goals_from=str(source.train.path.absolute().parent), goals_reading=settings.reading())
