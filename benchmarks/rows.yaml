@@ -119,7 +119,7 @@ planning:
     pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out, leaves_out: 5 of collecting}
     pusht_lewm_quick:
       after: pusht_lewm
-      eval: planner.samples=128 planner.elites=12 planner.iterations=5
+      eval: planner.samples=128 planner.elites=8
       episodes: 100
       about: Held out
     point_maze_dino_wm: {train: +experiment=point_maze_dino_wm, episodes: 100, about: "Drawn, hard"}

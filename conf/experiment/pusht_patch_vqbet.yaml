@@ -16,6 +16,7 @@ proprioception: false
 model:
   width: 128
   layers: 2
+  offset_weight: 100.0  # the codes alone teach the read-out only rough places
   temperature: 0.4
   train_on_padding: true  # the episode goes on after the goal, where the agent must stay
 n_obs_steps: 1
@@ -26,7 +27,7 @@ dataset:
   compress: false  # the simulator's frames are not JPEG
 dataloader:
   batch_size: 96
-max_duration: 8000ba
+max_duration: 16000ba
 optimizer:
   _target_: pfp.training.muon.Muon
   lr: 3.0e-3
