@@ -6,7 +6,7 @@ defaults:
   - override /task: pusht_pose
   - override /model: prejepa_pusht
   - override /backbone: dinov2_compact
-  - override /planner: icem
+  - override /planner: cem_200  # icem's wider search finds this model's errors
 
 task:
   demos: 1200
@@ -15,6 +15,11 @@ task:
   stop_at_goal: true
 obs_mode: rgb
 n_obs_steps: 1
+model:
+  latent_noise: 0.1
+  predictor:
+    dropout: 0.0
+  use_decoder: false  # it would take most of the time
 dataloader:
   batch_size: 128
 dataset:
@@ -27,7 +32,7 @@ planner:
   proprio_weight: 5.0
   proprio_entries: [0, 1]
   batch_size: 1024
-max_duration: 3000ba
+max_duration: 18000ba
 optimizer:
   _target_: pfp.training.muon.Muon
   weight_decay: 0.05

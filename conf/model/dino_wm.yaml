@@ -3,6 +3,7 @@ name: latent_world_model
 prediction_offset: 1  # frames ahead
 imagined_steps: 1  # in training, go on from its own predictions until it is this many predictions ahead
 components: null  # predict only one token: this many mixtures of all of a frame's tokens, those that change slowest
+latent_noise: 0.0  # the standard deviation of the noise on the observed frames' visual latents, in training
 join: features  # the embeddings of the action and the vectors go on every token; or are extra tokens
 embedding_size: 10
 embedding_sizes: {}  # by column, or action, as in +model.embedding_sizes.action=20

@@ -15,6 +15,7 @@ from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture, frames_of
+from pfp.models.declaration import require_weight
 from pfp.models.drawing import decoder_loss, require_share
 from pfp.models.latent_world import declaration
 from pfp.models.latent_world.compaction import Compaction
@@ -41,6 +42,7 @@ class OneStep:
     """A window's latents, the predictions from its observed frames, and their (B, T) mean squared errors by latent."""
 
     latents: Latents
+    observed: Latents  # As the predictor was given them.
     predicted: Latents
     errors: Tensors
 
@@ -74,6 +76,7 @@ class LatentWorldModel(WorldModel):
         random_encoder: bool = False,
         components: int | None = None,
         decayed: str = "weights",
+        latent_noise: float = 0.0,
         **shared: Any,
     ) -> None:
         if not spec.sensors or spec.sensors != spec.of_kind("image") or {VISUAL, ACTION} & set(spec.keys):
@@ -83,6 +86,7 @@ class LatentWorldModel(WorldModel):
         super().__init__(spec, **shared)
         require_choice("model.decayed", decayed, ("weights", "dynamics"))
         self._decayed = decayed
+        self._latent_noise = require_weight("model.latent_noise", latent_noise)
         self._offset = prediction_offset
         self._standardize = standardize
         self._kept_projections: Tensors = {}
@@ -277,10 +281,13 @@ class LatentWorldModel(WorldModel):
     def _one_step(self, batch: Tensors) -> OneStep:
         latents = self.encode(self.window(batch), self.augmentation_keys(batch))
         if self.predictor is None:
-            return OneStep(latents, {}, {})
+            return OneStep(latents, {}, {}, {})
 
         history = len(self.spec.obs_offsets)
         observed = {name: values[:, :history] for name, values in latents.items()}
+        if self.training and self._latent_noise:
+            noise = self.normal(batch["key"], "latent noise", observed[VISUAL].shape[1:])
+            observed[VISUAL] = observed[VISUAL] + self._latent_noise * noise
         predicted = self.predict(observed, batch["action"][:, : -self.spec.obs_offsets[0] + self.step_size])
         errors = {}
         for name, prediction in predicted.items():
@@ -288,13 +295,12 @@ class LatentWorldModel(WorldModel):
             if name != VISUAL:
                 target = rearrange(target, "b t d -> b t 1 d")  # Every estimate of a vector has the same target.
             errors[name] = (prediction - target).square().mean(dim=(2, 3))
-        return OneStep(latents, predicted, errors)
+        return OneStep(latents, observed, predicted, errors)
 
     def _later_errors(self, step: OneStep, batch: Tensors) -> Tensors:
         """Feed the newest prediction back in, and return the (B, imagined_steps - 1) errors of what follows."""
         history = len(self.spec.obs_offsets)
-        observed = {name: values[:, :history] for name, values in step.latents.items()}
-        imagined = self.imagine_after(observed, batch["action"], self._newest(step.predicted))
+        imagined = self.imagine_after(step.observed, batch["action"], self._newest(step.predicted))
         later_frames = slice(history - 1 + 2 * self._offset, None, self._offset)
         return {
             name: squared_distance(imagined[name], step.latents[name][:, later_frames].detach()) for name in imagined

@@ -17,7 +17,12 @@ _NEW_SETTINGS: dict[str, dict[str, Any]] = {
     "model/diffusion": {"train_on_padding": False, "spacing": "leading"},
     "model/flow": {"train_on_padding": False, "precondition": False},
     "model/gr1": {"train_on_padding": False, "resampler.latent_std": 0.02},
-    "model/latent_world_model": {"predictor.block": "gpt", "decoder.tapered": True, "decayed": "weights"},
+    "model/latent_world_model": {
+        "predictor.block": "gpt",
+        "decoder.tapered": True,
+        "decayed": "weights",
+        "latent_noise": 0.0,
+    },
     "model/uwm": {"train_on_padding": False, "network": "compact", "spacing": "trailing", "vae.bound": None},
     "model/vqbet": {"train_on_padding": False, "offset_unit": None, "code_head_decay": None},
     "backbone/frozen": {"pixel_range": None},

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from pfp.tensors.noise import uniform
+from pfp.tensors.noise import normal, uniform
 from tests.models.formulas import MOVES, SMALL_VIT, WHOLE_IMAGES, assert_losses, images_of, random_model
 
 SMALL = (
@@ -63,11 +63,13 @@ def test_dino_wms_loss_is_teacher_forced_and_its_decoder_learns_from_detached_to
     assert_losses(model, batch, model(batch), {**losses, "total": total})
 
 
-def test_prejepas_loss_goes_on_from_its_own_predictions_and_no_gradient_reaches_a_target():
-    model, batch = random_model(*PREJEPA, "model.imagined_steps=3")
-    visual, state = latents_of(model, batch)
-    tokens, estimates = predicted(model, visual[:, :2], state[:, :2], batch["action"][:, :4], action_copies=2)
-    later_visual, later_state = rolled_out(model, visual[:, :2], state[:, :2], batch["action"], action_copies=2)
+@pytest.mark.parametrize(("noise", "training"), [(0, True), (0.3, True), (0.3, False)])
+def test_prejepas_loss_goes_on_from_its_own_predictions_and_no_gradient_reaches_a_target(noise, training):
+    model, batch = random_model(*PREJEPA, "model.imagined_steps=3", f"model.latent_noise={noise}")
+    visual, state = latents_of(model.train(training), batch)
+    observed = visual[:, :2] + training * noise * normal(batch["key"], "latent noise", visual[0, :2].shape)
+    tokens, estimates = predicted(model, observed, state[:, :2], batch["action"][:, :4], action_copies=2)
+    later_visual, later_state = rolled_out(model, observed, state[:, :2], batch["action"], action_copies=2)
     errors = {
         "visual": [frame_errors(tokens, visual[:, 1:3]), frame_errors(later_visual[:, 1:], visual[:, 3:])],
         "robot_state": [frame_errors(estimates, state[:, 1:3, None]), frame_errors(later_state[:, 1:], state[:, 3:])],
