@@ -21,6 +21,10 @@ dataset:
   episodes: null  # to use, by the dataset's own numbers, such as [0-9,12]. For a mix, such a list or null for each dataset. null: all
   exclude_episodes: null  # to leave out, written in the same way
   failures: skip  # episodes that are marked as failed: skip leaves them out of imitation; or keep
+  corrections:  # in data whose column `intervention` is true where an operator took over from a policy
+    share: 0.5  # of the samples. They are repeated up to 10 times to fill it. null: ignore that column
+    lead_steps: null  # the policy's steps before a takeover, which are not imitated. null: as many as a chunk spans
+    policy_steps: keep  # its other steps, in episodes that did not fail; or skip
   ignore_instructions: false  # true: train without language.encoder, though the episodes have different instructions
   mix_by_position: false  # join the datasets' vectors as they are stored, whatever their joints are called
   filter_key: null  # robomimic: use only the demos in mask/KEY

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot check typing's own.
 
+OPTIMIZATION_KEYS = ("optimizer", "lr_scheduler", "grad_clip_norm", "use_ema", "ema")
+
 
 class SensorHabits(TypedDict):
     """How a camera or a cloud behaved in the training data.
@@ -89,6 +91,7 @@ class Description(TypedDict):
         columns: `dataset.columns`.
         names: By column, what the data calls each entry of a vector.
         trained_on: The short digests of the episodes that it has seen.
+        optimization: The run's `OPTIMIZATION_KEYS`, which fine-tuning keeps. None if they are not known.
     """
 
     format_version: int
@@ -106,5 +109,6 @@ class Description(TypedDict):
     names: dict[str, list[str]]
     data_description: dict[str, Any]
     trained_on: list[str]
+    optimization: dict[str, Any] | None
     weights: Literal["ema", "raw"]
     versions: dict[str, str]

@@ -10,6 +10,7 @@ from numbers import Real
 import numpy as np
 
 from pfp.core.errors import PfpError
+from pfp.data.corrections import CORRECTED_FAILURES, CorrectionSettings, interventions
 from pfp.data.episodes import Episodes
 from pfp.data.formats.hub import HubError
 from pfp.data.marked_by import SUCCESS
@@ -34,30 +35,43 @@ _OUTCOME_OF_WORD: dict[str, bool | None] = {
 
 
 def without_failures(
-    train: Episodes, valid: Episodes | None, reopen: Callable[[Episodes, Collection[int]], Episodes]
+    train: Episodes,
+    valid: Episodes | None,
+    reopen: Callable[[Episodes, Collection[int]], Episodes],
+    corrections: CorrectionSettings,
 ) -> tuple[Episodes, Episodes | None]:
     """Leave the failures out of both sides of a dataset. If all of `train` failed, it stays, for `require_successes`.
+
+    A failure with a correction stays too, for that correction's sake.
 
     Args:
         reopen: Opens a side again, with only the episodes of these numbers.
     """
     sides = [train, valid] if valid else [train]
     kept: list[Episodes | None] = []
-    for episodes, failed in zip(sides, _failed_numbers(sides), strict=True):
+    for episodes, all_failed in zip(sides, _failed_numbers(sides), strict=True):
+        corrected = _corrected_among(all_failed, episodes) if corrections.apply_to(episodes) else set()
+        failed = [number for number in all_failed if number not in corrected]
         others = set(episodes.numbers).difference(failed)
-        if not failed:
-            kept.append(episodes)
-        elif others or episodes is valid:
+        side: Episodes | None = episodes
+        if failed and (others or episodes is valid):
             log.info(
                 "%s: %d of %d episodes are marked as failed, and left out: %s. dataset.failures=keep uses them too.",
                 *(episodes.path, len(failed), len(episodes), as_ranges(failed)),
             )
-            kept.append(reopen(episodes, others) if others else None)
-        else:
+            side = reopen(episodes, others) if others else None
+        elif failed:
             log.info("%s: all %d episodes are marked as failed.", episodes.path, len(episodes))
             episodes.metadata[_ALL_FAILED] = True
-            kept.append(episodes)
+        if side and corrected:
+            side.metadata[CORRECTED_FAILURES] = sorted(corrected)
+        kept.append(side)
     return kept[0] or train, kept[1] if valid else None
+
+
+def _corrected_among(numbers: Collection[int], episodes: Episodes) -> set[int]:
+    position_of = {number: position for position, number in enumerate(episodes.numbers)}
+    return {number for number in numbers if interventions(episodes, position_of[number]).any()}
 
 
 def require_successes(datasets: Sequence[Episodes]) -> None:

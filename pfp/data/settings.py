@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.data.corrections import CorrectionSettings
 
 _READING_KEYS = (
     "columns",
@@ -47,6 +48,7 @@ class DatasetSettings:
     episodes: Any = None  # `EpisodeChoice` checks these two.
     exclude_episodes: Any = None
     failures: str = "skip"
+    corrections: CorrectionSettings = field(default_factory=CorrectionSettings)
     ignore_instructions: bool = False
     mix_by_position: bool = False
     filter_key: str | None = None

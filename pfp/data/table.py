@@ -16,6 +16,7 @@ from pfp.core.spec import Observation, Spec
 from pfp.core.vocabulary import INSTRUCTION
 from pfp.data.cache import cached_column, digest_of
 from pfp.data.column_names import entry_names
+from pfp.data.corrections import Segments
 from pfp.data.decoding import decode_episodes
 from pfp.data.episode_cache import cached_episodes, dataset_entry
 from pfp.data.episodes import Episodes
@@ -57,6 +58,7 @@ class Table:
         position_in_mix: Which of the datasets in `data_path` it is of.
         extras: The further columns that a model declares, which only training reads.
         sample_weights: (rows,) the weight of the window at each row, if `dataset.sample_weight` is set.
+        segments: Who acted in each row, if a policy learns from corrections here.
         names: By column, what the dataset calls each entry of a vector, where it does.
     """
 
@@ -76,6 +78,7 @@ class Table:
     position_in_mix: int = 0
     extras: Mapping[str, NDArray] = field(default_factory=dict)
     sample_weights: NDArray[np.float32] | None = None
+    segments: Segments | None = None
     names: Mapping[str, list[str]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -8,28 +8,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError, suggest
+from pfp.core.spec import Spec
 from pfp.data.cache import digest_of
+from pfp.data.corrections import INTERVENTION, CorrectionSettings, Segments
 from pfp.data.episodes import Episodes
 from pfp.data.table import Table
 
 
 @dataclass(frozen=True)
 class TrainingColumns:
-    """The names of those that a model has `declared`, and of `dataset.sample_weight`'s."""
+    """The names of those that a model has `declared` and of `dataset.sample_weight`'s, and how to take `corrections`.
+
+    That is None for a model that does not imitate.
+    """
 
     declared: Sequence[str] = ()
     weight: str | None = None
+    corrections: CorrectionSettings | None = None
 
     @property
     def names(self) -> list[str]:
-        return [*self.declared, self.weight] if self.weight else list(self.declared)
+        return [*self.declared, *([self.weight] if self.weight else []), INTERVENTION]
 
-    def add_to(self, table: Table, episodes: Episodes) -> None:
+    def add_to(self, table: Table, episodes: Episodes, spec: Spec) -> None:
         """Read them into the table of `episodes`. They count in its digests, so a run notices when they change."""
         table.extras = {name: _read(episodes, name, "The model reads the column") for name in self.declared}
         added = {f"columns/{name}": values for name, values in table.extras.items()}
         if self.weight:
             table.sample_weights = added["columns/"] = self._weights(table, episodes)
+        if self.corrections and self.corrections.apply_to(episodes) and table.labelled:
+            table.segments = Segments.of(episodes, self.corrections, len(spec.action_offsets) * spec.stride)
+            added["segments/"] = np.stack([table.segments.is_correction, table.segments.is_imitated], axis=1)
         ends = table.first_rows[1:]
         digests = {key: [digest_of([rows]) for rows in np.split(values, ends)] for key, values in added.items()}
         table.digests = {**table.digests, **digests}

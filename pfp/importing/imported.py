@@ -134,6 +134,7 @@ def _describe(imported: Imported, presets: Mapping[str, Any]) -> Description:
         names={},
         data_description=_describe_columns(imported.spec).to_json(),
         trained_on=[],
+        optimization=None,
         weights="ema" if imported.is_averaged else "raw",
         versions=package_versions(),
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from pfp.core.description import Description
+from pfp.core.description import OPTIMIZATION_KEYS, Description
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.storage import read_json
 from pfp.runs import bundle
@@ -41,7 +41,7 @@ def load(
     try:
         _change_settings(description, settings or {})
         with torch.random.fork_rng(devices=[]):  # The initial weights would use up the caller's random numbers.
-            model = build_model(description, _paths_of_its_run(source, description), allow)
+            model = build_model(description, _record_of_its_run(source, description).get("local_paths", {}), allow)
     except (KeyError, TypeError, AttributeError) as error:
         problem = f"{type(error).__name__}: {error}"
         raise PfpError(f"The model's description in {source} is malformed ({problem}).") from error
@@ -79,14 +79,17 @@ def read_description(path: str) -> tuple[Description, dict[str, str]]:
     """Return the description of the model that `load` would load, and the local paths that its stand-ins mean."""
     source = bundle.locate(local_copy(path))
     description, _ = bundle.read(source)
-    return description, _paths_of_its_run(source, description)
+    record = _record_of_its_run(source, description)
+    if record and description["optimization"] is None:
+        description["optimization"] = {key: record["config"][key] for key in OPTIMIZATION_KEYS}
+    return description, record.get("local_paths", {})
 
 
-def _paths_of_its_run(source: Path, description: Description) -> dict[str, str]:
-    """Return what the description's stand-ins mean. It is empty for a bundle that has left its run's folder."""
+def _record_of_its_run(source: Path, description: Description) -> dict[str, Any]:
+    """It is empty for a bundle that has left its run's folder."""
     for folder in source.absolute().parents[:2]:
         with suppress(PfpError):
             record = upgraded("run", read_json(folder / "run.json"), folder / "run.json")
             if record["wandb_id"] == description["run_id"]:
-                return record["local_paths"]
-    return read_checkpoint(source).run["local_paths"] if source.is_file() else {}
+                return record
+    return read_checkpoint(source).run if source.is_file() else {}

@@ -48,6 +48,7 @@ class TaskData:
         sources: The datasets, with the columns that the task derives.
         videos: The indices in `sources` of the datasets that have no actions. The others are called labelled.
         declared_columns: The further columns that the model reads in training.
+        imitates: Whether the model learns to act as the data does.
         unscored: Why no episode is played in the simulator that the settings name, if the data is another's.
     """
 
@@ -56,6 +57,7 @@ class TaskData:
     sources: Sequence[Source]
     videos: Collection[int] = ()
     declared_columns: Sequence[str] = ()
+    imitates: bool = True
     unscored: str | None = None
 
     @classmethod
@@ -75,7 +77,7 @@ class TaskData:
         lets a paper's released dataset change the task, as `task_for_release` does.
         """
         task: Task = build("task", settings.task or {"name": "real"})
-        keys = _needed_keys(task, settings)  # First, so that a wrong obs_mode is refused before any data is fetched.
+        keys = needed_keys(task, settings)  # First, so that a wrong obs_mode is refused before any data is fetched.
         paths = settings.paths or task.data_paths(keys)
 
         def is_imitated(episodes: Episodes) -> bool:
@@ -87,7 +89,7 @@ class TaskData:
         videos = _find_videos(sources, settings.dataset) if allow_videos else []
         labelled = _labelled_datasets(sources, videos)
         if not labelled:
-            return cls(settings, build("task", {"name": "real"}), sources, videos, declared_columns)
+            return cls(settings, build("task", {"name": "real"}), sources, videos, declared_columns, imitates)
 
         if not settings.task:
             task = _recorded_task(labelled[0]) or task
@@ -106,7 +108,7 @@ class TaskData:
             declare_only_cloud(first, "key")
         elif isinstance(task, SimulatedTask) and "pcd" in task.obs_presets:
             declare_only_cloud(first, "task")
-        return cls(settings, task, adapted, videos, declared_columns, unscored)
+        return cls(settings, task, adapted, videos, declared_columns, imitates, unscored)
 
     @property
     def _labelled(self) -> list[Episodes]:
@@ -234,7 +236,9 @@ class TaskData:
         for index in self.videos:
             sources[index] = sources[index].map(partial(UnlabelledEpisodes, spec=spec))
         task_by = self.settings.goal.task_by
-        return split_sources(sources, spec, dataset_settings, augmentations, task_by, seen, self.declared_columns)
+        return split_sources(
+            sources, spec, dataset_settings, augmentations, task_by, seen, self.declared_columns, self.imitates
+        )
 
     def instructions(self) -> set[str]:
         """Collect the sentences of every episode that has actions."""
@@ -331,7 +335,7 @@ def _open_further_data(
     return [source.map(task.adapt) for source in sources]
 
 
-def _needed_keys(task: Task, settings: DataSettings) -> list[str]:
+def needed_keys(task: Task, settings: DataSettings) -> list[str]:
     """List the columns that the task's own data must have."""
     keys = list(settings.obs_keys or ())
     if not keys and isinstance(task, SimulatedTask):

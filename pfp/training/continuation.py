@@ -4,6 +4,7 @@ So pfp's defaults and recipes are free to change. Whether the result is still th
 """
 
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -60,10 +61,7 @@ def continued_config(composed: Config, choices: Choices, folder: RunFolder | Non
     chosen_keys = _keys_of_the_user(composed, choices, stored["config"], stored["choices"])
     if _EVERYTHING in chosen_keys:
         return composed
-    config = deepcopy(stored["config"])
-    for key in [*chosen_keys, *keys_of_the_command]:
-        copy_key(key, composed, config)
-    _refuse_stored_import(config, composed)
+    config = with_choices(stored["config"], composed, [*chosen_keys, *keys_of_the_command])
 
     kept = changes(config, composed, (*HARMLESS, *_ORIGIN, *open_keys(composed)))
     if len(kept) > _LISTED_CHANGES:
@@ -117,12 +115,21 @@ def copy_key(key: str, source: Config, target: Config) -> None:
         target.pop(key, None)
 
 
-def _refuse_stored_import(config: Config, composed: Config) -> None:
-    target = config["optimizer"].get("_target_")
-    if target != composed["optimizer"].get("_target_") and not is_trusted_optimizer(target):
+def with_choices(stored: Config, composed: Config, keys: Iterable[str]) -> Config:
+    """Return a run's `stored` config, with the values that `composed` has for these keys."""
+    config = deepcopy(stored)
+    for key in keys:
+        copy_key(key, composed, config)
+    if config["optimizer"].get("_target_") != composed["optimizer"].get("_target_"):
+        require_trusted_optimizer(config["optimizer"].get("_target_"), "The run was started")
+    return config
+
+
+def require_trusted_optimizer(target: object, subject: str) -> None:
+    if not is_trusted_optimizer(target):
         raise PfpError(
-            f"The run was started with the optimizer {target!r}, and pfp imports nothing because a stored run names "
-            "it. If you trust it, pass it as optimizer._target_=."
+            f"{subject} with the optimizer {target!r}, and pfp imports nothing because a stored file names it. If you "
+            "trust it, pass it as optimizer._target_=."
         )
 
 

@@ -1,4 +1,4 @@
-"""A fine-tuned run takes its source's model and window settings, where the user has not chosen others."""
+"""A fine-tuned run takes its source's model, window and optimizer settings, where the user has not chosen others."""
 
 import logging
 import math
@@ -9,13 +9,14 @@ from typing import Any
 
 from pfp.core import local_paths, registry
 from pfp.core.config_keys import TypedKeys, flatten, is_under
+from pfp.core.description import OPTIMIZATION_KEYS
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.earlier_training import require_same_depth_size
 from pfp.data.typed_marks import typed_marks
 from pfp.models.declaration import declaration_of
 from pfp.runs.drift import changed_keys
-from pfp.training.continuation import Choices, Config, copy_key
+from pfp.training.continuation import Choices, Config, copy_key, require_trusted_optimizer
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
         **_model_settings(source_model, description["plugins"], is_adapted),
         **_window_settings(Spec.from_json(description["spec"]), is_adapted),
     }
+    if "experiment" not in choices.chosen_options:  # One for fine-tuning has rates of its own.
+        inherited |= _optimization_settings(description["optimization"], composed, choices)
     user_keys = list(choices.typed_keys)
     for group in choices.chosen_options:
         # `model=flow` only repeats what the source is, where `model=flow_target` asks for settings.
@@ -109,6 +112,21 @@ def _model_settings(source_model: Mapping[str, Any], plugins: list[str], is_adap
     for part in declaration_of(source_model, plugins).replaceable.values():
         if part.source_setting and part.source_setting in flatten(settings):
             _set_key(settings, part.source_setting, None)
+    return settings
+
+
+def _optimization_settings(source: Mapping[str, Any] | None, composed: Config, choices: Choices) -> dict[str, Any]:
+    """Return those of the source's that hold. The default rate would wreck weights that were tuned at a far lower."""
+    if source is None:
+        log.warning("The model at load_path does not say how it was optimised, so optimizer.* has pfp's defaults.")
+        return {}
+    settings = {key: deepcopy(source[key]) for key in OPTIMIZATION_KEYS}
+    target = settings["optimizer"].get("_target_")
+    if choices.sets("optimizer._target_"):
+        if composed["optimizer"]["_target_"] != target:  # Another optimizer takes other arguments, on another scale.
+            del settings["optimizer"]
+    else:
+        require_trusted_optimizer(target, "The model at load_path was trained")
     return settings
 
 

@@ -1,12 +1,13 @@
 """Building a job's untrained model, with the description that its bundles will store."""
 
 import logging
+from dataclasses import asdict
 from typing import Any
 
 import torch
 
 from pfp.core import local_paths, registry
-from pfp.core.description import Description
+from pfp.core.description import OPTIMIZATION_KEYS, Description
 from pfp.core.errors import PfpError
 from pfp.data.checks.habits import recorded_habits
 from pfp.data.frame_storage import with_exact_frames
@@ -89,6 +90,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
         names=job.entry_names,
         data_description=job.data_description.to_json(),
         trained_on=sorted(trained_on),
+        optimization={key: value for key, value in asdict(job.settings).items() if key in OPTIMIZATION_KEYS},
         weights="ema" if job.settings.use_ema else "raw",
         versions=descriptions.package_versions(),
     )

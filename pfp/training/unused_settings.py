@@ -45,6 +45,8 @@ def before_the_data(settings: TrainSettings, declaration: Declaration) -> dict[s
         unused["n_pred_steps"] = f"{model} predicts no actions. planner.horizon sets the length of its plans"
     if not declaration.imitates and settings.dataset.failures == "skip":
         unused["dataset.failures"] = f"{model} learns from failed episodes too"
+    if not declaration.imitates:
+        unused["dataset.corrections"] = f"{model} learns from every step, whoever acted"
     if settings.dataset.ignore_instructions and (settings.language.encoder or declaration.reads_text):
         unused["dataset.ignore_instructions"] = "the policy is told the instructions"
     return unused

@@ -1,10 +1,16 @@
 """`load_path` brings the source's model and window settings."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
 
 import pfp
+from pfp.cli.config.compose import compose
+from pfp.cli.config.typed import plain_config
+from pfp.core.storage import read_json, write_json
+from pfp.training.fine_tuning import with_source_settings
 from tests import pretrained
 from tests.commands import metrics, train
 from tests.datasets import write
@@ -74,3 +80,31 @@ def test_a_depth_camera_is_inherited_unless_the_new_data_has_another(tmp_path, f
         assert tuned.spec.observations[1].depth_camera.intrinsics == (40, 40, 16, 16)
     else:
         assert tuned.spec == pfp.load(source).spec
+
+
+def test_the_optimizer_is_the_sources_unless_another_is_typed(arm_data, tmp_path, caplog):
+    data = [*QUICK, f"data_path={arm_data}"]
+    optimizer = ["optimizer._target_=torch.optim.SGD", "optimizer.lr=1e-5", "optimizer.momentum=0.5"]
+    run = train(tmp_path / "run", *data, *optimizer, "lr_scheduler.name=constant", "use_ema=false")
+    lone_bundle = shutil.copytree(run / "final", tmp_path / "far" / "away" / "bundle")
+
+    def tuned(source, *overrides):
+        composed = compose("train", [*data, f"load_path={source}", *overrides])
+        return with_source_settings(plain_config(composed.config), composed.choices)
+
+    expected = {"_target_": "torch.optim.SGD", "lr": 1e-5, "momentum": 0.5, "weight_decay": 1e-4}
+    config = tuned(lone_bundle)
+    assert (config["optimizer"], config["lr_scheduler"]["name"], config["use_ema"]) == (expected, "constant", False)
+    assert tuned(run, "optimizer.lr=0.1")["optimizer"] == {**expected, "lr": 0.1}
+    assert "momentum" not in tuned(run, "optimizer._target_=torch.optim.AdamW")["optimizer"]
+
+    for bundle in (run / "final", lone_bundle):  # As a bundle of an earlier release is read.
+        write_json(bundle / "model.json", {**read_json(bundle / "model.json"), "optimization": None})
+    assert tuned(run)["optimizer"] == expected
+    assert tuned(lone_bundle)["optimizer"]["lr"] == 2e-3 and "does not say how it was optimised" in caplog.text
+
+    description = read_json(lone_bundle / "model.json")
+    description["optimization"] = {**config, "optimizer": {"_target_": "os.system"}}
+    write_json(lone_bundle / "model.json", description)
+    with pytest.raises(pfp.PfpError, match="imports nothing"):
+        tuned(lone_bundle)

@@ -15,6 +15,7 @@ from pfp.core.randomness import permutations, rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.checks.idleness import skipped_steps
 from pfp.data.checks.spikes import without_spikes
+from pfp.data.corrections import CorrectionSettings, repeats_for
 from pfp.data.earlier_training import EarlierTraining
 from pfp.data.episodes import MODEL_LABELLED, Episodes, ReadOptions
 from pfp.data.failures import without_failures
@@ -128,7 +129,7 @@ def open_source(
     if earlier:
         source.train = earlier.without_excluded(source.train, settings, reopen)
     if settings.failures == "skip" and is_imitated and is_imitated(source.train):
-        source = Source(*without_failures(source.train, source.valid, reopen))
+        source = Source(*without_failures(source.train, source.valid, reopen, settings.corrections))
     if earlier and not settings.mix_by_position:
         return source.map(partial(in_models_order, trained=earlier.names))
     return source
@@ -207,6 +208,7 @@ def split_sources(
     task_by: str | None = None,
     seen: Collection[str] = (),
     declared_columns: Sequence[str] = (),
+    imitates: bool = True,
 ) -> Split:
     """Cut datasets into training and validation windows. A source that sets no episodes apart has some held out.
 
@@ -215,20 +217,23 @@ def split_sources(
         task_by: What tells a dataset's tasks apart, if goals come from tasks. See `episode_labels`.
         seen: The short digests of the episodes that the first weights were trained on, which cannot validate.
         declared_columns: The further columns that the model reads in training.
+        imitates: Whether the model learns to act as the data does, and so must tell corrections from mistakes.
     """
     replayed = {digest for source in sources for digest in source.train.metadata.get(REPLAYED_EPISODES, ())}
     seen = set() if settings.validate_on_seen else {*seen, *replayed}
     hold_out = HoldOut(settings.train_fraction, seen)
     train = []
     valid = []
-    training_columns = TrainingColumns(declared_columns, settings.sample_weight)
+    training_columns = TrainingColumns(
+        declared_columns, settings.sample_weight, settings.corrections if imitates else None
+    )
 
     def load(episodes: Episodes, position: int) -> Table:
         table = load_mended_table(episodes, spec, settings)
         if settings.trim_idle is None:
             table.skipped_steps = skipped_steps(table, spec, None)
         table.position_in_mix = position
-        training_columns.add_to(table, episodes)
+        training_columns.add_to(table, episodes, spec)
         return table
 
     for position, source in enumerate(sources):
@@ -257,6 +262,7 @@ def split_sources(
         valid = drop_trained_episodes(valid, train, seen)
     for windows, source in zip(train, sources, strict=True):
         _require_windows(windows, source.train.path)
+    _weigh_corrections(train, settings.corrections)
     require_alike([windows.table for windows in (*train, *valid)])
     if settings.sample_weight:
         _scale_sample_weights(train, valid, settings.sample_weight)
@@ -264,6 +270,18 @@ def split_sources(
             log.warning("No validation: every held-out sample has the weight 0.")
             return Split(Mixture(train, settings.weights), None)
     return Split(Mixture(train, settings.weights), _validation_mixture(valid, settings.train_fraction))
+
+
+def _weigh_corrections(train: Sequence[Windows], settings: CorrectionSettings) -> None:
+    corrections = sum(len(windows.corrections()) for windows in train)
+    if not corrections or settings.share is None:
+        return
+    others = sum(len(windows) for windows in train if windows.table.labelled) - corrections
+    times = repeats_for(settings.share, corrections, others)
+    for windows in train:
+        windows.repeat_corrections(times)
+    percent = 100 * times * corrections / (times * corrections + others)
+    log.info("Corrections: %d samples, each taken %.1f times, make %.0f%% of an epoch.", corrections, times, percent)
 
 
 def _with_weight(episodes: list[int], table: Table) -> list[int]:
@@ -321,6 +339,11 @@ def _set_task_goals(table: Table, episodes: Episodes, spec: Spec, task_by: str |
 
 
 def _require_windows(windows: Windows, path: Path) -> None:
+    if len(windows) == 0 and windows.table.segments is not None:
+        raise PfpError(
+            f"No training episode of {path} has a correction, and dataset.corrections.policy_steps=skip leaves out its "
+            "other steps. Leave it out of data_path, or set that to keep."
+        )
     if len(windows) == 0:
         span = max(windows.spec.future_offsets + windows.spec.action_offsets) - windows.spec.obs_offsets[0] + 1
         raise PfpError(

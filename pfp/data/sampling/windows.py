@@ -51,7 +51,8 @@ class Windows:
     """One window for every step of the chosen episodes of a table, or for every `window_stride` steps.
 
     A policy's window may reach past its episode's edge, where it repeats the first or last row. A world model would
-    learn false dynamics from that, so it has windows only where no step is missing or NaN.
+    learn false dynamics from that, so it has windows only where no step is missing or NaN. In data with corrections,
+    a handover ends the targets as an episode's edge does.
 
     Args:
         episodes: The numbers of the chosen episodes in the table. An episode's place in this list is its slot.
@@ -85,6 +86,28 @@ class Windows:
         self._window_counts = np.ceil(possible_steps / table.window_stride).astype(np.int64)
         self._first_windows = np.cumsum(self._window_counts) - self._window_counts
         self._kept_windows = self._windows_without_nan() if is_world_model else None
+        if table.segments is not None:
+            self._kept_windows = np.flatnonzero(table.segments.is_imitated[self._acting_rows_of_all()])
+
+    def _acting_rows(self, slots: NDArray, steps: NDArray) -> NDArray:
+        """Return the (b,) rows of the windows' first actions."""
+        return self._first_rows[slots] + np.minimum(steps + self.spec.action_offsets[0], self._lengths[slots] - 1)
+
+    def _acting_rows_of_all(self) -> NDArray:
+        return self._acting_rows(*self.locate(np.arange(len(self))))
+
+    def corrections(self) -> NDArray[np.intp]:
+        """Return the indices of the windows in which an operator corrects a policy."""
+        segments = self.table.segments
+        return np.flatnonzero([] if segments is None else segments.is_correction[self._acting_rows_of_all()])
+
+    def repeat_corrections(self, times: float) -> None:
+        """Hold each of those windows so many times, on average. Weights on the loss would make for noisier batches."""
+        corrections = self.corrections()
+        if n_added := round((times - 1) * len(corrections)):
+            assert self._kept_windows is not None
+            added = corrections[np.arange(n_added) * len(corrections) // n_added]
+            self._kept_windows = np.sort(np.concatenate([self._kept_windows, self._kept_windows[added]]))
 
     def _windows_without_nan(self) -> NDArray | None:
         """List the windows in which no action or vector is NaN. Return None if that is all of them."""
@@ -141,7 +164,7 @@ class Windows:
         Returns:
             key                (b,) the `rng_keys`
             action             (b, horizon, action)
-            recorded           (b, horizon), false for the padding past an episode's end
+            recorded           (b, horizon), false for the padding past an episode's end or a handover
             dataset            (b,) the position of the dataset in `data_path`
             episode, step      (b,) the dataset's own number of the episode, and the newest frame's step in it
             obs/<column>       (b, t, ...)
@@ -205,6 +228,9 @@ class Windows:
             batch["earlier_action"], batch["action"] = np.split(batch["action"], [len(earlier_frames)], axis=1)
             has_frame = steps[:, None] + np.array(earlier_frames) >= 0
             has_action = self._is_recorded(slots, steps, action_offsets[: len(earlier_frames)])
+            if self.table.segments is not None:
+                first_steps = self.table.segments.first_steps[self._acting_rows(slots, steps), None]
+                has_action &= steps[:, None] + np.array(action_offsets[: len(earlier_frames)]) >= first_steps
             batch["earlier_recorded"] = has_frame & has_action
         return batch
 
@@ -240,15 +266,20 @@ class Windows:
         goal_steps = np.maximum(starts[:, None] + frame_offsets, 0)  # An episode may be shorter than the goal.
         return self._first_rows[slots, None] + goal_steps
 
+    def _last_steps(self, slots: NDArray, steps: NDArray) -> NDArray:
+        """Return the (b, 1) last steps that the windows may read."""
+        if self.table.segments is None:
+            return self._lengths[slots, None] - 1
+        return self.table.segments.last_steps[self._acting_rows(slots, steps), None]
+
     def _rows_at(self, slots: NDArray, steps: NDArray, offsets: Sequence[int]) -> NDArray:
-        """Return the table's (b, offsets) rows at these offsets from the steps, clamped to their episodes."""
-        last_steps = self._lengths[slots, None] - 1
-        return self._first_rows[slots, None] + np.clip(steps[:, None] + np.array(offsets), 0, last_steps)
+        """Return the table's (b, offsets) rows at these offsets from the steps, clamped to what they may read."""
+        wanted_steps = steps[:, None] + np.array(offsets)
+        return self._first_rows[slots, None] + np.clip(wanted_steps, 0, self._last_steps(slots, steps))
 
     def _is_recorded(self, slots: NDArray, steps: NDArray, offsets: Sequence[int]) -> NDArray[np.bool_]:
-        """Return (b, offsets) flags, which are false past an episode's end."""
-        steps_left = self._lengths[slots] - steps
-        return np.array(offsets) < steps_left[:, None]
+        """Return (b, offsets) flags, which are false past an episode's end or a handover."""
+        return steps[:, None] + np.array(offsets) <= self._last_steps(slots, steps)
 
     def _frames(self, observation: Observation, rows: NDArray, rng_keys: NDArray, name: str) -> NDArray:
         """Read the (b, t, ...) frames in (b, t) rows. Each cloud's points are drawn anew, for the entry `name`."""

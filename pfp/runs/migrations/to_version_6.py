@@ -48,6 +48,7 @@ def upgrade_run(record: dict[str, Any], file: Path) -> None:
     config["ema"]["half_life"] = None
     config["dataloader"]["resident"] = False
     config["dataset"].update(sample_weight=None, failures="keep")
+    config["dataset"]["corrections"] = {"share": None, "lead_steps": None, "policy_steps": "keep"}
     config["dataset"].update(ignore_instructions=False, trust_meta=True, validate_on_model_labels=True)
     config["dataset"].update(find_impacts=False, kinds={}, intrinsics={}, extrinsics={}, depth_scale={}, depth_size=128)
     config["model"]["train_on_padding"] = False  # A config has the policies' keys under every model.
@@ -66,6 +67,7 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
         habits.update(blank_contrast=0.0, blank_steps=0, extremes={})
     description["recorded"]["cameras"] = {}
     description["recorded"]["starts"] = {}
+    description["optimization"] = None
     if spec["action_group"] and spec["action_offsets"][-1] > spec["future_offsets"][-1]:
         spec["pads_actions"] = True
         description["unhashed"].append("pads_actions")

@@ -1,0 +1,118 @@
+"""What a policy imitates of episodes in which an operator took over. A step's action is its number."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import pfp
+from pfp.core.errors import PfpError
+from pfp.tasks.loading import TaskData
+from tests.commands import settings
+from tests.recordings import Take, add_column, write_lerobot
+
+WINDOW = ["task=real", "n_obs_steps=2", "n_pred_steps=3", "dataset.train_fraction=1", "dataset.action_offset=0"]
+WINDOW += ["dataset.trim_idle=false"]
+UNWEIGHTED = "dataset.corrections.share=0"
+
+
+def record(path, *episodes, flag=bool):
+    """An episode is a letter a step, of which `o` is the operator's and `d` has no flag, and ! if it failed."""
+    with pfp.Recorder(path, 10) as recorder:
+        for number, letters in enumerate(episodes):
+            for step, letter in enumerate(letters.rstrip("!")):
+                columns = {} if letter == "d" else {"intervention": np.array(flag(letter == "o"))}
+                recorder.add(
+                    {"state": np.array([np.sin(step), number], np.float32), **columns}, np.array([float(step)])
+                )
+            recorder.end_episode(success=not letters.endswith("!"))
+    return path
+
+
+def split(paths, *overrides, earlier_actions=False, **keywords):
+    data = TaskData.open(settings(*WINDOW, f"data_path={paths}", *overrides), **keywords)
+    spec = data.infer_spec()
+    return data.split(replace(spec, earlier_actions=earlier_actions))
+
+
+def everything(data):
+    return data.train.gather(np.arange(len(data.train)), np.arange(len(data.train)))
+
+
+def chunks(batch):
+    """By step, the targets that count."""
+    rows = zip(batch["step"], batch["action"][..., 0], batch["recorded"], strict=True)
+    return {int(step): actions[recorded].tolist() for step, actions, recorded in rows}
+
+
+def test_the_steps_that_led_to_a_correction_are_left_out_and_no_chunk_crosses_a_handover(tmp_path):
+    batch = everything(split(record(tmp_path / "a", "pppppoooopp"), UNWEIGHTED))
+    assert chunks(batch) == {0: [0, 1], 1: [1], 5: [5, 6, 7], 6: [6, 7, 8], 7: [7, 8], 8: [8], 9: [9, 10], 10: [10]}
+    assert batch["action"][batch["step"] == 7].ravel().tolist() == [7, 8, 8]
+    np.testing.assert_allclose(batch["obs/state"][batch["step"] == 5][0, :, 0], np.sin([4, 5]), rtol=1e-6)
+    assert not any("intervention" in name for name in batch)
+
+
+@pytest.mark.parametrize(
+    ("episode", "overrides", "steps"),
+    [
+        ("pppppoopp", ["dataset.corrections.lead_steps=1"], [0, 1, 2, 3, 5, 6, 7, 8]),
+        ("pppppoopp", ["dataset.corrections.policy_steps=skip"], [5, 6]),
+        ("pppppoopp!", [], [5, 6]),
+        ("pppppoopp!", ["dataset.failures=keep"], [0, 1, 5, 6, 7, 8]),
+        ("ooppoopp", [], [0, 1, 4, 5, 6, 7]),
+        ("pppppoopp", ["dataset.action_offset=1"], [0, 4, 5, 6, 7, 8]),
+        ("pppppoopp", ["dataset.corrections.share=null"], list(range(9))),
+    ],
+)
+def test_which_steps_are_imitated(tmp_path, episode, overrides, steps):
+    assert everything(split(record(tmp_path / "a", episode), UNWEIGHTED, *overrides))["step"].tolist() == steps
+
+
+def test_a_failure_is_kept_only_for_its_corrections(tmp_path):
+    batch = everything(split(record(tmp_path / "a", "pppp!", "pppp", "ppoo!"), UNWEIGHTED))
+    assert Counter(batch["episode"].tolist()) == {1: 4, 2: 2}
+
+
+def test_a_model_that_does_not_imitate_learns_from_every_step(tmp_path):
+    assert len(split(record(tmp_path / "a", "pppppoopp"), imitates=False).train) == 9
+
+
+def test_an_earlier_frame_is_not_trained_on_the_other_side_of_a_handover(tmp_path):
+    batch = everything(split(record(tmp_path / "a", "ppooo"), UNWEIGHTED, earlier_actions=True))
+    assert batch["earlier_recorded"].ravel().tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(("demonstrated", "corrected", "expected"), [(30, 8, 30), (100, 4, 40), (6, 12, 12)])
+def test_corrections_fill_half_of_a_mix_but_are_never_thinned_nor_taken_over_ten_times(
+    tmp_path, demonstrated, corrected, expected
+):
+    paths = f"[{record(tmp_path / 'a', 'd' * demonstrated)},{record(tmp_path / 'b', 'pp' + 'o' * corrected)}]"
+    batch = everything(split(paths))
+    assert Counter(batch["dataset"].tolist()) == {0: demonstrated, 1: expected}
+    assert np.ptp(np.bincount(batch["step"][batch["dataset"] == 1])[2:]) <= 1
+
+
+def test_lerobots_column_is_read_by_default(tmp_path):
+    path = write_lerobot(tmp_path, [Take(0)])
+    add_column(path, "intervention", lambda number: (np.arange(12) >= 8)[:, None])
+    assert everything(split(path, UNWEIGHTED))["step"].tolist() == [0, 1, 2, 3, 4, 8, 9, 10, 11]
+
+
+def test_another_operator_in_the_same_steps_is_other_data(tmp_path):
+    fingerprints = {split(record(tmp_path / name, name)).fingerprint for name in ("ppppoo", "pppppo")}
+    assert len(fingerprints) == 2
+
+
+@pytest.mark.parametrize("flag", [lambda acts: 0.5 * acts, lambda acts: [acts, acts]])
+def test_a_column_of_that_name_with_another_meaning_is_refused_with_advice_that_works(tmp_path, flag):
+    path = record(tmp_path / "a", "ppoo", flag=flag)
+    with pytest.raises(PfpError, match=r"true or false at each step.*corrections\.share=null"):
+        split(path)
+    assert len(split(path, "dataset.corrections.share=null").train) == 4
+
+
+def test_nothing_to_imitate_is_refused(tmp_path):
+    with pytest.raises(PfpError, match="has a correction"):
+        split(record(tmp_path / "a", "pppp"), "dataset.corrections.policy_steps=skip")
