@@ -158,7 +158,7 @@ class _Server:
         timeval = struct.pack("ll", *divmod(round(timeout * 1e6), 10**6))
         self._connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
         greeting = self._exchange(None)
-        if "starts" not in greeting:
+        if "bundle_hash" not in greeting:
             self.close()
             raise PfpError("That server is not `pfp serve` of this release or a later one.")
         self.facts = PolicyFacts.from_json(greeting)

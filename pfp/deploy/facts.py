@@ -33,6 +33,7 @@ class PolicyFacts:
         far: By observed vector, the bounds outside which the guard stops the policy.
         starts: The (episode, d) first values of the same columns, in some episodes. Older bundles have none.
         cameras: By column, thumbnails of what it showed. Older bundles have none.
+        bundle_hash: Identifies the model.
     """
 
     spec: Spec
@@ -46,10 +47,13 @@ class PolicyFacts:
     far: Mapping[str, Interval]
     starts: Mapping[str, NDArray]
     cameras: Mapping[str, CameraRecord]
+    bundle_hash: str
 
     @classmethod
     def of(cls, model: "Model", acting_spec: Spec | None = None) -> "PolicyFacts":
         """`acting_spec` is a Controller's, which differs from the model's with a planner or a ranker."""
+        from pfp.runs.bundle import model_hash  # It needs torch.
+
         spec = acting_spec or model.spec
         action_range = model.preprocessor.action_range
         actions = Interval(action_range.low.cpu().numpy(), action_range.high.cpu().numpy())
@@ -74,6 +78,7 @@ class PolicyFacts:
             far={key: bounds.far for key, bounds in vectors.items()},
             starts={key: np.array(rows) for key, rows in habits["starts"].items()},
             cameras=habits["cameras"],
+            bundle_hash=model_hash(model),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -89,6 +94,7 @@ class PolicyFacts:
             "far": _listed(self.far),
             "starts": {key: rows.tolist() for key, rows in self.starts.items()},
             "cameras": self.cameras,
+            "bundle_hash": self.bundle_hash,
         }
 
     @classmethod
@@ -105,6 +111,7 @@ class PolicyFacts:
             far={key: Interval(*np.array(ends)) for key, ends in stored["far"].items()},
             starts={key: np.array(rows) for key, rows in stored["starts"].items()},
             cameras=stored["cameras"],
+            bundle_hash=stored["bundle_hash"],
         )
 
 

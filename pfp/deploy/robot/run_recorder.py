@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import pfp
 from pfp.core.errors import PfpError
+from pfp.data.corrections import INTERVENTION, POLICY
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.fitting import Fit
 from pfp.deploy.robot.settings import RunSettings
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class RunRecorder:
-    """A `Recorder` for what a policy observed, and for what the robot says that it was sent."""
+    """A `Recorder` for what a policy observed, what the robot says that it was sent, and who acted."""
 
     def __init__(self, settings: RunSettings, facts: PolicyFacts, fit: Fit, stack: ExitStack) -> None:
         """`stack` closes it."""
@@ -38,6 +39,8 @@ class RunRecorder:
         except OSError as error:
             raise PfpError(f"record={settings.record} cannot be written: {error}") from error
         self._recorder = stack.enter_context(recorder)
+        self._marks_who_acts = not len(recorder) or INTERVENTION in recorder.columns
+        self._policy = facts.bundle_hash
         self._fit = fit
         self._cloud_keys = [
             key for cloud in facts.spec.of_kind("cloud") if not cloud.depth_camera for key in cloud.raw_keys
@@ -51,9 +54,9 @@ class RunRecorder:
         return len(self._recorder)
 
     def require_fit(self, observation: Mapping[str, NDArray], action: NDArray) -> None:
-        self._recorder.require_fit(self._with_even_clouds(observation), action)
+        self._recorder.require_fit(self._columns_of(observation, is_correction=False), action)
 
-    def add(self, observation: Mapping[str, NDArray], reply: Any, action: NDArray) -> None:
+    def add(self, observation: Mapping[str, NDArray], reply: Any, action: NDArray, is_correction: bool = False) -> None:
         """Add a step, at whose (A,) `action` the driver's `send_action` gave `reply`."""
         sent = self._fit.wiring.as_sent(reply, action)
         poses = self._fit.poses
@@ -62,7 +65,11 @@ class RunRecorder:
                 log.warning("What send_action returns is in another unit than it takes, so what it took is recorded.")
             self._has_warned = True
             sent = action
-        self._recorder.add(self._with_even_clouds(observation), sent)
+        self._recorder.add(self._columns_of(observation, is_correction), sent)
+
+    def _columns_of(self, observation: Mapping[str, NDArray], is_correction: bool) -> dict[str, NDArray]:
+        who_acts = {INTERVENTION: np.array([is_correction])} if self._marks_who_acts else {}
+        return self._with_even_clouds(observation) | who_acts
 
     def _with_even_clouds(self, observation: Mapping[str, NDArray]) -> dict[str, NDArray]:
         """A column keeps one shape. So a list of points is padded, or thinned evenly, to the first one's length."""
@@ -78,4 +85,4 @@ class RunRecorder:
 
     def end_episode(self, attributes: Mapping[str, Any]) -> None:
         if self._recorder.open_steps:
-            self._recorder.end_episode(**attributes)
+            self._recorder.end_episode(**{POLICY: self._policy, **attributes})

@@ -23,6 +23,7 @@ from pfp.deploy.robot.operator import Operator
 from pfp.deploy.robot.signals import Stops
 from pfp.deploy.robot.simulated import SimulatedRobot
 from pfp.deploy.robot.wiring import Wiring
+from pfp.runs.bundle import model_hash
 from tests import datasets
 from tests.commands import ROOT, command, prepared, train
 from tests.deploy.robot.arm import CAMERA, MOTORS, STATE, Arm, record_demonstrations
@@ -92,6 +93,8 @@ def test_motors_are_matched_by_name_and_the_episodes_are_recorded_as_they_were_s
     recorded = pfp.open_episodes(tmp_path / "runs.zarr")
     assert recorded.metadata["names"] == {STATE: MOTORS, "action": MOTORS}
     assert [recorded.episode_metadata(episode)["success"] for episode in (0, 1)] == [True, False]
+    assert recorded.episode_metadata(1)["policy"] == model_hash(pfp.load(run))
+    assert recorded.read("intervention", 0).tolist() == [[False]] * 10
     np.testing.assert_allclose(recorded.read("action", 0), np.round(arm.sent[:10], 2), atol=1e-5)
     robot = pfp.Controller(pfp.load(run))
     states = recorded.read(STATE, 0)
@@ -276,6 +279,7 @@ def test_a_lost_server_stops_the_simulated_robot_and_the_episode_is_kept(pusht_r
     assert outcome.code != 0 and "server is lost" in outcome.err and disconnect.called
     recorded = pfp.open_episodes(tmp_path / "runs.zarr")
     assert recorded.lengths[0] >= 2 and "server is lost" in recorded.episode_metadata(0)["stopped_by"]
+    assert recorded.episode_metadata(0)["policy"] == model_hash(pfp.load(pusht_run))
 
 
 def test_a_bundle_of_the_first_release_has_a_limit_but_no_names():

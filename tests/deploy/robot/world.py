@@ -211,6 +211,7 @@ class World:
             {},
             dict.fromkeys(recorded, starts),
             {},
+            "made up",
         )
 
     def policy(self, facts):
