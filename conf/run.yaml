@@ -17,6 +17,8 @@ device: auto  # cpu, cuda or mps
 
 robot: null  # sim; replay; a type of LeRobot's, such as so101_follower; or MODULE:NAME, a class or function that makes one
 robot_args: {}  # its settings, as in robot_args.port=/dev/ttyACM0
+teleop: null  # with which you may take over from the policy: a type of LeRobot's, such as so101_leader; or MODULE:NAME
+teleop_args: {}  # its settings, as in teleop_args.port=/dev/ttyACM1
 names: {}  # where the robot's differ from the dataset's: names.action=[pan.pos,lift.pos], names.observation.images.top=front
 task: {}  # for robot=sim: changes to the model's own task
 data_path: null  # for robot=replay: the recording that stands in for the robot

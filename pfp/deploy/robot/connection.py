@@ -23,9 +23,40 @@ log = logging.getLogger(__name__)
 # In seconds.
 _CONNECTING = 60.0
 _DISCONNECTING = 10.0
-_AT_REST = 10.0  # A camera's first frame may take long.
+AT_REST = 10.0  # A camera's first frame may take long.
 _HALTING = 5.0
 _BETWEEN_HALTS = 0.05
+
+
+def connect(driver: Any, link: Link, section: str) -> None:
+    """Connect a robot or a teleoperator without calibrating, which would move it. `section` holds its settings."""
+    takes_calibrate = any(
+        name == "calibrate" or parameter.kind is parameter.VAR_KEYWORD
+        for name, parameter in signature(driver.connect).parameters.items()
+    )
+    link.call("connected", _CONNECTING, partial(driver.connect, calibrate=False) if takes_calibrate else driver.connect)
+    if not link.call("asked for its calibration", AT_REST, _is_calibrated, driver):
+        lacks_id = getattr(driver, "id", "") is None
+        raise PfpError(
+            f"The {link.name} is not calibrated, so its numbers mean other poses. "
+            + (f"Its calibration is found by its id, which is missing: give {section}.id=. " if lacks_id else "")
+            + "Run `lerobot-calibrate` only if it never was: a new calibration shifts the policy's poses."
+        )
+
+
+def _is_calibrated(driver: Any) -> bool:
+    answer = getattr(driver, "is_calibrated", True)
+    return bool(answer() if callable(answer) else answer)
+
+
+def disconnect(driver: Any, link: Link) -> bool:
+    """Tell whether that worked."""
+    try:
+        link.call("disconnected", _DISCONNECTING, driver.disconnect, can_be_stopped=False)
+    except (PfpError, Interrupted) as error:  # It must not hide what ended the run.
+        log.error("%s", error)
+        return False
+    return True
 
 
 class Connection:
@@ -49,27 +80,10 @@ class Connection:
         self._has_failed_to_halt = False
 
     def connect(self) -> None:
-        """Connect without calibrating, which would move the arm."""
-        takes_calibrate = any(
-            name == "calibrate" or parameter.kind is parameter.VAR_KEYWORD
-            for name, parameter in signature(self.driver.connect).parameters.items()
-        )
-        connect = partial(self.driver.connect, calibrate=False) if takes_calibrate else self.driver.connect
-        self.link.call("connected", _CONNECTING, connect)
-        if not self.link.call("asked for its calibration", _AT_REST, self._is_calibrated):
-            lacks_id = getattr(self.driver, "id", "") is None
-            raise PfpError(
-                "The robot is not calibrated, so its numbers mean other poses. "
-                + ("Its calibration is found by its id, which is missing: give robot_args.id=. " if lacks_id else "")
-                + "Run `lerobot-calibrate` only if it never was: a new calibration shifts the policy's poses."
-            )
-
-    def _is_calibrated(self) -> bool:
-        answer = getattr(self.driver, "is_calibrated", True)
-        return bool(answer() if callable(answer) else answer)
+        connect(self.driver, self.link, "robot_args")
 
     def read(self, at_rest: bool = False, can_be_stopped: bool = True) -> Mapping[str, Any]:
-        seconds = max(_AT_REST, self._fit.timeout) if at_rest else self._fit.timeout
+        seconds = max(AT_REST, self._fit.timeout) if at_rest else self._fit.timeout
         readings = self.link.call("read", seconds, self.driver.get_observation, can_be_stopped=can_be_stopped)
         if not isinstance(readings, Mapping):
             raise PfpError(f"The robot's get_observation gave {readings!r:.60}, and not its readings by name.")
@@ -146,12 +160,7 @@ class Connection:
 
     def disconnect(self) -> bool:
         """Tell whether that worked. Many arms go limp at it."""
-        try:
-            self.link.call("disconnected", _DISCONNECTING, self.driver.disconnect, can_be_stopped=False)
-        except (PfpError, Interrupted) as error:  # It must not hide what ended the run.
-            log.error("%s", error)
-            return False
-        return True
+        return disconnect(self.driver, self.link)
 
     def end_with_torque(self) -> None:
         """Disconnect with the driver's own switch for keeping the torque, or else not at all."""

@@ -30,12 +30,7 @@ class Driver:
             robot.connect()
             for seed in seeds:
                 try:
-                    self._player.play(seed)
-                    if robot.connection.may_be_moving and not robot.fit.is_simulated:
-                        raise PfpError("The robot could not be told to stand still after its episode.")
-                    if not self._player.dry_run:
-                        robot.go_home()
-                    robot.hold()
+                    self._play_until_kept(seed)
                 except (Exception, KeyboardInterrupt) as fault:
                     robot.hold()
                     if not self._goes_on_after(fault, has_more_episodes=seed != seeds[-1]):
@@ -46,6 +41,18 @@ class Driver:
             robot.hold()
             if robot.state is not State.RELEASED:
                 robot.release() if self._may_be_released else robot.leave_holding()
+
+    def _play_until_kept(self, seed: int) -> None:
+        """An episode that the operator discards is played again."""
+        robot = self._robot
+        while True:
+            is_discarded = self._player.play(seed)
+            robot.require_still("after its episode")
+            if not self._player.dry_run:
+                robot.go_home()
+            robot.hold()
+            if not is_discarded:
+                return
 
     @property
     def _may_be_released(self) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +14,14 @@ from pfp.control.frames import prepare_frame
 from pfp.core.errors import PfpError
 from pfp.core.randomness import rng_keys_at
 from pfp.deploy.robot.clock import Clock
+from pfp.deploy.robot.keys import Turn
 from pfp.deploy.robot.link import Link
 from pfp.deploy.robot.operator import Operator
 from pfp.deploy.robot.run_recorder import RunRecorder
 from pfp.deploy.robot.signals import Stops
 from pfp.deploy.robot.staleness import StalenessWatch
 from pfp.deploy.robot.states import ConnectedRobot
+from pfp.deploy.robot.takeover import Takeover
 from pfp.deploy.robot.ticker import Ticker
 from pfp.deploy.robot.wiring import numbers_of
 
@@ -41,7 +43,9 @@ class EpisodePlayer:
         policy: The link through which that is called.
         ticker: None plays as fast as the robot allows.
         staleness: None where nothing real is moved.
+        takeover: None without a teleoperator.
         episodes: How each episode went, one that was cut short too.
+        discarded: How many more the operator threw away.
     """
 
     robot: ConnectedRobot
@@ -56,16 +60,23 @@ class EpisodePlayer:
     max_steps: int
     instruction: str | None
     dry_run: bool
+    takeover: Takeover | None = None
     episodes: list[dict[str, Any]] = field(default_factory=list)
+    discarded: int = 0
 
     @property
     def needs_operator(self) -> bool:
         return not hasattr(self.robot.connection.driver, "begin_episode")
 
-    def play(self, seed: int) -> None:
-        """Play one episode. Whatever cuts it short, the robot then holds, and the steps so far are kept."""
+    def play(self, seed: int) -> bool:
+        """Play one episode, and tell whether the operator discarded it.
+
+        Whatever cuts it short, the robot then holds, and the steps so far are kept.
+        """
         self.stops.check()
         start = self._set_up(seed)
+        if self.takeover:
+            self.takeover.teleoperator.read()  # Nothing moves for an operator who could not take over.
         spec = self.controller.spec
         instruction = self.instruction or start.get("instruction")
         if spec.language and not instruction:
@@ -80,19 +91,25 @@ class EpisodePlayer:
         self._from_the_policy(reset)
         readings = self._take_the_start(reset)
 
-        episode: dict[str, Any] = {"seed": seed, "steps": 0, "success": False}
+        episode: dict[str, Any] = {"seed": seed, "steps": 0, "success": False, "late_steps": 0}
+        if self.takeover:
+            episode["corrected_steps"] = 0
         if told["instruction"]:
             episode["instruction"] = instruction
         with self._kept(episode):
             try:
-                outcome = self._run_steps(readings, episode)
+                with self.takeover.listening() if self.takeover else nullcontext():
+                    outcome = self._run_steps(readings, episode, reset)
             finally:
                 self.robot.hold()
-            if self.needs_operator and not self.dry_run:
+            if self.takeover and (self.needs_operator or self.takeover.turn is Turn.END):
+                outcome["success"] = self.operator.was_success_unless_discarded()
+            elif self.needs_operator and not self.dry_run:
                 outcome["success"] = self.operator.was_success()
             episode.update({key: outcome[key] for key in ("success", "score") if key in outcome})
             if instruction and episode["success"]:  # Even a policy that was not told it has now done it.
                 episode["instruction"] = instruction
+        return _is_discarded(episode)
 
     def _set_up(self, seed: int) -> Mapping[str, Any]:
         """Return the episode's `goal` and `instruction`, if the robot gives them."""
@@ -139,34 +156,50 @@ class EpisodePlayer:
         if self.needs_operator and self.operator.has_ended_the_episode():
             raise PfpError("The move to the start was called off with Enter.")
 
-    def _run_steps(self, readings: Mapping[str, Any], episode: dict[str, Any]) -> dict[str, Any]:
+    def _run_steps(
+        self, readings: Mapping[str, Any], episode: dict[str, Any], reset: Callable[[], None]
+    ) -> dict[str, Any]:
         fit = self.robot.fit
-        if self.staleness:
-            self.staleness.restart()
-        if self.ticker:
-            self.ticker.restart()
+        takeover = self.takeover
+        self._restart_watches()
         while True:
             observation = fit.wiring.observation(readings)
             if self.staleness:
                 self.staleness.check(readings, observation, self.robot.connection.last)
             asked_at = self.clock.now()
-            action = self._action_for(observation)
-            policy_seconds = self.clock.now() - asked_at
+            correction = takeover.correction() if takeover else None
+            action = self._action_for(observation, episode) if correction is None else correction
+            policy_seconds = self.clock.now() - asked_at if correction is None else 0.0
             self.stops.check()
-            self._execute(observation, action, episode["steps"])
+            self._execute(observation, action, episode["steps"], is_correction=correction is not None)
             episode["steps"] += 1
+            if correction is not None:
+                episode["corrected_steps"] += 1
             outcome = self._outcome()
             if outcome.get("done") or episode["steps"] >= self.max_steps:
                 return outcome
             if self.ticker:
                 self.ticker.wait(policy_seconds)
             self.stops.check()
+            if takeover and takeover.hands_over():
+                if takeover.turn is Turn.END:
+                    return outcome
+                if takeover.turn is Turn.POLICY:  # Its chunk and its history are of a scene that is gone.
+                    self._from_the_policy(reset)
+                self._restart_watches()
             readings = self.robot.connection.read()
 
-    def _action_for(self, observation: Mapping[str, NDArray]) -> NDArray:
+    def _restart_watches(self) -> None:
+        if self.staleness:
+            self.staleness.restart()
+        if self.ticker:
+            self.ticker.restart()
+
+    def _action_for(self, observation: Mapping[str, NDArray], episode: dict[str, Any]) -> NDArray:
         robot = self.robot
         late_steps = self.controller.late_steps
         action = self._from_the_policy(self.controller.act, observation)
+        episode["late_steps"] += self.controller.late_steps - late_steps  # Its own count restarts at a handover.
         if not np.isfinite(action).all():
             raise PfpError("The policy's action is not finite, so it is not sent.")
         if self.controller.late_steps > late_steps and robot.fit.commands.stillness.is_known:
@@ -185,7 +218,7 @@ class EpisodePlayer:
             raise PfpError(f"The policy has given no action in {_POLICY_SECONDS:g} s.")
         return call.result()
 
-    def _execute(self, observation: Mapping[str, NDArray], action: NDArray, step: int) -> None:
+    def _execute(self, observation: Mapping[str, NDArray], action: NDArray, step: int, is_correction: bool) -> None:
         if self.dry_run:
             self.robot.connection.last = action
             if step % max(1, self.max_steps // _DRY_RUN_LINES) == 0:
@@ -195,14 +228,14 @@ class EpisodePlayer:
             self.recorder.require_fit(observation, action)
         reply = self.robot.step(action)
         if self.recorder is not None:
-            self.recorder.add(observation, reply, action)
+            self.recorder.add(observation, reply, action, is_correction)
 
     def _worded(self, action: NDArray) -> str:
         return ", ".join(f"{name} {value:.4g}" for name, value in self.robot.fit.wiring.command(action).items())
 
     def _outcome(self) -> dict[str, Any]:
-        if self.needs_operator:
-            return {"done": self.operator.has_ended_the_episode()}
+        if self.needs_operator:  # A takeover reads the keys itself.
+            return {"done": not self.takeover and self.operator.has_ended_the_episode()}
         robot = self.robot
         outcome = robot.connection.link.call(
             "asked for the outcome", robot.fit.timeout, robot.connection.driver.episode_outcome
@@ -221,7 +254,16 @@ class EpisodePlayer:
             episode["stopped_by"] = str(error) or type(error).__name__
             raise
         finally:
-            episode["late_steps"] = self.controller.late_steps
-            self.episodes.append(episode)
-            if self.recorder is not None:
-                self.recorder.end_episode({key: value for key, value in episode.items() if key != "steps"})
+            if _is_discarded(episode):
+                self.discarded += 1
+                if self.recorder is not None:
+                    self.recorder.discard_episode()
+            else:
+                self.episodes.append(episode)
+                if self.recorder is not None:
+                    self.recorder.end_episode({key: value for key, value in episode.items() if key != "steps"})
+
+
+def _is_discarded(episode: Mapping[str, Any]) -> bool:
+    """The operator then gave it no outcome."""
+    return episode["success"] is None

@@ -1,8 +1,9 @@
-"""Building the robot that `robot=` names."""
+"""Building the robot that `robot=` names, and the teleoperator that `teleop=` does."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import iscoroutinefunction
@@ -16,16 +17,23 @@ _METHODS = ("connect", "disconnect", "get_observation", "send_action")
 
 def build_robot(name: str, arguments: Mapping[str, Any]) -> Any:
     """Call `module:callable` with the arguments, or else build LeRobot's robot of the type `name` from them."""
-    if ":" not in name:
-        return _robot_of_lerobot(name, arguments)
-    try:
-        make_robot = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise PfpError(f"robot={name} cannot be imported: {error}. Is its folder on PYTHONPATH?") from error
-    try:
-        return make_robot(**arguments)
-    except Exception as error:  # Each driver has errors of its own.
-        raise PfpError(f"robot={name} cannot be built from robot_args ({type(error).__name__}: {error}).") from error
+    if ":" in name:
+        return _call("robot", name, arguments)
+    _import_lerobots_types(f"robot={name} is not sim, replay or MODULE:NAME", "lerobot.robots", "lerobot.cameras")
+    from lerobot.robots import RobotConfig, make_robot_from_config
+
+    return _of_lerobot("robot", name, arguments, RobotConfig, make_robot_from_config)
+
+
+def build_teleoperator(name: str, arguments: Mapping[str, Any], robot: Any) -> Any:
+    """Likewise, for the teleoperator of `robot`."""
+    if ":" in name:
+        return _call("teleop", name, arguments)
+    _import_lerobots_types(f"teleop={name} is not MODULE:NAME", "lerobot.teleoperators")
+    from lerobot.teleoperators import TeleoperatorConfig, make_teleoperator_from_config
+
+    make = partial(make_teleoperator_from_config, arm_action_prefix=getattr(robot, "arm_action_prefix", ""))
+    return _of_lerobot("teleop", name, arguments, TeleoperatorConfig, make)
 
 
 def require_interface(robot: Any) -> None:
@@ -46,21 +54,35 @@ def require_interface(robot: Any) -> None:
             raise PfpError(f"A {kind}'s {name} must be a plain method, which has done its work when it returns.")
 
 
-def _robot_of_lerobot(kind: str, arguments: Mapping[str, Any]) -> Any:
+def _call(key: str, name: str, arguments: Mapping[str, Any]) -> Any:
+    try:
+        make = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise PfpError(f"{key}={name} cannot be imported: {error}. Is its folder on PYTHONPATH?") from error
+    try:
+        return make(**arguments)
+    except Exception as error:  # Each driver has errors of its own.
+        raise PfpError(f"{key}={name} cannot be built from {key}_args ({type(error).__name__}: {error}).") from error
+
+
+def _import_lerobots_types(reason: str, *packages: str) -> None:
+    """Each type registers its settings as it is imported."""
     if find_spec("lerobot") is None:
-        raise PfpError(f"robot={kind} is not sim, replay or MODULE:NAME, and LeRobot, whose arm it may be, is missing.")
-    import draccus
-    from lerobot.robots import RobotConfig, make_robot_from_config
+        raise PfpError(f"{reason}, and LeRobot, whose arm it may be, is missing.")
     from lerobot.utils.import_utils import register_third_party_plugins
 
-    # Each kind of robot and camera registers its settings as it is imported.
-    for package in ("lerobot.robots", "lerobot.cameras"):
+    for package in packages:
         for module in pkgutil.iter_modules(import_module(package).__path__):
             with suppress(ImportError):  # Its maker's library is not installed.
                 import_module(f"{package}.{module.name}")
     register_third_party_plugins()
-    require_choice("robot", kind, RobotConfig.get_known_choices())
+
+
+def _of_lerobot(key: str, kind: str, arguments: Mapping[str, Any], config: Any, make: Callable[[Any], Any]) -> Any:
+    import draccus
+
+    require_choice(key, kind, config.get_known_choices())
     try:
-        return make_robot_from_config(draccus.decode(RobotConfig, {**arguments, "type": kind}))
+        return make(draccus.decode(config, {**arguments, "type": kind}))
     except (draccus.utils.DraccusException, ImportError, ValueError) as error:
-        raise PfpError(f"LeRobot cannot build robot={kind} from robot_args: {error} {error.__cause__ or ''}") from error
+        raise PfpError(f"LeRobot cannot build {key}={kind} from {key}_args: {error} {error.__cause__ or ''}") from error

@@ -1,4 +1,4 @@
-"""What LeRobot 0.7.1's own robots do with their commands. `make test-lerobot` holds this against its classes."""
+"""What LeRobot 0.7.1's own robots and leader arms do with commands. `make test-lerobot` holds this against them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -70,6 +70,26 @@ KNOWN_ROBOTS = {  # By a class's `name`.
     ),
     "sim_robot": KnownRobot(is_simulated=True),
 }
+
+
+_SERVO_LEADER = KnownRobot(unit="deg", unit_without_degrees="percent")
+_IN_DEGREES = KnownRobot(unit="deg", unit_without_degrees="deg")
+_IN_PERCENT = KnownRobot(unit="percent")
+
+KNOWN_LEADERS = {  # Likewise, the teleoperators that give joints.
+    **dict.fromkeys(["so_leader", "bi_so_leader"], _SERVO_LEADER),
+    **dict.fromkeys(["koch_leader", "omx_leader", "homunculus_arm", "homunculus_glove"], _IN_PERCENT),
+    **dict.fromkeys(["openarm_leader", "bi_openarm_leader", "openarm_mini", "bi_openarm_mini"], _IN_DEGREES),
+    **dict.fromkeys(["rebot_102_leader", "bi_rebot_102_leader"], _IN_DEGREES),
+    "unitree_g1": KnownRobot(unit="rad"),
+}
+
+
+def unit_of_teleoperator(teleoperator: Any) -> JointUnit | None:
+    name = str(getattr(teleoperator, "name", ""))
+    if name == "composite":  # Its arm comes after its keyboard or gamepad.
+        return unit_of_teleoperator(teleoperator.devices[-1][0])
+    return KNOWN_LEADERS.get(name, KnownRobot()).unit_of(teleoperator)
 
 
 def known_as(robot: Any) -> KnownRobot:

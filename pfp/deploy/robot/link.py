@@ -1,4 +1,4 @@
-"""Calls to a robot's driver and to the policy, each with a deadline."""
+"""Calls to a robot's driver, a teleoperator's and the policy, each with a deadline."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -23,7 +23,7 @@ class Link:
     """
 
     def __init__(self, name: str, clock: Clock, stops: Stops, is_direct: bool) -> None:
-        self._name = name
+        self.name = name
         self._clock = clock
         self._stops = stops
         self._worker = None if is_direct else clock.worker(f"pfp-{name}")
@@ -44,7 +44,7 @@ class Link:
                 call.set_exception(error)
             return call
         if self.is_busy:
-            self._worker = self._clock.worker(f"pfp-{self._name}")
+            self._worker = self._clock.worker(f"pfp-{self.name}")
         self.latest = self._worker.submit(function, *arguments)
         return self.latest
 
@@ -64,10 +64,10 @@ class Link:
         """Return what a driver's `function` does. Its error or silence is a `PfpError`: "could not be `verb`"."""
         call = self.start(function, *arguments, can_be_stopped=can_be_stopped)
         if not self.ends_within(call, seconds, can_be_stopped):
-            raise PfpError(f"The {self._name} could not be {verb}: it has not answered in {seconds:g} s.")
+            raise PfpError(f"The {self.name} could not be {verb}: it has not answered in {seconds:g} s.")
         error = call.exception()
         if isinstance(error, KeyboardInterrupt | Interrupted):
             raise Interrupted("Stopped on request.")
         if error is not None:
-            raise PfpError(f"The {self._name} could not be {verb} ({type(error).__name__}: {error}).") from error
+            raise PfpError(f"The {self.name} could not be {verb} ({type(error).__name__}: {error}).") from error
         return call.result()

@@ -4,13 +4,23 @@ import select
 import sys
 import termios
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from pfp.core.errors import Interrupted
 from pfp.deploy.robot.signals import Stops
 
 _MOST_ATTEMPTS = 3
 _READING_SECONDS = 1.0  # A Ctrl-C that comes sooner was meant for the robot, and not for the question.
+
+
+@contextmanager
+def at_the_terminal() -> Iterator[None]:
+    """Raise `Interrupted` if the block finds the terminal gone."""
+    try:
+        yield
+    except (EOFError, OSError, termios.error):
+        raise Interrupted("Nobody is at the terminal to answer.") from None
 
 
 class Operator:
@@ -34,9 +44,18 @@ class Operator:
         return has_typed
 
     def was_success(self) -> bool:
-        while (answer := self._ask("Did it succeed? [y/n] ")) not in ("y", "yes", "n", "no"):
+        return self._one_of("Did it succeed? [y/n] ", "yes", "no") == "yes"
+
+    def was_success_unless_discarded(self) -> bool | None:
+        answer = self._one_of("Did it succeed? [y/n, or d to discard it] ", "yes", "no", "discard")
+        return None if answer == "discard" else answer == "yes"
+
+    def _one_of(self, question: str, *words: str) -> str:
+        """Ask until one of the words is typed, or its first letter."""
+        answers = {answer: word for word in words for answer in (word, word[0])}
+        while (answer := self._ask(question)) not in answers:
             pass
-        return answer.startswith("y")
+        return answers[answer]
 
     def choose(self, situation: str, choices: Mapping[str, str], otherwise: str) -> str | None:
         """Return the letter of one of the `choices`, or None for no answer, which does what `otherwise` says."""
@@ -57,13 +76,11 @@ class Operator:
 
     def _ask(self, question: str) -> str:
         try:
-            with self._stops.at_once():
+            with at_the_terminal(), self._stops.at_once():
                 if self.is_at_a_terminal:
                     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer.
                 return input(question).strip().lower()
         except UnicodeDecodeError:
             return "?"
-        except (EOFError, OSError, termios.error):
-            raise Interrupted("Nobody is at the terminal to answer.") from None
         except KeyboardInterrupt:
             raise Interrupted("Stopped on request.") from None

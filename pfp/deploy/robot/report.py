@@ -8,7 +8,7 @@ from pfp.deploy.robot.replay import ReplayedRobot
 def report(player: EpisodePlayer, record: str | None) -> str:
     episodes = player.episodes
     if not episodes:
-        return "No episode was played."
+        return "Every episode was discarded." if player.discarded else "No episode was played."
     successes = sum(episode["success"] for episode in episodes)
     low, high = wilson_interval(successes, len(episodes))
     lines = [f"Success in {successes} of {len(episodes)} episodes (95% interval {low:.1%} to {high:.1%})."]
@@ -16,6 +16,14 @@ def report(player: EpisodePlayer, record: str | None) -> str:
         lines = [player.robot.connection.driver.summary()]
     if player.dry_run:
         lines = ["It was a dry run, and nothing was sent."]
+    if player.takeover:
+        corrected = [episode["corrected_steps"] for episode in episodes if episode["corrected_steps"]]
+        unaided = sum(episode["success"] and not episode["corrected_steps"] for episode in episodes)
+        lines.append(
+            f"You corrected {len(corrected)} of them, for {sum(corrected)} steps, and {unaided} succeeded without you."
+        )
+    if player.discarded:
+        lines.append(f"{player.discarded} more were discarded.")
     if stopped := sum("stopped_by" in episode for episode in episodes):
         lines.append(f"{stopped} of the episodes were cut short.")
     if player.ticker:

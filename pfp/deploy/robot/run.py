@@ -20,9 +20,10 @@ from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.clock import Clock
 from pfp.deploy.robot.driver import Driver
 from pfp.deploy.robot.episodes import EpisodePlayer
-from pfp.deploy.robot.finding import build_robot
-from pfp.deploy.robot.fitting import fit_robot
+from pfp.deploy.robot.finding import build_robot, build_teleoperator
+from pfp.deploy.robot.fitting import Fit, fit_robot
 from pfp.deploy.robot.home_memory import HomeMemory
+from pfp.deploy.robot.keys import Keys
 from pfp.deploy.robot.link import Link
 from pfp.deploy.robot.operator import Operator
 from pfp.deploy.robot.replay import ReplayedRobot
@@ -33,6 +34,8 @@ from pfp.deploy.robot.signals import Stops
 from pfp.deploy.robot.simulated import SimulatedRobot
 from pfp.deploy.robot.staleness import StalenessWatch
 from pfp.deploy.robot.states import ConnectedRobot
+from pfp.deploy.robot.takeover import Takeover
+from pfp.deploy.robot.teleoperator import Teleoperator
 from pfp.deploy.robot.ticker import Ticker
 from pfp.deploy.robot.wiring import Wiring
 from pfp.tasks.base import SimulatedTask
@@ -73,12 +76,16 @@ def drive(
     fit = fit_robot(robot, facts, wiring, settings)
     _require_a_task(robot, controller, settings)
     stops = Stops()
+    teleoperator = _teleoperator(robot, fit, settings, clock, stops)
     with stops.handling_signals(), ExitStack() as stack:
         recorder = RunRecorder(settings, facts, fit, stack) if settings.record else None
         patience = math.inf if fit.is_simulated else fit.timeout  # A simulator waits for a slow loop.
         staleness = StalenessWatch(wiring, fit.commands, fit.poses, fit.control_hz, fit.timeout)
+        connected = ConnectedRobot(robot, fit, HomeMemory(robot, settings, wiring.commands), clock, stops)
+        if teleoperator:  # First, so that the robot is not even connected if this is refused.
+            stack.enter_context(teleoperator.connected())
         player = EpisodePlayer(
-            robot=ConnectedRobot(robot, fit, HomeMemory(robot, settings, wiring.commands), clock, stops),
+            robot=connected,
             controller=controller,
             policy=Link("policy", clock, stops, is_direct=fit.is_simulated),
             operator=Operator(stops),
@@ -90,6 +97,7 @@ def drive(
             max_steps=max(1, round(settings.seconds * fit.control_hz)),
             instruction=settings.instruction,
             dry_run=settings.dry_run,
+            takeover=Takeover(teleoperator, connected, Keys(), clock, stops) if teleoperator else None,
         )
         stack.callback(lambda: log.info("%s", report(player, settings.record)))
         can_fall = not fit.is_simulated and (fit.commands.are("target").any() or fit.why_not_home is not None)
@@ -97,6 +105,18 @@ def drive(
         driver.drive(range(settings.first_seed, settings.first_seed + settings.episodes))
     timing = player.ticker.summary() if player.ticker else None
     return {"episodes": player.episodes, "timing": timing, "limited_steps": fit.limit.limited_steps}
+
+
+def _teleoperator(robot: Any, fit: Fit, settings: RunSettings, clock: Clock, stops: Stops) -> Teleoperator | None:
+    if settings.teleop is None:
+        return None
+    if not Operator(stops).is_at_a_terminal:
+        raise PfpError(
+            "teleop= needs a terminal, whose keys pause and take over, but the input is none. Nothing was connected. "
+            "Run it without a pipe, and through SSH with `ssh -t`."
+        )
+    driver = build_teleoperator(settings.teleop, settings.teleop_args, robot)
+    return Teleoperator(driver, Link("teleoperator", clock, stops, is_direct=False), robot, fit, settings.same_units)
 
 
 def _controller(settings: RunSettings, typed: TypedKeys, stack: ExitStack) -> tuple[Any, Any]:

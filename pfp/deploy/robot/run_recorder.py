@@ -40,6 +40,11 @@ class RunRecorder:
             raise PfpError(f"record={settings.record} cannot be written: {error}") from error
         self._recorder = stack.enter_context(recorder)
         self._marks_who_acts = not len(recorder) or INTERVENTION in recorder.columns
+        if settings.teleop and not self._marks_who_acts:
+            raise PfpError(
+                f"record={settings.record} has no column {INTERVENTION!r}, so it cannot tell corrections from the "
+                "policy's steps. Record to a new path. Training takes both: data_path=[OLD,NEW]."
+            )
         self._policy = facts.bundle_hash
         self._fit = fit
         self._cloud_keys = [
@@ -82,6 +87,9 @@ class RunRecorder:
             elif points.ndim == 2 and missing:
                 even[key] = np.pad(points, [(0, missing), (0, 0)])  # Points at the origin count as padding.
         return even
+
+    def discard_episode(self) -> None:
+        self._recorder.discard_episode()
 
     def end_episode(self, attributes: Mapping[str, Any]) -> None:
         if self._recorder.open_steps:

@@ -21,6 +21,8 @@ class RunSettings(ModelChoice):
     server: str | None
     robot: str | None
     robot_args: dict[str, Any]
+    teleop: str | None
+    teleop_args: dict[str, Any]
     names: dict[str, Any]
     task: dict[str, Any]
     data_path: str | None
@@ -64,6 +66,10 @@ class RunSettings(ModelChoice):
             raise PfpError("A dry run sends no actions, so it has none to record. Leave out one of the two.")
         if self.background and not self.paced:
             raise PfpError("background=true needs paced=true, or the steps would outrun every chunk.")
+        if self.teleop and (self.dry_run or self.robot == "replay"):
+            raise PfpError("A dry run or a replay moves nothing, so there is nothing to take over. Leave out teleop=.")
+        if self.teleop and not self.paced:
+            raise PfpError("teleop= needs paced=true, or the steps would outrun the operator.")
         if self.robot == "replay" and self.data_path is None:
             raise PfpError("robot=replay needs data_path=, the recording that it plays.")
 
@@ -81,6 +87,8 @@ class RunSettings(ModelChoice):
             typed.refuse_unused(dict.fromkeys(("data_path", "dataset"), "it is for robot=replay"))
         if self.robot in (None, "sim", "replay"):
             typed.refuse_unused({"robot_args": "they are for a robot that is built from a name"})
+        if self.teleop is None:
+            typed.refuse_unused({"teleop_args": "they are for teleop="})
         if self.server:
             typed.refuse_unused(dict.fromkeys(_MODEL_KEYS, "the model is the server's"))
 

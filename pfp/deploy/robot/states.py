@@ -115,6 +115,10 @@ class ConnectedRobot:
         if self.state is not State.RELEASED:
             self.connection.halt()
 
+    def require_still(self, when: str) -> None:
+        if self.connection.may_be_moving and not self.fit.is_simulated:
+            raise PfpError(f"The robot could not be told to stand still {when}.")
+
     def move_to_the_start(self, start: NDArray, check: Callable[[], None]) -> None:
         """Go slowly to the targets of a demonstration's (A,) `start`. `check` raises to call that off."""
         self.state = State.RUNNING

@@ -78,7 +78,7 @@ class StepLimit:
         if np.array_equal(limited, action):
             return action
         self.limited_steps += 1
-        return self._rounded(_as_a_command(limited, origin, np.where(limited == action, origin, last), commands.layout))
+        return self.rounded(_as_a_command(limited, origin, np.where(limited == action, origin, last), commands.layout))
 
     def slow_path(self, last: NDArray, goal: NDArray) -> Iterator[NDArray]:
         """Yield evenly spaced (A,) commands, from the one after `last` to `goal`. They differ in their targets."""
@@ -91,11 +91,12 @@ class StepLimit:
         moves = distances > 0
         steps = int(np.ceil(distances[moves] / paces[moves]).max(initial=0))
         for step in range(1, steps):
-            yield self._rounded(_as_a_command(origin + (goal - origin) * step / steps, origin, last, layout))
+            yield self.rounded(_as_a_command(origin + (goal - origin) * step / steps, origin, last, layout))
         if steps:
-            yield self._rounded(goal)
+            yield self.rounded(goal)
 
-    def _rounded(self, command: NDArray) -> NDArray:
+    def rounded(self, command: NDArray) -> NDArray:
+        """Round it, if the recorded actions were whole numbers."""
         return command.round() if self._rounds else command
 
     def _creeping_pace(self, distances: NDArray) -> NDArray:

@@ -45,14 +45,28 @@ def require_unit_of_type(unit: JointUnit, robot: Any, commands: Commands, poses:
         evidence = "run from -100 to 100, as LeRobot's did before its version 0.4.4"
     if evidence is None:
         return
-    sections = [f"robot_args.{side}arm_config." if side else "robot_args." for side in arms_of(robot)]
-    switches = " ".join(f"{section}use_degrees={str(unit != 'deg').lower()}" for section in sections)
-    can_switch = all(hasattr(getattr(arm, "config", None), "use_degrees") for arm in arms_of(robot).values())
     raise PfpError(
         f"This robot's joints are in {_WORDS[unit]}, but the demonstrations' {evidence}. It was not connected. "
-        + (f"Its other unit is {switches}. " if can_switch else "")
-        + f"{_IF_SURE}."
+        f"{_other_unit(robot, unit, 'robot_args')}{_IF_SURE}."
     )
+
+
+def require_unit_of_teleoperator(teleoperator: Any, unit: JointUnit, unit_of_robot: JointUnit) -> None:
+    if unit != unit_of_robot:
+        raise PfpError(
+            f"The teleoperator's joints are in {_WORDS[unit]}, but the robot's are in {_WORDS[unit_of_robot]}. "
+            f"{_other_unit(teleoperator, unit, 'teleop_args')}Neither was connected."
+        )
+
+
+def _other_unit(device: Any, unit: JointUnit, section: str) -> str:
+    """Word the keys that switch a device from `unit`, if it has any."""
+    arms = arms_of(device)
+    if not all(hasattr(getattr(arm, "config", None), "use_degrees") for arm in arms.values()):
+        return ""
+    sections = [f"{section}.{side}arm_config" if side else section for side in arms]
+    switches = " ".join(f"{section}.use_degrees={str(unit != 'deg').lower()}" for section in sections)
+    return f"Its other unit is {switches}. "
 
 
 def is_on_ticks_in(unit: JointUnit, robot: Any, commands: Commands, poses: Poses) -> bool:
@@ -76,20 +90,21 @@ def _ticks_if_percent(robot: Any, commands: Commands, poses: Poses) -> NDArray:
     return np.concatenate(ticks)
 
 
-def require_unit_of_pose(pose: NDArray, commands: Commands, poses: Poses, is_unit_known: bool) -> None:
+def require_unit_of_pose(
+    pose: NDArray, commands: Commands, poses: Poses, is_unit_known: bool, device: str = "robot"
+) -> None:
     """Refuse a pose that another unit, or another calibration, explains as well as the robot's being elsewhere.
 
     A target that was constant shows no unit, and is simply moved.
     """
-    advice = (
-        "Nothing was sent. Put the robot where the demonstrations start, or mend its unit. "
-        f"{_IF_SURE}. It then moves there slowly."
+    advice = f"Nothing was sent. Put the {device} where the demonstrations start, or mend its unit. {_IF_SURE}." + (
+        " It then moves there slowly." if device == "robot" else ""
     )
     shows_unit = commands.is_read & (poses.commanded.widths > 0)
     for entry in np.flatnonzero(_is_unlike_the_data(pose, commands, poses) & shows_unit):
         raise PfpError(
-            f"The robot's {commands.readings[entry]} reads {pose[entry]:.4g}, {_as_recorded(entry, poses)}. It may be "
-            f"in another unit. {advice}"
+            f"The {device}'s {commands.readings[entry]} reads {pose[entry]:.4g}, {_as_recorded(entry, poses)}. It may "
+            f"be in another unit. {advice}"
         )
 
     all_joints = shows_unit & ~commands.is_gripper
@@ -98,7 +113,7 @@ def require_unit_of_pose(pose: NDArray, commands: Commands, poses: Poses, is_uni
     for joints in [] if is_unit_known else [all_joints, *(part for part in parts if part.sum() > 1)]:
         if joints.any() and _may_be_in_a_larger_unit(pose, joints, poses):
             raise PfpError(
-                f"The robot's {commands.named(joints)} read at most {np.abs(pose[joints]).max():.3g}, where the "
+                f"The {device}'s {commands.named(joints)} read at most {np.abs(pose[joints]).max():.3g}, where the "
                 f"demonstrations reach {poses.recorded.magnitudes[joints].max():.4g}. They may be in a larger unit, "
                 f"such as radians for degrees. {advice}"
             )

@@ -124,24 +124,24 @@ class Wiring:
         return numbers_of({**self.command(action), **stated}, self.commands)
 
 
-def numbers_of(readings: Mapping[str, Any], names: Sequence[str]) -> NDArray:
+def numbers_of(readings: Mapping[str, Any], names: Sequence[str], device: str = "robot") -> NDArray:
     """Gather finite numbers by name, or say which is none."""
     numbers = np.empty(len(names), np.float32)
     for index, name in enumerate(names):
-        reading = _reading(readings, name)
+        reading = _reading(readings, name, device)
         try:
             number = (reading if hasattr(reading, "item") else np.asarray(reading)).item()
         except (ValueError, TypeError, RuntimeError):
             number = None
         if not isinstance(number, int | float) or not abs(number) <= _LARGEST_NUMBER:
-            raise PfpError(f"The robot gives {name!r} as {reading!r:.60}, which is no finite number.")
+            raise PfpError(f"The {device} gives {name!r} as {reading!r:.60}, which is no finite number.")
         numbers[index] = number
     return numbers
 
 
-def _reading(readings: Mapping[str, Any], name: str) -> Any:
+def _reading(readings: Mapping[str, Any], name: str, device: str = "robot") -> Any:
     if readings.get(name) is None:
-        raise PfpError(f"The robot gave no reading of {name!r}. Is it unplugged?")
+        raise PfpError(f"The {device} gave no reading of {name!r}. Is it unplugged?")
     return readings[name]
 
 
