@@ -82,10 +82,13 @@ class Controller:
         self._vector_shapes = {vector.key: vector.shape for vector in model.spec.vectors}
         self.reset()
 
-    def reset(self, goal: Any = None, *, seed: int | None = None, instruction: str | None = None) -> None:
+    def reset(
+        self, goal: Any = None, *, seed: int | None = None, instruction: str | None = None, resumes: bool = False
+    ) -> None:
         """Forget the history and the rest of the chunk, and take the `goal` or `instruction` that a model needs.
 
-        `seed` replaces the constructor's for this episode.
+        `seed` replaces the constructor's for this episode. If it `resumes` one, as after a pause or a correction, the
+        guard does not hold the next frame to what it asks of an episode's first.
         """
         seed = self._seed if seed is None else seed
         if goal is not None:
@@ -97,7 +100,8 @@ class Controller:
             self._batched.set_instruction(_SLOT, instruction)
         self._predictions = 0
         if self._guard:
-            self._guard.memory = GuardMemory()
+            earlier = self._guard.memory if resumes else GuardMemory()
+            self._guard.memory = GuardMemory(notes=earlier.notes, has_begun=earlier.has_begun)
 
     def instruct(self, instruction: str) -> None:
         """Give another instruction in mid-episode. It counts from the next prediction on."""

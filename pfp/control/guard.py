@@ -70,7 +70,7 @@ class Guard:
     def __call__(self, raw: Mapping[str, ArrayLike], frame: Frame) -> None:
         """Check the present step, by itself and against earlier ones. `frame` is `raw` after `prepare_frame`."""
         self.check_frame(frame)
-        if not self.memory.latest_views:  # Later in an episode, a policy that has gone astray sees anything.
+        if not self.memory.has_begun:  # Later in an episode, a policy that has gone astray sees anything.
             for mismatch in camera_mismatches(self._cameras, frame):
                 self._report(mismatch.column, [Finding(mismatch.problem, is_wrong=mismatch.has_cause)])
         vectors = {key: frame[key].ravel() for key in self.bounds.vectors}

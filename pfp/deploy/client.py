@@ -81,10 +81,12 @@ class RemoteController:
             self._executor = ChunkExecutor(source, FromThread(), self.facts.n_action_steps, stillness)
         self.reset()
 
-    def reset(self, goal: Any = None, *, seed: int | None = None, instruction: str | None = None) -> None:
+    def reset(
+        self, goal: Any = None, *, seed: int | None = None, instruction: str | None = None, resumes: bool = False
+    ) -> None:
         is_one_frame = goal is None or isinstance(goal, Mapping)
         frames = self._server.arrays_of(goal) if is_one_frame else list(map(self._server.arrays_of, goal))
-        self._progress = self._server.call("reset", goal=frames, seed=seed, instruction=instruction)
+        self._progress = self._server.call("reset", goal=frames, seed=seed, instruction=instruction, resumes=resumes)
         if self._executor:
             self._executor.reset(_SLOT)
 

@@ -54,8 +54,8 @@ class ControllerCalls:
         self._controller = self._served.controller(**options, warn=warn, ensemble=ensemble, chunking=chunking)
         return {"background": background is not False and not reason, "guard": options.get("guard", settings.guard)}
 
-    def reset(self, goal: Any, seed: int | None, instruction: str | None) -> dict[str, Any]:
-        self._controller.reset(goal, seed=seed, instruction=instruction)
+    def reset(self, goal: Any, seed: int | None, instruction: str | None, resumes: bool = False) -> dict[str, Any]:
+        self._controller.reset(goal, seed=seed, instruction=instruction, resumes=resumes)
         return _progress_of(self._controller)
 
     def instruct(self, instruction: str) -> dict[str, Any]:

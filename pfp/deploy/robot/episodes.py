@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -85,9 +86,7 @@ class EpisodePlayer:
             )
         told = {"goal": start.get("goal") if spec.goal else None, "instruction": instruction if spec.language else None}
 
-        def reset() -> None:
-            self.controller.reset(seed=seed, **told)
-
+        reset = partial(self.controller.reset, seed=seed, **told)
         self._from_the_policy(reset)
         readings = self._take_the_start(reset)
 
@@ -99,7 +98,7 @@ class EpisodePlayer:
         with self._kept(episode):
             try:
                 with self.takeover.listening() if self.takeover else nullcontext():
-                    outcome = self._run_steps(readings, episode, reset)
+                    outcome = self._run_steps(readings, episode, resume=partial(reset, resumes=True))
             finally:
                 self.robot.hold()
             if self.takeover and (self.needs_operator or self.takeover.turn is Turn.END):
@@ -157,7 +156,7 @@ class EpisodePlayer:
             raise PfpError("The move to the start was called off with Enter.")
 
     def _run_steps(
-        self, readings: Mapping[str, Any], episode: dict[str, Any], reset: Callable[[], None]
+        self, readings: Mapping[str, Any], episode: dict[str, Any], resume: Callable[[], None]
     ) -> dict[str, Any]:
         fit = self.robot.fit
         takeover = self.takeover
@@ -185,7 +184,7 @@ class EpisodePlayer:
                 if takeover.turn is Turn.END:
                     return outcome
                 if takeover.turn is Turn.POLICY:  # Its chunk and its history are of a scene that is gone.
-                    self._from_the_policy(reset)
+                    self._from_the_policy(resume)
                 self._restart_watches()
             readings = self.robot.connection.read()
 
