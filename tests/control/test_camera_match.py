@@ -133,6 +133,8 @@ def test_a_bundle_keeps_its_cameras_and_a_controller_compares_an_episodes_first_
         with pytest.raises(pfp.PfpError, match="swapped"):
             robot.act(swapped)
         assert np.isfinite(robot.act({**swapped, **FRAMES})).all()
+        robot.reset(resumes=True)
+        assert np.isfinite(robot.act(swapped)).all(), "In mid-episode, a camera may see anything."
         robot.reset()
     with pytest.warns(pfp.RangeWarning, match="'front' shows something else"):
         robot.act({**swapped, **FRAMES, "front": ELSEWHERE})

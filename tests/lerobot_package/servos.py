@@ -72,6 +72,10 @@ class Servos:
     def words(self, address):
         return [int.from_bytes(memory[address : address + 2], "little") for memory in self._memories.values()]
 
+    def move_by_hand(self, pose):
+        for memory, ticks in zip(self._memories.values(), pose, strict=True):
+            memory[POSITION : POSITION + 2] = int(ticks).to_bytes(2, "little")
+
     @property
     def has_torque(self):
         return [bool(memory[TORQUE]) for memory in self._memories.values()]

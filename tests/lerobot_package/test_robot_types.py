@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from unittest import mock
 
@@ -36,9 +36,9 @@ SETTINGS = {
 }
 
 
-@pytest.fixture(params=SETTINGS)
-def robot(request, tmp_path):
-    """The makers' libraries are needed only to connect."""
+@contextmanager
+def without_makers_libraries():
+    """They are needed only to connect."""
     checks = [
         module
         for name, module in sys.modules.items()
@@ -47,6 +47,12 @@ def robot(request, tmp_path):
     with ExitStack() as stack:
         for module in checks:
             stack.enter_context(mock.patch.object(module, "require_package"))
+        yield
+
+
+@pytest.fixture(params=SETTINGS)
+def robot(request, tmp_path):
+    with without_makers_libraries():
         yield build_robot(request.param, {**SETTINGS[request.param], "calibration_dir": str(tmp_path)})
 
 

@@ -1,13 +1,19 @@
-"""`pfp run robot=so101_follower`, with LeRobot's own driver, on emulated servos."""
+"""`pfp run robot=so101_follower teleop=so101_leader`, with LeRobot's own drivers, on emulated servos."""
 
 import threading
+from contextlib import closing, contextmanager
+from itertools import count
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import pfp
+from pfp.deploy.robot.keys import Keys
+from pfp.runs.bundle import model_hash
 from tests.commands import command, train
+from tests.deploy.robot.keyboard import END, HAND_BACK, PAUSE, TAKE_OVER, keyboard
+from tests.deploy.robot.world import World
 from tests.lerobot_package.servos import GOAL, MOTORS, POSITION, RANGE, Servos
 
 pytestmark = [pytest.mark.lerobot, pytest.mark.filterwarnings("ignore::pfp.RangeWarning")]
@@ -107,3 +113,96 @@ def test_data_from_minus_100_to_100_needs_the_drivers_other_unit(arm, servos, tm
 def test_a_forgotten_id_is_named(run, arm, servos, capsys):
     outcome = command(capsys, "run", f"checkpoint={run}", *(word for word in arm if ".id=" not in word))
     assert "robot_args.id=" in outcome.err and servos.goals == []
+
+
+@pytest.fixture
+def leader():
+    with closing(Servos(FOLDED)) as servos:
+        yield servos
+
+
+@pytest.fixture
+def teleop(leader, tmp_path):
+    leader.write_calibration(tmp_path / "my_leader.json")
+    keys = {"port": leader.port, "id": "my_leader", "calibration_dir": tmp_path}
+    return ["teleop=so101_leader", *(f"teleop_args.{key}={value}" for key, value in keys.items())]
+
+
+@contextmanager
+def hands(script):
+    """The `script` has a key or a function by tick, counted from the policy's first step."""
+    asked_for = Keys.asked_for
+    ticks = count(1)
+
+    def act_and_ask(keys):
+        if deed := script.get(next(ticks)):
+            deed() if callable(deed) else press(deed)
+        return asked_for(keys)
+
+    with keyboard() as press, mock.patch.object(Keys, "asked_for", act_and_ask):
+        yield
+
+
+def panning(leader, ticks):
+    """Turn the leader's first joint by 15 of its encoder's ticks at each of these."""
+    return dict.fromkeys(ticks, lambda: leader.move_by_hand(np.add(leader.words(POSITION), [15, 0, 0, 0, 0, 0])))
+
+
+def test_a_correction_with_the_leader_arm_is_recorded_and_trained_on(
+    run, arm, servos, leader, teleop, tmp_path, capsys
+):
+    script = {20: PAUSE, 25: TAKE_OVER, **panning(leader, range(30, 45)), 45: HAND_BACK, 50: END}
+    with hands(script), operator(servos, None, None)[0]:
+        keys = [*(word for word in arm if word != "seconds=1"), *teleop, f"record={tmp_path}/runs.zarr"]
+        outcome = command(capsys, "run", f"checkpoint={run}", *keys)
+    assert outcome.code == 0 and "You corrected 1 of them" in outcome.out, outcome
+    assert np.abs(np.diff([FOLDED, *servos.goals], axis=0)).max() <= 2 * 20 + 2
+    assert leader.goals == [] and not any(leader.has_torque + servos.has_torque)
+
+    recorded = pfp.open_episodes(tmp_path / "runs.zarr")
+    assert recorded.read("intervention", 0)[:, 0].tolist() == [False] * 20 + [True] * 15 + [False] * 5
+    assert recorded.episode_metadata(0)["policy"] == model_hash(pfp.load(run))
+    changes = np.diff(recorded.read("action", 0)[19:35], axis=0)
+    assert (changes[:, 0] > 0).all() and np.abs(changes[:, 1:]).max() < 1e-3, "The other joints are far, and stay."
+
+    data = f"data_path=[{run.parent}/demos.zarr,{tmp_path}/runs.zarr]"
+    tuning = ["task=real", f"load_path={run}", data, f"ckpt_dir={tmp_path}", "max_duration=2ba"]
+    outcome = command(capsys, "train", *tuning)
+    assert outcome.code == 0 and "Corrections: 15 samples" in outcome.out, outcome
+
+
+def test_a_leader_that_is_cut_off_leaves_the_arm_holding(run, arm, servos, leader, teleop, tmp_path, capsys):
+    script = {5: TAKE_OVER, **panning(leader, range(6, 10)), 10: lambda: setattr(leader, "is_silent", True)}
+    with hands(script), operator(servos, None, after_the_fault="")[0]:
+        outcome = command(capsys, "run", f"checkpoint={run}", *arm, *teleop, f"record={tmp_path}/runs.zarr")
+    assert outcome.code == 2 and "teleoperator could not be read" in outcome.err and all(servos.has_torque)
+    assert pfp.open_episodes(tmp_path / "runs.zarr").read("intervention", 0).sum() == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"), [("use_degrees=false", "teleop_args.use_degrees=true"), ("id=null", "teleop_args.id=")]
+)
+def test_a_leader_with_other_numbers_is_refused(run, arm, servos, teleop, capsys, change, advice):
+    key = f"teleop_args.{change.partition('=')[0]}="
+    keys = [*(word for word in teleop if not word.startswith(key)), f"teleop_args.{change}"]
+    with keyboard():
+        assert advice in command(capsys, "run", f"checkpoint={run}", *arm, *keys).err
+    assert not any(servos.has_torque), "It was not connected."
+
+
+def test_a_composite_drives_an_arm_and_a_base(leader, teleop, tmp_path):
+    from lerobot.teleoperators.gamepad import GamepadTeleop
+
+    arm = {"type": "so101_leader", "port": leader.port, "id": "my_leader", "calibration_dir": str(tmp_path)}
+    base = {"type": "gamepad", "use_gripper": False, "calibration_dir": str(tmp_path)}
+    world = World({f"arm_{name}": f"arm_{name}" for name in NAMES}, ("x.vel", "y.vel", "theta.vel"), reach=90)
+    world.name = "lekiwi"
+    world.arm_action_prefix = "arm_"
+    stick = {"delta_x": 1.0, "delta_y": 0.0, "delta_z": 0.0}
+    gamepad = {"connect": mock.Mock(), "get_action": lambda self: stick}
+    with hands({3: TAKE_OVER, 12: END}), mock.patch.multiple(GamepadTeleop, **gamepad):
+        report = world.drive(
+            teleop="composite", teleop_args={"arm": arm, "base": base, "calibration_dir": str(tmp_path)}
+        )
+    assert report["episodes"][0]["corrected_steps"] == 9
+    np.testing.assert_allclose(world.issued[12], [*world.issued[2][:6], 0.3, 0, 0], atol=1e-4)

@@ -56,3 +56,20 @@ class Arm:
         self.pose = {name: round(value, 2) for name, value in action.items()}
         self.sent.append([action[name] for name in MOTORS])
         return self.pose
+
+
+class Leader:
+    """Its `pan` turns by 0.3 with each reading."""
+
+    def __init__(self):
+        self._pan = 0.0
+
+    def connect(self):
+        pass
+
+    def disconnect(self):
+        pass
+
+    def get_action(self):
+        self._pan += 0.3
+        return {"lift.pos": 50.0, "pan.pos": self._pan}

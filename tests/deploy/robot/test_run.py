@@ -27,7 +27,9 @@ from pfp.runs.bundle import model_hash
 from tests import datasets
 from tests.commands import ROOT, command, prepared, train
 from tests.deploy.robot.arm import CAMERA, MOTORS, STATE, Arm, record_demonstrations
+from tests.deploy.robot.keyboard import END, HAND_BACK, TAKE_OVER, keyboard
 from tests.deploy.test_server import serving
+from tests.test_docs import commands
 
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning", "ignore::DeprecationWarning")
 
@@ -122,6 +124,38 @@ def test_no_target_jumps_not_even_the_first(run):
     largest = np.max([np.abs(np.diff(demonstrations.read("action", episode), axis=0)) for episode in range(4)], (0, 1))
     np.testing.assert_allclose(changes, 2 * largest, rtol=1e-4)
     assert report["limited_steps"] > 0
+
+
+def test_the_policy_resumes_from_a_correction_and_is_fine_tuned_on_it_as_the_docs_say(
+    run, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    keys = {2: TAKE_OVER, 8: HAND_BACK, 11: END}
+
+    def press_keys(readings):
+        if key := keys.pop(len(arm.sent) + 1, None):
+            press(key)
+        return readings
+
+    arm = Arm(press_keys)
+    reset = mock.patch.object(pfp.Controller, "reset", autospec=True, side_effect=pfp.Controller.reset)
+    with keyboard() as press, reset as resets:
+        teleop = ["teleop=tests.deploy.robot.arm:Leader", "record=corrections.zarr", "max_change=100"]
+        pfp.drive(arm, [f"checkpoint={run}", "background=false", "first_seed=0", *teleop])
+    recorded = pfp.open_episodes("corrections.zarr")
+    assert recorded.read("intervention", 0)[:, 0].tolist() == [False] * 2 + [True] * 6 + [False] * 3
+    assert resets.call_args.kwargs["resumes"]
+    fresh = pfp.Controller(pfp.load(run))
+    for step in range(8, 11):
+        frame = {key: recorded.read(key, 0)[step] for key in (STATE, CAMERA)}
+        np.testing.assert_array_equal(arm.sent[step], fresh.act(frame))
+
+    (tmp_path / "demos.zarr").symlink_to(run.parent / "demos.zarr")
+    (tmp_path / "ckpt").mkdir()
+    (tmp_path / "ckpt/mine").symlink_to(run)
+    (tuning,) = commands("docs/correcting.md")
+    outcome = command(capsys, *tuning[:-1], "max_duration=1ba", "dataloader.batch_size=4")
+    assert outcome.code == 0 and "Corrections: 6 samples" in outcome.out, outcome
 
 
 def test_a_dry_run_sends_nothing(run, capsys):

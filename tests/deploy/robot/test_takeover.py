@@ -96,7 +96,7 @@ def test_a_pause_a_correction_and_a_hand_back(tmp_path):
     changes = np.diff(actions[9:20, :2], axis=0)
     assert (changes < 0).all() and (changes[1:] >= -1.5001).all(), "It follows the leader's moves, and not its pose."
     assert np.abs(np.diff(world.issued, axis=0))[:, :2].max() <= world.max_change + 1e-4
-    assert (world.policy_steps, len(world.resets)) == (15, 2), "The policy forgets its chunk."
+    assert (world.policy_steps, len(world.resets)) == (15, 2)
     assert report["timing"]["missed"] == 0
     assert (world.leader.events, world.events[-1], world.is_at_home) == (["connect", "disconnect"], "limp", True)
 
@@ -273,3 +273,10 @@ def test_a_grippers_choice_stays_until_the_operator_changes_theirs():
 def test_an_angle_is_followed_across_its_wrap():
     commands = follow(fit_of(["angle_deg", "other"]), [70, 70], [[178, 70], [179, 70], [-179, 70], [-178, 70]])
     assert commands[0, 0] == 70 and (np.abs(np.diff(commands[:, 0]) - 2) < 1.6).all()
+
+
+def test_a_rotation_that_cannot_be_taken_over_number_by_number_is_refused():
+    world = Session(joints={f"{axis}.pos": f"{axis}.pos" for axis in "xyz"}, reach=1)
+    facts = world.facts()
+    with pytest.raises(pfp.PfpError, match="bend the actions' axis_angle"):
+        world.correct(facts=replace(facts, spec=replace(facts.spec, action_layout=Layout.parse(["axis_angle"]))))
