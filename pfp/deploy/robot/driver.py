@@ -46,12 +46,13 @@ class Driver:
         """An episode that the operator discards is played again."""
         robot = self._robot
         while True:
-            is_discarded = self._player.play(seed)
+            discarded_before = self._player.discarded
+            self._player.play(seed)
             robot.require_still("after its episode")
             if not self._player.dry_run:
                 robot.go_home()
             robot.hold()
-            if not is_discarded:
+            if self._player.discarded == discarded_before:
                 return
 
     @property

@@ -69,11 +69,8 @@ class EpisodePlayer:
     def needs_operator(self) -> bool:
         return not hasattr(self.robot.connection.driver, "begin_episode")
 
-    def play(self, seed: int) -> bool:
-        """Play one episode, and tell whether the operator discarded it.
-
-        Whatever cuts it short, the robot then holds, and the steps so far are kept.
-        """
+    def play(self, seed: int) -> None:
+        """Play one episode. Whatever cuts it short, the robot then holds, and the steps so far are kept."""
         self.stops.check()
         start = self._set_up(seed)
         if self.takeover:
@@ -87,6 +84,7 @@ class EpisodePlayer:
         told = {"goal": start.get("goal") if spec.goal else None, "instruction": instruction if spec.language else None}
 
         reset = partial(self.controller.reset, seed=seed, **told)
+        resume = partial(self._from_the_policy, partial(reset, resumes=True))
         self._from_the_policy(reset)
         readings = self._take_the_start(reset)
 
@@ -97,8 +95,8 @@ class EpisodePlayer:
             episode["instruction"] = instruction
         with self._kept(episode):
             try:
-                with self.takeover.listening() if self.takeover else nullcontext():
-                    outcome = self._run_steps(readings, episode, resume=partial(reset, resumes=True))
+                with self.takeover.listening(resume) if self.takeover else nullcontext():
+                    outcome = self._run_steps(readings, episode)
             finally:
                 self.robot.hold()
             if self.takeover and (self.needs_operator or self.takeover.turn is Turn.END):
@@ -108,7 +106,6 @@ class EpisodePlayer:
             episode.update({key: outcome[key] for key in ("success", "score") if key in outcome})
             if instruction and episode["success"]:  # Even a policy that was not told it has now done it.
                 episode["instruction"] = instruction
-        return _is_discarded(episode)
 
     def _set_up(self, seed: int) -> Mapping[str, Any]:
         """Return the episode's `goal` and `instruction`, if the robot gives them."""
@@ -155,9 +152,7 @@ class EpisodePlayer:
         if self.needs_operator and self.operator.has_ended_the_episode():
             raise PfpError("The move to the start was called off with Enter.")
 
-    def _run_steps(
-        self, readings: Mapping[str, Any], episode: dict[str, Any], resume: Callable[[], None]
-    ) -> dict[str, Any]:
+    def _run_steps(self, readings: Mapping[str, Any], episode: dict[str, Any]) -> dict[str, Any]:
         fit = self.robot.fit
         takeover = self.takeover
         self._restart_watches()
@@ -183,8 +178,6 @@ class EpisodePlayer:
             if takeover and takeover.hands_over():
                 if takeover.turn is Turn.END:
                     return outcome
-                if takeover.turn is Turn.POLICY:  # Its chunk and its history are of a scene that is gone.
-                    self._from_the_policy(resume)
                 self._restart_watches()
             readings = self.robot.connection.read()
 
@@ -253,7 +246,7 @@ class EpisodePlayer:
             episode["stopped_by"] = str(error) or type(error).__name__
             raise
         finally:
-            if _is_discarded(episode):
+            if episode["success"] is None:  # The operator discarded it.
                 self.discarded += 1
                 if self.recorder is not None:
                     self.recorder.discard_episode()
@@ -261,8 +254,3 @@ class EpisodePlayer:
                 self.episodes.append(episode)
                 if self.recorder is not None:
                     self.recorder.end_episode({key: value for key, value in episode.items() if key != "steps"})
-
-
-def _is_discarded(episode: Mapping[str, Any]) -> bool:
-    """The operator then gave it no outcome."""
-    return episode["success"] is None

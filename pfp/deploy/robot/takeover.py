@@ -1,7 +1,7 @@
 """Who drives in an episode with a teleoperator: the policy, the operator, or nobody."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from numpy.typing import NDArray
@@ -38,8 +38,9 @@ class Takeover:
         self._clutch: Clutch | None = None
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
-        """Take the keys for one episode, which the policy begins."""
+    def listening(self, resume: Callable[[], None]) -> Iterator[None]:
+        """Take the keys for one episode, which the policy begins. `resume` makes it drop its chunk and its history."""
+        self._resume = resume
         with self._keys.listening():
             self._give_to(Turn.POLICY)
             log.info(LEGEND)
@@ -67,6 +68,8 @@ class Takeover:
             robot.connection.read()  # So that a fault shows now, and no camera's frames pile up.
             if turn := self._new_turn():
                 self._give_to(turn)
+        if self.turn is Turn.POLICY:
+            self._resume()
         robot.fit.limit.restart(robot.connection.last)
         return True
 
