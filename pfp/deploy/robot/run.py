@@ -4,7 +4,7 @@ import gc
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,11 +54,11 @@ def run(settings: RunSettings, typed: TypedKeys, robot: Any = None) -> dict[str,
         )
     settings.refuse_unused(typed)
     with ExitStack() as stack:
-        model, controller = _controller(settings, typed, stack)
+        model, controller = load_controller(settings, typed, stack)
         facts = controller.facts if model is None else PolicyFacts.of(model, controller.spec)
         wiring = Wiring(facts, settings.names)
         if settings.robot == "sim":
-            robot = SimulatedRobot(_simulated_task(model, settings.task), facts.spec, wiring)
+            robot = SimulatedRobot(simulated_task(model, settings.task), facts.spec, wiring)
         elif settings.robot == "replay":
             robot = ReplayedRobot(_recording(model, facts, settings), facts.spec, wiring)
         elif settings.robot is not None:
@@ -70,11 +70,21 @@ def run(settings: RunSettings, typed: TypedKeys, robot: Any = None) -> dict[str,
 
 
 def drive(
-    robot: Any, controller: Any, facts: PolicyFacts, wiring: Wiring, settings: RunSettings, clock: Clock
+    robot: Any,
+    controller: Any,
+    facts: PolicyFacts,
+    wiring: Wiring,
+    settings: RunSettings,
+    clock: Clock,
+    make_player: Callable[..., EpisodePlayer] = EpisodePlayer,
+    turns: Sequence[int] = (),
 ) -> dict[str, Any]:
-    """Check the robot against the policy, and only then connect it and play."""
+    """Check the robot against the policy, and only then connect it and play.
+
+    A trial brings its own player, and the `turns` that this is given in place of seeds. It also reports by itself.
+    """
     fit = fit_robot(robot, facts, wiring, settings)
-    _require_a_task(robot, controller, settings)
+    require_a_task(robot, controller, settings)
     stops = Stops()
     teleoperator = _teleoperator(robot, fit, settings, clock, stops)
     with stops.handling_signals(), ExitStack() as stack:
@@ -84,7 +94,7 @@ def drive(
         connected = ConnectedRobot(robot, fit, HomeMemory(robot, settings, wiring.commands), clock, stops)
         if teleoperator:  # First, so that the robot is not even connected if this is refused.
             stack.enter_context(teleoperator.connected())
-        player = EpisodePlayer(
+        player = make_player(
             robot=connected,
             controller=controller,
             policy=Link("policy", clock, stops, is_direct=fit.is_simulated),
@@ -99,10 +109,11 @@ def drive(
             dry_run=settings.dry_run,
             takeover=Takeover(teleoperator, connected, Keys(), clock, stops) if teleoperator else None,
         )
-        stack.callback(lambda: log.info("%s", report(player, settings.record)))
+        if not turns:
+            stack.callback(lambda: log.info("%s", report(player, settings.record)))
         can_fall = not fit.is_simulated and (fit.commands.are("target").any() or fit.why_not_home is not None)
         driver = Driver(player, may_release_anywhere=settings.release == "anywhere" or not can_fall)
-        driver.drive(range(settings.first_seed, settings.first_seed + settings.episodes))
+        driver.drive(turns or range(settings.first_seed, settings.first_seed + settings.episodes))
     timing = player.ticker.summary() if player.ticker else None
     return {"episodes": player.episodes, "timing": timing, "limited_steps": fit.limit.limited_steps}
 
@@ -119,7 +130,7 @@ def _teleoperator(robot: Any, fit: Fit, settings: RunSettings, clock: Clock, sto
     return Teleoperator(driver, Link("teleoperator", clock, stops, is_direct=False), robot, fit, settings.same_units)
 
 
-def _controller(settings: RunSettings, typed: TypedKeys, stack: ExitStack) -> tuple[Any, Any]:
+def load_controller(settings: RunSettings, typed: TypedKeys, stack: ExitStack) -> tuple[Any, Any]:
     """Return the model, which is None if a server has it, and what acts with it."""
     background = settings.background if settings.paced else False
     model = None
@@ -145,7 +156,7 @@ def _controller(settings: RunSettings, typed: TypedKeys, stack: ExitStack) -> tu
     return model, controller
 
 
-def _simulated_task(model: "Model | None", changes: Mapping[str, Any]) -> SimulatedTask:
+def simulated_task(model: "Model | None", changes: Mapping[str, Any]) -> SimulatedTask:
     from pfp.runs.description import build_task
 
     if model is None and "name" not in changes:
@@ -175,7 +186,7 @@ def _recording(model: "Model | None", facts: PolicyFacts, settings: RunSettings)
     return episodes
 
 
-def _require_a_task(robot: Any, controller: Any, settings: RunSettings) -> None:
+def require_a_task(robot: Any, controller: Any, settings: RunSettings) -> None:
     """Refuse a run in which the model would lack its goal or its instruction."""
     instruction = settings.instruction
     spec = controller.spec
