@@ -28,6 +28,7 @@ _HOMES = {
     "open_episodes": "pfp.data.formats",
     "register": "pfp.core.registry",
     "train": "pfp.api",
+    "trial": "pfp.api",
 }
 __all__ = list(_HOMES)
 

@@ -59,6 +59,16 @@ def drive(robot: Any, overrides: Sequence[str] = ()) -> dict[str, Any]:
         return run(composed.settings(RunSettings), composed.typed, robot)
 
 
+def trial(robot: Any, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Compare policies on an object with LeRobot's Robot interface, as `pfp trial` does, and return the result."""
+    from pfp.deploy.trial.run import run_trial
+    from pfp.deploy.trial.settings import TrialSettings
+
+    with callers_state():
+        composed = compose("trial", overrides)
+        return run_trial(composed.settings(TrialSettings), composed.typed, robot)
+
+
 def train_composed(
     composed: Composed,
     run_name: str | None = None,

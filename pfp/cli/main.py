@@ -15,6 +15,7 @@ COMMANDS = {
     "report": "tabulate runs over their training seeds",
     "compare": "tell whether one policy is better than another, episode by episode",
     "run": "drive a robot, or a simulated one, with a policy",
+    "trial": "compare policies on a robot, blind, and stop once the answer is clear",
     "export": "write a policy as ONNX, or for LeRobot",
     "serve": "let robots act with a policy over a websocket",
     "import": "turn a checkpoint of PointFlowMatch or Diffusion Policy into a bundle",

@@ -9,6 +9,7 @@ import scipy  # It loads `stats` on first use, which takes a second.
 from numpy.typing import ArrayLike, NDArray
 
 SIGNIFICANCE_LEVEL = 0.05
+_SMALLEST_SHOWN_P = 0.001
 _DRAWS = 10_000
 _DRAWS_AT_ONCE = 500  # Bounds the memory.
 
@@ -58,6 +59,16 @@ class BoundedMean:
         """Test, on both sides, that the true mean is `mean`."""
         beyond = min((self._low_means <= mean).sum(), (self._high_means >= mean).sum())
         return min(1.0, 2 * (int(beyond) + 1) / (_DRAWS + 1))
+
+
+def signed_range(interval: tuple[float, float]) -> str:
+    low, high = interval
+    return f"{low:+.3f} to {high:+.3f}"
+
+
+def p_text(p_value: float) -> str:
+    """Word it to follow "p"."""
+    return f"< {_SMALLEST_SHOWN_P}" if p_value < _SMALLEST_SHOWN_P else f"= {p_value:.2g}"
 
 
 def evenness(counts: Sequence[int]) -> float:

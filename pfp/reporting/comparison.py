@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
-from pfp.core.scores import SIGNIFICANCE_LEVEL
+from pfp.core.scores import SIGNIFICANCE_LEVEL, p_text, signed_range
 from pfp.reporting.differences import Difference, between_groups, paired
 from pfp.reporting.fairness import DifferingSetting, confounders, differing_settings, require_comparable
 from pfp.reporting.runs import Evaluation, usual_metric
 
 HEADER = ("", "A", "B", "B - A", "95% interval", "p")
 _EPISODE_FIELD_OF_METRIC = {"success_rate": "success", "score": "score"}
-_SMALLEST_SHOWN_P = 0.001
 
 
 class Comparison:
@@ -66,8 +65,8 @@ class Comparison:
                 f"{self.outcomes('A', metric).mean():.3f}",
                 f"{self.outcomes('B', metric).mean():.3f}",
                 f"{difference.value:+.3f}",
-                _interval_text(difference),
-                _p_text(difference).removeprefix("= "),
+                signed_range(difference.interval),
+                p_text(difference.p_value).removeprefix("= "),
             ]
             for metric, difference in self.differences.items()
         ]
@@ -103,7 +102,7 @@ class Comparison:
 
         if difference.is_clear:
             winner = "B" if difference.value > 0 else "A"
-            return f"{winner} is better in {metric}, by {abs(difference.value):.3g} (p {_p_text(difference)})."
+            return f"{winner} is better in {metric}, by {abs(difference.value):.3g} (p {p_text(difference.p_value)})."
         if difference.least_p > SIGNIFICANCE_LEVEL:
             return f"{evidence} are too few to tell, whatever their outcomes. It takes at least {least_evidence}."
         outcomes = np.vstack([self.outcomes(label, self.metric) for label in self.sides])
@@ -111,7 +110,7 @@ class Comparison:
             return f"A and B have the same {metric} throughout, so these episodes cannot tell them apart."
         if self._are_groups:
             evidence += f" of {len(self.seeds)} episodes"
-        interval = _interval_text(difference)
+        interval = signed_range(difference.interval)
         return f"{evidence} are too few to tell which is better in {metric}: B - A may be from {interval}."
 
     def confounders(self) -> Iterator[str]:
@@ -138,12 +137,3 @@ class Comparison:
 
 def _default_metric(evaluation: Evaluation) -> str:
     return "success_rate" if usual_metric(evaluation.results["task"]) == "success_rate" else "score"
-
-
-def _interval_text(difference: Difference) -> str:
-    low, high = difference.interval
-    return f"{low:+.3f} to {high:+.3f}"
-
-
-def _p_text(difference: Difference) -> str:
-    return f"< {_SMALLEST_SHOWN_P}" if difference.p_value < _SMALLEST_SHOWN_P else f"= {difference.p_value:.2g}"

@@ -35,6 +35,7 @@ _TEXT_KEYS = (
     "task.goal_file",
     "task.goals_from",
     "token",
+    "trial",
     "wandb.id",
 )
 _TEXT_ENDINGS = (".source", ".pretrained")  # Of the keys with which a component names other weights.
