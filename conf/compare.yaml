@@ -1,12 +1,13 @@
 # pfp: compare
-# Tells whether B is better than A, from evaluations on the same episodes.
+# Tells whether B is better than A, from evaluations on the same episodes, or from a trial on a robot.
 
 defaults:
   - command
   - _self_
 
-a: ???  # a run folder or a folder with results.json. Several training seeds: a pattern, or a [list]
-b: ???
+a: null  # a run folder or a folder with results.json. Several training seeds: a pattern, or a [list]
+b: null
+trial: null  # in place of both: the folder of a `pfp trial`
 metric: null  # success_rate or score: the one that the verdict rests on. null: success_rate if that is the task's, else score
 out: null  # a new NAME.html. null: one in a new folder under ckpt/compare/
 videos: 2  # how many of the episodes that flipped are shown. They are played again if they were not filmed

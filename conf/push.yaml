@@ -1,5 +1,5 @@
 # pfp: push
-# Publishes a bundle on the Hugging Face Hub, with a model card that holds its spec and scores. Run `hf auth login` first.
+# Publishes a bundle on the Hugging Face Hub, with a model card that holds its spec, scores and trials. Run `hf auth login` first.
 defaults:
   - command
   - _self_

@@ -7,11 +7,14 @@ from typing import Any
 
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
+from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, printable, require_choice, require_count
 from pfp.core.storage import create_new, new_dated_folder
 from pfp.core.tables import format_table
 from pfp.reporting.comparison import HEADER, Comparison
 from pfp.reporting.runs import Evaluation, expand
+from pfp.runs.trials.record import TRIAL_FILE, TrialRecord, trial_file
+from pfp.runs.trials.result import TrialResult
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +24,7 @@ class CompareSettings:
     plugins: list[str]
     a: Any
     b: Any
+    trial: str | None
     metric: str | None
     out: str | None
     videos: int
@@ -37,6 +41,16 @@ def _compare(composed: Composed) -> None:
     out = Path(settings.out).expanduser() if settings.out else None
     if out and (out.suffix != ".html" or out.exists()):
         raise PfpError(f"out={out} must be a new file whose name ends in .html. Nothing is overwritten.")
+    page = _of_evaluations(settings) if settings.trial is None else _of_a_trial(settings.trial, composed.typed)
+    out = out or new_dated_folder(Path("ckpt/compare")) / "compare.html"
+    create_new(out, lambda path: path.write_text(page, encoding="utf-8"))
+    log.info("Page: %s", out)
+
+
+def _of_evaluations(settings: CompareSettings) -> str:
+    """Print the comparison, and return its page."""
+    if settings.a is None or settings.b is None:
+        raise PfpError("Pass a= and b=, or else trial=. `--help` explains them.")
     first = [Evaluation.open(path) for path in expand("a", settings.a)]
     second = [Evaluation.open(path) for path in expand("b", settings.b)]
     comparison = Comparison(first, second, settings.metric)
@@ -47,7 +61,20 @@ def _compare(composed: Composed) -> None:
         log.warning("%s", printable(flag))
     from pfp.reporting.page import render_page
 
-    page = render_page(comparison, settings.videos)
-    out = out or new_dated_folder(Path("ckpt/compare")) / "compare.html"
-    create_new(out, lambda path: path.write_text(page, encoding="utf-8"))
-    log.info("Page: %s", out)
+    return render_page(comparison, settings.videos)
+
+
+def _of_a_trial(folder: str, typed: TypedKeys) -> str:
+    """Print its result, and return its page."""
+    typed.refuse_unused(
+        dict.fromkeys(("a", "b"), "trial= names the policies")
+        | dict.fromkeys(("metric", "videos"), "a trial holds only each episode's success")
+    )
+    file = trial_file(Path(folder).expanduser())
+    if file is None:
+        raise PfpError(f"trial={folder} has no {TRIAL_FILE}. Name the folder that `pfp trial` wrote.")
+    result = TrialResult(TrialRecord.read(file))
+    log.info("%s", result.as_text())
+    from pfp.reporting.page import render_trial_page
+
+    return render_trial_page(result)

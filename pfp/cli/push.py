@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 import pfp
 from pfp.cli.command import run_command
@@ -26,12 +27,14 @@ def _push(composed: Composed) -> None:
     settings = composed.settings(PushSettings)
     source = settings.source()
     # These need torch.
-    from pfp.evaluation.publishing import reportable_results
+    from pfp.evaluation.publishing import reportable_results, reportable_trials
     from pfp.runs import bundle
     from pfp.runs.remote.hub import push, require_repo_name
 
     require_repo_name(settings.repo)
     model = pfp.load(source, which=settings.which, settings=settings.model)
     step = bundle.step_of(bundle.locate(source, settings.which))
-    commit = push(model, settings.repo, step, reportable_results(model, source), settings.private, settings.replace)
+    results = reportable_results(model, source)
+    trials = reportable_trials(model, source, Path(settings.ckpt_dir).expanduser())
+    commit = push(model, settings.repo, step, results, settings.private, settings.replace, trials)
     log.info('Pushed. Load it with pfp.load("hf://%s@%s").', settings.repo, commit)

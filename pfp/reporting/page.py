@@ -1,8 +1,8 @@
-"""A comparison as one HTML file that needs no other."""
+"""A comparison or a trial as one HTML file that needs no other."""
 
 import base64
 import io
-from importlib.resources import files
+from typing import Any
 
 import jinja2
 from matplotlib.axes import Axes
@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from pfp.reporting.comparison import HEADER, Comparison
 from pfp.reporting.films import films_of
 from pfp.reporting.runs import Run
+from pfp.runs.trials.result import PAIR_HEADER, POLICY_HEADER, TrialResult
 
 _ERROR_CURVES = {"loss/train/total": "Training loss", "metrics/valid/action_error": "Validation action error"}
 _COLORS = {"A": "#1f6fb2", "B": "#d2691e"}
@@ -21,13 +22,30 @@ def render_page(comparison: Comparison, videos: int) -> str:
     """Return the page's HTML, with videos of the `videos` episodes on which the sides differ most."""
     seeds = comparison.most_different_seeds(videos)
     films = {label: films_of(side[0], seeds) for label, side in comparison.sides.items()}
-    jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    jinja.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    template = jinja.from_string(files("pfp.reporting").joinpath("compare.html").read_text(encoding="utf-8"))
     curves = _training_curves(comparison)
-    return template.render(
-        comparison=comparison, header=HEADER, curves=curves, seeds=seeds, films=films, colors=_COLORS
+    return _render("compare.html", comparison=comparison, header=HEADER, curves=curves, seeds=seeds, films=films)
+
+
+def render_trial_page(result: TrialResult) -> str:
+    """It leaves out a start that is under way, whose order would tell who plays next."""
+    episodes = [
+        (episode.start + 1, episode.policy, episode.outcome, episode.stopped_by or "")
+        for episode in result.record.episodes
+        if episode.start < result.starts
+    ]
+    return _render("trial.html", result=result, policy_header=POLICY_HEADER, pair_header=PAIR_HEADER, episodes=episodes)
+
+
+def _render(template: str, **values: Any) -> str:
+    jinja = jinja2.Environment(
+        loader=jinja2.PackageLoader("pfp.reporting", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    jinja.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    return jinja.get_template(template).render(colors=_COLORS, **values)
 
 
 def _training_curves(comparison: Comparison) -> bytes | None:

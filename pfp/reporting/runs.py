@@ -18,6 +18,7 @@ from pfp.runs import metrics_file
 from pfp.runs.drift import HARMLESS
 from pfp.runs.folder import BUNDLE_FILES, RunFolder, RunRecord
 from pfp.runs.remote.fetch import is_address
+from pfp.runs.trials.record import trial_file
 from pfp.tasks.base import SimulatedTask
 
 FINAL_RESULTS = Path("rollouts", "final", RESULTS_FILE)  # Within a run's folder.
@@ -156,6 +157,8 @@ class Evaluation:
 
 
 def _find_results_file(path: Path) -> Path:
+    if trial_file(path):
+        raise PfpError(f"{path} is a trial, which holds both sides. Type: pfp compare {shlex.quote(f'trial={path}')}")
     for file in (path, path / RESULTS_FILE, path / FINAL_RESULTS):
         if file.is_file() and file.name != ERRORS_FILE:
             return file

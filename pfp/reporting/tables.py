@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from pfp.core.errors import printable
 from pfp.reporting.seeds import CAPTION, HEADER, TASK_HEADER, Row, task_lines
+from pfp.reporting.trials import TRIAL_CAPTION, TRIAL_HEADER, TrialRow
 
 _MARKDOWN_SYMBOL = re.compile(r"([\\`*_\[\]<>|&~$!:@])")
 _LATEX_ESCAPES = str.maketrans(
@@ -80,13 +81,17 @@ def _csv_text(text: str) -> str:
 
 def as_latex(rows: Sequence[Row]) -> str:
     """Write the rows as a LaTeX `tabular`, with the caption as a comment."""
+    return _latex_table(CAPTION, "lllrrrrrr", HEADER, [row.cells() for row in rows])
+
+
+def _latex_table(caption: str, alignments: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [
-        f"% {CAPTION}",
-        r"\begin{tabular}{lllrrrrrr}",
+        f"% {caption}",
+        rf"\begin{{tabular}}{{{alignments}}}",
         r"\hline",
-        _latex_line(HEADER),
+        _latex_line(header),
         r"\hline",
-        *[_latex_line(row.cells()) for row in rows],
+        *map(_latex_line, rows),
         r"\hline",
         r"\end{tabular}",
     ]
@@ -97,4 +102,22 @@ def _latex_line(cells: Sequence[str]) -> str:
     return " & ".join(printable(cell).translate(_LATEX_ESCAPES) for cell in cells) + r" \\"
 
 
+def trials_as_markdown(pairs: Sequence[TrialRow]) -> str:
+    return "\n".join([*_markdown_table(TRIAL_HEADER, [pair.cells() for pair in pairs]), TRIAL_CAPTION, ""])
+
+
+def trials_as_csv(pairs: Sequence[TrialRow]) -> str:
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    writer.writerow(pairs[0].columns())
+    for pair in pairs:
+        writer.writerow(_csv_text(value) if isinstance(value, str) else value for value in pair.columns().values())
+    return buffer.getvalue()
+
+
+def trials_as_latex(pairs: Sequence[TrialRow]) -> str:
+    return _latex_table(TRIAL_CAPTION, "llrllrrrrr", TRIAL_HEADER, [pair.cells() for pair in pairs])
+
+
+TRIAL_WRITERS = {".md": trials_as_markdown, ".csv": trials_as_csv, ".tex": trials_as_latex}
 WRITERS: dict[str, Callable[[Sequence[Row]], str]] = {".md": as_markdown, ".csv": as_csv, ".tex": as_latex}

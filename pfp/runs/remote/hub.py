@@ -15,6 +15,7 @@ from pfp.core.errors import PfpError
 from pfp.runs import bundle
 from pfp.runs.description import DescribedModule
 from pfp.runs.remote.model_card import model_card
+from pfp.runs.trials.result import TrialResult
 
 
 def require_repo_name(repo: str) -> None:
@@ -29,6 +30,7 @@ def push(
     results: Sequence[Mapping[str, Any]],
     private: bool,
     replace: bool,
+    trials: Sequence[tuple[str, TrialResult]] = (),
 ) -> str:
     """Commit the bundle and its model card to `repo`, which is created if need be. Return the commit's id."""
     # A bundle of the first release may still hold paths of the machine that it was trained on.
@@ -39,7 +41,8 @@ def push(
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "bundle"
         bundle.save(model, folder, embed_backbone=True, step=step)
-        (folder / "README.md").write_text(model_card(model.description, repo, step, results), encoding="utf-8")
+        card = model_card(model.description, repo, step, results, trials)
+        (folder / "README.md").write_text(card, encoding="utf-8")
         try:
             hub_calls.ask(lambda: hub.create_repo(repo, private=private, exist_ok=True))
             _require_free(hub, repo, private, replace)

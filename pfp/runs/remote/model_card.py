@@ -10,10 +10,20 @@ from tabulate import tabulate
 from pfp.core.description import Description
 from pfp.core.scores import how_played, score_interval
 from pfp.core.spec import Spec
+from pfp.runs.trials.result import PAIR_HEADER, POLICY_HEADER, TrialResult
 
 
-def model_card(description: Description, repo: str, step: int | None, results: Sequence[Mapping[str, Any]]) -> str:
-    """`results` are the contents of the `results.json` files of these very weights."""
+def model_card(
+    description: Description,
+    repo: str,
+    step: int | None,
+    results: Sequence[Mapping[str, Any]],
+    trials: Sequence[tuple[str, TrialResult]] = (),
+) -> str:
+    """`results` are the contents of the `results.json` files of these very weights.
+
+    Each of the `trials` comes with the name that they had in it.
+    """
     metadata = ModelCardData(library_name="pfp", pipeline_tag="robotics", tags=["robotics", "pfp"])
     data = description["data"]
     trained_for = "" if step is None else f" for {step:,} steps"
@@ -29,7 +39,19 @@ def model_card(description: Description, repo: str, step: int | None, results: S
     if description["plugins"]:
         sections.append(f"It needs these plug-ins: {_as_text(', '.join(description['plugins']))}.")
     sections += ["## Spec", _spec_table(Spec.from_json(description["spec"])), "## Scores", _scores(results)]
+    for name, trial in trials:
+        sections += _trial_sections(name, trial)
     return "\n\n".join(sections) + "\n"
+
+
+def _trial_sections(name: str, trial: TrialResult) -> list[str]:
+    robot = trial.record.conditions.get("robot")
+    return [
+        f"## {_as_text(f'A blind trial on {robot}')}",
+        _as_text(" ".join([f"This model is {name}.", *trial.verdict()])),
+        _table(POLICY_HEADER, trial.policy_rows()),
+        _table(PAIR_HEADER, trial.pair_rows()),
+    ]
 
 
 def _spec_table(spec: Spec) -> str:

@@ -1,6 +1,5 @@
 """`trial.json`."""
 
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -109,10 +108,3 @@ def trial_file(path: Path) -> Path | None:
     """Return the file of the trial that `path` or its folder is, if it is one."""
     file = path if path.name == TRIAL_FILE else path / TRIAL_FILE
     return file if file.is_file() else None
-
-
-def trials_of(model_hash: str, folders: Iterable[Path]) -> list[TrialRecord]:
-    """Return every trial directly in `folders` in which that model has played, won or not, and over or not."""
-    files = {file.resolve() for folder in folders for file in folder.glob(f"*/{TRIAL_FILE}")}
-    records = map(TrialRecord.read, sorted(files))
-    return [record for record in records if model_hash in record.policies.values() and record.complete_starts]
