@@ -119,8 +119,8 @@ def with_table(page, name, table):
     return changed
 
 
-def publish(name, header, *rows):
-    """Print a table, and write it on the results page."""
+def publish(name, header, *rows, page=PAGE):
+    """Print a table, and write it on the results page, or on another."""
     table = markdown(header, *rows)
     print(table, flush=True)
-    write_text(PAGE, with_table(PAGE.read_text(), name, table))
+    write_text(page, with_table(page.read_text(), name, table))
