@@ -1,7 +1,7 @@
 """Anytime-valid tests and intervals, which hold whenever and however often the data are looked at.
 
-They test by betting (Waudby-Smith and Ramdas, "Estimating means of bounded random variables by betting"). Against the
-claim that values x in [0, 1] have a mean of at most m, a gambler stakes the share c of their wealth on each:
+They test by betting, with a mixture martingale. Against the claim that values x in [0, 1] have a mean of at most m, a
+gambler stakes the share c of their wealth on each:
 
     K(m) = sum_c weight(c) prod_t (1 - c + c x_t / m)
 

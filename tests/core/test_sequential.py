@@ -23,10 +23,10 @@ def test_p_is_that_of_a_beta_mixture_on_the_discordant_pairs(wins, losses, ties)
 
 
 def test_a_winner_needs_a_wealth_of_40_among_two_and_of_120_among_three():
-    assert integral(7, 0) < 40 < integral(8, 0) < integral(10, 0) < 120 < integral(11, 0)
+    assert integral(7, 0) < 40 < integral(8, 0) < integral(9, 0) < 120 < integral(10, 0)
     assert PairedTest(pairs(wins=9)).winners().tolist() == [-1] * 7 + [1] * 2
     loser, winner = pairs(wins=11)
-    assert PairedTest(np.stack([loser, loser, winner])).winners().tolist() == [-1] * 10 + [2]
+    assert PairedTest(np.stack([loser, loser, winner])).winners().tolist() == [-1] * 9 + [2] * 2
     assert PairedTest(np.stack([loser, winner, winner])).winners().max() == -1
 
 

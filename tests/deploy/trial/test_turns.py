@@ -225,7 +225,7 @@ def test_without_an_operator_a_fault_is_a_failure(tmp_path):
     assert bench.stored("outcome") == ["failure"]
 
 
-def test_calling_a_rivals_successes_spoilt_makes_no_winner(tmp_path):
+def test_a_rivals_spoilt_episodes_make_no_winner(tmp_path):
     bench = Bench(tmp_path)
     answer = bench.answer
     bench.answer = lambda question: {"y": "y", "n": "s", "": ""}[answer(question)]
