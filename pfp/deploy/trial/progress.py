@@ -1,7 +1,7 @@
 """A trial under way: whose turn it is, and each change stored at once."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,6 +109,6 @@ def _require_the_same(stored: TrialRecord, typed: TrialRecord, folder: Path) -> 
         raise PfpError("\n".join([f"The trial in {folder} began otherwise:", *changes, advice]))
 
 
-def _definition(record: TrialRecord) -> Mapping[str, Any]:
+def _definition(record: TrialRecord) -> dict[str, Any]:
     models = {f"the model of {name!r}": model_hash for name, model_hash in record.policies.items()}
     return {"run_names": list(record.policies), **models, "seed": record.seed, **flatten(record.conditions)}

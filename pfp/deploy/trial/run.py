@@ -81,7 +81,7 @@ def conduct(robot: Any, entrants: Sequence[Entrant], settings: TrialSettings, cl
                     drive(robot, first.controller, first.facts, wiring, settings, clock, make_player, turns)
         except (PfpError, Interrupted):
             if progress.record.episodes:  # No tally: with the outcomes that they saw, it would tell who played when.
-                log.info("%d starts are complete. The same command continues.", progress.record.complete_starts)
+                log.info("Complete starts: %d. The same command continues.", progress.record.complete_starts)
             raise
         progress.save()
         return _reveal(progress)

@@ -86,7 +86,7 @@ class TrialResult:
         """Say which policy is best, and then what that rests on."""
         record = self.record
         best = "better" if len(self.policies) == 2 else "best"
-        conclusion = f"{self.starts} starts do not show which policy is {best}."
+        conclusion = f"The starts so far do not show which policy is {best}."
         if winner := record.winner:
             conclusion = f"The {best} policy is {printable(winner)}."
         lines = [conclusion, f"Starts: {self.starts} of at most {record.starts} ({self.status}).", METHOD]

@@ -131,7 +131,7 @@ def test_nothing_but_a_policys_own_steps_tells_it_from_another(tmp_path, caplog)
         warnings.simplefilter("always")
         bench.play()
     shown = "".join([caplog.text, *bench.questions, *(str(warning.message) for warning in warned)])
-    assert "4 starts are complete" in shown and not any(word in shown for word in [*NAMES, "Success"])
+    assert "Complete starts: 4." in shown and not any(word in shown for word in [*NAMES, "Success"])
     assert np.ptp(bench.start_poses, axis=0).max() < 1 and np.max(bench.start_poses) < 70
     assert np.ptp(bench.waits[1:]) < 0.1  # One policy thinks for 0.3 s longer. The session's first has more checks.
 
