@@ -34,6 +34,19 @@ def settle_open_episode(progress: Progress, judge: Judge | None, is_simulated: b
         progress.judge("spoilt")
 
 
+class _ChosenController:
+    """Stands for one controller at a time. A `reset` that was looked up earlier reaches the one chosen by then."""
+
+    def __init__(self, chosen: Any) -> None:
+        self.chosen = chosen
+
+    def reset(self, **episode: Any) -> None:
+        self.chosen.reset(**episode)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.chosen, name)
+
+
 @dataclass(kw_only=True)
 class TrialPlayer(EpisodePlayer):
     """The first policy's fit sets the start pose and the pace of the slow moves, whichever policy then plays.
@@ -51,6 +64,7 @@ class TrialPlayer(EpisodePlayer):
     _reset: Callable[[], None] = field(init=False)
 
     def __post_init__(self) -> None:
+        self.controller = _ChosenController(self.controller)
         self.operator = self._judge = Judge(self.stops, self.progress)
         pictures = StartPictures(self.progress.folder / PICTURES, self.robot.connection)
         self._judge.pictures = pictures if pictures.cameras else None
@@ -125,11 +139,11 @@ class TrialPlayer(EpisodePlayer):
 
     @contextmanager
     def _as_policy(self, name: str) -> Iterator[None]:
-        shared = (self.controller, self.robot.fit, self.staleness)
-        self.controller = self.controllers[name]
+        shared = (self.controller.chosen, self.robot.fit, self.staleness)
+        self.controller.chosen = self.controllers[name]
         self.robot.fit = self.fits[name]
         self.staleness = self._watches[name]
         try:
             yield
         finally:
-            self.controller, self.robot.fit, self.staleness = shared
+            self.controller.chosen, self.robot.fit, self.staleness = shared
