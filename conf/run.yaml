@@ -27,6 +27,8 @@ dataset:  # how to read it, as in `pfp eval`
   episodes: null
   exclude_episodes: null
   failures: skip
+  corrections:
+    share: 0.5
   control_hz: null
   flip_images: null
   mix_by_position: false

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError, require_choice, require_count
+from pfp.core.spec import Spec
 from pfp.data.episodes import Episodes
 
 INTERVENTION = "intervention"
@@ -35,6 +36,9 @@ class CorrectionSettings:
 
     def apply_to(self, episodes: Episodes) -> bool:
         return self.share is not None and episodes.has(INTERVENTION)
+
+    def segments_of(self, episodes: Episodes, spec: Spec) -> "Segments | None":
+        return Segments.of(episodes, self, len(spec.action_offsets) * spec.stride) if self.apply_to(episodes) else None
 
 
 def interventions(episodes: Episodes, episode: int) -> NDArray[np.bool_]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError, suggest
 from pfp.core.spec import Spec
 from pfp.data.cache import digest_of
-from pfp.data.corrections import INTERVENTION, CorrectionSettings, Segments
+from pfp.data.corrections import INTERVENTION, CorrectionSettings
 from pfp.data.episodes import Episodes
 from pfp.data.table import Table
 
@@ -36,8 +36,9 @@ class TrainingColumns:
         added = {f"columns/{name}": values for name, values in table.extras.items()}
         if self.weight:
             table.sample_weights = added["columns/"] = self._weights(table, episodes)
-        if self.corrections and self.corrections.apply_to(episodes) and table.labelled:
-            table.segments = Segments.of(episodes, self.corrections, len(spec.action_offsets) * spec.stride)
+        if self.corrections and table.labelled:
+            table.segments = self.corrections.segments_of(episodes, spec)
+        if table.segments is not None:
             added["segments/"] = np.stack([table.segments.is_correction, table.segments.is_imitated], axis=1)
         ends = table.first_rows[1:]
         digests = {key: [digest_of([rows]) for rows in np.split(values, ends)] for key, values in added.items()}

@@ -1,10 +1,11 @@
-"""A mark of success that `dataset.columns` names. As with any mark, a dataset without it has no failures."""
+"""A mark of success, or of who acted, that `dataset.columns` names. A dataset may lack it, as it may any mark."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pfp.core.errors import PfpError, suggest
+from pfp.data.corrections import INTERVENTION
 from pfp.data.episodes import Episodes
 from pfp.data.failures import OUTCOME_MARKS
 from pfp.data.mapping import require_renamings_used, stored_columns_of
@@ -17,7 +18,7 @@ _ABSENT = "absent_marks"  # In a dataset's metadata.
 
 def typed_marks(columns: Mapping[str, Any]) -> dict[str, Any]:
     """Return the part of `dataset.columns` that makes marks."""
-    return {name: made_of for name, made_of in columns.items() if name in OUTCOME_MARKS}
+    return {name: made_of for name, made_of in columns.items() if name in (*OUTCOME_MARKS, INTERVENTION)}
 
 
 def without_absent_marks(episodes: Episodes, columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,5 +48,6 @@ def require_columns_used(datasets: Sequence[Episodes], columns: Mapping[str, Any
         if len(lacking) == len(datasets) and trained.get(name) != made_of:
             advice = suggest(str(made_of), datasets[0].columns)
             raise PfpError(f"dataset.columns.{name}={made_of}, but the data has no column {made_of!r}. {advice}")
+        marked_as = "corrected" if name == INTERVENTION else "failed"
         for episodes in lacking:
-            log.info("%s has no %r, so that marks none of its episodes as failed.", episodes.path, made_of)
+            log.info("%s has no %r, so that marks none of its episodes as %s.", episodes.path, made_of, marked_as)

@@ -107,12 +107,14 @@ class DatasetPictures:
     def _draw_targets(self) -> str:
         spec = self._windows.spec
         traces = []
-        for position in evenly_spaced(_NUM_EXAMPLES, among=len(self._windows.episodes)):
-            episode = self._windows.episodes[position]
+        slots = np.unique(self._windows.locate(np.arange(len(self._windows)))[0])  # An episode may have no window.
+        for slot in slots[evenly_spaced(_NUM_EXAMPLES, among=len(slots))]:
+            episode = self._windows.episodes[slot]
             windows = Windows(self._windows.table, [episode], spec)
-            steps = np.arange(0, len(windows), math.ceil(len(windows) / _MAX_TRACED_STEPS))
-            chunks = windows.gather(steps, rng_keys_at(0, steps), only=())["action"]
-            traces.append(Trace(self._episodes.numbers[episode], steps, chunks[:, 0, :_MAX_TRACED_COLUMNS]))
+            indices = np.arange(0, len(windows), math.ceil(len(windows) / _MAX_TRACED_STEPS))
+            batch = windows.gather(indices, rng_keys_at(0, indices), only=())
+            targets = batch["action"][:, 0, :_MAX_TRACED_COLUMNS]
+            traces.append(Trace(self._episodes.numbers[episode], batch["step"], targets))
         names = self._windows.table.names.get(spec.action_key)
         path = self._new_path("targets", spec.action_key)
         draw_traces(traces, f"The first target of each window, from {spec.action_key}", path, names)

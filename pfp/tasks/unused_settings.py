@@ -8,6 +8,7 @@ from typing import Any
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
+from pfp.data.corrections import INTERVENTION
 from pfp.data.episodes import Episodes
 from pfp.data.settings import DataSettings
 from pfp.tasks.base import Task
@@ -31,6 +32,8 @@ def unused_in_settings(settings: DataSettings) -> dict[str, str]:
 
     if settings.obs_keys:
         unused["obs_mode"] = "it is a preset for obs_keys, which is set. obs_keys=null lifts that"
+    if dataset.corrections.share is None:
+        unused["dataset.corrections"] = "dataset.corrections.share is null"
     if dataset.point_sampler != "voxel":
         unused["dataset.voxel_size"] = "it is for dataset.point_sampler=voxel"
     if not (dataset.rigid_motion.translation or dataset.rigid_motion.rotation):
@@ -47,6 +50,10 @@ def unused_with_data(task_data: TaskData, spec: Spec) -> dict[str, str]:
         unused["dataset.depth_size"] = "no depth image is observed"
     for key in task_data.settings.dataset.intrinsics.keys() - set(spec.keys):
         unused[f"dataset.intrinsics.{key}"] = f"{key!r} is not observed (see obs_mode and obs_keys)"
+    if not any(side.has(INTERVENTION) for source in task_data.sources for side in (source.train, source.valid) if side):
+        unused["dataset.corrections"] = (
+            f"no dataset has the column {INTERVENTION!r}. dataset.columns.{INTERVENTION}=NAME names another"
+        )
     if len(task_data.sources) == 1:
         unused["dataset.weights"] = "there is only one dataset"
         if task_data.sources[0].valid is None:

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import pfp
 from pfp.core.errors import PfpError
+from pfp.data.checks.habits import recorded_habits
 from pfp.tasks.loading import TaskData
-from tests.commands import settings
+from tests.commands import command, settings
 from tests.recordings import Take, add_column, write_lerobot
 
 WINDOW = ["task=real", "n_obs_steps=2", "n_pred_steps=3", "dataset.train_fraction=1", "dataset.action_offset=0"]
@@ -116,3 +118,55 @@ def test_a_column_of_that_name_with_another_meaning_is_refused_with_advice_that_
 def test_nothing_to_imitate_is_refused(tmp_path):
     with pytest.raises(PfpError, match="has a correction"):
         split(record(tmp_path / "a", "pppp"), "dataset.corrections.policy_steps=skip")
+
+
+@pytest.mark.parametrize("corrected", range(3))
+def test_the_only_corrected_episode_is_never_held_out(tmp_path, corrected):
+    episodes = ["p" * (6 + number) + "oo" * (number == corrected) + "ppp" * number for number in range(3)]
+    data = split(record(tmp_path / "a", *episodes), "dataset.train_fraction=0.9")
+    assert corrected in data.train.parts[0].episodes and data.valid.n_episodes == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_episode_of_which_nothing_is_imitated_is_not_held_out(tmp_path, seed):
+    path = record(tmp_path / "a", "p" * 6, "p" * 7, "p" * 8, "ppoo", "pppoo")
+    keys = ["dataset.train_fraction=0.9", f"dataset.split_seed={seed}", "dataset.corrections.policy_steps=skip"]
+    assert len(split(path, *keys).valid) == 2
+
+
+def test_the_share_that_is_printed_allows_for_the_datasets_weights(tmp_path, caplog):
+    caplog.set_level("INFO")
+    split(f"[{record(tmp_path / 'a', 'd' * 8)},{record(tmp_path / 'b', 'o' * 4)}]", "dataset.weights=[9,1]")
+    assert "make 10% of an epoch" in caplog.text
+
+
+def test_a_column_of_another_name_may_be_in_only_some_datasets(tmp_path):
+    corrected = add_column(write_lerobot(tmp_path / "b", [Take(1)]), "human", lambda number: np.arange(12) >= 8)
+    paths = f"[{write_lerobot(tmp_path / 'a', [Take(0)])},{corrected}]"
+    assert split(paths, UNWEIGHTED, "dataset.columns.intervention=human").train.sizes == [12, 9]
+    with pytest.raises(PfpError, match="no column 'humans'"):
+        split(paths, "dataset.columns.intervention=humans")
+
+
+@pytest.mark.parametrize(("episodes", "numbers"), [(["ppoo", "ooo", "pppp"], [0, 2]), (["ooo", "oooo"], [0, 1])])
+def test_a_robot_is_not_sent_to_where_a_correction_began_if_another_start_is_known(tmp_path, episodes, numbers):
+    windows = split(record(tmp_path / "a", *episodes)).train
+    starts = recorded_habits(windows, windows.parts[0].spec, whole_actions=False)["starts"]
+    assert [number for _, number in starts["state"]] == numbers
+
+
+def test_inspect_draws_the_imitated_steps_where_they_lie(tmp_path, capsys):
+    keys = [f"data_path={record(tmp_path / 'a', 'pppp', 'pppoopp')}", "dataset.corrections.policy_steps=skip"]
+    with mock.patch("pfp.diagnostics.inspection.draw_traces") as draw:
+        assert command(capsys, "inspect", *WINDOW, *keys, f"out={tmp_path}/out").code == 0
+    (trace,) = draw.call_args.args[0]
+    assert trace.steps.tolist() == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("episode", "keys", "reason"),
+    [("dddd", [], "no dataset has the column"), ("ppoo", ["dataset.corrections.share=null"], "share is null")],
+)
+def test_a_key_without_an_effect_is_refused(tmp_path, capsys, episode, keys, reason):
+    keys = [*keys, f"data_path={record(tmp_path / 'a', episode)}", "dataset.corrections.lead_steps=2"]
+    assert reason in command(capsys, "inspect", *WINDOW, *keys, f"out={tmp_path}/out").err

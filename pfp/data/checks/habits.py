@@ -53,6 +53,8 @@ def _starts(windows: Mixture, spec: Spec) -> dict[str, list[list[float]]]:
     """Take the first vectors and actions of evenly spread episodes."""
     keys = list(dict.fromkeys([*(vector.key for vector in spec.vectors), spec.action_key]))
     episodes = [(part.table, episode) for part in windows.parts for episode in part.episodes]
+    # A correction that is stored as an episode begins in mid-task, where no robot should be sent before it plays.
+    episodes = [place for place in episodes if not _begins_with_a_correction(*place)] or episodes
     starts: dict[str, list[list[float]]] = {}
     for index in np.linspace(0, len(episodes) - 1, min(_STARTS, len(episodes))).astype(int):
         table, episode = episodes[index]
@@ -61,6 +63,10 @@ def _starts(windows: Mixture, spec: Spec) -> dict[str, list[list[float]]]:
             for key, row in rows.items():
                 starts.setdefault(key, []).append([float(f"{value:.7g}") for value in row])
     return starts
+
+
+def _begins_with_a_correction(table: Table, episode: int) -> bool:
+    return table.segments is not None and bool(table.segments.is_correction[table.first_rows[episode]])
 
 
 def _largest_steps(windows: Mixture, key: str, layout: Layout | None = None) -> NDArray:

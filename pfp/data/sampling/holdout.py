@@ -27,16 +27,19 @@ class HoldOut:
         self._seen = seen
         self._is_held_out: dict[str, bool] = {}  # By tag.
 
-    def choose(self, order: list[int], digests: list[str], group_labels: list[str] | None) -> set[int]:
+    def choose(
+        self, order: list[int], digests: list[str], group_labels: list[str] | None, needed: Collection[int] = ()
+    ) -> set[int]:
         """Choose one dataset's validation episodes. At least one group is left to train on.
 
         Args:
             order: Those of its episodes that may be held out, in the order in which to consider them.
             digests: Each episode's, from `identifying_digests`.
             group_labels: Each episode's label, if episodes are grouped.
+            needed: Episodes that training cannot do without.
         """
-        for digest in digests:
-            if digest[:SHORT_DIGEST_LENGTH] in self._seen:
+        for episode, digest in enumerate(digests):
+            if digest[:SHORT_DIGEST_LENGTH] in self._seen or episode in needed:
                 self._is_held_out[digest] = False
         taggings = [digests] if group_labels is None else [digests, group_labels]
 

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pfp.core.errors import PfpError
 from pfp.core.randomness import permutations, rng_keys_at
@@ -247,7 +248,10 @@ def split_sources(
             valid.append(Windows(valid_table, range(len(source.valid)), spec))
         elif settings.train_fraction < 1 and not table.replayed:  # A replay is nearly a copy of a training episode.
             group_labels = _group_labels(source.train, settings.group_by)
-            held_out = hold_out.choose(_with_weight(order, table), identifying_digests(table, spec), group_labels)
+            digests = identifying_digests(table, spec)
+            held_out = hold_out.choose(
+                _with_samples(order, table), digests, group_labels, _corrected(order, table)[-1:]
+            )
             order = [episode for episode in order if episode not in held_out]
             if held_out:
                 valid.append(Windows(table, sorted(held_out), spec))
@@ -262,7 +266,7 @@ def split_sources(
         valid = drop_trained_episodes(valid, train, seen)
     for windows, source in zip(train, sources, strict=True):
         _require_windows(windows, source.train.path)
-    _weigh_corrections(train, settings.corrections)
+    _weigh_corrections(train, settings.corrections, settings.weights)
     require_alike([windows.table for windows in (*train, *valid)])
     if settings.sample_weight:
         _scale_sample_weights(train, valid, settings.sample_weight)
@@ -272,7 +276,7 @@ def split_sources(
     return Split(Mixture(train, settings.weights), _validation_mixture(valid, settings.train_fraction))
 
 
-def _weigh_corrections(train: Sequence[Windows], settings: CorrectionSettings) -> None:
+def _weigh_corrections(train: Sequence[Windows], settings: CorrectionSettings, weights: Sequence[float] | None) -> None:
     corrections = sum(len(windows.corrections()) for windows in train)
     if not corrections or settings.share is None:
         return
@@ -280,16 +284,25 @@ def _weigh_corrections(train: Sequence[Windows], settings: CorrectionSettings) -
     times = repeats_for(settings.share, corrections, others)
     for windows in train:
         windows.repeat_corrections(times)
-    percent = 100 * times * corrections / (times * corrections + others)
+    shares = [len(windows.corrections()) / len(windows) for windows in train]
+    percent = 100 * np.average(shares, weights=weights or [len(windows) for windows in train])
     log.info("Corrections: %d samples, each taken %.1f times, make %.0f%% of an epoch.", corrections, times, percent)
 
 
-def _with_weight(episodes: list[int], table: Table) -> list[int]:
-    """Leave out the episodes whose weights are all 0, which would count in no metric."""
-    if table.sample_weights is None:
-        return episodes
-    has_weight = np.maximum.reduceat(table.sample_weights, table.first_rows) > 0
-    return [episode for episode in episodes if has_weight[episode]]
+def _with_samples(episodes: list[int], table: Table) -> list[int]:
+    """Leave out the episodes that would count in no metric: none of their steps has a weight, or is imitated."""
+    if table.sample_weights is not None:
+        episodes = _with_any(table.sample_weights > 0, episodes, table)
+    return episodes if table.segments is None else _with_any(table.segments.is_imitated, episodes, table)
+
+
+def _corrected(episodes: list[int], table: Table) -> list[int]:
+    return [] if table.segments is None else _with_any(table.segments.is_correction, episodes, table)
+
+
+def _with_any(of_rows: NDArray[np.bool_], episodes: list[int], table: Table) -> list[int]:
+    has_any = np.logical_or.reduceat(of_rows, table.first_rows)
+    return [episode for episode in episodes if has_any[episode]]
 
 
 def _scale_sample_weights(train: Sequence[Windows], valid: Sequence[Windows], name: str) -> None:
@@ -341,8 +354,8 @@ def _set_task_goals(table: Table, episodes: Episodes, spec: Spec, task_by: str |
 def _require_windows(windows: Windows, path: Path) -> None:
     if len(windows) == 0 and windows.table.segments is not None:
         raise PfpError(
-            f"No training episode of {path} has a correction, and dataset.corrections.policy_steps=skip leaves out its "
-            "other steps. Leave it out of data_path, or set that to keep."
+            f"No training episode of {path} has a correction that a chunk begins in, and its other steps are left out, "
+            "as failures or by dataset.corrections.policy_steps=skip. Leave it out of data_path, or keep those."
         )
     if len(windows) == 0:
         span = max(windows.spec.future_offsets + windows.spec.action_offsets) - windows.spec.obs_offsets[0] + 1
