@@ -40,6 +40,10 @@ dataset:
   episodes: null  # to use, by the dataset's own numbers, such as [0-9,12]. null: all but those that training excluded
   exclude_episodes: null  # to leave out as well, written in the same way. []: none, not even those of training
   failures: skip  # episodes that are marked as failed: skip or keep. Unless it is typed: as in training
+  corrections:  # which steps count in data with the column `intervention`, as in `pfp train`
+    share: 0.5  # null: ignore that column
+    lead_steps: null
+    policy_steps: keep
   action_offset: null  # dataset steps by which the recorded actions are taken later. null: as this data was stored
   mix_by_position: false  # take the vectors as they are stored, whatever their joints are called
   filter_key: null  # robomimic: only the demos in mask/KEY

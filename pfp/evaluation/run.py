@@ -125,6 +125,8 @@ def _compare_with_recorded(model: "Policy", settings: EvalSettings, source: Path
     if settings.guard:
         require_trained_units(model, table, with_typed_cameras(model.spec, episodes, dataset), episodes.path)
     spec = spec_for(model, episodes, table, dataset)
+    if model.declaration.imitates:
+        table.segments = dataset.corrections.segments_of(episodes, spec)
     groups = choose_episodes(model, table, spec, settings.dataset.max_episodes or len(episodes))
     out = _make_folder(settings, source)
     summaries = evaluate_offline(model, table, spec, groups, out)

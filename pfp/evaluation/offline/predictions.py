@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -34,8 +34,7 @@ class Predictions:
     Attributes:
         recorded: (step, horizon, action).
         predicted: The same by predictor.
-        counted: (step, horizon). False for the padding past the end, and for the first steps, which have no action to
-            repeat.
+        counted: (step, horizon). As `counted_targets` gives them.
         offsets: From a step to each action of its chunk.
     """
 
@@ -57,6 +56,8 @@ def predict_episode(model: Policy, table: Table, episode: int, spec: Spec) -> Pr
         spec: The model's, with this table's action offsets.
     """
     camera_keys = [sensor.key for sensor in spec.sensors]
+    counted = counted_targets(table, episode, spec)
+    table = replace(table, segments=None)  # Every step is predicted and drawn.
     windows = Windows(table, [episode], spec)
     num_steps = len(windows)
     steps = np.arange(num_steps)
@@ -85,12 +86,18 @@ def predict_episode(model: Policy, table: Table, episode: int, spec: Spec) -> Pr
     predicted = {predictor: np.concatenate(batches) for predictor, batches in predicted_batches.items()}
     last_actions = recorded[np.maximum(steps - spec.stride, 0), :1]
     predicted[REPEAT] = np.broadcast_to(last_actions, recorded.shape)
+    return Predictions(table.number_of(episode), recorded, predicted, counted, spec.action_offsets)
 
-    has_last_action = steps[:, None] >= spec.stride
-    is_inside_episode = steps[:, None] + np.array(spec.action_offsets) < num_steps
-    return Predictions(
-        table.number_of(episode), recorded, predicted, has_last_action & is_inside_episode, spec.action_offsets
-    )
+
+def counted_targets(table: Table, episode: int, spec: Spec) -> NDArray[np.bool_]:
+    """Flag the (step, horizon) targets that training would imitate, from the first step with an action to repeat."""
+    steps = np.arange(table.lengths[episode])[:, None]
+    targets = steps + np.array(spec.action_offsets)
+    counted = (steps >= spec.stride) & (targets < len(steps))
+    if table.segments is None:
+        return counted
+    rows = table.first_rows[episode] + np.minimum(targets[:, :1], len(steps) - 1)
+    return counted & table.segments.is_imitated[rows] & (targets <= table.segments.last_steps[rows])
 
 
 def _find_donor(table: Table, episode: int, camera_keys: list[str]) -> int | None:

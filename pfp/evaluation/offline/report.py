@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from pfp.core import local_paths
@@ -14,7 +13,7 @@ from pfp.core.storage import write_json
 from pfp.data.table import Table
 from pfp.evaluation.offline.metrics import named_parts, summarize_errors
 from pfp.evaluation.offline.plots import draw_episode, draw_errors
-from pfp.evaluation.offline.predictions import MEAN, POLICY, REPEAT, SHUFFLED, predict_episode
+from pfp.evaluation.offline.predictions import MEAN, POLICY, REPEAT, SHUFFLED, counted_targets, predict_episode
 from pfp.evaluation.spacing import evenly_spaced
 from pfp.evaluation.summary import ERRORS_FILE
 from pfp.models.policy import Policy
@@ -37,7 +36,9 @@ def choose_episodes(model: Policy, table: Table, spec: Spec, most: int) -> dict[
     trained_digests = set(model.description["trained_on"])
     min_length = spec.stride + spec.action_offsets[0] + 1
     groups: dict[str, list[int]] = {group: [] for group in GROUPS}
-    for episode in np.flatnonzero(table.lengths >= min_length).tolist():
+    for episode in range(len(table.lengths)):
+        if not counted_targets(table, episode, spec).any():
+            continue
         was_trained_on = table.short_digest(spec.action_key, episode) in trained_digests
         groups["trained_on" if was_trained_on else "held_out"].append(episode)
 
@@ -45,6 +46,8 @@ def choose_episodes(model: Policy, table: Table, spec: Spec, most: int) -> dict[
     for group, episodes in groups.items():
         if episodes:
             chosen[group] = [episodes[index] for index in evenly_spaced(most, among=len(episodes))]
+    if not chosen and table.lengths.max() >= min_length:
+        raise PfpError("No episode has a step to imitate. dataset.corrections.share=null compares all their steps.")
     if not chosen:
         raise PfpError(f"No episode has the {min_length} steps that a comparison needs.")
     return chosen

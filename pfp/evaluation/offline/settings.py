@@ -12,7 +12,7 @@ from pfp.data.settings import DatasetSettings
 
 _CHOOSING_KEYS = ("max_episodes", "episodes", "exclude_episodes", "failures", "filter_key", "valid_filter_key")
 _READING_KEYS = ("columns", "mix_by_position", "flip_images", "allow_missing_chunks", "trust_meta", "cache")
-_VALUE_KEYS = ("action_offset", "control_hz", "spikes", "find_impacts")
+_VALUE_KEYS = ("action_offset", "control_hz", "spikes", "find_impacts", "corrections")
 _SENSOR_KEYS = ("kinds", "intrinsics", "extrinsics", "depth_scale")
 
 

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import pfp
 from tests import datasets
 from tests.commands import command, train
 
@@ -65,3 +66,23 @@ def test_chosen_episodes_are_reported_by_their_own_numbers(capsys, folder, tmp_p
     results = json.loads((tmp_path / "action_errors.json").read_text())
     reported = [number for group in ("held_out", "trained_on") for number in results.get(group, {}).get("episodes", [])]
     assert sorted(reported) == [17, 30] and len(list(tmp_path.glob("*-episode-17.png"))) == 1
+
+
+def test_of_a_failure_only_the_corrections_count(capsys, folder, tmp_path):
+    def errors(name, mistake, *keys):
+        with pfp.Recorder(tmp_path / name) as recorder:
+            for episode in datasets.robot_episodes(count=2, seed=7, length=6):
+                for step, is_correction in enumerate([False, False, True, True, True, False]):
+                    frame = {key: values[step] for key, values in episode.items()}
+                    action = frame.pop("action") + np.float32(0 if is_correction else mistake)
+                    recorder.add({**frame, "intervention": np.array([is_correction])}, action)
+                recorder.end_episode(success=False)
+        keys = [f"data_path={tmp_path / name}", "dataset.action_offset=0", *keys]
+        outcome = evaluate(capsys, folder, tmp_path / f"of {name}", *keys)
+        assert outcome.code == 0, outcome
+        results = json.loads((tmp_path / f"of {name}/action_errors.json").read_text())
+        return results["held_out"]["errors_by_step"]["position"]["policy"]
+
+    clean = errors("clean", 0)
+    assert errors("astray", 0.1) == clean
+    assert errors("whole", 0.1, "dataset.corrections.share=null") != clean
