@@ -81,7 +81,9 @@ def _diagnose(composed: Composed) -> None:
             if "rollouts" in composed.typed or "replays" in composed.typed:
                 raise
             why_not_simulated = str(error)
-    trials = robot_trials(model.spec, Path(settings.robot_episodes).expanduser()) if settings.robot_episodes else []
+    trials = []
+    if settings.robot_episodes:
+        trials = robot_trials(model.spec, Path(settings.robot_episodes).expanduser(), training.dataset.corrections)
 
     demos = open_demonstrations(model, training, settings.dataset_number)
     name = (record.config["run_name"] if settings.is_remote else None) or source.resolve().name

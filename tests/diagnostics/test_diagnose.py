@@ -9,6 +9,7 @@ import pytest
 
 import pfp
 from pfp.core.spec import Observation
+from pfp.data.corrections import CorrectionSettings
 from pfp.data.sampling.split import load_mended_table
 from pfp.data.sampling.windows import Windows
 from pfp.data.settings import DatasetSettings
@@ -20,7 +21,7 @@ from pfp.diagnostics.causes.probe import Probe, probe
 from pfp.diagnostics.causes.recording import idle_findings, replay_findings, timing_findings
 from pfp.diagnostics.causes.retraining import Retraining
 from pfp.diagnostics.causes.timing import fit_response
-from pfp.diagnostics.causes.trials import Trial
+from pfp.diagnostics.causes.trials import Trial, robot_trials
 from pfp.tasks.collect import collect
 from pfp.tasks.metaworld.task import MetaWorldTask
 from tests import datasets
@@ -249,3 +250,30 @@ def test_each_advised_command_trains_a_run_like_todays(tmp_path, capsys):
     lines = command(capsys, "diagnose", run[0], "run_name=branch").out.splitlines()
     advice = next(shlex.split(line)[1:] for line in lines if line.strip().startswith("pfp train"))
     assert "optimizer.lr=0.007" in advice and command(capsys, *advice).code == 0
+
+
+def record_takeovers(path, *takeovers):
+    """Each is the step from which an operator drove, and whether the episode succeeded."""
+    with pfp.Recorder(path) as recorder:
+        for episode, (takeover, success) in zip(episodes_of(len(takeovers)), takeovers, strict=True):
+            for step in range(20):
+                frame = {key: episode[key][step] for key in ("state", "front", "side")}
+                recorder.add({**frame, "intervention": np.array([step >= takeover])}, episode["action"][step])
+            recorder.end_episode(success=success)
+    return path
+
+
+def test_an_operators_success_is_not_the_policys(model, tmp_path):
+    path = record_takeovers(tmp_path / "a", (20, True), (12, True), (0, True))
+    trials = robot_trials(model.spec, path, CorrectionSettings())
+    assert [(trial.success, max(trial.histories)) for trial in trials] == [(True, 19), (False, 11)]
+    with pytest.raises(pfp.PfpError, match="none shows the policy"):
+        robot_trials(model.spec, record_takeovers(tmp_path / "b", (0, True)), CorrectionSettings())
+
+
+def test_a_corrected_failure_is_judged_by_its_correction_and_is_no_suspect(model, tmp_path):
+    path = record_takeovers(tmp_path / "a", (20, True), (12, False))
+    demos = open_demonstrations(model, settings("task=real", f"data_path={path}"), 1)
+    probed = probe(model, demos)
+    assert probed.steps[probed.episodes == 1].tolist() == list(range(12, 20))
+    assert max(suspect.score for suspect in rank_demonstrations(demos, probed, None)) < HARMFUL_SCORE

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.checks.idleness import skipped_steps, still_steps
+from pfp.data.corrections import Segments
 from pfp.data.earlier_training import EarlierTraining
 from pfp.data.episodes import Episodes
 from pfp.data.sampling.split import load_mended_table
@@ -28,6 +29,7 @@ class Demonstrations:
         trims_idle: Whether the run left out the idle starts.
         validation: The episodes that it keeps apart for that, if it does.
         skipped_steps: (episodes,), the first steps of each that the run left out.
+        segments: Who acted, in data with corrections.
     """
 
     episodes: Episodes
@@ -37,6 +39,7 @@ class Demonstrations:
     trims_idle: bool
     validation: "Demonstrations | None" = None
     skipped_steps: NDArray[np.int64] | int = 0
+    segments: Segments | None = None
 
     def __len__(self) -> int:
         return len(self.table.lengths)
@@ -50,6 +53,15 @@ class Demonstrations:
     def first_steps(self) -> NDArray[np.int64]:
         """(episodes,): the step from which the run learns each."""
         return np.broadcast_to(self.skipped_steps, len(self))
+
+    def learnt_rows(self, episode: int) -> NDArray[np.int64]:
+        """Return the table's rows that the run imitates of an episode, or else those that it would have."""
+        rows = self.table.first_rows[episode] + np.arange(self.first_steps[episode], self.table.lengths[episode])
+        imitated = rows if self.segments is None else rows[self.segments.is_imitated[rows]]
+        return imitated if len(imitated) else rows
+
+    def is_corrected(self, episode: int) -> bool:
+        return self.segments is not None and bool(self.segments.is_correction[self.learnt_rows(episode)].any())
 
     def progress(self, episodes: NDArray, steps: NDArray) -> NDArray:
         """Say what share of the learnt part of its episode lies before each of (n,) steps."""
@@ -87,6 +99,7 @@ def open_demonstrations(model: Policy, settings: DataSettings, number: int) -> D
         is_trained_on = np.isin(digests, model.description["trained_on"])
         skipped = skipped_steps(table, model.spec, task_data.trim_idle)
         demos = Demonstrations(episodes, table, model.spec, is_trained_on, trims_idle=skipped is not None)
+        demos.segments = dataset.corrections.segments_of(episodes, model.spec) if declaration.imitates else None
         return demos if skipped is None else replace(demos, skipped_steps=skipped)
 
     demos = read(source.train)

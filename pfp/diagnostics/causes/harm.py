@@ -47,7 +47,10 @@ def rank_demonstrations(demos: Demonstrations, probe: Probe, response: Response 
             is_named = of_episode >= min(HARMFUL_SCORE, of_episode.max())
             reasons[episode] = ", ".join(reason for reason, named in zip(by_reason, is_named, strict=True) if named)
     for episode in range(len(demos)):
-        if demos.episodes.episode_metadata(episode).get("success") is False:
+        if demos.is_corrected(episode):  # It strays by design, and to exclude it would lose the correction.
+            scores[episode] = 0
+            reasons[episode] = "corrected"
+        elif demos.episodes.episode_metadata(episode).get("success") is False:
             scores[episode] = _MARKED_FAILED_SCORE
             reasons[episode] = "marked as a failure"
     order = np.argsort(-scores, kind="stable").tolist()

@@ -54,8 +54,8 @@ def probe(model: Policy, demos: Demonstrations) -> Probe:
     table = demos.table
     windows = Windows(table, range(len(demos)), model.spec)
     per_episode = int(np.clip(_SAMPLED_STEPS // len(demos), 2, _MOST_STEPS_AN_EPISODE))
-    learnt = (table.lengths - demos.first_steps)[:, None]  # The policy is not blamed for a wait that it never saw.
-    rows = np.unique((table.first_rows + demos.first_steps)[:, None] + np.arange(per_episode) * learnt // per_episode)
+    learnt = map(demos.learnt_rows, range(len(demos)))  # The policy is not blamed for steps that it never saw.
+    rows = np.unique([of_episode[np.arange(per_episode) * len(of_episode) // per_episode] for of_episode in learnt])
     episodes, steps = windows.locate(rows)
     batches = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _BATCH_SIZE))
 

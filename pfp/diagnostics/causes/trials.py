@@ -13,6 +13,7 @@ from pfp.control.frames import prepare_frame
 from pfp.core.errors import PfpError
 from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
+from pfp.data.corrections import CorrectionSettings, interventions
 from pfp.data.episodes import Episodes
 from pfp.data.formats import open_episodes
 from pfp.evaluation.spacing import evenly_spaced
@@ -73,22 +74,36 @@ def simulated_trials(model: Policy, task: SimulatedTask, count: int, max_steps: 
             yield Trial(f"Seed {event.seed}", success, histories, task.instruction_of(event.seed), score=score)
 
 
-def robot_trials(spec: Spec, path: Path) -> list[Trial]:
+def robot_trials(spec: Spec, path: Path, corrections: CorrectionSettings) -> list[Trial]:
     """Read the latest episodes of a recording, as they are: a wrong unit or rotation is what is being looked for."""
     episodes = open_episodes(path)
     for key in spec.raw_keys:
         episodes.require(key)
-    return [_robot_trial(spec, episodes, episode) for episode in range(len(episodes))[-_MOST_ROBOT_EPISODES:]]
+    unaided_steps = dict(enumerate(episodes.lengths.tolist()))
+    for episode in range(len(episodes)) if corrections.apply_to(episodes) else ():
+        unaided_steps[episode] = int(np.append(interventions(episodes, episode), True).argmax())
+    played = [(episode, steps) for episode, steps in unaided_steps.items() if steps]
+    if not played:
+        raise PfpError(
+            f"An operator began every episode of {path}, so none shows the policy. Leave robot_episodes out."
+        )
+    return [_robot_trial(spec, episodes, episode, steps) for episode, steps in played[-_MOST_ROBOT_EPISODES:]]
 
 
-def _robot_trial(spec: Spec, episodes: Episodes, episode: int) -> Trial:
+def _robot_trial(spec: Spec, episodes: Episodes, episode: int, unaided_steps: int) -> Trial:
+    """A policy that was taken over has failed there, whatever the operator then made of the episode."""
+
     def frame_at(step: int) -> Frame:
         return {key: episodes.read(key, episode, step, step + 1)[0] for key in spec.raw_keys}
 
     stated = episodes.episode_metadata(episode)
-    histories = _histories(spec, frame_at, np.arange(episodes.lengths[episode]))
+    histories = _histories(spec, frame_at, np.arange(unaided_steps))
     name = f"Robot episode {episodes.numbers[episode]}"
-    return Trial(name, stated.get("success"), histories, stated.get("instruction"), stated.get("stopped_by"))
+    success = stated.get("success")
+    if unaided_steps < episodes.lengths[episode]:
+        name += f", up to its takeover at step {unaided_steps},"
+        success = False
+    return Trial(name, success, histories, stated.get("instruction"), stated.get("stopped_by"))
 
 
 def _histories(spec: Spec, frame_at: Callable[[int], Frame], steps: NDArray) -> dict[int, list[Frame]]:
