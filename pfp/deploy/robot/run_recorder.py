@@ -45,6 +45,8 @@ class RunRecorder:
                 f"record={settings.record} has no column {INTERVENTION!r}, so it cannot tell corrections from the "
                 "policy's steps. Record to a new path. Training takes both: data_path=[OLD,NEW]."
             )
+        stored = recorder.columns.get(INTERVENTION)
+        self._flag_shape = stored.shape if stored else (1,)
         self._policy = facts.bundle_hash
         self._fit = fit
         self._cloud_keys = [
@@ -73,7 +75,7 @@ class RunRecorder:
         self._recorder.add(self._columns_of(observation, is_correction), sent)
 
     def _columns_of(self, observation: Mapping[str, NDArray], is_correction: bool) -> dict[str, NDArray]:
-        who_acts = {INTERVENTION: np.array([is_correction])} if self._marks_who_acts else {}
+        who_acts = {INTERVENTION: np.full(self._flag_shape, is_correction)} if self._marks_who_acts else {}
         return self._with_even_clouds(observation) | who_acts
 
     def _with_even_clouds(self, observation: Mapping[str, NDArray]) -> dict[str, NDArray]:

@@ -237,6 +237,16 @@ def test_a_dataset_that_does_not_say_who_acted_takes_no_corrections(tmp_path):
     assert pfp.open_episodes(path).lengths.tolist() == [1, 20]
 
 
+def test_a_dataset_whose_flags_are_scalars_goes_on_with_those(tmp_path):
+    world = Session()
+    with pfp.Recorder(tmp_path / "runs.zarr", world.hz, {"state": world.numbers, "action": world.commands}) as recorder:
+        recorder.add({"state": np.zeros(2, np.float32), "intervention": np.array(0)}, np.zeros(2, np.float32))
+    world.script = {5: world.set(pace=-1.0), 6: TAKE_OVER, 12: END}
+    world.correct(tmp_path / "runs.zarr")
+    _, flags, attributes = recorded(tmp_path / "runs.zarr", 1)
+    assert flags.ndim == 1 and flags.sum() == attributes["corrected_steps"] > 0
+
+
 def fit_of(layout=None, **keys):
     """Two commands, which the demonstrations moved from 50 to 100."""
     world = World(joints={"pan": "pan", "grip": "grip"})
