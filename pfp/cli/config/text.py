@@ -43,6 +43,7 @@ _SENTENCES = "task.instructions"
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _LIST = rf"\[(?>{_QUOTED}|[^\]])*\]"
 _ALTERNATIVE = re.compile(rf"(?:^|,)((?:{_QUOTED}|{_LIST})(?=,|$)|[^,]*)", re.DOTALL)
+_QUOTED_OR_WORD = re.compile(rf"{_QUOTED}|(?<=[\[,])(?<!\\,) *([\w.+-]+) *(?=[,\]])")
 
 
 def is_text(key: str) -> bool:
@@ -66,6 +67,8 @@ def as_text(key: str, value: str, sweeping: bool) -> str:
     alternatives = []
     for text in _ALTERNATIVE.findall(value) if sweeping else [value]:
         is_list = key in _TEXT_LISTS and re.fullmatch(_LIST, text, re.DOTALL)
+        if is_list:  # Hydra would read the name 0.10 as the number 0.1.
+            text = _QUOTED_OR_WORD.sub(lambda found: quoted(found[1]) if found[1] else found[0], text)
         if is_list or re.fullmatch(_QUOTED, text, re.DOTALL):
             alternatives.append(text if keeps_interpolations else _rewritten(text))
         else:

@@ -6,7 +6,9 @@ from unittest import mock
 import pytest
 
 import pfp
+from pfp.cli.config.compose import compose
 from pfp.deploy.robot import fitting
+from pfp.deploy.trial.settings import TrialSettings
 from tests.commands import command, train
 from tests.deploy.robot.arm import Arm, record_demonstrations
 from tests.deploy.robot.test_run import HurriedClock
@@ -80,9 +82,16 @@ def test_a_simulator_plays_each_start_as_pfp_run_does(tmp_path, pusht_data):
         (["run_names=[a,b]", "robot=replay"], "Rehearse a trial on robot=sim"),
         (["run_names=[a,b]", "robot=sim", "record=x.zarr"], "record has no effect"),
         (["run_names=[a,b]", "robot=sim", "out_name=../up"], "cannot name the trial's folder"),
+        (["run_names=[a,b]", "robot=sim", "teleop=so101_leader", "teleop_args.port=x"], "it is for pfp run"),
         (["run_names=[a,b]", "robot=sim"], "There is no run 'a'"),
     ],
 )
 def test_a_mistake_is_explained(capsys, keys, message):
     outcome = command(capsys, "trial", *keys)
     assert outcome.code == 2 and message in outcome.err
+
+
+def test_names_in_a_list_stay_as_they_were_typed():
+    typed = r"run_names=[0.10, 1_000,3e-4,null,true,é,a b,'c,1,d',e\,2]"
+    names = compose("trial", [typed]).settings(TrialSettings).run_names
+    assert names == ["0.10", "1_000", "3e-4", "null", "true", "é", "a b", "c,1,d", "e,2"]
