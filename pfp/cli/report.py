@@ -37,7 +37,7 @@ def _report(composed: Composed) -> None:
     if out and out.suffix not in ("", *WRITERS):
         raise PfpError(f"out={out} must end in {', '.join(WRITERS)}, or be a folder's name without a dot.")
     paths = expand("runs", settings.runs)
-    pairs = summarize_trials([file for file in map(trial_file, paths) if file])
+    pairs = summarize_trials(list({file.resolve(): file for file in map(trial_file, paths) if file}.values()))
     others = [path for path in paths if not trial_file(path)]
     has_only_trials = pairs and not any(map(Run.open, others))
     if has_only_trials:

@@ -76,3 +76,20 @@ def test_a_trial_is_no_side(tmp_path, capsys):
     trial = write_trial(tmp_path / "t")
     assert f"pfp compare trial={trial}" in command(capsys, "compare", f"a={trial}", f"b={trial}").err
     assert "Pass a= and b=, or else trial=" in command(capsys, "compare", f"a={trial}").err
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"seed": -1}, "at seed"),
+        ({"note": "a loose cable"}, "at note: a trial has no such key"),
+        ({"episodes": [{"start": 0, "policy": "new", "outcom": "success"}]}, "at episodes.0.outcom: a trial has no"),
+    ],
+)
+def test_an_edit_that_would_be_lost_or_cannot_be_played_is_refused(tmp_path, capsys, changes, message):
+    assert message in command(capsys, "report", f"runs={write_trial(tmp_path / 't', **changes)}").err
+
+
+def test_a_trial_that_is_named_by_its_folder_and_by_its_file_is_listed_once(tmp_path, capsys):
+    folder = write_trial(tmp_path / "t")
+    assert command(capsys, "report", f"runs=[{folder},{folder}/trial.json]").out.count("stopped early") == 1

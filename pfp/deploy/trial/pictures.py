@@ -39,8 +39,11 @@ class StartPictures:
     def draw_guide(self, start: int) -> None:
         """Draw the start, the scene as it is now, and their difference, which is black where they agree."""
         now = self._look()
-        with Image.open(self._file(start)) as picture:
-            then = np.asarray(picture.resize(now.shape[1::-1]))
+        try:
+            with Image.open(self._file(start)) as picture:  # An editor may have saved it in another mode.
+                then = np.asarray(picture.convert("RGB").resize(now.shape[1::-1]))
+        except OSError as error:
+            raise PfpError(f"Cannot read {self._file(start)}: {error}. Delete it to go on without a guide.") from error
         _save(np.hstack([then, now, np.maximum(then, now) - np.minimum(then, now)]), self.guide)
 
     def _file(self, start: int) -> Path:

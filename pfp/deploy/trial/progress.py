@@ -88,6 +88,7 @@ def opened(settings: TrialSettings, policies: dict[str, str], conditions: dict[s
             record.seed = stored.seed if settings.seed is None else seed
             _require_the_same(stored, record, folder)
             record.episodes = stored.episodes
+            record.starts = max(record.starts, record.complete_starts)  # Those that were played stay.
         elif any(path.name != PICTURES for path in folder.glob("[!.]*")) or folder.is_file():
             raise PfpError(f"{folder} exists, and is no trial. Choose another out_name.")
         yield Progress(folder, record)

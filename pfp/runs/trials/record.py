@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError, with_config
 
 from pfp.core.errors import PfpError, require_format
 from pfp.core.sequential import PairedTest
@@ -31,6 +31,7 @@ class TrialEpisode:
     stopped_by: str | None = None
 
 
+@with_config(ConfigDict(extra="forbid"))  # The next save would drop a key that was added or mistyped by hand.
 @dataclass
 class TrialRecord:
     """A trial's definition and its episodes so far.
@@ -45,8 +46,8 @@ class TrialRecord:
     name: str
     policies: dict[str, str]
     conditions: dict[str, Any]
-    seed: int
-    starts: int
+    seed: NonNegativeInt
+    starts: PositiveInt
     stop_early: bool
     episodes: list[TrialEpisode]
 
@@ -58,7 +59,8 @@ class TrialRecord:
             record = TypeAdapter(cls).validate_python(stored)
         except ValidationError as error:
             problem = error.errors()[0]
-            raise PfpError(f"{file} is malformed at {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+            reason = "a trial has no such key" if problem["type"] == "unexpected_keyword_argument" else problem["msg"]
+            raise PfpError(f"{file} is malformed at {'.'.join(map(str, problem['loc']))}: {reason}.") from None
         if len(record.policies) < 2 or not record._is_in_order():
             raise PfpError(f"{file} is malformed: each of its policies must play each start once, start after start.")
         return record

@@ -15,6 +15,7 @@ from PIL import Image
 
 import pfp
 from pfp.cli.config.compose import compose
+from pfp.core.errors import Interrupted
 from pfp.core.spec import Observation
 from pfp.deploy.trial.entrants import Entrant
 from pfp.deploy.trial.run import conduct
@@ -285,3 +286,20 @@ def test_a_changed_definition_a_second_process_and_another_folder_are_refused(tm
     with pytest.raises(pfp.PfpError, match="the model of 'strong' was '#strong'"):
         bench.play()
     assert bench.world.events == []
+
+
+def test_fewer_starts_than_were_played_end_it_with_all_of_those(tmp_path):
+    Bench(tmp_path).play(starts=2)
+    assert Bench(tmp_path).play(starts=1)["starts"] == 2
+    assert json.loads((tmp_path / "t/trial.json").read_text())["starts"] == 2
+
+
+def test_a_starts_picture_may_be_edited_and_a_damaged_one_is_named(tmp_path):
+    with pytest.raises(Interrupted):
+        Bench(tmp_path, has_camera=True, answers={2: KeyboardInterrupt}).play()
+    picture = tmp_path / "t/pictures/start-001.png"
+    picture.write_bytes(picture.read_bytes()[:50])
+    with pytest.raises(pfp.PfpError, match=r"start-001\.png.*Delete it"):
+        Bench(tmp_path, has_camera=True).play()
+    Image.new("RGBA", (9, 9)).save(picture)
+    assert Bench(tmp_path, has_camera=True).play(starts=1)["starts"] == 1
