@@ -150,5 +150,5 @@ def _holds_averages(content: Any) -> bool:
     """Composer's EMA swaps its averages into the model before a checkpoint. The source loads the model either way."""
     algorithms = entry_of(content, "state", "algorithms")
     if isinstance(algorithms, list):
-        algorithms = dict(pair for pair in algorithms if isinstance(pair, tuple | list) and len(pair) == 2)
+        algorithms = {pair[0]: pair[1] for pair in algorithms if isinstance(pair, tuple | list) and len(pair) == 2}
     return entry_of(algorithms, "EMA", "ema_weights_active") is True
