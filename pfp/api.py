@@ -1,4 +1,4 @@
-"""`pfp.train`, `pfp.evaluate` and `pfp.drive`: compose a config, then call the library, as the commands do."""
+"""`pfp.train` and its like: they compose a config, then call the library, as the commands do."""
 
 import os
 from collections.abc import Callable, Sequence
