@@ -68,8 +68,8 @@ pusht:
 patch_policy:
   columns: [Head, Final coverage, Score, Episodes, Minutes, Commit]
   rows:
-    pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: VQ-BeT, leaves_out: caching}
-    pusht_patch_flow: {train: +experiment=pusht_patch_flow, episodes: 100, about: Flow, leaves_out: caching}
+    pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: VQ-BeT, leaves_out: 14 of caching}
+    pusht_patch_flow: {train: +experiment=pusht_patch_flow, episodes: 100, about: Flow, leaves_out: 14 of caching}
 
 lift_tokens:
   columns: [Observes, Success, Episodes, Minutes, Commit]
@@ -115,13 +115,9 @@ mt10:
 planning:
   columns: [Goals, Success, Random actions, Episodes, Minutes, Commit]
   rows:
-    pusht_prejepa: {train: +experiment=pusht_prejepa, episodes: 100, about: Held out}
-    pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out, leaves_out: 5 of collecting}
-    pusht_lewm_quick:
-      after: pusht_lewm
-      eval: planner.samples=128 planner.elites=8
-      episodes: 100
-      about: Held out
+    pusht_prejepa:
+      {train: +experiment=pusht_prejepa, episodes: 100, about: Held out, leaves_out: 8 of collecting and 26 of caching}
+    pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out, leaves_out: 8 of collecting}
     point_maze_dino_wm: {train: +experiment=point_maze_dino_wm, episodes: 100, about: "Drawn, hard"}
     point_maze_held_out: {after: point_maze_dino_wm, eval: task.goal_source=dataset, episodes: 100, about: "Held out, hard"}
     wall_dino_wm: {train: +experiment=wall_dino_wm, episodes: 100, about: "Drawn, hard"}
