@@ -30,7 +30,8 @@ def printable(text: str) -> str:
 
 def suggest(name: str, known: Collection[str]) -> str:
     """Return a sentence that offers the known name nearest to `name`, or lists them all if none is near."""
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=_MIN_SIMILARITY)
+    transposed = [other for other in known if other != name and sorted(other) == sorted(name)]
+    nearest = transposed or difflib.get_close_matches(name, list(known), n=1, cutoff=_MIN_SIMILARITY)
     if nearest:
         return f"Did you mean {nearest[0]!r}?"
     choices = ", ".join(sorted(known)) or "(none)"

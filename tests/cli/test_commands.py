@@ -125,7 +125,9 @@ def test_a_fresh_eval_repeats_the_rollouts_of_training(capsys, pusht_data, tmp_p
     assert command(capsys, "train", *TYPED_TINY, *arguments, *QUICK_ROLLOUTS, *rollouts).code == 0
     execute("python", "eval/eval.py", f"ckpt_dir={tmp_path}/ckpt", "run_name=run", *rollouts, "rollout.episodes=3")
     (fresh,) = tmp_path.glob("ckpt/run/eval/*")
-    assert results(fresh) == {**results(tmp_path / "ckpt/run/rollouts/final"), "source": "../.."}
+    of_training = results(tmp_path / "ckpt/run/rollouts/final")
+    del of_training["selection"]  # Only training has played the selection episodes.
+    assert results(fresh) == {**of_training, "source": "../.."}
     assert len({episode["score"] for episode in results(fresh)["episodes"]}) > 1
 
     selection = ["rollout.episodes=2", "rollout.first_seed=50000", "rollout.videos=1", "rollout.in_process=true"]

@@ -14,11 +14,11 @@ def test_a_run_keeps_its_workers_until_it_ends(base, tmp_path, monkeypatch, cras
     write_results = rollouts.write_results
     workers = []
 
-    def note_workers(*arguments):
+    def note_workers(*arguments, **options):
         workers.append([process.pid for process in multiprocessing.active_children()])
         if crashes and len(workers) == 2:
             raise ZeroDivisionError
-        return write_results(*arguments)
+        return write_results(*arguments, **options)
 
     monkeypatch.setattr(rollouts, "write_results", note_workers)
     with pytest.raises(ZeroDivisionError) if crashes else nullcontext():

@@ -25,7 +25,9 @@ def test_the_run_folder(unbroken):
         *(".lock", "config.yaml", "run.json", "metrics.jsonl", "curves.png", "best", "final", "rollouts"),
         *("ep2-ba24-rank0.pt", "ep2-ba28-rank0.pt", "ep2-ba30-rank0.pt", "latest-rank0.pt"),
     }
-    assert yaml.safe_load((unbroken / "config.yaml").read_text())["task"] == {"name": "pusht", "mirror": True}
+    episode_rule = {"horizon": 300, "stop_at_success": True, "legacy_start": True}
+    task = yaml.safe_load((unbroken / "config.yaml").read_text())["task"]
+    assert task == {"name": "pusht", "mirror": True, "image_size": None, **episode_rule}
     rows = metrics(unbroken)
     assert [row["step"] for row in rows] == list(range(1, 31))
     assert [row["step"] for row in rows if "metrics/valid/loss" in row] == [10, 20, 30]

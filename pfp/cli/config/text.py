@@ -22,6 +22,7 @@ _TEXT_KEYS = (
     "language.encoder",
     "load_path",
     "out",
+    "out_name",
     "path",
     "ranker",
     "record",

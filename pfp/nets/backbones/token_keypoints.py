@@ -89,7 +89,7 @@ class FrozenKeypointEncoder(FrozenEncoder):
         if self.training:
             tokens = tokens * self.dropout(torch.ones_like(tokens[:, :, :1]))
         places = [read_out(camera_tokens) for read_out, camera_tokens in zip(self.read_outs, tokens, strict=True)]
-        features = rearrange(places, "cam (b t) keypoint xy -> b t (cam keypoint xy)", b=len(vectors))
+        features = rearrange(places, "cam (b t) keypoint xy -> b t (cam keypoint xy)", t=vectors.shape[1])
         if self.training and self._noise:
             features = features + self._noise * torch.randn_like(features)
         return torch.cat([vectors, features], dim=-1)
