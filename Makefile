@@ -9,7 +9,7 @@ TORCH ?= $(if $(shell command -v nvidia-smi),cuda,auto)
 CPU_TORCH = $(shell sed -nE 's/^(torch(vision)?==[^ ]+).*/\1+cpu/p' requirements.txt)
 SECOND_DEVICE_TESTS = tests/models/test_contract.py $(patsubst %,tests/training/test_%.py,devices feeding waits) docs/example_plugin
 
-.PHONY: install demo test test-slow test-cluster test-gpu libero test-libero lint lerobot test-lerobot bench reproduce lock
+.PHONY: install demo test test-slow test-long test-cluster test-gpu libero test-libero lint lerobot test-lerobot bench reproduce lock
 
 install: $(INSTALLED)
 
@@ -36,7 +36,10 @@ test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'slow and not cluster' --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'slow and not cluster and not long' --numprocesses 2 --dist loadfile
+
+test-long: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m long --numprocesses 2
 
 test-cluster: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m cluster --numprocesses 2 --dist loadfile

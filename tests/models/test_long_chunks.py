@@ -14,7 +14,7 @@ from tests import datasets
 from tests.commands import metrics, prepared, settings, train
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("model", "chunk", "length"), [("flow", 50, 100), ("diffusion", 50, 40)])
 def test_the_defaults_learn_14_joints(tmp_path, model, chunk, length):
     quick = [f"model={model}", "max_duration=700ba", "lr_scheduler.num_warmup_steps=30", "dataset.train_fraction=1"]

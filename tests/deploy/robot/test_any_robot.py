@@ -89,7 +89,7 @@ def require_a_prompt_stop(world):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.long) for part in range(1, PARTS))])
 def test_no_robot_jumps_rolls_on_or_falls_and_every_run_ends_with_its_recording(part, tmp_path):
     endings = set()
     for seed in range(part * RUNS // PARTS, (part + 1) * RUNS // PARTS):

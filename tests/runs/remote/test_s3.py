@@ -52,6 +52,8 @@ def kill_once_uploaded(options, server, step):
     waiting = At({step + 1: lambda: wait_until(lambda: step in remote_steps(server))})
     with pytest.raises(Killed):
         pfp.train(options, callbacks=[waiting, KillAt(step + 1)])
+    # A real kill would end the upload too. Here its thread goes on to the end of its round.
+    wait_until(lambda: "pfp-mirror" not in {thread.name for thread in threading.enumerate()})
 
 
 @pytest.mark.slow
