@@ -47,6 +47,7 @@ seconds: 60.0  # the longest episode
 instruction: null  # for a policy that takes one
 dry_run: false  # read and predict, but send nothing
 record: null  # a NAME.zarr to which the episodes are added, each marked as a success or not
+record_format: zarr  # lerobot: record= is the folder of a LeRobot dataset, which gets them once the robot is released
 
 control_hz: null  # null: the dataset's
 paced: true  # false: do not wait between steps, as for scoring a simulated robot

@@ -19,12 +19,12 @@ COMMANDS = {
     "export": "write a policy as ONNX, or for LeRobot",
     "serve": "let robots act with a policy over a websocket",
     "import": "turn a checkpoint of PointFlowMatch or Diffusion Policy into a bundle",
-    "push": "publish a model on the Hugging Face Hub",
+    "push": "publish a model or a LeRobot dataset on the Hugging Face Hub",
     "collect": "record a scripted expert's demonstrations",
     "label": "copy videos, with the actions that a model infers from them",
     "inspect": "show a dataset, and warn of faults in it",
     "check": "test whether a dataset agrees with a simulator",
-    "convert": "copy a dataset to zarr or to robomimic HDF5",
+    "convert": "copy a dataset to zarr, to robomimic HDF5 or to LeRobot's format",
     "cache": "list or clear the cache",
 }
 

@@ -11,9 +11,12 @@ from pfp.runs.model_choice import ModelChoice
 
 log = logging.getLogger(__name__)
 
+_MODEL_KEYS = ("run_name", "ckpt_dir", "remote_dir", "which", "checkpoint", "model")
+
 
 @dataclass
 class PushSettings(ModelChoice):
+    data_path: str | None
     repo: str
     private: bool
     replace: bool
@@ -25,6 +28,10 @@ def main() -> None:
 
 def _push(composed: Composed) -> None:
     settings = composed.settings(PushSettings)
+    if settings.data_path is not None:
+        composed.typed.refuse_unused(dict.fromkeys(_MODEL_KEYS, "data_path= pushes a dataset, and no model"))
+        _push_dataset(Path(settings.data_path).expanduser(), settings)
+        return
     source = settings.source()
     # These need torch.
     from pfp.evaluation.publishing import reportable_results, reportable_trials
@@ -38,3 +45,15 @@ def _push(composed: Composed) -> None:
     trials = reportable_trials(model, source, Path(settings.ckpt_dir).expanduser())
     commit = push(model, settings.repo, step, results, settings.private, settings.replace, trials)
     log.info('Pushed. Load it with pfp.load("hf://%s@%s").', settings.repo, commit)
+
+
+def _push_dataset(root: Path, settings: PushSettings) -> None:
+    from pfp.data.formats.libraries import load_library
+
+    load_library("pyarrow", "Reading a LeRobot dataset")
+    from pfp.data.writing.lerobot.publishing import push_dataset
+    from pfp.runs.remote.hub import require_repo_name
+
+    require_repo_name(settings.repo)
+    commit = push_dataset(root, settings.repo, settings.private, settings.replace)
+    log.info("Pushed. Train on it with data_path=hf://datasets/%s@%s.", settings.repo, commit)

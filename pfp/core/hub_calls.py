@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pfp.core.deadlines import NoAnswer, call_within
+from pfp.core.errors import PfpError
 
 ANSWER_SECONDS = 30.0
 # The client waits out a rate limit by itself, for up to 5 minutes.
@@ -51,6 +52,18 @@ def download(fetch: Callable[[], _Result], repository: str, repo_type: str = "mo
 def upload(send: Callable[[], _Result], size: int) -> _Result:
     """The client does not report its progress, so the deadline follows from the `size` in bytes."""
     return call_within(send, TRANSFER_SILENCE_SECONDS + size / _SLOWEST_UPLOAD)
+
+
+def require_privacy(repo: str, is_private: bool, private: bool) -> None:
+    """Refuse to push to a repository that is public where the key `private` says otherwise, or the reverse."""
+    if is_private != private:
+        state = "private" if is_private else "public"
+        raise PfpError(f"{repo} exists and is {state}. To push there, pass private={str(is_private).lower()}.")
+
+
+def push_failure(repo: str, error: BaseException) -> PfpError:
+    details = " ".join(str(error).split())[:300]
+    return PfpError(f"Cannot push to {repo} ({cause_of(error)}). Have you run `hf auth login`? {details}")
 
 
 def cause_of(error: BaseException) -> str:

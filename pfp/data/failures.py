@@ -34,6 +34,14 @@ _OUTCOME_OF_WORD: dict[str, bool | None] = {
 }
 
 
+class UnknownMarkError(PfpError):
+    """A mark is a word that says neither success nor failure. `problem` is the message without its advice."""
+
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__(f"{problem} {advice}".strip())
+        self.problem = problem
+
+
 def without_failures(
     train: Episodes,
     valid: Episodes | None,
@@ -86,7 +94,13 @@ def require_successes(datasets: Sequence[Episodes]) -> None:
 
 
 def _failed_numbers(sides: Sequence[Episodes]) -> list[list[int]]:
-    """List each side's failures. An episode's attribute goes before a column, and one without a mark did not fail."""
+    """List each side's failures. An episode without a mark did not fail."""
+    verdicts = iter(episode_outcomes(sides))
+    return [[number for number in episodes.numbers if next(verdicts) is False] for episodes in sides]
+
+
+def episode_outcomes(sides: Sequence[Episodes]) -> list[bool | None]:
+    """Tell whether each episode succeeded, or None if it has no mark. An attribute goes before a column."""
     places = [(episodes, episode) for episodes in sides for episode in range(len(episodes))]
     readings = [_outcomes(places, name, _attribute_marks(places, name)) for name in OUTCOME_MARKS]
     for name in OUTCOME_MARKS:
@@ -95,8 +109,7 @@ def _failed_numbers(sides: Sequence[Episodes]) -> list[list[int]]:
             log.info("%s: %r is never true, so it is taken to mark nothing.", sides[0].path, name)
         else:
             readings.append(outcomes)
-    verdicts = (next((each for each in read if each is not None), None) for read in zip(*readings, strict=True))
-    return [[number for number in episodes.numbers if next(verdicts) is False] for episodes in sides]
+    return [next((each for each in read if each is not None), None) for read in zip(*readings, strict=True)]
 
 
 def _attribute_marks(places: Sequence[_Place], name: str) -> list[_Marks]:
@@ -139,9 +152,10 @@ def _outcomes(places: Sequence[_Place], name: str, marks: Sequence[_Marks]) -> l
         marked = [place for place, of_episode in zip(places, marks, strict=True) if word in of_episode]
         episodes = marked[0][0]
         numbers = [episodes.numbers[episode] for side, episode in marked if side is episodes]
-        raise PfpError(
+        raise UnknownMarkError(
             f"{episodes.path}: {name!r} is {word!r:.60} in the episodes {as_ranges(numbers)}, and pfp cannot tell "
-            "whether that is a failure. Set dataset.failures=keep, and list any failures in dataset.exclude_episodes."
+            "whether that is a failure.",
+            "Set dataset.failures=keep, and list any failures in dataset.exclude_episodes.",
         )
 
     def outcome_of(mark: str | float) -> bool | None:

@@ -80,6 +80,8 @@ def find_conflict(episodes: Episodes) -> Conflict | None:
     for episode, number in enumerate(episodes.numbers):
         listed = listed_tasks(episodes, episode)
         by_row = set(_looked_up(episodes, _TASK_INDEX, episode))
+        if episodes.episode_metadata(episode).get(_LISTED_TASKS) == [""] and by_row == {None}:
+            continue  # Both say that it has no instruction.
         agrees = _are_among(by_row, listed)
         indices = {str(int(index)) for index in np.unique(episodes.read(_TASK_INDEX, episode))} if repeated else set()
         if None in by_row:
@@ -170,6 +172,10 @@ def with_sentences_in(episodes: Episodes, name: str) -> Episodes:
         return _SentenceColumn(episodes, name) if _holds_sentence_numbers(episodes, name) else episodes
     is_attribute = any(name in _attributes_of(episodes, episode) for episode in range(len(episodes)))
     return _SentenceColumn(episodes, name) if is_attribute else episodes
+
+
+def is_named_as_sentence_numbers(column: str) -> bool:
+    return column == _SUBTASK_INDEX or bool(_NUMBERS_OF_TASKS.fullmatch(column))
 
 
 def _holds_sentence_numbers(episodes: Episodes, name: str) -> bool:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from pfp.data.episodes import Column, Episodes, ReadOptions, RecordingError, are_one_rate, explain_failure, opening
 from pfp.data.formats.arrow import column_to_numpy
 from pfp.data.formats.frame_timing import RowTimes, frames_of_rows, row_rate
+from pfp.data.formats.lerobot_extras import Extras, attributes_of, is_location
 from pfp.data.formats.lerobot_listing import require_all_listed
 from pfp.data.formats.lerobot_meta import read_episode_entries, read_info, read_tasks
 from pfp.data.formats.lerobot_spans import ShiftedFramesError, VideoSpans
@@ -27,8 +28,6 @@ from pfp.data.formats.video import first_frame, frame_times, read_frames_at
 
 log = logging.getLogger(__name__)
 
-# Fields of an episode's entry that only say where it lies in these files. So do all fields with a slash.
-_LOCATION_FIELDS = ("episode_index", "length", "dataset_from_index", "dataset_to_index")
 _TIMED_EPISODES = 5  # The control rate is measured in this many.
 _MAX_RATE_RATIO = 10  # Timestamps that are further from the declared rate are not in seconds.
 _FLOAT32_PRECISION = 2e-7  # Timestamps are stored with it.
@@ -41,6 +40,7 @@ class LeRobotEpisodes(Episodes):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
         self._info = read_info(path, options.hub)
+        self._extras = Extras.read(path)
         self._tables = LeRobotTables(self._info)
         self._frames_of = lru_cache(_KEPT_MATCHES)(self._match_frames)
 
@@ -69,6 +69,9 @@ class LeRobotEpisodes(Episodes):
             "robot_type": self._info.robot_type,
             **read_tasks(self._info),
         }
+        if self._extras:
+            kinds = {**self._extras.metadata.get("kinds", {}), **self.metadata["kinds"]}
+            self.metadata = {**self._extras.metadata, **self.metadata, "kinds": kinds}
 
     def _find_columns(self) -> None:
         """Learn each column's shape and type by reading the dataset's first step."""
@@ -104,11 +107,16 @@ class LeRobotEpisodes(Episodes):
             if first_row is None:
                 first_step = first_frame(file, self._info.is_depth(name))
             else:
-                first_step = column_to_numpy(first_row[name], self._info.fetched_from_root)[0, ...]
+                steps = column_to_numpy(first_row[name], self._info.fetched_from_root)
+                first_step = self._as_written(name, steps)[0, ...]
             self.columns[name] = Column(first_step.shape, first_step.dtype)
         except Exception as error:  # Each codec has its own errors for a damaged file.
             self.unreadable[name] = f"in episode {self.numbers[0]}, {explain_failure(error, [file])}"
             self.columns.pop(name, None)
+
+    def _as_written(self, column: str, steps: NDArray) -> NDArray:
+        """Give a vector of one entry its axis back, if pfp wrote it."""
+        return steps[:, None] if self._extras and column in self._extras.vectors_of_one and steps.ndim == 1 else steps
 
     def require(self, column: str) -> Column:
         if super().require(column).is_provisional:
@@ -148,7 +156,10 @@ class LeRobotEpisodes(Episodes):
     def episode_metadata(self, episode: int) -> dict[str, Any]:
         """Return the episode's entry in `meta/`, without the fields that only locate it in these files."""
         entry = self._entries[episode]
-        metadata = {name: value for name, value in entry.items() if "/" not in name and name not in _LOCATION_FIELDS}
+        if self._extras:
+            metadata = attributes_of(entry)
+        else:
+            metadata = {name: value for name, value in entry.items() if not is_location(name)}
         metadata["tasks"] = entry.get("tasks") or []
         return metadata
 
@@ -158,7 +169,7 @@ class LeRobotEpisodes(Episodes):
 
     def _read(self, column: str, episode: int, start: int, stop: int) -> NDArray:
         if column not in self._info.video_columns:
-            return self._tables.read(column, self._entries[episode], start, stop)
+            return self._as_written(column, self._tables.read(column, self._entries[episode], start, stop))
         positions = self._frames_of(column, episode)[start:stop].tolist()
         return read_frames_at(self._file(column, episode), positions, self._info.is_depth(column))
 

@@ -19,7 +19,8 @@ from pfp.data.column_names import suggests_geometry
 from pfp.data.episodes import Column, opening
 from pfp.data.formats.hub import HubSnapshot
 
-VERSIONS = ("v2.0", "v2.1", "v3.0")
+V3 = "v3.0"
+VERSIONS = ("v2.0", "v2.1", V3)
 
 _DEFAULT_EPISODES_PER_CHUNK = 1000
 _TEMPLATE_FIELD = re.compile(r"\{(?P<name>\w+)(?::(?P<format>\d{1,2}d))?\}")  # Such as {episode_index:06d}.
@@ -58,7 +59,7 @@ class DatasetInfo:
     @property
     def is_v3(self) -> bool:
         """Whether a file holds many episodes. In v2, each episode has its own."""
-        return self.version == "v3.0"
+        return self.version == V3
 
     @property
     def cameras(self) -> set[str]:

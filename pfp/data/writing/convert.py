@@ -20,7 +20,7 @@ def to_zarr(episodes: Episodes, columns: Sequence[str], path: Path) -> None:
         for name in columns:
             for start, stop in episodes.blocks(name, episode):
                 block = episodes.read(name, episode, start, stop)
-                _require_lossless(episodes, name, episode, block, episodes.columns[name].dtype)
+                require_lossless(episodes, name, episode, block, episodes.columns[name].dtype)
                 writer.append(name, decode_text(block))
         writer.end_episode(int(episodes.lengths[episode]))
 
@@ -49,7 +49,16 @@ def decode_text(block: NDArray) -> NDArray:
     return np.array(texts, dtype=object).reshape(block.shape)
 
 
-def _require_lossless(episodes: Episodes, name: str, episode: int, block: NDArray, dtype: np.dtype) -> None:
-    """Refuse fractions in a column that began with whole numbers, since zarr gives the whole column one type."""
+def read_without_blank_end(episodes: Episodes, episode: int, start: int, stop: int) -> NDArray:
+    """Read actions, with the one before it in place of an episode's last action if that is NaN."""
+    actions = episodes.read("action", episode, start, stop)
+    length = episodes.lengths[episode]
+    if stop == length and length > 1 and np.isnan(actions[-1]).all():
+        actions[-1] = episodes.read("action", episode, stop - 2, stop - 1)[0]
+    return actions
+
+
+def require_lossless(episodes: Episodes, name: str, episode: int, block: NDArray, dtype: np.dtype) -> None:
+    """Refuse fractions in a column that began with whole numbers, since a copy gives the whole column one type."""
     if dtype.kind in "iub" and block.dtype != dtype and not np.array_equal(block, np.nan_to_num(block).astype(dtype)):
         raise episodes.fault(name, episode, f"holds {block.dtype} values that the first episode's {dtype} cannot hold")

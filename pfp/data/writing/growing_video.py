@@ -26,6 +26,13 @@ def require_encoder() -> Any:
     return load_library("av", "Recording a camera as video", "pass video=False to the Recorder")
 
 
+def pixel_format(shape: tuple[int, ...]) -> str:
+    """Choose it for steps of this shape. H.264 can halve the colours' resolution only in frames with even sides."""
+    height, width = frame_size(shape)
+    shorter_side = min(image_shape(Column(shape, np.dtype(np.uint8)))[-3:-1])
+    return "yuv420p" if height % 2 == width % 2 == 0 and shorter_side >= _MIN_SIDE_TO_SUBSAMPLE else "yuv444p"
+
+
 class _Fragments:
     """What the muxer has put out. It has no `seek`, so the muxer never goes back."""
 
@@ -51,15 +58,13 @@ class GrowingVideo:
         self._written_bytes = 0
         self._container = self._av.open(self._fragments, "w", format="mp4", options=_CONTAINER)
         height, width = frame_size(shape)
-        shorter_side = min(image_shape(Column(shape, np.dtype(np.uint8)))[-3:-1])
-        subsamples = height % 2 == width % 2 == 0 and shorter_side >= _MIN_SIDE_TO_SUBSAMPLE
         self._stream = self._container.add_stream(
             "libx264",
             max(1, round(frames_per_second)),
             _ENCODER,
             height=height,
             width=width,
-            pix_fmt="yuv420p" if subsamples else "yuv444p",
+            pix_fmt=pixel_format(shape),
         )
         self._reformatter = self._av.video.reformatter.VideoReformatter()
         self._count = 0

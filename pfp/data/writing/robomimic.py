@@ -17,7 +17,7 @@ from pfp.data.episodes import NEXT_PREFIX, Episodes
 from pfp.data.formats.robomimic import BLANK_LAST_ACTION, FORMAT_VERSION
 from pfp.data.kinds.base import Reader
 from pfp.data.kinds.image import channels_last, color_scale, image_shape
-from pfp.data.writing.convert import copied_metadata, decode_text, with_progress
+from pfp.data.writing.convert import copied_metadata, decode_text, read_without_blank_end, with_progress
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def _robomimic_reader(episodes: Episodes, name: str) -> Reader:
             log.info("Writing %r, %s %s, as uint8 images %s.", name, column.dtype, column.shape, shape)
             return partial(_read_as_uint8, episodes, name, color_scale(episodes, name))
     if name == "action" and episodes.metadata.get("last_action_is_padding"):
-        return partial(_read_without_blank_end, episodes)
+        return partial(read_without_blank_end, episodes)
     return partial(episodes.read, name)
 
 
@@ -93,15 +93,6 @@ def _read_as_uint8(episodes: Episodes, name: str, scale: float, episode: int, st
             name, episode, f"would lose {lost} as robomimic's 8-bit RGB. Write a .zarr, which keeps all"
         )
     return rounded.astype(np.uint8)
-
-
-def _read_without_blank_end(episodes: Episodes, episode: int, start: int, stop: int) -> NDArray:
-    """Read actions, with the one before it in place of an episode's last action if that is NaN."""
-    actions = episodes.read("action", episode, start, stop)
-    length = episodes.lengths[episode]
-    if stop == length and length > 1 and np.isnan(actions[-1]).all():
-        actions[-1] = episodes.read("action", episode, stop - 2, stop - 1)[0]
-    return actions
 
 
 def _write_header(file: h5py.File, metadata: Mapping[str, Any], total_steps: int) -> h5py.Group:

@@ -28,7 +28,7 @@ from pfp.deploy.robot.link import Link
 from pfp.deploy.robot.operator import Operator
 from pfp.deploy.robot.replay import ReplayedRobot
 from pfp.deploy.robot.report import report
-from pfp.deploy.robot.run_recorder import RunRecorder
+from pfp.deploy.robot.run_recorder import RunRecorder, lerobot_recording
 from pfp.deploy.robot.settings import RunSettings
 from pfp.deploy.robot.signals import Stops
 from pfp.deploy.robot.simulated import SimulatedRobot
@@ -87,8 +87,9 @@ def drive(
     require_a_task(robot, controller, settings)
     stops = Stops()
     teleoperator = _teleoperator(robot, fit, settings, clock, stops)
-    with stops.handling_signals(), ExitStack() as stack:
-        recorder = RunRecorder(settings, facts, fit, stack) if settings.record else None
+    # A LeRobot dataset is written last of all: the robot is released by then, and Ctrl-C may end the writing.
+    with lerobot_recording(settings) as pending, stops.handling_signals(), ExitStack() as stack:
+        recorder = RunRecorder(settings, facts, fit, stack, pending) if settings.record else None
         patience = math.inf if fit.is_simulated else fit.timeout  # A simulator waits for a slow loop.
         staleness = StalenessWatch(wiring, fit.commands, fit.poses, fit.control_hz, fit.timeout)
         connected = ConnectedRobot(robot, fit, HomeMemory(robot, settings, wiring.commands), clock, stops)

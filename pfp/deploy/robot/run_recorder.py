@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +12,47 @@ from numpy.typing import NDArray
 import pfp
 from pfp.core.errors import PfpError
 from pfp.data.corrections import INTERVENTION, POLICY
+from pfp.data.episodes import Column
+from pfp.data.kinds import KINDS
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.fitting import Fit
 from pfp.deploy.robot.settings import RunSettings
 from pfp.geometry.clouds import resize_evenly
 
+if TYPE_CHECKING:
+    from pfp.data.writing.lerobot.pending import PendingEpisodes
+
 log = logging.getLogger(__name__)
+
+
+def lerobot_recording(settings: RunSettings) -> AbstractContextManager["PendingEpisodes | None"]:
+    """With `record_format=lerobot`, return the context in which episodes may be recorded for that dataset."""
+    if not settings.record or settings.record_format != "lerobot":
+        return nullcontext()
+    from pfp.data.writing.copying import require_lerobot_libraries
+
+    require_lerobot_libraries()
+    from pfp.data.writing.lerobot.pending import PendingEpisodes
+
+    return PendingEpisodes(Path(settings.record).expanduser()).recording()
 
 
 class RunRecorder:
     """A `Recorder` for what a policy observed, what the robot says that it was sent, and who acted."""
 
-    def __init__(self, settings: RunSettings, facts: PolicyFacts, fit: Fit, stack: ExitStack) -> None:
-        """`stack` closes it."""
-        path = Path(str(settings.record)).expanduser()
+    def __init__(
+        self,
+        settings: RunSettings,
+        facts: PolicyFacts,
+        fit: Fit,
+        stack: ExitStack,
+        pending: "PendingEpisodes | None" = None,
+    ) -> None:
+        """`stack` closes it. `pending` is what `lerobot_recording` gives."""
+        self._pending = pending
+        path = pending.store if pending else Path(str(settings.record)).expanduser()
+        if (path / "meta/info.json").exists():
+            raise PfpError(f"record={settings.record} is a LeRobot dataset. To add to it, set record_format=lerobot.")
         # What only a key could tell of a column, a new dataset says itself.
         kinds = {
             column.key: column.kind.value
@@ -33,6 +60,9 @@ class RunRecorder:
             if column.kind.source in ("key", "metadata")
         }
         kinds = {} if path.exists() else {key: kind for key, kind in kinds.items() if key in fit.wiring.motors}
+        if pending:
+            pending.require_same(fit.control_hz, fit.wiring.entry_names)
+            kinds |= _camera_kinds(facts)
         can_wait = fit.is_simulated or not settings.paced
         try:
             recorder = pfp.Recorder(path, fit.control_hz, fit.wiring.entry_names, kinds, wait=can_wait)
@@ -52,16 +82,19 @@ class RunRecorder:
         self._cloud_keys = [
             key for cloud in facts.spec.of_kind("cloud") if not cloud.depth_camera for key in cloud.raw_keys
         ]
-        self._cloud_rows = {
-            key: column.shape[0] for key, column in self._recorder.columns.items() if key in self._cloud_keys
-        }
+        columns = pending.columns if pending else recorder.columns
+        self._cloud_rows = {key: column.shape[0] for key, column in columns.items() if key in self._cloud_keys}
         self._has_warned = False
 
     def __len__(self) -> int:
-        return len(self._recorder)
+        return len(self._recorder) + (self._pending.stored_count if self._pending else 0)
 
     def require_fit(self, observation: Mapping[str, NDArray], action: NDArray) -> None:
-        self._recorder.require_fit(self._columns_of(observation, is_correction=False), action)
+        step = self._columns_of(observation, is_correction=False)
+        self._recorder.require_fit(step, action)
+        if self._pending:
+            step["action"] = self._fit.wiring.as_sent(None, action)
+            self._pending.require_same_columns({key: Column(array.shape, array.dtype) for key, array in step.items()})
 
     def add(self, observation: Mapping[str, NDArray], reply: Any, action: NDArray, is_correction: bool = False) -> None:
         """Add a step, at whose (A,) `action` the driver's `send_action` gave `reply`."""
@@ -96,3 +129,10 @@ class RunRecorder:
     def end_episode(self, attributes: Mapping[str, Any]) -> None:
         if self._recorder.open_steps:
             self._recorder.end_episode(**{POLICY: self._policy, **attributes})
+
+
+def _camera_kinds(facts: PolicyFacts) -> dict[str, str]:
+    """Say which columns are cameras, since LeRobot stores those apart and the values of floats may not tell."""
+    image = KINDS["image"]
+    cameras = facts.spec.of_kind(image.name)
+    return {camera.key: image.name for camera in cameras if image.fits(Column(camera.shape, image.dtype))}

@@ -46,11 +46,15 @@ class RunSettings(ModelChoice):
     guard: bool
     dry_run: bool
     record: str | None
+    record_format: str
 
     def __post_init__(self) -> None:
         require_count("episodes", self.episodes)
         require_count("first_seed", self.first_seed, minimum=0)
         require_choice("release", self.release, ("home", "anywhere"))
+        require_choice("record_format", self.record_format, ("zarr", "lerobot"))
+        if self.record_format == "lerobot" and (self.record or "").rstrip("/").endswith(".zarr"):
+            raise PfpError(f"record_format=lerobot, but record={self.record} ends like zarr. Change one of the two.")
         for name in ("seconds", "control_hz", "timeout"):
             if getattr(self, name) is not None and not 0 < getattr(self, name) < math.inf:
                 raise PfpError(f"{name} must be above 0, but is {getattr(self, name)}.")
@@ -87,6 +91,8 @@ class RunSettings(ModelChoice):
             typed.refuse_unused(dict.fromkeys(("data_path", "dataset"), "it is for robot=replay"))
         if self.robot in (None, "sim", "replay"):
             typed.refuse_unused({"robot_args": "they are for a robot that is built from a name"})
+        if self.record is None:
+            typed.refuse_unused({"record_format": "it is for pfp run record="})
         if self.teleop is None:
             typed.refuse_unused({"teleop_args": "they are for teleop="})
         if self.server:

@@ -1,0 +1,1 @@
+"""Writing LeRobot's dataset format v3.0, without the lerobot package."""
