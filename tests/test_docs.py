@@ -173,11 +173,12 @@ def test_from_recording_a_robot_to_exporting_its_policy(run):
 
 
 def test_data(run, real_data, tmp_path, arm_data):
-    inspect, check, convert = commands("docs/data.md")
+    inspect, check, convert, to_lerobot = commands("docs/data.md")
     (tmp_path / "pusht_cchi_v7_replay.zarr").symlink_to(real_data / "pusht_cchi_v7_replay.zarr")
     (tmp_path / "my_lerobot_dataset").symlink_to(ROOT / "tests/fixtures/lerobot_v3.0_h264")
-    run([convert, inspect, check], check=["episodes=1"])
+    run([convert, to_lerobot, inspect, check], check=["episodes=1"])
     assert len(pfp.open_episodes("demos.zarr")) == 3 and any((tmp_path / "pictures").iterdir())
+    assert len(pfp.open_episodes("my_dataset")) == 3
 
 
 def test_sweeps_reports_and_comparisons(run, tmp_path):

@@ -101,7 +101,7 @@ def test_lerobot_train_takes_two_steps_on_a_converted_dataset(tmp_path, capsys):
         "lerobot-train",
         *(f"--policy.{key}={value}" for key, value in policy.items()),
         *("--dataset.repo_id=lab/cubes", f"--dataset.root={tmp_path}/out", f"--output_dir={tmp_path}/run"),
-        *("--steps=2", "--batch_size=2", "--num_workers=0", "--log_freq=1", "--wandb.enable=false"),
+        *("--steps=2", "--batch_size=2", "--num_workers=0", "--log_freq=1"),
         cwd=tmp_path,
     )
     config = (tmp_path / "run/checkpoints/last/pretrained_model/config.json").read_text()

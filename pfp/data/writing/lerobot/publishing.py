@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HTTPError, RevisionNotFoundError
 
 from pfp.core import hub_calls
@@ -47,7 +47,7 @@ def push_dataset(root: Path, repo: str, private: bool, replace: bool) -> str:
         hub_calls.ask(lambda: hub.create_repo(repo, private=private, exist_ok=True, repo_type="dataset"))
         # LeRobot reads every table in data/, so an earlier dataset's further files must go.
         stale = _replaced_files(hub, repo, private, replace) - {*files, _CARD}
-        operations = [*additions, *map(CommitOperationDelete, sorted(stale))]
+        operations: list[CommitOperation] = [*additions, *map(CommitOperationDelete, sorted(stale))]
         commit = hub_calls.upload(
             lambda: hub.create_commit(repo, operations, commit_message="Add a LeRobot dataset", repo_type="dataset"),
             size,

@@ -14,7 +14,7 @@ _MAX_COLOR_LEVEL = 255
 
 def measure(steps: NDArray, is_camera: bool) -> Statistics:
     """Describe each entry of the last axis of (step, ...) values, or each colour of a camera, from 0 to 1."""
-    rows = steps.reshape(-1, steps.shape[-1] if steps.ndim > 1 else 1)
+    rows: NDArray = steps.reshape(-1, steps.shape[-1] if steps.ndim > 1 else 1)
     if steps.ndim > 2 and rows.size > _SAMPLED_NUMBERS:
         rows = rows[np.random.default_rng(0).integers(len(rows), size=_SAMPLED_NUMBERS // rows.shape[1] + 1)]
     rows = rows.astype(np.float64)
