@@ -104,7 +104,7 @@ def dataset_card(episodes: Episodes, info: DatasetInfo, repo: str) -> str:
         f"[LeRobot](https://github.com/huggingface/lerobot)'s format {info.version}.",
         "",
         "```sh",
-        f"pfp train data_path=hf://datasets/{repo}",
+        f"pfp train task=real data_path=hf://datasets/{repo}",
         "```",
         "",
         "| Feature | Type | Shape |",
