@@ -49,18 +49,13 @@ def push(
             send = partial(hub.upload_folder, repo_id=repo, folder_path=folder, commit_message="Add a pfp bundle")
             commit = hub_calls.upload(send, (folder / bundle.WEIGHTS_FILE).stat().st_size)
         except (OSError, HTTPError) as error:
-            details = " ".join(str(error).split())[:300]
-            raise PfpError(
-                f"Cannot push to {repo} ({hub_calls.cause_of(error)}). Have you run `hf auth login`? {details}"
-            ) from error
+            raise hub_calls.push_failure(repo, error) from error
     return commit.oid
 
 
 def _require_free(hub: HfApi, repo: str, private: bool, replace: bool) -> None:
     info = hub_calls.ask(lambda: hub.model_info(repo))
-    if bool(info.private) != private:
-        state = "private" if info.private else "public"
-        raise PfpError(f"{repo} exists and is {state}. To push there, pass private={str(bool(info.private)).lower()}.")
+    hub_calls.require_privacy(repo, bool(info.private), private)
     taken = {file.rfilename for file in info.siblings or ()} & {
         bundle.DESCRIPTION_FILE,
         bundle.WEIGHTS_FILE,
