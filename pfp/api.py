@@ -1,8 +1,10 @@
 """`pfp.train` and its like: they compose a config, then call the library, as the commands do."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,8 @@ from pfp.cli.config.sources import options_of
 from pfp.cli.config.typed import literal_config, plain_config, typed_settings
 from pfp.core import registry
 from pfp.core.caller import callers_state
-from pfp.core.errors import PfpError, require_choice
+from pfp.core.config_keys import is_under
+from pfp.core.errors import OtherTask, PfpError, require_choice
 from pfp.evaluation import run as evaluation
 from pfp.runs.folder import RunFolder
 from pfp.runs.naming import run_path
@@ -22,6 +25,8 @@ from pfp.training.extras import Extras, named_by_class
 from pfp.training.fine_tuning import with_source_settings
 from pfp.training.remote_copy import with_remote_copy
 from pfp.training.settings import TrainSettings
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -76,6 +81,23 @@ def train_composed(
     passed: Extras | None = None,
 ) -> RunFolder:
     """`run_name` replaces the config's. If neither names the run, `on_named` is told the name that is made up."""
+    try:
+        return _train(composed, run_name, on_named, passed)
+    except OtherTask as mismatch:
+        choices = composed.choices
+        user_keys = [*choices.chosen_options, *choices.typed_keys, *chain(*choices.file_keys.values())]
+        if any(is_under(key, ("task", "experiment")) for key in user_keys) or mismatch.task not in registry.names(
+            "task"
+        ):
+            raise
+        log.info("No task is named, and the data is not the default one's. So task=%s.", mismatch.task)
+        with_its_task = compose("train", [*choices.overrides, f"task={mismatch.task}"], choices.config_dir)
+    return _train(with_its_task, run_name, on_named, passed)
+
+
+def _train(
+    composed: Composed, run_name: str | None, on_named: Callable[[str], None], passed: Extras | None
+) -> RunFolder:
     config = plain_config(composed.config)
     config["run_name"] = run_name or config["run_name"]
     folder = None

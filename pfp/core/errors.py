@@ -15,6 +15,14 @@ class ConnectionLost(PfpError):
     """The loss of a policy's server, after which every call to it fails."""
 
 
+class OtherTask(PfpError):
+    """A dataset does not fit the task. `task` names the one that it would."""
+
+    def __init__(self, message: str, task: str = "real") -> None:
+        super().__init__(message)
+        self.task = task
+
+
 class RangeWarning(UserWarning):
     """A warning that an input is a little outside the range that the model was trained on."""
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import OtherTask, PfpError
 from pfp.core.layouts import Layout
 from pfp.core.spec import Spec
 from pfp.data.columns import list_columns
@@ -27,9 +27,10 @@ def require_recorded_in(episodes: Episodes, task_name: str) -> None:
     if recorded_in == task_name and is_robosuite_file and task_name not in _TASKS_FOR_ROBOSUITE_FILES:
         recorded_in = "robomimic"
     if recorded_in and recorded_in != task_name:
-        raise PfpError(
+        raise OtherTask(
             f"{episodes.path} does not fit task={task_name}: it was recorded in task={recorded_in}. Pass that, or "
-            "task=real to train without a simulator."
+            "task=real to train without a simulator.",
+            recorded_in,
         )
 
 
@@ -41,7 +42,7 @@ def require_columns(
     needed_shapes[target_key] = env.action_space.shape
     if not all(_has_column(episodes, key, shape) for key, shape in needed_shapes.items()):
         needed = ", ".join(f"{key} {shape}" for key, shape in needed_shapes.items())
-        raise PfpError(
+        raise OtherTask(
             f"{episodes.path} does not fit task={task_name}, which needs {needed}. "
             f"It has {list_columns(episodes)}. To train on it without a simulator, pass task=real."
         )

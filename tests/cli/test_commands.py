@@ -44,7 +44,7 @@ def _in_empty_folder(tmp_path, monkeypatch):
         ("train run_name=../out", "one folder's name"),
         ("train run_name=/tmp/out", "one folder's name"),
         ("train rollout.first_seed=50005", "overlap"),
-        ("train data_path={pusht}", "does not fit task=lift"),
+        ("train task=lift data_path={pusht}", "does not fit task=lift"),
         ("train task=pusht data_path={arm}", "does not fit task=pusht"),
         ("train task=real data_path={arm} backbone=state obs_mode=pcd", "cannot read the cloud"),
         ("train task=real data_path={arm} device=cuda:99", "not available"),
@@ -163,3 +163,10 @@ def test_eval_refuses_the_keys_of_collecting_and_compares_only_with_scores_that_
 def test_collect_writes_the_columns_of_a_mode(capsys, tmp_path):
     assert command(capsys, "collect", "episodes=1", "obs_mode=state", "out=demos.zarr").code == 0
     assert list(pfp.open_episodes(tmp_path / "demos.zarr").columns) == ["action", "cube_pose", "robot_state", "seed"]
+
+
+def test_data_alone_is_trained_without_a_simulator_and_the_same_command_continues(pusht_data, tmp_path, capsys):
+    keys = [f"data_path={pusht_data}", f"ckpt_dir={tmp_path}", "run_name=mine", "obs_mode=state", "denoiser.width=8"]
+    assert "So task=real" in command(capsys, "train", *keys, "max_duration=1ba").out
+    outcome = command(capsys, "train", *keys, "max_duration=2ba")
+    assert outcome.code == 0 and "Extending" in outcome.out, outcome
