@@ -86,7 +86,7 @@ class ReplaceablePart:
     """A part that `reinitialize=[NAME]` trains anew, while `load_path` brings the rest.
 
     Attributes:
-        tensors: How the names of its tensors begin.
+        tensors: How the names of its tensors begin. Empty for `policy_parts`, which a policy finds by their labels.
         frees: What may then differ from the loaded model: `model.<setting>`, or `spec.<field>`.
         source_setting: A key that names other weights for it, and so needs it to be new.
     """
@@ -94,6 +94,16 @@ class ReplaceablePart:
     tensors: tuple[str, ...]
     frees: tuple[str, ...] = ()
     source_setting: str | None = None
+
+
+def policy_parts(*action_settings: str) -> dict[str, ReplaceablePart]:
+    """Return the parts of a policy on a backbone. `action_settings` are those of its own that new actions free."""
+    state = ("spec.vectors", "spec.state_key", "spec.state_layout", "spec.language", "model.relative", "model.features")
+    return {
+        "actions": ReplaceablePart((), (*ACTION_FIELDS, *(f"model.{name}" for name in action_settings))),
+        "cameras": ReplaceablePart((), ("spec.cameras", "spec.depths", "spec.clouds", "spec.goal.keys")),
+        "state": ReplaceablePart((), (*state, "spec.goal.keys")),
+    }
 
 
 @dataclass(frozen=True)
@@ -115,7 +125,7 @@ class Declaration:
         weight_settings: The settings that change what the weights mean, though not their shapes. They must be the same
             in the model at `load_path`. One that is null takes that model's value.
         inherited_settings: The settings that are always taken from the model at `load_path`, unless they are typed.
-        replaceable: The parts that `reinitialize` may name.
+        replaceable: The parts that `reinitialize` may name, if not the default ones of `parts`.
         unused_settings: The config keys that it ignores, each with a reason that completes "KEY has no effect,
             because ...". pfp refuses one that was typed.
         columns: Further columns or episode attributes that training reads, as `batch["columns/NAME"]`.
@@ -158,6 +168,12 @@ class Declaration:
     def learns_chunks(self) -> bool:
         """Whether the recorded actions are its targets, and not its inputs."""
         return isinstance(self.window, ChunkWindow)
+
+    @property
+    def parts(self) -> Mapping[str, ReplaceablePart]:
+        """What `reinitialize` may name: the declared parts, or else `policy_parts` for a policy on a backbone."""
+        has_default = self.learns_chunks and not self.encodes_frames
+        return self.replaceable or (policy_parts() if has_default else {})
 
     @property
     def imitates(self) -> bool:

@@ -14,10 +14,12 @@ from pfp.core.layouts import ROLES, Layout
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import FUTURE_PREFIX, GOAL_PREFIX, Mixture, frames_of
 from pfp.models.declaration import require_weight
+from pfp.models.labelling import label_denoiser, label_inputs
 from pfp.models.metrics import mean_over_recorded
 from pfp.models.model import Model, NoBackbone, Tensors
 from pfp.models.realtime import Committed
 from pfp.nets.backbones.base import Backbone
+from pfp.nets.labels import FeatureLabels, TensorLabels, is_described_by
 from pfp.processing.preprocessing import Preprocessor
 from pfp.tensors.noise import bits
 
@@ -37,6 +39,7 @@ class Policy(Model):
     # Whether `encode` works when a controller passes a sensor's features in place of its frames. A subclass that
     # overrides `encode` must say so again.
     accepts_encoded_frames = True
+    narrow_denoiser_advice: str | None = None  # Set if its denoiser must output noise, and is too narrow for that.
     max_delay = 0  # The most committed actions that it was shown in training.
 
     def __init__(
@@ -154,6 +157,16 @@ class Policy(Model):
         if with_actions:
             self.preprocessor.adapt_to(with_actions)
 
+    def label_tensors(self, labels: TensorLabels) -> FeatureLabels:
+        """Say which weights touch which inputs and outputs, for `reinitialize`. Return a frame of the condition's.
+
+        This covers the preprocessor, the backbone and any `denoiser`. A method adds its own layers.
+        """
+        frame = label_inputs(labels, self.preprocessor, self.backbone)
+        if isinstance(denoiser := getattr(self, "denoiser", None), nn.Module):
+            label_denoiser(labels, denoiser, frame)
+        return frame
+
     def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Tensors:
         """Turn raw frames, (B, T, ...) by column, into the features that `predict` takes. (B,) `rng_keys` augment.
 
@@ -230,9 +243,10 @@ class Policy(Model):
     def reusable_keys(self) -> list[str]:
         """Name the sensors whose frames have the same features in every window, so that a controller may keep them."""
         backbones = [module for module in self.backbone.modules() if isinstance(module, Backbone)]
-        if not (self.accepts_encoded_frames and _covers(self, "accepts_encoded_frames", "encode", "encode_batch")):
+        is_current = is_described_by(self, "accepts_encoded_frames", "encode", "encode_batch")
+        if not (self.accepts_encoded_frames and is_current):
             return []
-        if not all(_covers(backbone, "frame_wise_keys", "forward") for backbone in backbones):
+        if not all(is_described_by(backbone, "frame_wise_keys", "forward") for backbone in backbones):
             return []
         return [key for key in self.backbone.frame_wise_keys() if not self.preprocessor.is_anchored(key)]
 
@@ -325,16 +339,6 @@ class Policy(Model):
 
 def _unmask_inputs(policy: Any, inputs: tuple[Tensors]) -> tuple[Tensors]:
     return (policy.with_padding_unmasked(inputs[0]),)
-
-
-def _covers(component: object, declaration: str, *methods: str) -> bool:
-    """Tell whether no subclass has overridden one of these methods since the class that made the declaration."""
-    for base in type(component).__mro__:
-        if declaration in vars(base):
-            return True
-        if not vars(base).keys().isdisjoint(methods):
-            break
-    return False
 
 
 def _mean_by_role(values: Tensor, layout: Layout, recorded: Tensor) -> Tensors:

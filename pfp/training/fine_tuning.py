@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from functools import reduce
 from typing import Any
@@ -14,7 +14,7 @@ from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.earlier_training import require_same_depth_size
 from pfp.data.typed_marks import typed_marks
-from pfp.models.declaration import declaration_of
+from pfp.models.declaration import Declaration, declaration_of
 from pfp.runs.drift import changed_keys
 from pfp.training.continuation import Choices, Config, copy_key, require_trusted_optimizer
 
@@ -24,6 +24,18 @@ log = logging.getLogger(__name__)
 _NESTED_SECTIONS = {"backbone": "backbone", "denoiser": "denoiser", "planner": "planning", "language": "language"}
 # Typing one of these chooses what is observed.
 _OBSERVATION_KEYS = ("obs_keys", "obs_mode", "proprioception")
+# The inherited keys that follow the new data instead, once a new part frees one of these fields.
+_FREED_BY = {
+    "obs_keys": ("spec.vectors", "spec.cameras"),
+    "dataset.state_layout": ("spec.state_layout",),
+    "dataset.action_layout": ("spec.action_layout",),
+    "dataset.crop_box": ("spec.clouds",),
+    "dataset.intrinsics": ("spec.clouds",),
+    "dataset.depth_scale": ("spec.clouds",),
+    "dataset.extrinsics": ("spec.clouds",),
+    "model.relative": ("model.relative",),
+    "model.features": ("model.features",),
+}
 
 
 def with_source_settings(composed: Config, choices: Choices) -> Config:
@@ -36,10 +48,13 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
     if chooses_a_model and composed["model"].get("name") != source_model["name"]:
         return composed  # The weights will be refused, with the differences.
 
-    is_adapted = bool(composed["reinitialize"])
+    declaration = declaration_of(source_model, description["plugins"])
+    new_parts = composed["reinitialize"]
+    freed = keys_that_follow_the_data(declaration, new_parts if isinstance(new_parts, list) else [])
+    window = _window_settings(Spec.from_json(description["spec"]))
     inherited = {
-        **_model_settings(source_model, description["plugins"], is_adapted),
-        **_window_settings(Spec.from_json(description["spec"]), is_adapted),
+        **_model_settings(source_model, declaration, freed),
+        **{key: value for key, value in window.items() if key not in freed},
     }
     if "experiment" not in choices.chosen_options:  # One for fine-tuning has rates of its own.
         inherited |= _optimization_settings(description["optimization"], composed, choices)
@@ -52,6 +67,9 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
         user_keys += file_keys
     if any(key in user_keys for key in _OBSERVATION_KEYS):
         inherited.pop("obs_keys", None)
+    horizon = composed["n_pred_steps"]
+    if "n_pred_steps" in user_keys and isinstance(horizon, int) and inherited.get("n_action_steps", 0) > horizon:
+        del inherited["n_action_steps"]
 
     config = deepcopy(composed)
     for key, value in inherited.items():
@@ -76,6 +94,12 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
     return config
 
 
+def keys_that_follow_the_data(declaration: Declaration, new_parts: Collection[str]) -> list[str]:
+    """List the config keys that are not taken from the source when `reinitialize` names these parts."""
+    frees = {field for name, part in declaration.parts.items() if name in new_parts for field in part.frees}
+    return [key for key, fields in _FREED_BY.items() if frees.intersection(fields)]
+
+
 def require_own_intrinsics(spec: Spec, source: Spec, typed: TypedKeys) -> None:
     """Refuse intrinsics that were inherited from the `source` model, for depth images of another size."""
     trained = {cloud.key: cloud.depth_camera for cloud in source.of_kind("cloud")}
@@ -92,7 +116,7 @@ def _set_key(config: Config, key: str, value: Any) -> None:
     reduce(dict.__getitem__, sections, config)[name] = value
 
 
-def _model_settings(source_model: Mapping[str, Any], plugins: list[str], is_adapted: bool) -> dict[str, Any]:
+def _model_settings(source_model: Mapping[str, Any], declaration: Declaration, freed: list[str]) -> dict[str, Any]:
     """Turn a description's `model` back into the sections of a config."""
     model = deepcopy(dict(source_model))
     settings = {section: model.pop(key) for section, key in _NESTED_SECTIONS.items() if key in model}
@@ -100,8 +124,7 @@ def _model_settings(source_model: Mapping[str, Any], plugins: list[str], is_adap
         settings["n_action_steps"] = model.pop("n_action_steps")
     if model.get("features"):
         model["features"] = model["features"]["name"]
-    if is_adapted:  # They depend on the state and the actions, which may be new.
-        model.update({key: None for key in ("relative", "features") if key in model})
+    model.update({key: None for key in model if f"model.{key}" in freed})
     settings["model"] = model
 
     for _, backbone in registry.components_in("backbone", settings.get("backbone", {})):
@@ -109,7 +132,7 @@ def _model_settings(source_model: Mapping[str, Any], plugins: list[str], is_adap
             backbone["revision"] = backbone.pop("identity")["revision"]
 
     # These name where the source got some of its first weights. Now they all come from the source.
-    for part in declaration_of(source_model, plugins).replaceable.values():
+    for part in declaration.parts.values():
         if part.source_setting and part.source_setting in flatten(settings):
             _set_key(settings, part.source_setting, None)
     return settings
@@ -130,8 +153,8 @@ def _optimization_settings(source: Mapping[str, Any] | None, composed: Config, c
     return settings
 
 
-def _window_settings(spec: Spec, is_adapted: bool) -> dict[str, Any]:
-    """Return the keys from which this spec was derived. With `reinitialize`, the inputs and outputs may be others."""
+def _window_settings(spec: Spec) -> dict[str, Any]:
+    """Return the keys from which this spec was derived."""
     settings: dict[str, Any] = {"n_obs_steps": len(spec.obs_offsets)}
     if spec.action_group:
         settings["dataset.frameskip"] = spec.action_group
@@ -140,8 +163,6 @@ def _window_settings(spec: Spec, is_adapted: bool) -> dict[str, Any]:
         settings["dataset.subs_factor"] = spec.stride
     if spec.goal:
         settings.update({f"goal.{name}": getattr(spec.goal, name) for name in ("source", "frames", "min_gap")})
-    if is_adapted:
-        return settings
 
     settings["obs_keys"] = list(spec.keys)
     for name in ("state_layout", "action_layout"):

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from pfp.core.config_keys import TypedKeys, is_under
+from pfp.core.errors import PfpError
 from pfp.core.processes import import_and_freeze
 from pfp.data.formats.hub import pinned_data_path
 from pfp.evaluation.summary import RESULTS_FILE, read_results, report
@@ -44,7 +45,14 @@ def train(
     stored_model = find_stored_model(folder, record, config)
     if typed and stored_model:
         typed = _without_stored_values(typed, stored_model.config, config)
-    job = load_job(settings, stored_model, typed)
+    try:
+        job = load_job(settings, stored_model, typed)
+    except PfpError as error:
+        if settings.load_path and not stored_model:
+            from pfp.training.other_robot import refuse_with_advice  # It needs torch.
+
+            refuse_with_advice(error, settings, typed or TypedKeys())
+        raise
     config = asdict(job.settings)  # With the recipe's choices.
     job.extras = extras or Extras()
     job.choices = asdict(choices) if choices else None

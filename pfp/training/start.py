@@ -13,7 +13,8 @@ from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.folder import RunFolder, RunRecord
 from pfp.runs.latest import LATEST, repair_latest
 from pfp.training.job import TrainingJob
-from pfp.training.weights import frozen_digest, initialize
+from pfp.training.weight_meaning import frozen_digest
+from pfp.training.weights import initialize
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def fresh_start(job: TrainingJob, config: dict[str, Any], model: Model) -> Start
         path = Path(settings.resume_from).expanduser().absolute()
         return _branch(path, config, job.data.fingerprint, job.timetable.total)
 
-    inherited = initialize(model, job.data.train, settings.load_path, settings.reinitialize or [], settings.dataset)
+    inherited = initialize(model, job)
     durations = [[0, job.timetable.total]]
     return StartingPoint(RunRecord(config, job.data.fingerprint, durations, inherited=inherited, choices=job.choices))
 

@@ -13,8 +13,10 @@ from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
 from pfp.models.act import declaration
 from pfp.models.act.layers import Decoder, Encoder, LayerSizes, grid_sinusoids, sinusoids
+from pfp.models.labelling import vector_labels
 from pfp.models.policy import Policy, Tensors
 from pfp.nets.blocks import require_sizes
+from pfp.nets.labels import FeatureLabels, TensorLabels
 
 
 class StyleEncoder(nn.Module):
@@ -115,6 +117,17 @@ class ACTPolicy(Policy):
         if self.frame_positions is not None:
             observed = rearrange(observed + self.frame_positions, "t token d -> (t token) d")
         return torch.cat([self.latent_position[None], observed])
+
+    def label_tensors(self, labels: TensorLabels) -> FeatureLabels:
+        frame = super().label_tensors(labels)
+        labels.inputs(self.style.state, vector_labels(labels, self.preprocessor))
+        labels.inputs(self.observed_tokens, frame.columns)
+        if self.other_positions is not None:
+            labels.along(self, "other_positions", 0, frame.tokens[len(self.cell_positions) :])
+        labels.along(self.decoder, "positions", 0, labels.steps(len(self.decoder.positions)))
+        for layer in (self.style.actions, self.action_head):
+            labels.depends_on(layer, labels.actions)
+        return frame
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:

@@ -74,6 +74,8 @@ class DiffusionPolicy(Policy):
         if prediction is None:
             # A velocity holds the noise, which a denoiser that is narrower than the chunk cannot pass through.
             prediction = "v_prediction" if getattr(self.denoiser, "carries_noise", False) else "sample"
+        if prediction != "sample" and not getattr(self.denoiser, "carries_noise", True):
+            self.narrow_denoiser_advice = "It learns better with model.prediction=sample."
         self._prediction = prediction
         self._is_stochastic = scheduler == "ddpm"
         self._clip = clip

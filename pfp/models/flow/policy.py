@@ -74,6 +74,8 @@ class FlowPolicy(Policy):
         self.error_layout = output_layouts[prediction]
         if self.error_layout.size != output_size:
             self.denoiser = denoiser(input_shape, self.condition_shape, self.error_layout.size)
+        if not (self._predicts_target or getattr(self.denoiser, "carries_noise", True)):
+            self.narrow_denoiser_advice = "It learns better with model.prediction=target."
 
     def iterated_networks(self) -> list[nn.Module]:
         return [self.denoiser]

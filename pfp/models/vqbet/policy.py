@@ -22,6 +22,7 @@ from pfp.models.vqbet import declaration
 from pfp.models.vqbet.code_usage import CodeUsage
 from pfp.models.vqbet.tokenizer import ActionTokenizer, relu_mlp
 from pfp.models.vqbet.transformer import BlockCausalTransformer
+from pfp.nets.labels import FeatureLabels, TensorLabels, numbered
 
 log = logging.getLogger(__name__)
 
@@ -130,6 +131,19 @@ class VQBeTPolicy(Policy):
         codes = torch.cat([self.tokenizer.encode(block) for block in chunks.split(_CHUNKS_ENCODED_AT_ONCE)])
         used_counts = ", ".join(str(len(stage.unique())) for stage in codes.unbind(dim=1))
         log.info("The tokenizer's stages use %s of their %d codes.", used_counts, self._codes)
+
+    def label_tensors(self, labels: TensorLabels) -> FeatureLabels:
+        frame = super().label_tensors(labels)
+        labels.inputs(self.transformer.first, frame.columns)
+        labels.along(self.transformer, "positions", 1, frame.tokens)
+        offset_inputs = numbered("read-out", _READ_OUT_SIZE)
+        if self._shares_offsets:
+            offset_inputs += [*frame.columns, *numbered(labels.actions, self._stages * self._codes)]
+        labels.inputs(self.offset_head[0], offset_inputs)
+        # A new tokenizer gives each code another meaning, though there are as many.
+        for part in (self.tokenizer, self.code_head[-1], self.offset_head[-1]):
+            labels.depends_on(part, labels.actions)
+        return frame
 
     def forward(self, batch: Tensors) -> Tensors:
         """Return the focal loss of the codes, and the mean absolute error of the chunk, in the offsets' unit."""

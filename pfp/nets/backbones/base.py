@@ -12,6 +12,7 @@ from pfp.core.spec import Observation, Spec
 from pfp.data.kinds import KINDS
 from pfp.data.sampling.windows import ENCODED_PREFIX
 from pfp.nets.batch_norm import BatchNorm
+from pfp.nets.labels import FeatureLabels, Labels, TensorLabels, is_described_by, numbered
 
 _NORMS: dict[str, Callable[[int], nn.Module]] = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": BatchNorm}
 
@@ -95,6 +96,16 @@ class Backbone(nn.Module):
     def locate_agent(self, places: Mapping[str, Tensor]) -> None:
         """Take the agent's (3,) place in each normalised cloud. It is called before `fit`, if clouds are relative."""
 
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        """Say what its tensors stand for, given the labels of `forward`'s vectors, and return those of its features.
+
+        Without knowing how it reads the sensors, all of it is new once one of them changes.
+        """
+        labels.depends_on(self, labels.all_sensors)
+        inputs = (type(self), labels.all_sensors, hash(tuple(vectors)))
+        columns = numbered(inputs, self.feature_size)
+        return FeatureLabels(columns, numbered(inputs, self.tokens)) if self.tokens else FeatureLabels(columns)
+
     def require_readable(self, spec: Spec) -> None:
         """Refuse a spec with a kind of observation that this backbone does not take."""
         for observation in spec.observations:
@@ -115,6 +126,9 @@ class StateEncoder(Backbone):
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         return vectors
 
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        return FeatureLabels(vectors)
+
 
 class SensorEncoder(Backbone):
     """A network for each sensor that it `reads`. A frame's features are its vectors, then each network's output.
@@ -131,6 +145,7 @@ class SensorEncoder(Backbone):
             raise PfpError(f"This backbone needs {KINDS[self.reads[-1]].noun}, and none of {list(spec.keys)} is one.")
         self._keys = [sensor.key for sensor in sensors]
         self.nets = nn.ModuleList(make_net(sensor) for sensor in sensors)
+        self._size = size
         self.feature_size = vector_size + len(sensors) * size
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
@@ -144,11 +159,41 @@ class SensorEncoder(Backbone):
         net = self.nets[self._keys.index(key)]
         return time_distributed(frames, net)
 
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        columns = list(vectors)
+        sensors = [sensor for sensor in labels.spec.sensors if sensor.key in self._keys]
+        for sensor, net in zip(sensors, self.nets, strict=True):
+            owner = (type(self), labels.sensor(sensor))
+            labels.belongs_to(net, owner)
+            columns += numbered((owner, label_image_size(labels, net, sensor.shape[1:])), self._size)
+        return FeatureLabels(columns)
+
 
 class CloudEncoder(SensorEncoder):
     """The base of encoders of point clouds, whose networks take (b, point, 3 or 6)."""
 
     reads = ("vector", "cloud")
+
+
+def labels_of(backbone: Backbone, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+    """Call its `label_tensors`, unless a subclass has since changed what `forward` returns."""
+    if is_described_by(backbone, "label_tensors", "forward"):
+        return backbone.label_tensors(labels, vectors)
+    return Backbone.label_tensors(backbone, labels, vectors)
+
+
+def label_image_size(labels: TensorLabels, net: nn.Module, size: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Tie to the images' `size` those tensors of a sensor's network that have an entry for each cell of a map.
+
+    Return that size if the network's features then mean something else at another. Keypoints do not.
+    """
+    for layer in net.modules():
+        if hasattr(layer, "pos_x"):  # A spatial softmax.
+            labels.depends_on(layer, size, "pos_x", "pos_y")
+    head = getattr(net, "layers_on_cells", ())
+    for layer in head:
+        labels.depends_on(layer, size)
+    return size if head else None
 
 
 def required_images(spec: Spec) -> Sequence[Observation]:

@@ -14,6 +14,7 @@ from pfp.core.errors import require_count
 from pfp.core.spec import Spec
 from pfp.nets.backbones import resnet
 from pfp.nets.backbones.base import Backbone, required_images
+from pfp.nets.labels import FeatureLabels, Labels, TensorLabels, numbered
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD, standardize
 
 
@@ -61,6 +62,16 @@ class FeatureMapEncoder(Backbone):
         maps = self.trunk(standardize(images, IMAGENET_MEAN, IMAGENET_SPREAD))
         cells = rearrange(maps, "(b t cam) d h w -> b t (cam h w) d", t=frames.shape[1], cam=frames.shape[2])
         return self.projection(cells)
+
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        labels.belongs_to(self, type(self))
+        labels.inputs(self.state, vectors)
+        tokens = [
+            cell
+            for (camera, _), grid in zip(labels.cameras(), self.grids, strict=True)
+            for cell in numbered((camera, grid), math.prod(grid))
+        ]
+        return FeatureLabels(numbered(type(self), self.feature_size), [*tokens, "vectors"] if vectors else tokens)
 
     def prepare(self) -> None:
         if self._pretrained is not None:

@@ -11,6 +11,7 @@ from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.nets.backbones.base import Backbone, count_cameras, required_images
 from pfp.nets.frozen_network import FrozenNetwork, identify
+from pfp.nets.labels import FeatureLabels, Labels, TensorLabels, numbered
 from pfp.nets.token_compression import TokenCompression
 from pfp.tensors.precision import has_bf16
 
@@ -91,6 +92,15 @@ class FrozenEncoder(Backbone):
     def fit(self, samples: Iterable[Mapping[str, Tensor]]) -> None:
         if self.compression is not None:
             self.compression.fit(self._image_tokens(sensors)[:, -1] for sensors in samples)
+
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        labels.belongs_to(self, type(self))
+        labels.inputs(self.state, vectors)
+        count, _ = self.network.shape
+        tokens = [token for camera, _ in labels.cameras() for token in numbered((camera, count), count)]
+        if self.compression is not None:
+            labels.along(self.compression, "mean", 0, tokens)
+        return FeatureLabels(numbered(type(self), self.feature_size), [*tokens, "vectors"] if vectors else tokens)
 
     def caches_in_bf16(self, device: torch.device) -> bool:
         if self._cache_precision == "auto":

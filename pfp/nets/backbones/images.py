@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.nets.backbones import resnet
-from pfp.nets.backbones.base import Backbone, require_widths, required_images
+from pfp.nets.backbones.base import Backbone, label_image_size, require_widths, required_images
+from pfp.nets.labels import FeatureLabels, Labels, TensorLabels, numbered
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD, standardize
 
 with contextlib.redirect_stdout(io.StringIO()):  # robomimic asks for a file of macros that these classes do not read.
@@ -67,6 +68,8 @@ class ImageEncoder(Backbone):
 
         net_shapes = camera_shapes[:1] if shared else camera_shapes
         self.nets = nn.ModuleList(make_net(shape) for shape in net_shapes)
+        self._size = size
+        self._is_shared = shared
         self.feature_size = vector_size + len(camera_shapes) * size
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
@@ -84,6 +87,15 @@ class ImageEncoder(Backbone):
             net = self.nets[camera % len(self.nets)]  # A shared network is the only one.
             features.append(encode(net, camera_frames))
         return torch.cat(features, dim=-1)
+
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        columns = list(vectors)
+        for index, (camera, size) in enumerate(labels.cameras()):
+            net = self.nets[index % len(self.nets)]
+            owner = (type(self), "shared" if self._is_shared else camera)
+            labels.belongs_to(net, owner)
+            columns += numbered((owner, camera, label_image_size(labels, net, size)), self._size)
+        return FeatureLabels(columns)
 
     def _encode_each_frame(self, net: nn.Module, frames: Tensor) -> Tensor:
         images = rearrange(frames, "b t c h w -> (b t) c h w")
@@ -141,6 +153,14 @@ class _SubtractBrightness(nn.Module):
         return images - reduce(sampled_pixels, "b c h w -> b 1 1 1", "mean")
 
 
+class _ProjectedMaps(nn.Sequential):
+    """A network that ends in a projection of all the cells of its feature maps, and a norm."""
+
+    @property
+    def layers_on_cells(self) -> list[nn.Module]:
+        return list(self)[-2:]
+
+
 def small_cnn(image_shape: tuple[int, ...], widths: Sequence[int], pooling: str, size: int) -> nn.Module:
     """Build one of `ConvEncoder`'s networks."""
     channels, height, width = image_shape
@@ -161,7 +181,7 @@ def small_cnn(image_shape: tuple[int, ...], widths: Sequence[int], pooling: str,
     if pooling == "keypoints":
         return nn.Sequential(trunk, SpatialSoftmax(map_shape, num_kp=size // 2), nn.Flatten())
     projection = nn.Linear(math.prod(map_shape), size)
-    return nn.Sequential(_SubtractBrightness(), trunk, nn.Flatten(), projection, nn.LayerNorm(size))
+    return _ProjectedMaps(_SubtractBrightness(), trunk, nn.Flatten(), projection, nn.LayerNorm(size))
 
 
 class ResNetEncoder(ImageEncoder):

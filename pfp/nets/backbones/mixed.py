@@ -8,7 +8,8 @@ from torch import Tensor
 
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
-from pfp.nets.backbones.base import Backbone
+from pfp.nets.backbones.base import Backbone, labels_of
+from pfp.nets.labels import FeatureLabels, Labels, TensorLabels
 
 
 class MixedEncoder(Backbone):
@@ -62,6 +63,11 @@ class MixedEncoder(Backbone):
 
     def encode_sensor(self, key: str, frames: Tensor) -> Tensor:
         return next(part for part in self._parts if key in part.frame_wise_keys()).encode_sensor(key, frames)
+
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        first, *others = self._parts
+        features = [labels_of(first, labels, vectors), *(labels_of(part, labels, ()) for part in others)]
+        return FeatureLabels([column for part in features for column in part.columns])
 
     def prepare(self) -> None:
         for part in self._parts:

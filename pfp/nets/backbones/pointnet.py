@@ -11,6 +11,7 @@ from torch.nn.functional import max_pool2d
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Observation, Spec
 from pfp.nets.backbones.base import CloudEncoder, norm_layer, require_widths
+from pfp.nets.labels import FeatureLabels, Labels, TensorLabels, numbered
 
 _FEATURES_PER_OCTAVE = 6  # A sine and a cosine of x, y and z.
 _FOVEA_GAIN = 2.0  # Gives those features about the spread of the coordinates.
@@ -152,5 +153,12 @@ class DP3Encoder(CloudEncoder):
 
     def forward(self, vectors: Tensor, sensors: Mapping[str, Tensor]) -> Tensor:
         return super().forward(self.state(vectors), sensors)
+
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        if len(self.state):
+            labels.depends_on(self.state, None)  # A model without vectors lacks it.
+            labels.inputs(self.state[0], vectors)
+            vectors = numbered("encoded vectors", len(self.state[-1].get_parameter("bias")))
+        return super().label_tensors(labels, vectors)
 
     frame_wise_keys = CloudEncoder.frame_wise_keys  # This `forward` takes encoded clouds too.

@@ -13,6 +13,7 @@ from pfp.core.spec import Spec
 from pfp.nets.backbones.base import count_cameras, required_images
 from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.nets.dropout import Dropout
+from pfp.nets.labels import FeatureLabels, Labels, TensorLabels, numbered
 
 _IMAGE_SIDE = 4.0  # In the keypoints' units, so that a place drawn evenly has a spread near 1, as the vectors do.
 
@@ -79,6 +80,7 @@ class FrozenKeypointEncoder(FrozenEncoder):
         self.read_outs = nn.ModuleList(
             TokenKeypoints(math.isqrt(patches), self.feature_size, width, keypoints) for _ in range(self._cameras)
         )
+        self._keypoints = keypoints
         self.tokens = None
         self.feature_size = vector_size + self._cameras * keypoints * 2
 
@@ -93,3 +95,11 @@ class FrozenKeypointEncoder(FrozenEncoder):
         if self.training and self._noise:
             features = features + self._noise * torch.randn_like(features)
         return torch.cat([vectors, features], dim=-1)
+
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        super().label_tensors(labels, ())
+        columns = list(vectors)
+        for (camera, _), read_out in zip(labels.cameras(), self.read_outs, strict=True):
+            labels.belongs_to(read_out, (type(self), camera))
+            columns += numbered((type(self), camera), 2 * self._keypoints)
+        return FeatureLabels(columns)

@@ -15,6 +15,7 @@ from pfp.nets.backbones import torchvision_vit
 from pfp.nets.backbones.base import Backbone, count_cameras, required_images
 from pfp.nets.blocks import MLP_EXPANSION, grid_positions, require_sizes
 from pfp.nets.frozen_network import FrozenNetwork, identify
+from pfp.nets.labels import FeatureLabels, Labels, TensorLabels, numbered
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
 
 _POSITIONS = "embeddings.position_embeddings"  # (1, 1 + patches, d), with the class token's first.
@@ -80,6 +81,7 @@ class ViTEncoder(Backbone):
 
         tokens_per_image = 1 + (crop_height // patch) * (crop_width // patch)
         state_tokens = 1 if vector_size else 0
+        self._tokens_per_image = tokens_per_image
         self.feature_size = width
         self.tokens = count_cameras(images) * tokens_per_image + state_tokens
         self.state = nn.Linear(vector_size, width) if vector_size else None
@@ -108,6 +110,13 @@ class ViTEncoder(Backbone):
         output = self.net((images - self.mean) / self.spread, **self._forward_options)
         tokens = output if self._is_torchvisions else output.last_hidden_state
         return rearrange(tokens, "(b t cam) token d -> b t (cam token) d", t=frames.shape[1], cam=frames.shape[2])
+
+    def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
+        labels.belongs_to(self, type(self))
+        labels.depends_on(self.net, self._grid_side, self._positions_name)
+        labels.inputs(self.state, vectors)
+        tokens = [token for camera in labels.cameras() for token in numbered(camera, self._tokens_per_image)]
+        return FeatureLabels(numbered(type(self), self.feature_size), [*tokens, "vectors"] if vectors else tokens)
 
     def prepare(self) -> None:
         if self._pretrained is None:

@@ -11,6 +11,8 @@ Its `forward` takes a noisy chunk (b, horizon, action), a time (b,) and a condit
 
 To output a velocity or the noise, a denoiser must carry each number of its noisy input through to its output. It sets
 `carries_noise` if it is wide enough for that. Any other is asked for the clean chunk, which is smooth.
+
+Its `label_tensors` says which weights touch the actions and the condition, for fine-tuning on another robot.
 """
 
 FEATURES_TO_CARRY_NOISE = 3  # How many hidden features a denoiser needs for each noisy number that it carries.

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pfp.core.errors import require_count
 from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
+from pfp.nets.labels import FeatureLabels, TensorLabels, numbered
 
 
 class ResidualMLP(nn.Module):
@@ -35,6 +36,8 @@ class ResidualMLP(nn.Module):
         horizon, action_size = chunk_shape
         chunk_size = horizon * action_size
         self.carries_noise = FEATURES_TO_CARRY_NOISE * chunk_size <= width
+        self._chunk_size = chunk_size
+        self._time_size = time_size
         self.time = SinusoidalEmbedding(time_size)
         self.first = nn.Linear(chunk_size + math.prod(condition_shape) + time_size, width)
         self.blocks = nn.ModuleList(_residual_branch(width) for _ in range(blocks))
@@ -47,6 +50,11 @@ class ResidualMLP(nn.Module):
         for block in self.blocks:
             hidden = hidden + block(hidden)
         return rearrange(self.last(hidden), "b (horizon d) -> b horizon d", horizon=chunk.shape[1])
+
+    def label_tensors(self, labels: TensorLabels, condition: FeatureLabels) -> None:
+        chunk = numbered((labels.actions, self._chunk_size), self._chunk_size)
+        labels.inputs(self.first, chunk + condition.flat() + numbered("time", self._time_size))
+        labels.depends_on(self.last[1], labels.actions)
 
 
 def _residual_branch(width: int) -> nn.Module:

@@ -1,11 +1,13 @@
 """A shortcut from the condition to each step of a long action chunk."""
 
 import math
+from itertools import product
 
 from einops import rearrange
 from torch import Tensor, nn
 
 from pfp.core.errors import require_count
+from pfp.nets.labels import FeatureLabels, TensorLabels
 
 _HIDDEN_SIZE = 256
 
@@ -20,6 +22,7 @@ class Outline(nn.Module):
     def __init__(self, condition_shape: tuple[int, ...], horizon: int, width: int) -> None:
         super().__init__()
         self._horizon = horizon
+        self._width = width
         self.layers = nn.Sequential(
             nn.Linear(math.prod(condition_shape), _HIDDEN_SIZE), nn.Mish(), nn.Linear(_HIDDEN_SIZE, horizon * width)
         )
@@ -28,6 +31,12 @@ class Outline(nn.Module):
         """Map a condition (b, *condition_shape) to (b, horizon, width)."""
         features = self.layers(condition.flatten(1))
         return rearrange(features, "b (horizon d) -> b horizon d", horizon=self._horizon)
+
+    def label_tensors(self, labels: TensorLabels, condition: FeatureLabels) -> None:
+        labels.inputs(self.layers[0], condition.flat())
+        outputs = list(product(labels.steps(self._horizon), range(self._width)))
+        for name in ("weight", "bias"):
+            labels.along(self.layers[2], name, 0, outputs)
 
 
 def outline_for(condition_shape: tuple[int, ...], horizon: int, width: int, outline_past: int | None) -> Outline | None:

@@ -11,6 +11,7 @@ from pfp.nets.blocks import MLP_EXPANSION, initialize_normally, learned_embeddin
 from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
 from pfp.nets.denoisers.outline import outline_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
+from pfp.nets.labels import FeatureLabels, TensorLabels
 
 
 class TransformerDenoiser(nn.Module):
@@ -95,6 +96,15 @@ class TransformerDenoiser(nn.Module):
         for layer in self.layers:
             hidden = layer(hidden, memory, self.hidden_actions, self.hidden_memory)
         return self.last(hidden)
+
+    def label_tensors(self, labels: TensorLabels, condition: FeatureLabels) -> None:
+        labels.inputs(self.frames, condition.columns)
+        labels.along(self, "memory_positions", 0, ["time", *condition.tokens])
+        labels.along(self, "action_positions", 0, labels.steps(len(self.action_positions)))
+        for layer in (self.actions, self.last[1]):
+            labels.depends_on(layer, labels.actions)
+        if self.outline is not None:
+            self.outline.label_tensors(labels, condition)
 
 
 def _require_settings(width: int, layers: int, heads: int, dropout: float) -> None:

@@ -14,6 +14,7 @@ from pfp.nets.blocks import MLP_EXPANSION
 from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
 from pfp.nets.denoisers.outline import outline_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
+from pfp.nets.labels import FeatureLabels, TensorLabels, numbered
 
 
 class ConditionalUNet(nn.Module):
@@ -50,6 +51,7 @@ class ConditionalUNet(nn.Module):
             )
         horizon, action_size = chunk_shape
         self.carries_noise = FEATURES_TO_CARRY_NOISE * action_size <= widths[0]
+        self._time_size = time_size
         self.time = nn.Sequential(
             SinusoidalEmbedding(time_size),
             nn.Linear(time_size, MLP_EXPANSION * time_size),
@@ -82,6 +84,16 @@ class ConditionalUNet(nn.Module):
             outline = rearrange(self.outline(condition), "b horizon d -> b d horizon")
             hidden = self._down_and_up(hidden + outline, context) + outline
         return rearrange(self.exit(hidden), "b d horizon -> b horizon d")
+
+    def label_tensors(self, labels: TensorLabels, condition: FeatureLabels) -> None:
+        context = numbered("time", self._time_size) + condition.flat()
+        for block in self.modules():
+            if isinstance(block, _FiLMBlock):
+                labels.inputs(block.film[1], context)
+        for layer in (self.entry.first.get_submodule("first.0"), self.entry.first.skip, self.exit[1]):
+            labels.depends_on(layer, labels.actions)
+        if self.outline is not None:
+            self.outline.label_tensors(labels, condition)
 
     def _down_and_up(self, hidden: Tensor, context: Tensor) -> Tensor:
         """Pass (b, widths[0], horizon) features through the lower levels, and back to the same shape."""
