@@ -77,7 +77,7 @@ bundle:  # beside final/ and best/, write bundles/step-N/
   at_start: false
   embed_backbone: true  # a frozen backbone's weights; false: fetch them again on loading
 load_path: null  # start from the weights of this run, bundle or checkpoint
-reinitialize: null  # with load_path: [parts] to train anew. GR-1: actions, cameras, state. World models: predictor, decoder
+reinitialize: null  # with load_path: [parts] to train anew. Policies: actions, cameras, state. World models: predictor, decoder
 resume_from: null  # branch from the whole state of this checkpoint
 prepare_only: false  # fetch and cache the data, check the settings, try one batch, and exit
 

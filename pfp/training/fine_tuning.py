@@ -10,7 +10,7 @@ from typing import Any
 from pfp.core import local_paths, registry
 from pfp.core.config_keys import TypedKeys, flatten, is_under
 from pfp.core.description import OPTIMIZATION_KEYS
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.data.earlier_training import require_same_depth_size
 from pfp.data.typed_marks import typed_marks
@@ -49,8 +49,9 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
         return composed  # The weights will be refused, with the differences.
 
     declaration = declaration_of(source_model, description["plugins"])
-    new_parts = composed["reinitialize"]
-    freed = keys_that_follow_the_data(declaration, new_parts if isinstance(new_parts, list) else [])
+    new_parts = composed["reinitialize"] if isinstance(composed["reinitialize"], list) else []
+    require_parts(source_model["name"], declaration, new_parts)
+    freed = keys_that_follow_the_data(declaration, new_parts)
     window = _window_settings(Spec.from_json(description["spec"]))
     inherited = {
         **_model_settings(source_model, declaration, freed),
@@ -92,6 +93,22 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
     if taken:
         log.info("From the model at load_path: %s.", ", ".join(taken))
     return config
+
+
+def require_parts(model_name: str, declaration: Declaration, new_parts: Collection[str]) -> None:
+    """Refuse words of `reinitialize` that name no part of this model."""
+    if new_parts and not declaration.parts:
+        raise PfpError(f"{why_no_parts(model_name, declaration)} Leave reinitialize out, or train without load_path.")
+    for name in new_parts:
+        require_choice("With this model, a part to reinitialize", name, declaration.parts)
+
+
+def why_no_parts(model_name: str, declaration: Declaration) -> str:
+    cause = "reads the raw frames itself" if declaration.learns_chunks else "is a world model"
+    return (
+        f"The model {model_name!r} cannot be fine-tuned with other inputs or outputs: it {cause}, and declares no part "
+        "that may be replaced."
+    )
 
 
 def keys_that_follow_the_data(declaration: Declaration, new_parts: Collection[str]) -> list[str]:

@@ -7,28 +7,21 @@ import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from itertools import combinations
 
 from pfp.core.config_keys import TypedKeys, is_under
 from pfp.core.description import Description
 from pfp.core.errors import PfpError
+from pfp.core.spec import Spec
 from pfp.models.declaration import declaration_of
 from pfp.models.model import Model
 from pfp.runs.loading import read_description
-from pfp.training.fine_tuning import keys_that_follow_the_data
+from pfp.training.fine_tuning import keys_that_follow_the_data, why_no_parts
 from pfp.training.job import TrainingJob, load_job
 from pfp.training.model import build_model
 from pfp.training.settings import TrainSettings
 from pfp.training.weight_meaning import differences
-
-
-def why_no_parts(model: Model) -> str:
-    """Say why `reinitialize` can name nothing in this model."""
-    cause = "reads the raw frames itself" if model.declaration.learns_chunks else "is a world model"
-    return (
-        f"The model {model.description['model']['name']!r} cannot be fine-tuned with other inputs or outputs: it "
-        f"{cause}, and declares no part that may be replaced."
-    )
 
 
 def advice_on_parts(model: Model, job: TrainingJob, loaded: Description, keys: Collection[str]) -> list[str]:
@@ -37,7 +30,7 @@ def advice_on_parts(model: Model, job: TrainingJob, loaded: Description, keys: C
     if "model.name" in keys:
         return []
     if not parts:
-        return [why_no_parts(model)]
+        return [why_no_parts(loaded["model"]["name"], model.declaration)]
     fixed = [key for key in keys if not any(is_under(key, part.frees) for part in parts.values())]
     if fixed:
         return [f"No part that reinitialize may name ({', '.join(parts)}) lets {' or '.join(fixed)} differ."]
@@ -75,25 +68,31 @@ def _advice(settings: TrainSettings, typed: TypedKeys, loaded: Description, need
     """Name the fewest parts, with those that are `needed`, that start the run. If none do, say what else it takes."""
     parts = declaration_of(settings.model).parts
     others = [name for name in parts if name not in needed and not parts[name].source_setting]
-    obstacle = ""
     for count in range(len(others) + 1):
         for further in combinations(others, count):
             names = [name for name in parts if name in needed or name in further]
-            words = f"pass reinitialize=[{','.join(names)}]."
-            obstacle = _obstacle(_with_new_parts(settings, typed, names), typed, loaded, names)
+            trial = _with_new_parts(settings, typed, names)
+            words = f"reinitialize=[{','.join(names)}]"
+            try:
+                with _quietly():
+                    job = load_job(trial, typed=typed)
+                    if _has_lost_its_sensors(job, loaded):
+                        job = load_job(replace(trial, backbone={"name": "state"}), typed=typed)
+                        words += " backbone=state"
+                    found = differences(build_model(job), loaded, names, settings.dataset.mix_by_position)
+                obstacle = "\n".join(difference.line for difference in found)
+            except PfpError as error:
+                obstacle = str(error)
             if not obstacle:
-                return words
-    return f"{words} This will then remain:\n{obstacle}"
+                return f"pass {words}."
+    return f"pass {words}. This will then remain:\n{obstacle}"
 
 
-def _obstacle(settings: TrainSettings, typed: TypedKeys, loaded: Description, names: Sequence[str]) -> str:
-    """Return why a run with these settings would be refused, or nothing."""
-    try:
-        with _quietly():
-            model = build_model(load_job(settings, typed=typed))
-    except PfpError as error:
-        return str(error)
-    return "\n".join(found.line for found in differences(model, loaded, names, settings.dataset.mix_by_position))
+def _has_lost_its_sensors(job: TrainingJob, loaded: Description) -> bool:
+    """Tell whether the inherited backbone would have nothing to read."""
+    if job.spec.sensors or job.declaration.encodes_frames or "backbone" in job.typed:
+        return False
+    return bool(Spec.from_json(loaded["spec"]).sensors)
 
 
 def _with_new_parts(settings: TrainSettings, typed: TypedKeys, names: Sequence[str]) -> TrainSettings:

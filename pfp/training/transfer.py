@@ -61,7 +61,10 @@ def transferred(model: Model, loaded: Description, weights: Mapping[str, Tensor]
             result[name], kept_entries[name] = _merged(weights[old_name], first, axes)
         elif name in new.identities or name in old.identities:
             result[name] = first
-    return Transfer(result, "\n".join([*_tensor_lines(model, kept_entries), *_sensor_lines(old, new)]))
+    lines = [*_tensor_lines(model, kept_entries), *_sensor_lines(old, new)]
+    if "cameras" in parts and not model.spec.sensors:
+        lines.append("  No sensor is observed. To read the data's cameras, if it has any, choose a backbone for them.")
+    return Transfer(result, "\n".join(lines))
 
 
 def _backbones(description: Description) -> str:

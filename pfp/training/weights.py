@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pfp.core.config_keys import flatten
 from pfp.core.description import Description
-from pfp.core.errors import PfpError, require_choice
+from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.checks.lengths import depth_scale_advice
 from pfp.data.sampling.windows import Mixture
@@ -14,8 +14,9 @@ from pfp.models.model import Model
 from pfp.processing.preprocessing import Preprocessor
 from pfp.runs import bundle
 from pfp.runs.remote.fetch import local_copy
+from pfp.training.fine_tuning import require_parts
 from pfp.training.job import TrainingJob
-from pfp.training.other_robot import advice_on_parts, why_no_parts
+from pfp.training.other_robot import advice_on_parts
 from pfp.training.transfer import transferred
 from pfp.training.weight_meaning import differences
 
@@ -28,10 +29,7 @@ def initialize(model: Model, job: TrainingJob) -> list[str]:
     load_path = job.settings.load_path
     new_parts = job.settings.reinitialize or []
     parts = model.declaration.parts
-    if new_parts and not parts:
-        raise PfpError(f"{why_no_parts(model)} Leave reinitialize out, or train without load_path.")
-    for name in new_parts:
-        require_choice("With this model, a part to reinitialize", name, parts)
+    require_parts(model.description["model"]["name"], model.declaration, new_parts)
     if load_path is None:
         if model.lacks_weights:
             raise PfpError(model.lacks_weights)

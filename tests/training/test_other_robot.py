@@ -33,6 +33,7 @@ VIT = ["backbone=vit", "backbone.width=16", "backbone.layers=1"]
 MAPS = ["backbone=feature_maps", "backbone.pretrained=null", "backbone.norm=group", "backbone.stages=1"]
 JOINTS = "reinitialize=[actions,state]"
 EVERYTHING = "reinitialize=[actions,cameras,state]"
+PLUG_IN = ["~model", "+model={name:unlabelled}"]
 POSE = ["dataset.state_layout=[position]", "dataset.action_layout=[position]"]
 
 
@@ -189,6 +190,9 @@ def test_cameras_may_come_and_go(robots, arm, two_cameras, seeing):
     source, load = robots.source(arm, *MLP)
     tuned, _ = robots.started(two_cameras, load, "reinitialize=[cameras]", *CNN)
     assert_equal(tuned.denoiser.last, source.denoiser.last)
+    run = robots.new_path()
+    with pytest.raises(pfp.PfpError, match=re.escape("pass reinitialize=[cameras] backbone=state.")):
+        pfp.train([*BRIEF, f"data_path={arm}", seeing[1], f"ckpt_dir={run.parent}", f"run_name={run.name}"])
     blind, _ = robots.started(arm, seeing[1], "reinitialize=[cameras]", "backbone=state")
     assert_equal(blind.denoiser.first.weight[:, :15], seeing[0].denoiser.first.weight[:, :15])
 
@@ -265,14 +269,8 @@ class Unlabelled(pfp.Policy):
         raise NotImplementedError
 
 
-@pytest.fixture(scope="module")
-def plug_in():
-    flow_keys = ["steps", "schedule", "rotations", "prediction", "times", "precondition", "noise", "max_delay"]
-    return ["model.name=unlabelled", *(f"~model.{key}" for key in flow_keys)]
-
-
-def test_a_plug_in_keeps_the_layers_that_the_change_does_not_size(robots, two_cameras, plug_in):
-    source, load = robots.source(two_cameras, *plug_in, *CNN)
+def test_a_plug_in_keeps_the_layers_that_the_change_does_not_size(robots, two_cameras):
+    source, load = robots.source(two_cameras, *PLUG_IN, *CNN)
     tuned, _ = robots.started(robots.data(OTHER_ARM, front=IMAGE, wrist=IMAGE), load, EVERYTHING)
     assert not_kept(tuned, source) == {"head.0.weight", *layers("head.2")}
     tuned, _ = robots.started(robots.data(ARM, front=IMAGE, zenith=IMAGE), load, "reinitialize=[cameras]")
@@ -280,9 +278,29 @@ def test_a_plug_in_keeps_the_layers_that_the_change_does_not_size(robots, two_ca
     assert outside_backbone == {"head.0.weight", *layers("gains.0", "gains.1")}
 
 
+@pfp.register("backbone", "mean_pixel")
+class MeanPixel(pfp.Backbone):
+    reads = ("vector", "image")
+
+    def __init__(self, spec, vector_size):
+        super().__init__()
+        self.state = nn.Linear(vector_size, 4)
+        self.pixels = nn.Linear(3, 4)
+        self.feature_size = 8
+
+
 @pytest.mark.long
-def test_a_model_without_parts_says_why(robots, arm, other_arm, plug_in):
-    _, load = robots.source(arm, *plug_in, "+model.raw=true")
+def test_a_plug_ins_backbone_is_kept_until_its_sensors_change(robots, two_cameras):
+    source, load = robots.source(two_cameras, *MLP, "~backbone", "+backbone={name:mean_pixel}")
+    tuned, _ = robots.started(two_cameras, load, "reinitialize=[state]")
+    assert not_kept(tuned, source) == {"backbone.state.weight", "denoiser.first.weight"}
+    tuned, _ = robots.started(robots.data(ARM, left=IMAGE, right=IMAGE), load, "reinitialize=[cameras]")
+    assert not_kept(tuned, source) == {"denoiser.first.weight", *layers("backbone.state", "backbone.pixels")}
+
+
+@pytest.mark.long
+def test_a_model_without_parts_says_why(robots, arm, other_arm):
+    _, load = robots.source(arm, *PLUG_IN, "+model.raw=true")
     for words in ([], [JOINTS]):
         with pytest.raises(pfp.PfpError, match="reads the raw frames itself, and declares no part"):
             robots.started(other_arm, load, *words)
