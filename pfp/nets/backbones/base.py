@@ -102,7 +102,7 @@ class Backbone(nn.Module):
         Without knowing how it reads the sensors, all of it is new once one of them changes.
         """
         labels.depends_on(self, labels.all_sensors)
-        inputs = (type(self), labels.all_sensors, hash(tuple(vectors)))
+        inputs = (type(self).__name__, labels.all_sensors, hash(tuple(vectors)))
         columns = numbered(inputs, self.feature_size)
         return FeatureLabels(columns, numbered(inputs, self.tokens)) if self.tokens else FeatureLabels(columns)
 
@@ -163,7 +163,7 @@ class SensorEncoder(Backbone):
         columns = list(vectors)
         sensors = [sensor for sensor in labels.spec.sensors if sensor.key in self._keys]
         for sensor, net in zip(sensors, self.nets, strict=True):
-            owner = (type(self), labels.sensor(sensor))
+            owner = (type(self).__name__, labels.sensor(sensor))
             labels.belongs_to(net, owner)
             columns += numbered((owner, label_image_size(labels, net, sensor.shape[1:])), self._size)
         return FeatureLabels(columns)

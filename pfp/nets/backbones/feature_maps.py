@@ -64,14 +64,15 @@ class FeatureMapEncoder(Backbone):
         return self.projection(cells)
 
     def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
-        labels.belongs_to(self, type(self))
+        labels.belongs_to(self, type(self).__name__)
         labels.inputs(self.state, vectors)
         tokens = [
             cell
             for (camera, _), grid in zip(labels.cameras(), self.grids, strict=True)
             for cell in numbered((camera, grid), math.prod(grid))
         ]
-        return FeatureLabels(numbered(type(self), self.feature_size), [*tokens, "vectors"] if vectors else tokens)
+        columns = numbered(type(self).__name__, self.feature_size)
+        return FeatureLabels(columns, [*tokens, "vectors"] if vectors else tokens)
 
     def prepare(self) -> None:
         if self._pretrained is not None:

@@ -94,13 +94,14 @@ class FrozenEncoder(Backbone):
             self.compression.fit(self._image_tokens(sensors)[:, -1] for sensors in samples)
 
     def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
-        labels.belongs_to(self, type(self))
+        labels.belongs_to(self, type(self).__name__)
         labels.inputs(self.state, vectors)
         count, _ = self.network.shape
         tokens = [token for camera, _ in labels.cameras() for token in numbered((camera, count), count)]
         if self.compression is not None:
             labels.along(self.compression, "mean", 0, tokens)
-        return FeatureLabels(numbered(type(self), self.feature_size), [*tokens, "vectors"] if vectors else tokens)
+        columns = numbered(type(self).__name__, self.feature_size)
+        return FeatureLabels(columns, [*tokens, "vectors"] if vectors else tokens)
 
     def caches_in_bf16(self, device: torch.device) -> bool:
         if self._cache_precision == "auto":

@@ -92,7 +92,7 @@ class ImageEncoder(Backbone):
         columns = list(vectors)
         for index, (camera, size) in enumerate(labels.cameras()):
             net = self.nets[index % len(self.nets)]
-            owner = (type(self), "shared" if self._is_shared else camera)
+            owner = (type(self).__name__, "shared" if self._is_shared else camera)
             labels.belongs_to(net, owner)
             columns += numbered((owner, camera, label_image_size(labels, net, size)), self._size)
         return FeatureLabels(columns)

@@ -100,6 +100,6 @@ class FrozenKeypointEncoder(FrozenEncoder):
         super().label_tensors(labels, ())
         columns = list(vectors)
         for (camera, _), read_out in zip(labels.cameras(), self.read_outs, strict=True):
-            labels.belongs_to(read_out, (type(self), camera))
-            columns += numbered((type(self), camera), 2 * self._keypoints)
+            labels.belongs_to(read_out, (type(self).__name__, camera))
+            columns += numbered((type(self).__name__, camera), 2 * self._keypoints)
         return FeatureLabels(columns)

@@ -112,11 +112,12 @@ class ViTEncoder(Backbone):
         return rearrange(tokens, "(b t cam) token d -> b t (cam token) d", t=frames.shape[1], cam=frames.shape[2])
 
     def label_tensors(self, labels: TensorLabels, vectors: Labels) -> FeatureLabels:
-        labels.belongs_to(self, type(self))
+        labels.belongs_to(self, type(self).__name__)
         labels.depends_on(self.net, self._grid_side, self._positions_name)
         labels.inputs(self.state, vectors)
         tokens = [token for camera in labels.cameras() for token in numbered(camera, self._tokens_per_image)]
-        return FeatureLabels(numbered(type(self), self.feature_size), [*tokens, "vectors"] if vectors else tokens)
+        columns = numbered(type(self).__name__, self.feature_size)
+        return FeatureLabels(columns, [*tokens, "vectors"] if vectors else tokens)
 
     def prepare(self) -> None:
         if self._pretrained is None:

@@ -124,11 +124,11 @@ def test_a_fine_tuned_run_takes_the_models_order_and_exclusions_and_continues_so
     assert scored(lifted, data) == set(range(7))
 
 
-def test_fine_tuning_takes_another_robots_names_but_no_joint_in_anothers_place(run, tmp_path):
-    renamed = record(tmp_path / "renamed", range(20, 24), names=["a", "b", "c"])
-    assert pfp.load(train(renamed, "a", f"load_path={run}")).description["names"]["action"] == ["a", "b", "c"]
-    moved = record(tmp_path / "moved", range(20, 24), names=["lift.pos", "wrist.pos", "grip.pos"])
-    assert train(moved, "b", f"load_path={run}", advice_of(lambda: train(moved, "b", f"load_path={run}"))).exists()
+@pytest.mark.parametrize("names", [["a", "b", "c"], ["lift.pos", "wrist.pos", "grip.pos"]])
+def test_fine_tuning_takes_other_names_in_their_order_only_when_asked(run, tmp_path, names):
+    data = record(tmp_path / "renamed", range(20, 24), names=names)
+    advice = advice_of(lambda: train(data, "a", f"load_path={run}"))
+    assert pfp.load(train(data, "a", f"load_path={run}", advice)).description["names"]["action"] == names
 
 
 def errors(*arguments):
