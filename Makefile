@@ -47,7 +47,7 @@ test-cluster: $(INSTALLED)
 # WITH names a Python that has pfp and pytest already, and nothing is then installed. Other tests' files need extras.
 test-gpu: $(if $(WITH),,$(INSTALLED))
 	$(or $(WITH),$(BIN)/python) -m pytest -m gpu -rs tests/test_gpu.py
-	PFP_TEST_DEVICE=auto $(or $(WITH),$(BIN)/python) -m pytest -k second_device -rs $(SECOND_DEVICE_TESTS)
+	PFP_TEST_DEVICE=auto $(or $(WITH),$(BIN)/python) -m pytest -m '' -k second_device -rs $(SECOND_DEVICE_TESTS)
 
 # LIBERO pins another robosuite.
 libero: $(INSTALLED)

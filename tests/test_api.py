@@ -89,7 +89,7 @@ def test_they_work_in_a_thread_and_beside_the_callers_own_hydra(tiny, arm_data, 
     assert errors == json.loads((tmp_path / "errors/action_errors.json").read_text())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_example_notebook_trains_evaluates_plots_and_shows_a_video(pusht_data, tmp_path, monkeypatch):
     shutil.copytree(pusht_data, tmp_path / "data/pusht")
     monkeypatch.setenv("PFP_DATA", str(tmp_path / "data"))

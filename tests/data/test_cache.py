@@ -110,7 +110,7 @@ def test_a_sample_reads_its_two_frames_and_no_more(tmp_path, count):
     assert sorted(axes_and_rows_per_sample) == [(2, 2), (2, 16), (4, 2)]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("name", ["data.zarr", "data.hdf5"])
 def test_a_gigabyte_of_images_passes_through_two_workers_in_flat_memory(tmp_path, name):

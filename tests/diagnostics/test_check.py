@@ -84,7 +84,7 @@ def test_the_real_pusht_data_passes(capsys, real_data):
     assert outcome.code == 0 and "Compared agent_pos, state, img in 10 episodes" in outcome.out
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_our_lift_data_passes_and_faults_in_it_are_named(capsys, tmp_path):
     collect(LiftTask(), 1, tmp_path / "lift.zarr")
     outcome = command(capsys, "check", f"data_path={tmp_path}/lift.zarr")

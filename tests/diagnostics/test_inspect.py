@@ -84,6 +84,7 @@ def test_inspect_names_a_blank_camera_and_one_that_repeats_another(capsys, tmp_p
     assert "same frame for the cameras 'left' and 'right'" in shown.err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "picture"),
     [
@@ -92,7 +93,6 @@ def test_inspect_names_a_blank_camera_and_one_that_repeats_another(capsys, tmp_p
         ("pusht_cchi_v7_replay.zarr", "frames-img.png"),
     ],
 )
-@pytest.mark.slow
 def test_real_data_is_inspected_and_trains_with_the_same_warnings(capsys, real_data, tmp_path, caplog, name, picture):
     run = train(tmp_path / "run", "task=real", f"data_path={real_data / name}", "max_duration=2ba")
     warned = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]

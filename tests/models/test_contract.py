@@ -22,6 +22,7 @@ class TestFlowOnPointNet(PolicyContract):
     overrides = ("model=flow", "backbone=pointnet", "backbone.octaves=2", *SMALL_MLP)
 
 
+@pytest.mark.further_variant
 class TestFlowOnAPlanView(PolicyContract):
     overrides = (
         "model=flow_target_2_steps",
@@ -36,6 +37,7 @@ class TestFlowOnColorKeypoints(PolicyContract):
     overrides = ("model=flow", "obs_mode=rgb", "backbone=color_keypoints", "backbone.widths=[8,8,8]", *SMALL_MLP)
 
 
+@pytest.mark.further_variant
 class TestFlowOnDepthImages(PolicyContract):
     overrides = ("model=flow", "obs_mode=depth", "backbone=depth_cnn", "backbone.widths=[8,8,8]", *SMALL_MLP)
 
@@ -44,6 +46,7 @@ class TestFlowOnDepthImages(PolicyContract):
         return [{**episode, "depth": 2 - episode["front"][..., 0] / 255} for episode in super().episodes()]
 
 
+@pytest.mark.further_variant
 class TestFlowOnSO3(PolicyContract):
     overrides = ("model=flow_so3", "model.steps=2", "backbone.norm=batch", *SMALL_UNET, *MOVED)
 
@@ -55,10 +58,12 @@ class TestFlowOfTargetsFromState(PolicyContract):
     )
 
 
+@pytest.mark.further_variant
 class TestDP3(PolicyContract):
     overrides = ("model=diffusion", "model.steps=4", "backbone=dp3", "backbone.widths=[16,32]", *SMALL_UNET)
 
 
+@pytest.mark.further_variant
 class TestDDPMOnPointMLP(PolicyContract):
     overrides = (
         *(
@@ -86,6 +91,7 @@ class TestDDIMOnJitteredImages(PolicyContract):
     )
 
 
+@pytest.mark.further_variant
 class TestFlowOnResNet(PolicyContract):
     overrides = (
         "obs_mode=rgb",
@@ -98,6 +104,7 @@ class TestFlowOnResNet(PolicyContract):
     )
 
 
+@pytest.mark.further_variant
 class TestFlowOnEverySensor(PolicyContract):
     overrides = (
         "obs_keys=[robot_state,pcd_xyz,front]",
@@ -109,6 +116,7 @@ class TestFlowOnEverySensor(PolicyContract):
     )
 
 
+@pytest.mark.further_variant
 class TestVQBeTOnPatchesWithGoals(PolicyContract):
     overrides = (
         *SMALL_VQBET,
@@ -128,6 +136,7 @@ class TestVQBeTOnPatchesWithGoals(PolicyContract):
         cls.overrides = (*cls.overrides, f"backbone.source={folder}")
 
 
+@pytest.mark.further_variant
 class TestDiffusionOnFrozenKeypoints(PolicyContract):
     overrides = (
         *("model=diffusion_4_steps", *SMALL_MLP, "obs_mode=rgb", "backbone=dinov2_keypoints"),
@@ -181,6 +190,7 @@ SMALL_WORLD = (
 )
 
 
+@pytest.mark.further_variant
 class TestDinoWMWithATrainedEncoder(WorldModelContract):
     overrides = (
         *("model=dino_wm", *SMALL_WORLD, "model.decoder.width=8", "model.decoder.codes=8", "dataset.frameskip=2"),

@@ -47,10 +47,10 @@ def test_the_block_pushing_expert_takes_every_order():
     assert orders == set(task.orders)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", [pytest.param("cube", marks=needs_opengl), pytest.param("blockpush", marks=needs_pybullet)]
 )
-@pytest.mark.slow
 def test_collected_images_pass_the_check_and_train_a_patch_policy(name, tmp_path, capsys):
     data = tmp_path / "demos.zarr"
     run = tmp_path / "run"

@@ -98,7 +98,7 @@ def test_every_choice_of_tokens_comes_from_one_encoding(options):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_mirrored_samples_read_the_tokens_of_mirrored_images(tmp_path):
     generator = np.random.default_rng(0)
     episodes = datasets.pusht_episodes()

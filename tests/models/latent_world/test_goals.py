@@ -127,12 +127,12 @@ def test_the_human_demonstrations_replay_as_relative_moves(real_data, capsys):
     assert (checked := command(capsys, "check", "task=pusht_pose", data, "episodes=2")).code == 0, checked
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "launcher",
     [[], pytest.param(["grid.launcher=submitit", "+grid.submitit.cluster=local"], marks=pytest.mark.cluster)],
     ids=["local", "submitit"],
 )
-@pytest.mark.slow
 def test_a_grid_job_is_merged_into_the_row_of_its_step_and_not_run_twice(options, tmp_path, launcher):
     grid = ["grid.episodes=1", "grid.planner=[random]", "grid.goal_source=[state]", "bundle.interval=2ba", *launcher]
     run = train(tmp_path / "run", *options, *grid)

@@ -75,6 +75,7 @@ def test_stock_frames_and_vectors_are_robosuites_own(folder):
     assert len(red) > 30 and np.quantile(np.linalg.norm(red - expected["cube_pos"], axis=1), 0.95) < 0.04
 
 
+@pytest.mark.slow
 def test_a_raw_file_is_sent_to_convert_which_keeps_the_rest(folder, capsys):
     assert "pfp convert" in check(capsys, folder / "demo.hdf5").err
     assert "recorded in task=robomimic" in command(capsys, "train", f"data_path={folder}/rgb.hdf5").err
@@ -84,7 +85,7 @@ def test_a_raw_file_is_sent_to_convert_which_keeps_the_rest(folder, capsys):
         np.testing.assert_array_equal(made["data/demo_1/actions"], raw["data/demo_2/actions"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_deltas_made_absolute_replay_in_either_frame(folder, capsys, tmp_path):
     absolute = opened(folder / "rgb.hdf5", "task.actions=absolute").sources[0].train
 
@@ -104,7 +105,7 @@ def test_deltas_made_absolute_replay_in_either_frame(folder, capsys, tmp_path):
         assert outcome.code == 0 and "Replayed: 1 succeed" in outcome.out, outcome
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_old_controller_settings_are_converted_or_refused_by_version(folder, capsys, tmp_path):
     def as_old(controller):
         def edit(data, env_args):
@@ -152,6 +153,7 @@ def test_wrong_frames_are_named(folder, capsys, tmp_path):
     assert outcome.code == 1
 
 
+@pytest.mark.slow
 def test_others_files_get_stock_rendering_and_robomimics_horizon(folder, tmp_path):
     def as_foreign(data, env_args):
         del data.attrs["pfp_metadata"]
@@ -165,6 +167,7 @@ def test_others_files_get_stock_rendering_and_robomimics_horizon(folder, tmp_pat
     ]
 
 
+@pytest.mark.slow
 def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rendered(folder, capsys, tmp_path):
     data = shutil.copy(folder / "rgb.hdf5", tmp_path)
     run = train(
@@ -197,7 +200,7 @@ def test_a_policy_rolls_out_from_its_bundle_alone_and_only_read_frames_are_rende
     assert outcome.code == 2 and "apt install libegl1" in outcome.err and not (tmp_path / "out").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_coloured_clouds_are_collected_and_rollouts_follow_the_recording(tmp_path):
     options = [
         "task.demos=1",
