@@ -24,6 +24,7 @@ _HOMES = {
     "WorldModel": "pfp.models.world_model",
     "drive": "pfp.api",
     "evaluate": "pfp.api",
+    "improve": "pfp.api",
     "load": "pfp.runs.loading",
     "open_episodes": "pfp.data.formats",
     "register": "pfp.core.registry",

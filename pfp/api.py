@@ -74,6 +74,29 @@ def trial(robot: Any, overrides: Sequence[str] = ()) -> dict[str, Any]:
         return run_trial(composed.settings(TrialSettings), composed.typed, robot)
 
 
+def improve(overrides: Sequence[str], robot: Any = None) -> dict[str, Any]:
+    """Begin, continue or extend rounds of improvement, as `pfp improve` does, and return what `improve.json` holds.
+
+    `robot` is an object with LeRobot's Robot interface, in place of `robot=`.
+    """
+    with callers_state():
+        return improve_composed(compose("improve", overrides), robot)
+
+
+def improve_composed(composed: Composed, robot: Any = None) -> dict[str, Any]:
+    from pfp.improving import rounds
+    from pfp.improving.runs import TrainKeys
+    from pfp.improving.settings import ImproveSettings
+
+    settings = composed.settings(ImproveSettings)
+    # With a load_path, the keys of the source's own model can be typed.
+    changes = compose("train", ["load_path=source", *settings.train], composed.choices.config_dir)
+    config = plain_config(changes.config) | {"plugins": settings.plugins}
+    choices = replace(changes.choices, typed_keys=changes.choices.typed_keys[1:])
+    keys = TrainKeys(config, choices, _checked_settings, build_extras)
+    return rounds.improve(settings, composed.typed, keys, robot)
+
+
 def train_composed(
     composed: Composed,
     run_name: str | None = None,
@@ -133,12 +156,17 @@ def _settings_of_the_run(config: Config, composed: Composed, folder: RunFolder |
         if names_a_class(value) and value != config["trainer"].get(name):
             raise PfpError(f"The run was started with an object as trainer.{name}. Pass that again.")
 
-    settings = typed_settings(literal_config(run_config), TrainSettings)
-    for group in ("model", "backbone", "denoiser"):
-        for inner_group, component in registry.components_in(group, run_config[group]):
-            registry.check_limits_early(inner_group, component)
+    settings = _checked_settings(run_config)
     for planner in settings.grid.planner:
         require_choice("One of grid.planner", planner, options_of("planner", composed.folders))
+    return settings
+
+
+def _checked_settings(config: Config) -> TrainSettings:
+    settings = typed_settings(literal_config(config), TrainSettings)
+    for group in ("model", "backbone", "denoiser"):
+        for inner_group, component in registry.components_in(group, config[group]):
+            registry.check_limits_early(inner_group, component)
     return settings
 
 

@@ -101,3 +101,14 @@ class ReachTask(SimulatedTask):
         """Goes left or right at random, so the start does not tell which."""
         step = np.random.default_rng([seed, 1]).choice([-0.2, 0.2])
         return lambda frame: np.float32(frame["state"] + step)
+
+
+@dataclass(frozen=True)
+class RightwardTask(ReachTask):
+    """Its expert goes right from anywhere, and so can correct a policy."""
+
+    name = "rightward"
+    expert_corrects = True
+
+    def expert(self, seed):
+        return lambda frame: np.float32(frame["state"] + 0.2)

@@ -11,6 +11,7 @@ COMMANDS = {
     "train": "train a policy, or continue a run",
     "eval": "score a trained policy in its simulator, or against recorded actions",
     "diagnose": "say why a policy fails, and which demonstrations hurt it",
+    "improve": "play a policy, correct it and train on the corrections, in rounds",
     "benchmark": "train and score a method on a suite of tasks, beside published figures",
     "report": "tabulate runs over their training seeds",
     "compare": "tell whether one policy is better than another, episode by episode",

@@ -1,6 +1,6 @@
 """The types of a model's description, which a bundle stores as `model.json`. docs/formats.md explains its fields."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot check typing's own.
 
@@ -80,6 +80,12 @@ class TrainingData(TypedDict):
     training_steps: int
 
 
+class ResidualSizes(TypedDict):
+    state_size: int
+    action_size: int
+    width: int
+
+
 class Description(TypedDict):
     """All that a model is built from, and what is known of its training.
 
@@ -92,6 +98,7 @@ class Description(TypedDict):
         names: By column, what the data calls each entry of a vector.
         trained_on: The short digests of the episodes that it has seen.
         optimization: The run's `OPTIMIZATION_KEYS`, which fine-tuning keeps. None if they are not known.
+        residual: Of the network that `pfp improve method=reward` added, if any.
     """
 
     format_version: int
@@ -110,5 +117,6 @@ class Description(TypedDict):
     data_description: dict[str, Any]
     trained_on: list[str]
     optimization: dict[str, Any] | None
+    residual: NotRequired[ResidualSizes]
     weights: Literal["ema", "raw"]
     versions: dict[str, str]

@@ -67,7 +67,7 @@ def roll_out(
         nullcontext(kept) if kept else closing(Simulators()) as simulators,
         simulators.lend(model, task, controller.spec, settings, bool(filmed_seeds)) as pool,
         rendering_on(_gpu_index(model)),
-        _acting(model, min(pool.processes, len(seeds))),
+        acting(model, min(pool.processes, len(seeds))),
     ):
         events = play(pool, controller, seeds, max_steps, filmed_seeds, should_stop)
         with closing(_records_of(events, model, controller, task, folder)) as finished:
@@ -90,11 +90,8 @@ def _records_of(
     camera_fault_by_seed: dict[int, str | None] = {}
     with closing(EpisodeVideos(folder, task.control_hz or _DEFAULT_FRAME_RATE)) as videos:
         for event in events:
-            if event.steps == 0 and not event.last:
-                if controller.spec.goal:
-                    controller.set_goal(event.slot, event.reply.outcome.get("goal"))
-                if controller.spec.language:
-                    controller.set_instruction(event.slot, task.instruction_of(event.seed))
+            if event.is_start:
+                brief(controller, task, event)
                 camera_fault_by_seed[event.seed] = _camera_fault(event, model)
             if event.reply.picture is not None:
                 videos.add(event.seed, side_by_side([event.reply.picture, *controller.companions(event.slot)]))
@@ -104,6 +101,14 @@ def _records_of(
                 if camera_fault := camera_fault_by_seed.pop(event.seed, None):
                     event = replace(event, reply=Reply(error=camera_fault))
                 yield _record_of(event, videos.finish(event.seed), task.labels_of(event.seed))
+
+
+def brief(controller: BatchedController, task: SimulatedTask, start: Event) -> None:
+    """Give the controller the goal and the instruction of an episode that starts, if it takes them."""
+    if controller.spec.goal:
+        controller.set_goal(start.slot, start.reply.outcome.get("goal"))
+    if controller.spec.language:
+        controller.set_instruction(start.slot, task.instruction_of(start.seed))
 
 
 def _add_baseline(records: Sequence[EpisodeRecord], events: Iterator[Event]) -> None:
@@ -131,7 +136,7 @@ def _camera_fault(start: Event, model: Model) -> str | None:
 
 
 @contextmanager
-def _acting(model: Model, workers: int) -> Iterator[None]:
+def acting(model: Model, workers: int) -> Iterator[None]:
     """Put the model in evaluation mode, and leave a core to each worker: torch's idle threads would spin on them.
 
     A world model keeps all the cores, because the simulators cost little beside its planning.

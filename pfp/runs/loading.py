@@ -11,10 +11,12 @@ import torch
 from pfp.core.description import OPTIMIZATION_KEYS, Description
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.storage import read_json
+from pfp.nets.residual import Residual
 from pfp.runs import bundle
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.description import build_model
 from pfp.runs.migrations import upgraded
+from pfp.runs.model_size import build_within_limits
 from pfp.runs.remote.fetch import local_copy
 from pfp.tensors.devices import resolve_device
 
@@ -42,6 +44,8 @@ def load(
         _change_settings(description, settings or {})
         with torch.random.fork_rng(devices=[]):  # The initial weights would use up the caller's random numbers.
             model = build_model(description, _record_of_its_run(source, description).get("local_paths", {}), allow)
+            if sizes := description.get("residual"):
+                build_within_limits(lambda: Residual(**sizes)).attach_to(model)
     except (KeyError, TypeError, AttributeError) as error:
         problem = f"{type(error).__name__}: {error}"
         raise PfpError(f"The model's description in {source} is malformed ({problem}).") from error

@@ -35,14 +35,18 @@ class ModelChoice:
         check_run_name(self.run_name)
         if self.remote_dir:
             return local_copy(f"{self.remote_dir.rstrip('/')}/{self.run_name}", self.which)
-        root = Path(self.ckpt_dir).expanduser()
-        if not (root / self.run_name).is_dir():
-            runs = [record.parent.name for record in root.glob("*/run.json")]
-            raise PfpError(f"There is no run {self.run_name!r} in {root.absolute()}. {suggest(self.run_name, runs)}")
-        return root / self.run_name
+        return existing_run(self.ckpt_dir, self.run_name)
 
     def _checkpoint_path(self) -> Path:
         path = local_copy(str(self.checkpoint), self.which)
         if self.which == "best" and (path.is_file() or (path / "model.json").exists()) and path.name != "best":
             raise PfpError(f"which=best has no effect, because checkpoint={path} is one model, and not a run folder.")
         return path
+
+
+def existing_run(ckpt_dir: str, run_name: str) -> Path:
+    root = Path(ckpt_dir).expanduser()
+    if not (root / run_name).is_dir():
+        runs = [record.parent.name for record in root.glob("*/run.json")]
+        raise PfpError(f"There is no run {run_name!r} in {root.absolute()}. {suggest(run_name, runs)}")
+    return root / run_name

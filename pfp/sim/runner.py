@@ -51,6 +51,11 @@ class Event:
     reply: Reply
     last: bool
 
+    @property
+    def is_start(self) -> bool:
+        """Whether it is a reset after which the agent will act."""
+        return self.steps == 0 and not self.last
+
 
 @dataclass
 class _RunningEpisode:

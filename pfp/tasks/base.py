@@ -161,6 +161,7 @@ class SimulatedTask(Task):
     has_goals: ClassVar[bool] = False  # Whether the simulator's `reset` gives a goal frame, as `info["goal"]`.
     orders: ClassVar[tuple[str, ...]] = ()  # Each `info["order"]` in which the task's parts can be finished.
     explores: ClassVar[bool] = False  # Whether the expert only explores, so that failed episodes are kept too.
+    expert_corrects: ClassVar[bool] = False  # Whether the expert can take over from a policy, in any state.
     footprint: ClassVar[Footprint | None] = None  # Set it only if simulators in one process share no state.
 
     @property

@@ -35,10 +35,10 @@ _SPARE_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
-class _Demonstration:
+class Demonstration:
     columns: dict[str, NDArray]  # Each has one row a step.
     reset_info: dict[str, Any]  # What the simulator reported of the start, without the goal.
-    description: dict[str, str]  # Its labels, and its `instruction` if the task has any.
+    description: dict[str, Any]  # Its labels, and its `instruction` if the task has any.
 
 
 class ExpertAgent:
@@ -49,7 +49,7 @@ class ExpertAgent:
     def __init__(self, task: SimulatedTask, keys: Sequence[str]) -> None:
         with closing(task.env_factory(keys)()) as env:
             observation_space = env.observation_space
-            self._action_space = env.action_space
+            self.action_space = env.action_space
         self._task = task
         self._keys = tuple(key for key, space in observation_space.items() if key in keys or len(space.shape or ()) < 2)
         self._experts: dict[int, Expert] = {}
@@ -61,7 +61,7 @@ class ExpertAgent:
         return self._keys
 
     def act(self, frames: Mapping[int, Frame]) -> Mapping[int, NDArray]:
-        limits = self._action_space
+        limits = self.action_space
         return {slot: np.clip(self._experts[slot](frame), limits.low, limits.high) for slot, frame in frames.items()}
 
 
@@ -101,7 +101,7 @@ def collect(
         if path.suffix in HDF5_SUFFIXES:
             _write_robomimic(path, with_progress, task.recording_metadata())
         else:
-            _write_zarr(path, with_progress, task.recording_metadata())
+            write_demonstrations(path, with_progress, task.recording_metadata())
 
 
 def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix: str) -> Path:
@@ -120,7 +120,7 @@ def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix
     return build_entry(folder, build) / file_name
 
 
-def _write_zarr(path: Path, demos: Iterable[_Demonstration], metadata: dict[str, Any]) -> None:
+def write_demonstrations(path: Path, demos: Iterable[Demonstration], metadata: dict[str, Any]) -> None:
     writer = ZarrWriter.create(path, metadata)
     descriptions = []
     for demo in demos:
@@ -130,7 +130,7 @@ def _write_zarr(path: Path, demos: Iterable[_Demonstration], metadata: dict[str,
         writer.describe_episodes(descriptions)
 
 
-def _write_robomimic(path: Path, demos: Iterable[_Demonstration], metadata: dict[str, Any]) -> None:
+def _write_robomimic(path: Path, demos: Iterable[Demonstration], metadata: dict[str, Any]) -> None:
     """Write a robomimic file by way of a temporary zarr store, so that one episode at a time is in memory."""
     require_h5py()
     from pfp.data.writing.robomimic import to_robomimic
@@ -151,16 +151,16 @@ def _write_robomimic(path: Path, demos: Iterable[_Demonstration], metadata: dict
 
 def _play_demonstrations(
     task: SimulatedTask, pool: WorkerPool, seeds: range, count: int, keys: Sequence[str]
-) -> Iterator[_Demonstration]:
+) -> Iterator[Demonstration]:
     """Yield the first `count` episodes that are worth keeping, in the order of their seeds."""
     events = play(pool, ExpertAgent(task, keys), seeds, task.max_steps)
     kept = 0
-    for tried, episode_events in enumerate(_group_by_seed(events, seeds), start=1):
+    for tried, episode_events in enumerate(group_by_seed(events, seeds), start=1):
         end = episode_events[-1]
         if end.reply.error is not None:
             raise PfpError(f"The simulator failed on seed {end.seed}: {end.reply.error}")
         if task.explores or end.reply.outcome["success"]:
-            yield _to_demonstration(task, episode_events, keys)
+            yield to_demonstration(task, episode_events, keys)
             kept += 1
         if kept == count:
             if not task.explores:
@@ -169,7 +169,7 @@ def _play_demonstrations(
     raise PfpError(f"The expert succeeded in only {kept} of {len(seeds)} episodes, and {count} were asked for.")
 
 
-def _to_demonstration(task: SimulatedTask, events: Sequence[Event], keys: Sequence[str]) -> _Demonstration:
+def to_demonstration(task: SimulatedTask, events: Sequence[Event], keys: Sequence[str]) -> Demonstration:
     """Pair each frame with the action that was taken on seeing it. The last frame has none, and is dropped."""
     start = events[0]
     frames = [event.reply.frame for event in events[:-1]]
@@ -182,10 +182,10 @@ def _to_demonstration(task: SimulatedTask, events: Sequence[Event], keys: Sequen
     description = task.labels_of(start.seed)
     if instruction := task.instruction_of(start.seed):
         description = {**description, "instruction": instruction}
-    return _Demonstration(columns, reset_info, description)
+    return Demonstration(columns, reset_info, description)
 
 
-def _group_by_seed(events: Iterator[Event], seeds: range) -> Iterator[list[Event]]:
+def group_by_seed(events: Iterator[Event], seeds: Sequence[int]) -> Iterator[list[Event]]:
     """Yield each episode's events in the order of `seeds`, although the workers finish them in another."""
     events_of_seed: dict[int, list[Event]] = defaultdict(list)
     for seed in seeds:

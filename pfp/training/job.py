@@ -178,6 +178,8 @@ def _description_at(load_path: str) -> Description:
     from pfp.runs.loading import read_description  # It needs torch.
 
     description, _ = read_description(load_path)
+    if "residual" in description:
+        raise PfpError("The residual at load_path fits only its frozen policy. Fine-tune the run that it began with.")
     return description
 
 

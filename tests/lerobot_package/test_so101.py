@@ -1,5 +1,6 @@
 """`pfp run robot=so101_follower teleop=so101_leader`, with LeRobot's own drivers, on emulated servos."""
 
+import json
 import threading
 from contextlib import closing, contextmanager
 from itertools import count
@@ -169,6 +170,28 @@ def test_a_correction_with_the_leader_arm_is_recorded_and_trained_on(
     tuning = ["task=real", f"load_path={run}", data, f"ckpt_dir={tmp_path}", "max_duration=2ba"]
     outcome = command(capsys, "train", *tuning)
     assert outcome.code == 0 and "Corrections: 15 samples" in outcome.out, outcome
+
+
+def test_rounds_of_correcting_and_training_go_on_after_a_fault(run, arm, servos, leader, teleop, tmp_path, capsys):
+    (tmp_path / "mine").symlink_to(run)
+    rounds = ["run_name=mine", "out_name=better", f"ckpt_dir={tmp_path}", "rounds=2", "episodes=1"]
+    keys = [*(word for word in arm if word != "seconds=1"), *teleop, *rounds, 'train=["max_duration=2ba"]']
+    corrected = {10: TAKE_OVER, **panning(leader, range(11, 26)), 26: HAND_BACK, 30: END}
+
+    def cut_off_in_the_second_round(question):
+        servos.is_silent = "Set up" in question and (tmp_path / "better/round-1").exists()
+        return "y" if "succeed" in question else "" if "Set up" in question else "h"
+
+    with hands(corrected), mock.patch("builtins.input", cut_off_in_the_second_round):
+        assert "could not be read" in command(capsys, "improve", *keys).err
+    with hands({10: END}), operator(servos, None, None)[0]:
+        outcome = command(capsys, "improve", *keys)
+    assert outcome.code == 0 and not any(servos.has_torque), outcome
+
+    _, first, second = json.loads((tmp_path / "better/improve.json").read_text())["rounds"]
+    assert (first["played"]["corrected_steps"], second["played"]["unaided_successes"]) == (15, 1)
+    played_by = pfp.open_episodes(tmp_path / "better/round-2.zarr").episode_metadata(0)["policy"]
+    assert played_by == model_hash(pfp.load(tmp_path / "better/round-1")) != model_hash(pfp.load(run))
 
 
 def test_a_leader_that_is_cut_off_leaves_the_arm_holding(run, arm, servos, leader, teleop, tmp_path, capsys):

@@ -27,6 +27,7 @@ _OPEN_SECTIONS: dict[str, tuple[str, ...]] = {
     "diagnose": ("model",),
     "label": ("model",),
     "run": ("model", "task", "robot_args", "teleop_args"),
+    "improve": ("model", "task", "robot_args", "teleop_args"),
     "trial": ("model", "task", "robot_args", "teleop_args"),
 }
 # With load_path these come from the source, whose keys Hydra does not know.

@@ -46,6 +46,10 @@ _SIGN_OF_A_DATASET = re.compile(
 _EPISODE_FILE = re.compile(r"episode_\d+")
 
 
+class NoEpisodes(PfpError):
+    """A dataset is empty."""
+
+
 def open_episodes(
     path: str | os.PathLike[str],
     *,
@@ -242,7 +246,7 @@ def _check_options_apply(episodes: Episodes) -> None:
 
 def _check_lengths(episodes: Episodes) -> None:
     if len(episodes) == 0:
-        raise PfpError(f"{episodes.path} has no episodes.")
+        raise NoEpisodes(f"{episodes.path} has no episodes.")
     if episodes.lengths.min() < 1:
         empty = [episodes.numbers[position] for position in np.flatnonzero(episodes.lengths < 1)]
         raise PfpError(f"{episodes.path} has an episode with no steps. {episodes.advice_to_exclude(empty)}.")

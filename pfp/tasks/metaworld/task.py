@@ -38,6 +38,7 @@ class MetaWorldTask(ScriptedCameraTask):
     instructions: Mapping[str, str] = field(default_factory=dict)
 
     name = "metaworld"
+    expert_corrects = True
     footprint = Footprint(first=220, further=55)
     control_hz = 80
     max_steps = 500

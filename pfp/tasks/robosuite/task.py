@@ -44,6 +44,7 @@ class TabletopTask(CameraTask):
     cloud_settings = ("cloud_cameras", "cloud_source", "other_scene_cloud")
     collection_settings: ClassVar[tuple[str, ...]] = ("demos",)
     has_goals = True
+    expert_corrects = True
     footprint = Footprint(first=810, further=160)
     control_hz = CONTROL_HZ
     state_key = "robot_state"

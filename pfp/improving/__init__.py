@@ -1,0 +1,1 @@
+"""`pfp improve`: rounds of playing a policy, correcting it, and training on the corrections."""

@@ -1,0 +1,1 @@
+"""`method=reward`: a residual learns from the success of its own episodes."""
