@@ -70,7 +70,7 @@ lint: $(INSTALLED)
 lerobot: $(INSTALLED)
 	test -x .venv-lerobot/bin/python || $(BIN)/uv venv --quiet --python $(LEROBOT_PYTHON) .venv-lerobot
 	$(BIN)/uv pip install --quiet --python .venv-lerobot/bin/python --excludes excludes.txt --overrides overrides.txt \
-		'lerobot[dataset,training,feetech]==0.7.1' 'pymunk<7' -e '.[aloha,serve]' -e eval/lerobot_plugin pytest hypothesis
+		'lerobot[training,feetech]==0.7.1' 'pymunk<7' -e '.[aloha,lerobot,serve]' -e eval/lerobot_plugin pytest hypothesis
 
 test-lerobot: lerobot
 	.venv-lerobot/bin/pytest -m lerobot tests/lerobot_package

@@ -43,7 +43,7 @@ optimizer:  # any torch optimizer, and any of its arguments
   _target_: null  # null: pfp.training.muon.Muon for flow's small networks, else torch.optim.AdamW
   lr: 2.0e-3
   weight_decay: 1.0e-4
-lr_scheduler:  # one of diffusers' schedules
+lr_scheduler:  # one of diffusers' schedules, or model: a LeRobot policy's own
   name: cosine
   num_warmup_steps: 100
 grad_clip_norm: 1.0  # null: no clipping

@@ -22,7 +22,7 @@ from pfp.runs.naming import run_path
 from pfp.training import run as training
 from pfp.training.continuation import Config, continued_config
 from pfp.training.extras import Extras, named_by_class
-from pfp.training.fine_tuning import with_source_settings
+from pfp.training.fine_tuning import with_model_presets, with_source_settings
 from pfp.training.remote_copy import with_remote_copy
 from pfp.training.settings import TrainSettings
 
@@ -150,8 +150,10 @@ def _with_passed_objects(built: Extras, passed: Extras, config: Config) -> Extra
 def _settings_of_the_run(config: Config, composed: Composed, folder: RunFolder | None) -> TrainSettings:
     """Lay the command's config over the one that the run has stored, or over that of the model which it fine-tunes."""
     run_config = continued_config(config, composed.choices, folder)
-    if run_config is config and config["load_path"]:
-        run_config = with_source_settings(config, composed.choices)
+    if run_config is config:
+        if config["load_path"]:
+            run_config = with_source_settings(config, composed.choices)
+        run_config = with_model_presets(run_config, composed.choices)
     for name, value in run_config["trainer"].items():
         if names_a_class(value) and value != config["trainer"].get(name):
             raise PfpError(f"The run was started with an object as trainer.{name}. Pass that again.")

@@ -36,7 +36,8 @@ def _export(composed: Composed) -> None:
     if settings.format == "lerobot":
         composed.typed.refuse_unused({"tolerance": "LeRobot runs the bundle itself"})
         create_new(out, partial(_write_for_lerobot, settings, source))
-        log.info("Wrote %s, for LeRobot's --policy.path. It needs pfp's plug-in.", out)
+        plugin = " It needs pfp's plug-in." if (out / "model.json").exists() else ""
+        log.info("Wrote %s, for LeRobot's --policy.path.%s", out, plugin)
         return
     require_extra("pfp export", "export", "onnx", "onnxruntime")
     if out.suffix != ".onnx" or not settings.tolerance > 0:
@@ -46,6 +47,8 @@ def _export(composed: Composed) -> None:
         from pfp.deploy.export import export
 
         policy = pfp.load(source, which=settings.which, settings=settings.model)
+        if policy.why_not_traceable:
+            raise PfpError(policy.why_not_traceable)
         log.info("%s", export(policy, path, settings.tolerance, settings.clamp, settings.guard))
 
     create_new(out, write)

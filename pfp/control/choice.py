@@ -28,6 +28,8 @@ def controller_for(
     With `delay_steps` or `chunking`, chunks arrive after a simulated delay. With `background`, they come from a thread.
     """
     if background or delay_steps or chunking:
+        if model.why_not_delayed:
+            raise PfpError(f"{model.why_not_delayed} So its chunks must arrive at once.")
         arrival: Arrival
         if background:
             if latency_steps or ranking:
@@ -55,6 +57,8 @@ def why_no_background(model: Model, ensemble: bool | None = None) -> str | None:
         return "A world model's plan cannot be computed in the background. That needs a policy."
     if model.description["ensemble"] if ensemble is None else ensemble:
         return "An ensemble predicts at every step, and so not in the background. Switch one of the two off."
+    if model.why_not_delayed:
+        return model.why_not_delayed
     if len(model.spec.action_offsets) < 2:
         return "A chunk of one action cannot run while the next is computed. Train with more n_pred_steps."
     return None

@@ -29,7 +29,14 @@ _KEYS_BY_LIMIT = {
     65_536: "batch_size mlp_size codes samples",
     2**20: "n_points episodes final_episodes demos replays rollouts demo_steps goal_steps horizon max_steps",
 }
-_FOREIGN_SECTIONS = ("identity", "env_args", "kwargs", "submitit", "columns")  # The keys in these are not pfp's.
+_FOREIGN_SECTIONS = (
+    "identity",
+    "env_args",
+    "kwargs",
+    "submitit",
+    "columns",
+    "settings",
+)  # The keys in these are not pfp's.
 _SHOWN_KEY_LENGTH = 80
 
 

@@ -23,6 +23,7 @@ BUILT_IN = {
         "act": "pfp.models.act.policy:ACTPolicy",
         "gr1": "pfp.models.gr1.policy:GR1Policy",
         "uwm": "pfp.models.uwm.policy:UnifiedWorldModel",
+        "lerobot": "pfp.models.lerobot.policy:LeRobotPolicy",
         "latent_world_model": "pfp.models.latent_world.model:LatentWorldModel",
         "lewm": "pfp.models.lewm.model:LeWorldModel",
     },

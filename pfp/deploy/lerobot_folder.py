@@ -20,6 +20,9 @@ def lerobot_key(spec: Spec, observation: Observation) -> str:
 
 
 def write_lerobot_folder(policy: Policy, folder: Path, clamp: bool | None, guard: bool) -> None:
+    if save := getattr(policy, "save_for_lerobot", None):  # One of LeRobot's own needs no plug-in.
+        save(folder)
+        return
     spec = policy.spec
     has_other_sensors = any(not kind_of(sensor).is_video or len(sensor.shape) > 3 for sensor in spec.sensors)
     if policy.declaration.plans or spec.goal or has_other_sensors or not spec.has_actions:

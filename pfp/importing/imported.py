@@ -1,6 +1,5 @@
 """A source's policy in pfp's terms, and writing that as a bundle."""
 
-import math
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ import torch
 from torch import Tensor
 
 from pfp.core import registry
-from pfp.core.columns import READING, ColumnDescription, DataDescription, Entry, Fact, stated_meaning
 from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
@@ -21,8 +19,8 @@ from pfp.nets.frozen_weights import weights_digest
 from pfp.processing.normalizer import Normalizer
 from pfp.processing.preprocessing import Preprocessor
 from pfp.runs import bundle
-from pfp.runs.description import build_model, package_versions
-from pfp.runs.migrations import FORMAT_VERSION
+from pfp.runs.description import build_model
+from pfp.runs.foreign import bare_description
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,6 @@ def _set_scaling(normalizer: Any, scaling: Scaling) -> None:
 
 
 def _describe(imported: Imported, presets: Mapping[str, Any]) -> Description:
-    """What the source did not store of its training data is left empty, as in the bundles of early releases."""
     config = deepcopy(dict(presets))
     for key, value in imported.settings.items():
         *sections, name = key.split(".")
@@ -103,49 +100,8 @@ def _describe(imported: Imported, presets: Mapping[str, Any]) -> Description:
     if model["features"]:
         model["features"] = {"name": model["features"]}
 
-    return Description(
-        format_version=FORMAT_VERSION,
-        spec=imported.spec.to_json(),
-        model=model,
-        task=registry.build("task", config["task"]).config(),
-        run_id=None,
-        unhashed=[],
-        plugins=[],
-        recorded={
-            "whole_actions": False,
-            "largest_steps": {},
-            "largest_action_steps": None,
-            "starts": {},
-            "sensors": {},
-            "cameras": {},
-        },
-        reading={
-            "flip_images": None,
-            "libero_upside_down": True,
-            "spikes": "keep",
-            "failures": "keep",
-            "excluded": [],
-            "action_lead": 0,
-        },
-        # The weights stand for the data, so that two imports never count as trained on the same.
-        data={"fingerprint": weights_digest(imported.weights)[:16], "training_episodes": 0, "training_steps": 0},
-        ensemble=False,
-        columns={},
-        names={},
-        data_description=_describe_columns(imported.spec).to_json(),
-        trained_on=[],
-        optimization=None,
-        weights="ema" if imported.is_averaged else "raw",
-        versions=package_versions(),
-    )
-
-
-def _describe_columns(spec: Spec) -> DataDescription:
-    observations = []
-    for column in spec.observations:
-        entries = (Entry(meaning=READING),) * math.prod(column.shape) if column in spec.vectors else ()
-        observations.append(ColumnDescription(column.key, Fact(column.kind, "bundle"), column.shape, entries))
-    parts = spec.action_parts.part_of_each_column()
-    commands = tuple(Entry(meaning=stated_meaning(part, None, "bundle")) for part in parts)
-    action = ColumnDescription(spec.action_key, Fact("vector", "format"), (spec.action_size,), commands)
-    return DataDescription(tuple(observations), action, Fact(0, "format"))
+    # The weights stand for the data, so that two imports never count as trained on the same.
+    fingerprint = weights_digest(imported.weights)[:16]
+    description = bare_description(imported.spec, model, registry.build("task", config["task"]).config(), fingerprint)
+    description["weights"] = "ema" if imported.is_averaged else "raw"
+    return description

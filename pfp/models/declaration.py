@@ -134,6 +134,7 @@ class Declaration:
         action_losses: Those of `losses` that only samples with actions have. A video's do not count in their means.
         history_settings: The settings that have no effect when only one frame is observed.
         trains_with_muon: Whether the recipe chooses Muon over AdamW for it, with the MLP and a small backbone.
+        presets: As `MODULE:NAME`, a function that gives a new run's config the model's own values. It may need torch.
     """
 
     window: ChunkWindow | DynamicsWindow = ChunkWindow()
@@ -154,6 +155,7 @@ class Declaration:
     history_settings: tuple[str, ...] = ()
     trains_with_muon: bool = False
     has_frozen_encoder: bool = False
+    presets: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.columns, str) or not all(isinstance(name, str) for name in self.columns):

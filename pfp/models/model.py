@@ -2,7 +2,7 @@
 
 import pfp.models.composer_import  # noqa: F401  # isort: skip  # It must come before Composer.
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -66,6 +66,7 @@ class Model(ComposerModel, DescribedModule):
         settled: What the constructor chose for keywords that were null. A bundle stores it.
         selection_metric: The validation metric whose least value chooses `best/` when there are no rollouts.
         lacks_weights: Why it cannot start without `load_path`, if so.
+        why_not_traceable, why_not_delayed: Why it has no ONNX export, and why its chunks must arrive at once.
     """
 
     spec: Spec
@@ -76,6 +77,8 @@ class Model(ComposerModel, DescribedModule):
     settled: Mapping[str, Any] = {}
     selection_metric = "loss"
     lacks_weights: str | None = None
+    why_not_traceable: str | None = None
+    why_not_delayed: str | None = None
 
     # (N,) rng keys, a purpose and a shape to (N, *shape) draws, which a resumed run repeats.
     normal = staticmethod(noise.normal)
@@ -122,6 +125,16 @@ class Model(ComposerModel, DescribedModule):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Return the optimizer's groups."""
         return decay_groups(self)
+
+    def schedule(self, total_steps: int) -> Callable[[int], float]:
+        """Return the learning rate's factor by step, for `lr_scheduler.name=model`."""
+        raise PfpError(
+            f"lr_scheduler.name=model needs a schedule of the model's own, and a {type(self).__name__} has none."
+        )
+
+    def adopted(self, weights: Tensors) -> Tensors:
+        """Return the `weights` of the model at `load_path`, under the names of this one's tensors."""
+        return weights
 
     @property
     def loss_names(self) -> list[str]:

@@ -18,6 +18,7 @@ from pfp.nets.frozen_weights import FrozenWeights, frozen_parts, weights_digest
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.description import DescribedModule, checked_description
 from pfp.runs.folder import BUNDLE_FILES
+from pfp.runs.foreign import find_foreign, foreign_reader, is_foreign
 
 DESCRIPTION_FILE, WEIGHTS_FILE = BUNDLE_FILES
 FROZEN_PREFIX = "frozen/"  # Before the name of each tensor of an embedded frozen network.
@@ -91,6 +92,8 @@ def locate(path: Path, which: str = "final") -> Path:
     require_choice("which", which, ("final", "best"))
     if path.name in (WEIGHTS_FILE, DESCRIPTION_FILE):
         return path.parent
+    if foreign := find_foreign(path):
+        return foreign
     if path.is_file() or (path / DESCRIPTION_FILE).exists() or (path / WEIGHTS_FILE).exists():
         return path
     if (path / which).is_dir():
@@ -105,10 +108,12 @@ def locate(path: Path, which: str = "final") -> Path:
 
 
 def read(path: Path) -> tuple[Description, dict[str, Tensor]]:
-    """Return the description and the weights in a bundle or a Composer checkpoint."""
+    """Return the description and the weights in a bundle, a Composer checkpoint or one of LeRobot's."""
     if path.is_file():
         checkpoint = read_checkpoint(path)
         return checkpoint.description, checkpoint.weights
+    if is_foreign(path):
+        return foreign_reader().describe(path)[0], foreign_reader().read_weights(path)
 
     description = checked_description(read_json(path / DESCRIPTION_FILE), path / DESCRIPTION_FILE)
     weights, notes = _read_weights_file(path / WEIGHTS_FILE)
@@ -135,6 +140,8 @@ def _read_weights_file(file: Path, with_tensors: bool = True) -> tuple[dict[str,
 
 def step_of(source: Path) -> int | None:
     """Return the step at which the weights in a bundle or checkpoint were saved."""
+    if is_foreign(source):
+        return None
     return read_checkpoint(source).step if source.is_file() else read_notes(source).get("step")
 
 

@@ -15,6 +15,7 @@ from pfp.nets.residual import Residual
 from pfp.runs import bundle
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.description import build_model
+from pfp.runs.foreign import foreign_reader, is_foreign
 from pfp.runs.migrations import upgraded
 from pfp.runs.model_size import build_within_limits
 from pfp.runs.remote.fetch import local_copy
@@ -29,7 +30,7 @@ def load(
     settings: Mapping[str, Any] | None = None,
     allow: Mapping[str, type] | None = None,
 ) -> Any:
-    """Load a model, ready to act, from a run folder, a bundle or one of a run's Composer checkpoints.
+    """Load a model, ready to act, from a run folder, a bundle, one of a run's Composer checkpoints, or LeRobot's.
 
     Args:
         path: A path, an address in S3 such as `s3://bucket/prefix/run_name`, or `hf://OWNER/NAME[@REVISION]`.
@@ -43,7 +44,7 @@ def load(
     try:
         _change_settings(description, settings or {})
         with torch.random.fork_rng(devices=[]):  # The initial weights would use up the caller's random numbers.
-            model = build_model(description, _record_of_its_run(source, description).get("local_paths", {}), allow)
+            model = build_model(description, _local_paths(source, description), allow)
             if sizes := description.get("residual"):
                 build_within_limits(lambda: Residual(**sizes)).attach_to(model)
     except (KeyError, TypeError, AttributeError) as error:
@@ -82,11 +83,19 @@ def _load_frozen_from_sources(model: torch.nn.Module, weights: Collection[str], 
 def read_description(path: str) -> tuple[Description, dict[str, str]]:
     """Return the description of the model that `load` would load, and the local paths that its stand-ins mean."""
     source = bundle.locate(local_copy(path))
+    if is_foreign(source):
+        return foreign_reader().describe(source)
     description, _ = bundle.read(source)
     record = _record_of_its_run(source, description)
     if record and description["optimization"] is None:
         description["optimization"] = {key: record["config"][key] for key in OPTIMIZATION_KEYS}
     return description, record.get("local_paths", {})
+
+
+def _local_paths(source: Path, description: Description) -> dict[str, str]:
+    if is_foreign(source):
+        return foreign_reader().describe(source)[1]
+    return _record_of_its_run(source, description).get("local_paths", {})
 
 
 def _record_of_its_run(source: Path, description: Description) -> dict[str, Any]:

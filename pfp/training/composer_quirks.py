@@ -4,11 +4,12 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partialmethod
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from composer.core import engine
+from composer.core import State, engine
 from composer.utils import dist
 
 
@@ -32,6 +33,8 @@ def building_a_trainer() -> Iterator[None]:
         hooks = SimpleNamespace(register=closing.callback, unregister=lambda hook: None)
         # It polls for rank 0's signal file without end. The barrier that follows does the same, within dist_timeout.
         no_polling = mock.patch.object(dist, "local_rank_zero_download_and_wait", nullcontext)
-        with mock.patch.object(engine, "atexit", hooks), no_polling:
+        # It would refuse to resume if a weight has had no gradient yet, and so has no state in the optimizer.
+        loading = mock.patch.object(State, "load_optim_state", partialmethod(State.load_optim_state, strict=False))
+        with mock.patch.object(engine, "atexit", hooks), no_polling, loading:
             yield
         closing.pop_all()

@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from functools import reduce
+from pkgutil import resolve_name
 from typing import Any
 
 from pfp.core import local_paths, registry
@@ -115,6 +116,17 @@ def keys_that_follow_the_data(declaration: Declaration, new_parts: Collection[st
     """List the config keys that are not taken from the source when `reinitialize` names these parts."""
     frees = {field for name, part in declaration.parts.items() if name in new_parts for field in part.frees}
     return [key for key, fields in _FREED_BY.items() if frees.intersection(fields)]
+
+
+def with_model_presets(config: Config, choices: Choices) -> Config:
+    """Return a new run's config with the values that its model declares, under the user's own."""
+    presets = declaration_of(config["model"]).presets
+    if presets is None:
+        return config
+    config = deepcopy(config)
+    for key, value in resolve_name(presets)(config, choices.sets).items():
+        _set_key(config, key, value)
+    return config
 
 
 def require_own_intrinsics(spec: Spec, source: Spec, typed: TypedKeys) -> None:

@@ -15,7 +15,7 @@ from pfp.core.errors import PfpError, require_choice, suggest
 from pfp.tensors.cuda_graphs import CudaGraphs
 from pfp.training.settings import ScheduleSettings
 
-SCHEDULES = [kind.value for kind in SchedulerType if kind != SchedulerType.PIECEWISE_CONSTANT]
+SCHEDULES = [kind.value for kind in SchedulerType if kind != SchedulerType.PIECEWISE_CONSTANT] + ["model"]
 
 
 def build_optimizer(config: Mapping[str, Any], groups: list[dict[str, Any]]) -> Optimizer:
@@ -42,8 +42,10 @@ def build_optimizer(config: Mapping[str, Any], groups: list[dict[str, Any]]) -> 
         raise PfpError(f"{target} refused the settings {options}: {error}") from error
 
 
-def build_schedule(optimizer: Optimizer, settings: ScheduleSettings, durations: Sequence[Sequence[int]]) -> LambdaLR:
-    """Build one of diffusers' schedules, for a run whose total was set to `total` at each (step, total) of `durations`.
+def build_schedule(
+    optimizer: Optimizer, settings: ScheduleSettings, durations: Sequence[Sequence[int]], model: Any = None
+) -> LambdaLR:
+    """Build one of diffusers' schedules or the `model`'s. The run's total was set at each (step, total) of `durations`.
 
     From an extension on, the rate is that of a run that had the new total all along. It gets there in a straight line
     over `num_warmup_steps`, from where it was.
@@ -52,6 +54,8 @@ def build_schedule(optimizer: Optimizer, settings: ScheduleSettings, durations: 
     warmup = settings.num_warmup_steps
 
     def curve_for(total: int) -> Callable[[int], float]:
+        if settings.name == "model":
+            return model.schedule(total)
         # On a stand-in, since making a schedule changes its optimizer's rate.
         stand_in = torch.optim.SGD([torch.zeros(1)], lr=optimizer.defaults["lr"])
         return get_scheduler(settings.name, stand_in, None, warmup, max(total, warmup + 1)).lr_lambdas[0]

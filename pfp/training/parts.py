@@ -68,6 +68,8 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     composer_device = composer_device_for(device)
 
     model = build_model(job).to(device)
+    if settings.lr_scheduler.name == "model":
+        model.schedule(job.timetable.total)  # For its refusal.
     if job.simulated_task:  # Now, and not at the first rollout.
         acting_spec = controller_for(model, **settings.rollout.for_controller).spec
         job.simulated_task.for_model(model.description["trained_on"]).check_spec(acting_spec)

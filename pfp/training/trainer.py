@@ -69,7 +69,7 @@ class RunTrainer:
         self._rollouts = self._rollout_callback()
         self._grid = self._evaluation_grid()
         self._loader = self._train_loader()
-        self._schedule = build_schedule(parts.optimizer, settings.lr_scheduler, start.record.durations)
+        self._schedule = build_schedule(parts.optimizer, settings.lr_scheduler, start.record.durations, model)
         keep = settings.save_num_checkpoints_to_keep
         plain_folder = held.enter_context(plain_path(folder.path))
         self._saver = AtomicSaver(folder, plain_folder, start.record, job.timetable, keep, parts.extras)
@@ -219,7 +219,8 @@ class RunTrainer:
             algorithms.append(GradientClipping(self._parts.model, max_norm, self._parts.graphs))
         # Without its deterministic mode a GPU sums in any order anyway, and the search would only slow it down.
         repeats_exactly = self._parts.device.type == "cpu" or self._parts.options.get("deterministic_mode")
-        if dist.get_world_size() > 2 and repeats_exactly:
+        may_leave_weights_unused = dist.get_world_size() > 1 and self._parts.model.plugins
+        if (dist.get_world_size() > 2 and repeats_exactly) or may_leave_weights_unused:
             algorithms.append(SteadyReduction())
         return algorithms
 

@@ -51,7 +51,7 @@ def initialize(model: Model, job: TrainingJob) -> list[str]:
         model.prepare(windows)
     # Frozen weights come from their sources, as they will when this run continues. Their digests are checked.
     replaced = (*prefixes, bundle.FROZEN_PREFIX)
-    kept = {name: tensor for name, tensor in weights.items() if not name.startswith(replaced)}
+    kept = {name: tensor for name, tensor in model.adopted(weights).items() if not name.startswith(replaced)}
     new = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(prefixes)}
     transfer = transferred(model, description, kept, labelled_parts) if labelled_parts else None
     bundle.assign_weights(model, {**(transfer.weights if transfer else kept), **new}, source)

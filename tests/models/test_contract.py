@@ -222,4 +222,6 @@ def test_the_variants_cover_every_component(group):
         for kind in base.__subclasses__()
         if kind.__module__ == __name__
     ]
-    assert {getattr(settings(*variant), group)["name"] for variant in variants} == set(BUILT_IN[group])
+    assert {getattr(settings(*variant), group)["name"] for variant in variants} == set(BUILT_IN[group]) - {
+        "lerobot"
+    }  # See tests/lerobot_package.

@@ -19,7 +19,7 @@ from pfp.core.errors import PfpError
 
 # A new key in one of these sections of a command needs no `+`. Nor does one in `BY_COLUMN`.
 _OPEN_SECTIONS: dict[str, tuple[str, ...]] = {
-    "train": ("task.instructions", "optimizer", "trainer", "callbacks", "algorithms", "loggers"),
+    "train": ("task.instructions", "model.settings", "optimizer", "trainer", "callbacks", "algorithms", "loggers"),
     "eval": ("task", "model", "planner"),
     "export": ("model",),
     "serve": ("model",),

@@ -3,17 +3,19 @@
 import hashlib
 import os
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pfp.core import hub_calls
 from pfp.core.errors import PfpError, require_choice
-from pfp.core.storage import cache_root
+from pfp.core.storage import cache_root, read_json
 from pfp.data.cache_entries import build_entry
 from pfp.runs.folder import BUNDLE_FILES, RECORD_FILE
 from pfp.runs.remote.store import RemoteFolder
 
+_NO_CODE_OR_PICKLE: dict[str, Any] = {"allow_patterns": ["*.json", "*.safetensors"], "ignore_patterns": ["*/*"]}
 _HUB_ADDRESS = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>.+?))?/?")
 
 
@@ -33,7 +35,7 @@ def local_copy(source: str | os.PathLike[str], which: str = "final") -> Path:
 
 
 def _from_hub(address: str) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.errors import EntryNotFoundError, HTTPError
 
     match = _HUB_ADDRESS.fullmatch(address)
@@ -46,6 +48,13 @@ def _from_hub(address: str) -> Path:
             file = Path(hub_calls.download(fetch, match["repo"]))
             revision = file.parent.name  # The commit, so that both files are of the same one.
     except (OSError, ValueError, EntryNotFoundError, HTTPError) as error:
+        if isinstance(error, EntryNotFoundError) and name == BUNDLE_FILES[0]:  # It may be one of LeRobot's.
+            with suppress(OSError, ValueError, EntryNotFoundError, HTTPError):
+                config = partial(hf_hub_download, match["repo"], "config.json", revision=revision)
+                commit = Path(hub_calls.download(config, match["repo"]))
+                if "input_features" in read_json(commit):
+                    fetch = partial(snapshot_download, match["repo"], revision=commit.parent.name, **_NO_CODE_OR_PICKLE)
+                    return Path(hub_calls.download(fetch, match["repo"]))
         raise PfpError(
             f"Cannot fetch {name} from {address} ({hub_calls.cause_of(error)}). Check the address. For a private one, "
             "run `hf auth login`."
