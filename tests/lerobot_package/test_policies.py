@@ -23,7 +23,7 @@ NO_DOWNLOAD = {"pretrained_backbone_weights": None}
 SMALL = {
     "act": {"chunk_size": 5, "dim_model": 32, "dim_feedforward": 32, "n_encoder_layers": 1, "n_vae_encoder_layers": 1},
     "diffusion": {"horizon": 8, "n_action_steps": 3, "down_dims": [16, 32], "num_inference_steps": 3},
-    "vqbet": {"n_obs_steps": 2, "gpt_n_layer": 1, "n_vqvae_training_steps": 3, "crop_shape": [28, 28]},
+    "vqbet": {"n_obs_steps": 2, "gpt_n_layer": 1, "n_vqvae_training_steps": 3, "crop_shape": [36, 36]},
     "smolvla": {"chunk_size": 5, "n_action_steps": 5, "num_vlm_layers": 2, "resize_imgs_with_padding": [64, 64]},
 }
 
@@ -34,14 +34,14 @@ def data(tmp_path_factory):
 
     root = tmp_path_factory.mktemp("data") / "arm"
     vector = {"dtype": "float32", "shape": (3,), "names": ["pan.pos", "lift.pos", "grip.pos"]}
-    camera = {"dtype": "image", "shape": (32, 32, 3), "names": ["height", "width", "channels"]}
+    camera = {"dtype": "image", "shape": (40, 40, 3), "names": ["height", "width", "channels"]}
     features = {STATE: vector, CAMERA: camera, "action": vector}
     dataset = LeRobotDataset.create("test/arm", FPS, features, root=root, use_videos=False)
     generator = np.random.default_rng(0)
     for episode in range(4):
         poses = np.linspace(*generator.uniform(-30, 30, (2, 3)), LENGTH + 1, dtype=np.float32)
         for step in range(LENGTH):
-            picture = generator.integers(0, 256, (32, 32, 3), np.uint8)
+            picture = generator.integers(0, 256, (40, 40, 3), np.uint8)
             frame = {STATE: poses[step], CAMERA: picture, "action": poses[step + 1], "task": TASKS[episode % 2]}
             dataset.add_frame(frame)
         dataset.save_episode()

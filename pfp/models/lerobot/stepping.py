@@ -34,17 +34,18 @@ def _counters(network: nn.Module) -> list[tuple[nn.Module, str]]:
 
 
 def keep_counters(network: nn.Module) -> None:
-    """Put the network's counters in its state dict."""
+    """Give each of the network's counters a buffer, through which it is saved and loaded."""
     for owner, name in _counters(network):
 
-        def save(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any, name: str = name) -> None:
-            state[prefix + _KEPT_COUNTER + name] = torch.tensor(getattr(module, name))
+        def save(module: nn.Module, *_: Any, name: str = name) -> None:
+            module.get_buffer(_KEPT_COUNTER + name).fill_(getattr(module, name))
 
-        def load(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any, name: str = name) -> None:
-            setattr(module, name, int(state.pop(prefix + _KEPT_COUNTER + name, 0)))
+        def load(module: nn.Module, *_: Any, name: str = name) -> None:
+            setattr(module, name, int(module.get_buffer(_KEPT_COUNTER + name)))
 
-        owner.register_state_dict_post_hook(save)
-        owner.register_load_state_dict_pre_hook(load)
+        owner.register_buffer(_KEPT_COUNTER + name, torch.tensor(0))
+        owner.register_state_dict_pre_hook(save)
+        owner.register_load_state_dict_post_hook(load)
 
 
 def is_counter(name: str) -> bool:
