@@ -22,7 +22,7 @@ from pfp.tasks.base import FIRST_REPORT_SEED, FIRST_SELECTION_SEED
 ROUNDS = {"corrections": 3, "reward": 2}
 SOURCE_STEPS = 1500
 ROUND_STEPS = 800  # With corrections.
-POOL = 14  # The source's demonstrations, and those that the control may add.
+POOL = 30  # The source's demonstrations, and those that the control may add.
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,17 @@ class Case:
     demos: int  # For the source.
     max_steps: int  # Two or three times a demonstration's.
     episodes: int  # For each score.
+    keys: tuple[str, ...] = ()  # Of `pfp improve`.
     rollout: tuple[str, ...] = ()
 
 
-def corrected(task, demos, max_steps=200):
-    return Case("corrections", (*task, "obs_mode=pcd"), demos, max_steps, 50)
+def corrected(task, demos, max_steps, *keys):
+    return Case("corrections", (*task, "obs_mode=pcd"), demos, max_steps, 50, keys)
 
 
 def rewarded(task, demos):
-    return Case("reward", (*task, "obs_mode=state"), demos, 100, 100, ("rollout.in_process=true", "rollout.num_envs=4"))
+    rollout = ("rollout.in_process=true", "rollout.num_envs=4")
+    return Case("reward", (*task, "obs_mode=state"), demos, 100, 100, rollout=rollout)
 
 
 def metaworld(name):
@@ -48,9 +50,9 @@ def metaworld(name):
 
 
 CASES = {
-    "can": corrected(["task=can"], 4),
-    "assembly": corrected(metaworld("assembly"), 3),
-    "lift": corrected(["task=lift"], 4, max_steps=100),
+    "can": corrected(["task=can"], 4, 200, "takeover.episodes=4"),
+    "assembly": corrected(metaworld("assembly"), 3, 200, "takeover.episodes=4"),
+    "lift": corrected(["task=lift"], 4, 100, "takeover.steps=12"),
     "pick-place-state": rewarded(metaworld("pick-place"), 10),
     "push-state": rewarded(metaworld("push"), 10),
 }

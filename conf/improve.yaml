@@ -14,7 +14,7 @@ first_seed: 25000  # of those episodes
 train: []  # keys of `pfp train` to change from the source's, each in quotes: 'train=["max_duration=1000ba"]'
 
 takeover:  # when the scripted expert takes over, in its second attempt at an episode that the policy failed
-  episodes: 4  # the most that it corrects in a round. Other failures are left out
+  episodes: null  # the most that it corrects in a round. Other failures are left out. null: all
   times: 4  # the most in one episode
   tolerance: 0.7  # the policy strays if its moves are further from the expert's than this share of the expert's pace
   patience: null  # steps over which the moves are averaged. null: two chunks' worth

@@ -21,7 +21,7 @@ _INSTEAD = {
 
 @dataclass
 class TakeoverSettings:
-    episodes: int
+    episodes: int | None
     times: int
     tolerance: float
     patience: int | None

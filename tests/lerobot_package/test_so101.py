@@ -184,6 +184,7 @@ def test_rounds_of_correcting_and_training_go_on_after_a_fault(run, arm, servos,
 
     with hands(corrected), mock.patch("builtins.input", cut_off_in_the_second_round):
         assert "could not be read" in command(capsys, "improve", *keys).err
+    servos.is_silent = False
     with hands({10: END}), operator(servos, None, None)[0]:
         outcome = command(capsys, "improve", *keys)
     assert outcome.code == 0 and not any(servos.has_torque), outcome
