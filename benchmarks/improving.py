@@ -52,7 +52,7 @@ def metaworld(name):
 CASES = {
     "can": corrected(["task=can"], 4, 200, "takeover.episodes=4"),
     "assembly": corrected(metaworld("assembly"), 3, 200, "takeover.episodes=4"),
-    "lift": corrected(["task=lift"], 4, 100, "takeover.steps=12"),
+    "lift": corrected(["task=lift"], 4, 100),
     "pick-place-state": rewarded(metaworld("pick-place"), 10),
     "push-state": rewarded(metaworld("push"), 10),
 }
@@ -103,7 +103,14 @@ def measure(work, name, seed, options):
     each_round += [*rollout_keys(case), "rollout.final_episodes=1"]  # Only the last round's score is needed.
     train = "train=[{}]".format(",".join(f'"{key}"' for key in each_round))
     work.pfp(
-        "improve", f"run_name={source}", f"out_name={improved}", f"method={case.method}", rounds, train, *options.keys
+        "improve",
+        f"run_name={source}",
+        f"out_name={improved}",
+        f"method={case.method}",
+        rounds,
+        train,
+        *case.keys,
+        *options.keys,
     )
     record = read_json(work.folder / "ckpt" / improved / "improve.json")
     played = [entry["played"] for entry in record["rounds"][1:]]
