@@ -89,11 +89,17 @@ def improve_composed(composed: Composed, robot: Any = None) -> dict[str, Any]:
     from pfp.improving.settings import ImproveSettings
 
     settings = composed.settings(ImproveSettings)
-    # With a load_path, the keys of the source's own model can be typed.
-    changes = compose("train", ["load_path=source", *settings.train], composed.choices.config_dir)
+    # Hydra knows neither the source's task, whose keys are marked as new, nor its model, whose keys a load_path opens.
+    words = [f"++{word}" if word.startswith("task.") else word for word in settings.train]
+    changes = compose("train", ["load_path=source", *words], composed.choices.config_dir)
     config = plain_config(changes.config) | {"plugins": settings.plugins}
     choices = replace(changes.choices, typed_keys=changes.choices.typed_keys[1:])
-    keys = TrainKeys(config, choices, _checked_settings, build_extras)
+
+    def extras(run_config: Config) -> Extras:
+        _refuse_stored_objects(run_config, config)
+        return build_extras(run_config)
+
+    keys = TrainKeys(config, choices, changes.typed, _checked_settings, extras)
     return rounds.improve(settings, composed.typed, keys, robot)
 
 
@@ -154,14 +160,18 @@ def _settings_of_the_run(config: Config, composed: Composed, folder: RunFolder |
         if config["load_path"]:
             run_config = with_source_settings(config, composed.choices)
         run_config = with_model_presets(run_config, composed.choices)
-    for name, value in run_config["trainer"].items():
-        if names_a_class(value) and value != config["trainer"].get(name):
-            raise PfpError(f"The run was started with an object as trainer.{name}. Pass that again.")
+    _refuse_stored_objects(run_config, config)
 
     settings = _checked_settings(run_config)
     for planner in settings.grid.planner:
         require_choice("One of grid.planner", planner, options_of("planner", composed.folders))
     return settings
+
+
+def _refuse_stored_objects(run_config: Config, typed_config: Config) -> None:
+    for name, value in run_config["trainer"].items():
+        if names_a_class(value) and value != typed_config["trainer"].get(name):
+            raise PfpError(f"The run was started with an object as trainer.{name}. Pass that again.")
 
 
 def _checked_settings(config: Config) -> TrainSettings:

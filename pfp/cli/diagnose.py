@@ -16,6 +16,7 @@ from pfp.core.processes import import_and_freeze
 from pfp.core.storage import new_dated_folder
 from pfp.diagnostics.causes.retraining import Retraining, with_changes
 from pfp.runs.folder import RunFolder, RunRecord
+from pfp.runs.improvement import is_improvement, last_round
 from pfp.runs.model_choice import ModelChoice
 from pfp.tasks.base import SimulatedTask
 from pfp.training.settings import TrainSettings
@@ -47,8 +48,12 @@ def main() -> None:
 
 def _diagnose(composed: Composed) -> None:
     settings = composed.settings(DiagnoseSettings)
-    source = settings.source()
+    source = last_round(settings.source())
     record = RunFolder(source).record_if_run()
+    if record is None and is_improvement(source.parent):
+        raise PfpError(
+            f"{source} is a residual, which learnt from no demonstrations. Diagnose the run that it began with."
+        )
     if record is None:
         raise PfpError(f"{source} is no run folder. A diagnosis needs the run's settings, to read its data as it did.")
     out = Path(settings.out).expanduser() if settings.out else None

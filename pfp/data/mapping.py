@@ -33,14 +33,14 @@ class _Piece:
 
 def needed_mapping(episodes: Episodes, mapping: Mapping[str, str | Sequence[str]]) -> dict[str, str | Sequence[str]]:
     """Leave out of `mapping` the renamings of a column that this dataset already has under its new name only."""
-    renamings = _renamings(mapping)
+    renamings = renamings_in(mapping)
     done = [new for new, old in renamings.items() if episodes.has(new) and not episodes.has(old)]
     return {new: made_of for new, made_of in mapping.items() if new not in done}
 
 
 def require_renamings_used(datasets: Sequence[Episodes], mapping: Mapping[str, str | Sequence[str]]) -> None:
     """Refuse a renaming that `needed_mapping` left out for each of these datasets, since it must be mistyped."""
-    for new, old in _renamings(mapping).items():
+    for new, old in renamings_in(mapping).items():
         if not any(old in episodes.metadata.get("joined", ()) for episodes in datasets):
             advice = suggest(old, datasets[0].columns)
             raise PfpError(f"dataset.columns.{new}={old}, but the data has no column {old!r}. {advice}")
@@ -99,7 +99,8 @@ def _parse_piece(word: str, source: Episodes) -> _Piece:
     return _Piece(name, slice(int(start) if start else None, int(stop) if stop else None))
 
 
-def _renamings(mapping: Mapping[str, str | Sequence[str]]) -> dict[str, str]:
+def renamings_in(mapping: Mapping[str, str | Sequence[str]]) -> dict[str, str]:
+    """Leave out of `mapping` its joins and slices."""
     return {new: old for new, old in mapping.items() if isinstance(old, str) and not _SLICED_NAME.fullmatch(old)}
 
 

@@ -16,6 +16,7 @@ from pfp.data.settings import DatasetSettings
 from pfp.evaluation.settings import RolloutSettings
 from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, report, require_whole_score
 from pfp.runs.folder import RunFolder
+from pfp.runs.improvement import is_improvement
 from pfp.runs.model_choice import ModelChoice
 from pfp.tasks.base import FIRST_REPORT_SEED, SimulatedTask
 from pfp.tasks.releases import RELEASES
@@ -103,7 +104,7 @@ def _make_folder(settings: EvalSettings, source: Path) -> Path:
         folder = Path(settings.out).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         return folder
-    is_local_run = (source / "run.json").exists() and not settings.is_remote
+    is_local_run = ((source / "run.json").exists() or is_improvement(source)) and not settings.is_remote
     home = source if is_local_run else Path(settings.ckpt_dir).expanduser()
     return new_dated_folder(home / "eval")
 

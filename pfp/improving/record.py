@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, require_format
 from pfp.core.scores import wilson_interval
-from pfp.core.storage import read_json, write_json
+from pfp.core.storage import read_json, remove, write_json
 from pfp.core.tables import format_table
 from pfp.data.corrections import interventions
 from pfp.data.formats import NoEpisodes, open_episodes
 from pfp.data.marked_by import SUCCESS
+from pfp.improving.drift import SOURCE_SCORES, changes_the_scores, has_played, require_same_settings
 from pfp.reporting.differences import paired
-from pfp.runs.drift import changes
 from pfp.runs.folder import RunFolder
+from pfp.runs.improvement import IMPROVEMENT_FILE
 
 TRIED = "pfp_tried_episodes"  # In the metadata of a dataset that leaves some failures out.
-_FILE = "improve.json"
 _FORMAT_VERSION = 1
 _SCORE_FIELDS = ("n_episodes", "n_successes", "success_rate", "success_interval")
 
@@ -70,23 +70,43 @@ class Record:
         self._source_outcomes: dict[int, bool] = {}
 
     @classmethod
+    def read(cls, folder: Path, definition: Mapping[str, Any]) -> "Record":
+        """Write nothing, and refuse a folder whose work does not fit this `definition`."""
+        file = folder / IMPROVEMENT_FILE
+        if not file.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+            raise PfpError(
+                f"{folder} exists, but has no {file.name}, so it is not of `pfp improve`. Choose another out_name."
+            )
+        if not has_played(folder):
+            return cls(file, definition, [{"round": 0}])
+        stored = cls._stored(file)
+        require_same_settings(folder, stored._definition, definition, stored.rounds)
+        return cls(file, definition, stored._entries)
+
+    @classmethod
     @contextmanager
     def opened(cls, folder: Path, definition: Mapping[str, Any]) -> Iterator["Record"]:
-        """Hold the folder's lock. One that was begun with another `definition` is refused, once it holds anything."""
-        file = folder / _FILE
-        if not file.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-            raise PfpError(f"{folder} exists, and is not of `pfp improve`. Choose another out_name.")
-        with RunFolder(folder).locked():
-            stored = read_json(file) if file.exists() else None
-            if stored and stored.get("format_version") != _FORMAT_VERSION:
-                raise PfpError(f"{file} has format_version {stored.get('format_version')!r}. Upgrade pfp.")
-            has_begun = any(path != file for path in folder.glob("[!.]*"))
-            if stored and has_begun and (differences := changes(stored["settings"], definition, ())):
-                advice = "Restore them to continue it, or choose a new out_name."
-                raise PfpError("\n".join([f"{folder} was begun with other settings:", *differences, advice]))
-            record = cls(file, definition, stored["rounds"] if stored and has_begun else [{"round": 0}])
-            write_json(file, record.to_json())
+        """Hold the folder's lock, and store the `definition`."""
+        with RunFolder(folder).locked(name_key="out_name"):
+            record = cls.read(folder, definition)
+            scores = folder / SOURCE_SCORES
+            if scores.exists() and changes_the_scores(cls._stored(record._file)._definition, definition):
+                remove(scores)  # No round has been played yet.
+            write_json(record._file, record.to_json())
             yield record
+
+    @classmethod
+    def _stored(cls, file: Path) -> "Record":
+        stored = read_json(file)
+        require_format(stored.get("format_version"), _FORMAT_VERSION, file)
+        try:
+            record = cls(file, stored["settings"], stored["rounds"])
+            # Between them, these read every field.
+            changes_the_scores(record._definition, record._definition)
+            record.table()
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise PfpError(f"{file} is malformed ({error!r}). Restore it, or choose a new out_name.") from error
+        return record
 
     @property
     def rounds(self) -> int:
@@ -97,11 +117,10 @@ class Record:
     def played_episodes(self) -> int:
         return sum(entry["played"]["episodes"] for entry in self._entries[1:])
 
-    def note_source(self, results: Mapping[str, Any] | None) -> None:
-        if results:
-            self._source_outcomes = _outcomes(results)
-            self._entries[0].update({name: results[name] for name in _SCORE_FIELDS})
-            write_json(self._file, self.to_json())
+    def note_source(self, results: Mapping[str, Any]) -> None:
+        self._source_outcomes = _outcomes(results)
+        self._entries[0].update({name: results[name] for name in _SCORE_FIELDS})
+        write_json(self._file, self.to_json())
 
     def note_round(self, played: Played, results: Mapping[str, Any] | None) -> None:
         """Store what the last policy `played`, and the `results` of the one that was then trained."""

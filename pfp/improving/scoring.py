@@ -1,13 +1,14 @@
 """Scoring the policy of each round on the same unseen episodes."""
 
 from pathlib import Path
+from typing import Any
 
 import pfp
 from pfp.core.errors import PfpError
 from pfp.core.storage import build_once
 from pfp.evaluation.results import write_results
 from pfp.evaluation.rollouts import roll_out
-from pfp.evaluation.summary import require_whole_score
+from pfp.evaluation.summary import RESULTS_FILE, read_results, require_whole_score
 from pfp.models.model import Model
 from pfp.runs.description import build_task
 from pfp.tasks.base import FIRST_SELECTION_SEED, SimulatedTask
@@ -20,7 +21,10 @@ class Scorer:
     def __init__(self, source: Model, training: TrainSettings) -> None:
         task = build_task(source, training.task)
         if not isinstance(task, SimulatedTask):
-            raise PfpError(f"task={task.name} has no simulator. To correct it yourself, name robot= and teleop=.")
+            raise PfpError(
+                f"task={task.name} has no simulator. To correct it yourself, name robot= and teleop=, with "
+                "method=corrections."
+            )
         self.task = task
         self.rollout = training.rollout.final
         self._device = training.device
@@ -39,8 +43,8 @@ class Scorer:
             raise PfpError(f"Seed {scored[0]} would be both learnt from and scored. Choose another first_seed.")
         return seeds
 
-    def score(self, run: Path, folder: Path) -> None:
-        """Write the results of a run's model to `folder`, unless they are there."""
+    def score(self, run: Path, folder: Path) -> dict[str, Any]:
+        """Return the results of a run's model, which are first written to `folder` unless they are there."""
 
         def write(partial_folder: Path) -> None:
             partial_folder.mkdir()
@@ -50,3 +54,7 @@ class Scorer:
             require_whole_score(results, self.rollout.allow_errors)
 
         build_once(folder, write)
+        try:
+            return read_results(folder / RESULTS_FILE)
+        except PfpError as error:
+            raise PfpError(f"{error}\nDelete the folder {folder}, and it is scored again.") from error

@@ -60,7 +60,7 @@ class ImproveSettings(RunSettings):
 
     def __post_init__(self) -> None:
         check_run_name(str(self.run_name))
-        check_run_name(self.out_name)
+        check_run_name(self.out_name, "out_name")
         require_choice("method", self.method, _USUAL_EPISODES)
         require_count("rounds", self.rounds)
         if self.episodes is None:

@@ -17,6 +17,7 @@ from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, read_results
 from pfp.runs import metrics_file
 from pfp.runs.drift import HARMLESS
 from pfp.runs.folder import BUNDLE_FILES, RunFolder, RunRecord
+from pfp.runs.improvement import is_improvement, last_round
 from pfp.runs.remote.fetch import is_address
 from pfp.runs.trials.record import trial_file
 from pfp.tasks.base import SimulatedTask
@@ -77,13 +78,15 @@ class Run:
 
     @classmethod
     def open(cls, path: Path) -> "Run | None":
-        """Read the run in `path`. None if it holds none."""
+        """Read the run in `path`, which for an improvement is its last round. None if it holds none."""
+        path = last_round(path)
         record = RunFolder(path).record_if_run()
         return cls(path, record) if record else None
 
     @property
     def name(self) -> str:
-        return self.path.absolute().name
+        path = self.path.absolute()
+        return f"{path.parent.name}/{path.name}" if is_improvement(path.parent) else path.name
 
     @property
     def seed(self) -> int:
@@ -159,7 +162,7 @@ class Evaluation:
 def _find_results_file(path: Path) -> Path:
     if trial_file(path):
         raise PfpError(f"{path} is a trial, which holds both sides. Type: pfp compare {shlex.quote(f'trial={path}')}")
-    for file in (path, path / RESULTS_FILE, path / FINAL_RESULTS):
+    for file in (path, path / RESULTS_FILE, last_round(path) / FINAL_RESULTS):
         if file.is_file() and file.name != ERRORS_FILE:
             return file
     evaluated = sorted(path.glob(f"eval/*/{RESULTS_FILE}"))

@@ -15,6 +15,7 @@ from pfp.core.local_paths import without_folders
 from pfp.core.scores import how_played
 from pfp.evaluation.summary import RESULTS_FILE, read_results
 from pfp.reporting.runs import FINAL_RESULTS, Evaluation, Run, usual_metric
+from pfp.runs.improvement import is_improvement
 from pfp.runs.metrics_file import Curve
 
 log = logging.getLogger(__name__)
@@ -123,7 +124,9 @@ def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
     unfinished: list[Run] = []
     for path in paths:
         run = Run.open(path)
-        if run is None:
+        if run is None and is_improvement(path):
+            log.info("Leaving out %r, in which `pfp train` ended no round. `pfp compare` takes a residual.", str(path))
+        elif run is None:
             log.info("Leaving out %r, which is no run.", str(path))
         elif not run.record.finished:
             unfinished.append(run)

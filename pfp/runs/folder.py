@@ -148,7 +148,7 @@ class RunFolder:
             )
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, name_key: str = "run_name") -> Iterator[None]:
         """Be the only process that writes here. The operating system holds the lock, so a kill releases it."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
@@ -156,7 +156,7 @@ class RunFolder:
             lock.acquire(timeout=_LOCK_PATIENCE)
         except Timeout:
             raise PfpError(
-                f"Another process is training in {self.path}. Stop it, or choose another run_name."
+                f"Another process is training in {self.path}. Stop it, or choose another {name_key}."
             ) from None
         try:
             yield

@@ -16,6 +16,7 @@ from pfp.runs import bundle
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.description import build_model
 from pfp.runs.foreign import foreign_reader, is_foreign
+from pfp.runs.improvement import last_round
 from pfp.runs.migrations import upgraded
 from pfp.runs.model_size import build_within_limits
 from pfp.runs.remote.fetch import local_copy
@@ -102,7 +103,8 @@ def _record_of_its_run(source: Path, description: Description) -> dict[str, Any]
     """It is empty for a bundle that has left its run's folder."""
     for folder in source.absolute().parents[:2]:
         with suppress(PfpError):
-            record = upgraded("run", read_json(folder / "run.json"), folder / "run.json")
+            file = last_round(folder) / "run.json"
+            record = upgraded("run", read_json(file), file)
             if record["wandb_id"] == description["run_id"]:
                 return record
     return read_checkpoint(source).run if source.is_file() else {}

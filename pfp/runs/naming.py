@@ -11,9 +11,9 @@ def run_path(ckpt_dir: str, run_name: str) -> Path:
     return Path(ckpt_dir).expanduser().absolute() / run_name
 
 
-def check_run_name(name: str) -> None:
+def check_run_name(name: str, key: str = "run_name") -> None:
     if not name.strip() or name.startswith(".") or re.search(r"[/\\\x00-\x1f]", name) or len(name.encode()) > 200:
         raise PfpError(
-            f"run_name={name!r} must be one folder's name: no slash, no leading dot, and at most 200 bytes. "
+            f"{key}={name!r} must be one folder's name: no slash, no leading dot, and at most 200 bytes. "
             "To put runs elsewhere, set ckpt_dir."
         )

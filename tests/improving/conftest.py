@@ -8,9 +8,11 @@ from tests.commands import train
 SOURCE = ["task=real", "task.name=rightward", "backbone=state", "denoiser.width=16", "n_pred_steps=4"]
 SOURCE += ["n_action_steps=1", "max_duration=4ba", "optimizer.lr=1e-4", "dataset.train_fraction=1"]
 SOURCE += ["rollout.episodes=0", "rollout.in_process=true", "rollout.videos=0", "rollout.num_envs=2"]
+# The rounds do not take the last two from the source, and starting workers would cost more than all else.
+TRAIN = 'train=["rollout.final_episodes=2","rollout.in_process=true","rollout.num_envs=2"]'
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def ckpt(tmp_path_factory):
     """It holds the run `weak`, whose demonstrations creep, and stop far short of the goal."""
     folder = tmp_path_factory.mktemp("ckpt")

@@ -1,5 +1,6 @@
 """`pfp improve method=reward`: its targets against known answers, and its rounds on a goal that the policy misses."""
 
+import shutil
 from unittest import mock
 
 import numpy as np
@@ -14,6 +15,7 @@ from pfp.improving.reward.replay import Replay
 from pfp.nets.residual import Residual
 from pfp.runs.bundle import model_hash
 from tests.commands import Killed, command
+from tests.improving.conftest import TRAIN
 
 
 def episode(states, offsets=None):
@@ -49,7 +51,7 @@ def test_the_actor_learns_the_offset_that_succeeds_in_each_state():
 
 
 def words(ckpt, out_name, rounds=2):
-    keys = ["method=reward", "episodes=3", "residual.updates=2", 'train=["rollout.final_episodes=2"]']
+    keys = ["method=reward", "episodes=3", "residual.updates=2", TRAIN]
     return ["run_name=weak", f"out_name={out_name}", f"ckpt_dir={ckpt}", f"rounds={rounds}", *keys]
 
 
@@ -86,8 +88,14 @@ def test_the_bundle_is_the_frozen_policy_with_one_offset_for_a_chunk(ckpt, steer
 
 
 def test_a_killed_improvement_ends_as_an_unbroken_one(ckpt, steered):
-    pfp.improve(words(ckpt, "resumed", rounds=1))
-    with mock.patch.object(ActorCritic, "fit", side_effect=Killed), pytest.raises(Killed):
+    usual = ActorCritic.fit
+
+    def fit_until_the_second_round(learner, *arguments, trains_actor):
+        if trains_actor:
+            raise Killed
+        usual(learner, *arguments, trains_actor)
+
+    with mock.patch.object(ActorCritic, "fit", fit_until_the_second_round), pytest.raises(Killed):
         pfp.improve(words(ckpt, "resumed"))
     pfp.improve(words(ckpt, "resumed"))
     assert model_hash(pfp.load(ckpt / "resumed")) == model_hash(pfp.load(steered))
@@ -98,6 +106,17 @@ def test_it_exports_and_refuses_fine_tuning(ckpt, steered, tmp_path, capsys):
     assert command(capsys, "export", f"checkpoint={steered}", f"out={tmp_path}/policy.onnx").code == 0
     outcome = command(capsys, "train", "task=real", f"load_path={steered}", f"ckpt_dir={tmp_path}")
     assert outcome.code == 2 and "residual" in outcome.err
+
+
+def test_it_is_compared_but_not_diagnosed(ckpt, steered, tmp_path, capsys):
+    assert command(capsys, "compare", f"a={steered}/source", f"b={steered}", f"out={tmp_path}/page.html").code == 0
+    assert "is a residual" in command(capsys, "diagnose", f"checkpoint={steered}").err
+
+
+def test_a_damaged_round_is_named(ckpt, steered, capsys):
+    (shutil.copytree(steered, ckpt / "damaged") / "round-1/replay.safetensors").write_text("cut")
+    outcome = command(capsys, "improve", *words(ckpt, "damaged", rounds=3))
+    assert outcome.code == 2 and "replay.safetensors is missing, cut off or damaged" in outcome.err
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def as_text(key: str, value: str, sweeping: bool) -> str:
         return value
     if key == "train" and not (value.startswith("[") and _is_readable(value)):
         raise PfpError(
-            """train takes a [list] of keys, each in quotes, as in 'train=["model=diffusion","epochs=9"]'."""
+            """train takes a [list] of keys, each in quotes, as in 'train=["optimizer.lr=1e-4","use_ema=false"]'."""
         )
     if key == _SENTENCES:
         return _rewritten(value)

@@ -72,7 +72,10 @@ class ExpertCorrections:
             )
             write_demonstrations(path, recorded, {**task.recording_metadata(), TRIED: len(seeds)})
         if not Played.at(path).teaches:
-            raise PfpError("No episode succeeded, and the expert never took over. Lower takeover.tolerance.")
+            raise PfpError(
+                "No episode succeeded, and the expert never took over. Raise episodes, or lower takeover.tolerance, "
+                "which after round 1 needs a new out_name."
+            )
 
 
 def _briefed(events: Iterator[Event], controller: BatchedController, task: SimulatedTask) -> Iterator[Event]:

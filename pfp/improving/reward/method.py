@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from tqdm import tqdm
 
@@ -38,8 +39,8 @@ class Reward:
     """The constructor makes every check that needs no episode."""
 
     def __init__(self, settings: ImproveSettings, runs: Runs, source: Any, scorer: Scorer) -> None:
-        if not isinstance(source, Policy) or source.declaration.plans:
-            raise PfpError("method=reward shifts the chunks of a policy, and this model plans.")
+        if not isinstance(source, Policy):
+            raise PfpError("method=reward shifts the chunks of a policy, and this model has none.")
         if source.max_delay or scorer.rollout.delay_steps or scorer.rollout.chunking:
             raise PfpError("method=reward needs chunks that arrive at once: no model.max_delay or rollout.delay_steps.")
         self._settings = settings
@@ -47,8 +48,8 @@ class Reward:
         self._scorer = scorer
         self._state_size = _state_size(source)
 
-    def rehearse(self) -> None:
-        """Its first episodes are cheap, so nothing needs trying before them."""
+    def rehearse(self, number: int) -> None:
+        """A round reads all that it needs before it plays."""
 
     def complete_round(self, number: int, first_seed: int) -> Played:
         seeds = self._scorer.seeds_to_learn_from(first_seed, self._settings.episodes)
@@ -64,8 +65,8 @@ class Reward:
         learner = ActorCritic(residual).to(next(policy.parameters()).device)
         residual.attach_to(policy)
         if number > 1:
-            learner.load_state_dict(load_file(self._runs.after(number - 1) / _LEARNER_FILE))
-        earlier = [Replay(**load_file(self._runs.after(each) / _REPLAY_FILE)) for each in range(1, number)]
+            learner.load_state_dict(_read_tensors(self._runs.after(number - 1) / _LEARNER_FILE))
+        earlier = [Replay(**_read_tensors(self._runs.after(each) / _REPLAY_FILE)) for each in range(1, number)]
 
         new, played = self._play_and_learn(policy, learner, earlier, seeds, folder)
         folder.mkdir(exist_ok=True)
@@ -107,6 +108,15 @@ class Reward:
             )
         successes = sum(record.success for record in records)
         return new, Played(len(records), successes, steps=sum(record.steps for record in records))
+
+
+def _read_tensors(file: Path) -> dict[str, torch.Tensor]:
+    try:
+        return load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise PfpError(
+            f"{file} is missing, cut off or damaged, and the next round needs it. Restore it, or choose a new out_name."
+        ) from error
 
 
 @torch.no_grad()
