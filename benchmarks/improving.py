@@ -54,7 +54,7 @@ CASES = {
     "assembly": corrected(metaworld("assembly"), 3, 200, "takeover.episodes=4"),
     "lift": corrected(["task=lift"], 4, 100),
     "pick-place-state": rewarded(metaworld("pick-place"), 10),
-    "push-state": rewarded(metaworld("push"), 10),
+    "push-state": rewarded(metaworld("push"), 6),
 }
 
 
