@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from functools import reduce
+from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
@@ -169,3 +170,13 @@ def test_a_description_that_lacks_a_field_or_has_a_wrong_type(arm_run, tmp_path,
     file.write_text(json.dumps(description))
     with pytest.raises(pfp.PfpError, match=f"model.json is malformed: {cause}"):
         pfp.load(file)
+
+
+@pytest.mark.skipif(find_spec("lerobot") is not None, reason="LeRobot is installed")
+def test_without_lerobot_its_checkpoints_and_policies_name_the_extra(tmp_path):
+    (tmp_path / "pretrained_model").mkdir()
+    (tmp_path / "pretrained_model/config.json").write_text('{"type": "act"}')
+    with pytest.raises(pfp.PfpError, match=r"LeRobot's checkpoints.*pfp-robotics\[lerobot\]"):
+        pfp.load(tmp_path)
+    with pytest.raises(pfp.PfpError, match=r"pfp-robotics\[lerobot\]"):
+        pfp.train(["model=lerobot", f"ckpt_dir={tmp_path}"])

@@ -66,7 +66,10 @@ class ActorCritic(ComposerModel):
 
     def fit(self, replay: Replay, updates: int, seed: int, trains_actor: bool) -> None:
         self._trains_actor = trains_actor
-        groups = [{"params": self.actor.parameters(), "lr": _ACTOR_RATE}, {"params": self.critics.parameters()}]
+        groups: list[dict[str, Any]] = [
+            {"params": self.actor.parameters(), "lr": _ACTOR_RATE},
+            {"params": self.critics.parameters()},
+        ]
         with building_a_trainer():
             trainer = Trainer(
                 model=self,

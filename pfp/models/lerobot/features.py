@@ -41,8 +41,10 @@ class Features:
         self.cameras: dict[str, tuple[str, int | None]] = {}
         for camera in spec.sensors:
             name = camera.key if camera.key.startswith("observation.image") else f"observation.images.{camera.key}"
-            views = {f"{name}_{view}": view for view in range(camera.shape[0])} if len(camera.shape) > 3 else None
-            self.cameras |= {each: (camera.key, view) for each, view in (views or {name: None}).items()}
+            if len(camera.shape) > 3:
+                self.cameras |= {f"{name}_{view}": (camera.key, view) for view in range(camera.shape[0])}
+            else:
+                self.cameras[name] = (camera.key, None)
 
         keys = [vector.key for vector in spec.vectors]
         vectors = {_STATE: [key for key in keys if key != _ENVIRONMENT]}

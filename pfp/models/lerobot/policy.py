@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import pfp
 from pfp.core.errors import PfpError
@@ -267,7 +267,7 @@ class LeRobotPolicy(Policy):
         return {**self.state_dict(), **{FROZEN_PREFIX + name: tensor for name, tensor in frozen.items()}}
 
 
-def _build(config: Any) -> nn.Module:
+def _build(config: Any) -> Any:
     from lerobot.policies.factory import get_policy_class
 
     try:

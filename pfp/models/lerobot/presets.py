@@ -35,7 +35,7 @@ def presets(config: Mapping[str, Any], is_chosen: Callable[[str], bool]) -> dict
                 "model.settings, such as model.settings.chunk_size, horizon or n_obs_steps."
             )
 
-    usual = {"n_obs_steps": window.n_obs_steps, "n_pred_steps": window.n_pred_steps}
+    usual: dict[str, Any] = {"n_obs_steps": window.n_obs_steps, "n_pred_steps": window.n_pred_steps}
     usual |= {"validation.max_windows": _VALIDATED_WINDOWS, "model.float32": True}
     if config["load_path"] is None:
         usual |= {"n_action_steps": window.n_action_steps, "rollout.ensemble": is_ensemble(own_config)}
