@@ -26,8 +26,9 @@ def declaring(**fields):
 def test_no_module_outside_a_methods_folder_holds_its_name_or_its_class():
     folders = {name: ROOT.joinpath(*path.split(":")[0].split(".")[:-1]) for name, path in BUILT_IN["model"].items()}
     words = {**folders, **{find("model", name).__name__: folder for name, folder in folders.items()}}
-    # The registry lists the methods, and a migration says what they once stored.
-    exempt = [ROOT / "pfp/core/registry.py", ROOT / "pfp/runs/migrations"]
+    del words["lerobot"]  # It is also a format, and a package.
+    # The registry lists the methods, a migration says what they once stored, and LeRobot has policies of their names.
+    exempt = [ROOT / "pfp/core/registry.py", ROOT / "pfp/runs/migrations", folders["lerobot"] / "declaration.py"]
     mentions = []
     for file in (ROOT / "pfp").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):

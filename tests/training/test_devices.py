@@ -251,6 +251,7 @@ def test_tf32_is_refused_where_there_is_none():
 def test_three_ranks_keep_the_order_of_their_sums_only_where_a_run_repeats_exactly(device, options, expected):
     run = mock.Mock(_parts=mock.Mock(device=torch.device(device), options=options))
     run._job.settings.grad_clip_norm = None
+    run._parts.model.plugins = []
     with mock.patch.object(trainer.dist, "get_world_size", return_value=3):
         assert any(isinstance(each, SteadyReduction) for each in trainer.RunTrainer._algorithms(run)) == expected
 

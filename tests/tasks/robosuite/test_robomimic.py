@@ -78,7 +78,7 @@ def test_stock_frames_and_vectors_are_robosuites_own(folder):
 @pytest.mark.slow
 def test_a_raw_file_is_sent_to_convert_which_keeps_the_rest(folder, capsys):
     assert "pfp convert" in check(capsys, folder / "demo.hdf5").err
-    assert "recorded in task=robomimic" in command(capsys, "train", f"data_path={folder}/rgb.hdf5").err
+    assert "recorded in task=robomimic" in command(capsys, "train", "task=lift", f"data_path={folder}/rgb.hdf5").err
     with open_hdf5(folder / "demo.hdf5") as raw, open_hdf5(folder / "rgb.hdf5") as made:
         assert set(made["mask"]) == set(raw["mask"]) == {"train", "valid"}
         assert made["data/demo_1"].attrs["model_file"] == raw["data/demo_2"].attrs["model_file"]
