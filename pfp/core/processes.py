@@ -86,19 +86,32 @@ def own_this_process() -> None:
     _is_command.set()
 
 
-def import_and_freeze(name: str) -> None:
-    """In a command, import a large module, and then exempt all existing objects from garbage collection.
+def is_command() -> bool:
+    return _is_command.is_set()
+
+
+@contextmanager
+def freezing_imports() -> Iterator[None]:
+    """In a command, collect no garbage in this block, and then exempt all existing objects from its collection.
 
     Searching those objects again and again is a quarter of the time that importing Composer and exiting take.
     """
-    if name in sys.modules or not (_is_command.is_set() and gc.isenabled()):
+    if not (is_command() and gc.isenabled()):
+        yield
         return
     gc.disable()
     try:
-        import_module(name)
+        yield
         gc.freeze()
     finally:
         gc.enable()
+
+
+def import_and_freeze(name: str) -> None:
+    """Import a large module under `freezing_imports`."""
+    if name not in sys.modules:
+        with freezing_imports():
+            import_module(name)
 
 
 def keep_freed_memory() -> None:

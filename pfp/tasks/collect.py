@@ -19,7 +19,6 @@ from pfp.core.errors import PfpError
 from pfp.core.storage import cache_root
 from pfp.data.cache_entries import build_entry
 from pfp.data.formats import HDF5_SUFFIXES, open_episodes, require_h5py
-from pfp.data.writing.writer import ZarrWriter, write_zarr
 from pfp.sim.base import Frame
 from pfp.sim.runner import Event, play
 from pfp.sim.workers import WorkerPool
@@ -121,6 +120,8 @@ def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix
 
 
 def write_demonstrations(path: Path, demos: Iterable[Demonstration], metadata: dict[str, Any]) -> None:
+    from pfp.data.writing.writer import ZarrWriter  # zarr loads slowly, and every task imports this module.
+
     writer = ZarrWriter.create(path, metadata)
     descriptions = []
     for demo in demos:
@@ -134,6 +135,7 @@ def _write_robomimic(path: Path, demos: Iterable[Demonstration], metadata: dict[
     """Write a robomimic file by way of a temporary zarr store, so that one episode at a time is in memory."""
     require_h5py()
     from pfp.data.writing.robomimic import to_robomimic
+    from pfp.data.writing.writer import write_zarr
 
     reset_infos = []
 

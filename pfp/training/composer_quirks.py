@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from composer.core import State, engine
-from composer.utils import dist
+from composer.utils import collect_env, dist
 
 
 @contextmanager
@@ -35,6 +35,9 @@ def building_a_trainer() -> Iterator[None]:
         no_polling = mock.patch.object(dist, "local_rank_zero_download_and_wait", nullcontext)
         # It would refuse to resume if a weight has had no gradient yet, and so has no state in the optimizer.
         loading = mock.patch.object(State, "load_optim_state", partialmethod(State.load_optim_state, strict=False))
-        with mock.patch.object(engine, "atexit", hooks), no_polling, loading:
+        # For the processor's name, which it then keeps, it would start a process that times the clock for a second.
+        cpuinfo = collect_env.cpuinfo.cpuinfo
+        naming = mock.patch.object(collect_env.cpuinfo, "get_cpu_info", cpuinfo._get_cpu_info_from_proc_cpuinfo)
+        with mock.patch.object(engine, "atexit", hooks), no_polling, loading, naming:
             yield
         closing.pop_all()
