@@ -88,6 +88,20 @@ def _beside_ranked(unranked: Sequence[EpisodeRecord], ranked: Sequence[EpisodeRe
     }
 
 
+def provenance(model: Model, folder: Path, source: Path | None, step: int | None) -> dict[str, Any]:
+    """Say, for a file of results in `folder`, which model was measured."""
+    return {
+        "obs_keys": list(model.spec.keys),
+        "model": local_paths.hide(model.description["model"], "model"),
+        "weights": model.description["weights"],
+        "bundle_hash": model_hash(model),
+        "source": source and local_paths.shareable_relative_path(source, folder),
+        "step": step,
+        "run_id": model.description["run_id"],
+        "data": model.description["data"],
+    }
+
+
 def write_results(
     folder: Path,
     records: Sequence[EpisodeRecord],
@@ -124,14 +138,7 @@ def write_results(
         "unranked": _beside_ranked(unranked, records) if ranking else None,
         "delay_steps": settings.delay_steps,
         "chunking": chunking_for(model, settings.chunking) if settings.delay_steps or settings.chunking else None,
-        "obs_keys": list(model.spec.keys),
-        "model": local_paths.hide(model.description["model"], "model"),
-        "weights": model.description["weights"],
-        "bundle_hash": model_hash(model),
-        "source": source and local_paths.shareable_relative_path(source, folder),
-        "step": step,
-        "run_id": model.description["run_id"],
-        "data": model.description["data"],
+        **provenance(model, folder, source, step),
         "versions": package_versions(task.packages),
         "episodes": episodes,
     }

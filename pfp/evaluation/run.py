@@ -10,7 +10,6 @@ from pfp.core.config_keys import TypedKeys
 from pfp.core.errors import PfpError, require_count
 from pfp.core.processes import import_and_freeze
 from pfp.core.storage import new_dated_folder, read_json
-from pfp.core.tables import format_table
 from pfp.data.numbering import EpisodeChoice
 from pfp.data.settings import DatasetSettings
 from pfp.evaluation.settings import RolloutSettings
@@ -111,9 +110,17 @@ def _make_folder(settings: EvalSettings, source: Path) -> Path:
 
 def _compare_with_recorded(model: "Policy", settings: EvalSettings, source: Path, typed: TypedKeys) -> dict[str, Any]:
     from pfp.evaluation.offline.data import read_as_trained, spec_for
-    from pfp.evaluation.offline.report import GROUPS, PREDICTORS, choose_episodes, evaluate_offline, verdicts
+    from pfp.evaluation.offline.report import (
+        Source,
+        choose_episodes,
+        errors_table,
+        predict_groups,
+        verdicts,
+        write_errors,
+    )
     from pfp.evaluation.offline.settings import with_typed_cameras
     from pfp.evaluation.offline.units import require_trained_units
+    from pfp.runs import bundle
 
     if model.declaration.plans or not model.spec.has_actions:
         raise PfpError("data_path= compares a policy's actions with recorded ones, and this model predicts none.")
@@ -129,15 +136,15 @@ def _compare_with_recorded(model: "Policy", settings: EvalSettings, source: Path
     if model.declaration.imitates:
         table.segments = dataset.corrections.segments_of(episodes, spec)
     groups = choose_episodes(model, table, spec, settings.dataset.max_episodes or len(episodes))
+    predictions = predict_groups(model, table, spec, groups)
     out = _make_folder(settings, source)
-    summaries = evaluate_offline(model, table, spec, groups, out)
+    weights = bundle.locate(source, settings.which)
+    origin = Source(None if settings.is_remote else source, bundle.step_of(weights), bundle.is_best(weights))
+    summaries = write_errors(model, table, predictions, out, origin)
 
     log.info("RMS errors of the %d executed actions of each chunk, on %s.", model.n_action_steps, episodes.path)
     for group, summary in summaries.items():
-        predictors = list(next(iter(summary["errors"].values())))
-        header = [f"{len(summary['episodes'])} {GROUPS[group]}", *(PREDICTORS[name] for name in predictors)]
-        rows = [[part, *(f"{errors[name]:.3g}" for name in predictors)] for part, errors in summary["errors"].items()]
-        log.info("\n%s", format_table(header, rows))
+        log.info("\n%s", errors_table(model, group, summary))
     log.info("\n%s\nErrors and plots: %s", "\n".join(verdicts(summaries)), out)
     return read_json(out / ERRORS_FILE)
 

@@ -145,6 +145,11 @@ def step_of(source: Path) -> int | None:
     return read_checkpoint(source).step if source.is_file() else read_notes(source).get("step")
 
 
+def is_best(source: Path) -> bool:
+    """Tell whether these weights are a run's `best/`, which its own evaluations chose."""
+    return source.is_dir() and not is_foreign(source) and "metric" in read_notes(source)
+
+
 def assign_weights(model: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:
     """Load every tensor of `model` from the `weights` that were read from `source`, or refuse."""
     for prefix, network in frozen_by_prefix(model).items():

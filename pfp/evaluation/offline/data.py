@@ -4,8 +4,6 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from pfp.core.columns import DataDescription, entry_labels
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
@@ -19,6 +17,7 @@ from pfp.data.sampling.split import load_mended_table, open_source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table
 from pfp.data.typed_marks import require_columns_used, typed_marks
+from pfp.evaluation.offline.predictions import last_rows
 from pfp.evaluation.offline.settings import refuse_settled_keys, with_typed_cameras
 from pfp.models.model import Model
 from pfp.models.policy import Policy
@@ -40,7 +39,7 @@ def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[
     if settings.spikes is None:
         for fault in spike_faults(table, model.spec, settings.find_impacts):
             raise PfpError(f"In {path}: {fault}")
-    table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
+    table.goal_rows = last_rows(table)
     return episodes, table
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,20 +12,12 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from pfp.control.batched import predict_chunks
-from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Spec
-from pfp.data.sampling.windows import OBS_PREFIX, Windows
+from pfp.data.sampling.windows import Windows
 from pfp.data.table import Table
+from pfp.evaluation.offline.inference import READ_AT_ONCE, RecordedInputs, predict
+from pfp.evaluation.offline.names import POLICY, REPEAT, SHUFFLED
 from pfp.models.policy import Policy
-
-# The predictors, by their names in action_errors.json.
-POLICY = "policy"
-SHUFFLED = "shuffled_camera"
-REPEAT = "repeat_last_action"
-MEAN = "mean_action"
-
-_BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -45,7 +38,9 @@ class Predictions:
     offsets: tuple[int, ...]
 
 
-def predict_episode(model: Policy, table: Table, episode: int, spec: Spec) -> Predictions:
+def predict_episode(
+    model: Policy, table: Table, episode: int, spec: Spec, inputs: RecordedInputs | None = None
+) -> Predictions:
     """Predict a chunk from the recorded observations at each step of an episode.
 
     The shuffled control gets the episode's states and noise, with the clouds and images of a donor episode. Those are
@@ -54,39 +49,62 @@ def predict_episode(model: Policy, table: Table, episode: int, spec: Spec) -> Pr
 
     Args:
         spec: The model's, with this table's action offsets.
+        inputs: Of this model and table. Calls that share it encode no frame twice.
     """
+    windows = every_step(table, [episode], spec)
+    steps = np.arange(len(windows))
     camera_keys = [sensor.key for sensor in spec.sensors]
-    counted = counted_targets(table, episode, spec)
-    table = replace(table, segments=None)  # Every step is predicted and drawn.
-    windows = Windows(table, [episode], spec)
-    num_steps = len(windows)
-    steps = np.arange(num_steps)
-
-    donor = _find_donor(table, episode, camera_keys)
-    if donor is None:
-        donor_windows = windows
-        donor_steps = (steps + num_steps // 2) % num_steps
+    if not camera_keys:
+        control = None
+    elif (donor := _find_donor(table, episode, camera_keys)) is None:
+        control = windows, (steps + len(steps) // 2) % len(steps)
     else:
-        donor_windows = Windows(table, [donor], spec)
-        donor_steps = _nearest_steps(model, table, episode, donor)
+        control = every_step(table, [donor], spec), _nearest_steps(model, table, episode, donor)
 
+    recorded, predicted = predict_windows(model, inputs or RecordedInputs(model, table), windows, steps, control)
+    counted = counted_targets(table, episode, spec)
+    return Predictions(table.number_of(episode), recorded, predicted, counted, spec.action_offsets)
+
+
+def every_step(table: Table, episodes: Sequence[int], spec: Spec) -> Windows:
+    """Cut a window at each step of the episodes, be it one that training imitates or not."""
+    return Windows(replace(table, segments=None, skipped_steps=None, goal_rows=last_rows(table)), episodes, spec)
+
+
+def last_rows(table: Table) -> NDArray[np.int64]:
+    """Return each episode's last row, whose frame stands in for its task's goal."""
+    return np.cumsum(table.lengths) - 1
+
+
+def predict_windows(
+    model: Policy,
+    inputs: RecordedInputs,
+    windows: Windows,
+    indices: NDArray,
+    control: tuple[Windows, NDArray] | None = None,
+) -> tuple[NDArray, dict[str, NDArray]]:
+    """Return the recorded (n, horizon, action) chunks of (n,) of `every_step`'s windows, and each predictor's.
+
+    Args:
+        control: The windows, and the (n,) indices among them, whose sensors the shuffled control is shown.
+    """
     recorded_batches = []
     predicted_batches = defaultdict(list)
-    for batch_steps in np.array_split(steps, math.ceil(num_steps / _BATCH_SIZE)):
-        rng_keys = rng_keys_at(0, batch_steps)
-        batch = windows.gather(batch_steps, rng_keys)
+    for places in np.array_split(np.arange(len(indices)), math.ceil(len(indices) / READ_AT_ONCE)):
+        batch = inputs.batch(windows, indices[places])
         recorded_batches.append(batch["action"])
-        predicted_batches[POLICY].append(predict_chunks(model, batch))
-        if camera_keys:
-            donor_batch = donor_windows.gather(donor_steps[batch_steps], rng_keys, only=camera_keys)
-            donor_cameras = {OBS_PREFIX + key: donor_batch[OBS_PREFIX + key] for key in camera_keys}
-            predicted_batches[SHUFFLED].append(predict_chunks(model, batch | donor_cameras))
+        predicted_batches[POLICY].append(predict(model, batch))
+        if control:
+            donor_windows, donor_indices = control
+            sensors = inputs.sensors(donor_windows, donor_indices[places], batch["key"])
+            predicted_batches[SHUFFLED].append(predict(model, batch | sensors))
 
     recorded = np.concatenate(recorded_batches)
     predicted = {predictor: np.concatenate(batches) for predictor, batches in predicted_batches.items()}
-    last_actions = recorded[np.maximum(steps - spec.stride, 0), :1]
-    predicted[REPEAT] = np.broadcast_to(last_actions, recorded.shape)
-    return Predictions(table.number_of(episode), recorded, predicted, counted, spec.action_offsets)
+    _, steps = windows.locate(indices)
+    earlier = windows.gather(indices - np.minimum(steps, windows.spec.stride), np.zeros_like(indices), only=())
+    predicted[REPEAT] = np.broadcast_to(earlier["action"][:, :1], recorded.shape)
+    return recorded, predicted
 
 
 def counted_targets(table: Table, episode: int, spec: Spec) -> NDArray[np.bool_]:
