@@ -12,11 +12,13 @@ from composer.utils import dist
 
 from pfp.core.errors import Interrupted, PfpError
 from pfp.models.model import Model
+from pfp.models.policy import Policy
 from pfp.runs.folder import RunFolder
 from pfp.runs.latest import LATEST
 from pfp.training.algorithms.clipping import GradientClipping
 from pfp.training.algorithms.ema import WarmupEMA
 from pfp.training.algorithms.reduction import SteadyReduction
+from pfp.training.callbacks.action_errors import ActionErrors
 from pfp.training.callbacks.bundles import BundleWriter
 from pfp.training.callbacks.checkpoints import AtomicSaver, RunRecorder
 from pfp.training.callbacks.data_parallel import DataParallel
@@ -194,8 +196,19 @@ class RunTrainer:
             self._job.settings.bundle,
             self._job.timetable,
             averaged=self._ema.applied if self._ema else nullcontext,
-            chosen_by_rollouts=bool(self._job.simulated_task and self._job.settings.rollout.episodes),
+            chosen_by_rollouts=self._has_rollouts,
         )
+
+    @property
+    def _has_rollouts(self) -> bool:
+        return bool(self._job.simulated_task and self._job.settings.rollout.episodes)
+
+    def _action_errors(self) -> ActionErrors | None:
+        model = self._parts.model
+        valid = self._job.data.valid
+        if self._has_rollouts or valid is None or not (isinstance(model, Policy) and model.spec.has_actions):
+            return None
+        return ActionErrors(model, valid, self._job.settings.validation.max_windows)
 
     def _rollout_callback(self) -> RolloutCallback | None:
         task = self._job.simulated_task
@@ -247,6 +260,7 @@ class RunTrainer:
             RunRecorder(model.description, self._record),
             EarlyEnd(self._job.timetable.total),
             ValidationReporter(model, self._job.data, self._folder.path),
+            self._action_errors(),
             self._bundles,
             self._rollouts,
             self._grid,
