@@ -11,8 +11,8 @@ from pfp.core.errors import PfpError
 from pfp.core.storage import create_new
 from pfp.core.tables import format_table
 from pfp.reporting.runs import Run, expand
-from pfp.reporting.seeds import CAPTION, HEADER, TASK_HEADER, summarize_runs, task_lines
-from pfp.reporting.tables import TRIAL_WRITERS, WRITERS
+from pfp.reporting.seeds import HEADER, TASK_HEADER, summarize_runs, task_lines
+from pfp.reporting.tables import TRIAL_WRITERS, WRITERS, caption_of
 from pfp.reporting.trials import TRIAL_CAPTION, TRIAL_HEADER, summarize_trials
 from pfp.runs.trials.record import trial_file
 
@@ -62,7 +62,7 @@ def _report(composed: Composed) -> None:
     if out:
         create_new(out, write)
     if rows:
-        log.info("%s\n\n%s", format_table(HEADER, [row.cells() for row in rows]), CAPTION)
+        log.info("%s\n\n%s", format_table(HEADER, [row.cells() for row in rows]), caption_of(rows))
     if by_task := task_lines(rows):
         log.info("\n%s", format_table(TASK_HEADER, by_task))
     if pairs:

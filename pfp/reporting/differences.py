@@ -1,4 +1,4 @@
-"""B minus A, with a 95% interval and a two-sided test of equal means. benchmarks/error_rates.py measures both."""
+"""B minus A, with a 95% interval and a two-sided test of equality. benchmarks/error_rates.py measures both."""
 
 import math
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class Variance:
 def paired(outcomes_a: NDArray, outcomes_b: NDArray) -> Difference:
     """Compare two models' (episode,) outcomes, from 0 to 1, on the same episodes."""
     changes = np.asarray(outcomes_b, dtype=float) - np.asarray(outcomes_a, dtype=float)
-    least_p = min(1.0, 2.0 ** (1 - len(changes)))
+    least_p = _least_paired_p(len(changes))
     mean_change = BoundedMean(changes, -1, 1)
     if not np.isin(changes, (-1, 0, 1)).all():
         return Difference(changes.mean(), mean_change.interval, mean_change.p_value(0), least_p)
@@ -50,11 +50,27 @@ def paired(outcomes_a: NDArray, outcomes_b: NDArray) -> Difference:
     return Difference(changes.mean(), mean_change.interval, p_value, least_p)
 
 
-def between_groups(outcomes_a: NDArray, outcomes_b: NDArray) -> Difference:
-    """Compare the (run, episode) outcomes, from 0 to 1, of two groups of at least two runs on the same episodes.
+def paired_median(values_a: NDArray, values_b: NDArray) -> Difference:
+    """Compare two models' (episode,) values, which have no bounds, by the median of their differences.
+
+    The sign test and its interval of order statistics hold for any distribution. Without bounds, none does for a mean.
+    """
+    changes = values_b - values_a
+    test = scipy.stats.quantile_test(changes, q=0)
+    low, high = test.confidence_interval(1 - SIGNIFICANCE_LEVEL)  # NaN for fewer than 6 episodes.
+    interval = (float(np.fmax(low, -np.inf)), float(np.fmin(high, np.inf)))
+    return Difference(float(np.median(changes)), interval, float(test.pvalue), _least_paired_p(len(changes)))
+
+
+def _least_paired_p(episodes: int) -> float:
+    return min(1.0, 2.0 ** (1 - episodes))
+
+
+def between_groups(outcomes_a: NDArray, outcomes_b: NDArray, bound: float = 1.0) -> Difference:
+    """Compare the (run, episode) outcomes of two groups of at least two runs on the same episodes.
 
     Episodes that happen to suit one method favour all its runs alike, so the runs' spread does not show that noise. It
-    is the method-by-episode component of a crossed analysis of variance.
+    is the method-by-episode component of a crossed analysis of variance. No difference can exceed `bound`.
     """
     n_episodes = outcomes_a.shape[1]
     # One unseen episode in favour of each side, as in Bonett and Price (2012). Else equal outcomes would be certainty.
@@ -64,7 +80,7 @@ def between_groups(outcomes_a: NDArray, outcomes_b: NDArray) -> Difference:
         in_runs_spread = sum(_residual_variance(outcomes) / len(outcomes) for outcomes in (outcomes_a, outcomes_b))
         of_episodes += max(0.0, changes.var(ddof=1) - in_runs_spread) / n_episodes
     shared = Variance(of_episodes, max(1, n_episodes - 1))
-    return between_runs(outcomes_a.mean(axis=1), outcomes_b.mean(axis=1), [shared])
+    return between_runs(outcomes_a.mean(axis=1), outcomes_b.mean(axis=1), [shared], bound)
 
 
 def _residual_variance(outcomes: NDArray) -> float:
@@ -72,7 +88,7 @@ def _residual_variance(outcomes: NDArray) -> float:
     return float((outcomes - outcomes.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).sum() / (outcomes.shape[1] - 1))
 
 
-def between_runs(means_a: NDArray, means_b: NDArray, shared: Sequence[Variance] = ()) -> Difference:
+def between_runs(means_a: NDArray, means_b: NDArray, shared: Sequence[Variance] = (), bound: float = 1.0) -> Difference:
     """Compare the (run,) mean outcomes of two groups, each of at least two runs, with any noise that all runs share.
 
     The interval is Banerjee's, ± √(Σ t² v) with each variance's own t. For normal means it covers at any sizes and
@@ -92,7 +108,7 @@ def between_runs(means_a: NDArray, means_b: NDArray, shared: Sequence[Variance] 
         p_value = scipy.optimize.brentq(lambda level: half_width(level) - abs(difference), p_value, 1)
     reach = half_width(SIGNIFICANCE_LEVEL)
     least_p = 2 / math.comb(len(means_a) + len(means_b), len(means_a))
-    return Difference(difference, (max(-1.0, difference - reach), min(1.0, difference + reach)), p_value, least_p)
+    return Difference(difference, (max(-bound, difference - reach), min(bound, difference + reach)), p_value, least_p)
 
 
 def _reassigning_p(means_a: NDArray, means_b: NDArray) -> float:

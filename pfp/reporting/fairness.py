@@ -54,12 +54,17 @@ class DifferingSetting:
 
 
 def require_comparable(side_a: Sequence[Evaluation], side_b: Sequence[Evaluation]) -> None:
-    """Refuse sides that were scored on different episodes, or that would count one training run twice."""
+    """Refuse sides that played different episodes, or that would count one training run twice."""
+    for other in (*side_a[1:], *side_b):
+        _require_same_episodes(side_a[0], other)
+    require_independent(side_a, side_b)
+
+
+def require_independent(side_a: Sequence[Evaluation], side_b: Sequence[Evaluation]) -> None:
+    """Refuse a single evaluation against a group, and groups that would count one training run twice."""
     are_groups = len(side_a) > 1
     if are_groups != (len(side_b) > 1):
         raise PfpError(f"A has {len(side_a)} evaluations and B {len(side_b)}. Give one each, or at least two each.")
-    for other in (*side_a[1:], *side_b):
-        _require_same_episodes(side_a[0], other)
     trainings_a = _distinct_trainings("A", side_a)
     trainings_b = _distinct_trainings("B", side_b)
     if are_groups and trainings_a & trainings_b:

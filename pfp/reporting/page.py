@@ -2,13 +2,15 @@
 
 import base64
 import io
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pfp.reporting.comparison import HEADER, Comparison
+from pfp.reporting.comparison import Comparison, Sides
+from pfp.reporting.error_scales import scales_of, unequal_conditions
 from pfp.reporting.films import films_of
 from pfp.reporting.runs import Run
 from pfp.runs.trials.result import PAIR_HEADER, POLICY_HEADER, TrialResult
@@ -22,8 +24,14 @@ def render_page(comparison: Comparison, videos: int) -> str:
     """Return the page's HTML, with videos of the `videos` episodes on which the sides differ most."""
     seeds = comparison.most_different_seeds(videos)
     films = {label: films_of(side[0], seeds) for label, side in comparison.sides.items()}
-    curves = _training_curves(comparison)
-    return _render("compare.html", comparison=comparison, header=HEADER, curves=curves, seeds=seeds, films=films)
+    rollout_title = f"{comparison.metric.replace('_', ' ').capitalize()}, selection seeds"
+    curves = _training_curves(comparison, {**_ERROR_CURVES, f"rollout/{comparison.metric}": rollout_title})
+    return _render("compare.html", comparison=comparison, curves=curves, seeds=seeds, films=films)
+
+
+def render_recorded_page(comparison: Sides) -> str:
+    """Return the page of a comparison on recorded data, which has no videos."""
+    return _render("compare.html", comparison=comparison, curves=_training_curves(comparison, _ERROR_CURVES), seeds=[])
 
 
 def render_trial_page(result: TrialResult) -> str:
@@ -48,17 +56,17 @@ def _render(template: str, **values: Any) -> str:
     return jinja.get_template(template).render(colors=_COLORS, **values)
 
 
-def _training_curves(comparison: Comparison) -> bytes | None:
-    """Draw a PNG with a panel for each metric that some run logged. None if there is no such metric."""
+def _training_curves(comparison: Sides, wanted: Mapping[str, str]) -> bytes | None:
+    """Draw a PNG with a titled panel for each `wanted` metric that some run logged. None if there is none."""
     labelled_runs: list[tuple[str, Run]] = []
     for label, side in comparison.sides.items():
         labelled_runs += [(label, evaluation.run) for evaluation in side if evaluation.run]
 
-    rollout_title = f"{comparison.metric.replace('_', ' ').capitalize()}, selection seeds"
     titles = {}
-    for metric, title in {**_ERROR_CURVES, f"rollout/{comparison.metric}": rollout_title}.items():
-        if any(run.curves[metric] for _, run in labelled_runs):
-            titles[metric] = title
+    for metric, title in wanted.items():
+        if runs := [run for _, run in labelled_runs if run.curves[metric]]:
+            unequal = unequal_conditions(scales_of(runs, [metric] * len(runs))) if metric in _ERROR_CURVES else []
+            titles[metric] = f"{title}\n(not comparable: other {unequal[0]})" if unequal else title
     if not titles:
         return None
 

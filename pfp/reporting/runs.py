@@ -13,6 +13,7 @@ from pfp.core.errors import PfpError
 from pfp.core.local_paths import without_folders
 from pfp.core.registry import find, names
 from pfp.core.scores import how_played
+from pfp.evaluation.offline.errors_file import read_errors
 from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, read_results
 from pfp.runs import metrics_file
 from pfp.runs.drift import HARMLESS
@@ -115,24 +116,27 @@ class Run:
 
 @dataclass
 class Evaluation:
-    """The `results` that a results file in `folder` holds, and the `run` that trained the model if it can be found."""
+    """The `results` that a file in `folder` holds, and the `run` that trained the model if it can be found.
+
+    With `is_recorded` they are errors on recorded actions, and otherwise those of played episodes.
+    """
 
     name: str
     folder: Path
     results: dict[str, Any]
     run: Run | None
+    is_recorded: bool = False
 
     @classmethod
     def open(cls, path: Path) -> "Evaluation":
         """Read a results file, a folder with one, or a run's final evaluation, or else its only one."""
         file = _find_results_file(path)
-        results = read_results(file)
-        if not _is_well_formed(results):
+        is_recorded = file.name == ERRORS_FILE
+        results = read_errors(file) if is_recorded else read_results(file)
+        if not is_recorded and not _is_well_formed(results):
             raise PfpError(f"{file} is malformed: it needs pfp's keys, and one episode with a score for each seed.")
-        is_of_eval = file.parent.parent == path / "eval"
-        return cls(
-            without_folders(str(file.parent if is_of_eval else path)), file.parent, results, _find_run(file, results)
-        )
+        name = without_folders(str(file.parent if file.parent.parent == path / "eval" else path))
+        return cls(name, file.parent, results, _find_run(file, results), is_recorded)
 
     @property
     def label(self) -> str:
@@ -162,10 +166,10 @@ class Evaluation:
 def _find_results_file(path: Path) -> Path:
     if trial_file(path):
         raise PfpError(f"{path} is a trial, which holds both sides. Type: pfp compare {shlex.quote(f'trial={path}')}")
-    for file in (path, path / RESULTS_FILE, last_round(path) / FINAL_RESULTS):
-        if file.is_file() and file.name != ERRORS_FILE:
+    for file in (path, path / RESULTS_FILE, path / ERRORS_FILE, last_round(path) / FINAL_RESULTS):
+        if file.is_file():
             return file
-    evaluated = sorted(path.glob(f"eval/*/{RESULTS_FILE}"))
+    evaluated = sorted(path.glob(f"eval/*/{RESULTS_FILE}")) or sorted(path.glob(f"eval/*/{ERRORS_FILE}"))
     if len(evaluated) == 1:
         return evaluated[0]
     if evaluated:
@@ -175,20 +179,17 @@ def _find_results_file(path: Path) -> Path:
 
 
 def _why_no_results(path: Path) -> str:
-    needs = "pfp compare needs episodes that were played in a simulator"
+    needs = "pfp compare needs an evaluation"
     run = Run.open(path) if path.is_dir() else None
     if run and _lacks_a_simulator(run.record.config["task"]):
-        return (
-            f"{needs}, and {path} is of task={run.record.config['task']['name']}, which has none. Errors on recorded "
-            f"actions do not tell which policy works better. To see them: pfp report {shlex.quote(f'runs={path}')}"
-        )
-    if path.name == ERRORS_FILE or (path / ERRORS_FILE).exists():
-        return f"{needs}, and {path} holds errors on recorded actions. `pfp eval` plays episodes without data_path=."
+        data = run.record.config["data_path"]
+        on_data = shlex.quote(f"data_path={(data[0] if isinstance(data, list) else data) or 'DATA'}")
+        return f"{needs}, and {path} has none yet. Score it on recorded data first: {_eval_command(path)} {on_data}"
     if run:
-        return f"{needs}, and {path} has none yet. Play them first: {_eval_command(path)}"
+        return f"{needs}, and {path} has none yet. Play its episodes first: {_eval_command(path)}"
     if (path / BUNDLE_FILES[0]).is_file():
         return f"{needs}, and {path} is a bundle. Name its run, or the FOLDER of: {_eval_command(path)} out=FOLDER"
-    return f"{needs}, and {path} is no run and has no {RESULTS_FILE}. Name the folder that `pfp eval` wrote them to."
+    return f"{needs}, and {path} is no run and has no {RESULTS_FILE} or {ERRORS_FILE}. Name a folder of `pfp eval`."
 
 
 def _eval_command(model: Path | str) -> str:

@@ -10,10 +10,12 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, suggest
 from pfp.core.local_paths import without_folders
 from pfp.core.scores import how_played
+from pfp.evaluation.offline.names import POLICY_RMSE, REPEAT_RMSE, PartName
 from pfp.evaluation.summary import RESULTS_FILE, read_results
+from pfp.reporting.error_scales import scales_of, unequal_conditions
 from pfp.reporting.runs import FINAL_RESULTS, Evaluation, Run, usual_metric
 from pfp.runs.improvement import is_improvement
 from pfp.runs.metrics_file import Curve
@@ -56,6 +58,10 @@ class Row:
     Attributes:
         differences: The settings that set it apart from the other rows, as `key=value`.
         played: How the episodes were played, unless that was plainly.
+        horizon: How many actions of each chunk a validation error is over.
+        baseline: The error of repeating the last action, beside one in a part's own unit.
+        scale: If the report's validation errors do not all compare, a number that those which do share.
+        unequal: In what the report's scales differ.
         seeds: How many finished runs the figures are over.
         episodes: Of a run's final evaluation.
         evaluations: The fewest that a run had during training, and `most_evaluations` the most.
@@ -68,6 +74,10 @@ class Row:
     differences: list[str] = field(default_factory=list)
     metric: str = "-"
     played: str = ""
+    horizon: int | None = None
+    baseline: float | None = None
+    scale: int | None = None
+    unequal: Sequence[str] = ()
     seeds: int = 0
     episodes: int = 0
     evaluations: int = 0
@@ -99,8 +109,21 @@ class Row:
             evaluations += f" to {self.most_evaluations}"
         number_format = ".3g" if self.metric.startswith("validation") else ".3f"
         figures = [figure.text(number_format) for figure in self.figures]
-        metric = f"{self.metric} ({self.played})" if self.played else self.metric
-        return [self.name, ", ".join(differences), metric, seeds, episodes, evaluations, *figures]
+        return [self.name, ", ".join(differences), self._metric_text(), seeds, episodes, evaluations, *figures]
+
+    def _metric_text(self) -> str:
+        text = f"{self.metric} ({self.played})" if self.played else self.metric
+        if self.horizon:
+            text += f", horizon {self.horizon}"
+        if self.baseline is not None:
+            text += f", repeating {self.baseline:.3g}"
+        return f"{text} [scale {self.scale}]" if self.scale else text
+
+
+def scale_warning(rows: Sequence[Row]) -> str:
+    """Explain the rows' marks, if they have any."""
+    unequal = next((row.unequal for row in rows if row.unequal), None)
+    return f"Errors on different scales cannot be compared. These differ in: {', '.join(unequal)}." if unequal else ""
 
 
 @dataclass(frozen=True)
@@ -112,6 +135,7 @@ class _Metric:
     logged_in_training: str
     pick_best: Callable[[Curve], float]
     is_from_rollouts: bool
+    logged_baseline: str | None = None
 
 
 def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
@@ -138,11 +162,17 @@ def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
         raise PfpError("None of those is a finished run. For all the runs in a folder, write 'runs=ckpt/*'.")
 
     experiments = [{**runs[0].experiment, "episodes": _final_episodes(runs[0])} for runs in groups]
+    metrics = [_choose_metric(runs[0], metric) for runs in groups]
+    if metric and not any(_has_logged(runs[0], metric) for runs in groups):
+        known = (
+            {"success_rate", "score"} if any(each.is_from_rollouts for each in metrics) else {"action_error", "loss"}
+        )
+        known |= {label for runs in groups for label in _parts_logged_by(runs[0])}
+        raise PfpError(f"No run logged the metric {metric!r}. {suggest(metric, sorted(known))}")
     rows = []
-    for runs, experiment in zip(groups, experiments, strict=True):
-        rows.append(_row_of(runs, _distinguishing_settings(experiment, experiments), metric))
-    if metric and not any(_has_figures(row) for row in rows):
-        raise PfpError(f"No run logged the metric {metric!r}. Try success_rate or score.")
+    for runs, experiment, chosen in zip(groups, experiments, metrics, strict=True):
+        rows.append(_row_of(runs, _distinguishing_settings(experiment, experiments), chosen))
+    _mark_scales(rows, [runs[0] for runs in groups], metrics)
 
     rows_without_figures = []
     for run in unfinished:
@@ -154,8 +184,26 @@ def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
     return rows + rows_without_figures
 
 
-def _has_figures(row: Row) -> bool:
-    return any(figure.per_run for figure in row.figures)
+def _has_logged(run: Run, metric: str) -> bool:
+    is_curve = any(run.curves[f"{section}/{metric}"] for section in ("final", "rollout", "metrics/valid"))
+    return is_curve or metric in _parts_logged_by(run)
+
+
+def _parts_logged_by(run: Run) -> dict[str, PartName]:
+    """By label, the parts of the action whose errors it has logged in their own units."""
+    return {part.label: part for name, curve in run.curves.items() if curve and (part := PartName.of_metric(name))}
+
+
+def _mark_scales(rows: Sequence[Row], runs: Sequence[Run], metrics: Sequence[_Metric]) -> None:
+    """Give each row of validation errors its horizon and, unless they all compare, the number of its scale."""
+    places = [place for place, metric in enumerate(metrics) if not metric.is_from_rollouts and rows[place].evaluations]
+    scales = scales_of([runs[place] for place in places], [metrics[place].logged_at_end for place in places])
+    distinct = [scale for index, scale in enumerate(scales) if scale not in scales[:index]]
+    for place, scale in zip(places, scales, strict=True):
+        rows[place].horizon = scale.horizon
+        if len(distinct) > 1:
+            rows[place].scale = distinct.index(scale) + 1
+            rows[place].unequal = unequal_conditions(scales)
 
 
 def _distinguishing_settings(experiment: dict[str, Any], experiments: list[dict[str, Any]]) -> list[str]:
@@ -185,9 +233,8 @@ def _final_episodes(run: Run) -> list[int]:
     return [min(evaluation.episodes), len(evaluation.episodes)] if evaluation else [0]
 
 
-def _row_of(runs: list[Run], differences: list[str], wanted_metric: str | None) -> Row:
+def _row_of(runs: list[Run], differences: list[str], metric: _Metric) -> Row:
     _require_distinct_seeds(runs)
-    metric = _choose_metric(runs[0], wanted_metric)
     final_results = [evaluation.results for evaluation in map(_final_evaluation, runs) if evaluation]
     crashed = sum(len(results["errors"]) for results in final_results)
     if crashed and metric.is_from_rollouts:
@@ -203,6 +250,7 @@ def _row_of(runs: list[Run], differences: list[str], wanted_metric: str | None) 
         differences=differences,
         metric=metric.title,
         played=_how_played(runs[0]) if metric.is_from_rollouts else "",
+        baseline=runs[0].curves[metric.logged_baseline].last_ten[-1] if metric.logged_baseline else None,
         seeds=len(runs),
         episodes=_final_episodes(runs[0])[-1],
         evaluations=min(evaluation_counts),
@@ -253,6 +301,10 @@ def _choose_metric(run: Run, wanted: str | None) -> _Metric:
         return _Metric(
             name, f"final/{name}", f"rollout/{name}", pick_best=attrgetter("greatest"), is_from_rollouts=True
         )
+    if part := _parts_logged_by(run).get(wanted or ""):
+        logged = part.metric(POLICY_RMSE)
+        baseline = part.metric(REPEAT_RMSE)
+        return _Metric(f"validation RMSE of {part}", logged, logged, attrgetter("least"), False, baseline)
     if wanted and run.curves[f"metrics/valid/{wanted}"]:
         name = wanted
     elif run.curves["metrics/valid/action_error"]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from pfp.core.errors import printable
-from pfp.reporting.seeds import CAPTION, HEADER, TASK_HEADER, Row, task_lines
+from pfp.reporting.seeds import CAPTION, HEADER, TASK_HEADER, Row, scale_warning, task_lines
 from pfp.reporting.trials import TRIAL_CAPTION, TRIAL_HEADER, TrialRow
 
 _MARKDOWN_SYMBOL = re.compile(r"([\\`*_\[\]<>|&~$!:@])")
@@ -39,15 +39,22 @@ _CSV_HEADER = (
     "unfinished_seeds",
     "crashed_episodes",
     "played",
+    "horizon",
+    "scale",
+    "repeat_last_action",
 )
 
 
 def as_markdown(rows: Sequence[Row]) -> str:
     """Write the rows as a Markdown table, with the caption below it, and then any runs' results by task."""
-    lines = [*_markdown_table(HEADER, [row.cells() for row in rows]), CAPTION, ""]
+    lines = [*_markdown_table(HEADER, [row.cells() for row in rows]), caption_of(rows), ""]
     if by_task := task_lines(rows):
         lines += _markdown_table(TASK_HEADER, by_task)
     return "\n".join(lines)
+
+
+def caption_of(rows: Sequence[Row]) -> str:
+    return f"{scale_warning(rows)} {CAPTION}".lstrip()
 
 
 def _markdown_table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> list[str]:
@@ -69,7 +76,9 @@ def as_csv(rows: Sequence[Row]) -> str:
         numbers: list[float | None] = [row.seeds, row.episodes, row.evaluations]
         for figure in row.figures:
             numbers += [figure.mean, figure.std]
-        writer.writerow([*texts, *numbers, row.unfinished, row.crashed, row.played])
+        writer.writerow(
+            [*texts, *numbers, row.unfinished, row.crashed, row.played, row.horizon, row.scale, row.baseline]
+        )
     return buffer.getvalue()
 
 
@@ -80,11 +89,13 @@ def _csv_text(text: str) -> str:
 
 
 def as_latex(rows: Sequence[Row]) -> str:
-    """Write the rows as a LaTeX `tabular`, with the caption as a comment."""
-    return _latex_table(CAPTION, "lllrrrrrr", HEADER, [row.cells() for row in rows])
+    """Write the rows as a LaTeX `tabular`, with the caption as a comment, and any warning as a last row."""
+    return _latex_table(CAPTION, "lllrrrrrr", HEADER, [row.cells() for row in rows], scale_warning(rows))
 
 
-def _latex_table(caption: str, alignments: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def _latex_table(
+    caption: str, alignments: str, header: Sequence[str], rows: Sequence[Sequence[str]], note: str = ""
+) -> str:
     lines = [
         f"% {caption}",
         rf"\begin{{tabular}}{{{alignments}}}",
@@ -93,6 +104,7 @@ def _latex_table(caption: str, alignments: str, header: Sequence[str], rows: Seq
         r"\hline",
         *map(_latex_line, rows),
         r"\hline",
+        *([rf"\multicolumn{{{len(header)}}}{{l}}{{{note}}} \\"] if note else []),
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"

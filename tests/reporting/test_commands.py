@@ -181,8 +181,9 @@ def test_the_advice_for_a_run_without_played_episodes_works_when_typed(original,
         assert outcome.code == 2
         return shlex.split(outcome.err.rpartition(": pfp ")[2])
 
-    assert "task=real, which has none" in (refused := compare(arm_run)).err and "pfp eval" not in refused.err
-    assert command(capsys, *advice_in(refused)).code == 0
+    recorded = shutil.copytree(arm_run, tmp_path / "no simulator", symlinks=True)
+    assert command(capsys, *advice_in(compare(recorded)), "dataset.max_episodes=1").code == 0
+    assert "Name one kind on both sides" in compare(recorded).err
 
     unplayed = variant(original, tmp_path / "not played")
     shutil.rmtree(unplayed / "rollouts")
