@@ -1,0 +1,28 @@
+# @package _global_
+# SmolVLA on SmolVLM2's released weights, which stay frozen under LoRA. The action expert is new.
+defaults:
+  - override /task: two_buttons
+  - override /model: lerobot
+
+obs_mode: rgb
+model:
+  policy: smolvla
+  lora:
+    rank: 16
+  settings:
+    vlm_model_name: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+    num_vlm_layers: 4
+    resize_imgs_with_padding: [64, 64]
+    chunk_size: 6
+    n_action_steps: 3
+    optimizer_lr: 5e-4
+    scheduler_warmup_steps: 50
+    scheduler_decay_steps: 1000
+dataloader:
+  batch_size: 32
+max_duration: 1000ba
+validation:
+  interval: 100ba
+  max_windows: 16
+rollout:
+  episodes: 0

@@ -1,0 +1,4 @@
+name: two_buttons
+demos: 2000
+image_size: null
+sentences: [Press the red button., Press the blue button.]
