@@ -17,7 +17,7 @@ from pfp.tasks.scripted import ScriptedTask
 COLORS = ("red", "blue")
 RADIUS = 0.12  # Of a button, in sides of the table.
 MAX_MOVE = 0.3  # In a step, in the same unit.
-STEPS = 6
+STEPS = 4
 
 
 def draw_places(seed):
@@ -84,7 +84,7 @@ class ButtonsTask(ScriptedTask):
     agent_layout = action_layout = ("position:2",)
     state_layout = agent_layout * 3
     image_keys = ("image",)
-    usual_image_size = 64
+    usual_image_size = 128
     position_unit = "sides"
     replay_tolerance = 0.001
     packages = ("numpy",)

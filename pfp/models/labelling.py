@@ -18,7 +18,7 @@ def vector_labels(labels: TensorLabels, preprocessor: Preprocessor) -> list[Hash
 
 def label_inputs(labels: TensorLabels, preprocessor: Preprocessor, backbone: Backbone) -> FeatureLabels:
     """Label the tensors of both, and return the labels of one frame of the condition."""
-    _label_preprocessor(labels, preprocessor)
+    label_preprocessor(labels, preprocessor)
     features = labels_of(backbone, labels, vector_labels(labels, preprocessor))
     goal = labels.spec.goal
     frames = [*numbered("goal", goal.frames if goal else 0), "observed"]
@@ -31,7 +31,7 @@ def label_denoiser(labels: TensorLabels, denoiser: nn.Module, frame: FeatureLabe
         denoiser.label_tensors(labels, frame.over(len(labels.spec.obs_offsets)))  # type: ignore[operator]
 
 
-def _label_preprocessor(labels: TensorLabels, preprocessor: Preprocessor) -> None:
+def label_preprocessor(labels: TensorLabels, preprocessor: Preprocessor) -> None:
     spec = labels.spec
     labels.depends_on(preprocessor, labels.actions, "action_extent")
     for module in (preprocessor.actions, preprocessor.action_range):

@@ -157,6 +157,11 @@ class Policy(Model):
         if with_actions:
             self.preprocessor.adapt_to(with_actions)
 
+    @property
+    def has_unlabelled_layers(self) -> bool:
+        """Whether the actions, the state or the sensors may size layers that `label_tensors` does not know."""
+        return bool(self.plugins)
+
     def label_tensors(self, labels: TensorLabels) -> FeatureLabels:
         """Say which weights touch which inputs and outputs, for `reinitialize`. Return a frame of the condition's.
 

@@ -43,7 +43,10 @@ class PolicyContract(ModelContract):
         assert np.isfinite([metrics(run)[-1][f"metrics/valid/{name}"] for name in ("loss", "action_error")]).all()
         model = pfp.load(run)
         assert isinstance(model, Policy)
-        (action,) = act(model, 1, self.episodes()[0])
+        assert np.isfinite(act(model, 1, self.episodes()[0])).all()
+
+    def test_its_rotations_are_orthonormal(self, run: Path) -> None:
+        (action,) = act(pfp.load(run), 1, self.episodes()[0])
         axes = action[3:9].reshape(2, 3)
         np.testing.assert_allclose(axes @ axes.T, np.eye(2), atol=1e-5)
 
@@ -66,8 +69,8 @@ class PolicyContract(ModelContract):
         assert noise.numel() == 0 or not torch.allclose(predict(frames, -noise), actions)
         for key in frames:
             assert not torch.equal(predict({**frames, key: frames[key].roll(1, 0)}, noise), actions), f"{key} is unread"
-        if model.declaration.reads_text:
-            return  # A trace would keep the example's sentences, which is why such a policy is not exported.
+        if model.declaration.reads_text or model.why_not_traceable:
+            return  # A trace would keep the example's sentences, which is why a policy that reads any is not exported.
         example = {key: value[:2] for key, value in frames.items()}, noise[:2]
         torch.testing.assert_close(torch.jit.trace(predict, example, check_trace=False)(frames, noise), actions)
 
@@ -76,6 +79,8 @@ class PolicyContract(ModelContract):
         from pfp.deploy.export import export
 
         model = pfp.load(run)
+        if model.why_not_traceable:
+            pytest.skip(model.why_not_traceable)
         if model.declaration.reads_text:
             with pytest.raises(pfp.PfpError, match="raw text"):
                 export(model, tmp_path / "policy.onnx", tolerance=1e-3)

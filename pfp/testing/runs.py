@@ -14,12 +14,14 @@ import pytest
 import torch
 
 from pfp.cli.config.compose import Composed, compose
+from pfp.cli.config.typed import literal_config, plain_config, typed_settings
 from pfp.models.model import Tensors
 from pfp.runs import metrics_file
 from pfp.runs.checkpoint import load_plain_data
 from pfp.training import run
 from pfp.training.batches import StepBatches
 from pfp.training.callbacks.step import FiniteLoss
+from pfp.training.fine_tuning import with_model_presets
 from pfp.training.job import load_job
 from pfp.training.model import build_model
 from pfp.training.settings import TrainSettings
@@ -40,7 +42,9 @@ def _composed(*overrides: str) -> Composed:
 
 
 def settings(*overrides: str) -> TrainSettings:
-    return _composed(*TINY, "device=cpu", *overrides).settings(TrainSettings)
+    composed = _composed(*TINY, "device=cpu", *overrides)
+    config = with_model_presets(plain_config(composed.config), composed.choices)
+    return typed_settings(literal_config(config), TrainSettings)
 
 
 def prepared(overrides: list[str], batch_size: int = 4) -> tuple[Any, Tensors]:

@@ -142,7 +142,10 @@ def pretend_device() -> Iterator[str]:
     with ExitStack() as stack:
         for question in ("is_available", "is_built"):
             stack.enter_context(mock.patch.object(torch.backends.mps, question, lambda: True))
+        # It draws from the CPU's generator.
         stack.enter_context(mock.patch.object(torch.mps, "manual_seed", lambda seed: None))
+        stack.enter_context(mock.patch.object(torch.mps, "get_rng_state", lambda device=None: torch.zeros(0)))
+        stack.enter_context(mock.patch.object(torch.mps, "set_rng_state", lambda state, device=None: None))
         stack.enter_context(_PretendDevice())
         yield "mps"
 

@@ -87,7 +87,7 @@ def _labels_of(model: Model, parts: Collection[str]) -> TensorLabels:
                     f"whose shape is {tuple(tensors[name].shape)}. A plug-in that changes a layer's inputs must "
                     "override that method."
                 )
-    if model.plugins:
+    if model.has_unlabelled_layers:
         label_by_shape(model, labels, parts)
     return labels
 

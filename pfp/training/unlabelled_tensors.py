@@ -47,6 +47,15 @@ def _larger_specs(spec: Spec, part: str) -> Iterator[Spec]:
     else:
         for sensor in {sensor.kind: sensor for sensor in spec.sensors}.values():
             yield replace(spec, observations=(*spec.observations, replace(sensor, key=_FURTHER_KEY)))
+        if spec.of_kind("image"):
+            yield replace(spec, observations=tuple(map(_with_larger_images, spec.observations)))
+
+
+def _with_larger_images(column: Observation) -> Observation:
+    if column.kind != "image":
+        return column
+    *cameras, height, width, channels = column.shape
+    return replace(column, shape=(*cameras, 2 * height, 2 * width, channels))
 
 
 def _widened(layout: Layout | None) -> Layout | None:

@@ -12,75 +12,23 @@ from safetensors.torch import load_file, save_file
 import pfp
 from pfp.runs.bundle import model_hash
 from tests.commands import Killed, at_step, command, last_state, metrics
+from tests.lerobot_package.small_policies import (
+    CAMERA,
+    FPS,
+    LENGTH,
+    SMALL,
+    STATE,
+    TASKS,
+    assert_same,
+    export,
+    keys_of,
+    lerobot_dataset,
+    saved_by_lerobot,
+    settings_of,
+    train,
+)
 
 pytestmark = [pytest.mark.lerobot, pytest.mark.filterwarnings("ignore::pfp.RangeWarning")]
-STATE = "observation.state"
-CAMERA = "observation.images.top"
-TASKS = ("Go left", "Go right")
-LENGTH = 12
-FPS = 10
-NO_DOWNLOAD = {"pretrained_backbone_weights": None}
-SMALL = {
-    "act": {"chunk_size": 5, "dim_model": 32, "dim_feedforward": 32, "n_encoder_layers": 1, "n_vae_encoder_layers": 1},
-    "diffusion": {"horizon": 8, "n_action_steps": 3, "down_dims": [16, 32], "num_inference_steps": 3},
-    "vqbet": {"n_obs_steps": 2, "gpt_n_layer": 1, "n_vqvae_training_steps": 3, "crop_shape": [36, 36]},
-    "smolvla": {"chunk_size": 5, "n_action_steps": 5, "num_vlm_layers": 2, "resize_imgs_with_padding": [64, 64]},
-}
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    from lerobot.datasets import LeRobotDataset
-
-    root = tmp_path_factory.mktemp("data") / "arm"
-    vector = {"dtype": "float32", "shape": (3,), "names": ["pan.pos", "lift.pos", "grip.pos"]}
-    camera = {"dtype": "image", "shape": (40, 40, 3), "names": ["height", "width", "channels"]}
-    features = {STATE: vector, CAMERA: camera, "action": vector}
-    dataset = LeRobotDataset.create("test/arm", FPS, features, root=root, use_videos=False)
-    generator = np.random.default_rng(0)
-    for episode in range(4):
-        poses = np.linspace(*generator.uniform(-30, 30, (2, 3)), LENGTH + 1, dtype=np.float32)
-        for step in range(LENGTH):
-            picture = generator.integers(0, 256, (40, 40, 3), np.uint8)
-            frame = {STATE: poses[step], CAMERA: picture, "action": poses[step + 1], "task": TASKS[episode % 2]}
-            dataset.add_frame(frame)
-        dataset.save_episode()
-    dataset.finalize()
-    return root
-
-
-@pytest.fixture(scope="module")
-def small_vlm(tmp_path_factory):
-    """SmolVLM2's own tokenizer and architecture, narrowed, with random weights."""
-    from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
-
-    source = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-    config = AutoConfig.from_pretrained(source)
-    narrow = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
-    config.text_config.update({**narrow, "num_hidden_layers": 2, "num_key_value_heads": 1, "head_dim": 16})
-    config.vision_config.update({**narrow, "num_hidden_layers": 1})
-    folder = tmp_path_factory.mktemp("vlm")
-    AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
-    AutoProcessor.from_pretrained(source).save_pretrained(folder)
-    return folder
-
-
-def settings_of(policy, request):
-    if policy == "smolvla":
-        return {**SMALL[policy], "vlm_model_name": str(request.getfixturevalue("small_vlm")), "load_vlm_weights": True}
-    return {**SMALL[policy], **NO_DOWNLOAD, **({"n_action_steps": 4} if policy == "act" else {})}
-
-
-def keys_of(policy, request):
-    words = [f"model.settings.{name}={json.dumps(value)}" for name, value in settings_of(policy, request).items()]
-    ignores_tasks = [] if policy == "smolvla" else ["dataset.ignore_instructions=true"]
-    return ["model=lerobot", f"model.policy={policy}", *words, *ignores_tasks]
-
-
-def train(folder, data, *keys, steps=5):
-    place = [f"ckpt_dir={folder.parent}", f"run_name={folder.name}", f"data_path={data}", "task=real"]
-    short = [f"max_duration={steps}ba", "save_interval=2ba", "validation.interval=2ba", "dataloader.batch_size=4"]
-    return pfp.train([*place, *short, "precision=fp32", "validation.max_windows=4", *keys])
 
 
 @pytest.fixture(scope="module", params=list(SMALL))
@@ -93,77 +41,6 @@ def run(policy, data, tmp_path_factory, request):
     return train(tmp_path_factory.mktemp(policy) / "run", data, *keys_of(policy, request))
 
 
-def export(run, out):
-    from pfp.deploy.lerobot_folder import write_lerobot_folder
-
-    write_lerobot_folder(pfp.load(run), out, None, True)
-    return out
-
-
-def in_lerobot(folder):
-    from lerobot.configs import PreTrainedConfig
-    from lerobot.policies.factory import get_policy_class, make_pre_post_processors
-
-    config = PreTrainedConfig.from_pretrained(folder)
-    network = get_policy_class(config.type).from_pretrained(folder, strict=True)
-    return network, *make_pre_post_processors(config, folder)
-
-
-def lerobot_dataset(data, config=None):
-    from lerobot.datasets import LeRobotDataset, LeRobotDatasetMetadata
-    from lerobot.datasets.factory import resolve_delta_timestamps
-
-    window = resolve_delta_timestamps(config, LeRobotDatasetMetadata("test/arm", data)) if config else None
-    return LeRobotDataset("test/arm", data, delta_timestamps=window)
-
-
-def pfp_batch(model, data, steps):
-    """The windows of the first episode at these steps, gathered here and not by pfp."""
-    episodes = pfp.open_episodes(data)
-    steps = np.array(steps)[:, None]
-    spec = model.spec
-
-    def read(column, offsets):
-        return torch.from_numpy(episodes.read(column, 0)[np.clip(steps + offsets, 0, LENGTH - 1)])
-
-    batch = {f"obs/{key}": read(key, spec.obs_offsets) for key in (STATE, CAMERA)}
-    batch |= {"action": read("action", spec.action_offsets), "earlier_action": read("action", spec.obs_offsets)[:, :-1]}
-    batch["recorded"] = torch.from_numpy(steps + spec.action_offsets < LENGTH)
-    batch["earlier_recorded"] = torch.from_numpy(steps + spec.obs_offsets >= 0)[:, :-1]
-    if spec.language:
-        vector = model.preprocessor.language.vector_of(TASKS[0])
-        batch["obs/instruction"] = torch.from_numpy(vector).expand(len(steps), 1, -1)
-    return {**batch, "step": torch.from_numpy(steps[:, 0]), "key": torch.full((len(steps),), 7)}
-
-
-def assert_same(model, folder, data, tolerance):
-    network, preprocess, postprocess = in_lerobot(folder)
-    frames = lerobot_dataset(data)
-    features, _ = model.encode_batch(pfp_batch(model, data, [4]))
-    noise = torch.ones(1, 1)
-    actions = model.predict(features, noise)[0, : model.n_action_steps]
-
-    def select(step):
-        return postprocess(
-            network.select_action(preprocess({key: frames[step][key] for key in (STATE, CAMERA, "task")}))
-        )
-
-    for step in range(5 - network.config.n_obs_steps, 4):
-        select(step)
-    network.drop_queued_actions()
-    torch.manual_seed(noise.view(torch.int32).item())
-    expected = torch.cat([select(4) for _ in range(model.n_action_steps)])
-    assert network.count_queued_actions() == 0
-    torch.testing.assert_close(actions, expected, atol=30 * tolerance, rtol=0)
-
-    steps = [0, 4, LENGTH - 2]  # With padding before and after.
-    windows = lerobot_dataset(data, network.config)
-    torch.manual_seed(7)
-    expected_loss, _ = network.train()(preprocess(torch.utils.data.default_collate([windows[step] for step in steps])))
-    loss = model.train()(pfp_batch(model, data, steps))["actions"].mean()
-    assert loss.item() == pytest.approx(expected_loss.item(), rel=tolerance)
-
-
 def test_what_pfp_trained_has_the_same_actions_and_loss_in_lerobot(policy, run, data, tmp_path):
     tolerance = 0.02 if policy == "smolvla" else 1e-5  # LeRobot rounds the expert to bf16.
     assert_same(pfp.load(run), export(run, tmp_path / "exported"), data, tolerance)
@@ -171,22 +48,8 @@ def test_what_pfp_trained_has_the_same_actions_and_loss_in_lerobot(policy, run, 
 
 @pytest.fixture(scope="module")
 def checkpoint(policy, data, tmp_path_factory, request):
-    """Made and saved by LeRobot alone."""
-    from lerobot.policies.factory import make_policy, make_policy_config, make_pre_post_processors
-
-    settings = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in settings_of(policy, request).items()
-    }
-    config = make_policy_config(policy, device="cpu", **settings)
-    metadata = lerobot_dataset(data).meta
-    network = make_policy(config, metadata)
-    for name, buffer in network.named_buffers():
-        if name.endswith("discretized"):
-            buffer.fill_(True)
     folder = tmp_path_factory.mktemp("outputs") / "checkpoints/last/pretrained_model"
-    for part in (network, *make_pre_post_processors(config, dataset_stats=metadata.stats)):
-        part.save_pretrained(folder)
-    return folder
+    return saved_by_lerobot(folder, policy, settings_of(policy, request), data)
 
 
 def test_lerobots_checkpoint_has_the_same_actions_and_loss_in_pfp(checkpoint, data):
@@ -316,7 +179,7 @@ def test_a_checkpoint_is_rehearsed_on_a_recording(policy, checkpoint, data, caps
         "paced=false",
         "max_change=100",
         "meanings.*=target",
-        *(f"names.{column}=[pan.pos,lift.pos,grip.pos]" for column in (STATE, "action")),
+        *(f"names.{column}=[pan.pos,lift.pos,gripper.pos]" for column in (STATE, "action")),
         f"control_hz={FPS}",
     ]
     outcome = command(capsys, "run", f"checkpoint={checkpoint}", *keys)

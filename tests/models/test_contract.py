@@ -222,6 +222,7 @@ def test_the_variants_cover_every_component(group):
         for kind in base.__subclasses__()
         if kind.__module__ == __name__
     ]
-    assert {getattr(settings(*variant), group)["name"] for variant in variants} == set(BUILT_IN[group]) - {
-        "lerobot"
-    }  # See tests/lerobot_package.
+    in_another_venv = {"lerobot"}  # tests/lerobot_package/test_contract.py
+    assert {getattr(settings(*variant), group)["name"] for variant in variants} == set(
+        BUILT_IN[group]
+    ) - in_another_venv

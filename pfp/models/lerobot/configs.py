@@ -59,13 +59,14 @@ def _plain(value: Any) -> Any:
 
 
 def with_chunks_executable(policy: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A shorter chunk alone would be refused, for being shorter than the usual number of executed actions."""
+    """Execute no more actions than a chunk has. LeRobot would refuse a shorter chunk alone."""
     usual = config_of(policy, {})
     lengths = [settings[name] for name in _CHUNK_LENGTHS if isinstance(settings.get(name), int)]
-    if "n_action_steps" in settings or not lengths or not hasattr(usual, "n_action_steps"):
+    if not lengths or not hasattr(usual, "n_action_steps"):
         return dict(settings)
+    executed = settings.get("n_action_steps", usual.n_action_steps)
     past_actions = settings.get("n_obs_steps", usual.n_obs_steps) - 1
-    return {**settings, "n_action_steps": max(1, min(usual.n_action_steps, lengths[0] - past_actions))}
+    return {**settings, "n_action_steps": max(1, min(executed, lengths[0] - past_actions))}
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,21 @@ class Window:
         actions = list(config.action_delta_indices or [0])
         is_history = frames == list(range(1 - len(frames), 1))
         is_chunk = actions[0] in (0, frames[0]) and actions == list(range(actions[0], actions[-1] + 1))
-        if not (is_history and is_chunk) or config.reward_delta_indices:
+        if (
+            config.reward_delta_indices or config.get_optimizer_preset().type == "multi_adam"
+        ):  # An actor's and critics'.
+            raise PfpError(f"LeRobot's {config.type} learns from rewards, which pfp cannot give it.")
+        if not (is_history and is_chunk):
             raise PfpError(
-                f"LeRobot's {config.type} trains on rewards, or on other steps than some past frames and a chunk "
+                f"LeRobot's {config.type} trains on other steps than some past frames and a chunk "
                 f"(frames at {frames!r:.60}, and actions at {actions!r:.60}). pfp cannot give it those."
             )
+        for kind in ("image", "state"):
+            if (steps := list(getattr(config, f"{kind}_observation_delta_indices", None) or frames)) != frames:
+                raise PfpError(
+                    f"LeRobot's {config.type} would read its {kind}s at the steps {steps!r:.60}, and its other inputs "
+                    f"at {frames!r:.60}. pfp cannot give it those."
+                )
         n_pred_steps = actions[-1] + 1
         executed = getattr(config, "action_chunk_size", None) or getattr(config, "n_action_steps", n_pred_steps)
         has_time_axis = config.observation_delta_indices is not None
@@ -104,7 +115,7 @@ class Window:
 def optimization_of(config: Any) -> dict[str, Any]:
     """Return a policy's preset, as the keys of `pfp train` that a description calls its `optimization`."""
     preset = config.get_optimizer_preset()
-    classes = {"adam": "torch.optim.Adam", "adamw": "torch.optim.AdamW"}
+    classes = {"adam": "torch.optim.Adam", "adamw": "torch.optim.AdamW", "xvla-adamw": "torch.optim.AdamW"}
     if preset.type not in classes:
         log.warning(
             "pfp lacks the optimizer %r of LeRobot's %s, and takes AdamW at its rate.", preset.type, config.type

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pfp.core.errors import require_extra
-from pfp.models.declaration import ChunkWindow, Declaration
+from pfp.models.declaration import ChunkWindow, Declaration, policy_parts
 
 _WITHOUT_LANGUAGE = ("act", "diffusion", "vqbet", "tdmpc", "gaussian_actor")
 _OF_PFPS_POLICIES = ("relative", "features", "scaling", "images", "state_noise", "state_dropout", "draws", "loss")
@@ -28,6 +28,7 @@ def declare(settings: Mapping[str, Any]) -> Declaration:
         reads_text=reads_text,
         encodes_frames=True,
         weight_settings=("policy",),
+        replaceable=policy_parts(),
         unused_settings=unused,
         presets="pfp.models.lerobot.presets:presets",
     )

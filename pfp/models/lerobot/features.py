@@ -14,11 +14,15 @@ from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture
 
 ACTION = "action"
-_STATE = "observation.state"
+STATE = "observation.state"
 _ENVIRONMENT = "observation.environment_state"
 _IMAGE_STATISTICS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "min": (0, 0, 0), "max": (1, 1, 1)}
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q90": 0.9, "q99": 0.99}
 _STATISTICS = ("mean", "std", "min", "max", *_QUANTILES)
+
+
+def camera_feature(column: str) -> str:
+    return column if column.startswith("observation.image") else f"observation.images.{column}"
 
 
 class Features:
@@ -40,14 +44,14 @@ class Features:
         self._shapes = {observation.key: observation.shape for observation in spec.observations}
         self.cameras: dict[str, tuple[str, int | None]] = {}
         for camera in spec.sensors:
-            name = camera.key if camera.key.startswith("observation.image") else f"observation.images.{camera.key}"
+            name = camera_feature(camera.key)
             if len(camera.shape) > 3:
                 self.cameras |= {f"{name}_{view}": (camera.key, view) for view in range(camera.shape[0])}
             else:
                 self.cameras[name] = (camera.key, None)
 
         keys = [vector.key for vector in spec.vectors]
-        vectors = {_STATE: [key for key in keys if key != _ENVIRONMENT]}
+        vectors = {STATE: [key for key in keys if key != _ENVIRONMENT]}
         vectors[_ENVIRONMENT] = [key for key in keys if key == _ENVIRONMENT]
         if not self.cameras and not vectors[_ENVIRONMENT]:  # LeRobot's policies need one of the two.
             vectors[_ENVIRONMENT] = keys
@@ -63,7 +67,7 @@ class Features:
         """Return a config's `input_features` and `output_features`."""
         inputs = {}
         for name in self.vectors:
-            inputs[name] = {"type": "STATE" if name == _STATE else "ENV", "shape": [self.sizes[name]]}
+            inputs[name] = {"type": "STATE" if name == STATE else "ENV", "shape": [self.sizes[name]]}
         for name, (key, _) in self.cameras.items():
             inputs[name] = {"type": "VISUAL", "shape": [3, *self._shapes[key][-3:-1]]}
         outputs = {ACTION: {"type": "ACTION", "shape": [self._spec.action_size]}}
@@ -71,14 +75,16 @@ class Features:
 
     def __call__(self, frames: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Turn raw (B, T, ...) frames into (B, T, size) vectors and (B, T, 3, height, width) images from 0 to 1."""
-        features = {}
-        for name, keys in self.vectors.items():
-            features[name] = torch.cat([rearrange(frames[key], "b t ... -> b t (...)") for key in keys], dim=-1).float()
+        features = {name: self.joined(name, frames) for name in self.vectors}
         for name, (key, view) in self.cameras.items():
             images = frames[key] if view is None else frames[key][:, :, view]
             # The view stays channels-last in memory, in which convolutions are faster.
             features[name] = rearrange(images, "b t h w c -> b t c h w") / 255
         return features
+
+    def joined(self, name: str, frames: Mapping[str, Tensor]) -> Tensor:
+        """Return the (B, T, size) vector feature `name`."""
+        return torch.cat([rearrange(frames[key], "b t ... -> b t (...)") for key in self.vectors[name]], dim=-1).float()
 
     def rows(self, windows: Mixture) -> Iterator[tuple[str, NDArray]]:
         """Yield each vector feature and the action, with its (step, size) values in the training data."""
@@ -88,7 +94,7 @@ class Features:
 
 
 class Statistics(nn.Module):
-    """Each feature's (statistic, size) buffer, in the order of `_STATISTICS`. What is not known is NaN."""
+    """Each feature's (statistic, size) buffer, in the order of `_STATISTICS`. What is not known is infinite."""
 
     def __init__(self, features: Features) -> None:
         super().__init__()
@@ -96,16 +102,16 @@ class Statistics(nn.Module):
         self._names = [*features.sizes, *features.cameras]
         for name in self._names:
             self.register_buffer(
-                self._key(name), torch.full((len(_STATISTICS), features.sizes.get(name, 3)), torch.nan)
+                self._key(name), torch.full((len(_STATISTICS), features.sizes.get(name, 3)), torch.inf)
             )
 
     def _key(self, name: str) -> str:
         return f"feature_{self._names.index(name)}"
 
-    def fit(self, windows: Mixture) -> None:
-        """Images get ImageNet's, as in LeRobot's trainer."""
+    def fit(self, rows_by_feature: Mapping[str, NDArray]) -> None:
+        """Take those of (row, size) vectors. Images get ImageNet's, as in LeRobot's trainer."""
         statistics: dict[str, Any] = dict.fromkeys(self._features.cameras, _IMAGE_STATISTICS)
-        for name, rows in self._features.rows(windows):
+        for name, rows in rows_by_feature.items():
             rows = rows.astype(np.float64)
             statistics[name] = {"mean": rows.mean(0), "std": rows.std(0), "min": rows.min(0), "max": rows.max(0)}
             statistics[name] |= zip(_QUANTILES, np.quantile(rows, list(_QUANTILES.values()), axis=0), strict=True)
@@ -114,7 +120,7 @@ class Statistics(nn.Module):
     def assign(self, statistics: Mapping[str, Mapping[str, Any]]) -> None:
         for name in self._names:
             for row, statistic in zip(self.get_buffer(self._key(name)), _STATISTICS, strict=True):
-                row.copy_(torch.as_tensor(statistics.get(name, {}).get(statistic, torch.nan)).flatten())
+                row.copy_(torch.as_tensor(statistics.get(name, {}).get(statistic, torch.inf)).flatten())
 
     def known(self) -> dict[str, dict[str, Tensor]]:
         """Return them as LeRobot's processors take them."""
@@ -122,5 +128,5 @@ class Statistics(nn.Module):
         for name in self._names:
             rows = self.get_buffer(self._key(name)).clone()
             rows = rows[..., None, None] if name in self._features.cameras else rows
-            statistics[name] = {key: row for key, row in zip(_STATISTICS, rows, strict=True) if not row.isnan().any()}
+            statistics[name] = {key: row for key, row in zip(_STATISTICS, rows, strict=True) if row.isfinite().all()}
         return {name: known for name, known in statistics.items() if known}

@@ -17,18 +17,22 @@ from pfp.core.errors import PfpError
 from pfp.core.local_paths import is_stand_in
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture, frames_of
+from pfp.models.labelling import label_preprocessor
 from pfp.models.lerobot import declaration
 from pfp.models.lerobot.adapters import add_adapters, is_adapter, merged_weights, plain_name, set_frozen_aside
 from pfp.models.lerobot.configs import Window, config_of
 from pfp.models.lerobot.features import ACTION, Features, Statistics
+from pfp.models.lerobot.relative_actions import relative_chunks
 from pfp.models.lerobot.stepping import is_counter, keep_counters, predict_chunk, seeded, unchanged_buffers
 from pfp.models.model import split_batch
 from pfp.models.policy import Policy, Tensors
+from pfp.nets.labels import FeatureLabels, TensorLabels
 from pfp.runs.bundle import FROZEN_PREFIX
 
 log = logging.getLogger(__name__)
 
 _BACKBONE_WEIGHTS = "pretrained_backbone_weights"  # A download from torchvision, which only a new run needs.
+_NETWORK = "network."  # How the names of its tensors begin.
 _NO_ADAPTERS = {"rank": None, "alpha": None, "targets": None}
 
 
@@ -74,6 +78,7 @@ class LeRobotPolicy(Policy):
         self.base = set_frozen_aside(self, "network", partial(_weights_at, source) if source else None)
         self._pipelines_on: dict[torch.device, Any] = {}
         self._draws_noise: bool | None = None
+        self._has_base = source is not None
         self.register_load_state_dict_post_hook(LeRobotPolicy._forget_pipelines)
 
     def config_to_run(self) -> Any:
@@ -81,6 +86,13 @@ class LeRobotPolicy(Policy):
         config = copy(self.config)
         changes = {_BACKBONE_WEIGHTS: None, "n_action_steps": self._predicted_steps, "temporal_ensemble_coeff": None}
         vars(config).update({name: value for name, value in changes.items() if name in vars(config)})
+        return config
+
+    def named_config(self) -> Any:
+        """Return a copy of the config. One that asks for the joints' names gets those of the training data."""
+        config = copy(self.config)
+        if "action_feature_names" in vars(config):
+            config.action_feature_names = self.description["names"].get(self.spec.action_key)
         return config
 
     @property
@@ -91,7 +103,7 @@ class LeRobotPolicy(Policy):
     # Weights and statistics
 
     def prepare(self, windows: Mixture) -> None:
-        if self.base or getattr(self.config, _BACKBONE_WEIGHTS, None):
+        if not self._has_base and (self.base or getattr(self.config, _BACKBONE_WEIGHTS, None)):
             self._take_pretrained_weights()
         self.load_pretrained()
         self.preprocessor.fit(windows)
@@ -118,7 +130,10 @@ class LeRobotPolicy(Policy):
         self._fit_statistics(windows)
 
     def _fit_statistics(self, windows: Mixture) -> None:
-        self.statistics.fit(windows)
+        rows = dict(self.features.rows(windows))
+        if getattr(self.config, "use_relative_actions", False):
+            rows[ACTION] = relative_chunks(self.named_config(), self.features, windows, self._window.n_pred_steps)
+        self.statistics.fit(rows)
         self._forget_pipelines()
         columns = {**self.features.vectors, **{name: [key] for name, (key, _) in self.features.cameras.items()}}
         if renamed := [f"{name} is {' and '.join(keys)}" for name, keys in columns.items() if keys != [name]]:
@@ -131,10 +146,29 @@ class LeRobotPolicy(Policy):
             return weights
         self.load_pretrained()
         new = {name: tensor for name, tensor in self.state_dict().items() if is_adapter(name) or name == "base.digest"}
-        return {name: weights[plain_name(name)] for name in present.keys() - new.keys()} | new
+        trained = [name for name in present.keys() - new.keys() if name.startswith(_NETWORK)]
+        beside_the_network = {name: tensor for name, tensor in weights.items() if not name.startswith(_NETWORK)}
+        return beside_the_network | {name: weights[plain_name(name)] for name in trained} | new
+
+    def label_tensors(self, labels: TensorLabels) -> FeatureLabels:
+        labels.depends_on(self.statistics, object())  # They are always those of the new data.
+        label_preprocessor(labels, self.preprocessor)
+        return FeatureLabels(columns=[])
+
+    @property
+    def has_unlabelled_layers(self) -> bool:
+        """A policy that pads its state and actions to fixed sizes has the same layers for every robot."""
+        return not hasattr(self.config, "max_action_dim")
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        preset = list(self.network.get_optim_params())
+        preset = self.network.get_optim_params()
+        if isinstance(preset, Mapping):  # The optimizer's preset groups these by their names.
+            optimizer = self.config.get_optimizer_preset().build(preset)
+            preset = [
+                {key: value for key, value in group.items() if key == "params" or value != optimizer.defaults.get(key)}
+                for group in optimizer.param_groups
+            ]
+        preset = list(preset)
         groups = preset if preset and isinstance(preset[0], dict) else [{"params": preset}]
         groups = [{**group, "params": [each for each in group["params"] if each.requires_grad]} for group in groups]
         return [group for group in groups if group["params"]]
@@ -163,7 +197,7 @@ class LeRobotPolicy(Policy):
                     and self.config.normalization_mapping.get(feature.type, "IDENTITY") != "IDENTITY"
                 ):
                     raise PfpError(f"This checkpoint has no statistics of {name}, so it must be fine-tuned to act.")
-            config = copy(self.config)
+            config = self.named_config()
             config.device = str(device)
             self._pipelines_on[device] = make_pre_post_processors(config, dataset_stats=statistics)
         return self._pipelines_on[device]
@@ -246,7 +280,7 @@ class LeRobotPolicy(Policy):
         """Write one of LeRobot's own checkpoints, with any adapters merged."""
         from huggingface_hub import save_torch_state_dict
 
-        config = copy(self.config)
+        config = self.named_config()
         if "n_action_steps" in vars(config) and not getattr(config, "temporal_ensemble_coeff", None):
             config.n_action_steps = self.n_action_steps
         folder.mkdir()

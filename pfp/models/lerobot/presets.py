@@ -22,14 +22,14 @@ def presets(config: Mapping[str, Any], is_chosen: Callable[[str], bool]) -> dict
     model = config["model"]
     policy = model["policy"]
     settings = dict(model["settings"])
-    if config["load_path"] is None:
-        if hasattr(config_of(policy, {}), "load_vlm_weights"):  # LeRobot's default would freeze a random backbone.
-            settings.setdefault("load_vlm_weights", True)
+    if config["load_path"] is None and hasattr(config_of(policy, {}), "load_vlm_weights"):
+        settings.setdefault("load_vlm_weights", True)  # LeRobot's default would freeze a random backbone.
+    if not is_chosen("model.settings.n_action_steps"):
         settings = with_chunks_executable(policy, settings)
     own_config = config_of(policy, settings)
     window = Window.of(own_config)
     for key in ("n_obs_steps", "n_pred_steps"):
-        if config[key] not in (None, getattr(window, key)):
+        if is_chosen(key) and config[key] not in (None, getattr(window, key)):
             raise PfpError(
                 f"{key}={config[key]} is not the {getattr(window, key)} of LeRobot's {policy}. Its window follows from "
                 "model.settings, such as model.settings.chunk_size, horizon or n_obs_steps."
@@ -43,9 +43,12 @@ def presets(config: Mapping[str, Any], is_chosen: Callable[[str], bool]) -> dict
         if is_chosen("optimizer._target_"):  # Another optimizer takes other arguments, on another scale.
             del optimization["optimizer"]
         usual |= flatten(optimization)
-    elif _becomes_the_base(config["load_path"], model):
-        path = str(config["load_path"])
-        usual["model.base.source"] = path if is_address(path) else str(Path(path).expanduser().absolute())
+    else:
+        if is_chosen("model.settings.n_action_steps") or config["n_action_steps"] > window.n_pred_steps:
+            usual["n_action_steps"] = window.n_action_steps
+        if _becomes_the_base(config["load_path"], model):
+            path = str(config["load_path"])
+            usual["model.base.source"] = path if is_address(path) else str(Path(path).expanduser().absolute())
     return {key: value for key, value in usual.items() if not is_chosen(key)} | {
         "model.settings": settings_of(own_config)
     }

@@ -9,12 +9,13 @@ model:
   policy: smolvla
   lora:
     rank: 16
+    targets: .*text_model.*(q|v)_proj  # Adapters in the vision encoder would double the time of a step.
   settings:
     vlm_model_name: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
     num_vlm_layers: 4
-    resize_imgs_with_padding: [64, 64]
-    chunk_size: 6
-    n_action_steps: 3
+    resize_imgs_with_padding: [128, 128]
+    chunk_size: 4
+    n_action_steps: 2
     optimizer_lr: 5e-4
     scheduler_warmup_steps: 50
     scheduler_decay_steps: 1000

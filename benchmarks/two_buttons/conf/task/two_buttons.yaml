@@ -1,4 +1,4 @@
 name: two_buttons
-demos: 2000
+demos: 1000
 image_size: null
 sentences: [Press the red button., Press the blue button.]
