@@ -121,7 +121,7 @@ class ModelContract:
 
     def test_its_step_never_waits_for_a_second_device(self, options: list[str]) -> None:
         model, batch = prepared(options)
-        if model.description["plugins"]:
+        if model.plugins:
             pytest.skip("a plug-in's step may wait, and then runs without CUDA graphs")
         with second_device() as device:
             model.to(device)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from unittest import mock
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import pfp
+from pfp.cli.config.compose import compose
 from pfp.runs.bundle import model_hash
-from tests.commands import Killed, at_step, command, last_state, metrics
+from tests.commands import Killed, at_step, command, execute, last_state, metrics
+from tests.hub import REPOSITORY, stand_in_hub
 from tests.lerobot_package.small_policies import (
     CAMERA,
     FPS,
@@ -21,6 +24,7 @@ from tests.lerobot_package.small_policies import (
     TASKS,
     assert_same,
     export,
+    in_lerobot,
     keys_of,
     lerobot_dataset,
     saved_by_lerobot,
@@ -184,3 +188,66 @@ def test_a_checkpoint_is_rehearsed_on_a_recording(policy, checkpoint, data, caps
     ]
     outcome = command(capsys, "run", f"checkpoint={checkpoint}", *keys)
     assert outcome.code == 0, outcome
+
+
+@only("act")
+def test_a_checkpoint_on_the_hub_is_fetched_without_its_code_and_pickles(
+    policy, checkpoint, data, tmp_path, monkeypatch
+):
+    published = shutil.copytree(checkpoint, tmp_path / "published")
+    for name in ("modeling.py", "optimizer.pt"):
+        (published / name).write_text("never read")
+    with stand_in_hub(tmp_path, monkeypatch) as hub:
+        hub.push(published)
+        assert model_hash(pfp.load(f"hf://{REPOSITORY}")) == model_hash(pfp.load(checkpoint))
+        train(tmp_path / "run", data, f"load_path=hf://{REPOSITORY}", "dataset.ignore_instructions=true", steps=1)
+    assert {name.rpartition(".")[2] for name in hub.sent} == {"json", "safetensors"}
+
+
+@only("smolvla")
+def test_lerobots_adapters_are_merged_into_their_base(policy, checkpoint, data, tmp_path):
+    network, *processors = in_lerobot(checkpoint)
+    network.config.pretrained_path = checkpoint
+    network.name_or_path = str(checkpoint)
+    adapted = network.wrap_with_peft(peft_cli_overrides={"method_type": "LORA", "r": 2})
+    for name, parameter in adapted.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=0.1)
+    for part in (adapted, network.config, *processors):
+        part.save_pretrained(tmp_path / "adapters")
+    assert not (tmp_path / "adapters/model.safetensors").exists()
+
+    loaded = pfp.load(tmp_path / "adapters").plain_weights()
+    torch.testing.assert_close(loaded, adapted.merge_and_unload().state_dict())
+    assert not torch.equal(
+        loaded["model.state_proj.weight"], pfp.load(checkpoint).plain_weights()["model.state_proj.weight"]
+    )
+
+
+@only("smolvla")
+def test_a_served_checkpoint_acts_as_it_does_here(policy, checkpoint, data):
+    from pfp.cli.serve import ServeSettings
+    from pfp.deploy.server import listen
+
+    model = pfp.load(checkpoint)
+    episodes = pfp.open_episodes(data)
+    frames = [{key: episodes.read(key, 0)[step] for key in (STATE, CAMERA)} for step in range(7)]
+    settings = compose("serve", [f"checkpoint={checkpoint}", "port=0"]).settings(ServeSettings)
+    with listen(model, settings) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        played = []
+        for controller in (
+            pfp.RemoteController(f"ws://127.0.0.1:{server.socket.getsockname()[1]}"),
+            pfp.Controller(model),
+        ):
+            controller.reset(instruction=TASKS[1])
+            played.append([controller.act(frame) for frame in frames])
+    np.testing.assert_array_equal(*played)
+
+
+@only("diffusion")
+def test_two_ranks_train_it(policy, data, tmp_path, request):
+    short = ["max_duration=3ba", "dataloader.batch_size=4", "validation.max_windows=4", "device=cpu"]
+    place = [f"ckpt_dir={tmp_path}", "run_name=run", f"data_path={data}"]
+    execute("composer", "-n", 2, "train/train.py", *keys_of(policy, request), *short, *place)
+    assert np.isfinite(metrics(tmp_path / "run")[-1]["metrics/valid/loss"])
