@@ -83,6 +83,7 @@ bench: lerobot
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/demo.py
 	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/small_install.py
 	$(BIN)/python benchmarks/rollout_speed.py
 	$(BIN)/python benchmarks/scaling.py $(if $(PUSHT),"$(PUSHT)")
 	$(BIN)/python benchmarks/ten_times.py
@@ -94,6 +95,6 @@ reproduce: $(INSTALLED)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra cube --extra maze \
-		--extra aloha --extra metaworld --extra lance --extra export --extra serve --extra s3 --extra tensorboard --extra mlflow \
+		--extra aloha --extra metaworld --extra lance --extra export --extra serve --extra so101 --extra s3 --extra tensorboard --extra mlflow \
 		--extra dev --overrides overrides.txt \
 		--excludes excludes.txt --universal --python-version 3.11 --no-annotate --custom-compile-command 'make lock' -o requirements.txt

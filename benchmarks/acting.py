@@ -3,11 +3,9 @@
 python benchmarks/acting.py RUN POLICY.onnx
 """
 
-import runpy
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,7 +16,6 @@ from pfp.core.registry import build
 
 CHUNKS = 1000
 WARMUP_CHUNKS = 50
-OnnxRobot = runpy.run_path(str(Path(__file__).parents[1] / "docs/onnx_robot.py"))["OnnxRobot"]
 
 
 def report(name, predict):
@@ -39,9 +36,9 @@ def main(run, exported):
     observed, _ = env.reset(seed=0)
     frames = [{key: observed[key] for key in model.spec.raw_keys}] * len(model.spec.obs_offsets)
     robot = pfp.Controller(model)
-    onnx_robot = OnnxRobot(exported)
+    onnx_robot = pfp.ExportedController(exported, threads=1)
     report("PyTorch", lambda: robot.predict(frames))
-    report("onnxruntime", lambda: [onnx_robot.act(frames[0]) for _ in range(onnx_robot.period)])
+    report("onnxruntime", lambda: onnx_robot.predict(frames))
 
     command = [sys.executable, "-m", "pfp", "serve", f"checkpoint={run}", "port=0", "reply=chunk", "device=cpu"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

@@ -5,17 +5,15 @@ python benchmarks/deployed.py RUN EPISODES PORT
 """
 
 import json
-import runpy
 import sys
 from contextlib import closing
 from pathlib import Path
 
+import pfp
 from pfp.core.registry import build
 from pfp.core.scores import score_interval, wilson_interval
 from pfp.core.spec import Spec
 from pfp.tasks.base import FIRST_REPORT_SEED
-
-OnnxRobot = runpy.run_path(str(Path(__file__).parents[1] / "docs/onnx_robot.py"))["OnnxRobot"]
 
 
 class ServedRobot:
@@ -35,13 +33,13 @@ def main(run, episodes, target):
     description = json.loads(Path(run, "final/model.json").read_text())
     task = build("task", description["task"])
     keys = Spec.from_json(description["spec"]).raw_keys
-    robot = ServedRobot(int(target)) if target.isdigit() else OnnxRobot(target)
+    robot = ServedRobot(int(target)) if target.isdigit() else pfp.ExportedController(target)
     outcomes = []
     with closing(task.env_factory(keys)()) as env:
         env.wanted_keys = keys
         for seed in range(FIRST_REPORT_SEED, FIRST_REPORT_SEED + int(episodes)):
             frame = env.reset(seed=seed)[0]
-            robot.reset(seed)
+            robot.reset(seed=seed)
             for _ in range(task.max_steps):
                 frame, _, done, _, outcome = env.step(robot.act({key: frame[key] for key in keys}))
                 if done:

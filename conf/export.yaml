@@ -15,4 +15,5 @@ out: ???  # a new NAME.onnx, or a new folder
 format: onnx  # or lerobot: a folder for the --policy.path of LeRobot's commands
 tolerance: 1.0e-4  # in normalised action units
 clamp: null  # actions stay near their recorded range. true: inside it. false: free
-guard: true  # the graph fails on inputs far outside the training range
+guard: true  # the bare graph fails on inputs far outside the training range. `pfp run` has a guard= of its own
+instructions: []  # a sentence, or a ["list"], that the robot may be told beside those of training

@@ -10,14 +10,14 @@ run_name: null
 ckpt_dir: ckpt
 remote_dir: null  # where the run called run_name is kept, in place of ckpt_dir
 which: final  # or best
-checkpoint: null  # in place of run_name: a run folder, a bundle, or a run's Composer checkpoint; or an s3:// or hf:// address
+checkpoint: null  # in place of run_name: a run folder, a bundle, a run's Composer checkpoint or an exported NAME.onnx; or an s3:// or hf:// address
 server: null  # in place of both: a `pfp serve`, such as ws://127.0.0.1:8000. Its token is $PFP_TOKEN
 model: {}  # changes that need no retraining, such as model.steps=4
 device: auto  # cpu, cuda or mps
 
-robot: null  # sim; replay; a type of LeRobot's, such as so101_follower; or MODULE:NAME, a class or function that makes one
+robot: null  # sim; replay; so101; a type of LeRobot's, such as so101_follower; or MODULE:NAME, a class or function that makes one
 robot_args: {}  # its settings, as in robot_args.port=/dev/ttyACM0
-teleop: null  # with which you may take over from the policy: a type of LeRobot's, such as so101_leader; or MODULE:NAME
+teleop: null  # with which you may take over from the policy: so101; a type of LeRobot's, such as so101_leader; or MODULE:NAME
 teleop_args: {}  # its settings, as in teleop_args.port=/dev/ttyACM1
 names: {}  # where the robot's differ from the dataset's: names.action=[pan.pos,lift.pos], names.observation.images.top=front
 task: {}  # for robot=sim: changes to the model's own task
@@ -52,7 +52,7 @@ record_format: zarr  # lerobot: record= is the folder of a LeRobot dataset, whic
 control_hz: null  # null: the dataset's
 paced: true  # false: do not wait between steps, as for scoring a simulated robot
 background: null  # compute the next chunk while the last one runs. null: if it is paced, and the model can
-chunking: null  # how the two are joined: realtime, blend or switch. null: realtime for flow and diffusion, else blend
+chunking: null  # how the two are joined: realtime, blend or switch. null: realtime if the model can, else blend
 max_change: null  # of a target in one step, in the actions' units: a number or a [list]. null: twice the most in the data
 timeout: null  # seconds that a moving robot may be silent, stale or behind its rate. null: 0.4 with speeds, else 1
 guard: true  # refuse inputs far outside the training range, and a dead camera's

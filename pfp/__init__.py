@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from pfp.core.errors import require_full_install
+
 __version__ = "0.2.0"
 
 # Imported on first use, so that a spawned simulator worker starts without torch.
@@ -12,6 +14,7 @@ _HOMES = {
     "Controller": "pfp.control.controller",
     "Declaration": "pfp.models.declaration",
     "DynamicsWindow": "pfp.models.declaration",
+    "ExportedController": "pfp.deploy.exported_controller",
     "Frozen": "pfp.nets.frozen_weights",
     "GymTask": "pfp.tasks.gym.task",
     "Interrupted": "pfp.core.errors",
@@ -22,7 +25,7 @@ _HOMES = {
     "RemoteController": "pfp.deploy.client",
     "ReplaceablePart": "pfp.models.declaration",
     "WorldModel": "pfp.models.world_model",
-    "drive": "pfp.api",
+    "drive": "pfp.robot_api",
     "evaluate": "pfp.api",
     "improve": "pfp.api",
     "load": "pfp.runs.loading",
@@ -32,11 +35,25 @@ _HOMES = {
     "trial": "pfp.api",
 }
 __all__ = list(_HOMES)
+# Those that the robot's small distribution has too.
+_ON_A_ROBOT = (
+    "ExportedController",
+    "Interrupted",
+    "PfpError",
+    "RangeWarning",
+    "Recorder",
+    "RemoteController",
+    "drive",
+    "open_episodes",
+    "register",
+)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pfp' has no attribute {name!r}")
+    if name not in _ON_A_ROBOT:
+        require_full_install(f"pfp.{name}")
     return getattr(import_module(_HOMES[name]), name)
 
 

@@ -54,16 +54,6 @@ def evaluate(run: str | os.PathLike[str], overrides: Sequence[str] = ()) -> dict
         return evaluate_composed(compose("eval", overrides), checkpoint=os.fspath(run))
 
 
-def drive(robot: Any, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Play episodes on an object with LeRobot's Robot interface, as `pfp run` does, and return how they went."""
-    from pfp.deploy.robot.run import run
-    from pfp.deploy.robot.settings import RunSettings
-
-    with callers_state():
-        composed = compose("run", overrides)
-        return run(composed.settings(RunSettings), composed.typed, robot)
-
-
 def trial(robot: Any, overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Compare policies on an object with LeRobot's Robot interface, as `pfp trial` does, and return the result."""
     from pfp.deploy.trial.run import run_trial

@@ -165,10 +165,8 @@ def test_from_recording_a_robot_to_exporting_its_policy(run):
     assert robot.sent == 7 * 12
 
     run([line for line in commands("docs/deploying.md") if line[0] != "serve"])  # deploy/test_server.py serves.
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "docs")
-        names["observation"] = {"state": robot.read("state"), "point_cloud": names["read_cloud"]()}
-        exec(blocks("docs/deploying.md", "python")[0], names)
+    names["observation"] = {"state": robot.read("state"), "point_cloud": names["read_cloud"]()}
+    exec(blocks("docs/deploying.md", "python")[0], names)
     assert np.isfinite(names["action"]).sum() == 7
 
 

@@ -1,7 +1,6 @@
 """Instructions, from each format to each way of running a policy."""
 
 import json
-import runpy
 import shutil
 
 import numpy as np
@@ -18,7 +17,7 @@ from pfp.deploy.export import export
 from pfp.processing import language
 from pfp.testing.model import synthetic_episodes
 from tests import datasets
-from tests.commands import ROOT, command, prepared, train
+from tests.commands import command, prepared, train
 from tests.data.formats.test_formats import write_robomimic
 from tests.deploy.test_server import serving
 from tests.models import test_contract
@@ -98,13 +97,20 @@ def test_a_sentence_unlike_all_that_were_trained_on_is_refused(folder, tmp_path)
     with pytest.warns(pfp.RangeWarning, match="unlike all"):
         pfp.Controller(model, guard=False).reset(instruction="please up up")
 
-    export(model, tmp_path / "a.onnx", 1e-3)
-    exported = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"](tmp_path / "a.onnx")
-    exported.instruction = model.preprocessor.language.vector_of("go left please")
-    assert exported.predict([AT_REST])[0] < 0
-    exported.instruction = -exported.instruction
+    with pytest.raises(pfp.PfpError, match="'please up up' is unlike all"):
+        export(model, tmp_path / "a.onnx", 1e-3, instructions=["please up up"])
+    export(model, tmp_path / "a.onnx", 1e-3, instructions=["go left  please"])
+    exported = pfp.ExportedController(tmp_path / "a.onnx")
+    exported.reset(instruction="go left please")
+    assert exported.act(AT_REST).item() == pytest.approx(move_of(model, "go left please"), abs=1e-4)
     with pytest.raises(Exception, match="obs/instruction is unlike every sentence"):
-        exported.predict([AT_REST])
+        run_bare_graph(tmp_path / "a.onnx", -model.preprocessor.language.vector_of("go left please"))
+
+
+def run_bare_graph(file, vector):
+    session = onnxruntime.InferenceSession(file)
+    inputs = {port.name: np.zeros((1, *port.shape[1:]), np.float32) for port in session.get_inputs()}
+    return session.run(None, inputs | {"obs/instruction": vector[None, None]})
 
 
 def test_a_vector_is_the_normalised_mean_of_the_tokens(tmp_path):
@@ -177,21 +183,18 @@ def test_the_server_takes_an_instruction_or_a_prompt_and_keeps_it_for_the_episod
         client._ws.close()
 
 
-def test_an_export_takes_its_sentences_and_refuses_zeros(folder, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "docs")
-    from onnx_robot import OnnxRobot
-
+def test_an_export_takes_its_sentences_and_refuses_zeros(folder, tmp_path):
     export(pfp.load(folder / "run"), tmp_path / "policy.onnx", tolerance=1e-3, guard=False)
-    robot = OnnxRobot(tmp_path / "policy.onnx")
+    robot = pfp.ExportedController(tmp_path / "policy.onnx")
     with pytest.raises(ValueError, match="follows instructions"):
         robot.act(AT_REST)
     for sentence, move in MOVES.items():
         robot.reset(instruction=sentence)
         assert robot.act(AT_REST).item() == pytest.approx(move, abs=0.3)
-    robot.reset()
-    robot.instruction = np.zeros(32, np.float32)
+    with pytest.raises(pfp.PfpError, match=r"lacks the sentence 'go lefd'\. Did you mean 'go left'.*instructions="):
+        robot.instruct("go lefd")
     with pytest.raises(onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument, match="vector of a sentence"):
-        robot.act(AT_REST)
+        run_bare_graph(tmp_path / "policy.onnx", np.zeros(32, np.float32))
 
 
 def test_new_sentences_are_evaluated_on_and_fine_tuned_on_but_change_no_stopped_run(folder, tmp_path, capsys):

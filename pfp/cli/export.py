@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pfp
 from pfp.cli.command import run_command
@@ -22,6 +23,7 @@ class ExportSettings(ModelChoice):
     tolerance: float
     clamp: bool | None
     guard: bool
+    instructions: Any
 
 
 def main() -> None:
@@ -34,7 +36,7 @@ def _export(composed: Composed) -> None:
     out = Path(settings.out).expanduser()
     require_choice("format", settings.format, ("onnx", "lerobot"))
     if settings.format == "lerobot":
-        composed.typed.refuse_unused({"tolerance": "LeRobot runs the bundle itself"})
+        composed.typed.refuse_unused(dict.fromkeys(("tolerance", "instructions"), "LeRobot runs the bundle itself"))
         create_new(out, partial(_write_for_lerobot, settings, source))
         plugin = " It needs pfp's plug-in." if (out / "model.json").exists() else ""
         log.info("Wrote %s, for LeRobot's --policy.path.%s", out, plugin)
@@ -49,7 +51,8 @@ def _export(composed: Composed) -> None:
         policy = pfp.load(source, which=settings.which, settings=settings.model)
         if policy.why_not_traceable:
             raise PfpError(policy.why_not_traceable)
-        log.info("%s", export(policy, path, settings.tolerance, settings.clamp, settings.guard))
+        sentences = settings.instructions if isinstance(settings.instructions, list) else [settings.instructions]
+        log.info("%s", export(policy, path, settings.tolerance, settings.clamp, settings.guard, sentences))
 
     create_new(out, write)
     log.info("Wrote %s", out)

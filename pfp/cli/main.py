@@ -5,7 +5,7 @@ from importlib import import_module
 from keyword import iskeyword
 
 import pfp
-from pfp.core.errors import suggest
+from pfp.core.errors import PfpError, require_full_install, suggest
 
 COMMANDS = {
     "train": "train a policy, or continue a run",
@@ -38,8 +38,29 @@ def main() -> None:
     elif command == "--version":
         print(pfp.__version__)
     elif command not in COMMANDS:
-        print(f"error: {command!r} is not a pfp command. {suggest(command, COMMANDS)}", file=sys.stderr)
-        sys.exit(2)
+        _refuse(f"{command!r} is not a pfp command. {suggest(command, COMMANDS)}")
     else:
         sys.argv = [f"pfp {command}", *sys.argv[2:]]
+        _run(command)
+
+
+def _run(command: str) -> None:
+    if command != "run":
+        _require_full_install(f"`pfp {command}`")
+    try:
         import_module(f"pfp.cli.{command}{'_' if iskeyword(command) else ''}").main()
+    except ModuleNotFoundError as error:
+        _require_full_install(f"With these keys, `pfp {command}` imports {error.name}, and so")
+        raise
+
+
+def _require_full_install(purpose: str) -> None:
+    try:
+        require_full_install(purpose)
+    except PfpError as error:
+        _refuse(str(error))
+
+
+def _refuse(message: str) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)

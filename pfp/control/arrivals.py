@@ -9,6 +9,8 @@ from pfp.core.daemon import DaemonWorker
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 
+BACKGROUND_TAKES_NO_LATENCY = "background=True drops the past actions itself, and takes no latency_steps or ranker."
+
 _REMEMBERED_DELAYS = 5  # The next delay is taken to be the longest of so many.
 
 

@@ -6,17 +6,15 @@ An input outside the *near* bounds is unusual, and brings a warning. One outside
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from pfp.control.interval import Interval
+from pfp.control.summary import ModelSummary
 from pfp.core.description import SensorHabits
 from pfp.core.layouts import Layout, Part
 from pfp.data.kinds.base import BLANK_CONTRAST
-
-if TYPE_CHECKING:  # A robot that only asks a server needs no torch.
-    from pfp.models.model import Model
 
 SHRUNK_RATIO = 0.04  # Below this share of its usual size, an input is in a larger unit, as radians are to degrees.
 MAX_STRAY_SHARE = 0.5  # Of a cloud's points, that may lie outside the far bounds.
@@ -46,36 +44,6 @@ _BLANK_CONTRAST_IF_UNRECORDED = 1.0
 _FROZEN_SECONDS = 0.5  # A view may repeat for this long, and for at least `_FROZEN_STEPS`.
 _FROZEN_STEPS = 5
 _HABIT_FACTOR = 2  # How far a sensor may exceed the worst that it did in training.
-
-
-@dataclass(frozen=True)
-class Interval:
-    """A (column,) lower and upper limit."""
-
-    low: NDArray
-    high: NDArray
-
-    def excludes(self, rows: NDArray) -> NDArray[np.bool_]:
-        """Return which entries of (..., column) rows lie outside."""
-        return (rows < self.low) | (rows > self.high)
-
-    def holds(self, row: NDArray) -> bool:
-        """Return whether all entries of a (column,) row lie inside."""
-        return not self.excludes(row).any()
-
-    def widened(self, margins: ArrayLike) -> "Interval":
-        return Interval(self.low - margins, self.high + margins)
-
-    def __getitem__(self, span: slice) -> "Interval":
-        return Interval(self.low[span], self.high[span])
-
-    @property
-    def widths(self) -> NDArray:
-        return self.high - self.low
-
-    @property
-    def magnitudes(self) -> NDArray:
-        return np.maximum(np.abs(self.low), np.abs(self.high))
 
 
 def near_bounds(recorded: Interval) -> Interval:
@@ -204,18 +172,16 @@ class SensorBounds:
 class Bounds:
     """The limits of all that a model observes, by key. All but the vectors are `sensors`."""
 
-    def __init__(self, model: "Model") -> None:
-        spec = model.spec
-        habits = model.description["recorded"]
-        self.recorded: dict[str, Interval] = {}
-        for key, recorded_range in model.preprocessor.range_of.items():
-            self.recorded[key] = Interval(recorded_range.low.cpu().numpy(), recorded_range.high.cpu().numpy())
+    def __init__(self, summary: ModelSummary) -> None:
+        spec = summary.spec
+        habits = summary.recorded
+        self.recorded = summary.ranges
 
         self.vectors: dict[str, VectorBounds] = {}
         for vector in spec.vectors:
-            form = model.preprocessor.state_form if vector.key == spec.state_key else None
-            layout = form.layout if form else Layout.unknown(math.prod(vector.shape))
-            encoded_layout = form.network_layout if form else layout
+            is_state = vector.key == spec.state_key
+            layout = (spec.state_layout if is_state else None) or Layout.unknown(math.prod(vector.shape))
+            encoded_layout = (summary.encoded_state_layout if is_state else None) or layout
             largest_steps = habits["largest_steps"].get(vector.key)
             self.vectors[vector.key] = _vector_bounds(layout, encoded_layout, self.recorded[vector.key], largest_steps)
 
@@ -223,7 +189,7 @@ class Bounds:
         extremes = {key: sensor["extremes"] for key, sensor in habits["sensors"].items()}
         self.clouds: dict[str, CloudBounds] = {}
         for cloud in spec.of_kind("cloud"):
-            fewest = min(cloud.shape[0], float(model.preprocessor.range_of[cloud.key].get_buffer("fewest")))
+            fewest = min(cloud.shape[0], summary.fewest_points[cloud.key])
             self.clouds[cloud.key] = _cloud_bounds(self.recorded[cloud.key], fewest, extremes.get(cloud.key, {}))
         self.depths: dict[str, DepthBounds] = {}
         for depth in spec.of_kind("depth"):

@@ -2,11 +2,12 @@
 
 from typing import cast
 
-from pfp.control.arrivals import AfterSteps, Arrival, FromThread
+from pfp.control.arrivals import BACKGROUND_TAKES_NO_LATENCY, AfterSteps, Arrival, FromThread
 from pfp.control.batched import BatchedController
 from pfp.control.joining import chunking_for
 from pfp.control.planning import PlanningController
 from pfp.control.ranking import Ranking, RankingController
+from pfp.control.summary import ModelSummary
 from pfp.core.errors import PfpError
 from pfp.models.model import Model
 from pfp.models.policy import Policy
@@ -33,7 +34,7 @@ def controller_for(
         arrival: Arrival
         if background:
             if latency_steps or ranking:
-                raise PfpError("background=True drops the past actions itself, and takes no latency_steps or ranker.")
+                raise PfpError(BACKGROUND_TAKES_NO_LATENCY)
             if reason := why_no_background(model, ensemble):
                 raise PfpError(reason)
             arrival = FromThread()
@@ -55,10 +56,4 @@ def why_no_background(model: Model, ensemble: bool | None = None) -> str | None:
     """Say why a model's chunks cannot be computed while it acts, or return None if they can."""
     if model.declaration.plans:
         return "A world model's plan cannot be computed in the background. That needs a policy."
-    if model.description["ensemble"] if ensemble is None else ensemble:
-        return "An ensemble predicts at every step, and so not in the background. Switch one of the two off."
-    if model.why_not_delayed:
-        return model.why_not_delayed
-    if len(model.spec.action_offsets) < 2:
-        return "A chunk of one action cannot run while the next is computed. Train with more n_pred_steps."
-    return None
+    return ModelSummary.of(model).why_no_background(ensemble)

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pfp.control.arrivals import Arrival
@@ -15,6 +16,7 @@ from pfp.control.stillness import Stillness
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
 
+CHUNKINGS = ("realtime", "blend", "switch")  # The ways to join a chunk to a `Commitment`.
 LONGEST_HOLD = 2.0  # seconds
 _ASSUMED_HZ = 30  # Of data that states no rate.
 
@@ -25,6 +27,19 @@ class Commitment:
 
     actions: NDArray
     delay: int
+
+
+def stacked_commitments(commitments: Sequence[Commitment | None], spec: Spec) -> tuple[NDArray, NDArray, NDArray]:
+    """Return their (B, H, A) actions, padded with zeros, their (B,) delays, and (B,) how many actions each has."""
+    actions = np.zeros((len(commitments), len(spec.action_offsets), spec.action_size), np.float32)
+    delays = np.zeros(len(commitments), np.int64)
+    overlaps = np.zeros(len(commitments), np.int64)
+    for row, commitment in enumerate(commitments):
+        if commitment is not None:
+            delays[row] = commitment.delay
+            overlaps[row] = len(commitment.actions)
+            actions[row, : overlaps[row]] = commitment.actions
+    return actions, delays, overlaps
 
 
 @dataclass(frozen=True)

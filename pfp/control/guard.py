@@ -1,6 +1,6 @@
 """Stopping a policy whose inputs cannot be right: another unit or frame, a wrong or dead camera, a strange sentence."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from pfp.control.bounds import Bounds
 from pfp.control.camera_match import camera_mismatches
-from pfp.control.input_checks import Finding, range_checks
+from pfp.control.input_checks import EncodeState, Finding, range_checks
+from pfp.control.summary import ModelSummary
 from pfp.core.errors import PfpError
 from pfp.core.spec import Observation
 from pfp.data.kinds import kind_of
-from pfp.models.model import Model
 
 Frame = Mapping[str, NDArray]
 
@@ -52,18 +52,25 @@ class Guard:
 
     Args:
         stops: If False, a wrong input is only noted too.
+        why_unfamiliar: It says what is wrong with an instruction, if anything is.
 
     Attributes:
         step: The episode's present step, which the caller keeps up to date.
     """
 
-    def __init__(self, model: Model, stops: bool) -> None:
-        self._spec = model.spec
+    def __init__(
+        self,
+        summary: ModelSummary,
+        stops: bool,
+        encode_state: EncodeState,
+        why_unfamiliar: Callable[[object], str | None] | None = None,
+    ) -> None:
+        self._spec = summary.spec
         self._stops = stops
-        self._cameras = model.description["recorded"]["cameras"]
-        self._language = model.preprocessor.language if model.spec.language else None
-        self.bounds = Bounds(model)
-        self._range_checks = range_checks(model, self.bounds)
+        self._cameras = summary.recorded["cameras"]
+        self._why_unfamiliar = why_unfamiliar
+        self.bounds = Bounds(summary)
+        self._range_checks = range_checks(self.bounds, summary.names, encode_state)
         self.memory = GuardMemory()
         self.step = 0
 
@@ -83,7 +90,7 @@ class Guard:
 
     def check_instruction(self, instruction: object) -> str | None:
         """Refuse a sentence that is unlike all that were trained on. If the guard does not stop, return the warning."""
-        problem = self._language.why_unfamiliar(instruction) if self._language else None
+        problem = self._why_unfamiliar(instruction) if self._why_unfamiliar else None
         if problem and self._stops:
             raise PfpError(f"{problem} If it is meant, switch the guard off: guard=False.")
         return problem

@@ -1,11 +1,10 @@
 """Comparing one observed vector, cloud or depth image with the training data, and wording what is off."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from pfp.control.bounds import (
@@ -14,16 +13,17 @@ from pfp.control.bounds import (
     Bounds,
     CloudBounds,
     DepthBounds,
-    Interval,
     VectorBounds,
     VectorPart,
     is_circular,
     near_bounds,
 )
+from pfp.control.interval import Interval
 from pfp.core.columns import entry_label, entry_labels
 from pfp.geometry.clouds import count_distinct
 from pfp.geometry.rotations import why_no_rotation
-from pfp.models.model import Model
+
+EncodeState = Callable[[NDArray], NDArray]  # From a raw (d,) state to the form that the network sees.
 
 # Margins of a rotation matrix's entries, and so about as many radians.
 _NEAR_ROTATION = 0.25
@@ -51,11 +51,11 @@ class RangeCheck(Protocol):
     def findings(self, frame: NDArray, /) -> Iterator[Finding]: ...
 
 
-def range_checks(model: Model, bounds: Bounds) -> dict[str, RangeCheck]:
+def range_checks(bounds: Bounds, names: Mapping[str, list[str]], encode_state: EncodeState) -> dict[str, RangeCheck]:
     """Make the test of each observation that has a range, by key."""
     checks: dict[str, RangeCheck] = {}
     for key, vector_bounds in bounds.vectors.items():
-        checks[key] = VectorCheck(model, vector_bounds, model.description["names"].get(key))
+        checks[key] = VectorCheck(vector_bounds, names.get(key), encode_state)
     checks |= {key: CloudCheck(cloud_bounds) for key, cloud_bounds in bounds.clouds.items()}
     checks |= {key: DepthCheck(depth_bounds) for key, depth_bounds in bounds.depths.items()}
     return checks
@@ -64,20 +64,18 @@ def range_checks(model: Model, bounds: Bounds) -> dict[str, RangeCheck]:
 class VectorCheck:
     """The test of one observed vector, part by part."""
 
-    def __init__(self, model: Model, bounds: VectorBounds, names: list[str] | None) -> None:
+    def __init__(self, bounds: VectorBounds, names: list[str] | None, encode_state: EncodeState) -> None:
         self._names = names
         self._bounds = bounds
         has_circular_part = any(is_circular(part.raw) for part in bounds.parts)
-        self._state_form = model.preprocessor.state_form if has_circular_part else None
+        self._encode = encode_state if has_circular_part else None
         near = [_near_bounds_of(part) for part in bounds.parts]
         self._near = Interval(np.hstack([piece.low for piece in near]), np.hstack([piece.high for piece in near]))
 
     def findings(self, vector: NDArray) -> Iterator[Finding]:
         """Yield a finding for each part of a raw vector that is unusual or wrong."""
         vector = vector.ravel()
-        encoded = vector
-        if self._state_form is not None:
-            encoded = self._state_form.encode(torch.from_numpy(vector)).numpy()
+        encoded = self._encode(vector) if self._encode else vector
         is_far = self._bounds.far.excludes(vector)
         is_unusual = self._near.excludes(encoded)
 

@@ -1,22 +1,19 @@
-"""Joining a new chunk to the one that runs while it is computed."""
+"""Joining chunks: a new one to the one that runs while it is computed, and those of an ensemble."""
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import torch
-from einops import rearrange
+from einops import einsum, rearrange
 from numpy.typing import NDArray
 from robomimic.utils.tensor_utils import to_device, to_tensor
 from torch import Tensor
 
-from pfp.control.executor import Commitment
+from pfp.control.executor import CHUNKINGS, Commitment, stacked_commitments
 from pfp.core.errors import PfpError, require_choice
 from pfp.models.model import Model
 from pfp.models.policy import Policy
 from pfp.models.realtime import Committed
 from pfp.tensors.noise import normal
-
-CHUNKINGS = ("realtime", "blend", "switch")
 
 
 def chunking_for(model: Model, chunking: str | None) -> str:
@@ -40,17 +37,17 @@ def predict_joined(
     tensors = to_device(to_tensor(dict(batch)), device)
     noise = normal(tensors["key"], "sampling", model.noise_shape)
     features, goal = model.encode_batch(tensors)
-    committed = _stacked(commitments, (len(model.spec.action_offsets), model.spec.action_size), device)
+    committed = Committed(*(torch.from_numpy(part).to(device) for part in stacked_commitments(commitments, model.spec)))
     if chunking == "blend":
-        return _blended(model, model.predict(features, noise, goal), committed).cpu().numpy()
+        return blended(model, model.predict(features, noise, goal), committed).cpu().numpy()
     chunks = model.continue_chunk(features, noise, committed, goal)
     if model.max_delay:  # It was shown only so many actions, and nothing ties it to the later ones.
         is_too_late = rearrange(committed.delay > model.max_delay, "b -> b 1 1")
-        chunks = torch.where(is_too_late, _blended(model, chunks, committed), chunks)
+        chunks = torch.where(is_too_late, blended(model, chunks, committed), chunks)
     return chunks.cpu().numpy()
 
 
-def _blended(model: Policy, chunks: Tensor, committed: Committed) -> Tensor:
+def blended(model: Policy, chunks: Tensor, committed: Committed) -> Tensor:
     """Fade from the committed actions to raw (B, H, A) chunks, with rotations in the form that has no jumps."""
     form = model.preprocessor.action_form
     new = form.encode(chunks)
@@ -58,13 +55,12 @@ def _blended(model: Policy, chunks: Tensor, committed: Committed) -> Tensor:
     return form.decode(torch.lerp(new, old, committed.weights()), model.preprocessor.action_range)
 
 
-def _stacked(commitments: Sequence[Commitment | None], chunk_shape: tuple[int, int], device: torch.device) -> Committed:
-    actions = np.zeros((len(commitments), *chunk_shape), np.float32)
-    delays = np.zeros(len(commitments), np.int64)
-    overlaps = np.zeros(len(commitments), np.int64)
-    for row, commitment in enumerate(commitments):
-        if commitment is not None:
-            delays[row] = commitment.delay
-            overlaps[row] = len(commitment.actions)
-            actions[row, : overlaps[row]] = commitment.actions
-    return Committed(*(torch.from_numpy(values).to(device) for values in (actions, delays, overlaps)))
+def averaged(model: Model, actions: Tensor, weights: Tensor | None) -> Tensor:
+    """Average raw (chunk, A) actions by any (chunk,) `weights`, with rotations in the form that has no jumps."""
+    form = model.preprocessor.action_form
+    encoded = form.encode(actions)
+    if weights is None:
+        mean = encoded.mean(dim=0)
+    else:
+        mean = einsum((weights / weights.sum()).to(encoded), encoded, "chunk, chunk action -> action")
+    return form.decode(mean, model.preprocessor.action_range)

@@ -48,3 +48,18 @@ class TypedKeys:
                 lines.append(f"{key} has no effect, because {reason}.")
         if lines:
             raise PfpError("\n".join([*lines, "Leave it out." if len(lines) == 1 else "Leave them out."]))
+
+
+@dataclass
+class Choices:
+    """What of a composed config came from the user, and not from the files that pfp ships."""
+
+    overrides: list[str]  # As typed.
+    typed_keys: list[str]
+    file_keys: dict[str, list[str]]  # The keys that each of the user's own YAML files sets.
+    options: dict[str, str]  # Each config group's option, and each own file's list of defaults.
+    chosen_options: list[str]  # Those of `options` that the user chose.
+    config_dir: str | None = None  # The folder of `--config-dir`.
+
+    def sets(self, key: str) -> bool:
+        return key in self.typed_keys or any(key in keys for keys in self.file_keys.values())

@@ -68,6 +68,15 @@ def require_extra(purpose: str, extra: str, *modules: str) -> None:
             )
 
 
+def require_full_install(purpose: str, alternative: str = "") -> None:
+    """Refuse to go on with `purpose` in the robot's small distribution. LeRobot may have brought torch even there."""
+    if find_spec("composer") is None:
+        raise PfpError(
+            f"{purpose} needs pfp's full install, and this is the small one for a robot. {alternative}"
+            "For the full one, run `make install` in a checkout, or see 'Installing without a checkout' in the README."
+        )
+
+
 def require_format(version: object, supported: int, source: object) -> None:
     """Refuse the stored file `source` if its format `version` is not the one that this release reads."""
     if version != supported:

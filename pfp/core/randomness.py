@@ -9,6 +9,7 @@ few integer operations on a whole batch, and gives the same bits in both librari
 """
 
 import zlib
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,11 @@ def uniform(rng_keys: NDArray[np.int64], purpose: str, count: int) -> NDArray[np
     """Draw (b, count) numbers uniformly from (0, 1), a row for each of the (b,) `rng_keys`."""
     bits = random_bits(rng_keys, purpose, np.arange(count, dtype=np.int64))
     return bits_to_unit(bits)
+
+
+def normal(rng_keys: NDArray[np.int64], purpose: str, count: int) -> NDArray[np.float32]:
+    """Draw (b, count) standard normal numbers: up to rounding, those that `pfp.tensors.noise.normal` does."""
+    return np.vectorize(NormalDist().inv_cdf, otypes=[np.float32])(uniform(rng_keys, purpose, count))
 
 
 def permutations(rng_keys: NDArray[np.int64], purpose: str, count: int) -> NDArray[np.intp]:

@@ -1,11 +1,12 @@
 """Statistics over evaluated episodes. All confidence intervals are 95%."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-import scipy  # It loads `stats` on first use, which takes a second.
 from numpy.typing import ArrayLike, NDArray
 
 SIGNIFICANCE_LEVEL = 0.05
@@ -16,8 +17,11 @@ _DRAWS_AT_ONCE = 500  # Bounds the memory.
 
 def wilson_interval(successes: int, episodes: int) -> tuple[float, float]:
     """Return Wilson's confidence interval for a success rate, as (low, high)."""
-    low, high = scipy.stats.binomtest(successes, episodes).proportion_ci(method="wilson")
-    return float(low), float(high)
+    z = NormalDist().inv_cdf(0.975)  # Written out, since a robot's computer has no SciPy.
+    denominator = 2 * (episodes + z**2)
+    centre = (2 * successes + z**2) / denominator
+    half_width = z * math.sqrt(4 * successes * (1 - successes / episodes) + z**2) / denominator
+    return (centre - half_width if successes else 0.0), (centre + half_width if successes < episodes else 1.0)
 
 
 def score_interval(scores: Sequence[float]) -> tuple[float, float]:
@@ -78,7 +82,9 @@ def evenness(counts: Sequence[int]) -> float:
     """
     if not any(counts):
         return 0.0
-    return float(scipy.stats.entropy(counts, base=len(counts)))
+    from scipy.stats import entropy  # It loads slowly.
+
+    return float(entropy(counts, base=len(counts)))
 
 
 def summarize(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

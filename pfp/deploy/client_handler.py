@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pfp.control.bounds import Bounds
 from pfp.control.controller import Controller
 from pfp.control.frames import prepare_frame
+from pfp.control.summary import ModelSummary
 from pfp.core.errors import PfpError, require_count
 from pfp.core.randomness import rng_keys_at
 from pfp.deploy.served import ServedModel, range_warnings
@@ -52,7 +53,7 @@ class ClientHandler:
         self._served = served
         self._episode = self._new_episode(seed=None, goal=None, instruction=None)
         self._spec = self._episode.controller.spec
-        self._jumps = {key: bounds.jump for key, bounds in Bounds(served.model).vectors.items()}
+        self._jumps = {key: bounds.jump for key, bounds in Bounds(ModelSummary.of(served.model)).vectors.items()}
 
     def answer(self, message: dict[str, Any]) -> dict[str, Any]:
         """Reply to an observation, which may come with `reset`, `seed`, `goal`, `instruction` and `history`.

@@ -3,6 +3,7 @@
 from inspect import signature
 from typing import Any
 
+from pfp.control.arrivals import BACKGROUND_TAKES_NO_LATENCY
 from pfp.control.choice import why_no_background
 from pfp.control.controller import Controller
 from pfp.core.errors import PfpError, require_choice
@@ -48,7 +49,7 @@ class ControllerCalls:
         options = {key: value for key, value in options.items() if value is not None}
         reason = why_no_background(self._served.model, ensemble)
         if options.get("latency_steps", settings.latency_steps) or self._served.ranker:
-            reason = "background=True drops the past actions itself, and takes no latency_steps or ranker."
+            reason = BACKGROUND_TAKES_NO_LATENCY
         if background and reason:
             raise PfpError(reason)
         self._controller = self._served.controller(**options, warn=warn, ensemble=ensemble, chunking=chunking)

@@ -1,9 +1,7 @@
 """A policy as one ONNX graph, from raw frames and noise to raw actions."""
 
-import io
 import json
-import warnings
-from contextlib import nullcontext
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -12,18 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from pfp.control.bounds import Bounds
+from pfp.control.summary import ModelSummary
 from pfp.core.errors import PfpError
+from pfp.core.vocabulary import Vocabulary, as_sentence
 from pfp.data.sampling.windows import frames_of
 from pfp.deploy.example_inputs import example_inputs
-from pfp.deploy.exported_guard import add_guard_nodes, guard_as_json
-from pfp.deploy.operators import OPSET, ExportableFunctions, exportable_operators
+from pfp.deploy.exported_file import CONTROLLER_ENTRY, FORMAT_VERSION, PUBLIC_ENTRY
+from pfp.deploy.exported_guard import add_guard_nodes
+from pfp.deploy.operators import trace
+from pfp.deploy.side_graphs import side_graphs
 from pfp.models.policy import Policy, Tensors
 from pfp.models.realtime import Committed
 from pfp.nets.frozen_weights import frozen_parts
 from pfp.processing.action_limits import ActionLimits, clamp_margin
 from pfp.runs.bundle import model_hash
 
-FORMAT_VERSION = 1
 _TRACED_BATCH_SIZE = 2
 _CHECKED_BATCH_SIZES = (1, 5)  # Others than the traced one, which must not have become a constant.
 _ALLOWED_ROUNDINGS = 8  # Of float32, in an action.
@@ -44,44 +45,58 @@ class _TracedPolicy(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         batch = dict(zip(self._input_names, inputs, strict=True))
-        with ExportableFunctions() if torch.jit.is_tracing() else nullcontext():
-            features, goal = self.policy.encode_batch(batch)
-            if self.policy.max_delay:
-                committed = Committed(batch["committed"], batch["delay"], overlap=batch["delay"])
-                return self.limits(self.policy.continue_chunk(features, batch["noise"], committed, goal))
-            return self.limits(self.policy.predict(features, batch["noise"], goal))
+        features, goal = self.policy.encode_batch(batch)
+        if self.policy.max_delay:
+            committed = Committed(batch["committed"], batch["delay"], overlap=batch["delay"])
+            return self.limits(self.policy.continue_chunk(features, batch["noise"], committed, goal))
+        return self.limits(self.policy.predict(features, batch["noise"], goal))
 
 
 @torch.no_grad()
-def export(policy: Policy, path: Path, tolerance: float, clamp: bool | None = None, guard: bool = True) -> str:
+def export(
+    policy: Policy,
+    path: Path,
+    tolerance: float,
+    clamp: bool | None = None,
+    guard: bool = True,
+    instructions: Sequence[str] = (),
+) -> str:
     """Write a policy to `path` as ONNX, and check it against PyTorch.
 
     Args:
         tolerance: How far onnxruntime's actions may be from PyTorch's, in normalised units. Past it, this raises.
         clamp: As for a `Controller`.
         guard: Whether the graph gives NaN, or fails, on inputs far outside the training range.
+        instructions: Sentences that the file is to know beside those of training.
 
     Returns:
         Lines that list the graph's inputs and outputs, and say how close it came.
     """
     _require_exportable(policy)
+    sentences = _sentences(policy, instructions, guard)
     inputs = example_inputs(policy, _TRACED_BATCH_SIZE)
     module = _TracedPolicy(policy.requires_grad_(False), list(inputs), clamp).eval()
-    graph = _trace(module, inputs)
+    graph = trace(module, inputs, "actions")
 
-    bounds = Bounds(policy)
+    summary = ModelSummary.of(policy)
     if guard or policy.spec.language:
-        add_guard_nodes(graph, bounds if guard else None, policy.spec.language)
-    metadata = {
+        add_guard_nodes(graph, Bounds(summary) if guard else None, policy.spec.language)
+    public = {
         "format_version": FORMAT_VERSION,
         "spec": policy.spec.to_json(),
         "n_action_steps": policy.n_action_steps,
         "bundle_hash": model_hash(policy),
         "max_delay": policy.max_delay,
-        "ensemble": policy.description["ensemble"],
-        "guard": guard_as_json(bounds) if guard else None,
+        "ensemble": summary.ensemble,
+        "instructions": sentences and sentences.to_json(),
     }
-    onnx.helper.set_model_props(graph, {"pfp": json.dumps(metadata)})
+    for_a_controller = {
+        "summary": summary.to_json(),
+        "ensemble_weights": [_ensemble_weights(policy, count) for count in range(1, policy.n_action_steps + 1)],
+        "side_graphs": side_graphs(policy, module.limits),
+    }
+    entries = {PUBLIC_ENTRY: json.dumps(public), CONTROLLER_ENTRY: json.dumps(for_a_controller)}
+    onnx.helper.set_model_props(graph, entries)
     path.write_bytes(graph.SerializeToString())
     return _verify(module, path, tolerance)
 
@@ -100,24 +115,21 @@ def _require_exportable(policy: Policy) -> None:
         raise PfpError(f"This policy has {num_bytes / 1e9:.1f} GB of weights, and an ONNX file holds 2 GB.")
 
 
-def _trace(module: _TracedPolicy, inputs: Tensors) -> onnx.ModelProto:
-    buffer = io.BytesIO()
-    # The tracer warns of every size that becomes a constant. `_verify` tells whether one matters.
-    with exportable_operators(), warnings.catch_warnings(action="ignore"):
-        try:
-            torch.onnx.export(
-                module,
-                tuple(inputs.values()),
-                buffer,  # type: ignore[arg-type]
-                input_names=list(inputs),
-                output_names=["actions"],
-                dynamic_axes={name: {0: "batch"} for name in [*inputs, "actions"]},
-                opset_version=OPSET,
-                dynamo=False,  # The tracing exporter, for which operators.py is written.
-            )
-        except torch.onnx.errors.OnnxExporterError as error:
-            raise PfpError(f"This policy cannot be written as ONNX: {str(error).splitlines()[0]}") from error
-    return onnx.load_from_string(buffer.getvalue())
+def _sentences(policy: Policy, instructions: Sequence[str], guard: bool) -> Vocabulary | None:
+    language = policy.preprocessor.language
+    if language is None:
+        if instructions:
+            raise PfpError("instructions has no effect, because the policy was trained without language.encoder.")
+        return None
+    for sentence in instructions if guard else ():
+        if problem := language.why_unfamiliar(sentence):
+            raise PfpError(f"{problem} If it is meant, set guard=false.")
+    return language.knowing(map(as_sentence, instructions))
+
+
+def _ensemble_weights(policy: Policy, count: int) -> list[float]:
+    weights = policy.ensemble_weights(count)
+    return [1.0] * count if weights is None else weights.tolist()
 
 
 def _verify(module: _TracedPolicy, path: Path, tolerance: float) -> str:

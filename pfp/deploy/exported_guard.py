@@ -1,4 +1,4 @@
-"""A Controller's guard for an export: as nodes that refuse, and as numbers for the code that runs the graph."""
+"""A Controller's bounds as nodes of an export, for a program that runs the graph without pfp."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,8 +8,10 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from pfp.control.bounds import MAX_STRAY_SHARE, Bounds, Interval, VectorBounds
+from pfp.control.bounds import MAX_STRAY_SHARE, Bounds, VectorBounds
+from pfp.control.interval import Interval
 from pfp.core.vocabulary import INSTRUCTION, Vocabulary
+from pfp.deploy.exported_file import GUARD_THRESHOLD
 from pfp.processing.language import LEAST_SIMILARITY
 
 _LAST_AXIS = np.array([-1])
@@ -51,14 +53,14 @@ def add_guard_nodes(model: onnx.ModelProto, bounds: Bounds | None, language: Voc
     CPU, also fails, in a node that is named after the cause: it looks up the index 1 in a table of one zero.
     """
     editor = _GraphEditor(model.graph)
+    model.graph.initializer.append(numpy_helper.from_array(np.array([0.5], np.float32), GUARD_THRESHOLD))
     actions = "unchecked"
     editor.rename("actions", actions)
     for graph_input in model.graph.input:
         for cause, flags in _flags_by_cause(editor, graph_input.name, bounds, language):
-            any_flag = editor.add("ReduceMax", flags, keepdims=0)
-            index = editor.add("Cast", any_flag, to=TensorProto.INT64)
+            is_wrong = editor.add("Greater", editor.add("ReduceMax", flags, keepdims=0), GUARD_THRESHOLD)
+            index = editor.add("Cast", is_wrong, to=TensorProto.INT64)
             zero = editor.add("Gather", np.zeros(1, np.float32), index, name=f"{graph_input.name} {cause}")
-            is_wrong = editor.add("Greater", any_flag, np.float32(0))
             actions = editor.add("Where", is_wrong, np.float32(np.nan), editor.add("Add", actions, zero))
     model.graph.node.append(helper.make_node("Identity", [actions], ["actions"]))
 
@@ -108,33 +110,6 @@ def _flag_stray_clouds(editor: _GraphEditor, clouds: str, allowed: Interval) -> 
     stray_share = editor.add("ReduceMean", is_stray, _LAST_AXIS)
     is_far = editor.add("Greater", stray_share, np.float32(MAX_STRAY_SHARE))
     return editor.add("Cast", is_far, to=TensorProto.FLOAT)
-
-
-def guard_as_json(bounds: Bounds) -> dict[str, Any]:
-    """Return the `guard` entry of an export's metadata, which docs/onnx_robot.py reads."""
-    ranges = {key: cloud.far for key, cloud in bounds.clouds.items()}
-    ranges |= {key: vector.far for key, vector in bounds.vectors.items()}
-    sensors = {}
-    for key, sensor in bounds.sensors.items():
-        travel = {vector_key: _finite_list(distances) for vector_key, distances in sensor.travel.items()}
-        sensors[key] = {**vars(sensor), "travel": travel}
-    return {
-        "ranges": {key: _as_json(allowed) for key, allowed in ranges.items()},
-        "shrunk": {key: [] for key in bounds.vectors},  # Earlier exports had this test in place of the next.
-        "larger_units": {key: list(map(_as_json, _larger_units(vector))) for key, vector in bounds.vectors.items()},
-        "depths": {key: _as_json(depth.far) for key, depth in bounds.depths.items()},
-        "least_points": {key: cloud.least_points for key, cloud in bounds.clouds.items()},
-        "least_spans": {key: cloud.least_span for key, cloud in bounds.clouds.items()},
-        "sensors": sensors,
-    }
-
-
-def _as_json(interval: Interval) -> list[list[float]]:
-    return [_finite_list(interval.low), _finite_list(interval.high)]
-
-
-def _finite_list(limits: NDArray) -> list[float]:
-    return np.clip(limits, _FINITE.low, _FINITE.high).tolist()  # JSON has no infinity.
 
 
 def _larger_units(vector: VectorBounds) -> list[Interval]:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.control.bounds import Bounds, Interval, VectorBounds, is_circular
+from pfp.control.bounds import Bounds, VectorBounds, is_circular
+from pfp.control.interval import Interval
+from pfp.control.summary import ModelSummary
 from pfp.core.columns import DataDescription
 from pfp.core.description import CameraRecord
 from pfp.core.spec import Spec
@@ -54,23 +56,26 @@ class PolicyFacts:
         """`acting_spec` is a Controller's, which differs from the model's with a planner or a ranker."""
         from pfp.runs.bundle import model_hash  # It needs torch.
 
-        spec = acting_spec or model.spec
-        action_range = model.preprocessor.action_range
-        actions = Interval(action_range.low.cpu().numpy(), action_range.high.cpu().numpy())
+        return cls.from_summary(ModelSummary.of(model), model_hash(model), acting_spec)
+
+    @classmethod
+    def from_summary(cls, summary: ModelSummary, bundle_hash: str, acting_spec: Spec | None = None) -> "PolicyFacts":
+        spec = acting_spec or summary.spec
+        actions = summary.action_range
         spans = actions.widths.clip(min=0)
-        habits = model.description["recorded"]
+        habits = summary.recorded
         if habits["largest_action_steps"] is None:
             max_change = _UNRECORDED_CHANGE * spans
             largest = max_change / _CHANGE_MARGIN
         else:  # With a stride, a target is held and then jumps.
             largest = np.array(habits["largest_action_steps"])
             max_change = np.maximum(_CHANGE_MARGIN * spec.stride * largest, _LEAST_CHANGE * spans)
-        vectors = Bounds(model).vectors
+        vectors = Bounds(summary).vectors
         return cls(
             spec,
-            getattr(model, "n_action_steps", 1),
-            model.description["names"],
-            DataDescription.from_json(model.description["data_description"]),
+            summary.n_action_steps,
+            summary.names,
+            summary.data_description,
             max_change,
             largest,
             habits["whole_actions"],
@@ -78,7 +83,7 @@ class PolicyFacts:
             far={key: bounds.far for key, bounds in vectors.items()},
             starts={key: np.array(rows) for key, rows in habits["starts"].items()},
             cameras=habits["cameras"],
-            bundle_hash=model_hash(model),
+            bundle_hash=bundle_hash,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -126,4 +131,4 @@ def _raw_range(bounds: VectorBounds) -> Interval:
 
 
 def _listed(intervals: Mapping[str, Interval]) -> dict[str, list[list[float]]]:
-    return {key: [interval.low.tolist(), interval.high.tolist()] for key, interval in intervals.items()}
+    return {key: interval.to_json() for key, interval in intervals.items()}

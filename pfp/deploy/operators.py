@@ -1,15 +1,18 @@
-"""What PyTorch's tracing exporter lacks for pfp's policies."""
+"""PyTorch's tracing exporter, with what it lacks for pfp's policies."""
 
+import io
 import math
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
 from torch.overrides import TorchFunctionMode
 
@@ -60,6 +63,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
     Tensor.movedim: _movedim,
     Tensor.mT.__get__: lambda tensor: tensor.transpose(-1, -2),  # type: ignore[attr-defined]
     torch.hypot: lambda x, y: (x**2 + y**2).sqrt(),
+    torch.expm1: lambda x: x.exp() - 1,
     torch.deg2rad: lambda angles: angles * (math.pi / 180),
     torch.rad2deg: lambda angles: angles * (180 / math.pi),
 }
@@ -74,7 +78,7 @@ class ExportableFunctions(TorchFunctionMode):
 
 
 @contextmanager
-def exportable_operators() -> Iterator[None]:
+def _plain_attention() -> Iterator[None]:
     """Keep attention to the operators that the exporter has."""
     had_fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # Its fused kernel has no counterpart in ONNX.
@@ -82,3 +86,34 @@ def exportable_operators() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(had_fast_path)
+
+
+class _Exportable(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        with ExportableFunctions():
+            return self.module(*inputs)
+
+
+def trace(module: nn.Module, inputs: Mapping[str, Tensor], output_name: str) -> onnx.ModelProto:
+    """Turn a module into a graph whose inputs have a first axis of any size. The caller must check it."""
+    buffer = io.BytesIO()
+    # The tracer warns of every size that becomes a constant. Only running the graph tells whether one matters.
+    with _plain_attention(), warnings.catch_warnings(action="ignore"):
+        try:
+            torch.onnx.export(
+                _Exportable(module).eval(),
+                tuple(inputs.values()),
+                buffer,  # type: ignore[arg-type]
+                input_names=list(inputs),
+                output_names=[output_name],
+                dynamic_axes={name: {0: "batch"} for name in [*inputs, output_name]},
+                opset_version=OPSET,
+                dynamo=False,  # The tracing exporter, for which this module is written.
+            )
+        except torch.onnx.errors.OnnxExporterError as error:
+            raise PfpError(f"This policy cannot be written as ONNX: {str(error).splitlines()[0]}") from error
+    return onnx.load_from_string(buffer.getvalue())

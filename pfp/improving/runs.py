@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pfp.core.config_keys import TypedKeys, is_under
+from pfp.core.config_keys import Choices, TypedKeys, is_under
 from pfp.core.errors import PfpError
 from pfp.core.storage import remove, staged
 from pfp.improving.drift import SOURCE_SCORES
@@ -14,7 +14,7 @@ from pfp.runs.drift import OF_THE_COMMAND
 from pfp.runs.folder import RunFolder, RunRecord
 from pfp.runs.improvement import is_improvement, round_folder
 from pfp.runs.model_choice import existing_run
-from pfp.training.continuation import Choices, Config, with_choices
+from pfp.training.continuation import Config, with_choices
 from pfp.training.extras import Extras
 from pfp.training.settings import TrainSettings
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pfp.core.config_keys import flatten
+from pfp.core.config_keys import Choices, flatten
 from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.runs.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes
@@ -29,21 +29,6 @@ _PAIRS = (("epochs", "max_duration"), ("save_each_n_epochs", "save_interval"))
 _ORIGIN = ("load_path", "reinitialize", "resume_from")
 # No release changes these under the name of one experiment.
 _IDENTITY = ("task.name", "model.name", "obs_mode")
-
-
-@dataclass
-class Choices:
-    """What of a composed config came from the user, and not from the files that pfp ships."""
-
-    overrides: list[str]  # As typed.
-    typed_keys: list[str]
-    file_keys: dict[str, list[str]]  # The keys that each of the user's own YAML files sets.
-    options: dict[str, str]  # Each config group's option, and each own file's list of defaults.
-    chosen_options: list[str]  # Those of `options` that the user chose.
-    config_dir: str | None = None  # The folder of `--config-dir`.
-
-    def sets(self, key: str) -> bool:
-        return key in self.typed_keys or any(key in keys for keys in self.file_keys.values())
 
 
 def continued_config(composed: Config, choices: Choices, folder: RunFolder | None) -> Config:

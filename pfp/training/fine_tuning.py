@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from pfp.core import local_paths, registry
-from pfp.core.config_keys import TypedKeys, flatten, is_under
+from pfp.core.config_keys import Choices, TypedKeys, flatten, is_under
 from pfp.core.description import OPTIMIZATION_KEYS
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
@@ -17,7 +17,7 @@ from pfp.data.earlier_training import require_same_depth_size
 from pfp.data.typed_marks import typed_marks
 from pfp.models.declaration import Declaration, declaration_of
 from pfp.runs.drift import changed_keys
-from pfp.training.continuation import Choices, Config, copy_key, require_trusted_optimizer
+from pfp.training.continuation import Config, copy_key, require_trusted_optimizer
 
 log = logging.getLogger(__name__)
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from pfp.core.config_keys import TypedKeys, is_under
+from pfp.core.config_keys import Choices, TypedKeys, is_under
 from pfp.core.errors import PfpError
 from pfp.core.processes import import_and_freeze
 from pfp.data.formats.hub import pinned_data_path
 from pfp.evaluation.summary import RESULTS_FILE, read_results, report
 from pfp.runs.drift import changed_keys
 from pfp.runs.folder import RunFolder, RunRecord
-from pfp.training.continuation import Choices, find_stored_model, read_branch_point
+from pfp.training.continuation import find_stored_model, read_branch_point
 from pfp.training.extras import Extras
 from pfp.training.job import load_job
 from pfp.training.recipe import with_earlier_choices

@@ -261,7 +261,7 @@ def test_a_served_controller_does_what_a_local_one_does(worker, arm_run, options
 
 def test_a_served_controller_has_every_method_and_keyword_of_a_local_one():
     def offered(controller):
-        return {*signature(controller).parameters, *(name for name in vars(controller) if not name.startswith("_"))}
+        return {*signature(controller).parameters, *(name for name in dir(controller) if not name.startswith("_"))}
 
     the_servers_own = {"model", "ranker", "proposals", "all_or_nothing", "check_vectors"}
     assert offered(pfp.Controller) - offered(pfp.RemoteController) == the_servers_own

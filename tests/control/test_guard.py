@@ -1,6 +1,5 @@
 """What stops a robot and what does not, for a Controller, the server and an export alike."""
 
-import runpy
 import warnings
 from unittest import mock
 
@@ -16,9 +15,8 @@ from pfp.deploy.export import export
 from pfp.deploy.served import ServedModel
 from pfp.deploy.settings import ServerSettings
 from tests import datasets
-from tests.commands import ROOT, prepared, train
+from tests.commands import prepared, train
 
-OnnxRobot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"]
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
 
 
@@ -67,7 +65,7 @@ def new_robot(request, run, model):
     makers = {
         "controller": lambda: pfp.Controller(model).act,
         "server": lambda: served(model),
-        "onnx": lambda: OnnxRobot(run / "policy.onnx").act,
+        "onnx": lambda: pfp.ExportedController(run / "policy.onnx").act,
     }
     return makers[request.param]
 
@@ -126,7 +124,7 @@ def test_commands_stay_near_the_recorded_range(run, tmp_path):
     export(model, tmp_path / "wild.onnx", 1e-3)
     low = model.preprocessor.action_range.low.numpy()
     high = model.preprocessor.action_range.high.numpy()
-    for act in (pfp.Controller(model).act, served(model), OnnxRobot(tmp_path / "wild.onnx").act):
+    for act in (pfp.Controller(model).act, served(model), pfp.ExportedController(tmp_path / "wild.onnx").act):
         np.testing.assert_allclose(act(FRAMES[0]), high + (high - low) / 4, rtol=1e-5)
     np.testing.assert_array_equal(pfp.Controller(model, clamp=True).act(FRAMES[0]), high)
     assert pfp.Controller(model, clamp=False).act(FRAMES[0]).min() > 2

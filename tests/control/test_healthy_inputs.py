@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import pfp
-from pfp.control.bounds import Interval, far_bounds, larger_units
+from pfp.control.bounds import far_bounds, larger_units
+from pfp.control.interval import Interval
 from pfp.data.checks.habits import recorded_habits
 from pfp.deploy.export import export
 from pfp.training.job import load_job
 from tests import datasets
 from tests.commands import settings, train
-from tests.control.test_guard import OnnxRobot
 
 pytestmark = pytest.mark.filterwarnings("ignore::pfp.RangeWarning")
 STEPS = 330
@@ -63,7 +63,9 @@ def run(options, tmp_path_factory):
 
 @pytest.fixture(params=["controller", "onnx"])
 def act(request, run):
-    return (pfp.Controller(pfp.load(run)) if request.param == "controller" else OnnxRobot(run / "policy.onnx")).act
+    return (
+        pfp.Controller(pfp.load(run)) if request.param == "controller" else pfp.ExportedController(run / "policy.onnx")
+    ).act
 
 
 def test_the_rarest_frames_of_a_demonstration_are_taken(act):

@@ -1,5 +1,4 @@
 import io
-import runpy
 import warnings
 from unittest import mock
 
@@ -14,25 +13,24 @@ import pfp
 from pfp.deploy.operators import ExportableFunctions
 from pfp.models.flow.policy import FlowPolicy
 from tests import datasets
-from tests.commands import ROOT, command, train
-
-OnnxRobot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"]
+from tests.commands import command, train
 
 
-def test_the_docs_example_acts_as_a_controller_given_the_same_noise(pusht_data, tmp_path, capsys):
+def test_an_export_acts_as_a_controller(pusht_data, tmp_path, capsys):
     options = ["task=pusht", f"data_path={pusht_data}", "model.features=pusht_corners", "dataset.subs_factor=2"]
     run = train(tmp_path / "run", *options, "max_duration=3ba", "rollout.episodes=0", "n_action_steps=2")
     assert command(capsys, "export", f"checkpoint={run}", f"out={tmp_path}/a.onnx", "model.steps=3").code == 0
-    exported = OnnxRobot(tmp_path / "a.onnx")
+    exported = pfp.ExportedController(tmp_path / "a.onnx", warn=False)
     robot = pfp.Controller(pfp.load(run, settings={"steps": 3}), warn=False)
-    generator = np.random.default_rng(0)
-
-    def noise(rng_keys, purpose, shape):
-        return torch.from_numpy(generator.standard_normal((1, *shape), np.float32))
-
-    with mock.patch("pfp.control.batched.normal", noise):
-        for state in datasets.pusht_episodes()[0]["state"]:
-            np.testing.assert_allclose(exported.act({"state": state}), robot.act({"state": state}), atol=0.01)
+    for state in datasets.pusht_episodes()[0]["state"]:
+        np.testing.assert_allclose(exported.act({"state": state}), robot.act({"state": state}), atol=0.01)
+    played = [
+        command(capsys, "run", *policy, "robot=sim", "paced=false", "seconds=1", f"record={tmp_path}/a.zarr").code
+        for policy in ([f"checkpoint={run}", "model.steps=3"], [f"checkpoint={tmp_path}/a.onnx", "task=pusht"])
+    ]
+    recorded = pfp.open_episodes(tmp_path / "a.zarr")
+    assert played == [0, 0] and recorded.episode_metadata(0) == pytest.approx(recorded.episode_metadata(1), abs=1e-3)
+    np.testing.assert_allclose(recorded.read("action", 1), recorded.read("action", 0), atol=0.1)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
@@ -50,13 +48,6 @@ def test_antialiased_resizing_is_written_without_resize(mode, size):
     assert "Resize" not in {node.op_type for node in onnx.load_from_string(file.getvalue()).graph.node}
     (resized,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": images.numpy()})
     np.testing.assert_allclose(resized, interpolate(images, size, mode=mode, antialias=True), atol=1e-5)
-
-
-def test_the_docs_example_keeps_one_point_of_each_voxel_in_the_box():
-    robot = OnnxRobot(ROOT / "tests/fixtures/release_2/policy.onnx")
-    entry = {"key": "cloud", "kind": "cloud", "shape": [4, 3], "crop_box": [-1, -1, -1, 1, 1, 1], "voxel_size": 0.5}
-    cloud = [[0, 0, 0], [0.125] * 3, [0.25] * 3, [-0.125] * 3, [2, 0, 0], [np.nan] * 3]
-    assert sorted(robot.prepare(entry, cloud).tolist()) == [[-0.125] * 3] * 2 + [[0.125] * 3] * 2
 
 
 @pytest.mark.parametrize("form", ["euler_deg", "quaternion", "axis_angle"])

@@ -1,6 +1,5 @@
 """A policy that was trained on shrunk, compressed frames is given a camera's own."""
 
-import runpy
 from unittest import mock
 
 import numpy as np
@@ -21,7 +20,7 @@ from pfp.deploy.settings import ServerSettings
 from pfp.evaluation.offline.data import read_as_trained
 from pfp.testing import runs
 from tests import datasets
-from tests.commands import ROOT, command
+from tests.commands import command
 
 SMALL = ["max_duration=2ba", "denoiser.width=16", "model.steps=2", "model.draws=1", "model.images.size=24"]
 
@@ -72,17 +71,15 @@ def test_a_controller_the_server_and_an_export_act_as_on_the_training_frames(run
     frame = {key: episodes.read(key, 0)[2] for key in ("img", "state")}
     batch = Windows(table, [0], model.spec).gather(np.array([2]), rng_keys_at(0, [0]))
     assert command(capsys, "export", f"checkpoint={run}", f"out={tmp_path}/a.onnx", "clamp=false").code == 0
-    exported = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"](tmp_path / "a.onnx")
-    noise = torch.from_numpy(np.random.default_rng(0).standard_normal((1, *model.noise_shape), np.float32))
+    exported = pfp.ExportedController(tmp_path / "a.onnx")
 
-    with mock.patch("pfp.control.batched.normal", return_value=noise[:, None]):
-        trained = predict_chunks(model, batch)[0, 0]
-        flipped = predict_chunks(model, {**batch, "obs/img": batch["obs/img"][:, :, ::-1].copy()})[0, 0]
-        acted = pfp.Controller(model, clamp=False).act(frame)
-        settings = ServerSettings(
-            "127.0.0.1", 0, None, "step", 1, seed=0, latency_steps=0, clamp=False, guard=True, proposals=16
-        )
-        served = ClientHandler(ServedModel(model, settings)).answer(dict(frame))["actions"][0]
+    trained = predict_chunks(model, batch)[0, 0]
+    flipped = predict_chunks(model, {**batch, "obs/img": batch["obs/img"][:, :, ::-1].copy()})[0, 0]
+    acted = pfp.Controller(model, clamp=False).act(frame)
+    settings = ServerSettings(
+        "127.0.0.1", 0, None, "step", 1, seed=0, latency_steps=0, clamp=False, guard=True, proposals=16
+    )
+    served = ClientHandler(ServedModel(model, settings)).answer(dict(frame))["actions"][0]
     assert np.abs(acted - trained).max() < 0.1 * np.abs(flipped - trained).max()
     np.testing.assert_array_equal(served, acted)
     np.testing.assert_allclose(exported.act(frame), acted, atol=1e-5)

@@ -1,4 +1,4 @@
-"""Six STS3215 servos behind a pseudo-terminal, which LeRobot's own SO-101 driver takes for an arm."""
+"""Six STS3215 servos behind a pseudo-terminal, which LeRobot's SO-101 driver and pfp's take for an arm."""
 
 import json
 import os
@@ -71,6 +71,13 @@ class Servos:
 
     def words(self, address):
         return [int.from_bytes(memory[address : address + 2], "little") for memory in self._memories.values()]
+
+    @property
+    def registers(self):
+        return [bytes(memory) for memory in self._memories.values()]
+
+    def poke(self, number, address, value):
+        self._memories[number][address : address + 2] = value.to_bytes(2, "little")
 
     def move_by_hand(self, pose):
         for memory, ticks in zip(self._memories.values(), pose, strict=True):

@@ -10,34 +10,24 @@ import numpy as np
 import pytest
 
 import pfp
+from pfp.deploy.robot.finding import build_robot, build_teleoperator
 from pfp.deploy.robot.keys import Keys
 from pfp.runs.bundle import model_hash
 from tests.commands import command, train
 from tests.deploy.robot.keyboard import END, HAND_BACK, PAUSE, TAKE_OVER, keyboard
+from tests.deploy.robot.so101 import FOLDED, NAMES, RAISED, SMALL, arguments_of, record_demonstrations
 from tests.deploy.robot.world import World
-from tests.lerobot_package.servos import GOAL, MOTORS, POSITION, RANGE, Servos
+from tests.lerobot_package.servos import GOAL, POSITION, RANGE, Servos
 
 pytestmark = [pytest.mark.lerobot, pytest.mark.filterwarnings("ignore::pfp.RangeWarning")]
-NAMES = [f"{motor}.pos" for motor in MOTORS]
-FOLDED = [2050, 900, 3200, 2800, 2050, 900]
-RAISED = np.array([2050, 1600, 2500, 2400, 2050, 1200])
+
+
+with_both_drivers = pytest.mark.parametrize("arm", ["so101_follower", "so101"], indirect=True)
 
 
 def trained(folder, in_degrees):
-    """The demonstrations begin with the arm raised, and are read off its encoders as LeRobot's driver does."""
-    rng = np.random.default_rng(0)
-    with pfp.Recorder(folder / "demos.zarr", 30, names={"observation.state": NAMES, "action": NAMES}) as recorder:
-        for _ in range(8):
-            start = RAISED + rng.integers(-20, 20, 6)
-            ticks = np.linspace(start, start + np.array([500, 500, -500, -400, 400, 800]), 41).round()
-            percent = (ticks - RANGE[0]) / (RANGE[1] - RANGE[0]) * 100
-            poses = (ticks - np.mean(RANGE)) * 360 / 4095 if in_degrees else 2 * percent - 100
-            poses[:, -1] = percent[:, -1]
-            for step in range(40):
-                recorder.add({"observation.state": poses[step]}, poses[step + 1])
-            recorder.end_episode()
-    small = ["backbone=state", "denoiser.width=32", "model.steps=2", "max_duration=30ba"]
-    return train(folder / "run", "task=real", f"data_path={folder}/demos.zarr", *small)
+    demos = record_demonstrations(folder / "demos.zarr", in_degrees)
+    return train(folder / "run", *SMALL, f"data_path={demos}", "max_duration=30ba")
 
 
 @pytest.fixture(scope="module")
@@ -53,11 +43,13 @@ def servos():
 
 
 @pytest.fixture
-def arm(servos, tmp_path):
-    """The keys that LeRobot's own commands would need too, and no other."""
-    servos.write_calibration(tmp_path / "my_arm.json")
-    keys = {"port": servos.port, "id": "my_arm", "calibration_dir": tmp_path}
-    return ["robot=so101_follower", "seconds=1", *(f"robot_args.{key}={value}" for key, value in keys.items())]
+def arm(servos, tmp_path, request):
+    keys = arguments_of(servos, tmp_path)
+    return [
+        f"robot={getattr(request, 'param', 'so101_follower')}",
+        "seconds=1",
+        *(f"robot_args.{key}={value}" for key, value in keys.items()),
+    ]
 
 
 def operator(servos, cuts_the_bus_in, after_the_fault):
@@ -79,6 +71,7 @@ def operator(servos, cuts_the_bus_in, after_the_fault):
     return mock.patch("builtins.input", answer), poses
 
 
+@with_both_drivers
 def test_two_episodes_a_fault_and_an_exit(run, arm, servos, tmp_path, capsys):
     answering, poses = operator(servos, cuts_the_bus_in=3, after_the_fault="h")
     with answering:
@@ -96,6 +89,7 @@ def test_two_episodes_a_fault_and_an_exit(run, arm, servos, tmp_path, capsys):
     )
 
 
+@with_both_drivers
 def test_an_arm_that_nobody_releases_keeps_its_torque(run, arm, servos, capsys):
     with operator(servos, cuts_the_bus_in=1, after_the_fault="")[0]:
         outcome = command(capsys, "run", f"checkpoint={run}", *arm)
@@ -103,12 +97,44 @@ def test_an_arm_that_nobody_releases_keeps_its_torque(run, arm, servos, capsys):
     assert servos.words(GOAL) == servos.goals[-1] != FOLDED
 
 
+@with_both_drivers
 def test_data_from_minus_100_to_100_needs_the_drivers_other_unit(arm, servos, tmp_path, capsys):
     arguments = [f"checkpoint={trained(tmp_path, in_degrees=False)}", *arm]
     assert "robot_args.use_degrees=false" in command(capsys, "run", *arguments).err
     assert not any(servos.has_torque), "It was not connected."
     with operator(servos, None, None)[0]:
         assert command(capsys, "run", *arguments, "robot_args.use_degrees=false").code == 0
+
+
+@pytest.mark.parametrize("use_degrees", [True, False])
+@pytest.mark.parametrize("drive_mode", [0, 1])
+@pytest.mark.parametrize("role", ["follower", "leader"])
+def test_pfps_driver_sets_reads_and_commands_the_servos_as_lerobots_does(tmp_path, role, use_degrees, drive_mode):
+    def session(kind):
+        rng = np.random.default_rng(0)
+        with closing(Servos(FOLDED)) as servos:
+            servos.poke(2, 18, 16 + 12)  # Its phase counts whole turns.
+            arguments = arguments_of(servos, tmp_path) | {"use_degrees": use_degrees}
+            file = tmp_path / "my_arm.json"
+            file.write_text(file.read_text().replace('"drive_mode": 0', f'"drive_mode": {drive_mode}'))
+            arm = build_robot(kind, arguments) if role == "follower" else build_teleoperator(kind, arguments, None)
+            read = arm.get_observation if role == "follower" else arm.get_action
+            arm.connect()
+            registers = servos.registers
+            readings = []
+            with mock.patch.object(servos, "_move"):
+                for _ in range(50):
+                    if role == "follower":
+                        arm.send_action(dict(zip(NAMES, rng.uniform(-110, 110, 6).tolist(), strict=True)))
+                    servos.move_by_hand(rng.integers(600, 3500, 6))
+                    readings.append(read())
+            arm.disconnect()
+            return registers, servos.goals, servos.has_torque, readings
+
+    *expected, expected_readings = session(f"so101_{role}")
+    *found, found_readings = session("so101")
+    assert found == expected
+    assert found_readings == [pytest.approx(reading, abs=1e-9) for reading in expected_readings]
 
 
 def test_a_forgotten_id_is_named(run, arm, servos, capsys):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from error_rates import GAIN, SETTINGS, SINGLE_SCORES, rates
 from scipy import stats
+from scipy.stats import binomtest
 
 from pfp.core import scores
 from pfp.core.scores import BoundedMean, score_interval, wilson_interval
@@ -89,3 +90,9 @@ def test_a_scores_interval_allows_for_failures_that_were_not_seen(fewer_draws):
     assert (
         np.mean([low <= mean <= high for low, high in (score_interval(draw(rng).tolist()) for _ in range(200))]) > 0.95
     )
+
+
+@pytest.mark.parametrize(("successes", "episodes"), [(0, 1), (1, 1), (0, 7), (3, 7), (7, 7), (199, 200)])
+def test_wilsons_interval_is_scipys(successes, episodes):
+    expected = binomtest(successes, episodes).proportion_ci(method="wilson")
+    assert wilson_interval(successes, episodes) == pytest.approx(tuple(expected), abs=1e-12)

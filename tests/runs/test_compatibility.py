@@ -1,11 +1,11 @@
 """What earlier releases stored. `fixtures/release_N` was written by that release, and is never written again."""
 
-import runpy
 import shutil
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -245,11 +245,16 @@ def test_its_action_errors_are_measured_again_under_the_same_keys(tmp_path, caps
     assert errors and {key: new[key] for key in errors} == pytest.approx(errors, rel=1e-3)
 
 
-def test_the_docs_example_drives_a_stored_export():
-    robot = runpy.run_path(str(ROOT / "docs/onnx_robot.py"))["OnnxRobot"](RELEASE_2 / "policy.onnx")
-    np.testing.assert_allclose(
-        robot.act({"state": np.float32([200, 210, 300, 310, 1])}), [212.5225, 195.6488], atol=1e-2
-    )
+def test_a_stored_export_still_runs_as_a_graph_and_says_how_to_drive_with_it():
+    session = onnxruntime.InferenceSession(RELEASE_2 / "policy.onnx")
+    frames, noise = (port.shape[1:] for port in session.get_inputs())
+    inputs = {
+        "obs/state": np.broadcast_to(np.float32([200, 210, 300, 310, 1]), (1, *frames)),
+        "noise": np.random.default_rng(0).standard_normal((1, *noise), np.float32),
+    }
+    np.testing.assert_allclose(session.run(None, inputs)[0][0, 0], [212.5225, 195.6488], atol=1e-2)
+    with pytest.raises(pfp.PfpError, match=r"earlier release.*pfp export run_name=NAME out=policy_2\.onnx"):
+        pfp.ExportedController(RELEASE_2 / "policy.onnx")
 
 
 @pytest.mark.parametrize("name", read_json(RELEASE_2 / "outputs.json"))

@@ -15,8 +15,7 @@ from pfp.cli.config.column_keys import unescaped
 from pfp.cli.config.overrides import key_of, overrides_of, parsed
 from pfp.cli.config.sources import SHIPPED_PROVIDER, is_shipped
 from pfp.cli.config.tuned_options import split_name
-from pfp.core.config_keys import flatten
-from pfp.training.continuation import Choices
+from pfp.core.config_keys import Choices, flatten
 
 
 @dataclass(frozen=True)

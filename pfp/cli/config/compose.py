@@ -25,9 +25,8 @@ from pfp.cli.config.overrides import for_hydra, key_of, overrides_of, parsed
 from pfp.cli.config.plugins import config_folders, import_plugins
 from pfp.cli.config.sources import YamlFolder, searching
 from pfp.cli.config.typed import typed_settings
-from pfp.core.config_keys import TypedKeys, flatten
+from pfp.core.config_keys import Choices, TypedKeys, flatten
 from pfp.core.errors import PfpError, suggest
-from pfp.training.continuation import Choices
 
 HYDRA_VERSION = "1.3"
 CONFIG_PATH = "pkg://pfp.conf"

@@ -12,7 +12,7 @@ from hydra.errors import HydraException
 
 from pfp.core.errors import PfpError
 
-_TEXT_LISTS = ("a", "b", "data_path", "run_names", "runs", "train")  # These may take a [list].
+_TEXT_LISTS = ("a", "b", "data_path", "instructions", "run_names", "runs", "train")  # These may take a [list].
 _TEXT_KEYS = (
     *_TEXT_LISTS,
     "checkpoint",

@@ -36,7 +36,7 @@ from pfp.data.writing.writer import ZarrWriter
 log = logging.getLogger(__name__)
 
 _COLUMN_NAME = re.compile(r"\w[\w .-]*")  # It becomes the name of a folder.
-_MAX_EXACT_PIXELS = 128 * 128  # Training sees such an image as it is, and it costs little room.
+MAX_EXACT_PIXELS = 128 * 128  # Training sees such an image as it is, and it costs little room.
 
 # How far the writing may fall behind a robot's loop. A kill loses those steps too.
 _MAX_BACKLOG_SECONDS = 3
@@ -289,7 +289,7 @@ def _is_large_camera(name: str, first_step: NDArray, stated_kind: str | None) ->
     column = Column(first_step.shape, first_step.dtype)
     found = classify_column(name, column, lambda: first_step).kind
     is_image = (stated_kind or (found and found.value)) == "image"
-    is_large = math.prod(image_shape(column)[-3:-1]) > _MAX_EXACT_PIXELS
+    is_large = math.prod(image_shape(column)[-3:-1]) > MAX_EXACT_PIXELS
     return is_image and is_large and not suggests_geometry(name) and not suggests_labels(name)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.control.bounds import Interval
+from pfp.control.interval import Interval
 from pfp.control.stillness import Stillness
 from pfp.core.columns import Follower, Meaning, listed, stated_meaning
 from pfp.core.errors import PfpError, require_choice

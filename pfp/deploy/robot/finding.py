@@ -10,16 +10,22 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from pfp.core.errors import PfpError, require_choice
+from pfp.deploy.robot.so101.arms import SOFollower, SOLeader
 
+_SO101 = "so101"  # pfp's own driver.
 _FEATURES = ("observation_features", "action_features")
 _METHODS = ("connect", "disconnect", "get_observation", "send_action")
 
 
 def build_robot(name: str, arguments: Mapping[str, Any]) -> Any:
-    """Call `module:callable` with the arguments, or else build LeRobot's robot of the type `name` from them."""
+    """Call `module:callable` with the arguments, or else build the robot of the type `name` from them."""
+    if name == _SO101:
+        return SOFollower(arguments)
     if ":" in name:
         return _call("robot", name, arguments)
-    _import_lerobots_types(f"robot={name} is not sim, replay or MODULE:NAME", "lerobot.robots", "lerobot.cameras")
+    _import_lerobots_types(
+        "robot", f"{name} is not sim, replay, so101 or MODULE:NAME", "lerobot.robots", "lerobot.cameras"
+    )
     from lerobot.robots import RobotConfig, make_robot_from_config
 
     return _of_lerobot("robot", name, arguments, RobotConfig, make_robot_from_config)
@@ -27,9 +33,11 @@ def build_robot(name: str, arguments: Mapping[str, Any]) -> Any:
 
 def build_teleoperator(name: str, arguments: Mapping[str, Any], robot: Any) -> Any:
     """Likewise, for the teleoperator of `robot`."""
+    if name == _SO101:
+        return SOLeader(arguments)
     if ":" in name:
         return _call("teleop", name, arguments)
-    _import_lerobots_types(f"teleop={name} is not MODULE:NAME", "lerobot.teleoperators")
+    _import_lerobots_types("teleop", f"{name} is not so101 or MODULE:NAME", "lerobot.teleoperators")
     from lerobot.teleoperators import TeleoperatorConfig, make_teleoperator_from_config
 
     make = partial(make_teleoperator_from_config, arm_action_prefix=getattr(robot, "arm_action_prefix", ""))
@@ -65,10 +73,13 @@ def _call(key: str, name: str, arguments: Mapping[str, Any]) -> Any:
         raise PfpError(f"{key}={name} cannot be built from {key}_args ({type(error).__name__}: {error}).") from error
 
 
-def _import_lerobots_types(reason: str, *packages: str) -> None:
+def _import_lerobots_types(key: str, reason: str, *packages: str) -> None:
     """Each type registers its settings as it is imported."""
     if find_spec("lerobot") is None:
-        raise PfpError(f"{reason}, and LeRobot, whose arm it may be, is missing.")
+        raise PfpError(
+            f"{key}={reason}, and LeRobot, whose arm it may be, is missing. An SO-100 or SO-101 needs only "
+            f"{key}={_SO101}. For another, install LeRobot, which brings torch: pip install 'lerobot>=0.7.1,<0.8'."
+        )
     from lerobot.utils.import_utils import register_third_party_plugins
 
     for package in packages:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.control.bounds import Interval, near_bounds
+from pfp.control.bounds import near_bounds
+from pfp.control.interval import Interval
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.commands import Commands
 from pfp.deploy.robot.wiring import numbers_of

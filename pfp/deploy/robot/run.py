@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pfp
 from pfp.core import registry
 from pfp.core.config_keys import TypedKeys
-from pfp.core.errors import PfpError, require_extra
+from pfp.core.errors import PfpError, require_choice, require_extra, require_full_install
 from pfp.data.earlier_training import EarlierTraining, require_same_names
 from pfp.data.episodes import Episodes
 from pfp.data.sampling.split import open_source
@@ -31,19 +31,20 @@ from pfp.deploy.robot.report import report
 from pfp.deploy.robot.run_recorder import RunRecorder, lerobot_recording
 from pfp.deploy.robot.settings import RunSettings
 from pfp.deploy.robot.signals import Stops
-from pfp.deploy.robot.simulated import SimulatedRobot
 from pfp.deploy.robot.staleness import StalenessWatch
 from pfp.deploy.robot.states import ConnectedRobot
 from pfp.deploy.robot.takeover import Takeover
 from pfp.deploy.robot.teleoperator import Teleoperator
 from pfp.deploy.robot.ticker import Ticker
 from pfp.deploy.robot.wiring import Wiring
-from pfp.tasks.base import SimulatedTask
 
 if TYPE_CHECKING:
     from pfp.models.model import Model
+    from pfp.tasks.base import SimulatedTask
 
 log = logging.getLogger(__name__)
+
+_PROVIDERS = {"auto": "CPUExecutionProvider", "cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
 def run(settings: RunSettings, typed: TypedKeys, robot: Any = None) -> dict[str, Any]:
@@ -53,11 +54,15 @@ def run(settings: RunSettings, typed: TypedKeys, robot: Any = None) -> dict[str,
             "Name one robot: robot=sim, robot=replay, a type of LeRobot's such as robot=so101_follower, or MODULE:NAME."
         )
     settings.refuse_unused(typed)
+    if settings.robot == "sim":
+        require_full_install("robot=sim", "Here you can rehearse with robot=replay. ")
     with ExitStack() as stack:
         model, controller = load_controller(settings, typed, stack)
         facts = controller.facts if model is None else PolicyFacts.of(model, controller.spec)
         wiring = Wiring(facts, settings.names)
         if settings.robot == "sim":
+            from pfp.deploy.robot.simulated import SimulatedRobot
+
             robot = SimulatedRobot(simulated_task(model, settings.task), facts.spec, wiring)
         elif settings.robot == "replay":
             robot = ReplayedRobot(_recording(model, facts, settings), facts.spec, wiring)
@@ -132,7 +137,7 @@ def _teleoperator(robot: Any, fit: Fit, settings: RunSettings, clock: Clock, sto
 
 
 def load_controller(settings: RunSettings, typed: TypedKeys, stack: ExitStack) -> tuple[Any, Any]:
-    """Return the model, which is None if a server has it, and what acts with it."""
+    """Return the model, which is None for a server or an export, and what acts with it."""
     background = settings.background if settings.paced else False
     model = None
     controller: Any
@@ -144,7 +149,21 @@ def load_controller(settings: RunSettings, typed: TypedKeys, stack: ExitStack) -
             settings.server, token, guard=guard, background=background, chunking=settings.chunking
         )
         controller = stack.enter_context(remote)
+    elif settings.names_an_export:
+        require_choice("For an export, device", settings.device, _PROVIDERS)
+        controller = pfp.ExportedController(
+            settings.source(),
+            guard=settings.guard,
+            background=background,
+            chunking=settings.chunking,
+            providers=[_PROVIDERS[settings.device]],
+        )
     else:
+        if settings.run_name is not None or settings.checkpoint is not None:
+            require_full_install(
+                "A run or a bundle",
+                "It takes server=, or checkpoint=policy.onnx from `pfp export run_name=NAME out=policy.onnx`. ",
+            )
         source = settings.source()
         from pfp.control.choice import why_no_background  # It needs torch.
 
@@ -157,11 +176,12 @@ def load_controller(settings: RunSettings, typed: TypedKeys, stack: ExitStack) -
     return model, controller
 
 
-def simulated_task(model: "Model | None", changes: Mapping[str, Any]) -> SimulatedTask:
+def simulated_task(model: "Model | None", changes: Mapping[str, Any]) -> "SimulatedTask":
     from pfp.runs.description import build_task
+    from pfp.tasks.base import SimulatedTask
 
     if model is None and "name" not in changes:
-        raise PfpError("With server=, robot=sim needs the simulator's name, as in task=lift.")
+        raise PfpError("With a server or an export, robot=sim needs the simulator's name, as in task=lift.")
     task = registry.build("task", changes) if model is None else build_task(model, changes)
     if not isinstance(task, SimulatedTask):
         raise PfpError(
@@ -172,7 +192,7 @@ def simulated_task(model: "Model | None", changes: Mapping[str, Any]) -> Simulat
 
 
 def _recording(model: "Model | None", facts: PolicyFacts, settings: RunSettings) -> Episodes:
-    """Open it as `pfp eval` would. Of a server's model, only the order of its joints is known."""
+    """Open it as `pfp eval` would. Of a server's model or an export, only the order of its joints is known."""
     path = Path(str(settings.data_path)).expanduser()
     if model is None:
         earlier = EarlierTraining(facts.names, facts.spec.action_key, excluded=(), columns={})

@@ -1,6 +1,7 @@
 """Recording the episodes of `pfp run`."""
 
 import logging
+import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
@@ -9,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-import pfp
 from pfp.core.errors import PfpError
 from pfp.data.corrections import INTERVENTION, POLICY
 from pfp.data.episodes import Column
+from pfp.data.formats.libraries import load_library
 from pfp.data.kinds import KINDS
 from pfp.deploy.facts import PolicyFacts
 from pfp.deploy.robot.fitting import Fit
@@ -49,10 +50,14 @@ class RunRecorder:
         pending: "PendingEpisodes | None" = None,
     ) -> None:
         """`stack` closes it. `pending` is what `lerobot_recording` gives."""
+        from pfp.data.writing.recorder import MAX_EXACT_PIXELS, Recorder  # It imports zarr, which is slow.
+
         self._pending = pending
         path = pending.store if pending else Path(str(settings.record)).expanduser()
         if (path / "meta/info.json").exists():
             raise PfpError(f"record={settings.record} is a LeRobot dataset. To add to it, set record_format=lerobot.")
+        if any(math.prod(camera.shape[-3:-1]) > MAX_EXACT_PIXELS for camera in facts.spec.of_kind("image")):
+            load_library("av", "Recording a camera as video")  # The Recorder would say so only after the robot's start.
         # What only a key could tell of a column, a new dataset says itself.
         kinds = {
             column.key: column.kind.value
@@ -65,7 +70,7 @@ class RunRecorder:
             kinds |= _camera_kinds(facts)
         can_wait = fit.is_simulated or not settings.paced
         try:
-            recorder = pfp.Recorder(path, fit.control_hz, fit.wiring.entry_names, kinds, wait=can_wait)
+            recorder = Recorder(path, fit.control_hz, fit.wiring.entry_names, kinds, wait=can_wait)
         except OSError as error:
             raise PfpError(f"record={settings.record} cannot be written: {error}") from error
         self._recorder = stack.enter_context(recorder)

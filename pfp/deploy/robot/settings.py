@@ -77,6 +77,10 @@ class RunSettings(ModelChoice):
         if self.robot == "replay" and self.data_path is None:
             raise PfpError("robot=replay needs data_path=, the recording that it plays.")
 
+    @property
+    def names_an_export(self) -> bool:
+        return (self.checkpoint or "").lower().endswith(".onnx")
+
     def refuse_unused(self, typed: TypedKeys) -> None:
         if self.robot != "sim":
             typed.refuse_unused({"task": "it is for robot=sim"})
@@ -97,6 +101,10 @@ class RunSettings(ModelChoice):
             typed.refuse_unused({"teleop_args": "they are for teleop="})
         if self.server:
             typed.refuse_unused(dict.fromkeys(_MODEL_KEYS, "the model is the server's"))
+        if self.names_an_export:
+            typed.refuse_unused(dict.fromkeys(("which", "model"), "an export is fixed. Give it to `pfp export`"))
+            if self.is_remote:
+                raise PfpError("An export is run from a file. Copy it to this computer, and give its path.")
 
 
 def _is_number(value: Any) -> bool:

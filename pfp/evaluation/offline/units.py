@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pfp.control.bounds import SHRUNK_RATIO, Bounds, Interval, far_bounds, is_circular
+from pfp.control.bounds import SHRUNK_RATIO, Bounds, far_bounds, is_circular
+from pfp.control.interval import Interval
+from pfp.control.summary import ModelSummary
 from pfp.core.columns import entry_label
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Part
@@ -61,7 +63,7 @@ def _require_trained_vectors(model: Policy, table: Table, path: Path) -> None:
 
 def _trained_ranges(model: Policy) -> Iterator[tuple[str, Part, Interval | None, Interval]]:
     """Yield each part of a vector, with its range in training unless it wraps, and its far bounds."""
-    for key, bounds in Bounds(model).vectors.items():
+    for key, bounds in Bounds(ModelSummary.of(model)).vectors.items():
         for part in bounds.parts:
             yield key, part.raw, None if is_circular(part.raw) else part.recorded, bounds.far[part.raw.span]
 

@@ -8,7 +8,7 @@ import pytest
 
 import pfp
 from pfp.cli.config.compose import compose
-from pfp.control.bounds import Interval
+from pfp.control.interval import Interval
 from pfp.core.columns import Entry, Fact
 from pfp.core.layouts import Layout
 from pfp.deploy.robot.settings import RunSettings

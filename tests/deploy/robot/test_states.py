@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pfp
-from pfp.control.bounds import Interval
+from pfp.control.interval import Interval
 from pfp.deploy.robot.operator import Operator
 from pfp.deploy.robot.ticker import Ticker
 from tests.deploy.robot.fake_clock import FakeClock

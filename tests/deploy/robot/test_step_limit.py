@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from pfp.control.bounds import Interval
+from pfp.control.interval import Interval
 from pfp.control.stillness import Stillness
 from pfp.core.columns import stated_meaning
 from pfp.core.layouts import Layout

@@ -10,7 +10,7 @@ import numpy as np
 
 import pfp
 from pfp.cli.config.compose import compose
-from pfp.control.bounds import Interval
+from pfp.control.interval import Interval
 from pfp.core.columns import READING, ColumnDescription, DataDescription, Entry, Fact, Follower
 from pfp.core.spec import Observation, Spec
 from pfp.deploy.facts import PolicyFacts
