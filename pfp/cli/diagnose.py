@@ -1,6 +1,5 @@
 """`pfp diagnose`."""
 
-import json
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,20 +9,17 @@ import pfp
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
 from pfp.cli.config.typed import literal_config, typed_settings
-from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError, require_count
 from pfp.core.processes import import_and_freeze
 from pfp.core.storage import new_dated_folder
-from pfp.diagnostics.causes.retraining import Retraining, with_changes
-from pfp.runs.folder import RunFolder, RunRecord
+from pfp.diagnostics.causes.retraining import Retraining, overrides_today
+from pfp.runs.folder import RunFolder
 from pfp.runs.improvement import is_improvement, last_round
 from pfp.runs.model_choice import ModelChoice
 from pfp.tasks.base import SimulatedTask
 from pfp.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
-
-_CHOSEN_BY_A_BRANCH = ("seed", "optimizer.lr", "optimizer.weight_decay", "grad_clip_norm", "lr_scheduler.name")
 
 
 @dataclass
@@ -94,10 +90,11 @@ def _diagnose(composed: Composed) -> None:
     name = (record.config["run_name"] if settings.is_remote else None) or source.resolve().name
     config_dir = composed.choices.config_dir or (record.choices or {}).get("config_dir")
     passes = record.final_step * training.dataloader.chosen_batch_size / model.description["data"]["training_steps"]
+    moved_data = [word for word in composed.choices.overrides if word.startswith("data_path=")]
     diagnosis = diagnose(
         model,
         demos,
-        Retraining(_overrides_today(record, composed), name, record.final_step, passes, config_dir),
+        Retraining(overrides_today(record, moved_data), name, record.final_step, passes, config_dir),
         simulation,
         trials,
         why_not_simulated,
@@ -107,15 +104,3 @@ def _diagnose(composed: Composed) -> None:
     out.mkdir(parents=True, exist_ok=True)
     report.write_report(diagnosis, name, out)
     log.info("%s\nWith pictures: %s", report.summary(diagnosis), out / report.PAGE_FILE)
-
-
-def _overrides_today(record: RunRecord, composed: Composed) -> list[str]:
-    """Return those that began the run, with its data's present place, and what an extension or a branch changed."""
-    began_with = record.choices["overrides"] if record.choices else ["..."]
-    changes = [word for word in composed.choices.overrides if word.startswith("data_path=")]
-    if len(record.durations) > 1:
-        changes.append(f"max_duration={record.total_steps}ba")
-    if record.config["resume_from"]:  # A branch stores its parent's overrides.
-        config = flatten(record.config)
-        changes += [f"{key}={json.dumps(config[key])}" for key in _CHOSEN_BY_A_BRANCH if key in config]
-    return with_changes(began_with, changes)

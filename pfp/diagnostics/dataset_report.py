@@ -18,6 +18,7 @@ from pfp.data.frame_storage import with_frame_storage
 from pfp.data.numbering import as_ranges
 from pfp.data.several_tasks import require_tasks_told_apart
 from pfp.diagnostics.inspection import SAMPLED_EPISODES, DatasetPictures, column_range
+from pfp.diagnostics.page.writing import Overview, Page, PageRequest
 from pfp.tasks.loading import TaskData
 from pfp.tasks.unused_settings import unused_with_data
 
@@ -27,19 +28,22 @@ _WIDEST_LISTED_VECTOR = 10
 _LISTED_LENGTHS = 12
 
 
-def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys) -> None:
-    """Log the report, and draw the pictures into `out`, or else into a new folder."""
+def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys, request: PageRequest) -> None:
+    """Log the report, and write the pictures and the page into `out`, or else into a new folder."""
+    overview = Overview()
     warnings = []
     for source in task_data.sources:
         for episodes in filter(None, (source.train, source.valid)):
             _log_lengths(episodes)
-            warnings += _log_columns(episodes)
+            warnings += _log_columns(episodes, overview)
 
     spec = task_data.infer_spec()
     typed.refuse_unused(unused_with_data(task_data, spec))
-    _log_description(task_data.describe(spec))
+    description = task_data.describe(spec)
+    _log_description(description, overview)
     spec = with_frame_storage(spec, task_data.sources, None, task_data.settings.dataset.compress)
     data = task_data.split(spec)
+    page = Page(task_data, data, spec, request) if request.settings.enabled else None
     log.info("%s\nPictures:", data.summary)
     out = out or new_dated_folder(Path("ckpt/inspect"))
     for number, (source, windows) in enumerate(zip(task_data.sources, data.train.parts, strict=True), 1):
@@ -49,22 +53,28 @@ def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys) -> N
             log.info("  %s", line)
         warnings += pictures.warnings
 
-    warnings += [f"Training would refuse this: {fault}" for fault in task_data.faults(data, spec)]
+    refusals = [f"Training would refuse this: {fault}" for fault in task_data.faults(data, spec)]
     try:
         require_tasks_told_apart([source.train for source in task_data.sources], spec, task_data.settings, True)
     except PfpError as error:
-        warnings.append(f"Without language.encoder, training would refuse this: {error}")
-    warnings += task_data.notes(data, spec)
+        refusals.append(f"Without language.encoder, training would refuse this: {error}")
+    warnings += [*refusals, *task_data.notes(data, spec)]
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)
     if not warnings:
         log.info("No warnings.")
+    if page:
+        overview.refusals = refusals
+        overview.warnings = [warning for warning in dict.fromkeys(warnings) if warning not in refusals]
+        page.write(out, description, overview)
 
 
-def _log_description(description: DataDescription) -> None:
+def _log_description(description: DataDescription, overview: Overview) -> None:
     rows = [row for column in (*description.observations, description.action) for row in _rows_of_facts(column)]
-    log.info("What a model would know of its columns, and from where:")
-    log.info("%s", format_table(["column", "kind", "entry", "meaning", "unit", "period"], rows))
+    title = "What a model would know of its columns, and from where"
+    header = ["column", "kind", "entry", "meaning", "unit", "period"]
+    overview.tables.append((title, header, rows))
+    log.info("%s:\n%s", title, format_table(header, rows))
     log.info("The actions are taken at dataset.action_offset=%s.\n", description.action_offset)
 
 
@@ -106,7 +116,7 @@ def _log_lengths(episodes: Episodes) -> None:
         log.info("The actions are model-labelled: `pfp label` inferred them from the frames.\n")
 
 
-def _log_columns(episodes: Episodes) -> list[str]:
+def _log_columns(episodes: Episodes, overview: Overview) -> list[str]:
     """Log their table. Return why some cannot be read, which matters only if they are used."""
     rows = []
     problems = []
@@ -116,7 +126,9 @@ def _log_columns(episodes: Episodes) -> list[str]:
         except PfpError as error:
             rows.append([name, "unreadable", "", "", "", ""])
             problems.append(str(error))
-    log.info("%s", format_table(["column", "kind", "shape", "type", "min", "max"], rows))
+    header = ["column", "kind", "shape", "type", "min", "max"]
+    overview.tables.append((f"The columns of {episodes.path}", header, rows))
+    log.info("%s", format_table(header, rows))
     log.info("The ranges of clouds and images are from one frame in each of up to %d episodes.\n", SAMPLED_EPISODES)
     return problems
 

@@ -1,6 +1,7 @@
 """Videos of episodes."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +20,35 @@ def require_pyav() -> Any:
 
 
 class VideoWriter:
-    """An H.264 video that is encoded as its frames come. The file takes its name only in `finish`."""
+    """An H.264 video that is encoded as its frames come. The file takes its name only in `finish`.
 
-    def __init__(self, path: Path, frames_per_second: float) -> None:
+    Args:
+        options: libx264's.
+        scale: The size of the video, as a share of the pictures'.
+    """
+
+    def __init__(
+        self, path: Path, frames_per_second: float, options: Mapping[str, str] | None = None, scale: float = 1
+    ) -> None:
         self._av = require_pyav()
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
         self._file = partial_path(path).open("wb")  # Given a name, FFmpeg would read a colon in it as a protocol.
         self._container = self._av.open(self._file, "w", format="mp4")
-        self._stream = self._container.add_stream("libx264", round(frames_per_second), {"preset": "veryfast"})
+        options = {"preset": "veryfast", **(options or {})}
+        self._stream = self._container.add_stream("libx264", round(frames_per_second), options)
+        self._scale = scale
         self._has_size = False
 
     def add(self, picture: NDArray[np.uint8]) -> None:
         """Append an (h, w, 3) RGB picture. H.264 needs even sides, so an odd one's edge is repeated."""
         height, width = picture.shape[:2]
-        picture = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
+        if height % 2 or width % 2:
+            picture = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
         if not self._has_size:
-            self._stream.height, self._stream.width = picture.shape[:2]
+            self._stream.height, self._stream.width = (
+                2 * math.ceil(side * self._scale / 2) for side in (height, width)
+            )
             self._has_size = True
         frame = self._av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
         self._container.mux(self._stream.encode(frame))

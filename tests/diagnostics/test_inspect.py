@@ -72,7 +72,7 @@ def test_inspect_shows_the_cloud_and_the_share_that_the_crop_keeps(capsys, tmp_p
     shown = command(capsys, "inspect", f"data_path={path}", "dataset.crop_box=[0,0,0,10,99,99]", f"out={tmp_path}/out")
     assert "the crop keeps 25% of 40 points, and 256 are drawn" in shown.out and "4 episodes, 160 steps" in shown.out
     assert ["$c_^$", "cloud", "(40,", "3)", "float64", "1", "40"] in [line.split() for line in shown.out.splitlines()]
-    assert [imread(file).std() > 0 for file in (tmp_path / "out").iterdir()] == [True, True]
+    assert [imread(file).std() > 0 for file in (tmp_path / "out").glob("*.png")] == [True, True]
     assert "nothing is overwritten" in command(capsys, "inspect", f"data_path={path}", f"out={tmp_path}/out").err
 
 

@@ -25,6 +25,7 @@ _OPEN_SECTIONS: dict[str, tuple[str, ...]] = {
     "serve": ("model",),
     "push": ("model",),
     "diagnose": ("model",),
+    "inspect": ("model",),
     "label": ("model",),
     "run": ("model", "task", "robot_args", "teleop_args"),
     "improve": ("model", "task", "robot_args", "teleop_args"),

@@ -1,8 +1,14 @@
 """The commands that would train a run anew, with one thing changed."""
 
+import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+
+from pfp.core.config_keys import flatten, is_under
+from pfp.runs.folder import RunRecord
+
+_CHOSEN_BY_A_BRANCH = ("seed", "optimizer.lr", "optimizer.weight_decay", "grad_clip_norm", "lr_scheduler.name")
 
 
 @dataclass(frozen=True)
@@ -19,8 +25,30 @@ class Retraining:
         """Word the run's command with these `key=value` changes."""
         # Named after the change, since one report may advise several runs, and a name holds one experiment.
         changes = (*changes, f"run_name={self.run_name}_{_key_of(changes[0]).rpartition('.')[2]}")
-        flags = ["--config-dir", shlex.quote(self.config_dir)] if self.config_dir else []
-        return " ".join(["pfp train", *flags, *map(_as_typed, with_changes(self.overrides, changes))])
+        return train_command(with_changes(self.overrides, changes), self.config_dir)
+
+
+def train_command(overrides: Sequence[str], config_dir: str | None) -> str:
+    """Word `pfp train` for a shell."""
+    flags = ["--config-dir", shlex.quote(config_dir)] if config_dir else []
+    return " ".join(["pfp train", *flags, *map(_as_typed, overrides)])
+
+
+def overrides_today(record: RunRecord, changes: Sequence[str]) -> list[str]:
+    """Return those that began a run, with these `changes`, and with what an extension or a branch changed."""
+    began_with = record.choices["overrides"] if record.choices else ["..."]
+    changes = list(changes)
+    if len(record.durations) > 1:
+        changes.append(f"max_duration={record.total_steps}ba")
+    if record.config["resume_from"]:  # A branch stores its parent's overrides.
+        config = flatten(record.config)
+        changes += [f"{key}={json.dumps(config[key])}" for key in _CHOSEN_BY_A_BRANCH if key in config]
+    return with_changes(began_with, changes)
+
+
+def without_keys(overrides: Sequence[str], keys: Collection[str]) -> list[str]:
+    """Drop the overrides of these keys, and of those inside them."""
+    return [override for override in overrides if not is_under(_key_of(override), keys)]
 
 
 def with_changes(overrides: Sequence[str], changes: Sequence[str]) -> list[str]:
