@@ -12,12 +12,15 @@ from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.column_names import entry_names
 from pfp.data.settings import DatasetSettings
+from pfp.data.table import Table
 from pfp.diagnostics.page.listing import ListedDataset
 from pfp.diagnostics.page.plots import MAX_ENTRIES
 from pfp.diagnostics.page.scripts import packed
 from pfp.evaluation.offline.data import read_as_trained, spec_for
-from pfp.evaluation.offline.metrics import named_parts, summarize_errors
-from pfp.evaluation.offline.predictions import MEAN, POLICY, REPEAT, Predictions, predict_episode
+from pfp.evaluation.offline.inference import RecordedInputs
+from pfp.evaluation.offline.metrics import parts_of, summarize_errors
+from pfp.evaluation.offline.names import MEAN, POLICY, REPEAT
+from pfp.evaluation.offline.predictions import Predictions, counted_targets, every_step, predict_windows
 from pfp.evaluation.spacing import evenly_spaced
 from pfp.geometry.rotations import written_near
 from pfp.models.policy import Policy
@@ -61,11 +64,19 @@ def predict_some(
             episodes, table = read_as_trained(model, dataset.episodes.path, typed)
             read_spec = spec_for(model, episodes, table, typed)
             for position, number in enumerate(episodes.numbers):
-                predictions = predict_episode(model, table, position, read_spec)
+                predictions = _predict(model, table, position, read_spec)
                 was_trained_on = table.short_digest(read_spec.action_key, position) in model.description["trained_on"]
                 chunks[dataset, episode_of[number]] = _described(model, predictions, entries, was_trained_on)
                 progress.update()
     return chunks
+
+
+def _predict(model: Policy, table: Table, episode: int, spec: Spec) -> Predictions:
+    """Do as `predict_episode`, without its control with another episode's cameras, which the page does not draw."""
+    windows = every_step(table, [episode], spec)
+    recorded, predicted = predict_windows(model, RecordedInputs(model, table), windows, np.arange(len(windows)))
+    counted = counted_targets(table, episode, spec)
+    return Predictions(table.number_of(episode), recorded, predicted, counted, spec.action_offsets)
 
 
 def _validates(dataset: ListedDataset, episode: int) -> bool:
@@ -98,7 +109,7 @@ def _page_entries(model: Policy, dataset: ListedDataset, spec: Spec) -> list[int
 def _described(model: Policy, predictions: Predictions, entries: list[int], was_trained_on: bool) -> EpisodeChunks:
     errors = {}
     if predictions.counted[:, : model.n_action_steps].any():
-        parts = named_parts(model.spec, model.description["names"].get(model.spec.action_key))
+        parts = {str(name): part for name, part in parts_of(model).items()}
         errors = summarize_errors([predictions], parts, model.n_action_steps)["errors"]
     errors = {part: by_name for part, by_name in errors.items() if np.isfinite(by_name[POLICY])}
     ratios = [by_name[POLICY] / by_name[MEAN] for by_name in errors.values() if by_name[MEAN] > _CONSTANT_ERROR]
