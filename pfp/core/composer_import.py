@@ -1,4 +1,4 @@
-"""Importing Composer without giving it the process's signal handlers, and in a command without what goes unused."""
+"""Importing Composer without giving it the process's signal handlers, and without what goes unused."""
 
 import logging
 import sys
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 from pfp.core.deferred import defer_package
-from pfp.core.processes import freezing_imports, is_command
+from pfp.core.processes import freezing_imports
 
 # What Composer and pfp take from these packages on every start, by the module that it is in.
 _METRICS = {
@@ -35,20 +35,18 @@ def import_composer() -> None:
     not do: Python cannot restore a handler that C code, such as ROS, installed.
 
     A third of the import is transformers, scipy.signal and MosaicML's client, for text and audio metrics, BERT and
-    MosaicML's platform. A command puts those off. A program that calls pfp keeps its packages as they are.
+    MosaicML's platform. Those are put off until something asks for them.
     """
     if "composer" in sys.modules:
         return
     with freezing_imports():
         import_module("torch")  # By the caller's thread, not by the one below.
-        if is_command():
-            defer_package("torchmetrics", _METRICS, _logger=logging.getLogger("torchmetrics"))
-            defer_package("torchmetrics.functional", _METRIC_FUNCTIONS)
-            import_module("torchmetrics.utilities")  # It and `Metric` import each other, and it must come first.
-            defer_package("mcli", {})
+        defer_package("torchmetrics", _METRICS, _logger=logging.getLogger("torchmetrics"))
+        defer_package("torchmetrics.functional", _METRIC_FUNCTIONS)
+        import_module("torchmetrics.utilities")  # It and `Metric` import each other, and it must come first.
+        defer_package("mcli", {})
         engine_log = logging.getLogger("composer.core.engine")
         engine_log.addFilter(lambda record: "signal handler" not in record.getMessage())
         with ThreadPoolExecutor(1) as other_thread:
             other_thread.submit(import_module, "composer").result()
-        if is_command():
-            defer_package("composer.algorithms", _ALGORITHMS)
+        defer_package("composer.algorithms", _ALGORITHMS)

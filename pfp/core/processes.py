@@ -86,23 +86,20 @@ def own_this_process() -> None:
     _is_command.set()
 
 
-def is_command() -> bool:
-    return _is_command.is_set()
-
-
 @contextmanager
 def freezing_imports() -> Iterator[None]:
-    """In a command, collect no garbage in this block, and then exempt all existing objects from its collection.
+    """Collect no garbage in this block. In a command, then exempt all existing objects from its collection.
 
     Searching those objects again and again is a quarter of the time that importing Composer and exiting take.
     """
-    if not (is_command() and gc.isenabled()):
+    if not gc.isenabled():
         yield
         return
     gc.disable()
     try:
         yield
-        gc.freeze()
+        if _is_command.is_set():
+            gc.freeze()
     finally:
         gc.enable()
 
