@@ -7,6 +7,7 @@ from pathlib import Path
 import pfp
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
+from pfp.core.hub_calls import require_repo_name
 from pfp.runs.model_choice import ModelChoice
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ def main() -> None:
 
 def _push(composed: Composed) -> None:
     settings = composed.settings(PushSettings)
+    require_repo_name(settings.repo)
     if settings.data_path is not None:
         composed.typed.refuse_unused(dict.fromkeys(_MODEL_KEYS, "data_path= pushes a dataset, and no model"))
         _push_dataset(Path(settings.data_path).expanduser(), settings)
@@ -36,9 +38,8 @@ def _push(composed: Composed) -> None:
     # These need torch.
     from pfp.evaluation.publishing import reportable_results, reportable_trials
     from pfp.runs import bundle
-    from pfp.runs.remote.hub import push, require_repo_name
+    from pfp.runs.remote.hub import push
 
-    require_repo_name(settings.repo)
     model = pfp.load(source, which=settings.which, settings=settings.model)
     step = bundle.step_of(bundle.locate(source, settings.which))
     results = reportable_results(model, source)
@@ -52,8 +53,6 @@ def _push_dataset(root: Path, settings: PushSettings) -> None:
 
     load_library("pyarrow", "Reading a LeRobot dataset")
     from pfp.data.writing.lerobot.publishing import push_dataset
-    from pfp.runs.remote.hub import require_repo_name
 
-    require_repo_name(settings.repo)
     commit = push_dataset(root, settings.repo, settings.private, settings.replace)
     log.info("Pushed. Train on it with data_path=hf://datasets/%s@%s.", settings.repo, commit)

@@ -1,6 +1,7 @@
 """Deadlines and plain words for calls to the Hugging Face Hub, whose client waits without end in most of them."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,11 @@ TRANSFER_SILENCE_SECONDS = 360.0
 _SLOWEST_UPLOAD = 50_000  # bytes a second
 
 _Result = TypeVar("_Result")
+
+
+def require_repo_name(repo: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, flags=re.ASCII):
+        raise PfpError(f"repo={repo} must be written OWNER/NAME.")
 
 
 def ask(question: Callable[[], _Result]) -> _Result:

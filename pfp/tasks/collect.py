@@ -122,11 +122,11 @@ def collect_once(task: SimulatedTask, episodes: int, keys: Sequence[str], suffix
 def write_demonstrations(path: Path, demos: Iterable[Demonstration], metadata: dict[str, Any]) -> None:
     from pfp.data.writing.writer import ZarrWriter  # zarr loads slowly, and every task imports this module.
 
-    writer = ZarrWriter.create(path, metadata)
     descriptions = []
-    for demo in demos:
-        writer.add_episode(demo.columns)
-        descriptions.append(demo.description)
+    with ZarrWriter.create(path, metadata).buffering() as writer:
+        for demo in demos:
+            writer.add_episode(demo.columns)
+            descriptions.append(demo.description)
     if any(descriptions):
         writer.describe_episodes(descriptions)
 

@@ -27,6 +27,7 @@ class LeRobotTables:
     def __init__(self, info: DatasetInfo) -> None:
         self._info = info
         self._bookkeeping = lru_cache(_KEPT_FILES)(self._read_bookkeeping)
+        self._rows_by_episode = lru_cache(_KEPT_FILES)(self._group_rows)
         self._found_files: dict[int, Path] = {}  # By episode number.
         self._last_loaded = threading.local()
 
@@ -53,7 +54,7 @@ class LeRobotTables:
     def _count_rows(self, file: Path, entry: Entry) -> int | None:
         """Count an episode's rows in a v3 file. Return None if the file cannot be read."""
         try:
-            return int((self._bookkeeping(file)["episode_index"] == entry["episode_index"]).sum())
+            return len(self._rows_by_episode(file).get(entry["episode_index"], ()))
         except (OSError, KeyError, pa.ArrowException):
             return None
 
@@ -77,13 +78,20 @@ class LeRobotTables:
                 columns[name] = values.to_numpy(zero_copy_only=False)
         return columns
 
+    def _group_rows(self, file: Path) -> dict[int, NDArray]:
+        """Return the rising positions of each episode's rows in a v3 file, by its number."""
+        episode_of_row = self._bookkeeping(file)["episode_index"]
+        rows = np.argsort(episode_of_row, kind="stable")
+        numbers, starts = np.unique(episode_of_row[rows], return_index=True)
+        return dict(zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True))
+
     def _rows_of(self, entry: Entry) -> NDArray:
         """Return the (step,) positions of an episode's rows in its file, in the order of recording."""
         file = self.file_of(entry)
         columns = self._bookkeeping(file)
         rows = columns["row"]
         if self._info.is_v3:
-            rows = rows[columns["episode_index"] == entry["episode_index"]]
+            rows = self._rows_by_episode(file).get(entry["episode_index"], rows[:0])
         if len(rows) != entry["length"]:
             raise RecordingError(f"has {len(rows)} rows in {file.name}, but meta/ says {entry['length']}")
         if "frame_index" in columns:
@@ -100,16 +108,20 @@ class LeRobotTables:
     def read(self, column: str, entry: Entry, start: int, stop: int) -> NDArray:
         """Read some steps of an episode, as (step, ...)."""
         rows = self._rows_of(entry)[start:stop]
-        steps = self._load(self.file_of(entry), column).take(rows).combine_chunks()
+        first, last = (rows.min(), rows.max()) if len(rows) else (0, 0)
+        # `take` alone would first join all the file's row groups.
+        steps = self._load(self.file_of(entry), column)[first : last + 1].take(rows - first).combine_chunks()
         return column_to_numpy(steps, self._info.fetched_from_root)
 
     def _load(self, file: Path, column: str) -> pa.ChunkedArray:
-        """Load one column of a file. A thread keeps its last, since a v3 file's episodes are read in turn."""
+        """Load one column of a file. A thread keeps those of its last file, whose episodes are read in turn."""
         last = self._last_loaded
-        if getattr(last, "source", None) != (file, column):
+        if getattr(last, "file", None) != file:
+            last.file = file
+            last.columns = {}
+        if column not in last.columns:
             parquet = pq.ParquetFile(self._info.fetched(file))
             if column not in parquet.schema_arrow.names:
                 raise RecordingError(f"is missing from {file.name}")
-            last.values = parquet.read([column])[column]
-            last.source = (file, column)
-        return last.values
+            last.columns[column] = parquet.read([column])[column]
+        return last.columns[column]

@@ -15,14 +15,14 @@ from pfp.data.writing.writer import ZarrWriter
 
 def to_zarr(episodes: Episodes, columns: Sequence[str], path: Path) -> None:
     """Write `columns` to a new replay buffer at `path`, with every value as it is stored and every attribute."""
-    writer = ZarrWriter.create(path, copied_metadata(episodes))
-    for episode in with_progress(episodes):
-        for name in columns:
-            for start, stop in episodes.blocks(name, episode):
-                block = episodes.read(name, episode, start, stop)
-                require_lossless(episodes, name, episode, block, episodes.columns[name].dtype)
-                writer.append(name, decode_text(block))
-        writer.end_episode(int(episodes.lengths[episode]))
+    with ZarrWriter.create(path, copied_metadata(episodes)).buffering() as writer:
+        for episode in with_progress(episodes):
+            for name in columns:
+                for start, stop in episodes.blocks(name, episode):
+                    block = episodes.read(name, episode, start, stop)
+                    require_lossless(episodes, name, episode, block, episodes.columns[name].dtype)
+                    writer.append(name, decode_text(block))
+            writer.end_episode(int(episodes.lengths[episode]))
 
     attributes = [episodes.episode_metadata(episode) for episode in range(len(episodes))]
     if any(attributes):

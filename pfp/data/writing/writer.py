@@ -1,7 +1,9 @@
 """Writing episodes as a zarr replay buffer. It is zarr v2, which older training code reads too."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,9 @@ _STORE_EVERY_CHUNK: Any = {"write_empty_chunks": True}
 
 def write_zarr(path: Path, episodes: Iterable[Mapping[str, NDArray]], metadata: Mapping[str, Any]) -> None:
     """Write `episodes`, each a (step, ...) array for every column, to a new replay buffer at `path`."""
-    writer = ZarrWriter.create(path, metadata)
-    for episode in episodes:
-        writer.add_episode(episode)
+    with ZarrWriter.create(path, metadata).buffering() as writer:
+        for episode in episodes:
+            writer.add_episode(episode)
 
 
 def rows_per_chunk(column: Column) -> int:
@@ -43,6 +45,8 @@ class ZarrWriter:
             name: array.with_config(_STORE_EVERY_CHUNK) for name, array in self._root.require_group("data").arrays()
         }
         self._finished_rows = int(np.asarray(self._ends[:]).max(initial=0))
+        self._is_buffering = False
+        self._waiting: dict[str, list[NDArray]] = defaultdict(list)  # By the path of their array.
 
     @classmethod
     def create(cls, path: Path, metadata: Mapping[str, Any]) -> "ZarrWriter":
@@ -55,6 +59,17 @@ class ZarrWriter:
         )
         return cls(path)
 
+    @contextmanager
+    def buffering(self) -> Iterator["ZarrWriter"]:
+        """Keep rows until they fill a chunk or the block ends. zarr takes milliseconds to append however few."""
+        self._is_buffering = True
+        try:
+            yield self
+            for array in (*self._arrays.values(), self._ends):
+                self._flush(array)
+        finally:
+            self._is_buffering = False
+
     def add_episode(self, episode: Mapping[str, NDArray]) -> None:
         """Write a whole episode, given as a (step, ...) array for each column."""
         for name, rows in episode.items():
@@ -65,12 +80,22 @@ class ZarrWriter:
         """Add (step, ...) `rows` of the open episode to the column `name`. A column's first rows fix its type."""
         if name not in self._arrays:
             self._arrays[name] = self._create_column(name, Column(rows.shape[1:], rows.dtype))
-        self._arrays[name].append(rows)
+        self._add(self._arrays[name], rows)
 
     def end_episode(self, steps: int) -> None:
         """Finish the open episode, for which every column has been given `steps` rows."""
         self._finished_rows += steps
-        self._ends.append(np.array([self._finished_rows]))
+        self._add(self._ends, np.array([self._finished_rows]))
+
+    def _add(self, array: zarr.Array, rows: NDArray) -> None:
+        waiting = self._waiting[array.path]
+        waiting.append(np.array(rows, array.dtype))
+        if not self._is_buffering or sum(map(len, waiting)) >= min(array.chunks[0], _MAX_ROWS_PER_CHUNK):
+            self._flush(array)
+
+    def _flush(self, array: zarr.Array) -> None:
+        if blocks := self._waiting.pop(array.path, None):
+            array.append(np.concatenate(blocks))
 
     def describe_episodes(self, attributes: Sequence[Mapping[str, Any]]) -> None:
         """Store the attributes of each episode, such as its instruction."""

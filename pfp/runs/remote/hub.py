@@ -1,6 +1,5 @@
 """Publishing a bundle on the Hugging Face Hub."""
 
-import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,11 +15,6 @@ from pfp.runs import bundle
 from pfp.runs.description import DescribedModule
 from pfp.runs.remote.model_card import model_card
 from pfp.runs.trials.result import TrialResult
-
-
-def require_repo_name(repo: str) -> None:
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, flags=re.ASCII):
-        raise PfpError(f"repo={repo} must be written OWNER/NAME.")
 
 
 def push(

@@ -1,11 +1,16 @@
 """`pfp convert`."""
 
+from unittest import mock
+
 import h5py
 import numpy as np
 import pytest
+import zarr
 from einops import rearrange
+from pyarrow.parquet import ParquetFile
 
 import pfp
+from pfp.data.writing.writer import write_zarr
 from tests import datasets
 from tests.commands import command
 from tests.data.formats.test_formats import FIXTURES, whole, write_robomimic
@@ -67,3 +72,22 @@ def test_what_only_looks_like_an_image_is_copied_as_it_is(capsys, tmp_path, name
     episode = {key: np.random.default_rng(0).random((4, *shape)) for key, shape in shapes.items()}
     command(capsys, "convert", f"data_path={datasets.write(tmp_path / 'in', [episode])}", f"out={tmp_path / name}")
     np.testing.assert_equal({key: pfp.open_episodes(tmp_path / name).read(key, 0) for key in episode}, episode)
+
+
+def test_short_episodes_are_appended_to_a_zarr_a_chunk_at_a_time(tmp_path):
+    rows = np.arange(2500.0)[:, None]
+    with mock.patch.object(zarr.Array, "append", autospec=True, side_effect=zarr.Array.append) as append:
+        write_zarr(tmp_path / "a.zarr", ({"action": steps} for steps in np.split(rows, 250)), {})
+    assert append.call_count == 4, "three chunks of 1,024 rows, and the ends"
+    copy = pfp.open_episodes(tmp_path / "a.zarr")
+    assert copy.lengths.tolist() == [10] * 250
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "a.zarr/data/action")[:], rows)
+
+
+def test_a_lerobot_table_is_unpacked_once_though_each_episode_reads_all_its_columns():
+    episodes = pfp.open_episodes(FIXTURES / "lerobot_v3.0_h264")
+    with mock.patch.object(ParquetFile, "read", autospec=True, side_effect=ParquetFile.read) as read:
+        for episode in range(len(episodes)):
+            for column in ("action", "observation.state"):
+                episodes.read(column, episode)
+    assert len(episodes) > 1 and read.call_count == 2
