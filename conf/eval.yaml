@@ -21,9 +21,9 @@ rollout:
   first_seed: 100000
   num_envs: null  # episodes that run at once, in one batch. null: by the task and the device, up to 64
   max_steps: null  # null: the task's
-  ensemble: null  # predict at every step, and average the chunks. null: as in training
-  delay_steps: 0  # each chunk but the first arrives so many steps after its observation, while the last one runs on
-  chunking: null  # how the two are joined: realtime, blend or switch. null: with a delay, realtime where it can, else blend
+  ensemble: null  # temporal ensembling: predict at every step, and average the chunks. null: as in training
+  delay_steps: 0  # the inference delay: each chunk but the first arrives this many steps after its observation
+  chunking: null  # how a late chunk joins the running one: realtime, blend or switch. null: with a delay, realtime where it can, else blend
   videos: 2  # how many episodes are filmed
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   allow_errors: false  # exit with 0, on the other episodes, though the simulator crashed in some
@@ -60,4 +60,5 @@ dataset:
 
 task: {}  # changes to the model's own task, such as task.other_scene_cloud=true
 planner: {}  # for a world model: changes to its own planner, such as planner.samples=300
-model: {}  # changes that need no retraining: n_action_steps, steps, schedule (flow), scheduler, clip (diffusion), temperature (vqbet)
+model: {}  # changes that need no retraining: n_action_steps; steps, schedule (flow); steps, spacing, scheduler, clip (diffusion);
+  # temperature (vqbet); ensemble_decay (act); steps, frame_steps, spacing, acts_by (uwm)

@@ -88,14 +88,14 @@ rollout:
   interval: 0.5dur
   episodes: 10  # on each interval, to choose best/. 0: no rollouts
   selection_seed: 50000  # the first of those episodes
-  metric: null  # success_rate or score. null: the task's
+  metric: null  # success_rate, score, or another of the task's, such as Push-T's final_coverage. null: the task's
   final_episodes: null  # for the reported score. null: 50, or 0 if episodes is 0
   first_seed: 100000  # the first of those episodes
   num_envs: null  # episodes that each rank runs at once, in one batch. null: by the task and the device, up to 64
   max_steps: null  # null: the task's
-  ensemble: false  # predict at every step, and average what the latest n_action_steps chunks say. Stored with the model
-  delay_steps: 0  # each chunk but the first arrives so many steps after its observation, while the last one runs on
-  chunking: null  # how the two are joined: realtime, blend or switch. null: with a delay, realtime where it can, else blend
+  ensemble: false  # temporal ensembling: predict at every step, and average the latest n_action_steps chunks. Stored with the model
+  delay_steps: 0  # the inference delay: each chunk but the first arrives this many steps after its observation
+  chunking: null  # how a late chunk joins the running one: realtime, blend or switch. null: with a delay, realtime where it can, else blend
   videos: 2  # how many episodes are filmed; on an interval, at most 1
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   allow_errors: false  # finish, on the other episodes, though the simulator crashed in some

@@ -3,4 +3,4 @@ defaults:
   - lift
 
 name: square
-mishaps: null  # the chance that a demonstration starts from a failed grasp (0). No scored episode does
+mishaps: null  # the fraction of recovery demonstrations, which start from a failed grasp (0). No scored episode does

@@ -153,7 +153,7 @@ def test_the_policy_resumes_from_a_correction_and_is_fine_tuned_on_it_as_the_doc
     (tmp_path / "demos.zarr").symlink_to(run.parent / "demos.zarr")
     (tmp_path / "ckpt").mkdir()
     (tmp_path / "ckpt/mine").symlink_to(run)
-    (tuning,) = commands("docs/correcting.md")
+    tuning, _ = commands("docs/improving.md")
     outcome = command(capsys, *tuning[:-1], "max_duration=1ba", "dataloader.batch_size=4")
     assert outcome.code == 0 and "Corrections: 6 samples" in outcome.out, outcome
 
