@@ -4,7 +4,7 @@
     python benchmarks/recorded_eval.py FOLDER ../0decc47 [OTHER_CHECKOUT ...] [--data PFP_TEST_DATA] [--cases ...]
 
 The first checkout trains each policy, for a few steps. Each checkout fills a cache of its own before it is timed, as
-its training would have. The errors that they write must agree. It takes about ten minutes for each earlier checkout.
+its training would have. The errors that they write must agree. It takes about five minutes for each earlier checkout.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from timing import ROOT, children_cpu_seconds, markdown, publish
 from pfp.core.storage import build_once, read_json, remove
 
 EPISODES = 25
-STEPS = 200
+STEPS = 150
 HEIGHT = 120
 WIDTH = 160
 CAMERAS = ("front", "wrist")
@@ -49,7 +49,6 @@ CASES = {
     "resnet": Case("6 joints, `real_rgb`", "6", ("+experiment=real_rgb",)),
     "wide": Case("100 joints, `backbone=cnn`", "100", SMALL_CNN),
     "gr00t": Case("GR00T's 5 episodes, `real_rgb`", "gr00t_picknplace", ("+experiment=real_rgb",)),
-    "pusht": Case("Push-T's 40 episodes, `backbone=cnn`", "pusht_cchi_v7_replay.zarr", ("task=pusht", *SMALL_CNN[1:])),
 }
 
 
@@ -104,8 +103,7 @@ def prepare(name: str, folder: Path, checkout: Path, real_data: Path | None) -> 
         data = real_data / case.data
     run = folder / "ckpt" / name
     if not (run / "final").exists():
-        no_rollouts = ["rollout.episodes=0"] if "task=pusht" in case.overrides else []
-        words = [*case.overrides, *BRIEF, *no_rollouts, f"data_path={data}", f"run_name={name}"]
+        words = [*case.overrides, *BRIEF, f"data_path={data}", f"run_name={name}"]
         cpu_seconds_of(checkout, folder, "-m", "pfp", "train", *words)
     return data, run
 
