@@ -16,6 +16,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure, FigureBase
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
@@ -97,7 +98,7 @@ class SmallMultiples:
         for panel, title in enumerate(self.titles):
             left = self._lefts[panel]
             bottom = self._bottoms[panel]
-            name = _shortened(printable(title), int(self._panel_width / _CHARACTER))
+            name = _shortened(_drawable(title), int(self._panel_width / _CHARACTER))
             axes.text(left + self._panel_width / 2, bottom + self._panel_height + 0.06, name, ha="center")
             for value in _ticks(self._value_ranges[:, panel], bins):
                 y = self._y(panel, value)
@@ -179,6 +180,12 @@ def _ticks(limits: NDArray, bins: int, integer: bool = False) -> NDArray:
     low, high = limits
     ticks = np.asarray(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=integer).tick_values(low, high))
     return ticks[(low <= ticks) & (ticks <= high)] + 0.0  # No minus zero.
+
+
+def _drawable(text: str) -> str:
+    """Escape the characters that the font lacks, which would all be drawn as one box, each with a warning."""
+    font = get_font(findfont(FontProperties()))
+    return "".join(each if font.get_char_index(ord(each)) else ascii(each)[1:-1] for each in printable(text))
 
 
 def _shortened(text: str, most: int) -> str:

@@ -15,6 +15,7 @@ from pfp.runs.migrations import upgraded
 
 _STEP_KEYS = ("dataset.corrections", "dataset.spikes")
 _WEIGHT_KEYS = ("dataset.sample_weight", "dataset.trim_idle")  # The errors in the parts' units ignore these.
+_READABLE = "what is known (a run's final/ cannot be read)"
 _ACTION_NORMALIZER = "preprocessor.actions."
 
 
@@ -31,7 +32,7 @@ def scales_of(runs: Sequence[Run], metrics: Sequence[str]) -> list[ErrorScale]:
     """Describe the error that each run logged under its one of the `metrics`."""
     scales = [_scale_of(run, metric) for run, metric in zip(runs, metrics, strict=True)]
     # A fingerprint covers the validation episodes but also the inputs, so it tells only between runs with the same.
-    data = [repr([scale.conditions["data"], scale.inputs]) for scale in scales]
+    data = [repr([scale.conditions.get("data", scale), scale.inputs]) for scale in scales]
     fingerprints = [run.record.data_fingerprint for run in runs]
     if len(set(zip(data, fingerprints, strict=True))) > len(set(data)):
         for scale, fingerprint in zip(scales, fingerprints, strict=True):
@@ -58,7 +59,7 @@ def _scale_of(run: Run, metric: str) -> ErrorScale:
             names = [name for name in weights.keys() if name.startswith(_ACTION_NORMALIZER)]  # noqa: SIM118
             normalizer = [f"{value:.4g}" for name in names for value in weights.get_tensor(name).ravel().tolist()]
     except (PfpError, OSError, SafetensorError):
-        return ErrorScale(None, {"metric": metric, "data": f"unknown in {run.path}"})
+        return ErrorScale(None, {_READABLE: run.path})
 
     def settings(*sections: str) -> dict[str, object]:
         return {key: value for key, value in sorted(config.items()) if is_under(key, sections)}
@@ -67,6 +68,7 @@ def _scale_of(run: Run, metric: str) -> ErrorScale:
     is_policy = bool(run.curves["metrics/valid/action_error"])
     offsets = description["spec"]["action_offsets"][: config["n_action_steps"] if is_in_units else None]
     conditions = {
+        _READABLE: True,
         "metric": metric,
         "data": description["trained_on"],
         "horizon": [offset - offsets[0] for offset in offsets],

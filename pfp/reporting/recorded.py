@@ -58,7 +58,8 @@ class RecordedComparison(Sides):
         if not labels:
             raise PfpError("The recorded actions never change in these episodes, so they tell no policy from another.")
         if metric is not None and metric not in labels:
-            raise PfpError(f"On recorded data, metric={metric} must be a part that moves. {suggest(metric, labels)}")
+            choices = suggest(metric, [printable(label) for label in labels])
+            raise PfpError(f"On recorded data, metric={printable(metric)} must be a part that moves. {choices}")
         self._judged = [part for part in self._moving if metric in (None, part.label)]
         self._subject = _ALL_PARTS if metric is None else printable(metric)
         self.difference = self._difference(self._judged)

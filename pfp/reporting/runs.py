@@ -13,6 +13,7 @@ from pfp.core.errors import PfpError
 from pfp.core.local_paths import without_folders
 from pfp.core.registry import find, names
 from pfp.core.scores import how_played
+from pfp.core.storage import read_json
 from pfp.evaluation.offline.errors_file import read_errors
 from pfp.evaluation.summary import ERRORS_FILE, RESULTS_FILE, read_results
 from pfp.runs import metrics_file
@@ -131,7 +132,7 @@ class Evaluation:
     def open(cls, path: Path) -> "Evaluation":
         """Read a results file, a folder with one, or a run's final evaluation, or else its only one."""
         file = _find_results_file(path)
-        is_recorded = file.name == ERRORS_FILE
+        is_recorded = file.name == ERRORS_FILE or (file.name != RESULTS_FILE and "n_action_steps" in read_json(file))
         results = read_errors(file) if is_recorded else read_results(file)
         if not is_recorded and not _is_well_formed(results):
             raise PfpError(f"{file} is malformed: it needs pfp's keys, and one episode with a score for each seed.")

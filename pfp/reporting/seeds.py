@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from pfp.core.errors import PfpError, suggest
+from pfp.core.errors import PfpError, printable, suggest
 from pfp.core.local_paths import without_folders
 from pfp.core.scores import how_played
 from pfp.evaluation.offline.names import POLICY_RMSE, REPEAT_RMSE, PartName
@@ -167,7 +167,7 @@ def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
         known = (
             {"success_rate", "score"} if any(each.is_from_rollouts for each in metrics) else {"action_error", "loss"}
         )
-        known |= {label for runs in groups for label in _parts_logged_by(runs[0])}
+        known |= {printable(label) for runs in groups for label in _parts_logged_by(runs[0])}
         raise PfpError(f"No run logged the metric {metric!r}. {suggest(metric, sorted(known))}")
     rows = []
     for runs, experiment, chosen in zip(groups, experiments, metrics, strict=True):

@@ -6,7 +6,7 @@ from pfp.evaluation.small_multiples import WIDTH, Series, SmallMultiples
 
 def test_each_value_lies_at_the_height_of_the_tick_that_names_it(tmp_path):
     values = np.array([[0, 0.002, 0.004], [-2000, 0, 2000], [7, 7, 7], [np.nan] * 3])
-    grid = SmallMultiples("", ["$a", "b", "still", "lost"], [Series("line", np.arange(3.0), values, {})], "")
+    grid = SmallMultiples("", ["$a", "肩", "still", "lost"], [Series("line", np.arange(3.0), values, {})], "")
     figure = Figure(figsize=(WIDTH, grid.height))
     grid.draw(figure)
     axes = figure.axes[0]
@@ -16,4 +16,5 @@ def test_each_value_lies_at_the_height_of_the_tick_that_names_it(tmp_path):
         [heights[0, 1], heights[0, 2], heights[1, 0], heights[1, 2], heights[2, 0]],
         [ticks[text] for text in ("0.002", "0.004", "-2000", "2000", "7")],
     )
+    assert r"\u80a9" in [text.get_text() for text in axes.texts]
     grid.save(tmp_path / "grid.png")

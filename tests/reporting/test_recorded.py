@@ -90,6 +90,8 @@ def test_a_report_marks_other_causes_too(folder, capsys, word, cause):
     other = train_on_joints(folder / "data.zarr", cause, "max_duration=1ba", word)
     shutil.move(other, folder / "other")
     assert f"differ in: {cause}." in command(capsys, "report", f"runs=[{folder}/short,{folder}/other]").out
+    shutil.rmtree(folder / "other/final")
+    assert "final/ cannot be read" in command(capsys, "report", f"runs=[{folder}/short,{folder}/other]").out
     shutil.rmtree(folder / "other")
 
 
@@ -110,12 +112,13 @@ def test_the_verdict_rests_on_ratios_paired_by_episode(variant, compare):
     side_a = variant("a")
     ratios = np.array([0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9])
     side_b = variant("b", (ratios, 1, 4))
-    printed = compare(side_a, side_b, f"metric='{NAMES[0]}'").out
+    printed = compare(side_a, side_b, f"metric={NAMES[0]}").out
     assert cells_of(printed, NAMES[0])[4:] == ["0.49", "0.1 to 0.9", "0.0078"]  # 2 / 2**8
     assert f"B is closer to the recorded actions in {NAMES[0]}" in printed and "B in 8." in printed
     overall = compare(side_a, side_b).out
     assert "8 episodes cannot tell" in overall and cells_of(overall, "all parts")[4] == f"{(4 * 0.49) ** (1 / 3):.3g}"
-    assert "same errors throughout" in compare(side_a, variant("same")).out
+    renamed = (variant("same") / "action_errors.json").rename(side_a.with_name("kept.json"))
+    assert "same errors throughout" in compare(side_a, renamed).out
 
 
 def test_episodes_are_paired_by_their_contents_and_only_if_all_held_them_out(variant, compare):
@@ -155,6 +158,7 @@ def test_what_does_not_pair_is_refused_and_what_may_mislead_is_flagged(variant, 
             "new", change=lambda group: group["digests"].update(action=[*"abcdefgh"])
         ),
         "malformed": variant("cut", change=lambda group: group["targets"].pop()),
+        "needs pfp's keys": variant("empty", data=None),
         "Repeat its `pfp eval`": Path(__file__).parents[1] / "fixtures/release_1/action_errors.json",
     }
     for cause, side_b in refusals.items():

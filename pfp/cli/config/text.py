@@ -21,6 +21,7 @@ _TEXT_KEYS = (
     "instruction",
     "language.encoder",
     "load_path",
+    "metric",
     "model.lora.targets",
     "out",
     "out_name",

@@ -10,9 +10,14 @@ from pfp.evaluation.offline.names import MEAN, POLICY, REPEAT
 
 FORMAT_VERSION = 1
 
-_KEYS = {
-    *("n_action_steps", "stride", "action_key", "units", "is_best", "knows_its_episodes"),
-    *("task", "obs_keys", "model", "bundle_hash", "source", "step", "run_id", "data"),
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("units", "task", "model", "data"), dict),
+    **dict.fromkeys(("n_action_steps", "stride"), int),
+    **dict.fromkeys(("action_key", "bundle_hash"), str),
+    **dict.fromkeys(("is_best", "knows_its_episodes"), bool),
+    **dict.fromkeys(("source", "run_id"), str | None),
+    "step": int | None,
+    "obs_keys": list,
 }
 
 
@@ -22,7 +27,8 @@ def read_errors(file: Path) -> dict[str, Any]:
     require_format(errors.get("format_version"), FORMAT_VERSION, file)
     if "units" not in errors and "bundle_hash" in errors:
         raise PfpError(f"{file} is from a release that kept no errors of single episodes. Repeat its `pfp eval`.")
-    if not (_KEYS.issubset(errors) and ("held_out" not in errors or _is_well_formed(errors))):
+    has_keys = all(key in errors and isinstance(errors[key], kind) for key, kind in _TYPES.items())
+    if not (has_keys and "fingerprint" in errors["data"] and ("held_out" not in errors or _is_well_formed(errors))):
         raise PfpError(f"{file} is malformed: it needs pfp's keys, and each part's errors in each episode.")
     return errors
 

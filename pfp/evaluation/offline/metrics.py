@@ -55,7 +55,7 @@ def parts_of(model: Policy) -> dict[PartName, Part]:
 
 def mean_action(parts: Sequence[Part], actions: NDArray) -> NDArray:
     """Average (b, action) actions to (action,). A rotation becomes the recorded one nearest to the mean rotation."""
-    mean = actions.mean(axis=0)
+    mean = actions.mean(axis=0, dtype=np.float64)  # So that a joint which never moves has no error.
     for part in parts:
         if _is_compared_as_rotation(part):
             rotations = to_rotation(actions[:, part.span], part)
