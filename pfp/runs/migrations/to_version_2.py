@@ -1,5 +1,6 @@
 """From format version 1 to 2. Each function changes its argument.
 
+Version 2 stores a run's `choices`, and a bundle's `reading` and `recorded`. Its results leave crashed episodes out.
 A value here is what version 1 did without being told. It never follows today's defaults.
 """
 

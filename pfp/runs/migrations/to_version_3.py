@@ -1,4 +1,8 @@
-"""From format version 2 to 3. Each function changes its argument."""
+"""From format version 2 to 3. Each function changes its argument.
+
+Version 3 lists a bundle's `plugins`. Its spec may have `earlier_actions`, and images that are `resized` or
+`compressed`, all of which are off where they are absent.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path

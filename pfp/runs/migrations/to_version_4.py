@@ -1,4 +1,7 @@
-"""From format version 3 to 4. Each function changes its argument."""
+"""From format version 3 to 4. Each function changes its argument.
+
+Version 4 stores a result's `ranking`, and a task's `hard_goals`.
+"""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,8 @@
-"""From format version 4 to 5. Each function changes its argument."""
+"""From format version 4 to 5. Each function changes its argument.
+
+Version 5 stores a bundle's `names`, its actions' largest steps and any `language`, and a result's `delay_steps`,
+`chunking` and each label's interval.
+"""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,10 @@
-"""From format version 5 to 6. Each function changes its argument."""
+"""From format version 5 to 6. Each function changes its argument.
+
+Version 6 stores a run's `lineage`, a ranked result's `unranked`, and a bundle's `data_description`, start poses and
+camera thumbnails. An older bundle gets no starts and no thumbnails, so `pfp run` does not move to a start, and the
+guard cannot recognise its cameras. Its cameras are not marked `exact`, so a run that began on the tokens of JPEG
+copies continues on them. A key that is added here stays out of the model's hash.
+"""
 
 import math
 from collections.abc import Collection
