@@ -1,4 +1,4 @@
-"""Which noise levels a diffusion's sampling visits, and diffusers' DDIM step from each to the next."""
+"""Timestep spacing for diffusion sampling, and diffusers' DDIM step between those timesteps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,22 +6,22 @@ from typing import Any
 from diffusers.schedulers.scheduling_ddim import DDIMScheduler
 
 
-def leading_levels(steps: int, train_steps: int) -> list[int]:
-    """Space levels upwards from the cleanest, and return them noisiest first."""
+def leading_timesteps(steps: int, train_steps: int) -> list[int]:
+    """Space timesteps upwards from 0, and return them in descending order."""
     return [index * (train_steps // steps) for index in reversed(range(steps))]
 
 
-def trailing_levels(steps: int, train_steps: int) -> list[int]:
-    """Space levels downwards from the noisiest, so that sampling starts where its pure noise belongs."""
+def trailing_timesteps(steps: int, train_steps: int) -> list[int]:
+    """Space timesteps downwards from the last, so that sampling starts where its pure noise belongs."""
     return [round(index * train_steps / steps) - 1 for index in range(steps, 0, -1)]
 
 
-def respaced_sampler(noising: Any, levels: Sequence[int], **clipping: Any) -> Any:
-    """Return a scheduler of only these levels of `noising`. Step through its `timesteps`, one for each level.
+def respaced_sampler(noise_scheduler: Any, timesteps: Sequence[int], **clipping: Any) -> Any:
+    """Return a DDIM scheduler of only these `timesteps`. Its own `timesteps` are their indices, from the last to 0.
 
-    diffusers' own spacing always steps by train_steps // steps, and so misses the next level unless that is whole.
+    diffusers' spacing always steps by train_steps // steps, and so misses the next timestep unless that is whole.
     """
-    sampler: Any = DDIMScheduler(len(levels), prediction_type=noising.config.prediction_type, **clipping)
-    sampler.alphas_cumprod = noising.alphas_cumprod.cpu()[list(reversed(levels))]
-    sampler.set_timesteps(len(levels))
+    sampler: Any = DDIMScheduler(len(timesteps), prediction_type=noise_scheduler.config.prediction_type, **clipping)
+    sampler.alphas_cumprod = noise_scheduler.alphas_cumprod.cpu()[list(reversed(timesteps))]
+    sampler.set_timesteps(len(timesteps))
     return sampler

@@ -12,18 +12,18 @@ def chunk_of_each_frame(batch: dict[str, Tensor], preprocessor: Preprocessor, an
 
     Args:
         batch: B windows that hold their earlier actions.
-        anchor: (N, ...), where N is B times the number of draws.
+        anchor: (N, ...), where N is B times the number of noise samples.
 
     Returns:
-        The normalised chunks (N, T, H, A), and `recorded` (N, T, H). A frame that is padding has no recorded step.
+        The normalised chunks (N, T, H, A), and their action mask (N, T, H). It is all false for a padded frame.
     """
     horizon = batch["action"].shape[1]
     draws = len(anchor) // len(batch["key"])
     actions = torch.cat([batch["earlier_action"], batch["action"]], dim=1)
-    recorded = torch.cat([batch["earlier_recorded"], batch["recorded"]], dim=1).unfold(1, horizon, 1)
-    recorded = recorded & recorded[..., :1]
+    mask = torch.cat([batch["earlier_recorded"], batch["recorded"]], dim=1).unfold(1, horizon, 1)
+    mask = mask & mask[..., :1]
 
     chunks = repeat(actions.unfold(1, horizon, 1), "b t action horizon -> (b draw t) horizon action", draw=draws)
-    anchors = repeat(anchor, "n column -> (n t) column", t=recorded.shape[1])
+    anchors = repeat(anchor, "n column -> (n t) column", t=mask.shape[1])
     normalized = rearrange(preprocessor.normalize_actions(chunks, anchors), "(n t) ... -> n t ...", n=len(anchor))
-    return normalized, repeat(recorded, "b t horizon -> (b draw) t horizon", draw=draws)
+    return normalized, repeat(mask, "b t horizon -> (b draw) t horizon", draw=draws)

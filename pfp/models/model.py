@@ -31,9 +31,9 @@ from pfp.tensors.precision import without_autocast
 
 Tensors = dict[str, Tensor]
 
-_WINDOWS_FOR_THE_BACKBONE = 1024
-_WINDOWS_AT_ONCE = 32
-_OFF_THE_EDGE = 0.37  # Keeps evenly spaced windows from all falling on the first steps of equally long episodes.
+_BACKBONE_FIT_WINDOWS = 1024
+_BACKBONE_FIT_BATCH_SIZE = 32
+_GRID_OFFSET = 0.37  # Keeps evenly spaced windows from all falling on the first steps of equally long episodes.
 
 
 @dataclass
@@ -45,7 +45,7 @@ class ValidationReport:
 
 
 class NoBackbone(Backbone):
-    """Stands in the place of a backbone, in a model that declares `encodes_frames`."""
+    """The placeholder backbone of a model that declares `encodes_frames`."""
 
     def __init__(self, spec: Spec, vector_size: int) -> None:
         super().__init__()
@@ -63,10 +63,10 @@ class Model(ComposerModel, DescribedModule):
     Attributes:
         adjustable_settings: The constructor's keywords that may change after training.
         setting_limits: Pairs of a setting's last word and its greatest value, beside those of `pfp.core.limits`.
-        settled: What the constructor chose for keywords that were null. A bundle stores it.
-        selection_metric: The validation metric whose least value chooses `best/` when there are no rollouts.
+        settled: The values that the constructor resolved null keywords to. A bundle stores them.
+        selection_metric: The validation metric whose minimum chooses `best/` when there are no rollouts.
         lacks_weights: Why it cannot start without `load_path`, if so.
-        why_not_traceable, why_not_delayed: Why it has no ONNX export, and why its chunks must arrive at once.
+        why_not_traceable, why_not_delayed: Why it has no ONNX export, and why it cannot run with inference delay.
     """
 
     spec: Spec
@@ -80,7 +80,7 @@ class Model(ComposerModel, DescribedModule):
     why_not_traceable: str | None = None
     why_not_delayed: str | None = None
 
-    # (N,) rng keys, a purpose and a shape to (N, *shape) draws, which a resumed run repeats.
+    # (N,) rng keys, a purpose and a shape to (N, *shape) random samples, which a resumed run repeats.
     normal = staticmethod(noise.normal)
     uniform = staticmethod(noise.uniform)
     mean_over_recorded = staticmethod(mean_over_recorded)
@@ -104,7 +104,7 @@ class Model(ComposerModel, DescribedModule):
         return []
 
     def prepare(self, windows: Mixture) -> None:
-        """Fit, to the training windows, the state that gradients do not train. It is called for a new run only."""
+        """Fit normalisation and other buffers to the training windows. It is called for a new run only."""
         raise NotImplementedError
 
     def load_pretrained(self) -> None:
@@ -115,7 +115,7 @@ class Model(ComposerModel, DescribedModule):
                 part.pin()
 
     def adapt_to(self, windows: Mixture) -> None:
-        """Count these windows as training data too, after `load_path`."""
+        """Extend the normalisation and the ranges to the fine-tuning data, after `load_path`."""
         raise NotImplementedError
 
     def as_world_model(self) -> Any:
@@ -156,6 +156,7 @@ class Model(ComposerModel, DescribedModule):
         return {**outputs, "total": torch.stack(weighted).sum(dim=0)}
 
     def loss(self, outputs: Any, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
+        """Average each of `sample_losses` over the batch, with any `dataset.sample_weight`. Composer trains `total`."""
         losses = self.sample_losses(outputs, batch)
         if "weight" in batch:
             weights = repeat(batch["weight"], "b -> (b draw)", draw=len(losses["total"]) // len(batch["weight"]))
@@ -198,7 +199,7 @@ class Model(ComposerModel, DescribedModule):
         return from_bytes(vectors[:, 0].cpu().numpy())
 
     def validation_report(self, train: Mixture, valid: Mixture) -> ValidationReport:
-        """Measure or draw more after each validation. It runs on one rank."""
+        """Return further metrics, or a picture, after each validation. It runs on one rank."""
         return ValidationReport()
 
     def augmentation_keys(self, batch: Tensors) -> Tensor | None:
@@ -231,19 +232,19 @@ class Model(ComposerModel, DescribedModule):
 
     def evenly_spaced_batches(self, windows: Mixture, count: int, size: int) -> Iterator[Tensors]:
         """Gather up to `count` of them, in batches of `size`."""
-        places = (np.arange(count) + _OFF_THE_EDGE) / count * len(windows)
-        indices = np.unique(places.astype(int))
+        positions = (np.arange(count) + _GRID_OFFSET) / count * len(windows)
+        indices = np.unique(positions.astype(int))
         for start in range(0, len(indices), size):
             yield self._gather(windows, indices[start : start + size])
 
     @torch.no_grad()
     def fit_backbone(self, windows: Mixture) -> None:
-        """Offer the backbone evenly spaced windows, a few at a time. They are gathered only if it asks for them."""
+        """Fit the backbone's statistics to evenly spaced windows. They are gathered only if it reads them."""
 
         def samples() -> Iterator[Tensors]:
-            indices = windows.evenly_spaced(_WINDOWS_FOR_THE_BACKBONE)
-            for start in range(0, len(indices), _WINDOWS_AT_ONCE):
-                frames = frames_of(self._gather(windows, indices[start : start + _WINDOWS_AT_ONCE]))
+            indices = windows.evenly_spaced(_BACKBONE_FIT_WINDOWS)
+            for start in range(0, len(indices), _BACKBONE_FIT_BATCH_SIZE):
+                frames = frames_of(self._gather(windows, indices[start : start + _BACKBONE_FIT_BATCH_SIZE]))
                 _, sensors = self.preprocessor(frames, self.preprocessor.anchor(frames))
                 yield sensors
 
@@ -275,6 +276,6 @@ def split_batch(batch: Mapping[str, Tensor], size: int) -> list[Tensors]:
 
 def picture_of(images: Tensor) -> NDArray[np.uint8]:
     """Lay out (rows, columns, 3, height, width) images from 0 to 1, with a white line between them."""
-    framed = torch.nn.functional.pad(images.float().clamp(0, 1), (0, 1, 0, 1), value=1.0)
-    sheet = rearrange(framed * 255, "row column c h w -> (row h) (column w) c")
-    return sheet.round().byte().cpu().numpy()
+    padded = torch.nn.functional.pad(images.float().clamp(0, 1), (0, 1, 0, 1), value=1.0)
+    grid = rearrange(padded * 255, "row column c h w -> (row h) (column w) c")
+    return grid.round().byte().cpu().numpy()

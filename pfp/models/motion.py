@@ -1,4 +1,4 @@
-"""Weighing an image loss by what moves. A small object is otherwise lost among the still background's errors."""
+"""Motion weighting of an image loss. A small object is otherwise lost among the static background's errors."""
 
 from einops import reduce
 from torch import Tensor
@@ -6,8 +6,8 @@ from torch.nn.functional import avg_pool2d
 
 from pfp.core.errors import PfpError
 
-_BLUR = 5  # px. The pixels beside a moving edge count too.
-_LEAST_MOTION = 1e-4  # Below this mean change nothing has moved, and all pixels count alike.
+_BLUR_KERNEL = 5  # px. The pixels beside a moving edge count too.
+_MOTION_FLOOR = 1e-4  # Below this mean change nothing has moved, and all pixels count alike.
 
 
 def require_motion_share(share: object) -> float:
@@ -16,12 +16,12 @@ def require_motion_share(share: object) -> float:
     return share
 
 
-def motion_weights(present: Tensor, future: Tensor, share: float) -> Tensor:
-    """Return (..., 1, h, w) weights with a mean of 1, of which `share` goes to the pixels by how much they change.
+def motion_weights(current: Tensor, future: Tensor, share: float) -> Tensor:
+    """Return (..., 1, h, w) pixel weights W = 1 - share + share · m / mean(m), whose mean is 1.
 
-    `present` broadcasts to the (..., c, h, w) `future` images.
+    m is |future - current|, averaged over the channels and blurred. `current` broadcasts to (..., c, h, w) `future`.
     """
-    change = reduce((future - present).abs(), "... c h w -> (...) 1 h w", "mean")
-    motion = avg_pool2d(change, _BLUR, stride=1, padding=_BLUR // 2) + _LEAST_MOTION
+    change = reduce((future - current).abs(), "... c h w -> (...) 1 h w", "mean")
+    motion = avg_pool2d(change, _BLUR_KERNEL, stride=1, padding=_BLUR_KERNEL // 2) + _MOTION_FLOOR
     weights = 1 - share + share * motion / motion.mean(dim=(2, 3), keepdim=True)
     return weights.unflatten(0, future.shape[:-3])

@@ -1,4 +1,4 @@
-"""Validating a world model on its own predictions, several steps ahead."""
+"""Validating a world model by open-loop rollouts, in which it is fed its own predictions."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,21 +15,21 @@ if TYPE_CHECKING:
     from pfp.models.world_model import WorldModel
 
 _ROLLOUTS = 128
-_ROLLOUTS_AT_ONCE = 16
-_PICTURED_ROLLOUTS = 3
+_BATCH_SIZE = 16
+_VISUALIZED_ROLLOUTS = 3
 
 
 def report(model: "WorldModel", train: Mixture, valid: Mixture) -> ValidationReport:
-    """Measure the error after `open_loop_steps` beside two baselines and a control, and draw some held-out rollouts."""
+    """Measure the error after `open_loop_steps` beside two baselines and a control, and decode held-out rollouts."""
     metrics: dict[str, float] = {}
     mean_frame = _mean_frame(model, train)
-    for side, windows in {"train": train, "valid": valid}.items():
+    for split, windows in {"train": train, "valid": valid}.items():
         steps, long_windows = _longest_windows(model, windows)
         if not model.cannot_plan:
             errors = {**_mean_errors(model, long_windows, mean_frame), "steps": steps}
-            metrics.update({f"open_loop/{side}/{name}": value for name, value in errors.items()})
+            metrics.update({f"open_loop/{split}/{name}": value for name, value in errors.items()})
 
-    images = _pictured_frames(model, model.evenly_spaced_batch(long_windows, _PICTURED_ROLLOUTS))
+    images = _image_grid(model, model.evenly_spaced_batch(long_windows, _VISUALIZED_ROLLOUTS))
     return ValidationReport(metrics, None if images is None else picture_of(images))
 
 
@@ -51,8 +51,8 @@ def _longest_windows(model: "WorldModel", windows: Mixture) -> tuple[int, Mixtur
 
 
 def _mean_frame(model: "WorldModel", train: Mixture) -> Tensors:
-    """Return the mean latents of training frames, each (1, 1, ...): the best guess that looks at nothing."""
-    batches = model.evenly_spaced_batches(train.with_spec(model.preprocessor.spec), _ROLLOUTS, _ROLLOUTS_AT_ONCE)
+    """Return the mean latents of training frames, each (1, 1, ...): the best constant prediction."""
+    batches = model.evenly_spaced_batches(train.with_spec(model.preprocessor.spec), _ROLLOUTS, _BATCH_SIZE)
     latents = [model.encode(frames_of(batch)) for batch in batches]
     return {name: torch.cat([block[name] for block in latents]).mean(dim=0, keepdim=True) for name in latents[0]}
 
@@ -60,12 +60,12 @@ def _mean_frame(model: "WorldModel", train: Mixture) -> Tensors:
 def _mean_errors(model: "WorldModel", windows: Mixture, mean_frame: Tensors) -> dict[str, float]:
     batch = model.evenly_spaced_batch(windows, _ROLLOUTS)
     batch["shuffled_action"] = batch["action"].roll(len(batch["key"]) // 2, 0)
-    errors = [_last_frame_errors(model, block, mean_frame) for block in split_batch(batch, _ROLLOUTS_AT_ONCE)]
+    errors = [_last_frame_errors(model, block, mean_frame) for block in split_batch(batch, _BATCH_SIZE)]
     return {name: float(torch.cat([block[name] for block in errors]).mean()) for name in errors[0]}
 
 
 def _last_frame_errors(model: "WorldModel", batch: Tensors, mean_frame: Tensors) -> Tensors:
-    """Return the (B,) mean squared errors of several guesses at the last frame, in the first of the model's latents."""
+    """Return the (B,) mean squared errors of several predictions of the last frame, in the model's first latent."""
     window = model.window(batch)
     observed = len(model.spec.obs_offsets)
     history_actions = -model.spec.obs_offsets[0]
@@ -73,7 +73,7 @@ def _last_frame_errors(model: "WorldModel", batch: Tensors, mean_frame: Tensors)
     latents = model.encode(window)
     history = _frames(latents, slice(observed))
     newest = model.encode(_frames(window, slice(observed - 1, observed)))
-    guesses = {
+    predictions = {
         "from_history": model.imagine(history, batch["action"]),
         "from_one_frame": model.imagine(newest, batch["action"][:, history_actions:]),
         "shuffled_actions": model.imagine(history, batch["shuffled_action"]),
@@ -82,17 +82,17 @@ def _last_frame_errors(model: "WorldModel", batch: Tensors, mean_frame: Tensors)
     }
 
     measured = next(iter(latents))
-    truth = latents[measured][:, -1]
+    target = latents[measured][:, -1]
     return {
-        name: rearrange((guess[measured][:, -1] - truth).square(), "b ... -> b (...)").mean(dim=1)
-        for name, guess in guesses.items()
+        name: rearrange((prediction[measured][:, -1] - target).square(), "b ... -> b (...)").mean(dim=1)
+        for name, prediction in predictions.items()
     }
 
 
-def _pictured_frames(model: "WorldModel", batch: Tensors) -> Tensor | None:
-    """Return rows of images, in which time runs along a row. None if the model cannot draw.
+def _image_grid(model: "WorldModel", batch: Tensors) -> Tensor | None:
+    """Return rows of images, in which time runs along a row. None if the model has no decoder.
 
-    Each sample and camera has a row of true frames, one of their reconstructions, and one of imagined frames.
+    Each sample and camera has a row of true frames, one of their reconstructions, and one of predicted frames.
     """
     latents = model.encode(model.window(batch))
     reconstructed = model.draw(latents)

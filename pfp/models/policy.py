@@ -23,7 +23,7 @@ from pfp.nets.labels import FeatureLabels, TensorLabels, is_described_by
 from pfp.processing.preprocessing import Preprocessor
 from pfp.tensors.noise import bits
 
-_PENALTIES = {"l2": torch.square, "l1": torch.abs}
+_LOSS_FUNCTIONS = {"l2": torch.square, "l1": torch.abs}
 _PADDING_MASKS = ("recorded", "earlier_recorded", "future_recorded")
 
 
@@ -35,12 +35,12 @@ class Policy(Model):
     """
 
     adjustable_settings: ClassVar[tuple[str, ...]] = ("n_action_steps",)
-    continues_chunks = False  # Whether it has `continue_chunk`.
+    continues_chunks = False  # Whether it has `continue_chunk`, for real-time chunking.
     # Whether `encode` works when a controller passes a sensor's features in place of its frames. A subclass that
     # overrides `encode` must say so again.
     accepts_encoded_frames = True
     narrow_denoiser_advice: str | None = None  # Set if its denoiser must output noise, and is too narrow for that.
-    max_delay = 0  # The most committed actions that it was shown in training.
+    max_delay = 0  # Training-time real-time chunking: the longest action prefix that it was conditioned on.
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Policy(Model):
         if n_action_steps > len(spec.action_offsets):
             raise PfpError(f"n_action_steps={n_action_steps} is more than n_pred_steps={len(spec.action_offsets)}.")
         require_count("model.draws", draws)
-        require_choice("model.loss", loss, _PENALTIES)
+        require_choice("model.loss", loss, _LOSS_FUNCTIONS)
         for role, weight in (loss_weights or {}).items():
             require_choice("A key of model.loss_weights", role, ROLES)
             require_weight(f"model.loss_weights.{role}", weight)
@@ -87,7 +87,7 @@ class Policy(Model):
         self.n_action_steps = n_action_steps
         self.selection_metric = "action_error" if spec.has_actions else "loss"
         self._draws = draws
-        self._penalty = _PENALTIES[loss]
+        self._loss_function = _LOSS_FUNCTIONS[loss]
         self._role_weights = dict(loss_weights or {})
         self._trains_on_padding = train_on_padding
         if train_on_padding:  # By a hook, since some methods mask their losses inside their own `forward`.
@@ -97,13 +97,13 @@ class Policy(Model):
         self.preprocessor = Preprocessor(spec, relative, derived_features, scaling, scale_rotations, images, language)
         self.backbone = backbone(self.preprocessor.output_spec, self.preprocessor.vector_size)
         self.backbone.require_readable(spec)
-        self.error_layout = self.preprocessor.action_form.network_layout  # Of the errors that `forward` returns.
+        self.error_layout = self.preprocessor.action_form.network_layout  # Of the residual that `forward` returns.
 
     @abstractmethod
     def forward(self, batch: Tensors) -> Tensor | Tensors:
-        """Return the output minus the target, (N, H, error_layout.size), or each declared loss by name, as (N,).
+        """Return the residual, output - target, as (N, H, error_layout.size); or each declared loss by name, as (N,).
 
-        Every random draw must come from the samples' rng keys.
+        `regression_losses` turns a residual into the loss. All randomness must come from the samples' rng keys.
         """
 
     @abstractmethod
@@ -113,15 +113,15 @@ class Policy(Model):
     def continue_chunk(
         self, features: Tensors, noise: Tensor, committed: Committed, goal: Tensors | None = None
     ) -> Tensor:
-        """Do as `predict`, for a chunk that carries on from the raw `committed` actions."""
+        """Real-time chunking: do as `predict`, with the raw `committed` actions as the chunk's prefix."""
         raise NotImplementedError
 
     def normalize_committed(self, committed: Committed, anchor: Tensor) -> Committed:
-        """Bring the last chunk's raw actions into the form of the next one, which has another anchor."""
+        """Normalise a raw action prefix as part of the next chunk, whose relative positions have another anchor."""
         normalized = self.preprocessor.normalize_actions(committed.actions, anchor)
-        left = torch.where(committed.is_before(committed.overlap), normalized, torch.zeros_like(normalized))
+        actions = torch.where(committed.is_before(committed.overlap), normalized, torch.zeros_like(normalized))
         delay = committed.delay.clamp(max=self.max_delay) if self.max_delay else committed.delay
-        return Committed(left, delay, committed.overlap)
+        return Committed(actions, delay, committed.overlap)
 
     @property
     def chunk_shape(self) -> tuple[int, int]:
@@ -138,11 +138,11 @@ class Policy(Model):
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
-        """The shape of the standard normal draws that one prediction needs."""
+        """The shape of the standard normal noise that one prediction needs."""
         return self.chunk_shape
 
     def ensemble_weights(self, count: int) -> Tensor | None:
-        """Weigh `count` overlapping chunks, newest first, when a controller averages them. None weighs them equally."""
+        """Return the temporal ensemble's weights for `count` overlapping chunks, newest first. None is uniform."""
         return None
 
     def prepare(self, windows: Mixture) -> None:
@@ -182,9 +182,9 @@ class Policy(Model):
         return {"condition": self.backbone(self.perturbed(vectors, rng_keys), sensors), "anchor": anchor}
 
     def perturbed(self, vectors: Tensor, rng_keys: Tensor | None) -> Tensor:
-        """Given (B,) `rng_keys`, add noise to normalised (B, T, size) vectors, and set some samples' to their mean.
+        """Apply state noise and state dropout to normalised (B, T, size) vectors, if given (B,) `rng_keys`.
 
-        A sample's frames share their noise, so that the motion between them still shows. An instruction stays.
+        A sample's frames share their noise, which preserves the motion between them. An instruction is left as it is.
         """
         if rng_keys is None or not (self._state_noise or self._state_dropout):
             return vectors
@@ -199,21 +199,22 @@ class Policy(Model):
         self, goal: Mapping[str, Tensor], frames: Mapping[str, Tensor], rng_keys: Tensor | None = None
     ) -> Tensors:
         """Turn raw goal frames, (B, frames, ...) by column, into the goal that `predict` takes."""
-        return {"condition": torch.cat(self._encode_stills(goal, frames, rng_keys), dim=-1)}
+        return {"condition": torch.cat(self._encode_static_histories(goal, frames, rng_keys), dim=-1)}
 
     def encode_future(self, batch: Tensors) -> Tensor:
         """Return the backbone's features of each future frame: (N, F, D), or (N, F, tokens, D)."""
-        stills = self._encode_stills(frames_of(batch, FUTURE_PREFIX), frames_of(batch), self.augmentation_keys(batch))
-        return self.for_each_draw(torch.stack([still[:, -1] for still in stills], dim=1))
+        future = frames_of(batch, FUTURE_PREFIX)
+        histories = self._encode_static_histories(future, frames_of(batch), self.augmentation_keys(batch))
+        return self.for_each_draw(torch.stack([features[:, -1] for features in histories], dim=1))
 
     def for_each_draw(self, values: Tensor) -> Tensor:
-        """Turn (B, ...) values, such as a declared column, into (N, ...): one copy for each draw of a sample."""
+        """Turn (B, ...) values, such as a declared column, into (N, ...): one copy for each noise sample."""
         return repeat(values, "b ... -> (b draw) ...", draw=self._draws if self.training else 1)
 
-    def _encode_stills(
+    def _encode_static_histories(
         self, stills: Mapping[str, Tensor], frames: Mapping[str, Tensor], rng_keys: Tensor | None
     ) -> list[Tensor]:
-        """Encode each frame of `stills` as a history in which nothing moves, from the anchor of `frames`."""
+        """Encode each frame of `stills`, repeated to fill the observation history, from the anchor of `frames`."""
         anchor = self.preprocessor.anchor(frames)
         count = next(iter(stills.values())).shape[1]
         encoded = []
@@ -246,7 +247,7 @@ class Policy(Model):
         return torch.cat([goal["condition"], features["condition"]], dim=-1) if goal else features["condition"]
 
     def reusable_keys(self) -> list[str]:
-        """Name the sensors whose frames have the same features in every window, so that a controller may keep them."""
+        """Name the sensors whose frames have the same features in every window, so that a controller may cache them."""
         backbones = [module for module in self.backbone.modules() if isinstance(module, Backbone)]
         is_current = is_described_by(self, "accepts_encoded_frames", "encode", "encode_batch")
         if not (self.accepts_encoded_frames and is_current):
@@ -263,7 +264,7 @@ class Policy(Model):
     def training_inputs(self, batch: Tensors) -> tuple[Tensors, Tensor, Tensor]:
         """Return a batch's features with any goal, its normalised actions (N, *chunk_shape), and (N,) rng keys.
 
-        In training, each of the B samples is there `draws` times in a row, each time with another key.
+        In training, each of the B samples is there `draws` times in a row, each time with another rng key.
         """
         features, goal = self.encode_batch(batch)
         features["condition"] = self.condition(features, goal)
@@ -282,26 +283,33 @@ class Policy(Model):
     def sample_losses(self, outputs: Any, batch: Tensors) -> Tensors:
         if self.declaration.losses or isinstance(outputs, Mapping):
             return super().sample_losses(outputs, batch)
-        return self._losses_by_role(outputs, batch)
+        return self.regression_losses(outputs, batch)
 
     def loss(self, outputs: Any, batch: Tensors, *args: Any, **kwargs: Any) -> Any:
         return super().loss(outputs, self.with_padding_unmasked(batch), *args, **kwargs)
 
     def with_padding_unmasked(self, batch: Tensors) -> Tensors:
-        """With `train_on_padding`, mark a training batch's padding as recorded. Validation never counts it."""
+        """With `train_on_padding`, set a training batch's padding masks to all true. Validation keeps them."""
         if not (self._trains_on_padding and self.training):
             return batch
         return {**batch, **{name: torch.ones_like(batch[name]) for name in _PADDING_MASKS if name in batch}}
 
     def action_loss(self, errors: Tensor, batch: Tensors) -> Tensor:
-        """Turn output minus target, (N, H, error_layout.size), into an (N,) loss. It is 0 for a video's samples."""
-        loss = self._losses_by_role(errors, batch)["total"]
+        """Return the (N,) total of `regression_losses` for the residual `errors`. It is 0 for action-free samples."""
+        loss = self.regression_losses(errors, batch)["total"]
         if "labelled" not in batch:
             return loss
         return loss * repeat(batch["labelled"], "b -> (b draw)", draw=len(loss) // len(batch["labelled"]))
 
-    def _losses_by_role(self, errors: Tensor, batch: Tensors) -> Tensors:
-        losses = _mean_by_role(self._penalty(errors.float()), self.error_layout, batch["recorded"])
+    def regression_losses(self, residual: Tensor, batch: Tensors) -> Tensors:
+        """Turn a residual (N, H, error_layout.size) into each role's loss and their `total`, as (N,).
+
+            L_role = mean(residual[unpadded steps, the role's columns]²)        or |residual|, with model.loss=l1
+            total  = Σ_role model.loss_weights[role] · L_role
+
+        `Model.loss` averages the total over the batch.
+        """
+        losses = _masked_mean_by_role(self._loss_function(residual.float()), self.error_layout, batch["recorded"])
         weighted = [self._role_weights.get(role, 1.0) * values for role, values in losses.items()]
         return {**losses, "total": torch.stack(weighted).sum(dim=0)}
 
@@ -311,12 +319,12 @@ class Policy(Model):
         predicted = self.predict(features, self.normal(batch["key"], "sampling", self.noise_shape), goal)
 
         normalized = self.preprocessor.normalize_actions(predicted, features["anchor"])
-        normalized_truth = self.preprocessor.normalize_actions(batch["action"], features["anchor"])
-        action_error = mean_over_recorded((normalized - normalized_truth).square(), batch["recorded"])
+        normalized_target = self.preprocessor.normalize_actions(batch["action"], features["anchor"])
+        action_error = mean_over_recorded((normalized - normalized_target).square(), batch["recorded"])
 
         form = self.preprocessor.action_form
-        squares = (form.encode(predicted) - form.encode(batch["action"])).square()
-        raw_errors = _mean_by_role(squares, form.network_layout, batch["recorded"])
+        squared_errors = (form.encode(predicted) - form.encode(batch["action"])).square()
+        raw_errors = _masked_mean_by_role(squared_errors, form.network_layout, batch["recorded"])
         return {
             **losses,
             "action_error": action_error,
@@ -335,24 +343,24 @@ class Policy(Model):
         return metric in (*self._error_names, *(f"loss_{name}" for name in self.declaration.action_losses))
 
     def metric_weights(self, batch: Tensors, name: str) -> Tensor:
-        """Say how much each of the B samples counts in the metric `name`. Each recorded action counts once."""
-        recorded_actions = batch["recorded"].sum(dim=1)
+        """Say how much each of the B samples counts in the metric `name`. Each unpadded action counts once."""
+        unpadded_steps = batch["recorded"].sum(dim=1)
         if "labelled" not in batch:
-            return recorded_actions
-        return recorded_actions * batch["labelled"] if self._needs_actions(name) else torch.ones_like(recorded_actions)
+            return unpadded_steps
+        return unpadded_steps * batch["labelled"] if self._needs_actions(name) else torch.ones_like(unpadded_steps)
 
 
 def _unmask_inputs(policy: Any, inputs: tuple[Tensors]) -> tuple[Tensors]:
     return (policy.with_padding_unmasked(inputs[0]),)
 
 
-def _mean_by_role(values: Tensor, layout: Layout, recorded: Tensor) -> Tensors:
-    """Turn (N, H, layout.size) values into each role's (N,) mean over the `recorded` (B, H) steps."""
+def _masked_mean_by_role(values: Tensor, layout: Layout, mask: Tensor) -> Tensors:
+    """Turn (N, H, layout.size) values into each role's (N,) mean over the steps where the (B, H) `mask` is true."""
     roles = layout.by_role()
     if len(roles) == 1:
-        return dict.fromkeys(roles, mean_over_recorded(values, recorded))
+        return dict.fromkeys(roles, mean_over_recorded(values, mask))
     means = {}
     for role in roles:  # By slices, since a list of columns would be copied to the device at every step.
         columns = torch.cat([values[..., part.span] for part in layout if part.role == role], dim=-1)
-        means[role] = mean_over_recorded(columns, recorded)
+        means[role] = mean_over_recorded(columns, mask)
     return means

@@ -25,15 +25,15 @@ Latents = dict[str, Tensor]  # Each is (B, frames, ...). Only the model knows wh
 
 
 class WorldModel(Model):
-    """Predicts how the latents of frames change under actions. A planner uses that to reach a goal frame.
+    """An action-conditioned latent dynamics model. A planner rolls it out to reach a goal frame.
 
     A method supplies `forward` and `predict_next`, and passes the keyword-only settings on to this class.
 
     Attributes:
         step_size: How many raw actions lead from a frame to the one that is predicted from it.
         planning: The `planner.*` settings, which the model keeps for its controller.
-        imagined_steps: How many such steps a training window holds after its observed frames.
-        open_loop_steps: How many steps ahead validation imagines.
+        imagined_steps: The length of the training rollout, in such steps.
+        open_loop_steps: The length of validation's open-loop rollouts.
         cannot_plan: Why no planner can use it, if so.
     """
 
@@ -67,7 +67,7 @@ class WorldModel(Model):
         self.imagined_steps = imagined_steps
         self.step_size = spec.future_offsets[-1] // imagined_steps
 
-        # Every frame and action is scaled alike, wherever it stands in a window.
+        # Normalisation is shared over time, so that a rollout can slide its window.
         one_frame = replace(spec, obs_offsets=(0,), action_offsets=(0,), future_offsets=(), action_group=None)
         plain_columns = replace(one_frame, state_layout=None, action_layout=None)
         self.preprocessor = Preprocessor(plain_columns, relative=False, scaling=scaling, images=images)
@@ -107,12 +107,12 @@ class WorldModel(Model):
         if self.backbone.reads_clips:
             return self.backbone(vectors, sensors)
         batch_size, frames, vector_size = vectors.shape
-        lone_vectors = vectors.reshape(batch_size * frames, 1, vector_size)  # einops cannot infer an axis of size 0.
-        lone_sensors = {key: rearrange(values, "b t ... -> (b t) 1 ...") for key, values in sensors.items()}
-        return rearrange(self.backbone(lone_vectors, lone_sensors), "(b t) 1 ... -> b t ...", t=frames)
+        single_vectors = vectors.reshape(batch_size * frames, 1, vector_size)  # einops cannot infer an axis of size 0.
+        single_sensors = {key: rearrange(values, "b t ... -> (b t) 1 ...") for key, values in sensors.items()}
+        return rearrange(self.backbone(single_vectors, single_sensors), "(b t) 1 ... -> b t ...", t=frames)
 
     def imagine(self, latents: Latents, actions: Tensor) -> Latents:
-        """Return the latents after each further `step_size` actions, by feeding predictions back in.
+        """Roll out autoregressively: return the latents after each further `step_size` actions.
 
         Args:
             latents: Of 1 to `n_obs_steps` frames, oldest first.
@@ -124,20 +124,20 @@ class WorldModel(Model):
             newest = self.predict_next(latents, actions[:, : self._actions_spanned(latents) + self.step_size])
             self._require_one_frame(newest, latents)
             imagined.append(newest)
-            latents, actions = self._stepped(latents, actions, newest)
+            latents, actions = self._slide_context(latents, actions, newest)
         return {name: torch.cat([step[name] for step in imagined], dim=1) for name in latents}
 
     def imagine_after(self, latents: Latents, actions: Tensor, newest: Latents) -> Latents:
         """Return all but the first frame of `imagine(latents, actions)`, for a caller that has it, as `newest`."""
-        return self.imagine(*self._stepped(latents, actions, newest))
+        return self.imagine(*self._slide_context(latents, actions, newest))
 
-    def _stepped(self, latents: Latents, actions: Tensor, newest: Latents) -> tuple[Latents, Tensor]:
-        """Join a prediction to the history, and drop the frames and the actions that are then too old."""
-        # It can join other frames only if it lies as far ahead as they lie apart.
+    def _slide_context(self, latents: Latents, actions: Tensor, newest: Latents) -> tuple[Latents, Tensor]:
+        """Append a prediction to the context, and drop the frames and the actions that fall out of it."""
+        # It can extend the context only if the prediction offset equals the frames' spacing.
         history = len(self.spec.obs_offsets) if self.step_size == self.spec.action_group else 1
-        kept = {name: torch.cat([latents[name], newest[name]], dim=1)[:, -history:] for name in newest}
-        dropped_actions = self._actions_spanned(latents) + self.step_size - self._actions_spanned(kept)
-        return kept, actions[:, dropped_actions:]
+        context = {name: torch.cat([latents[name], newest[name]], dim=1)[:, -history:] for name in newest}
+        dropped_actions = self._actions_spanned(latents) + self.step_size - self._actions_spanned(context)
+        return context, actions[:, dropped_actions:]
 
     def _actions_spanned(self, latents: Latents) -> int:
         return (count_frames(latents) - 1) * self.spec.future_offsets[0]
@@ -149,7 +149,7 @@ class WorldModel(Model):
             raise PfpError(f"{type(self).__name__}.predict_next must return the shapes {needed}, but gives {shapes}.")
 
     def goal_cost(self, imagined: Latents, goal: Latents) -> Tensor:
-        """Return how far each of (N, frames) imagined latents lies from its goal's, which are (N, 1, ...).
+        """Return the (N, frames) planning cost, mean((ẑ - z_goal)²) summed over the latents. A goal's are (N, 1, ...).
 
         A planner minimises this, and knows nothing else of the latents.
         """
@@ -157,14 +157,14 @@ class WorldModel(Model):
 
     @contextmanager
     def with_fixed_weights(self) -> Iterator[None]:
-        """Mark a search, in which no weight changes. What `goal_cost` derives from them may be kept for so long."""
+        """Mark a search, in which no weight changes. What `goal_cost` derives from them may be cached until it ends."""
         yield
 
     def check_planning(self) -> None:
         """Raise a `PfpError` if `goal_cost` cannot follow the `planning` settings."""
 
     def draw(self, latents: Latents) -> Tensor | None:
-        """Return latents as images, (B, frames, cameras, 3, height, width) from 0 to 1, if the model has a decoder."""
+        """Decode latents to images, (B, frames, cameras, 3, height, width) from 0 to 1, if the model has a decoder."""
         return None
 
     @cached_property
@@ -180,9 +180,9 @@ class WorldModel(Model):
 
     def prepare(self, windows: Mixture) -> None:
         self.load_pretrained()
-        lone_frames = windows.with_spec(self.preprocessor.spec)
-        self.preprocessor.fit(lone_frames)
-        self.fit_backbone(lone_frames)
+        single_frames = windows.with_spec(self.preprocessor.spec)
+        self.preprocessor.fit(single_frames)
+        self.fit_backbone(single_frames)
 
     def adapt_to(self, windows: Mixture) -> None:
         self.preprocessor.adapt_to(windows.with_spec(self.preprocessor.spec))

@@ -97,7 +97,7 @@ def test_few_steps_reach_the_mean_of_the_actions_though_the_network_errs(build, 
     model, _, features, _ = build(*options)
 
     def nearly_best(x_t, level, *_):
-        kept = model._noising.alphas_cumprod[level.long(), None, None]
+        kept = model._noise_scheduler.alphas_cumprod[level.long(), None, None]
         x_0 = 1 + kept.sqrt() * 0.25 / (kept * 0.25 + 1 - kept) * (x_t - kept.sqrt())
         noise = (x_t - kept.sqrt() * x_0) / (1 - kept).sqrt()
         return 0.002 + (noise if prediction == "epsilon" else kept.sqrt() * noise - (1 - kept).sqrt() * x_0)

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from pfp.core.layouts import Layout
 from pfp.geometry.rotations import from_rotation, to_rotation
-from pfp.models.flow.paths import Geodesics, shape_noise
+from pfp.models.flow.paths import GeodesicPath, sample_prior
 from pfp.processing.ranges import Range
 from pfp.processing.representation import Representation
 
@@ -100,8 +100,8 @@ def test_geodesics_agree_with_slerp():
     start = poses(ROTATIONS[:5], other_columns=0)
     end = poses(ROTATIONS[5:10], other_columns=1)
     times = torch.linspace(0, 1, 5).double()
-    paths = Geodesics(POSE)
-    points = paths.between(start[:, None], end[:, None], times)[:, 0]
+    paths = GeodesicPath(POSE)
+    points = paths.interpolate(start[:, None], end[:, None], times)[:, 0]
     expected = Rotation.concatenate(
         [Slerp([0, 1], ROTATIONS[[index, index + 5]])(float(times[index])) for index in range(5)]
     )
@@ -113,14 +113,14 @@ def test_geodesics_agree_with_slerp():
 def test_the_kinds_of_noise():
     draws = torch.randn(3000, 4, 10, generator=torch.Generator().manual_seed(0))
     part = POSE.rotations[0]
-    angles = to_rotation(shape_noise(draws, "rotations", POSE)[:, 0, 3:9].numpy(), part).magnitude()
+    angles = to_rotation(sample_prior(draws, "rotations", POSE)[:, 0, 3:9].numpy(), part).magnitude()
     assert stats.kstest(angles, lambda angle: (angle - np.sin(angle)) / np.pi).pvalue > 0.01  # Uniform on SO(3).
 
-    line = shape_noise(draws, "line", POSE)
+    line = sample_prior(draws, "line", POSE)
     assert line[..., :3].diff(n=2, dim=1).abs().max() < 1e-5 < line[..., :3].diff(dim=1).abs().mean()
     assert line[..., 3:].diff(dim=1).abs().max() == 0
 
     current = torch.tensor(rot6d(ROTATIONS[:1]), dtype=torch.float32).expand(3000, 1, 6)
-    near = to_rotation(shape_noise(draws, "near_current", POSE, current)[:, 0, 3:9].numpy(), part)
+    near = to_rotation(sample_prior(draws, "near_current", POSE, current)[:, 0, 3:9].numpy(), part)
     turns = (ROTATIONS[0].inv() * near).as_euler("xyz", degrees=True)
     assert stats.kstest(turns.ravel(), "uniform", (-90, 180)).pvalue > 0.01

@@ -18,7 +18,7 @@ import pfp
 from pfp.core.errors import Interrupted
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation
-from pfp.models.flow.paths import shape_noise
+from pfp.models.flow.paths import sample_prior
 from pfp.models.flow.policy import FlowPolicy
 from pfp.models.latent_world.image_metrics import ImageMetrics
 from pfp.nets.backbones.pointmlp import PointMLP
@@ -117,7 +117,7 @@ def test_metrics_geometry_and_distances_are_the_same_under_autocast(dtype):
     computations = [
         lambda: ImageMetrics(None)(decoded, true),
         lambda: Representation(Layout.parse(["euler"])).encode(angles[..., :3]),
-        lambda: shape_noise(angles, "near_current", Layout.parse(["rot6d"]), angles[:, :1]),
+        lambda: sample_prior(angles, "near_current", Layout.parse(["rot6d"]), angles[:, :1]),
         lambda: nearest_code(codebook, codebook),
     ]
     for compute in computations:

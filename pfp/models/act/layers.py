@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pfp.nets.dropout import Dropout, attend
 
-_LONGEST_PERIOD = 10_000
+_MAX_PERIOD = 10_000
 
 
 @dataclass(frozen=True)
@@ -40,18 +40,23 @@ class Attention(nn.Module):
         self.norm = nn.LayerNorm(sizes.width)
 
     def forward(
-        self, tokens: Tensor, positions: Tensor, memory: Tensor, memory_positions: Tensor, visible: Tensor | None = None
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        memory: Tensor,
+        memory_positions: Tensor,
+        key_mask: Tensor | None = None,
     ) -> Tensor:
-        """Update (b or 1, token, width) `tokens` from the `visible` (b, cell) part of a (b, cell, width) `memory`."""
-        queries = self._by_head(self.queries(tokens + positions)).expand(memory.shape[0], -1, -1, -1)
-        keys = self._by_head(self.keys(memory + memory_positions))
-        values = self._by_head(self.values(memory))
-        mask = None if visible is None else rearrange(visible, "b cell -> b 1 1 cell")
+        """Update (b or 1, token, width) `tokens` from a (b, cell, width) `memory`, where `key_mask` is true."""
+        queries = self._split_heads(self.queries(tokens + positions)).expand(memory.shape[0], -1, -1, -1)
+        keys = self._split_heads(self.keys(memory + memory_positions))
+        values = self._split_heads(self.values(memory))
+        mask = None if key_mask is None else rearrange(key_mask, "b cell -> b 1 1 cell")
         attended = attend(queries, keys, values, mask, self.dropout)
         attended = self.output(rearrange(attended, "b head token d -> b token (head d)"))
         return self.norm(tokens + self.dropout(attended))
 
-    def _by_head(self, features: Tensor) -> Tensor:
+    def _split_heads(self, features: Tensor) -> Tensor:
         return rearrange(features, "b token (head d) -> b head token d", head=self._sizes.heads)
 
 
@@ -71,7 +76,7 @@ class FeedForward(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Layers in which all tokens attend to each other."""
+    """A transformer encoder, with full self-attention."""
 
     def __init__(self, sizes: LayerSizes, layers: int) -> None:
         super().__init__()
@@ -79,17 +84,17 @@ class Encoder(nn.Module):
         self.mlps = nn.ModuleList(FeedForward(sizes) for _ in range(layers))
 
     def forward(
-        self, tokens: Tensor, positions: Tensor, visible: Tensor | None = None, read: int | None = None
+        self, tokens: Tensor, positions: Tensor, key_mask: Tensor | None = None, read: int | None = None
     ) -> Tensor:
         """Update (b, token, width) tokens. With `read`, the last layer computes only the first so many."""
         for attention, mlp in zip(self.attentions, self.mlps, strict=True):
             kept = slice(read if attention is self.attentions[-1] else None)
-            tokens = mlp(attention(tokens[:, kept], positions[kept], tokens, positions, visible))
+            tokens = mlp(attention(tokens[:, kept], positions[kept], tokens, positions, key_mask))
         return tokens
 
 
 class Decoder(nn.Module):
-    """A query for each step of a chunk, which reads the encoder's tokens.
+    """A transformer decoder with a query for each step of a chunk, which cross-attends to the encoder's tokens.
 
     The paper's queries start as zeros, so their first self-attention gives all of them one constant vector. Here that
     vector is the parameter `start`.
@@ -116,12 +121,12 @@ class Decoder(nn.Module):
 
 def sinusoids(coordinates: Tensor, width: int) -> Tensor:
     """Embed (n,) coordinates as (n, width): a sine and a cosine in turn, at frequencies that fall from 1."""
-    frequencies = _LONGEST_PERIOD ** -(torch.arange(0, width, 2) / width)
+    frequencies = _MAX_PERIOD ** -(torch.arange(0, width, 2) / width)
     phases = coordinates[:, None] * frequencies
     return rearrange([phases.sin(), phases.cos()], "wave n frequency -> n (frequency wave)")
 
 
 def grid_sinusoids(rows: int, columns: int, width: int) -> Tensor:
-    """Embed a feature map's cells as (rows * columns, width): the row and then the column, each up to a whole turn."""
-    turns = torch.cartesian_prod(torch.arange(1, rows + 1) / rows, torch.arange(1, columns + 1) / columns)
-    return torch.cat([sinusoids(2 * math.pi * axis, width // 2) for axis in turns.unbind(dim=1)], dim=1)
+    """Embed a feature map's cells as (rows * columns, width): the row and then the column, each scaled to 2π."""
+    coordinates = torch.cartesian_prod(torch.arange(1, rows + 1) / rows, torch.arange(1, columns + 1) / columns)
+    return torch.cat([sinusoids(2 * math.pi * axis, width // 2) for axis in coordinates.unbind(dim=1)], dim=1)

@@ -20,7 +20,7 @@ from pfp.nets.labels import FeatureLabels, TensorLabels
 
 
 class StyleEncoder(nn.Module):
-    """The VAE's encoder: from the vectors and the demonstrated chunk to a Gaussian over the latent style."""
+    """The CVAE encoder q_φ(z | a, ō): a Gaussian over the style variable z, given the chunk and the vectors."""
 
     positions: Tensor
 
@@ -29,7 +29,7 @@ class StyleEncoder(nn.Module):
     ) -> None:
         super().__init__()
         horizon, action_size = chunk_shape
-        self.summary = nn.Parameter(torch.randn(sizes.width))
+        self.summary = nn.Parameter(torch.randn(sizes.width))  # The [CLS] token.
         self.state = nn.Linear(vector_size, sizes.width) if vector_size else None
         self.actions = nn.Linear(action_size, sizes.width)
         self.encoder = Encoder(sizes, layers)
@@ -37,22 +37,22 @@ class StyleEncoder(nn.Module):
         tokens = 1 + (1 if vector_size else 0) + horizon
         self.register_buffer("positions", sinusoids(torch.arange(tokens), sizes.width), persistent=False)
 
-    def forward(self, vectors: Tensor, chunk: Tensor, recorded: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the (N, latent) mean and log-variance, for (N, size) vectors and the `recorded` steps of a chunk."""
+    def forward(self, vectors: Tensor, chunk: Tensor, action_mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (N, latent) mean and log-variance, for (N, size) vectors, a chunk and its (N, H) mask."""
         leading = [repeat(self.summary, "d -> n d", n=len(chunk))]
         if self.state is not None:
             leading.append(self.state(vectors).float())
         tokens, _ = pack([*leading, self.actions(chunk).float()], "n * d")
-        visible = torch.cat([recorded.new_ones(len(chunk), len(leading)), recorded], dim=1)
-        summary = self.encoder(tokens, self.positions, visible, read=1)[:, 0]
-        mean, log_variance = self.head(summary).float().chunk(2, dim=-1)
+        key_mask = torch.cat([action_mask.new_ones(len(chunk), len(leading)), action_mask], dim=1)
+        cls_token = self.encoder(tokens, self.positions, key_mask, read=1)[:, 0]
+        mean, log_variance = self.head(cls_token).float().chunk(2, dim=-1)
         return mean, log_variance
 
 
 class ACTPolicy(Policy):
-    """Predicts a whole chunk in one pass. It acts with the mean style, zero, and so draws no noise.
+    """Predicts a whole chunk in one pass. It acts with the prior's mean, z = 0, and so is deterministic.
 
-    conf/model/act.yaml explains the settings.
+    conf/model/act.yaml explains the settings, and docs/methods/act.md the symbols.
     """
 
     declare = staticmethod(declaration.declare)
@@ -134,7 +134,7 @@ class ACTPolicy(Policy):
         return (0,)
 
     def ensemble_weights(self, count: int) -> Tensor:
-        """Weigh chunk i by exp(-decay * i), where i = 0 is the oldest."""
+        """Temporal ensembling: w_i ∝ exp(-m i), where m is `ensemble_decay` and i = 0 is the oldest."""
         return torch.softmax(-self._ensemble_decay * torch.arange(count).flip(0), dim=0)
 
     def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Tensors:
@@ -144,24 +144,29 @@ class ACTPolicy(Policy):
         return {"condition": self.backbone(vectors, sensors), "anchor": anchor, "vectors": vectors[:, -1]}
 
     def forward(self, batch: Tensors) -> Tensors:
-        features, target, rng_keys = self.training_inputs(batch)
-        recorded = self.for_each_draw(batch["recorded"])
-        mean, log_variance = self.style(features["vectors"], target, recorded)
-        latent = mean + (log_variance / 2).exp() * self.normal(rng_keys, "style", (self._latent_size,))
+        """Return the (N,) terms of L = L_reconst + β L_reg, for the chunk a. The declaration holds β, `kl_weight`.
 
-        errors = (self._decode(features["condition"], latent) - target).abs()
-        divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum(dim=1) / 2
-        # As in the paper, a padded step counts as an error of zero.
-        return {"actions": (errors * recorded[..., None]).mean(dim=(1, 2)), "kl": divergence * recorded.any(dim=1)}
+        z         = μ + sigma ε,  ε ~ N(0, I)       (μ, log sigma²) = q_φ(a, ō)
+        L_reconst = mean(mask · |π_θ(o, z) - a|)    over all steps: as in the paper's code, padding counts as 0
+        L_reg     = KL(q_φ ‖ N(0, I)) = Σ (μ² + sigma² - log sigma² - 1) / 2
+        """
+        features, actions, rng_keys = self.training_inputs(batch)
+        action_mask = self.for_each_draw(batch["recorded"])
+        mu, log_variance = self.style(features["vectors"], actions, action_mask)
+        z = mu + (log_variance / 2).exp() * self.normal(rng_keys, "style", (self._latent_size,))
+
+        l1 = (self._decode(features["condition"], z) - actions).abs()
+        kl = (mu.square() + log_variance.exp() - log_variance - 1).sum(dim=1) / 2
+        return {"actions": (l1 * action_mask[..., None]).mean(dim=(1, 2)), "kl": kl * action_mask.any(dim=1)}
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
         condition = self.condition(features, goal)
-        mean_style = condition.new_zeros(condition.shape[0], self._latent_size)
-        return self.preprocessor.restore_actions(self._decode(condition, mean_style), features["anchor"])
+        prior_mean = condition.new_zeros(condition.shape[0], self._latent_size)
+        return self.preprocessor.restore_actions(self._decode(condition, prior_mean), features["anchor"])
 
-    def _decode(self, condition: Tensor, latent: Tensor) -> Tensor:
-        """Turn (N, *condition_shape) and a (N, latent) style into a normalised (N, H, A) chunk."""
+    def _decode(self, condition: Tensor, z: Tensor) -> Tensor:
+        """The CVAE decoder π_θ(o, z): from (N, *condition_shape) and (N, latent) to a normalised (N, H, A) chunk."""
         observed = self.observed_tokens(condition).flatten(1, -2)
-        tokens = torch.cat([self.latent_token(latent)[:, None].float(), observed.float()], dim=1)
+        tokens = torch.cat([self.latent_token(z)[:, None].float(), observed.float()], dim=1)
         positions = self._positions()
         return self.action_head(self.decoder(self.encoder(tokens, positions), positions)).float()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -11,22 +12,22 @@ from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
-from pfp.models.ddim import leading_levels, respaced_sampler, trailing_levels
+from pfp.models.ddim import leading_timesteps, respaced_sampler, trailing_timesteps
 from pfp.models.diffusion import declaration
 from pfp.models.every_frame import chunk_of_each_frame
 from pfp.models.policy import Policy, Tensors
 from pfp.models.realtime import Committed, denoiser_input_shape, guidance_strength
 from pfp.nets.denoisers.transformer import TransformerDenoiser
 
-_MOST_SIGNAL_AT_START = 0.15  # The share of the variance that is the clean chunk's, at the first level of sampling.
-# x_0 = (x_t - √(1 - ᾱ) ε) / √ᾱ multiplies the error of a predicted ε by 1 / √ᾱ, which is 2,000 at the cosine's end.
-_LEAST_SIGNAL_FOR_EPSILON = 0.05**2  # ᾱ
+_MAX_ALPHA_BAR_AT_START = 0.15  # Sampling starts from pure noise, so its first timestep must hold little signal.
+# A_0 = (A_k - √(1 - ᾱ) ε) / √ᾱ multiplies the error of a predicted ε by 1 / √ᾱ, which is 2,000 at the cosine's end.
+_MIN_ALPHA_BAR_FOR_EPSILON = 0.05**2
 
 
 class DiffusionPolicy(Policy):
-    """Learns to undo `train_steps` levels of noise, and visits `steps` of them to act.
+    """A DDPM over `train_steps` timesteps, which samples in `steps` of them.
 
-    conf/model/diffusion.yaml explains the settings.
+    conf/model/diffusion.yaml explains the settings, and docs/methods/diffusion.md the symbols.
     """
 
     declare = staticmethod(declaration.declare)
@@ -79,26 +80,27 @@ class DiffusionPolicy(Policy):
         self._prediction = prediction
         self._is_stochastic = scheduler == "ddpm"
         self._clip = clip
-        self._noising: Any = DDPMScheduler(train_steps, beta_schedule=betas, prediction_type=prediction)
+        self._noise_scheduler: Any = DDPMScheduler(train_steps, beta_schedule=betas, prediction_type=prediction)
         chosen_spacing = spacing or ("truncated" if prediction == "epsilon" else "trailing")
         self.settled = {"prediction": prediction, "spacing": chosen_spacing}
-        self._levels = self._spaced(chosen_spacing, steps)
-        if spacing != "trailing":  # Whoever names it takes the noisiest level that there is.
+        self._timesteps = self._spaced_timesteps(chosen_spacing, steps)
+        if spacing != "trailing":  # If asked for, it starts at the last timestep, whatever ᾱ is there.
             self._require_start_in_noise(chosen_spacing, steps)
 
-    def _spaced(self, spacing: str, steps: int) -> list[int]:
-        """Return the levels that sampling visits, noisiest first."""
-        n_levels = len(self._noising)
+    def _spaced_timesteps(self, spacing: str, steps: int) -> list[int]:
+        """Return the sampling timesteps, in descending order."""
+        n_timesteps = len(self._noise_scheduler)
         if spacing == "truncated":
-            n_levels = max(1, int((self._noising.alphas_cumprod >= _LEAST_SIGNAL_FOR_EPSILON).sum()))
-        return (leading_levels if spacing == "leading" else trailing_levels)(min(steps, n_levels), n_levels)
+            n_timesteps = max(1, int((self._noise_scheduler.alphas_cumprod >= _MIN_ALPHA_BAR_FOR_EPSILON).sum()))
+        return (leading_timesteps if spacing == "leading" else trailing_timesteps)(min(steps, n_timesteps), n_timesteps)
 
     def _require_start_in_noise(self, spacing: str, steps: int) -> None:
         """Some schedules end short of pure noise. And `leading` spaces upwards, so some counts of steps stop short."""
-        train_steps = len(self._noising)
+        train_steps = len(self._noise_scheduler)
 
         def starts_in_noise(count: int) -> bool:
-            return self._noising.alphas_cumprod[self._spaced(spacing, count)[0]] < _MOST_SIGNAL_AT_START
+            first_timestep = self._spaced_timesteps(spacing, count)[0]
+            return self._noise_scheduler.alphas_cumprod[first_timestep] < _MAX_ALPHA_BAR_AT_START
 
         if starts_in_noise(steps):
             return
@@ -109,31 +111,45 @@ class DiffusionPolicy(Policy):
             advice = f"Set model.spacing=null, or take one of these counts: {good_counts}."
         raise PfpError(
             f"With model.steps={steps} of model.train_steps={train_steps}, sampling would start from pure "
-            f"noise at a level that holds little. {advice}"
+            f"noise at a timestep that holds little. {advice}"
         )
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
-        """The chunk that sampling starts from and, for DDPM, the noise that each step but the last adds."""
-        return (len(self._levels) if self._is_stochastic else 1, *self._denoised_shape)
+        """The initial noise and, for DDPM, the noise that each step but the last adds."""
+        return (len(self._timesteps) if self._is_stochastic else 1, *self._denoised_shape)
 
     def iterated_networks(self) -> list[nn.Module]:
         return [self.denoiser]
 
     def forward(self, batch: Tensors) -> Tensor:
-        features, target, rng_keys = self.training_inputs(batch)
+        """Return the residual of the denoising loss, for the chunk A_0 and the observation O.
+
+            A_k      = √ᾱ_k A_0 + √(1 - ᾱ_k) ε          ε ~ N(0, I), k ~ U{0, ..., train_steps - 1}
+            target   = ε                                with prediction=epsilon
+                       A_0                              with prediction=sample
+                       √ᾱ_k ε - √(1 - ᾱ_k) A_0          with prediction=v_prediction
+            residual = ε_θ(O, A_k, k) - target
+            L        = Σ_role w_role · mean(residual[unpadded steps, the role's columns]²)
+
+        `Policy.regression_losses` is the last line. w is `loss_weights`, by default 10 for positions and rotations and
+        1 for the rest. With `every_frame`, A_0 starts in the oldest frame. An action prefix has a residual of 0.
+        """
+        features, a_0, rng_keys = self.training_inputs(batch)
         if self._earlier_steps:
             chunks, _ = chunk_of_each_frame(batch, self.preprocessor, features["anchor"])
-            target = torch.cat([chunks[:, :-1, 0], target], dim=1)
-        noise = self.normal(rng_keys, "noise", self._denoised_shape)
-        level = (self.uniform(rng_keys, "time") * len(self._noising)).long()
-        shown = Committed.drawn(target, rng_keys, self.max_delay) if self.max_delay else None
-        output = self._denoise(self._noising.add_noise(target, noise, level), level, features["condition"], shown)
+            a_0 = torch.cat([chunks[:, :-1, 0], a_0], dim=1)
+        epsilon = self.normal(rng_keys, "noise", self._denoised_shape)
+        k = (self.uniform(rng_keys, "time") * len(self._noise_scheduler)).long()
+        a_k = self._noise_scheduler.add_noise(a_0, epsilon, k)
         if self._prediction == "v_prediction":
-            errors = output - self._noising.get_velocity(target, noise, level)
+            target = self._noise_scheduler.get_velocity(a_0, epsilon, k)
         else:
-            errors = output - (noise if self._prediction == "epsilon" else target)
-        return shown.left_out_of(errors) if shown else errors
+            target = epsilon if self._prediction == "epsilon" else a_0
+
+        prefix = Committed.drawn(a_0, rng_keys, self.max_delay) if self.max_delay else None
+        residual = self._denoise(a_k, k, features["condition"], prefix) - target
+        return prefix.left_out_of(residual) if prefix else residual
 
     def sample_losses(self, outputs: Any, batch: Tensors) -> Tensors:
         if self._earlier_steps:
@@ -141,70 +157,69 @@ class DiffusionPolicy(Policy):
         return super().sample_losses(outputs, batch)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        committed = Committed.nothing(noise[:, 0]) if self.max_delay else None
-        chunk = self._sample(self.condition(features, goal), noise, committed)
+        prefix = Committed.nothing(noise[:, 0]) if self.max_delay else None
+        chunk = self._sample(self.condition(features, goal), noise, prefix)
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
     def continue_chunk(
         self, features: Tensors, noise: Tensor, committed: Committed, goal: Tensors | None = None
     ) -> Tensor:
-        chunk = self._sample(
-            self.condition(features, goal), noise, self.normalize_committed(committed, features["anchor"])
-        )
+        prefix = self.normalize_committed(committed, features["anchor"])
+        chunk = self._sample(self.condition(features, goal), noise, prefix)
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
-    def _sample(self, condition: Tensor, noise: Tensor, committed: Committed | None) -> Tensor:
-        """Return a normalised (B, H, A) chunk. Committed actions are shown if the model knows them, and else guide."""
-        largest_target = float(self.preprocessor.action_extent)
-        levels = self._levels
-        sampler = respaced_sampler(self._noising, levels, clip_sample=self._clip, clip_sample_range=largest_target)
+    def _sample(self, condition: Tensor, noise: Tensor, prefix: Committed | None) -> Tensor:
+        """Return a normalised (B, H, A) chunk. A prefix is inpainted if training had prefixes, and else guides."""
+        clipping = {"clip_sample": self._clip, "clip_sample_range": float(self.preprocessor.action_extent)}
+        sampler = respaced_sampler(self._noise_scheduler, self._timesteps, **clipping)
 
-        chunk = noise[:, 0]
-        for index, (level, next_level) in enumerate(zip(levels, [*levels[1:], None], strict=True)):
-            if committed and not self.max_delay:
-                output, guidance = self._guided(chunk, level, next_level, condition, committed)
+        a_k = noise[:, 0]
+        for index, (k, next_k) in enumerate(zip_longest(self._timesteps, self._timesteps[1:])):
+            if prefix and not self.max_delay:
+                output, guidance = self._guided(a_k, k, next_k, condition, prefix)
             else:
-                output = self._denoise(chunk, chunk.new_full(chunk.shape[:1], level), condition, committed)
+                output = self._denoise(a_k, a_k.new_full(a_k.shape[:1], k), condition, prefix)
                 guidance = None
             options = {}
             if self._is_stochastic:
                 # DDPMScheduler.step insists on drawing its own noise. With these options DDIM's step is the same.
-                added_noise = noise[:, (index + 1) % noise.shape[1]]
-                options = {"eta": 1.0, "use_clipped_model_output": True, "variance_noise": added_noise}
-            chunk = sampler.step(output, int(sampler.timesteps[index]), chunk, **options).prev_sample
+                variance_noise = noise[:, (index + 1) % noise.shape[1]]
+                options = {"eta": 1.0, "use_clipped_model_output": True, "variance_noise": variance_noise}
+            a_k = sampler.step(output, int(sampler.timesteps[index]), a_k, **options).prev_sample
             if guidance is not None:  # Only now, or the step's clipping would undo it.
-                chunk = chunk + guidance
-        chunk = chunk[:, self._earlier_steps :]
-        return committed.written_into(chunk) if committed and self.max_delay else chunk
+                a_k = a_k + guidance
+        a_0 = a_k[:, self._earlier_steps :]
+        return prefix.written_into(a_0) if prefix and self.max_delay else a_0
 
     @torch.enable_grad()
     def _guided(
-        self, chunk: Tensor, level: int, next_level: int | None, condition: Tensor, committed: Committed
+        self, a_k: Tensor, k: int, next_k: int | None, condition: Tensor, prefix: Committed
     ) -> tuple[Tensor, Tensor]:
-        """Return the network's output, and what guidance adds to the step to `next_level`.
+        """Return the network's output, and what real-time chunking's guidance adds to the step to `next_k`.
 
-        It guides as a flow is guided: with x = a x0 + s ε, the point x / (a + s) lies on a flow at time a / (a + s).
+        It is a flow's guidance: with A_k = alpha A_0 + sigma ε, the point A_k / (alpha + sigma) lies on a straight
+        path at t = alpha / (alpha + sigma).
         """
-        signal, spread = self._signal_and_spread(level)
-        chunk = chunk.detach().requires_grad_()
-        output = self._denoise(chunk, chunk.new_full(chunk.shape[:1], level), condition)
+        alpha, sigma = self._alpha_and_sigma(k)
+        a_k = a_k.detach().requires_grad_()
+        output = self._denoise(a_k, a_k.new_full(a_k.shape[:1], k), condition)
         if self._prediction == "epsilon":
-            clean = (chunk - spread * output) / signal
+            a_0 = (a_k - sigma * output) / alpha
         else:
-            clean = output if self._prediction == "sample" else signal * chunk - spread * output
-        clean = clean[:, self._earlier_steps :]
-        if self._clip:  # At the noisiest levels an estimate from ε is huge, and so would its correction be.
-            clean = clean.clamp(-self.preprocessor.action_extent, self.preprocessor.action_extent)
-        (correction,) = torch.autograd.grad(clean, chunk, committed.error_of(clean))
+            a_0 = output if self._prediction == "sample" else alpha * a_k - sigma * output
+        a_0 = a_0[:, self._earlier_steps :]
+        if self._clip:  # At the last timesteps an estimate from ε is huge, and so would its correction be.
+            a_0 = a_0.clamp(-self.preprocessor.action_extent, self.preprocessor.action_extent)
+        (correction,) = torch.autograd.grad(a_0, a_k, prefix.error_of(a_0))
 
-        next_signal, next_spread = self._signal_and_spread(next_level)
-        strength = guidance_strength(signal / (signal + spread))
-        return output.detach(), (next_signal * spread - next_spread * signal) * strength * correction
+        next_alpha, next_sigma = self._alpha_and_sigma(next_k)
+        strength = guidance_strength(alpha / (alpha + sigma))
+        return output.detach(), (next_alpha * sigma - next_sigma * alpha) * strength * correction
 
-    def _signal_and_spread(self, level: int | None) -> tuple[float, float]:
-        """Return the factors a and s of the clean chunk and of the noise. None stands for the end of sampling."""
-        signal_share = 1.0 if level is None else float(self._noising.alphas_cumprod[level])
-        return math.sqrt(signal_share), math.sqrt(1 - signal_share)
+    def _alpha_and_sigma(self, k: int | None) -> tuple[float, float]:
+        """Return √ᾱ_k and √(1 - ᾱ_k). None stands for the end of sampling."""
+        alpha_bar = 1.0 if k is None else float(self._noise_scheduler.alphas_cumprod[k])
+        return math.sqrt(alpha_bar), math.sqrt(1 - alpha_bar)
 
-    def _denoise(self, chunk: Tensor, level: Tensor, condition: Tensor, shown: Committed | None = None) -> Tensor:
-        return self.denoiser(shown.shown_in(chunk) if shown else chunk, level.float(), condition).float()
+    def _denoise(self, a_k: Tensor, k: Tensor, condition: Tensor, prefix: Committed | None = None) -> Tensor:
+        return self.denoiser(prefix.shown_in(a_k) if prefix else a_k, k.float(), condition).float()

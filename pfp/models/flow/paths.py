@@ -1,4 +1,4 @@
-"""A flow from noise at time 0 to an action chunk at time 1: its start, its path, and integration along it."""
+"""Probability paths from the prior at t = 0 to an action chunk at t = 1, and Euler integration along them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,8 +14,8 @@ from pfp.core.layouts import Layout
 from pfp.tensors.precision import without_autocast
 from pfp.tensors.rotations import compose, matrix_from_6d, matrix_to_6d, orthonormalize_6d
 
-NOISES = ("gaussian", "rotations", "line", "near_current", "near_identity")
-# The relative size of an integration step, given the share of the steps that come before it.
+PRIORS = ("gaussian", "rotations", "line", "near_current", "near_identity")
+# The relative size of an integration step, given u = i / steps.
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "linear": lambda progress: 1.0,
     "cosine": lambda progress: 1 + math.cos(math.pi * progress),
@@ -33,17 +33,17 @@ def step_sizes(schedule: str, steps: int) -> list[float]:
 
 
 @without_autocast()
-def shape_noise(draws: Tensor, kind: str, layout: Layout, current: Tensor | None = None) -> Tensor:
-    """Turn standard normal draws into the start of a flow.
+def sample_prior(noise: Tensor, kind: str, layout: Layout, current: Tensor | None = None) -> Tensor:
+    """Turn standard normal noise into a sample z_0 of the prior.
 
     Args:
-        draws: (b, horizon, layout.size).
-        kind: One of `NOISES`:
-            `gaussian` keeps the draws.
+        noise: (b, horizon, layout.size).
+        kind: One of `PRIORS`:
+            `gaussian` keeps the noise.
             `rotations` makes each 6-D rotation a uniformly random one.
             `line` does too, but puts the positions on a line and holds all else still over the chunk.
-            `near_current` turns each of the agent's rotations by up to a quarter turn about each axis.
-            `near_identity` turns about a random axis by a standard normal angle, as in PointFlowMatch.
+            `near_current` rotates each of the agent's rotations by up to ±90° about each axis.
+            `near_identity` rotates about a random axis by a standard normal angle, as in PointFlowMatch.
         layout: What the columns mean.
         current: (b, rotation, 6), the agent's rotations. Only `near_current` needs them.
 
@@ -51,39 +51,39 @@ def shape_noise(draws: Tensor, kind: str, layout: Layout, current: Tensor | None
         (b, horizon, layout.size).
     """
     if kind == "gaussian":
-        return draws
+        return noise
     pieces = []
     for part in layout:
-        piece = draws[..., part.span]
+        piece = noise[..., part.span]
         if kind == "line":
-            piece = _along_a_line(piece, moves=part.kind == "position")
+            piece = _line(piece, moves=part.kind == "position")
         if part.is_absolute_rotation and kind == "near_current":
             assert current is not None
             earlier_rotations = sum(rotation.start < part.start for rotation in layout.rotations)
-            piece = _turned_at_random(current[:, earlier_rotations], piece)
+            piece = _randomly_rotated(current[:, earlier_rotations], piece)
         elif part.is_absolute_rotation and kind == "near_identity":
             piece = matrix_to_6d(roma.rotvec_to_rotmat(normalize(piece[..., :3], dim=-1) * piece[..., 3:4]))
         elif part.is_absolute_rotation:
-            piece = orthonormalize_6d(piece)  # Of normal draws, this is a uniformly random rotation.
+            piece = orthonormalize_6d(piece)  # Gram-Schmidt of Gaussian vectors is a uniformly random rotation.
         pieces.append(piece)
     return torch.cat(pieces, dim=-1)
 
 
-def _along_a_line(draws: Tensor, moves: bool) -> Tensor:
-    """Go evenly from the first step of (b, horizon, d) draws to the last, or unless it `moves` stay at the first."""
-    progress = torch.linspace(0, 1 if moves else 0, draws.shape[1], device=draws.device)
-    return torch.lerp(draws[:, :1], draws[:, -1:], progress[:, None])
+def _line(noise: Tensor, moves: bool) -> Tensor:
+    """Interpolate from the first step of (b, horizon, d) noise to the last, or unless it `moves` stay at the first."""
+    progress = torch.linspace(0, 1 if moves else 0, noise.shape[1], device=noise.device)
+    return torch.lerp(noise[:, :1], noise[:, -1:], progress[:, None])
 
 
-def _turned_at_random(rot6d: Tensor, draws: Tensor) -> Tensor:
-    """Turn (b, 6) rotations by the Euler angles that (b, horizon, 6) normal draws give, to (b, horizon, 6)."""
-    angles = torch.erf(draws[..., :3] / math.sqrt(2)) * math.pi / 2  # Uniform from -π/2 to π/2.
-    turn = roma.euler_to_rotmat("xyz", angles)
-    return matrix_to_6d(compose(matrix_from_6d(rot6d[:, None]), turn))
+def _randomly_rotated(rot6d: Tensor, noise: Tensor) -> Tensor:
+    """Rotate (b, 6) rotations by the Euler angles that (b, horizon, 6) normal noise gives, to (b, horizon, 6)."""
+    angles = torch.erf(noise[..., :3] / math.sqrt(2)) * math.pi / 2  # Uniform from -π/2 to π/2.
+    delta = roma.euler_to_rotmat("xyz", angles)
+    return matrix_to_6d(compose(matrix_from_6d(rot6d[:, None]), delta))
 
 
-class Lines:
-    """Straight paths, x(t) = (1 - t) x0 + t x1.
+class LinearPath:
+    """The straight (optimal-transport) path, z_t = (1 - t) z_0 + t z_1.
 
     A point is a chunk (b, horizon, layout.size), and a velocity is (b, horizon, velocity_layout.size).
     """
@@ -93,19 +93,19 @@ class Lines:
         self.velocity_layout = layout
 
     def velocity(self, start: Tensor, end: Tensor) -> Tensor:
-        """Compute the constant velocity that leads from `start` to `end` in unit time."""
+        """Return the conditional velocity, z_1 - z_0, which leads from `start` to `end` in unit time."""
         return end - start
 
     def move(self, point: Tensor, displacement: Tensor) -> Tensor:
-        """Move a point by a displacement, which is a velocity times a duration."""
+        """Apply a displacement, a velocity times a duration. On a manifold this is the exponential map."""
         return point + displacement
 
-    def between(self, start: Tensor, end: Tensor, time: Tensor) -> Tensor:
-        """Find the point of the path from `start` to `end` at `time` (b,), from 0 to 1."""
+    def interpolate(self, start: Tensor, end: Tensor, time: Tensor) -> Tensor:
+        """Return z_t on the path from `start` to `end`, at `time` (b,) from 0 to 1."""
         return torch.lerp(start, end, rearrange(time, "b -> b 1 1"))
 
     def integrate(self, velocity: Callable[[Tensor, Tensor], Tensor], start: Tensor, sizes: Sequence[float]) -> Tensor:
-        """Follow a velocity field by Euler steps, and return the point where they end.
+        """Solve dz/dt = velocity(z, t) by Euler steps, and return z_1.
 
         Args:
             velocity: Gives the velocity at a point and a time (b,).
@@ -121,10 +121,10 @@ class Lines:
         return point
 
 
-class Geodesics(Lines):
-    """Paths on which 6-D rotations stay on SO(3), R(t) = R0 Exp(t Log(R0ᵀ R1)), and all else moves in a line.
+class GeodesicPath(LinearPath):
+    """6-D rotations follow the SO(3) geodesic R_t = R_0 Exp(t Log(R_0ᵀ R_1)), and all else a straight line.
 
-    A rotation's velocity has 3 columns: its angular velocity in its own frame.
+    A rotation's velocity has 3 columns: its angular velocity in the body frame, Log(R_0ᵀ R_1).
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -138,8 +138,8 @@ class Geodesics(Lines):
             part_start = start[..., part.span]
             part_end = end[..., part.span]
             if part.is_absolute_rotation:
-                turn = compose(matrix_from_6d(part_start).mT, matrix_from_6d(part_end))
-                pieces.append(roma.rotmat_to_rotvec(turn))
+                relative = compose(matrix_from_6d(part_start).mT, matrix_from_6d(part_end))
+                pieces.append(roma.rotmat_to_rotvec(relative))
             else:
                 pieces.append(part_end - part_start)
         return torch.cat(pieces, dim=-1)
@@ -150,11 +150,11 @@ class Geodesics(Lines):
             piece = point[..., part.span]
             change = displacement[..., velocity_part.span]
             if part.is_absolute_rotation:
-                turned = compose(matrix_from_6d(piece), roma.rotvec_to_rotmat(change))
-                pieces.append(matrix_to_6d(turned))
+                rotated = compose(matrix_from_6d(piece), roma.rotvec_to_rotmat(change))
+                pieces.append(matrix_to_6d(rotated))
             else:
                 pieces.append(piece + change)
         return torch.cat(pieces, dim=-1)
 
-    def between(self, start: Tensor, end: Tensor, time: Tensor) -> Tensor:
+    def interpolate(self, start: Tensor, end: Tensor, time: Tensor) -> Tensor:
         return self.move(start, rearrange(time, "b -> b 1 1") * self.velocity(start, end))

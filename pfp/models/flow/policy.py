@@ -11,18 +11,18 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.models.flow import declaration
-from pfp.models.flow.paths import NOISES, Geodesics, Lines, shape_noise, step_sizes
+from pfp.models.flow.paths import PRIORS, GeodesicPath, LinearPath, sample_prior, step_sizes
 from pfp.models.policy import Policy, Tensors
 from pfp.models.realtime import Committed, denoiser_input_shape, guidance_strength
 
 _TIME_SCALE = 20.0  # Spreads times from 0 to 1 over several periods of the fastest sinusoid.
-_LEAST_TIME_LEFT = 1e-6
+_MIN_TIME_LEFT = 1e-6
 
 
 class FlowPolicy(Policy):
-    """Learns the velocity along paths from noise (time 0) to demonstrated chunks (time 1), and follows it to act.
+    """Regresses a velocity field from the prior (t = 0) to demonstrated chunks (t = 1), and integrates it to act.
 
-    conf/model/flow.yaml explains the settings.
+    conf/model/flow.yaml explains the settings, and docs/methods/flow.md the symbols.
     """
 
     declare = staticmethod(declaration.declare)
@@ -48,7 +48,7 @@ class FlowPolicy(Policy):
         require_choice("model.rotations", rotations, ("euclidean", "so3"))
         require_choice("model.prediction", prediction or "target", ("velocity", "target"))
         require_choice("model.times", times, ("uniform", "logit_normal", "early"))
-        require_choice("model.noise", noise, NOISES)
+        require_choice("model.noise", noise, PRIORS)
         _require_rotations(spec, rotations, noise)
         if rotations == "so3" and noise == "gaussian":
             noise = "rotations"  # A geodesic must start at a rotation.
@@ -56,12 +56,12 @@ class FlowPolicy(Policy):
         super().__init__(spec, scale_rotations=noise == "gaussian", **shared)
         self.max_delay = max_delay
         input_shape = denoiser_input_shape(self.chunk_shape, max_delay)
-        self._noise = noise
-        self._times = times
+        self._prior = noise
+        self._time_sampling = times
         self._precondition = precondition
         self._step_sizes = step_sizes(schedule, steps)
         action_layout = self.preprocessor.action_form.network_layout
-        self.paths = Geodesics(action_layout) if rotations == "so3" else Lines(action_layout)
+        self.paths = GeodesicPath(action_layout) if rotations == "so3" else LinearPath(action_layout)
 
         output_layouts = {"velocity": self.paths.velocity_layout, "target": self.paths.layout}
         output_size = output_layouts[prediction or "velocity"].size
@@ -83,7 +83,7 @@ class FlowPolicy(Policy):
     def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Tensors:
         features = super().encode(frames, rng_keys)
         state_form = self.preprocessor.state_form
-        if self._noise == "near_current" and state_form:
+        if self._prior == "near_current" and state_form:
             state = state_form.encode(frames[str(self.spec.state_key)][:, -1])
             features["rotations"] = torch.stack(
                 [state[:, part.span] for part in state_form.network_layout.rotations], dim=1
@@ -91,65 +91,81 @@ class FlowPolicy(Policy):
         return features
 
     def forward(self, batch: Tensors) -> Tensor:
-        features, target, rng_keys = self.training_inputs(batch)
-        start = self._path_start(self.normal(rng_keys, "noise", self.chunk_shape), features)
-        time = self._draw_times(rng_keys)
-        shown = Committed.drawn(target, rng_keys, self.max_delay) if self.max_delay else None
-        output = self._denoise(self.paths.between(start, target, time), time, features["condition"], shown)
-        errors = output - (target if self._predicts_target else self.paths.velocity(start, target))
-        return shown.left_out_of(errors) if shown else errors
+        """Return the residual of the conditional flow-matching loss, for the chunk z_1 and the observation o.
+
+            z_t      = (1 - t) z_0 + t z_1              z_0 ~ `noise`, t ~ `times`
+            residual = v_θ(z_t, t, o) - (z_1 - z_0)     with prediction=velocity
+                       f_θ(z_t, t, o) - z_1             with prediction=target
+            L        = Σ_role w_role · mean(residual[unpadded steps, the role's columns]²)
+
+        `Policy.regression_losses` is the last line. w is `loss_weights`, by default 10 for positions and rotations and
+        1 for the rest. On SO(3), z_t and the velocity are `GeodesicPath`'s. An action prefix has a residual of 0.
+        """
+        features, z_1, rng_keys = self.training_inputs(batch)
+        z_0 = self._sample_prior(self.normal(rng_keys, "noise", self.chunk_shape), features)
+        t = self._sample_time(rng_keys)
+        z_t = self.paths.interpolate(z_0, z_1, t)
+        target = z_1 if self._predicts_target else self.paths.velocity(z_0, z_1)
+
+        prefix = Committed.drawn(z_1, rng_keys, self.max_delay) if self.max_delay else None
+        residual = self._denoise(z_t, t, features["condition"], prefix) - target
+        return prefix.left_out_of(residual) if prefix else residual
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        shown = Committed.nothing(noise) if self.max_delay else None
-        velocity = partial(self._velocity, condition=self.condition(features, goal), shown=shown)
-        chunk = self.paths.integrate(velocity, self._path_start(noise, features), self._step_sizes)
-        return self.preprocessor.restore_actions(chunk, features["anchor"])
+        prefix = Committed.nothing(noise) if self.max_delay else None
+        velocity = partial(self._velocity, condition=self.condition(features, goal), prefix=prefix)
+        z_1 = self.paths.integrate(velocity, self._sample_prior(noise, features), self._step_sizes)
+        return self.preprocessor.restore_actions(z_1, features["anchor"])
 
     def continue_chunk(
         self, features: Tensors, noise: Tensor, committed: Committed, goal: Tensors | None = None
     ) -> Tensor:
         condition = self.condition(features, goal)
-        committed = self.normalize_committed(committed, features["anchor"])
-        start = self._path_start(noise, features)
+        prefix = self.normalize_committed(committed, features["anchor"])
+        z_0 = self._sample_prior(noise, features)
         if self.max_delay:
-            shown = partial(self._velocity, condition=condition, shown=committed)
-            chunk = committed.written_into(self.paths.integrate(shown, start, self._step_sizes))
+            velocity = partial(self._velocity, condition=condition, prefix=prefix)
+            z_1 = prefix.written_into(self.paths.integrate(velocity, z_0, self._step_sizes))
         else:
-            guided = partial(self._guided_velocity, condition=condition, committed=committed)
-            chunk = self.paths.integrate(guided, start, self._step_sizes)
-        return self.preprocessor.restore_actions(chunk, features["anchor"])
+            guided_velocity = partial(self._guided_velocity, condition=condition, prefix=prefix)
+            z_1 = self.paths.integrate(guided_velocity, z_0, self._step_sizes)
+        return self.preprocessor.restore_actions(z_1, features["anchor"])
 
-    def _velocity(self, point: Tensor, time: Tensor, condition: Tensor, shown: Committed | None = None) -> Tensor:
-        output = self._denoise(point, time, condition, shown)
+    def _velocity(self, z_t: Tensor, t: Tensor, condition: Tensor, prefix: Committed | None = None) -> Tensor:
+        """Return v_θ. With prediction=target, that is (f_θ - z_t) / (1 - t)."""
+        output = self._denoise(z_t, t, condition, prefix)
         if not self._predicts_target:
             return output
-        time_left = rearrange(1 - time, "b -> b 1 1").clamp(min=_LEAST_TIME_LEFT)
-        return self.paths.velocity(point, output) / time_left
+        time_left = rearrange(1 - t, "b -> b 1 1").clamp(min=_MIN_TIME_LEFT)
+        return self.paths.velocity(z_t, output) / time_left
 
     @torch.enable_grad()
-    def _guided_velocity(self, point: Tensor, time: Tensor, condition: Tensor, committed: Committed) -> Tensor:
-        """Add the nudge to the point that most brings the path's estimated end towards the committed actions."""
-        nudge = point.new_zeros(*point.shape[:2], self.paths.velocity_layout.size, requires_grad=True)
-        nudged = self.paths.move(point, nudge)
-        velocity = self._velocity(nudged, time, condition)
-        end = self.paths.move(nudged, rearrange(1 - time, "b -> b 1 1") * velocity)
-        (correction,) = torch.autograd.grad(end, nudge, committed.error_of(end))
-        return velocity.detach() + guidance_strength(float(time[0])) * correction
+    def _guided_velocity(self, z_t: Tensor, t: Tensor, condition: Tensor, prefix: Committed) -> Tensor:
+        """Real-time chunking's guidance: v + strength(t) · (W (prefix - ẑ_1))ᵀ ∂ẑ_1/∂z_t, with ẑ_1 = z_t + (1 - t) v.
 
-    def _draw_times(self, rng_keys: Tensor) -> Tensor:
-        if self._times == "logit_normal":
+        The Jacobian is taken in the tangent space at z_t, so that it holds on SO(3) too.
+        """
+        tangent = z_t.new_zeros(*z_t.shape[:2], self.paths.velocity_layout.size, requires_grad=True)
+        z_t = self.paths.move(z_t, tangent)
+        velocity = self._velocity(z_t, t, condition)
+        z_1 = self.paths.move(z_t, rearrange(1 - t, "b -> b 1 1") * velocity)
+        (correction,) = torch.autograd.grad(z_1, tangent, prefix.error_of(z_1))
+        return velocity.detach() + guidance_strength(float(t[0])) * correction
+
+    def _sample_time(self, rng_keys: Tensor) -> Tensor:
+        if self._time_sampling == "logit_normal":
             return self.normal(rng_keys, "time").sigmoid()
-        times = self.uniform(rng_keys, "time")
-        return times**3 if self._times == "early" else times
+        uniform = self.uniform(rng_keys, "time")
+        return uniform**3 if self._time_sampling == "early" else uniform
 
-    def _path_start(self, draws: Tensor, features: Tensors) -> Tensor:
-        """Turn standard normal (B, H, A) draws into the chosen kind of noise."""
-        return shape_noise(draws, self._noise, self.paths.layout, features.get("rotations"))
+    def _sample_prior(self, noise: Tensor, features: Tensors) -> Tensor:
+        """Turn standard normal (B, H, A) noise into z_0."""
+        return sample_prior(noise, self._prior, self.paths.layout, features.get("rotations"))
 
-    def _denoise(self, chunk: Tensor, time: Tensor, condition: Tensor, shown: Committed | None = None) -> Tensor:
-        if self._precondition:  # At time 0 the chunk is all noise, which a network would have to learn to ignore.
-            chunk = chunk * rearrange(time, "b -> b 1 1")
-        return self.denoiser(shown.shown_in(chunk) if shown else chunk, time * _TIME_SCALE, condition).float()
+    def _denoise(self, z_t: Tensor, t: Tensor, condition: Tensor, prefix: Committed | None = None) -> Tensor:
+        if self._precondition:  # At t = 0 the input is all noise, which a network would have to learn to ignore.
+            z_t = z_t * rearrange(t, "b -> b 1 1")
+        return self.denoiser(prefix.shown_in(z_t) if prefix else z_t, t * _TIME_SCALE, condition).float()
 
 
 def _require_rotations(spec: Spec, rotations: str, noise: str) -> None:

@@ -11,7 +11,7 @@ from pfp.nets.blocks import TransformerBlocks, grid_positions, learned_embedding
 
 
 class PatchDecoder(nn.Module):
-    """A masked autoencoder's decoder, for which every patch is masked: it draws them all from the given tokens.
+    """A masked autoencoder's decoder, for which every patch is masked: it reconstructs them all from the given tokens.
 
     Args:
         token_size: The features of a given token.

@@ -1,6 +1,6 @@
 """GR-1 (Wu et al., 2024), as Unified World Models (Zhu et al., 2025) runs it.
 
-A transformer predicts an action chunk and the frames that follow it, so that videos without actions can train it too.
+A transformer predicts an action chunk and the frames that follow it, so that action-free videos can train it too.
 """
 
 from collections.abc import Mapping
@@ -26,14 +26,14 @@ from pfp.nets.blocks import TransformerBlocks, learned_embedding, require_sizes
 from pfp.processing.images import IMAGENET_MEAN, IMAGENET_SPREAD
 
 _IMAGE_ERRORS = ("image_error", "image_error_of_last_frame")
-_PICTURED_SAMPLES = 8
+_VISUALIZED_SAMPLES = 8
 
 
 @dataclass(frozen=True)
 class Predictions:
     """Of a training batch. The images are (B, F, cameras, 3, height, width), from 0 to 1."""
 
-    action_errors: Tensor  # Normalised, (B, H, A).
+    action_residual: Tensor  # â - a, normalised, (B, H, A).
     images: Tensor
     true_images: Tensor
 
@@ -41,7 +41,7 @@ class Predictions:
 class GR1Policy(Policy):
     """Its sequence is each image's tokens, the state's, a query for each action, and queries for each future image.
 
-    conf/model/gr1.yaml explains the settings.
+    conf/model/gr1.yaml explains the settings, and docs/methods/gr1.md the symbols.
     """
 
     declare = staticmethod(declaration.declare)
@@ -85,7 +85,7 @@ class GR1Policy(Policy):
         self.resampler = Resampler(feature_size, **resampler)
         self.first_token = nn.Linear(feature_size, width)
         self.latents = nn.Linear(feature_size, width)
-        # These tell the transformer which frame and camera an image's tokens are of.
+        # A FiLM for each frame and camera serves as the image tokens' position embedding.
         self.scales = nn.Parameter(torch.zeros(frames, self._cameras, 1, width))
         self.shifts = nn.Parameter(torch.zeros(frames, self._cameras, 1, width))
         self.state_token = nn.Linear(feature_size, width) if has_state else None
@@ -113,6 +113,22 @@ class GR1Policy(Policy):
     def forward(self, batch: Tensors) -> Tensors:
         return self._losses(self._predictions(batch), batch)
 
+    def _losses(self, predictions: Predictions, batch: Tensors) -> Tensors:
+        """Return the (B,) terms of L = L_action + image_weight · L_video. The declaration holds that weight.
+
+            L_action = Σ_role w_role · mean((â - a)[unpadded steps, the role's columns]²)
+            L_video  = mean(W · ((ô - o) / ImageNet's std)²), over the pixels of the unpadded future frames o
+
+        `Policy.action_loss` is the first line, and is 0 for action-free samples. w is `loss_weights`, by default 10 for
+        positions and rotations and 1 for the rest. W is `motion_weights`, which are 1 with motion_share=0.
+        """
+        action_loss = self.action_loss(predictions.action_residual, batch)
+        squared_errors = ((predictions.images - predictions.true_images) / self.spread).square()
+        if self._motion_share:
+            weights = motion_weights(self._current_images(batch), predictions.true_images, self._motion_share)
+            squared_errors = squared_errors * weights
+        return {"actions": action_loss, "images": mean_over_recorded(squared_errors, batch["future_recorded"])}
+
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
         actions, _ = self._transform(self.condition(features, goal))
         return self.preprocessor.restore_actions(actions, features["anchor"])
@@ -122,7 +138,7 @@ class GR1Policy(Policy):
 
         Args:
             condition: The backbone's (B, T, tokens, D). With a state, each frame's last token is the state's.
-            has_actions: (B,) flags. In a video's sample, nothing attends to the state or to the action queries.
+            has_actions: (B,) flags. In an action-free sample, the state and the action queries are masked as keys.
         """
         batch_size = condition.shape[0]
         state_tokens = []
@@ -136,11 +152,11 @@ class GR1Policy(Policy):
         sequence = torch.cat([image_tokens, *state_tokens, action_queries, future_queries], dim=1)
         future_start = -self.image_queries.shape[:3].numel()
         action_start = future_start - self.chunk_shape[0]
-        visible = None
+        key_mask = None
         if has_actions is not None:
-            visible = torch.ones(sequence.shape[:2], dtype=torch.bool, device=sequence.device)
-            visible[:, image_tokens.shape[1] : future_start] = has_actions[:, None]
-        hidden = self.blocks(sequence, visible)
+            key_mask = torch.ones(sequence.shape[:2], dtype=torch.bool, device=sequence.device)
+            key_mask[:, image_tokens.shape[1] : future_start] = has_actions[:, None]
+        hidden = self.blocks(sequence, key_mask)
 
         actions = self.action_head(hidden[:, action_start:future_start]).float()
         future_tokens = rearrange(
@@ -168,27 +184,20 @@ class GR1Policy(Policy):
         future = slice(len(self.spec.obs_offsets), None)
         return Predictions(actions - target, images, self.pixels(batch, future))
 
-    def _losses(self, predictions: Predictions, batch: Tensors) -> Tensors:
-        action_loss = self.action_loss(predictions.action_errors, batch)
-        squares = ((predictions.images - predictions.true_images) / self.spread).square()
-        if self._motion_share:
-            squares = squares * motion_weights(self._newest_images(batch), predictions.true_images, self._motion_share)
-        return {"actions": action_loss, "images": mean_over_recorded(squares, batch["future_recorded"])}
-
-    def _newest_images(self, batch: Tensors) -> Tensor:
+    def _current_images(self, batch: Tensors) -> Tensor:
         observed = len(self.spec.obs_offsets)
         return self.pixels(batch, slice(observed - 1, observed))
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
         predictions = self._predictions(batch)
 
-        def error_of(guess: Tensor) -> Tensor:
-            return mean_over_recorded((guess - predictions.true_images).square(), batch["future_recorded"])
+        def error_of(images: Tensor) -> Tensor:
+            return mean_over_recorded((images - predictions.true_images).square(), batch["future_recorded"])
 
         return {
             **super().eval_forward(batch, self._losses(predictions, batch)),
             "image_error": error_of(predictions.images.clamp(0, 1)),
-            "image_error_of_last_frame": error_of(self._newest_images(batch)),
+            "image_error_of_last_frame": error_of(self._current_images(batch)),
         }
 
     def metric_names(self) -> list[str]:
@@ -200,8 +209,8 @@ class GR1Policy(Policy):
         return super().metric_weights(batch, name)
 
     def validation_report(self, train: Mixture, valid: Mixture) -> ValidationReport:
-        """Draw a column for each sample. Each camera has three rows: the newest frame, the prediction and the truth."""
-        batch = self.evenly_spaced_batch(valid, _PICTURED_SAMPLES)
+        """Draw a column for each sample. Each camera has three rows: the newest frame, the prediction, the target."""
+        batch = self.evenly_spaced_batch(valid, _VISUALIZED_SAMPLES)
         predictions = self._predictions(batch)
-        rows = [images[:, -1] for images in (self._newest_images(batch), predictions.images, predictions.true_images)]
+        rows = [images[:, -1] for images in (self._current_images(batch), predictions.images, predictions.true_images)]
         return ValidationReport(picture=picture_of(rearrange(rows, "row b cam c h w -> (cam row) b c h w")))

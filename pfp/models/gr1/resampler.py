@@ -11,13 +11,13 @@ from pfp.nets.blocks import INIT_STD, MLP_EXPANSION, feed_forward, learned_embed
 
 
 class Resampler(nn.Module):
-    """A few learned latents that attend to an image's tokens, and then stand for it.
+    """A few learned latents that cross-attend to an image's tokens, and replace them.
 
     Args:
         width: The features of a token and of a latent.
         latents: How many latents an image becomes.
         layers, heads, head_size: The number of layers, and the number and features of each one's attention heads.
-        latent_std: The standard deviation of the latents' first values.
+        latent_std: The standard deviation of the latents' initialisation.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Metrics of how closely decoded frames match the true ones."""
+"""Reconstruction metrics of decoded frames."""
 
 from functools import cached_property
 from typing import Any

@@ -16,12 +16,12 @@ from pfp.core.errors import PfpError, require_choice
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import Mixture, frames_of
 from pfp.models.declaration import require_weight
-from pfp.models.drawing import decoder_loss, require_share
+from pfp.models.decoder_loss import decoder_loss, require_share
 from pfp.models.latent_world import declaration
-from pfp.models.latent_world.compaction import Compaction
 from pfp.models.latent_world.image_metrics import ImageMetrics
+from pfp.models.latent_world.learning_rates import PARTS, freeze_untrained, optimizer_groups
 from pfp.models.latent_world.predictor import Predictor
-from pfp.models.latent_world.rates import PARTS, freeze_untrained, optimizer_groups
+from pfp.models.latent_world.slow_features import SlowFeatures
 from pfp.models.latent_world.tokens import ACTION, VISUAL, Embedders
 from pfp.models.model import Tensors
 from pfp.models.world_model import Latents, WorldModel, squared_distance
@@ -31,26 +31,25 @@ from pfp.runs import bundle
 from pfp.tensors.constants import constant
 
 _FRAMES_FOR_STATISTICS = 256
-_PAIRS_FOR_COMPONENTS = 2**15
-_WINDOWS_ENCODED_AT_ONCE = 16
-_CACHED_WINDOWS_AT_ONCE = 256
-_LEAST_SPREAD = 1e-6
+_PAIRS_FOR_SLOW_FEATURES = 2**15
+_ENCODING_BATCH_SIZE = 16
+_CACHED_BATCH_SIZE = 256
+_MIN_STD = 1e-6
 
 
 @dataclass(frozen=True)
-class OneStep:
-    """A window's latents, the predictions from its observed frames, and their (B, T) mean squared errors by latent."""
+class TeacherForced:
+    """A window's latents z, and the predictions ẑ from each of its T observed frames."""
 
     latents: Latents
-    observed: Latents  # As the predictor was given them.
+    context: Latents  # The observed frames' latents, with any `latent_noise`.
     predicted: Latents
-    errors: Tensors
 
 
 class LatentWorldModel(WorldModel):
     """Frame i of a window, with the actions that follow it, predicts the latents of frame i + `prediction_offset`.
 
-    conf/model/dino_wm.yaml explains the settings.
+    conf/model/dino_wm.yaml explains the settings, and docs/methods/dino_wm.md the symbols.
     """
 
     declare = staticmethod(declaration.declare)
@@ -89,7 +88,7 @@ class LatentWorldModel(WorldModel):
         self._latent_noise = require_weight("model.latent_noise", latent_noise)
         self._offset = prediction_offset
         self._standardize = standardize
-        self._kept_projections: Tensors = {}
+        self._cached_projections: Tensors = {}
         self._vector_sizes = {vector.key: math.prod(vector.shape) for vector in spec.vectors}
 
         # A backbone without tokens gives one vector for all cameras together.
@@ -98,7 +97,7 @@ class LatentWorldModel(WorldModel):
         visual_shape = ((self.backbone.tokens or 1) - class_tokens, self.backbone.feature_size)
 
         columns = {**self._vector_sizes, ACTION: self.step_size * spec.action_size}
-        self.compaction = None if components is None else Compaction(visual_shape, components)
+        self.compaction = None if components is None else SlowFeatures(visual_shape, components)
         latent_shape = visual_shape if components is None else (1, components)
         sizes = flatten(embedding_sizes)  # The dots in a column's name make sections of it.
         self.embedders = Embedders(latent_shape, columns, join, embedding_size, sizes, flatten(repeats))
@@ -157,20 +156,20 @@ class LatentWorldModel(WorldModel):
         super().prepare(windows)
         _ = self.image_metrics.perceptual  # Any download is now, not at the first validation.
         if self._standardize:
-            lone_frames = windows.with_spec(self.preprocessor.spec)
-            visual = torch.cat(list(self._sample_tokens(lone_frames, _FRAMES_FOR_STATISTICS)))[:, 0]
+            single_frames = windows.with_spec(self.preprocessor.spec)
+            visual = torch.cat(list(self._sample_tokens(single_frames, _FRAMES_FOR_STATISTICS)))[:, 0]
             self.visual_mean = visual.mean(dim=0)
-            self.visual_spread = (visual - self.visual_mean).std().clamp(min=_LEAST_SPREAD)
+            self.visual_spread = (visual - self.visual_mean).std().clamp(min=_MIN_STD)
         if self.compaction is not None:
             pairs = replace(self.spec, obs_offsets=(0,), action_offsets=(0,), future_offsets=(self.step_size,))
-            self.compaction.fit(self._sample_tokens(windows.with_spec(pairs), _PAIRS_FOR_COMPONENTS))
+            self.compaction.fit(self._sample_tokens(windows.with_spec(pairs), _PAIRS_FOR_SLOW_FEATURES))
         if self.decoder is not None and self._decoder_source is not None:
             self._load_decoder(self.decoder, bundle.locate(Path(self._decoder_source).expanduser()))
 
     def _sample_tokens(self, windows: Mixture, count: int) -> Iterator[Tensor]:
         """Yield the (B, frames, tokens, D) tokens of `count` evenly spaced windows, a few at a time."""
-        at_once = _CACHED_WINDOWS_AT_ONCE if self.backbone.caches_features else _WINDOWS_ENCODED_AT_ONCE
-        for batch in self.evenly_spaced_batches(windows, count, at_once):
+        batch_size = _CACHED_BATCH_SIZE if self.backbone.caches_features else _ENCODING_BATCH_SIZE
+        for batch in self.evenly_spaced_batches(windows, count, batch_size):
             frames = self.window(batch) if "future_recorded" in batch else frames_of(batch)
             yield self._vectors_and_tokens(frames, None)[1]
 
@@ -232,17 +231,18 @@ class LatentWorldModel(WorldModel):
                 )
 
     def goal_cost(self, imagined: Latents, goal: Latents) -> Tensor:
+        """Return C = mean((ẑ - z_g)²) of the visual latents, plus `proprio_weight` times that of each vector's."""
         cost = squared_distance(imagined[VISUAL], goal[VISUAL])
-        projections = self._kept_projections or self._projections()
+        projections = self._cached_projections or self._projections()
         for name in self._vector_sizes:
-            gap = imagined[name] - goal[name]
+            difference = imagined[name] - goal[name]
             if projections:
-                gap = gap @ projections[name]
-            cost = cost + gap.square().mean(dim=2) * self.planning["proprio_weight"]
+                difference = difference @ projections[name]
+            cost = cost + difference.square().mean(dim=2) * self.planning["proprio_weight"]
         return cost
 
     def _projections(self) -> Tensors:
-        """Return, by vector, the matrix that keeps only `planner.proprio_entries` of a gap. Empty if all count."""
+        """Return, by vector, the matrix that keeps only `planner.proprio_entries` of a difference. Empty for all."""
         entries = self.planning.get("proprio_entries")
         if entries is None:
             return {}
@@ -256,17 +256,17 @@ class LatentWorldModel(WorldModel):
 
     @contextmanager
     def with_fixed_weights(self) -> Iterator[None]:
-        self._kept_projections = self._projections()
+        self._cached_projections = self._projections()
         try:
             yield
         finally:
-            self._kept_projections = {}
+            self._cached_projections = {}
 
     def draw(self, latents: Latents) -> Tensor | None:
         return None if self.decoder is None else self.decode(latents[VISUAL])[0]
 
     def decode(self, visual: Tensor) -> tuple[Tensor, Tensor]:
-        """Turn (B, T, tokens, D) into images (B, T, cameras, 3, height, width), and the (B,) loss of quantising."""
+        """Turn (B, T, tokens, D) into images (B, T, cameras, 3, height, width), and the (B,) VQ loss."""
         assert self.decoder is not None
         standardized = visual if self.compaction is None else self.compaction.restore(visual)
         features = standardized.detach() * self.visual_spread + self.visual_mean
@@ -276,45 +276,56 @@ class LatentWorldModel(WorldModel):
         return images, rearrange(losses, "(b image) -> b image", b=len(visual)).mean(dim=1)
 
     def forward(self, batch: Tensors) -> Tensors:
-        return self._losses(self._one_step(batch), batch)
+        """Return the (B,) terms of L = Σ_m w_m L_m + L_rec. A modality m is the visual tokens, or an observed vector.
 
-    def _one_step(self, batch: Tensors) -> OneStep:
+            z_t = enc(o_t),  ẑ_{t+1} = p_θ(z_{≤t}, φ(a_{≤t}))       a step is `prediction_offset` frames
+            L_m = mean((ẑ^m - stop_gradient(z^m))²)                  over channels, tokens and predicted frames
+
+        The predicted frames are one for each observed frame, teacher-forced, and then `imagined_steps - 1` of an
+        autoregressive rollout. w_m is m's share of the predicted channels. L_rec is `decoder_loss`, on detached z.
+        """
+        step = self._teacher_force(batch)
+        return self._losses(step, self._prediction_errors(step, batch), batch)
+
+    def _teacher_force(self, batch: Tensors) -> TeacherForced:
         latents = self.encode(self.window(batch), self.augmentation_keys(batch))
         if self.predictor is None:
-            return OneStep(latents, {}, {}, {})
+            return TeacherForced(latents, {}, {})
 
-        history = len(self.spec.obs_offsets)
-        observed = {name: values[:, :history] for name, values in latents.items()}
+        context = {name: z[:, : len(self.spec.obs_offsets)] for name, z in latents.items()}
         if self.training and self._latent_noise:
-            noise = self.normal(batch["key"], "latent noise", observed[VISUAL].shape[1:])
-            observed[VISUAL] = observed[VISUAL] + self._latent_noise * noise
-        predicted = self.predict(observed, batch["action"][:, : -self.spec.obs_offsets[0] + self.step_size])
-        errors = {}
-        for name, prediction in predicted.items():
-            target = latents[name][:, self._offset : self._offset + history].detach()
-            if name != VISUAL:
-                target = rearrange(target, "b t d -> b t 1 d")  # Every estimate of a vector has the same target.
-            errors[name] = (prediction - target).square().mean(dim=(2, 3))
-        return OneStep(latents, observed, predicted, errors)
+            noise = self.normal(batch["key"], "latent noise", context[VISUAL].shape[1:])
+            context[VISUAL] = context[VISUAL] + self._latent_noise * noise
+        actions = batch["action"][:, : -self.spec.obs_offsets[0] + self.step_size]
+        return TeacherForced(latents, context, self.predict(context, actions))
 
-    def _later_errors(self, step: OneStep, batch: Tensors) -> Tensors:
-        """Feed the newest prediction back in, and return the (B, imagined_steps - 1) errors of what follows."""
+    def _prediction_errors(self, step: TeacherForced, batch: Tensors) -> Tensors:
+        """Return each modality's (B, T + imagined_steps - 1) mean squared errors, one for each predicted frame."""
         history = len(self.spec.obs_offsets)
-        imagined = self.imagine_after(step.observed, batch["action"], self._newest(step.predicted))
-        later_frames = slice(history - 1 + 2 * self._offset, None, self._offset)
-        return {
-            name: squared_distance(imagined[name], step.latents[name][:, later_frames].detach()) for name in imagined
-        }
-
-    def _losses(self, step: OneStep, batch: Tensors) -> Tensors:
-        errors = step.errors
+        errors = {}
+        for name, z_hat in step.predicted.items():
+            z = step.latents[name][:, self._offset : self._offset + history].detach()
+            if name != VISUAL:
+                z = rearrange(z, "b t d -> b t 1 d")  # Every estimate of a vector has the same target.
+            errors[name] = (z_hat - z).square().mean(dim=(2, 3))
         if errors and self.imagined_steps > 1:
-            later_errors = self._later_errors(step, batch)
-            errors = {name: torch.cat([errors[name], later_errors[name]], dim=1) for name in errors}
+            rollout = self.imagine_after(step.context, batch["action"], self._newest(step.predicted))
+            later_frames = slice(history - 1 + 2 * self._offset, None, self._offset)
+            for name, z_hat in rollout.items():
+                z = step.latents[name][:, later_frames].detach()
+                errors[name] = torch.cat([errors[name], squared_distance(z_hat, z)], dim=1)
+        return errors
+
+    def _losses(self, step: TeacherForced, errors: Tensors, batch: Tensors) -> Tensors:
         losses = {name: values.mean(dim=1) for name, values in errors.items()}
         if self.decoder is not None:
             losses["decoder"] = decoder_loss(self, batch, step.latents[VISUAL], self.decode, self._decoder_share)
         return losses
+
+    def sample_losses(self, outputs: Tensors, batch: Tensors) -> Tensors:
+        losses = torch.stack(list(outputs.values()), dim=1)
+        weights = constant([self.embedders.loss_weights.get(name, 1.0) for name in outputs], losses)
+        return {**outputs, "total": (losses * weights).sum(dim=1)}
 
     @property
     def loss_names(self) -> list[str]:
@@ -322,21 +333,17 @@ class LatentWorldModel(WorldModel):
 
     @property
     def _predicted_names(self) -> list[str]:
-        return list(self.embedders.shares) if self.predictor else []
-
-    def sample_losses(self, outputs: Tensors, batch: Tensors) -> Tensors:
-        losses = torch.stack(list(outputs.values()), dim=1)
-        weights = constant([self.embedders.shares.get(name, 1.0) for name in outputs], losses)
-        return {**outputs, "total": (losses * weights).sum(dim=1)}
+        return list(self.embedders.loss_weights) if self.predictor else []
 
     @property
     def _error_spans(self) -> dict[str, slice]:
-        """Of a window's predictions: all, those of frames past the history, and the first of those."""
-        first = max(0, len(self.spec.obs_offsets) - self._offset)
-        return {"window": slice(None), "predicted": slice(first, None), "next": slice(first, first + 1)}
+        """Of the teacher-forced predictions: all, those of frames past the history, and the first of those."""
+        history = len(self.spec.obs_offsets)
+        first = max(0, history - self._offset)
+        return {"window": slice(history), "predicted": slice(first, history), "next": slice(first, first + 1)}
 
     @property
-    def _pictured_kinds(self) -> list[str]:
+    def _decoded_kinds(self) -> list[str]:
         if self.decoder is None:
             return []
         return ["reconstructed", "imagined"] if self.predictor else ["reconstructed"]
@@ -345,19 +352,20 @@ class LatentWorldModel(WorldModel):
         return [
             *super().metric_names(),
             *(f"{name}_error_{span}" for name in self._predicted_names for span in self._error_spans),
-            *(f"{kind}_{name}" for kind in self._pictured_kinds for name in self.image_metrics.names),
+            *(f"{kind}_{name}" for kind in self._decoded_kinds for name in self.image_metrics.names),
         ]
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
-        step = self._one_step(batch)
-        metrics = super().eval_forward(batch, self._losses(step, batch))
-        for name, errors in step.errors.items():
+        step = self._teacher_force(batch)
+        prediction_errors = self._prediction_errors(step, batch)
+        metrics = super().eval_forward(batch, self._losses(step, prediction_errors, batch))
+        for name, errors in prediction_errors.items():
             for span, frames in self._error_spans.items():
                 metrics[f"{name}_error_{span}"] = errors[:, frames].mean(dim=1)
 
         frames_up_to_target = len(self.spec.obs_offsets) + self._offset
         target = slice(frames_up_to_target - 1, frames_up_to_target)
-        for kind in self._pictured_kinds:
+        for kind in self._decoded_kinds:
             visual = step.latents[VISUAL][:, target] if kind == "reconstructed" else step.predicted[VISUAL][:, -1:]
             images, _ = self.decode(visual)
             for name, values in self.image_metrics(images, self.pixels(batch, target)).items():

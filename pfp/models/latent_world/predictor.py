@@ -17,7 +17,7 @@ class Predictor(nn.Module):
     Args:
         shape: (t, token, d) of the longest input.
         width: With None, it works on the tokens as they are and outputs the prediction, as in the papers. With a
-            number, it works on a projection of that width and predicts `tokens + change`.
+            number, it works on a projection of that width and predicts a residual, `tokens + change`.
         layers, heads, head_size, mlp_size, dropout: The number of blocks, and what `Block` takes.
         gated: With a `width`, it predicts `gate * tokens + change`, with a gate from 0 to 1 for each token.
         block: The `style` of `Block`. The papers' is `vit`.
@@ -57,7 +57,7 @@ class Predictor(nn.Module):
         self.norm = nn.LayerNorm(hidden_size)
         self.change = nn.Linear(hidden_size, token_size) if is_projected else None
         self.kept = nn.Linear(hidden_size, 1) if is_projected and gated else None
-        if self.change is not None:  # It begins close to predicting that nothing changes.
+        if self.change is not None:  # It is initialised close to the identity.
             nn.init.normal_(self.change.weight, std=_CHANGE_INIT_STD)
             nn.init.zeros_(self.change.bias)
 

@@ -1,4 +1,4 @@
-"""Joining a frame's visual latents with the embeddings of its vectors and action, and taking them apart again."""
+"""Concatenating a frame's visual latents with its proprioception and action embeddings, and splitting them again."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,12 +22,12 @@ class Embedders(nn.Module):
         columns: The size of each vector, and last that of the `action`.
         join: With `features`, each embedding goes on every visual token. With `tokens`, it is one more token.
         size: Of an embedding, unless `sizes` gives its column another.
-        repeats: How many times a column's embedding is joined on, to give it more weight.
+        repeats: How many times a column's embedding is tiled, to give it more weight.
 
     Attributes:
         shape: Of a joined frame: tokens and features.
         sizes: Of each column's embedding.
-        shares: Each latent's share of the numbers that are predicted, so that the loss is the plain mean of those.
+        loss_weights: Each latent's share of the predicted channels, so that the total is one plain MSE over them.
     """
 
     def __init__(
@@ -64,14 +64,14 @@ class Embedders(nn.Module):
         copies = 1 if self._as_tokens else self._visual_tokens
         counts = {VISUAL: self._visual_tokens * self._visual_size}
         counts.update({name: self._widths[name] * copies for name in self._vector_names})
-        self.shares = {name: count / sum(counts.values()) for name, count in counts.items()}
+        self.loss_weights = {name: count / sum(counts.values()) for name, count in counts.items()}
 
     def embed(self, name: str, values: Tensor) -> Tensor:
         """Embed a column's normalised (..., size) values."""
         return self.maps[self._names.index(name)](values).float()
 
     def projection_onto(self, name: str, are_kept: Sequence[bool]) -> Tensor:
-        """Return an (E, E) matrix. A gap between two embeddings times it is the gap that the kept entries make."""
+        """Return an (E, E) matrix. It projects a difference of embeddings onto the part due to the kept entries."""
         weight = self.maps[self._names.index(name)].get_parameter("weight").detach()
         on_cpu = weight.cpu()  # Not every device has a pseudo-inverse.
         return ((on_cpu * torch.tensor(are_kept)) @ torch.linalg.pinv(on_cpu)).T.to(weight)

@@ -1,4 +1,4 @@
-"""LeWorldModel (Maes et al., 2026). Only the SIGReg loss keeps its encoder from giving every frame one latent."""
+"""LeWorldModel (Maes et al., 2026). An end-to-end JEPA, in which only SIGReg prevents representation collapse."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
-from pfp.models.drawing import decoder_loss, require_share
+from pfp.models.decoder_loss import decoder_loss, require_share
 from pfp.models.lewm import declaration
 from pfp.models.lewm.predictor import Predictor
 from pfp.models.lewm.sigreg import sigreg
@@ -22,7 +22,7 @@ LATENT = "latent"  # The only one, (B, T, latent_size).
 
 
 class LeWorldModel(WorldModel):
-    """conf/model/lewm.yaml explains the settings.
+    """conf/model/lewm.yaml explains the settings, and docs/methods/lewm.md the symbols.
 
     SIGReg and the projector's BatchNorm are statistics of a batch. Both are taken over the samples of all ranks.
     """
@@ -97,10 +97,19 @@ class LeWorldModel(WorldModel):
         return {LATENT: self._predict(latents[LATENT], actions)[:, -1:]}
 
     def forward(self, batch: Tensors) -> Tensors:
+        """Return the (B,) terms of L = L_pred + λ SIGReg(Z) + L_rec. The declaration holds λ, `sigreg_weight`.
+
+            z_t = enc_θ(o_t),  ẑ_{t+1} = pred_φ(z_{≤t}, a_{≤t})
+            L_pred    = mean((ẑ - z)²), over channels and predicted frames. There is no stop-gradient.
+            SIGReg(Z) = mean over frames and unit directions u of  B ∫ |mean_b exp(i t uᵀz_b) - g(t)|² g(t) dt
+
+        `sigreg` is the last line, with g(t) = exp(-t²/2) and the B samples of all ranks. L_rec is `decoder_loss`, on
+        detached z.
+        """
         features = self._features(self.window(batch), self.augmentation_keys(batch))
-        all_features, own_rows = rows_of_all_ranks(features)
+        all_features, local_rows = rows_of_all_ranks(features)
         all_latents = self._project(all_features)
-        latents = all_latents[own_rows]
+        latents = all_latents[local_rows]
 
         losses = {"prediction": self._prediction_errors(latents, batch["action"]).mean(dim=1)}
         losses["sigreg"] = self._sigreg(all_latents, batch).expand(len(latents))
@@ -109,13 +118,13 @@ class LeWorldModel(WorldModel):
         return losses
 
     def _prediction_errors(self, latents: Tensor, actions: Tensor) -> Tensor:
-        """Return the (B, frames - 1) errors of predicting a window. The targets have gradients too."""
+        """Return (B, frames - 1) errors: teacher-forced from each observed frame, and then of a rollout."""
         history = len(self.spec.obs_offsets)
-        observed = latents[:, :history]
-        predicted = self._predict(observed, actions[:, : history * self.step_size])
+        context = latents[:, :history]
+        predicted = self._predict(context, actions[:, : history * self.step_size])
         if self.imagined_steps > 1:
-            later = self.imagine_after({LATENT: observed}, actions, {LATENT: predicted[:, -1:]})
-            predicted = torch.cat([predicted, later[LATENT]], dim=1)
+            rollout = self.imagine_after({LATENT: context}, actions, {LATENT: predicted[:, -1:]})
+            predicted = torch.cat([predicted, rollout[LATENT]], dim=1)
         return squared_distance(predicted, latents[:, 1:])
 
     def _sigreg(self, all_latents: Tensor, batch: Tensors) -> Tensor:
@@ -124,8 +133,8 @@ class LeWorldModel(WorldModel):
             are_counted = rows_of_all_ranks(batch["counted"].long())[0].bool()
             all_keys = all_keys[are_counted]
             all_latents = all_latents[are_counted]
-        key_of_the_batch = all_keys.min()[None]
-        return sigreg(all_latents, self.normal(key_of_the_batch, "directions", self._directions_shape)[0])
+        batch_rng_key = all_keys.min()[None]
+        return sigreg(all_latents, self.normal(batch_rng_key, "directions", self._directions_shape)[0])
 
     def _decode(self, latents: Tensor) -> tuple[Tensor, Tensor]:
         assert self.decoders is not None

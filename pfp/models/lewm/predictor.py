@@ -1,4 +1,4 @@
-"""LeWorldModel's predictor: a causal transformer with one token a frame, which the actions modulate."""
+"""LeWorldModel's predictor: a causal transformer with one token a frame, conditioned on the actions by adaLN."""
 
 from torch import Tensor, nn
 
@@ -8,7 +8,7 @@ from pfp.nets.modulated_block import ModulatedBlock
 
 
 class Predictor(nn.Module):
-    """Predicts each frame's successor, as that frame's latent plus a change.
+    """Predicts each frame's successor, as a residual on that frame's latent.
 
     Args:
         shape: (frames, D) of the longest input.

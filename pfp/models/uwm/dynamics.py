@@ -22,10 +22,10 @@ class _NoBackbone(Backbone):
 
 
 class Dynamics(WorldModel):
-    """A step is a whole chunk. It has no weights of its own, only the actions' scale, in which planners search.
+    """A step is a whole chunk. It has no weights of its own, only the actions' normalisation, in which planners search.
 
     Its latents are the `frames` in the model's frame space, and the `condition` and the `state` for the next
-    step. An imagined frame is encoded again for those, with the state hidden, since none is predicted.
+    step. A predicted frame is encoded again for those, with the state masked, since none is predicted.
     """
 
     def __init__(
@@ -46,8 +46,8 @@ class Dynamics(WorldModel):
 
     def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Latents:
         history = len(self._owner.spec.obs_offsets)
-        stills = {key: repeat(values, "b t ... -> (b t) past ...", past=history) for key, values in frames.items()}
-        vectors, images = self._owner.preprocessor(stills, self._owner.preprocessor.anchor(stills))
+        histories = {key: repeat(values, "b t ... -> (b t) past ...", past=history) for key, values in frames.items()}
+        vectors, images = self._owner.preprocessor(histories, self._owner.preprocessor.anchor(histories))
         batch_size = len(next(iter(frames.values())))
         return {name: values.unflatten(0, (batch_size, -1)) for name, values in self._latents(vectors, images).items()}
 
@@ -64,11 +64,11 @@ class Dynamics(WorldModel):
         chunk = owner.preprocessor.normalize_actions(actions, actions.new_zeros(len(actions), 1))
         frames = owner.imagine_frames(observed, chunk)[:, 0]
 
-        pictures = repeat(owner.space.decode(frames), "n ... -> n past ...", past=len(owner.spec.obs_offsets))
+        decoded = repeat(owner.space.decode(frames), "n ... -> n past ...", past=len(owner.spec.obs_offsets))
         pipelines = owner.preprocessor.images
-        by_key = pictures.split([pipeline.shape[0] for pipeline in pipelines.values()], dim=2)
+        by_key = decoded.split([pipeline.shape[0] for pipeline in pipelines.values()], dim=2)
         images = {key: resize(views, pipelines[key].shape[2:]) for key, views in zip(pipelines, by_key, strict=True)}
-        features = owner.backbone(pictures.new_zeros(*pictures.shape[:2], 0), images).flatten(1).float()
+        features = owner.backbone(decoded.new_zeros(*decoded.shape[:2], 0), images).flatten(1).float()
         newest = {"frames": frames, "condition": features, "state": torch.zeros_like(observed["state"])}
         return {name: values[:, None] for name, values in newest.items()}
 

@@ -1,4 +1,4 @@
-"""The form in which future frames are denoised: small images, or a frozen VAE's latents."""
+"""The space in which future frames are denoised: downsampled pixels, or a frozen VAE's latents."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,9 +14,9 @@ from pfp.models.declaration import require_weight
 from pfp.tensors.devices import antialiasing_for
 from pfp.tensors.precision import without_autocast
 
-_PIXEL_GAIN = 4.0  # Maps colours from 0 to 1 onto -2 to 2, which gives a usual image about unit spread.
+_PIXEL_GAIN = 4.0  # Maps colours from 0 to 1 onto -2 to 2, which gives a usual image about unit variance.
 _CHECKSUM_TOLERANCE = 1e-5
-_IMAGES_AT_ONCE = 32  # At 224 pixels, each of a VAE's first feature maps takes 26 MB an image.
+_VAE_BATCH_SIZE = 32  # At 224 pixels, each of a VAE's first feature maps takes 26 MB an image.
 
 
 class FrameSpace(nn.Module):
@@ -24,8 +24,8 @@ class FrameSpace(nn.Module):
 
     Args:
         size: The side to which images are resized first.
-        vae: Its `source`, the `channels` and `shrink` of its latents, and any `bound` that they are divided by. With no
-            source the latents are pixels.
+        vae: Its `source`, its latents' `channels` and downsampling factor `shrink`, and any `bound` that they are
+            divided by. With no source the latents are pixels.
 
     Attributes:
         is_bounded: Whether the latents are taken to lie from -1 to 1, so that sampling clips them.
@@ -66,7 +66,7 @@ class FrameSpace(nn.Module):
             return (small - 0.5) * _PIXEL_GAIN
         vae = self._vae()
         with without_autocast():  # Stable Diffusion's VAEs overflow in half precision.
-            blocks = (2 * small.flatten(0, -4) - 1).split(_IMAGES_AT_ONCE)
+            blocks = (2 * small.flatten(0, -4) - 1).split(_VAE_BATCH_SIZE)
             latents = torch.cat([vae.encode(block).latent_dist.mode() for block in blocks])
         return (latents * vae.config.scaling_factor / self._divisor).unflatten(0, images.shape[:-3])
 
@@ -74,7 +74,7 @@ class FrameSpace(nn.Module):
         if self._source is None:
             return (latents / _PIXEL_GAIN + 0.5).clamp(0, 1)
         vae = self._vae()
-        blocks = (latents.flatten(0, -4) * self._divisor / vae.config.scaling_factor).split(_IMAGES_AT_ONCE)
+        blocks = (latents.flatten(0, -4) * self._divisor / vae.config.scaling_factor).split(_VAE_BATCH_SIZE)
         images = torch.cat([vae.decode(block).sample for block in blocks])
         return ((images + 1) / 2).clamp(0, 1).unflatten(0, latents.shape[:-3])
 

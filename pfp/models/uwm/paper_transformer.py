@@ -12,9 +12,9 @@ _TIME_SIZE = 512
 
 
 class PaperTransformer(JointTransformer):
-    """Each block's condition is all the features and the state, beside an embedding of the two levels.
+    """Each block's condition is all the features and the state, beside an embedding of the two timesteps.
 
-    MLPs read and write the actions. The output starts at zero, as in a diffusion transformer.
+    MLPs read and write the actions. The modulations and the output are zero-initialised, as in DiT's adaLN-Zero.
     """
 
     def _add_layers(self, feature_size: int, state_size: int, layers: int, heads: int, registers: int) -> None:
@@ -25,7 +25,7 @@ class PaperTransformer(JointTransformer):
 
         self.time = SinusoidalEmbedding(_TIME_SIZE)
         self.times = _mish_mlp(2 * _TIME_SIZE, MLP_EXPANSION * _TIME_SIZE, _TIME_SIZE)
-        self.action_shortcut = nn.Linear(horizon * action_size, _TIME_SIZE) if self._shortcuts else None
+        self.action_shortcut = nn.Linear(horizon * action_size, _TIME_SIZE) if self._has_skip_connections else None
         self.action_input = _mish_mlp(action_size, hidden_size, width)
         self.action_positions = learned_embedding(horizon, width)
         self.frame_input = nn.Linear(self._patch_inputs, width)

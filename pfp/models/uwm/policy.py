@@ -1,7 +1,7 @@
 """The Unified World Model (Zhu et al., 2025).
 
-The actions and the future frames each have their own noise level. Holding one of them clean gives it to the model, and
-holding it at pure noise leaves it unknown. So one network is a policy, forward and inverse dynamics, and a video model.
+The actions and the future frames each have their own diffusion timestep. Timestep 0 conditions on a modality, and the
+last marginalises it. So one network is a policy, forward and inverse dynamics, and a video prediction model.
 """
 
 import math
@@ -17,25 +17,28 @@ from torch import Tensor
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.sampling.windows import PIXELS_PREFIX, Mixture, frames_of
-from pfp.models.ddim import leading_levels, respaced_sampler, trailing_levels
+from pfp.models.ddim import leading_timesteps, respaced_sampler, trailing_timesteps
 from pfp.models.model import Tensors, ValidationReport
 from pfp.models.motion import motion_weights, require_motion_share
 from pfp.models.policy import Policy
 from pfp.models.uwm import declaration, validation
 from pfp.models.uwm.dynamics import Dynamics
 from pfp.models.uwm.frame_space import FrameSpace
-from pfp.models.uwm.levels import TrainingLevels
 from pfp.models.uwm.paper_transformer import PaperTransformer
+from pfp.models.uwm.timesteps import TimestepSampler
 from pfp.models.uwm.transformer import CompactTransformer, Context, Pair
 from pfp.nets.backbones.base import Backbone, required_images
 
 _TRANSFORMERS = {"compact": CompactTransformer, "paper": PaperTransformer}
-_LEAST_STARTING_SHARE = 0.75  # Of the levels. There the signal is a seventh of the variance.
-_SPACINGS = {"trailing": trailing_levels, "leading": leading_levels}
+_MIN_FIRST_TIMESTEP = 0.75  # As a share of the last. There ᾱ is a seventh.
+_SPACINGS = {"trailing": trailing_timesteps, "leading": leading_timesteps}
 
 
 class UnifiedWorldModel(Policy):
-    """conf/model/uwm.yaml explains the settings. Its backbone reads only the images, so the state can be hidden."""
+    """Its backbone reads only the images, so that the state can be masked.
+
+    conf/model/uwm.yaml explains the settings, and docs/methods/uwm.md the symbols.
+    """
 
     declare = staticmethod(declaration.declare)
     accepts_encoded_frames = True
@@ -86,25 +89,27 @@ class UnifiedWorldModel(Policy):
             require_count(name, count)
             if count > train_steps:
                 raise PfpError(f"{name}={count} must be at most model.train_steps={train_steps}.")
-            first_level = _SPACINGS[spacing](count, train_steps)[0]
-            if first_level < _LEAST_STARTING_SHARE * (train_steps - 1):
+            first_timestep = _SPACINGS[spacing](count, train_steps)[0]
+            if first_timestep < _MIN_FIRST_TIMESTEP * (train_steps - 1):
                 raise PfpError(
-                    f"With {name}={count}, sampling would start from pure noise at level {first_level} of "
+                    f"With {name}={count}, sampling would start from pure noise at timestep {first_timestep} of "
                     f"{train_steps}. Set model.spacing=trailing, or take a larger count that divides {train_steps}."
                 )
         image_shapes = [pipeline.shape for pipeline in self.preprocessor.images.values()]
         if len({shape[2:] for shape in image_shapes}) > 1:
             raise PfpError("model=uwm needs crops of one size. Set model.images.size and model.images.crop.")
 
-        self._spaced_levels = _SPACINGS[spacing]
+        self._spaced_timesteps = _SPACINGS[spacing]
         self._steps = steps
         self._frame_steps = frame_steps
-        self._shortcuts = shortcuts
+        self._has_skip_connections = shortcuts
         self._predicts_sample = prediction == "sample"
         self._motion_share = require_motion_share(motion_share)
-        self._levels = TrainingLevels(uses, train_steps)
-        self._highest_level = train_steps - 1
-        self._noising: Any = DDIMScheduler(train_steps, beta_schedule="squaredcos_cap_v2", prediction_type=prediction)
+        self._timestep_sampler = TimestepSampler(uses, train_steps)
+        self._last_timestep = train_steps - 1
+        self._noise_scheduler: Any = DDIMScheduler(
+            train_steps, beta_schedule="squaredcos_cap_v2", prediction_type=prediction
+        )
 
         self.space = FrameSpace(frame_size, vae)
         self._frames_shape = (future_frames, sum(shape[0] for shape in image_shapes), *self.space.shape)
@@ -131,14 +136,14 @@ class UnifiedWorldModel(Policy):
             self.dynamics.adapt_to(windows.labelled())
 
     def reusable_keys(self) -> list[str]:
-        return [] if self._shortcuts else super().reusable_keys()
+        return [] if self._has_skip_connections else super().reusable_keys()
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
-        """The chunk's noise, and then that which stands for the unknown frames."""
+        """The chunk's noise, and then that of the marginalised frames."""
         return (math.prod(self.chunk_shape) + math.prod(self._frames_shape),)
 
-    # What is observed
+    # Encoding
 
     def encode(self, frames: Mapping[str, Tensor], rng_keys: Tensor | None = None) -> Tensors:
         return self._encode(frames, frames, rng_keys)
@@ -147,7 +152,7 @@ class UnifiedWorldModel(Policy):
         return self.observed(batch), None
 
     def observed(self, batch: Tensors) -> Tensors:
-        """Encode a batch. A video has no state, so the zeros that stand in its place are hidden."""
+        """Encode a batch. A video has no state, so its placeholder is masked."""
         frames = frames_of(batch)
         history = len(self.spec.obs_offsets)
         pixels = {key: images[:, :history] for key, images in frames_of(batch, PIXELS_PREFIX).items()}
@@ -165,7 +170,7 @@ class UnifiedWorldModel(Policy):
             "state": self.perturbed(vectors, rng_keys).flatten(1),
             "anchor": anchor,
         }
-        if self._shortcuts:
+        if self._has_skip_connections:
             newest = [
                 sensors[key][:, -1:] if key in sensors else self.preprocessor.sensor(key, pixels[key][:, -1:], anchor)
                 for key in self.preprocessor.images
@@ -178,52 +183,64 @@ class UnifiedWorldModel(Policy):
 
     # Training
 
-    def _denoise(self, noisy: Pair, levels: Pair, observed: Tensors) -> Pair:
-        present = observed["present"] if self._shortcuts else None
+    def _denoise(self, noisy: Pair, timesteps: Pair, observed: Tensors) -> Pair:
+        present = observed["present"] if self._has_skip_connections else None
         context = Context(observed["condition"].flatten(1), observed["state"], present)
-        output = self.transformer(noisy, levels, context)
-        if present is not None and self._predicts_sample:  # It then need only say what changes.
+        output = self.transformer(noisy, timesteps, context)
+        if present is not None and self._predicts_sample:  # A residual on the current frame.
             return Pair(output.actions, present + output.frames)
         return output
 
     def forward(self, batch: Tensors) -> Tensors:
+        """Return the (N,) terms of L = L_a + image_weight · L_o'. The declaration holds that weight.
+
+        The chunk a and the future frames' latents o' are noised separately, to x_t = √ᾱ_t x + √(1 - ᾱ_t) ε.
+
+            (ε̂_a, ε̂_o') = s_θ(o, a_t, o'_t, t_a, t_o')
+            L_a  = Σ_role w_role · mean((ε̂_a - ε_a)[unpadded steps, the role's columns]²)
+            L_o' = mean(W · (ε̂_o' - ε_o')²), over the unpadded future frames
+
+        With prediction=sample, the targets are a and o' in place of ε. `Policy.action_loss` is L_a, and is 0 for
+        action-free samples. w is `loss_weights`, by default 10 for positions and rotations and 1 for the rest. W is
+        `motion_weights`, or 1 without `shortcuts`.
+        """
         observed, chunk, rng_keys = self.training_inputs(batch)
         has_actions = self.for_each_draw(batch["labelled"])
         clean = Pair(chunk * has_actions[:, None, None], self.for_each_draw(self._future(batch)))
-        noise = self._split_noise(self.normal(rng_keys, "noise", self.noise_shape))
-        levels = self._levels.draw(rng_keys, has_actions)
+        epsilon = self._split_noise(self.normal(rng_keys, "noise", self.noise_shape))
+        timesteps = self._timestep_sampler.sample(rng_keys, has_actions)
         noisy = Pair(
-            self._noising.add_noise(clean.actions, noise.actions, levels.actions),
-            self._noising.add_noise(clean.frames, noise.frames, levels.frames),
+            self._noise_scheduler.add_noise(clean.actions, epsilon.actions, timesteps.actions),
+            self._noise_scheduler.add_noise(clean.frames, epsilon.frames, timesteps.frames),
         )
-        output = self._denoise(noisy, levels, observed)
+        output = self._denoise(noisy, timesteps, observed)
 
-        target = clean if self._predicts_sample else noise
-        squares = (output.frames - target.frames).square()
-        if self._motion_share and self._shortcuts:
-            squares = squares * motion_weights(observed["present"], clean.frames, self._motion_share)
+        target = clean if self._predicts_sample else epsilon
+        squared_errors = (output.frames - target.frames).square()
+        if self._motion_share and self._has_skip_connections:
+            squared_errors = squared_errors * motion_weights(observed["present"], clean.frames, self._motion_share)
         return {
             "actions": self.action_loss(output.actions - target.actions, batch),
-            "images": self.mean_over_recorded(squares, batch["future_recorded"]),
+            "images": self.mean_over_recorded(squared_errors, batch["future_recorded"]),
         }
 
     def validation_report(self, train: Mixture, valid: Mixture) -> ValidationReport:
         return validation.report(self, valid)
 
-    # The four uses
+    # The four inference modes
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        return self._sample_actions(features, self._split_noise(noise), self._highest_level)
+        return self._sample_actions(features, self._split_noise(noise), self._last_timestep)
 
     def infer_actions(self, batch: Tensors) -> Tensor:
         """Inverse dynamics: return the raw (B, H, A) actions that lead from a batch's frames to its future frames."""
         noise = self._split_noise(self.normal(batch["key"], "sampling", self.noise_shape))
-        return self._sample_actions(self.observed(batch), Pair(noise.actions, self._future(batch)), frames_level=0)
+        return self._sample_actions(self.observed(batch), Pair(noise.actions, self._future(batch)), frames_timestep=0)
 
     def predict_frames(self, frames: Mapping[str, Tensor], actions: Tensor | None = None) -> Tensor:
-        """Return the (B, F, cameras, 3, size, size) images after raw (B, H, A) `actions`, or after unknown ones.
+        """Return the (B, F, cameras, 3, size, size) images after raw (B, H, A) `actions`, by forward dynamics.
 
-        `frames` are raw, (B, T, ...) by column. The images run from 0 to 1.
+        With no actions, it is video prediction. `frames` are raw, (B, T, ...) by column. The images run from 0 to 1.
         """
         observed = self.encode(frames)
         chunk = None if actions is None else self.preprocessor.normalize_actions(actions, observed["anchor"])
@@ -232,22 +249,22 @@ class UnifiedWorldModel(Policy):
     def imagine_frames(self, observed: Tensors, chunk: Tensor | None) -> Tensor:
         """Denoise the future frames' latents, given a normalised chunk or none.
 
-        The noise is always the same, so that two chunks' futures differ only by what the chunks do.
+        The noise is fixed (common random numbers), so that two chunks' futures differ only by what the chunks do.
         """
-        same_keys = observed["state"].new_zeros(len(observed["state"]), dtype=torch.long)
-        noise = self._split_noise(self.normal(same_keys[:1], "sampling", self.noise_shape).expand(len(same_keys), -1))
+        zeros = observed["state"].new_zeros(len(observed["state"]), dtype=torch.long)
+        noise = self._split_noise(self.normal(zeros[:1], "sampling", self.noise_shape).expand(len(zeros), -1))
         actions = noise.actions if chunk is None else chunk
-        actions_level = same_keys + (self._highest_level if chunk is None else 0)
+        actions_timestep = zeros + (self._last_timestep if chunk is None else 0)
 
-        def denoise(frames: Tensor, level: Tensor) -> Tensor:
-            return self._denoise(Pair(actions, frames), Pair(actions_level, level), observed).frames
+        def denoise(frames: Tensor, timestep: Tensor) -> Tensor:
+            return self._denoise(Pair(actions, frames), Pair(actions_timestep, timestep), observed).frames
 
         return self._sample(denoise, noise.frames, self._frame_steps, clip_sample=self.space.is_bounded)
 
-    def _sample_actions(self, observed: Tensors, start: Pair, frames_level: int) -> Tensor:
-        def denoise(chunk: Tensor, level: Tensor) -> Tensor:
-            levels = Pair(level, torch.full_like(level, frames_level))
-            return self._denoise(Pair(chunk, start.frames), levels, observed).actions
+    def _sample_actions(self, observed: Tensors, start: Pair, frames_timestep: int) -> Tensor:
+        def denoise(chunk: Tensor, timestep: Tensor) -> Tensor:
+            timesteps = Pair(timestep, torch.full_like(timestep, frames_timestep))
+            return self._denoise(Pair(chunk, start.frames), timesteps, observed).actions
 
         chunk = self._sample(
             denoise, start.actions, self._steps, clip_sample_range=float(self.preprocessor.action_extent)
@@ -257,11 +274,11 @@ class UnifiedWorldModel(Policy):
     def _sample(
         self, denoise: Callable[[Tensor, Tensor], Tensor], values: Tensor, steps: int, **clipping: Any
     ) -> Tensor:
-        levels = self._spaced_levels(steps, len(self._noising))
-        sampler = respaced_sampler(self._noising, levels, **clipping)
-        for timestep, level in zip(sampler.timesteps.tolist(), levels, strict=True):
-            output = denoise(values, values.new_full(values.shape[:1], level))
-            values = sampler.step(output, timestep, values).prev_sample
+        timesteps = self._spaced_timesteps(steps, len(self._noise_scheduler))
+        sampler = respaced_sampler(self._noise_scheduler, timesteps, **clipping)
+        for index, timestep in zip(sampler.timesteps.tolist(), timesteps, strict=True):
+            output = denoise(values, values.new_full(values.shape[:1], timestep))
+            values = sampler.step(output, index, values).prev_sample
         return values
 
     def _split_noise(self, noise: Tensor) -> Pair:

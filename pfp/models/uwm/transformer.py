@@ -1,4 +1,4 @@
-"""The transformer that denoises a chunk and the frames after it, each at a noise level of its own."""
+"""The transformer that denoises a chunk and the frames after it, each at its own diffusion timestep."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ _POSITION_STD = 0.5
 
 @dataclass(frozen=True)
 class Pair:
-    """Something of a chunk and of its future frames. As values they are (N, H, A) and (N, F, cameras, c, h, w)."""
+    """A value for each modality. As samples they are (N, H, A) and (N, F, cameras, c, h, w)."""
 
     actions: Tensor
     frames: Tensor
@@ -44,8 +44,8 @@ class JointTransformer(nn.Module):
         frames_shape: (F, cameras, c, h, w).
         context_sizes: Of the features and of the state.
         patch: The side of a patch, which spans all F frames.
-        shortcuts: Whether each patch's token also holds that patch of the present frame, and the condition also
-            the chunk. Attention alone takes long to find either.
+        shortcuts: Skip connections: each patch's token also holds that patch of the current frame, and the
+            condition also the chunk. Attention alone takes long to find either.
     """
 
     time: nn.Module
@@ -78,7 +78,7 @@ class JointTransformer(nn.Module):
             raise PfpError(f"model.patch={patch} must divide the side of a frame's latents, which is {side}.")
         self._chunk_shape = chunk_shape
         self._width = width
-        self._shortcuts = shortcuts
+        self._has_skip_connections = shortcuts
         self._patch = patch
         self._grid = {"cam": cameras, "row": side // patch, "c": channels, "h": patch, "w": patch}
         self._n_patches = cameras * (side // patch) ** 2
@@ -99,12 +99,12 @@ class JointTransformer(nn.Module):
         self.last_modulation = nn.Linear(condition_size, 2 * width)
 
     def _condition(self, times: Tensor, noisy: Pair, context: Context) -> Tensor:
-        """Return the (N, condition_size) input of each block's modulation. `times` are both levels' sinusoids."""
+        """Return the (N, condition_size) input of each block's adaLN. `times` are both timesteps' sinusoids."""
         raise NotImplementedError
 
-    def forward(self, noisy: Pair, levels: Pair, context: Context) -> Pair:
-        """Map noisy values at their (N,) levels to outputs of the same shapes."""
-        times = torch.cat([self.time(levels.actions.float()), self.time(levels.frames.float())], dim=1)
+    def forward(self, noisy: Pair, timesteps: Pair, context: Context) -> Pair:
+        """Map noisy values at their (N,) timesteps to outputs of the same shapes."""
+        times = torch.cat([self.time(timesteps.actions.float()), self.time(timesteps.frames.float())], dim=1)
         condition = self._condition(times, noisy, context)[:, None]
 
         frames = noisy.frames if context.present is None else torch.cat([noisy.frames, context.present], dim=1)
@@ -128,7 +128,7 @@ class JointTransformer(nn.Module):
 
 
 class CompactTransformer(JointTransformer):
-    """One MLP mixes the levels, the features and the state into a condition of twice the width."""
+    """One MLP mixes the timesteps, the features and the state into a condition of twice the width."""
 
     def _add_layers(self, feature_size: int, state_size: int, layers: int, heads: int, registers: int) -> None:
         horizon, action_size = self._chunk_shape
@@ -139,7 +139,7 @@ class CompactTransformer(JointTransformer):
         self.times = nn.Linear(2 * _TIME_SIZE, condition_size)
         self.features = nn.Linear(feature_size, condition_size)
         self.state = nn.Linear(state_size, condition_size) if state_size else None
-        self.action_shortcut = nn.Linear(horizon * action_size, condition_size) if self._shortcuts else None
+        self.action_shortcut = nn.Linear(horizon * action_size, condition_size) if self._has_skip_connections else None
         self.condition = nn.Sequential(nn.SiLU(), nn.Linear(condition_size, condition_size), nn.SiLU())
 
         self.action_input = nn.Linear(action_size, width)

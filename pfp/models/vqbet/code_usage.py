@@ -1,4 +1,4 @@
-"""A validation metric that shows a collapsed tokenizer."""
+"""A validation metric that shows codebook collapse."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""VQ-BeT (Lee et al., 2024): a transformer picks an action chunk's codes, and adds an offset to their decoding."""
+"""VQ-BeT (Lee et al., 2024): a transformer classifies an action chunk's residual-VQ codes, and adds an offset."""
 
 import logging
 import math
@@ -27,22 +27,22 @@ from pfp.nets.labels import FeatureLabels, TensorLabels, numbered
 log = logging.getLogger(__name__)
 
 _READ_OUT_SIZE = 256
-_FIRST_STAGE_WEIGHT = 5.0
-_LATER_STAGE_WEIGHT = 0.5
-_FOCAL_POWER = 2
-_CHUNKS_ENCODED_AT_ONCE = 2**14
+_PRIMARY_CODE_WEIGHT = 5.0
+_SECONDARY_CODE_WEIGHT = 0.5
+_FOCAL_GAMMA = 2
+_ENCODING_BATCH_SIZE = 2**14
 # The paper's code logs these names.
-_ACTION_DIFFERENCES = ("action_diff", "action_diff_tot", "action_diff_mean_res1", "action_diff_mean_res2")
+_ACTION_DIFF_METRICS = ("action_diff", "action_diff_tot", "action_diff_mean_res1", "action_diff_mean_res2")
 
 
 class VQBeTPolicy(Policy):
-    """Classifies each stage's code of the chunk, and regresses an offset from what the codes decode to.
+    """Classifies the chunk's code in each quantiser stage, and regresses an offset from the codes' decoding.
 
     Each code has offsets of its own, which see only its share of the samples. For a chunk of more than
-    `shared_offsets_past` numbers that is too little. There one head serves all codes, and is told which were chosen.
+    `shared_offsets_past` numbers that is too little. There one head serves all codes, and reads the chosen ones.
     That head also reads the newest frame's features, which the transformer is slow to pass on in such detail.
 
-    conf/model/vqbet.yaml explains the settings.
+    conf/model/vqbet.yaml explains the settings, and docs/methods/vqbet.md the symbols.
     """
 
     declare = staticmethod(declaration.declare)
@@ -106,7 +106,7 @@ class VQBeTPolicy(Policy):
 
     @cached_property
     def noise_shape(self) -> tuple[int, ...]:
-        """A draw for each code of each stage."""
+        """Noise for each logit, which `_sample` turns into Gumbel noise."""
         return self._stages, self._codes
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -121,14 +121,14 @@ class VQBeTPolicy(Policy):
     def prepare(self, windows: Mixture) -> None:
         """Fit the normalisation, and then the tokenizer."""
         super().prepare(windows)
-        target_blocks, recorded_blocks = zip(*self.preprocessor.targets(windows), strict=True)
+        target_blocks, mask_blocks = zip(*self.preprocessor.targets(windows), strict=True)
         chunks = _flat(torch.cat(target_blocks))
-        recorded = repeat(torch.cat(recorded_blocks), "n horizon -> n (horizon action)", action=self.chunk_shape[1])
+        mask = repeat(torch.cat(mask_blocks), "n horizon -> n (horizon action)", action=self.chunk_shape[1])
         if self._trains_on_padding:
-            recorded = torch.ones_like(recorded)
-        self.tokenizer.fit(chunks, recorded, self._tokenizer_steps, self._tokenizer_batch_size)
+            mask = torch.ones_like(mask)
+        self.tokenizer.fit(chunks, mask, self._tokenizer_steps, self._tokenizer_batch_size)
 
-        codes = torch.cat([self.tokenizer.encode(block) for block in chunks.split(_CHUNKS_ENCODED_AT_ONCE)])
+        codes = torch.cat([self.tokenizer.encode(block) for block in chunks.split(_ENCODING_BATCH_SIZE)])
         used_counts = ", ".join(str(len(stage.unique())) for stage in codes.unbind(dim=1))
         log.info("The tokenizer's stages use %s of their %d codes.", used_counts, self._codes)
 
@@ -146,47 +146,52 @@ class VQBeTPolicy(Policy):
         return frame
 
     def forward(self, batch: Tensors) -> Tensors:
-        """Return the focal loss of the codes, and the mean absolute error of the chunk, in the offsets' unit."""
+        """Return `_losses` of the newest frame's chunk. With `every_frame`, their means over the unpadded frames."""
         features, target, rng_keys = self.training_inputs(batch)
         if not self.spec.earlier_actions:
-            recorded = repeat(batch["recorded"], "b horizon -> (b draw) horizon", draw=len(target) // len(batch["key"]))
             noise = self.normal(rng_keys, "codes", self.noise_shape)
-            return self._chunk_losses(*self._read(features["condition"]), target, recorded, noise)
+            logits, read_out = self._logits_and_read_out(features["condition"])
+            return self._losses(logits, read_out, target, self.for_each_draw(batch["recorded"]), noise)
 
-        chunks, recorded = chunk_of_each_frame(batch, self.preprocessor, features["anchor"])
+        chunks, action_mask = chunk_of_each_frame(batch, self.preprocessor, features["anchor"])
         frames = chunks.shape[1]
         noise = self.normal(rng_keys, "codes", (frames, *self.noise_shape))
-        logits, read_out = self._read(features["condition"], frames)
-        losses = self._chunk_losses(logits, read_out, *(values.flatten(0, 1) for values in (chunks, recorded, noise)))
-        has_action = recorded[..., 0]
+        logits, read_out = self._logits_and_read_out(features["condition"], frames)
+        losses = self._losses(logits, read_out, *(values.flatten(0, 1) for values in (chunks, action_mask, noise)))
+        frame_mask = action_mask[..., 0]
         return {
-            name: mean_over_recorded(rearrange(values, "(n t) -> n t", t=frames), has_action)
+            name: mean_over_recorded(rearrange(values, "(n t) -> n t", t=frames), frame_mask)
             for name, values in losses.items()
         }
 
-    def _chunk_losses(
-        self, logits: Tensor, read_out: Tensor, target: Tensor, recorded: Tensor, noise: Tensor
-    ) -> Tensors:
-        """Return the (N,) losses of what `_read` gave, for (N, H, A) targets whose `recorded` steps (N, H) count."""
-        true_codes = self.tokenizer.encode(_flat(target))
-        log_likelihoods = logits.log_softmax(dim=-1).gather(2, true_codes[..., None])[..., 0]
+    def _losses(self, logits: Tensor, read_out: Tensor, actions: Tensor, action_mask: Tensor, noise: Tensor) -> Tensors:
+        """Return the (N,) terms of L = L_code + offset_weight · L_offset, for (N, H, A) `actions` a.
 
-        offset_codes = self._sample(logits, noise) if self._offset_codes == "sampled" else true_codes
-        errors = (self._chunk(offset_codes, read_out) - target) * self._offset_scale
-        offset_loss = mean_over_recorded(errors.abs(), recorded)
+            focal_i  = -(1 - p_i)² log p_i      p_i = softmax(ζ_code(o))[a's code in stage i]
+            L_code   = 5 focal_1 + 0.5 Σ_{i > 1} focal_i
+            L_offset = mean |ψ(Σ_i e_i) + ζ_offset(o) - a|, over the steps in the (N, H) `action_mask`
 
-        has_action = recorded[:, :1]
-        focal = -((1 - log_likelihoods.exp()) ** _FOCAL_POWER) * log_likelihoods * has_action
-        code_loss = _FIRST_STAGE_WEIGHT * focal[:, 0] + _LATER_STAGE_WEIGHT * focal[:, 1:].sum(dim=1)
+        ψ is the tokenizer's frozen decoder. e_i are the code vectors of a, or with offset_codes=sampled those that
+        `noise` samples. L_offset is in `offset_unit`s. The declaration holds its weight.
+        """
+        target_codes = self.tokenizer.encode(_flat(actions))
+        log_p = logits.log_softmax(dim=-1).gather(2, target_codes[..., None])[..., 0]
+
+        offset_codes = self._sample(logits, noise) if self._offset_codes == "sampled" else target_codes
+        residual = (self._decode_with_offsets(offset_codes, read_out) - actions) * self._offset_scale
+        offset_loss = mean_over_recorded(residual.abs(), action_mask)
+
+        focal = -((1 - log_p.exp()) ** _FOCAL_GAMMA) * log_p * action_mask[:, :1]
+        code_loss = _PRIMARY_CODE_WEIGHT * focal[:, 0] + _SECONDARY_CODE_WEIGHT * focal[:, 1:].sum(dim=1)
         return {"codes": code_loss, "offsets": offset_loss}
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        logits, read_out = self._read(self.condition(features, goal))
-        chunk = self._chunk(self._sample(logits, noise), read_out)
+        logits, read_out = self._logits_and_read_out(self.condition(features, goal))
+        chunk = self._decode_with_offsets(self._sample(logits, noise), read_out)
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
-    def _read(self, condition: Tensor, frames: int = 1) -> tuple[Tensor, Tensor]:
-        """Read the newest `frames` frames: their (N·frames, stages, codes) logits, and the offset head's features."""
+    def _logits_and_read_out(self, condition: Tensor, frames: int = 1) -> tuple[Tensor, Tensor]:
+        """Return the newest `frames` frames' (N·frames, stages, codes) logits, and the offset head's input."""
         tokens = condition if condition.ndim == 4 else rearrange(condition, "n t d -> n t 1 d")
         read_out = rearrange(self.transformer(tokens)[:, -frames:], "n t d -> (n t) d")
         logits = rearrange(self.code_head(read_out).float(), "n (stage code) -> n stage code", code=self._codes)
@@ -200,24 +205,24 @@ class VQBeTPolicy(Policy):
         return (logits / self._temperature - (-uniform.log()).log()).argmax(dim=-1)
 
     def _decode(self, codes: Tensor) -> Tensor:
-        """Turn (N, stages) codes into the normalised chunks (N, H, A) that they stand for."""
+        """Return ψ(Σ_i e_i): the normalised chunks (N, H, A) of (N, stages) codes."""
         return self._as_chunk(self.tokenizer.decode(codes).float())
 
-    def _chunk(self, codes: Tensor, read_out: Tensor) -> Tensor:
+    def _decode_with_offsets(self, codes: Tensor, read_out: Tensor) -> Tensor:
         """Decode (N, stages) codes, and add their offsets."""
         if self._shares_offsets:
             is_chosen = codes[..., None] == torch.arange(self._codes, device=codes.device)
-            chosen = rearrange(is_chosen, "n stage code -> n (stage code)").to(read_out.dtype)
-            offsets = self.offset_head(torch.cat([read_out, chosen], dim=1)).float()
+            one_hot = rearrange(is_chosen, "n stage code -> n (stage code)").to(read_out.dtype)
+            offsets = self.offset_head(torch.cat([read_out, one_hot], dim=1)).float()
         else:
-            every_offset = rearrange(
+            all_offsets = rearrange(
                 self.offset_head(read_out).float(),
                 "n (stage code value) -> n stage code value",
                 stage=self._stages,
                 code=self._codes,
             )
-            chosen = repeat(codes, "n stage -> n stage 1 value", value=math.prod(self.chunk_shape))
-            offsets = every_offset.gather(2, chosen).sum(dim=(1, 2))
+            index = repeat(codes, "n stage -> n stage 1 value", value=math.prod(self.chunk_shape))
+            offsets = all_offsets.gather(2, index).sum(dim=(1, 2))
         return self._decode(codes) + self._as_chunk(offsets) / self._offset_scale
 
     @property
@@ -233,8 +238,9 @@ class VQBeTPolicy(Policy):
         return rearrange(values, "n (horizon action) -> n horizon action", action=self.chunk_shape[1])
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
+        """Add Patch Policy's metrics, in the robot's units. All but `action_diff_tot` are of the first action."""
         features, _, _ = self.training_inputs(batch)
-        logits, read_out = self._read(features["condition"])
+        logits, read_out = self._logits_and_read_out(features["condition"])
         codes = self._sample(logits, self.normal(batch["key"], "sampling", self.noise_shape))
         form = self.preprocessor.action_form
 
@@ -243,7 +249,7 @@ class VQBeTPolicy(Policy):
             return form.encode(actions) - form.encode(batch["action"])
 
         errors_without_offsets = raw_errors(self._decode(codes))
-        errors = raw_errors(self._chunk(codes, read_out))
+        errors = raw_errors(self._decode_with_offsets(codes, read_out))
         return {
             **super().eval_forward(batch),
             "action_diff": errors[:, 0].square().mean(dim=1),
@@ -255,7 +261,7 @@ class VQBeTPolicy(Policy):
         }
 
     def metric_names(self) -> list[str]:
-        return [*super().metric_names(), *_ACTION_DIFFERENCES]
+        return [*super().metric_names(), *_ACTION_DIFF_METRICS]
 
     def get_metrics(self, is_train: bool = False) -> dict[str, Metric]:
         if is_train:

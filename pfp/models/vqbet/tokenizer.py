@@ -15,8 +15,8 @@ _HIDDEN_WIDTHS = (128, 128)
 _COMMITMENT_WEIGHT = 5.0
 _LEARNING_RATE = 1e-3
 _WEIGHT_DECAY = 1e-4
-_CODEBOOK_DECAY = 0.9  # Of the running means that the codes follow.
-_DEAD_CODE_RATIO = 0.01  # A code that is this rarely used starts again from the data.
+_CODEBOOK_DECAY = 0.9  # Of the codebooks' EMA update.
+_DEAD_CODE_RATIO = 0.01  # A code that is this rarely used is dead, and is reinitialised from the data.
 
 
 def relu_mlp(*widths: int) -> nn.Sequential:
@@ -32,7 +32,7 @@ class ActionTokenizer(nn.Module):
 
     Args:
         chunk_size: The numbers in a flattened action chunk.
-        stages: The codes for one chunk. Each stage quantises what the earlier ones left of the chunk's latent.
+        stages: The number of quantisers, N_q. Each quantises the residual that the earlier ones left of the latent.
         codes: The size of each stage's codebook.
         latent_size: The features of a latent and of a code.
     """
@@ -67,12 +67,12 @@ class ActionTokenizer(nn.Module):
         latents = self.codebooks[stages, codes].sum(dim=1)
         return self.decoder(latents)
 
-    def fit(self, chunks: Tensor, recorded: Tensor, steps: int, batch_size: int) -> None:
+    def fit(self, chunks: Tensor, mask: Tensor, steps: int, batch_size: int) -> None:
         """Train the encoder, the decoder and the codebooks. The result depends only on the data and the first weights.
 
         Args:
             chunks: (chunk, chunk_size), normalised.
-            recorded: (chunk, chunk_size), false for the entries that are padding.
+            mask: (chunk, chunk_size), false for the entries that are padding.
             steps, batch_size: How many optimizer steps to take, and on how many chunks each.
         """
         from vector_quantize_pytorch import ResidualVQ  # Slow to import, and acting does not need it.
@@ -93,8 +93,8 @@ class ActionTokenizer(nn.Module):
             )
             optimizer = torch.optim.Adam(self.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY, fused=True)
             for _ in trange(steps, desc="Fitting the tokenizer", unit="step", delay=2, mininterval=2):
-                chosen = torch.randint(len(chunks), (batch_size,))
-                loss = self._loss(quantizer, chunks[chosen].cpu(), recorded[chosen].cpu())
+                rows = torch.randint(len(chunks), (batch_size,))
+                loss = self._loss(quantizer, chunks[rows].cpu(), mask[rows].cpu())
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
@@ -102,10 +102,10 @@ class ActionTokenizer(nn.Module):
         self.codebooks.copy_(quantizer.codebooks.detach())
         self.requires_grad_(False).to(chunks.device)
 
-    def _loss(self, quantizer: nn.Module, chunks: Tensor, recorded: Tensor) -> Tensor:
-        """Add the weighted commitment loss to the mean L1 error of the reconstructed entries that are recorded."""
+    def _loss(self, quantizer: nn.Module, chunks: Tensor, mask: Tensor) -> Tensor:
+        """Return L_RVQ = mean |ψ(z_q(φ(a))) - a| + 5 Σ_stage commitment. The mean is over the entries in `mask`."""
         latents = rearrange(self.encoder(chunks), "b d -> 1 b d")  # The quantizer takes sequences.
         quantized, _, commitment_losses = quantizer(latents)
         errors = (self.decoder(quantized[0]) - chunks).abs()
-        reconstruction_loss = (errors * recorded).sum() / recorded.sum().clamp(min=1)
+        reconstruction_loss = (errors * mask).sum() / mask.sum().clamp(min=1)
         return reconstruction_loss + _COMMITMENT_WEIGHT * commitment_losses.sum()

@@ -9,7 +9,7 @@ from pfp.nets.blocks import INIT_STD, Block, learned_embedding, require_sizes
 
 
 class BlockCausalTransformer(nn.Module):
-    """A GPT in which a token attends to its own frame and the earlier ones. It gives one output for each frame.
+    """A GPT with a block-causal mask: a token attends to its frame and the earlier ones. It has one output a frame.
 
     Args:
         shape: (t, token, d) of one sample's input.

@@ -102,5 +102,5 @@ def test_fine_tuning_frees_a_constant_action_and_remembers_the_earlier_episodes(
 
 def test_early_times_are_the_cubes_of_uniform_ones(arm_data):
     model, _ = prepared(["task=real", f"data_path={arm_data}", "model.times=early"])
-    times = model._draw_times(torch.arange(20_000))
+    times = model._sample_time(torch.arange(20_000))
     np.testing.assert_allclose(np.quantile(times, [0.2, 0.5, 0.8]), [0.008, 0.125, 0.512], rtol=0.1)

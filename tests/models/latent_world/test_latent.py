@@ -7,8 +7,8 @@ import torchvision
 
 import pfp
 from pfp.data.sampling.windows import frames_of
-from pfp.models.latent_world.compaction import Compaction
 from pfp.models.latent_world.image_metrics import ImageMetrics
+from pfp.models.latent_world.slow_features import SlowFeatures
 from pfp.nets.frozen_network import FrozenNetwork
 from pfp.training.features import use_cached_features
 from pfp.training.job import load_job
@@ -266,7 +266,7 @@ def test_compaction_finds_a_slow_signal_under_larger_fast_ones():
     slow = torch.linspace(0, 20, 4000).sin()
     sources = torch.cat([0.5 * slow[:, None], torch.randn(4000, 5, generator=generator)], dim=1)
     frames = (sources @ torch.linalg.qr(torch.randn(6, 6, generator=generator)).Q).view(-1, 2, 3)
-    compaction = Compaction((2, 3), components=1)
+    compaction = SlowFeatures((2, 3), components=1)
     compaction.fit(torch.stack([frames[:-1], frames[1:]], dim=1).split(1000))
     found = compaction(frames).flatten()
     assert abs(np.corrcoef(found, slow)[0, 1]) > 0.99 and found.std() == pytest.approx(1, abs=0.01)

@@ -114,7 +114,7 @@ def test_with_other_cameras_only_what_reads_them_is_new(tmp_path):
 
 @pytest.mark.parametrize(
     ("setting", "cause"),
-    [("network=large", "model.network"), ("vae.bound=0", "model.vae.bound"), ("frame_steps=1", "level 0 of 100")],
+    [("network=large", "model.network"), ("vae.bound=0", "model.vae.bound"), ("frame_steps=1", "timestep 0 of 100")],
 )
 def test_what_cannot_work_is_refused(setting, cause):
     with pytest.raises(pfp.PfpError, match=cause):

@@ -9,7 +9,7 @@ from diffusers import AutoencoderKL
 
 import pfp
 from pfp.data.writing.writer import write_zarr
-from pfp.models.uwm.levels import TrainingLevels
+from pfp.models.uwm.timesteps import TimestepSampler
 from tests import datasets
 from tests.commands import command, metrics, prepared, train
 from tests.data.advice import advised
@@ -89,15 +89,15 @@ def test_a_video_trains_the_frames_alone_and_its_blank_state_is_unseen(options):
 
 def test_levels_are_independent_but_for_the_rehearsed_uses():
     keys = torch.arange(20_000)
-    levels = TrainingLevels({"policy": 0.3, "forward": 0.2}, 10).draw(keys, keys % 4 > 0)
+    levels = TimestepSampler({"policy": 0.3, "forward": 0.2}, 10).sample(keys, keys % 4 > 0)
     with_actions = levels.actions[keys % 4 > 0]
     assert (levels.actions[::4] == 9).all()
     assert (levels.frames == 9).float().mean() == pytest.approx(0.3 + 0.7 / 10, abs=0.01)
     assert (with_actions == 0).float().mean() == pytest.approx(0.2 + 0.8 / 10, abs=0.01)
-    free = TrainingLevels({}, 10).draw(keys, keys >= 0)
+    free = TimestepSampler({}, 10).sample(keys, keys >= 0)
     assert abs(np.corrcoef(free.actions, free.frames)[0, 1]) < 0.02
     with pytest.raises(pfp.PfpError, match=r"add up to 1\.2"):
-        TrainingLevels({"policy": 0.6, "video": 0.6}, 10)
+        TimestepSampler({"policy": 0.6, "video": 0.6}, 10)
 
 
 def test_a_frozen_vae_is_not_stored_and_must_stay_the_same(options, tmp_path):

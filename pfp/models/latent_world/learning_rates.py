@@ -1,4 +1,4 @@
-"""Which parts of a latent world model are trained, and how fast."""
+"""Which parts of a latent world model are trained, and their learning rates."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ _DYNAMICS = ("embedders", "predictor")
 
 
 def freeze_untrained(model: nn.Module, rates: Mapping[str, float | None]) -> dict[str, float | None]:
-    """Freeze the parts that nothing trains. Return the rate of each other one by attribute; None is `optimizer.lr`."""
+    """Freeze the parts that nothing trains. Return the others' learning rates by attribute; None is `optimizer.lr`."""
     for name, rate in rates.items():
         require_choice("A key of model.rates", name, PARTS)
         if not (rate is None or (isinstance(rate, int | float) and rate >= 0)):
