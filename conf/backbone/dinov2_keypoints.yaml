@@ -1,5 +1,7 @@
 # pfp: backbone/dinov2_keypoints
-# A trained read-out turns each camera's patch tokens into places.
+# A trained read-out turns each camera's patch tokens into keypoints. One small network says of every patch how likely it
+# is to hold each keypoint, and where in it. So what it learns holds in all places, and keypoints are finer than a patch.
+# dropout and noise keep the keypoints from telling the demonstrations apart.
 defaults:
   - dinov2
 

@@ -1,5 +1,5 @@
 # pfp: backbone/resnet18_pooled
-# The 512 averaged features of a plain ResNet-18.
+# The 512 average-pooled features of a plain ResNet-18, as in PointFlowMatch's image baseline.
 defaults:
   - resnet18
 

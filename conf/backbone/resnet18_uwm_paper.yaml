@@ -1,4 +1,5 @@
 # pfp: backbone/resnet18_uwm_paper
+# The Unified World Model's.
 defaults:
   - resnet18
 

@@ -1,2 +1,3 @@
 # pfp: backbone/state
+# The normalised vectors themselves.
 name: state

@@ -1,6 +1,7 @@
 # pfp: backbone/vit
+# A vision transformer's tokens, trained from scratch or from `pretrained`.
 name: vit
-family: vit  # dinov2, or torchvision
+family: vit  # dinov2; or torchvision, which takes square crops
 patch: 14  # pixels. The crop's sides must be multiples of it
 width: 64
 layers: 2

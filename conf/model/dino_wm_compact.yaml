@@ -1,4 +1,5 @@
 # pfp: model/dino_wm_compact
+# What the recipes use: slow features, trained on rollouts.
 defaults:
   - dino_wm
 

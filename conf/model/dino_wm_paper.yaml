@@ -1,4 +1,5 @@
 # pfp: model/dino_wm_paper
+# The paper's predictor and decoder.
 defaults:
   - dino_wm
 

@@ -1,4 +1,5 @@
 # pfp: model/prejepa
+# DINO-WM without the decoder, and with a wider, gated predictor.
 defaults:
   - dino_wm
 

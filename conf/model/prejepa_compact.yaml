@@ -1,4 +1,5 @@
 # pfp: model/prejepa_compact
+# Slow features, trained on rollouts.
 defaults:
   - prejepa
 

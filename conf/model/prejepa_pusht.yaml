@@ -1,4 +1,5 @@
 # pfp: model/prejepa_pusht
+# With a decoder, and more weight on the agent's embedding.
 defaults:
   - prejepa_compact
 

@@ -1,4 +1,5 @@
 # pfp: model/vqbet_cool
+# A lower temperature, so that unlikely codes are rarely sampled.
 defaults:
   - vqbet
 

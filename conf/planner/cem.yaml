@@ -1,6 +1,7 @@
 # pfp: planner/cem
+# The cross-entropy method: sample action sequences, fit a Gaussian to the elites, and repeat.
 name: cem
-samples: 64
-elites: 8
+samples: 64  # the population
+elites: 8  # the cheapest, which the Gaussian is fitted to
 iterations: 4
-spread: 1.0  # of the first samples, in units of the training actions' own
+spread: 1.0  # the initial std, in units of the training actions' own

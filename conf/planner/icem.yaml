@@ -1,4 +1,5 @@
 # pfp: planner/icem
+# CEM whose elites also compete in the next iteration, and whose plan is the best of all (after Pinneri et al., 2020).
 defaults:
   - cem
 

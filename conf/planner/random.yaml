@@ -1,3 +1,3 @@
 # pfp: planner/random
-name: random  # the baseline
-spread: 1.0
+name: random  # the baseline: one random sample, whatever it costs
+spread: 1.0  # its std, in units of the training actions' own

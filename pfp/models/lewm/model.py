@@ -101,9 +101,9 @@ class LeWorldModel(WorldModel):
 
             z_t = enc_θ(o_t),  ẑ_{t+1} = pred_φ(z_{≤t}, a_{≤t})
             L_pred    = mean((ẑ - z)²), over channels and predicted frames. There is no stop-gradient.
-            SIGReg(Z) = mean over frames and unit directions u of  B ∫ |mean_b exp(i t uᵀz_b) - g(t)|² g(t) dt
+            SIGReg(Z) = mean over frames and unit directions u of  B ∫ |mean_b exp(i s uᵀz_b) - g(s)|² g(s) ds
 
-        `sigreg` is the last line, with g(t) = exp(-t²/2) and the B samples of all ranks. L_rec is `decoder_loss`, on
+        `sigreg` is the last line, with g(s) = exp(-s²/2) and the B samples of all ranks. L_rec is `decoder_loss`, on
         detached z.
         """
         features = self._features(self.window(batch), self.augmentation_keys(batch))
