@@ -1,5 +1,6 @@
 """The docs' commands, run at a tiny size, and their links. Those of extending.md run in cli/test_plugins.py."""
 
+import ast
 import json
 import re
 import shlex
@@ -7,14 +8,19 @@ import shutil
 
 import numpy as np
 import pytest
+from omegaconf import OmegaConf
 
 import pfp
+from pfp.cli.config.compose import compose
+from pfp.core.config_keys import flatten
+from pfp.core.registry import BUILT_IN
 from pfp.evaluation.video import VideoWriter
 from pfp.testing.model import synthetic_episodes
 from tests import datasets, pretrained
-from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, execute, metrics, needs_opengl, results
+from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, execute, metrics, needs_opengl, results, settings
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+METHOD_PAGES = sorted((ROOT / "docs/methods").glob("*.md"))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *METHOD_PAGES]
 SCRIPTS = {"composer train/train.py": "pfp train", "python eval/eval.py": "pfp eval"}
 CLOUD_EXPERIMENTS = {"+experiment=real_pcd", "+experiment=gentle", "+experiment=can_flow"}
 EXPERIMENTS_WITHOUT_SIMULATOR = {"+experiment=real_pcd", "+experiment=gentle"}
@@ -205,6 +211,62 @@ def test_models(run, tmp_path, arm_data):
     sizes = ["model.width=32", "model.layers=1", "model.decoder.width=32", "model.images.crop=28", "backbone.layers=1"]
     run(with_videos, train=sizes)
     assert len(list(tmp_path.glob("ckpt/*/final"))) == 4
+
+
+def on_recorded_images(*task_keys):
+    """Replace an experiment's simulator, and the keys that it sets for that, by a small dataset."""
+    data = [f"data_path={ROOT}/tests/fixtures/release_5/moves.zarr", "dataset.ignore_instructions=true"]
+    return ["task=real", *data, *(f"~task.{key}" for key in task_keys)]
+
+
+TINY_DINO = ["backbone.source=net", "backbone.resolution=16", "backbone.components=4"]
+NO_FRAMESKIP = ["dataset.frameskip=1", "dataset.window_stride=1"]
+SMALLER_METHODS = {
+    "flow": NO_ROLLOUTS,
+    "diffusion": NO_ROLLOUTS,
+    "vqbet": [*NO_ROLLOUTS, "model.tokenizer_steps=2"],
+    "act": [*on_recorded_images(), "dataset.subs_factor=1"],
+    "gr1": [*on_recorded_images("env_name"), "model.images.crop=14"],
+    "uwm": [*on_recorded_images("env_name"), "model.images.crop=16"],
+    "dino_wm": [
+        *on_recorded_images("demos", "demo_steps", "horizon", "image_size", "stop_at_goal"),
+        *TINY_DINO,
+        *NO_FRAMESKIP,
+        "~model.repeats.agent_state",
+    ],
+    "lewm": [*on_recorded_images("demos", "replays", "demo_steps", "stop_at_goal"), *NO_FRAMESKIP],
+}
+
+
+@pytest.mark.parametrize("page", METHOD_PAGES, ids=lambda page: page.stem)
+def test_a_methods_command_trains_that_method(page, run, tmp_path):
+    if "backbone.source=net" in SMALLER_METHODS[page.stem]:
+        pretrained.save("dinov2", tmp_path / "net")
+    (training,) = commands(page)
+    run([training], train=SMALLER_METHODS[page.stem])
+    (bundle,) = tmp_path.glob("ckpt/*/final")
+    assert pfp.load(bundle).description["model"]["name"] == settings(f"model={page.stem}").model["name"]
+
+
+@pytest.mark.parametrize("page", METHOD_PAGES, ids=lambda page: page.stem)
+def test_a_methods_page_names_its_loss_and_symbols_as_the_code_does(page):
+    text = re.sub(r"\$`.*?`\$", "", page.read_text())
+    owner, function, file = re.search(r"The loss is \[`(\w+)\.(\w+)`\]\((.*?)\)", text).groups()
+    source = (page.parent / file).resolve()
+    (method,) = (node for node in ast.parse(source.read_text()).body if getattr(node, "name", None) == owner)
+    (loss,) = (node for node in method.body if getattr(node, "name", None) == function)
+    assert re.search(r"\bL +=", ast.get_docstring(loss))
+
+    code = "".join(file.read_text() for file in source.parent.glob("*.py"))
+    keys = flatten(OmegaConf.to_container(compose("train", [f"model={page.stem}"]).config))
+    names = re.findall(r"`([\w.]+)[^`]*`", "".join(re.findall(r"^\|.*", text, re.MULTILINE)))
+    assert names
+    assert [name for name in names if name not in keys and not re.search(rf"\b{re.escape(name)}\b", code)] == []
+
+
+def test_every_method_has_a_page():
+    described = {settings(f"model={page.stem}").model["name"] for page in METHOD_PAGES}
+    assert described == set(BUILT_IN["model"]) - {"lerobot"}  # That is in lerobot.md.
 
 
 @needs_opengl
