@@ -114,12 +114,12 @@ def test_a_compiled_step_draws_the_same_noise_and_learns_the_same(on_cuda, tmp_p
 
 @needs_cuda
 def test_a_step_that_waits_for_the_gpu_is_not_recorded(on_cuda, tmp_path, caplog):
-    draw_times = FlowPolicy._draw_times
+    sample_time = FlowPolicy._sample_time
 
     def by_way_of_the_host(model, rng_keys):
-        return draw_times(model, rng_keys.cpu()).to(rng_keys.device)
+        return sample_time(model, rng_keys.cpu()).to(rng_keys.device)
 
-    with mock.patch.object(FlowPolicy, "_draw_times", by_way_of_the_host):
+    with mock.patch.object(FlowPolicy, "_sample_time", by_way_of_the_host):
         waiting = train(tmp_path / "waiting", *on_cuda, "precision=fp32")
         with pytest.raises(pfp.PfpError, match=r"it waits for the GPU at .*test_gpu\.py"):
             train(tmp_path / "insisting", *on_cuda, "cuda_graphs=true")
@@ -134,14 +134,14 @@ def test_only_tf32_rounds_the_steps_products(on_cuda, tmp_path, precision, round
     kernels = torch.randn(256, 256, 3, device="cuda")
     products = [torch.matmul, lambda left, _: torch.conv1d(left, kernels.to(left))]
     errors = []
-    draw_times = FlowPolicy._draw_times
+    sample_time = FlowPolicy._sample_time
 
     def measuring(model, rng_keys):
         for product in products if model.training else ():
             errors.append(float((product(values, values) - product(values.double(), values.double())).abs().max()))
-        return draw_times(model, rng_keys)
+        return sample_time(model, rng_keys)
 
-    with mock.patch.object(FlowPolicy, "_draw_times", measuring):
+    with mock.patch.object(FlowPolicy, "_sample_time", measuring):
         train(tmp_path / "run", *on_cuda, f"precision={precision}", "max_duration=1ba")
     assert [error > 2e-3 for error in errors] == [rounds, rounds]
     assert (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32) == (False, True)
