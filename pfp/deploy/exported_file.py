@@ -64,6 +64,12 @@ class ExportedPolicy:
     def __init__(self, path: Path, threads: int, providers: Sequence[str]) -> None:
         if not path.is_file():
             raise PfpError(f"There is no file {path.absolute()}. `pfp export` writes one.")
+        available = onnxruntime.get_available_providers()
+        if lacking := [provider for provider in providers if provider not in available]:
+            raise PfpError(
+                f"This onnxruntime has no {lacking[0]}, but {', '.join(available)}. For CUDA, install onnxruntime-gpu "
+                "in its place."
+            )
         try:
             self.graph = Graph(str(path), threads, providers)
         except Exception as error:

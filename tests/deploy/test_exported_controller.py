@@ -1,6 +1,7 @@
 """An export acts as the Controller of its model does."""
 
 import json
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -15,6 +16,7 @@ from pfp.core import randomness
 from pfp.deploy.export import export
 from pfp.deploy.facts import PolicyFacts
 from pfp.tensors import noise
+from pfp.testing.model import synthetic_episodes
 from tests import datasets
 from tests.commands import command, prepared
 
@@ -34,14 +36,19 @@ def episode(seed):
 FRAMES = [{"state": state} for state in episode(0)["state"]]
 
 
+@torch.no_grad()
+def perturb(model):
+    """A last layer that starts at zero would hide the inputs."""
+    torch.manual_seed(0)
+    for weights in model.parameters():
+        weights += 0.02 * torch.randn_like(weights)
+
+
 def exported(folder, *keys):
     data = datasets.write(folder / "data", [episode(seed) for seed in range(4)])
     layouts = [f"dataset.{column}_layout=[position,quaternion]" for column in ("state", "action")]
     model = prepared([*SMALL, f"data_path={data}", *layouts, *keys])[0].eval()
-    torch.manual_seed(0)
-    with torch.no_grad():
-        for weights in model.parameters():  # A last layer that starts at zero would hide the inputs.
-            weights += 0.02 * torch.randn_like(weights)
+    perturb(model)
     export(model, folder / "policy.onnx", 1e-3, clamp=False)
     return model, folder / "policy.onnx"
 
@@ -98,6 +105,56 @@ def test_a_policy_without_noise_weighs_its_ensemble_alike(tmp_path):
         pfp.ExportedController(file, chunking="realtime")
 
 
+def written_as(form, turns):
+    return {
+        "euler_deg": lambda: turns.as_euler("xyz", degrees=True),
+        "euler": lambda: turns.as_euler("xyz"),
+        "quaternion": turns.as_quat,
+        "axis_angle": turns.as_rotvec,
+        "rot6d": lambda: turns.as_matrix().swapaxes(1, 2)[:, :2].reshape(-1, 6),
+        "angle": lambda: turns.as_euler("xyz")[:, :1],
+    }[form]().astype(np.float32)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_delta", [False, True])
+@pytest.mark.parametrize("form", ["euler_deg", "euler", "quaternion", "axis_angle", "rot6d", "angle"])
+def test_each_form_of_rotation_is_blended_and_averaged_alike(tmp_path, form, is_delta):
+    episodes = []
+    for seed in range(4):
+        turns = Rotation.from_quat(episode(seed)["state"][:, 3:])
+        actions = turns[1:] * turns[:-1].inv() if is_delta else turns[1:]
+        episodes.append({"state": written_as(form, turns[:-1]), "action": written_as(form, actions)})
+    layouts = [f"dataset.state_layout=[{form}]", f"dataset.action_layout=[{'delta_' * is_delta}{form}]"]
+    keys = [*SMALL, f"data_path={datasets.write(tmp_path / 'data', episodes)}", *layouts, "model.steps=1"]
+    model = prepared(keys)[0].eval()
+    export(model, tmp_path / "a.onnx", 1e-3, clamp=False)
+
+    def played(make):
+        frames = [{"state": state} for state in episodes[0]["state"][:6]]
+        ensemble = make(ensemble=True)
+        return [*map(ensemble.act, frames), *make(chunking="blend").predict(frames[:2], episodes[1]["action"][:5], 1)]
+
+    expected = played(partial(pfp.Controller, model, clamp=False))
+    np.testing.assert_allclose(played(partial(pfp.ExportedController, tmp_path / "a.onnx")), expected, atol=2e-3)
+
+
+@pytest.mark.long
+def test_goals_cameras_and_coloured_clouds_are_prepared_alike(tmp_path):
+    episodes = [columns | {"pcd_color": np.abs(np.sin(columns["pcd_xyz"]))} for columns in synthetic_episodes()]
+    keys = ["task=real", f"data_path={datasets.write(tmp_path / 'data', episodes)}", "model.steps=1"]
+    keys += ["obs_keys=[robot_state,front,pcd_xyz]", "dataset.use_pc_color=true", "dataset.point_sampler=farthest"]
+    model = prepared([*keys, "goal.source=future"])[0].eval()
+    perturb(model)
+    export(model, tmp_path / "a.onnx", 1e-3)
+    frames = [{key: column[step] for key, column in episodes[0].items()} for step in range(6)]
+    actions = []
+    for robot in (pfp.Controller(model, guard=False), pfp.ExportedController(tmp_path / "a.onnx", guard=False)):
+        robot.reset(frames[-1], seed=3)
+        actions.append([robot.act(frame) for frame in frames])
+    np.testing.assert_allclose(*actions, atol=1e-4)
+
+
 def test_a_side_graph_that_differs_from_pytorch_is_refused(pair, tmp_path):
     def with_a_baked_in_number(policy, chunks, committed):
         return blended(policy, chunks, committed) + len(chunks.tolist())
@@ -128,6 +185,11 @@ def test_a_file_that_is_no_whole_export_is_refused(pair, tmp_path, content, prob
     (tmp_path / "a.onnx").write_bytes(content(pair[1]))
     with pytest.raises(pfp.PfpError, match=problem):
         pfp.ExportedController(tmp_path / "a.onnx")
+
+
+def test_a_provider_that_is_missing_is_not_replaced_by_the_cpu(pair):
+    with pytest.raises(pfp.PfpError, match="has no TensorrtExecutionProvider"):
+        pfp.ExportedController(pair[1], providers=["TensorrtExecutionProvider"])
 
 
 @pytest.mark.parametrize(

@@ -160,6 +160,16 @@ def test_the_venv_takes_under_300_mb(venv):
 
 
 @pytest.mark.long
+def test_each_distribution_replaces_the_other(venv):
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, venv.parent)
+    for folder, version in [(".", pfp.__version__), ("eval/robot", f"{pfp.__version__}+robot")]:
+        pip(venv, "install", "--no-deps", venv.parent / folder)
+        installed = [path.name for path in venv.glob("lib/*/site-packages/pfp_*")]
+        assert installed == [f"pfp_robotics-{version}.dist-info"]
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_its_dependencies_have_wheels(machine, tmp_path):
     """But for the parser that Hydra pins, which is pure Python."""

@@ -68,6 +68,8 @@ class Link:
         error = call.exception()
         if isinstance(error, KeyboardInterrupt | Interrupted):
             raise Interrupted("Stopped on request.")
+        if isinstance(error, PfpError):
+            raise PfpError(f"The {self.name} could not be {verb}. {error}") from error
         if error is not None:
             raise PfpError(f"The {self.name} could not be {verb} ({type(error).__name__}: {error}).") from error
         return call.result()

@@ -51,7 +51,7 @@ def run(settings: RunSettings, typed: TypedKeys, robot: Any = None) -> dict[str,
     """Drive `robot`, or else the one that the settings name. Return each episode's outcome, and the loop's timing."""
     if (robot is None) == (settings.robot is None):
         raise PfpError(
-            "Name one robot: robot=sim, robot=replay, a type of LeRobot's such as robot=so101_follower, or MODULE:NAME."
+            "Name one robot: robot=sim, robot=replay, robot=so101, a type of LeRobot's such as lekiwi, or MODULE:NAME."
         )
     settings.refuse_unused(typed)
     if settings.robot == "sim":

@@ -136,8 +136,7 @@ def test_a_camera_is_rgb_turned_clockwise_and_never_stale(arguments, camera, mon
     monkeypatch.setattr("pfp.deploy.robot.so101.camera._OLDEST_FRAME", np.inf)
     np.testing.assert_allclose(robot.get_observation()["front"][[0, -1], 0], [[255, 0, 0], [0, 0, 255]], atol=10)
     monkeypatch.setattr("pfp.deploy.robot.so101.camera._OLDEST_FRAME", 0)
-    with pytest.raises(pfp.PfpError, match=r"'front' .* has given no frame"):
-        robot.get_observation()
+    assert robot.get_observation()["front"] is None
     robot.disconnect()
 
 

@@ -62,15 +62,15 @@ class _Arm:
         try:
             bus = rustypot.Bus(self._port, _BAUD_RATE, _BUS_TIMEOUT, dict.fromkeys(_IDS, self._servo))
         except OSError as error:
-            raise PfpError(f"The port {self._port} cannot be opened: {error}") from error
+            raise PfpError(f"The port {self._port} cannot be opened: {error}.") from error
         stack.callback(bus.close)
         for number, (motor, calibration) in zip(_IDS, self.calibration.items(), strict=True):
             try:
                 found = bus.read_register(number, "model_number", self._read_retries)
             except (RuntimeError, OSError) as error:
-                raise PfpError(f"{motor} (id {number}) does not answer on {self._port}. Has the arm power?") from error
+                raise PfpError(f"{motor} (id {number}) does not answer on {self._port}. Is its power on?") from error
             if found != _STS3215:
-                raise PfpError(f"{motor} (id {number}) on {self._port} is no STS3215, but of the model {found}")
+                raise PfpError(f"{motor} (id {number}) on {self._port} is no STS3215, but of the model {found}.")
             registers = ("homing_offset", "min_position_limit", "max_position_limit")
             held = [bus.read_register(number, register, self._read_retries) for register in registers]
             if held != [calibration.homing_offset, calibration.range_min, calibration.range_max]:
@@ -175,4 +175,4 @@ def _write(bus: Any, number: int, values: Mapping[str, int]) -> None:
 def _set_torque(bus: Any, is_on: bool, retries: int = 0) -> None:
     if failures := bus.set_torque(_IDS, is_on, retries):
         motors = ", ".join(MOTORS[number - 1] for number in sorted(failures))
-        raise PfpError(f"The torque of {motors} could not be switched {'on' if is_on else 'off'}")
+        raise PfpError(f"The torque of {motors} could not be switched {'on' if is_on else 'off'}.")

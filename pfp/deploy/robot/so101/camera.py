@@ -61,22 +61,20 @@ class Camera:
         thread.start()
         try:
             if not has_a_frame.wait(_FIRST_FRAME):
-                raise PfpError(f"{self._name} gives no frames")
+                raise PfpError(f"{self._name} gives no frames.")
             height, width, _ = self._newest[1].shape
             if (height, width) != self.shape[:2]:
-                raise PfpError(f"{self._name} gives {width}x{height} pixels, and not {self.shape[1]}x{self.shape[0]}")
+                raise PfpError(f"{self._name} gives {width}x{height} pixels, and not {self.shape[1]}x{self.shape[0]}.")
             time.sleep(max(0, self._config.warmup_s))
             yield
         finally:
             is_over.set()
             thread.join(_CLOSING)
 
-    def latest(self) -> NDArray[np.uint8]:
-        """Return the newest (height, width, 3) frame, in RGB."""
+    def latest(self) -> NDArray[np.uint8] | None:
+        """Return the newest (height, width, 3) frame, in RGB. None stops a policy, but lets the arm go home."""
         came_at, frame = self._newest
-        if (age := time.monotonic() - came_at) > _OLDEST_FRAME:
-            raise PfpError(f"{self._name} has given no frame for {age:.1f} s")
-        return frame
+        return frame if time.monotonic() - came_at <= _OLDEST_FRAME else None
 
     def _opened(self) -> Any:
         cv2 = self._cv2
@@ -84,7 +82,7 @@ class Camera:
         cv2.setNumThreads(1)
         capture = cv2.VideoCapture(config.index_or_path)
         if not capture.isOpened():
-            raise PfpError(f"{self._name} cannot be opened")
+            raise PfpError(f"{self._name} cannot be opened.")
         if config.fourcc:
             capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*config.fourcc))
         is_on_its_side = abs(config.rotation) == 90
@@ -93,7 +91,7 @@ class Camera:
         capture.set(cv2.CAP_PROP_FPS, config.fps)
         if not math.isclose(rate := capture.get(cv2.CAP_PROP_FPS), config.fps, rel_tol=1e-3):
             capture.release()
-            raise PfpError(f"{self._name} runs at {rate:g} frames a second, and not {config.fps:g}. Try fourcc:MJPG")
+            raise PfpError(f"{self._name} runs at {rate:g} frames a second, and not {config.fps:g}. Try fourcc:MJPG.")
         return capture
 
     def _read(self, capture: Any, has_a_frame: threading.Event, is_over: threading.Event) -> None:
