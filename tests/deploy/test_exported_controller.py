@@ -96,6 +96,7 @@ def test_the_guard_can_be_switched_off_though_the_graph_has_one(pair):
     assert np.isfinite(pfp.ExportedController(pair[1], guard=False).act(far)).all()
 
 
+@pytest.mark.long
 def test_a_policy_without_noise_weighs_its_ensemble_alike(tmp_path):
     model, file = exported(tmp_path, "model=act", "model.width=16")
     robots = [pfp.Controller(model, clamp=False, ensemble=True), pfp.ExportedController(file, ensemble=True)]

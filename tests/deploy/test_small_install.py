@@ -106,7 +106,7 @@ def test_its_requirements_are_among_the_full_distributions():
     assert set().union(*requirements_in(ROOT / "eval/robot")) <= set().union(*requirements_in(ROOT))
 
 
-@pytest.mark.parametrize("source", ["export", "server"])
+@pytest.mark.parametrize("source", ["export", pytest.param("server", marks=pytest.mark.long)])
 def test_it_drives_the_servos_and_records(pfp_run, model, demos, tmp_path, source):
     with closing(Servos(RAISED.tolist())) as servos, serving(model) as port:
         policy = {"export": f"checkpoint={demos.with_name('policy.onnx')}", "server": f"server=ws://127.0.0.1:{port}"}
