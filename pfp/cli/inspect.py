@@ -52,11 +52,11 @@ def _inspect(composed: Composed) -> None:
             f"out={out} already holds pictures or a page, or is a file, and nothing is overwritten. Name another."
         )
     source = settings.source() if has_model else None
-    record = RunFolder(source).record_if_run() if source else None
+    record = _record_with_command(source) if source else None
     if record:
         settings = _with_defaults_of(record, settings, typed)
     elif source and not (settings.paths or settings.task):
-        raise PfpError(f"{source} is no run folder, so it does not say where its data is. Pass data_path=.")
+        raise PfpError(f"{source} does not record the command that trained it, and so not its data. Pass data_path=.")
 
     # Only now, so that a mistyped key is answered at once.
     from pfp.diagnostics.dataset_report import report_dataset
@@ -69,6 +69,12 @@ def _inspect(composed: Composed) -> None:
     command = _train_command(composed, settings, record)
     request = PageRequest(settings.page, command, model, settings.run_name or settings.checkpoint)
     report_dataset(TaskData.open(settings), out, typed, request)
+
+
+def _record_with_command(source: Path) -> RunRecord | None:
+    """A bundle has no record, and one of the first release lacks the overrides that the page's command repeats."""
+    record = RunFolder(source).record_if_run()
+    return record if record and record.choices else None
 
 
 def _load_policy(source: Path, settings: InspectSettings) -> "Policy":
@@ -131,4 +137,6 @@ def _train_command(composed: Composed, settings: InspectSettings, record: RunRec
     if places := _places(settings.data_path):
         data_path = places[0] if len(places) == 1 else f"[{','.join(map(quoted, places))}]"
         overrides = [f"data_path={data_path}", *without_keys(overrides, ["data_path"])]
+    # pfp has marked the keys that name a column as new, and will again.
+    overrides = [word.removeprefix("++") if word.startswith("++dataset.") else word for word in overrides]
     return train_command(without_keys(overrides, dropped), config_dir)

@@ -98,7 +98,7 @@ def _page_entries(model: Policy, dataset: ListedDataset, spec: Spec) -> list[int
     if (key, model.spec.action_size) != (spec.action_key, spec.action_size):
         raise PfpError(
             f"The model predicts {model.spec.action_size} entries of {key!r}, and the targets here are "
-            f"{spec.action_size} of {spec.action_key!r}. Name its kind of data, with its dataset.columns keys."
+            f"{spec.action_size} of {spec.action_key!r}. Pass data of its robot, with any dataset.columns it needs."
         )
     trained = model.description["names"].get(key) or []
     names = entry_names(dataset.episodes, key) or []

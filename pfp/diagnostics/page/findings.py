@@ -42,7 +42,7 @@ class Review:
 
     Attributes:
         still_share: Of its steps, those in which the robot hardly moves.
-        jerk: How abruptly its targets change, as a multiple of the median episode's. None if that is 0.
+        jerk: How abruptly its targets change, as a multiple of the median episode's. None if either has none.
     """
 
     still_share: float
@@ -91,9 +91,9 @@ def _jerks(table: Table, spec: Spec) -> list[float | None]:
     for first_row, length in zip(table.first_rows, table.lengths, strict=True):
         targets = column.at(first_row + np.arange(length))
         speeds = (written_near(targets[1:], targets[:-1], spec.action_parts) - targets[:-1]) / scale
-        jerks.append(float(np.abs(np.diff(speeds, axis=0)).sum() / max(1, length - 2)))
-    median = float(np.median(jerks))
-    return [jerk / median if median > _ROUNDING else None for jerk in jerks]
+        jerks.append(float(np.abs(np.diff(speeds, axis=0)).mean()) if length > 2 else None)
+    median = float(np.median([jerk for jerk in jerks if jerk is not None] or [0]))
+    return [None if jerk is None or median < _ROUNDING else jerk / median for jerk in jerks]
 
 
 def _spikes(table: Table, spec: Spec, find_impacts: bool) -> _Found:

@@ -172,11 +172,9 @@ class Page:
         return {"column": plots.keys.index(str(self._spec.state_key)), "entry": parts[0].start} if parts else None
 
 
-def _priority(row: _Row) -> tuple[bool, bool, int]:
-    """Put first the episodes with chunks, and then those with more than a pause. The rest are spread evenly."""
-    stands_out = any(finding.label != "pause" for finding in row.findings)
-    bit_reversed = int(f"{row.index:032b}"[::-1], 2)
-    return not row.chunks, not stands_out, bit_reversed
+def _priority(row: _Row) -> tuple[bool, bool]:
+    """Put first the episodes with chunks, and then those with more than a pause. Readers are quickest in order."""
+    return not row.chunks, all(finding.label == "pause" for finding in row.findings)
 
 
 def _write_plots(row: _Row) -> int:

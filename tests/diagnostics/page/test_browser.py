@@ -17,7 +17,7 @@ from tests.commands import BIN, TYPED_TINY, command, train
 from tests.diagnostics.page.recordings import COLOR, JOINTS, MARKUP, STEPS, joint_path, number_in, record
 
 CHROMIUM = shutil.which("chromium")
-FLAGS = ["--disable-quic", "--disable-background-networking", "--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
+FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-gpu", "--enable-unsafe-swiftshader"]
 CAMERAS = {"front": (240, 320), "wrist": (31, 49)}  # A video that can be linked, and an array.
 ROWS = "#table-rows [role=row]"
 ARE_SETTLED = """() => [...document.querySelectorAll("video")].every((video) =>

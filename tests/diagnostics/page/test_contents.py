@@ -88,7 +88,7 @@ def test_each_planted_fault_is_found_in_its_episode_and_those_are_written_first(
         7: [("pause", [10, 24])],
     }
     assert rows[7]["stillShare"] == 14 / 39 and rows[8]["jerk"] > 10 > 2 > rows[9]["jerk"]
-    assert [row["number"] for row in rows if row["hasPlots"]] == ["4"] and len(list(out.glob("page/*.mp4"))) == 1
+    assert [row["number"] for row in rows if row["hasPlots"]] == ["1"] and len(list(out.glob("page/*.mp4"))) == 1
     assert "Of its 10 episodes, 1 have plots and 1 play whole" in inspect.printed
 
 
@@ -134,13 +134,13 @@ def test_the_command_holds_in_another_folder_and_repeats_only_the_data_keys(insp
     (tmp_path / "split").mkdir()
     datasets.write(tmp_path / "split/train", moves(3))
     shutil.copytree(datasets.write(tmp_path / "it's ${a}, [b]", moves(5)[3:]), tmp_path / "split/valid")
-    words = ['data_path=[split,"it\'s ${a}, [b]"]', "dataset.weights=[1,2]", "page.seconds=5"]
+    words = ['data_path=[split,"it\'s ${a}, [b]"]', "dataset.kinds.state=vector", "page.seconds=5"]
     index = script(inspect(*words), "index")
     assert [dataset["isTickable"] for dataset in index["datasets"]] == [True, False, True]
     assert [dataset["positionInMix"] for dataset in index["datasets"]] == [0, 0, 1] and index["excluded"] == [[], []]
 
     monkeypatch.chdir(tmp_path / "split")
-    assert shlex.split(index["command"])[3:] == ["dataset.weights=[1,2]"]
+    assert shlex.split(index["command"])[3:] == ["dataset.kinds.state=vector"]
     again = script(inspect(*shlex.split(index["command"])[2:], out="again"), "index")
     assert again["datasets"] == index["datasets"] and again["command"] == index["command"]
 

@@ -6,7 +6,7 @@ const CATCH_UP_SECONDS = 0.25; // A camera that is out of step makes that up in 
 const SEEK_BEYOND_SECONDS = 0.5; // unless it is this far out.
 
 class Camera {
-  constructor(content, tile) {
+  constructor(content, tile, onSize) {
     this.times = unpack(content.times);
     this.steps = this.times.length - 1;
     this.wantedStep = null;
@@ -14,7 +14,7 @@ class Camera {
     this.video = element("video", { muted: true, playsInline: true, preload: "auto", src: `page/${content.video}` });
     this.video.style.visibility = "hidden"; // Its first frame may be another episode's.
     this.video.onloadedmetadata = () => {
-      tile.style.setProperty("--aspect", this.video.videoWidth / this.video.videoHeight);
+      onSize(this.video.videoWidth / this.video.videoHeight);
       tile.classList.toggle("coarse", this.video.videoHeight <= 128);
       this.#seek();
     };

@@ -2,7 +2,7 @@
 "use strict";
 
 const CLOUD_LEVELS = 2 ** 16 - 1;
-const FIRST_VIEW = { eye: { x: 1.15, y: -0.85, z: 0.7 }, center: { x: 0, y: 0, z: -0.1 }, up: { x: 0, y: 0, z: 1 } };
+const FIRST_VIEW = { eye: { x: 1.3, y: -1, z: 0.8 }, center: { x: 0, y: 0, z: -0.1 }, up: { x: 0, y: 0, z: 1 } };
 const cloudViews = new Map(); // By column, so that the next episode is seen from the same side.
 
 const perAxis = (make) => ({ x: make(0), y: make(1), z: make(2) });
@@ -110,6 +110,8 @@ class Cloud {
   close() {
     cancelAnimationFrame(this.request);
     this.resizing.disconnect();
+    const canvas = this.plot.querySelector(".gl-container canvas");
     Plotly.purge(this.plot);
+    canvas?.getContext("webgl")?.getExtension("WEBGL_lose_context")?.loseContext(); // A browser allows only 16.
   }
 }

@@ -216,7 +216,7 @@ class Plots {
     if (follower || chunks) byId("legend").append(key("recorded", dataset.columns[0]));
     if (follower) byId("legend").append(key("followed", dataset.columns[follower.column]));
     if (!chunks) return;
-    byId("legend").append(key("predicted", `predicted: the first ${chunks.executed} of each chunk`));
+    byId("legend").append(key("predicted", `predicted, ${chunks.executed} at a time`));
     byId("legend").append(key("predicted bold", "this step's chunk"));
   }
 

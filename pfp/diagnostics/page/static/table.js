@@ -17,14 +17,14 @@ function tableColumns(index, exclusion) {
     datasets.length > 1 && { title: "Dataset", width: "minmax(64px, 1fr)", value: (e) => e.dataset, cell: datasetName },
     {
       title: "Episode",
-      width: `${Math.max(8, 3 + episodes.reduce((most, episode) => Math.max(most, episode.number.length), 0))}ch`,
+      width: `${Math.max(8, 2 + episodes.reduce((most, episode) => Math.max(most, episode.number.length), 0))}ch`,
       value: (episode) => BigInt(episode.number),
       isNumber: true,
     },
     { title: "Steps", width: "52px", value: (episode) => episode.steps, isNumber: true },
     episodes.some((episode) => episode.outcome) && {
       title: "Outcome",
-      width: "70px",
+      width: "78px",
       value: (episode) => episode.outcome || null,
       cell: (episode) => (episode.outcome ? chip(episode.outcome) : ""),
     },
@@ -86,11 +86,11 @@ class EpisodeTable {
     this.descends = false;
 
     byId("table").style.setProperty("--columns", this.columns.map((column) => column.width).join(" "));
-    const width = this.columns.reduce((sum, column) => sum + (column.width.startsWith("minmax") ? 130 : 58), 0);
-    byId("list").style.setProperty("--width", `${width}px`);
     byId("table-head").append(...this.columns.map((column) => this.#header(column)));
     const leastWidths = this.columns.map((column) => column.width.match(/\d+(px|ch)/)[0]);
-    byId("table").style.setProperty("--least-width", `calc(20px + ${leastWidths.join(" + ")})`);
+    const growing = this.columns.filter((column) => column.width.startsWith("minmax"));
+    byId("list").style.setProperty("--least-width", `calc(20px + ${leastWidths.join(" + ")})`);
+    byId("list").style.setProperty("--spare-width", `${45 * growing.length}px`);
     byId("table-scroll").onscroll = () => this.#drawRows();
     new ResizeObserver(() => this.#drawRows()).observe(byId("table-scroll"));
     byId("filter").oninput = () => this.#filter();

@@ -1,6 +1,24 @@
 // The open episode: its heading, sensors, findings and plots, all at the player's step.
 "use strict";
 
+const TILE_GAP = 8;
+const CAPTION_HEIGHT = 20;
+const USUAL_ASPECT = 4 / 3;
+
+// Find the greatest height at which pictures of these proportions fit a box, in rows.
+function tileHeight(aspects, boxWidth, boxHeight) {
+  for (let height = boxHeight - CAPTION_HEIGHT; height > CAPTION_HEIGHT; height -= 2) {
+    let rows = 1;
+    let used = 0;
+    for (const width of aspects.map((aspect) => aspect * height)) {
+      if (used + width > boxWidth) [rows, used] = [width > boxWidth ? Infinity : rows + 1, 0];
+      used += width + TILE_GAP;
+    }
+    if (rows * (height + CAPTION_HEIGHT) <= boxHeight) return height;
+  }
+  return CAPTION_HEIGHT;
+}
+
 class Viewer {
   constructor(index) {
     this.index = index;
@@ -10,6 +28,17 @@ class Viewer {
     this.instructions = [];
     this.plots = new Plots((step) => this.player.seek(step));
     this.player = new Player(index.controlHz, (step) => this.#setStep(step));
+    this.aspects = new Map(); // By column, so that the next episode's tiles have their size at once.
+    new ResizeObserver(() => this.#arrangeTiles()).observe(byId("sensors"));
+  }
+
+  #arrangeTiles() {
+    const { children, clientWidth, clientHeight } = byId("sensors");
+    const aspects = [...children].map((tile) => this.aspects.get(tile.dataset.column) ?? USUAL_ASPECT);
+    const height = tileHeight(aspects, clientWidth - 1, clientHeight);
+    aspects.forEach((aspect, place) => {
+      Object.assign(children[place].style, { width: `${aspect * height}px`, height: `${height + CAPTION_HEIGHT}px` });
+    });
   }
 
   async open(episode) {
@@ -94,16 +123,22 @@ class Viewer {
       if (!content) return null;
       const caption = [name, content.caption, !isObserved && "not observed"].filter(Boolean).join(" · ");
       const tile = element("figure", { className: "tile" }, element("figcaption", { title: caption }, caption));
+      tile.dataset.column = name;
       byId("sensors").append(tile);
       return tile;
     });
+    this.#arrangeTiles();
     tiles.forEach((tile, place) => {
       const content = contents[place];
       if (!tile) return;
       if (content.problem) {
         tile.prepend(element("p", { className: "problem" }, content.problem));
       } else if (content.video) {
-        this.sensors.push(new Camera(content, tile));
+        const onSize = (aspect) => {
+          this.aspects.set(tile.dataset.column, aspect);
+          this.#arrangeTiles();
+        };
+        this.sensors.push(new Camera(content, tile, onSize));
         this.player.add(this.sensors.at(-1));
         tile.ondblclick = () => (document.fullscreenElement ? document.exitFullscreen() : tile.requestFullscreen());
       } else {
