@@ -19,7 +19,7 @@ from pfp.core import registry
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Goal, Spec
 from pfp.models.world_model import Latents, WorldModel
-from pfp.tensors.onednn import onednn_linears
+from pfp.nets.cpu_layers import faster_on_cpu
 from pfp.tensors.precision import exact_float32
 from pfp.tensors.threads import Workers, workers_for
 
@@ -134,7 +134,7 @@ class PlanningController(BatchedController):
         def cost(actions: Tensor, episodes: Tensor) -> Tensor:
             return self._imagination.costs(situations, self._model.preprocessor.actions.restore(actions), episodes)
 
-        with onednn_linears(self._model.modules()):
+        with faster_on_cpu(self._model.modules()):
             return self._planner(replace(self._problem(cost, rng_keys), workers=workers), guesses)
 
     def _problem(self, cost: Compute, rng_keys: NDArray[np.int64]) -> PlanningProblem:

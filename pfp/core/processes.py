@@ -19,8 +19,8 @@ _PARENT_POLL_SECONDS = 0.1
 # The options of mallopt, from glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
-_KEPT_FREE_BYTES = 2**29
-_LARGEST_HEAP_ALLOCATION_BYTES = 2**25
+_KEPT_FREE_BYTES = 2**30
+_LARGEST_HEAP_ALLOCATION_BYTES = (2**25, 2**27)  # Older versions refuse the second, and keep the first.
 
 _is_command = threading.Event()
 
@@ -120,4 +120,5 @@ def keep_freed_memory() -> None:
         return
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
-    libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_ALLOCATION_BYTES)
+    for size in _LARGEST_HEAP_ALLOCATION_BYTES:
+        libc.mallopt(_M_MMAP_THRESHOLD, size)

@@ -16,17 +16,22 @@ def _draws_with_numpy(values: Tensor) -> bool:
 
 
 class Dropout(nn.Dropout):
-    """`nn.Dropout` for a probability below 1. Its masks follow from torch's global generator too."""
+    """`nn.Dropout`, by `drop`."""
 
     def forward(self, values: Tensor) -> Tensor:
-        if not (self.training and self.p and _draws_with_numpy(values)):
-            return super().forward(values)
-        generator = np.random.SFC64(int(torch.randint(2**62, ())))
-        words = generator.random_raw(math.ceil(values.numel() / _DRAWS_IN_A_WORD))
-        draws = words.view(np.uint16)[: values.numel()].reshape(values.shape)
-        dropped_levels = int(self.p * _LEVELS)
-        is_kept = torch.from_numpy((draws >= dropped_levels).view(np.uint8))
-        return values * is_kept.to(values.dtype).mul_(_LEVELS / (_LEVELS - dropped_levels))
+        return drop(values, self.p, self.training)
+
+
+def drop(values: Tensor, probability: float, training: bool) -> Tensor:
+    """torch's `dropout`, with other masks. They follow from torch's global generator too."""
+    if not (training and 0 < probability < 1 and _draws_with_numpy(values)):
+        return nn.functional.dropout(values, probability, training)
+    generator = np.random.SFC64(int(torch.randint(2**62, ())))
+    words = generator.random_raw(math.ceil(values.numel() / _DRAWS_IN_A_WORD))
+    draws = words.view(np.uint16)[: values.numel()].reshape(values.shape)
+    dropped_levels = int(probability * _LEVELS)
+    is_kept = torch.from_numpy(np.asarray(draws >= dropped_levels).view(np.uint8))
+    return values * is_kept.to(values.dtype).mul_(_LEVELS / (_LEVELS - dropped_levels))
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None, dropout: Dropout) -> Tensor:

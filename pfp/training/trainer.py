@@ -28,7 +28,7 @@ from pfp.training.callbacks.grid import EvaluationGrid
 from pfp.training.callbacks.progress import Progress
 from pfp.training.callbacks.reports import ValidationReporter
 from pfp.training.callbacks.rollouts import RolloutCallback
-from pfp.training.callbacks.step import FiniteLoss, KeepConfiguredRates, Reseed
+from pfp.training.callbacks.step import FasterLayers, FiniteLoss, KeepConfiguredRates, Reseed
 from pfp.training.composer_quirks import building_a_trainer, plain_path
 from pfp.training.grid_jobs import GridLauncher
 from pfp.training.idle_work import skip_idle_work
@@ -243,6 +243,7 @@ class RunTrainer:
         extras = self._parts.extras
         model = self._parts.model
         graphs = self._parts.graphs
+        is_float32_on_cpu = self._parts.device.type == "cpu" and self._parts.precision.precision == "fp32"
         callbacks = [
             NoStoredCode(),
             FiniteLoss(),
@@ -250,6 +251,7 @@ class RunTrainer:
             FastPass(model, settings.compile, graphs, bool(settings.cuda_graphs))
             if settings.compile or graphs
             else None,
+            FasterLayers(model) if is_float32_on_cpu and not settings.compile else None,
             DataParallel(model) if dist.get_world_size() > 1 else None,
             self._loader,
             Reseed(settings.seed, self._parts.device),

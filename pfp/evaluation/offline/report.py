@@ -26,8 +26,8 @@ from pfp.evaluation.results import provenance
 from pfp.evaluation.spacing import evenly_spaced
 from pfp.evaluation.summary import ERRORS_FILE
 from pfp.models.policy import Policy
+from pfp.nets.cpu_layers import faster_on_cpu
 from pfp.runs.description import package_versions
-from pfp.tensors.onednn import onednn_linears
 
 _PLOTTED_EPISODES = 3
 _MIN_EPISODES_TO_TRUST = 3
@@ -72,7 +72,7 @@ def predict_groups(
     """Predict the episodes of all groups in the table's order, in which each lends its cameras to the one before."""
     inputs = RecordedInputs(model, table)
     predictions = {}
-    with onednn_linears(model.modules()):
+    with faster_on_cpu(model.modules()):
         for position in tqdm(sorted(chain(*groups.values())), "Predicting", unit="episode", delay=2):
             predictions[position] = predict_episode(model, table, position, spec, inputs)
             if not all(np.isfinite(chunks).all() for chunks in predictions[position].predicted.values()):

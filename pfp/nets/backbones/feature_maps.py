@@ -39,6 +39,7 @@ class FeatureMapEncoder(Backbone):
 
         layers = list(resnet18(norm_layer=partial(resnet.norm_layer, norm)).named_children())
         self.trunk = nn.Sequential(OrderedDict(layers[: resnet.STEM_LAYERS + stages]))
+        resnet.pool_before_relu(self.trunk, "relu", "maxpool")
         self.trunk.to(memory_format=torch.channels_last)  # As the images arrive, and as a CPU convolves fastest.
         self.projection = nn.Linear(resnet.STAGE_CHANNELS[stages - 1], size)
         self.state = nn.Linear(vector_size, size) if vector_size else None

@@ -255,6 +255,7 @@ def _visual_core(
     for name, layer in list(core.backbone.named_modules()):
         if isinstance(layer, nn.BatchNorm2d):
             core.backbone.set_submodule(name, resnet.norm_layer(norm, layer.num_features))
+    resnet.pool_before_relu(core.backbone.nets, "2", "3")
     channels = resnet.STAGE_CHANNELS[stages - 1]
     if stages < len(resnet.STAGE_CHANNELS):
         # Without robomimic's wrapper, which insists on the fourth stage's shape, but under the same names.

@@ -48,6 +48,13 @@ def norm_layer(norm: str, channels: int) -> nn.Module:
     return _FrozenNorm(channels)
 
 
+def pool_before_relu(trunk: nn.Module, relu: str, pool: str) -> None:
+    """Swap the stem's layers of these names. Outputs and gradients stay, and the ReLU has a quarter of the work."""
+    swapped = {relu: trunk.get_submodule(pool), pool: trunk.get_submodule(relu)}
+    for name, layer in swapped.items():
+        trunk.set_submodule(name, layer)
+
+
 def map_size(image_size: Sequence[int], stages: int) -> tuple[int, int]:
     """Return the rows and columns of the last feature map, for images of this height and width."""
     stride = _STEM_STRIDE * 2 ** (stages - 1)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from pfp.core.randomness import rng_keys_at
+from pfp.nets.cpu_layers import faster_on_cpu, layers_to_speed_up
 from pfp.training.callbacks.checkpoints import diverged
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,23 @@ def seed_torch(seed: int, device_type: str) -> None:
     torch.default_generator.manual_seed(seed)
     if device_type != "cpu":
         getattr(torch, device_type).manual_seed(seed)
+
+
+class FasterLayers(Callback):
+    """Computes each training step's large float32 layers in the ways that are faster on a CPU."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._layers = layers_to_speed_up(model.modules())
+        self._entered = ExitStack()
+
+    def before_forward(self, state: State, logger: Logger) -> None:
+        self._entered.enter_context(faster_on_cpu(self._layers))
+
+    def after_loss(self, state: State, logger: Logger) -> None:
+        self._entered.close()
+
+    def close(self, state: State, logger: Logger) -> None:
+        self._entered.close()
 
 
 class FiniteLoss(Callback):
