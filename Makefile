@@ -80,6 +80,7 @@ bench: lerobot
 	$(BIN)/python benchmarks/against_lerobot.py learning $(if $(PUSHT),"$(PUSHT)")
 	$(BIN)/python benchmarks/against_lerobot.py images $(if $(PUSHT),"$(PUSHT)")
 	.venv-lerobot/bin/python benchmarks/act_against_lerobot.py
+	.venv-lerobot/bin/python benchmarks/lerobots_act.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/demo.py
 	$(BIN)/python benchmarks/start_up.py

@@ -97,6 +97,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         datasets = [write_dataset(Path(scratch, str(size[0])), size) for size, _, _ in SIZES]
         use_one_core()
+        torch.set_num_threads(1)
         rows = []
         for dataset, setting in zip(datasets, SIZES, strict=True):
             rows += compare(dataset, *setting)

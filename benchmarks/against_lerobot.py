@@ -1,21 +1,20 @@
-"""pfp beside LeRobot's Diffusion Policy on Push-T, each in turn on the same core. `make lerobot` installs it.
+"""pfp beside LeRobot's Diffusion Policy on Push-T, each in turn. `make lerobot` installs it.
 
 python benchmarks/against_lerobot.py learning   # score against training time, from state: 45 minutes
-python benchmarks/against_lerobot.py images     # samples a second of the same image architecture: 5 minutes
+python benchmarks/against_lerobot.py images     # samples a second of the same image architecture: 2 minutes
 """
 
 import argparse
-import json
-import os
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from lerobot_turns import PYTHON, add_turn_options, beside_lerobot_train, lerobot
 from matplotlib.figure import Figure
-from precisions import HEADER, speed_rows
+from precisions import HEADER
 from timing import ROOT, children_cpu_seconds, publish, use_one_core
 
 import pfp
@@ -25,10 +24,9 @@ from pfp.data.kinds.image import image_reader
 from pfp.tasks.base import FIRST_REPORT_SEED
 from pfp.tasks.pusht.task import PushTTask
 
-PYTHON = ROOT / ".venv-lerobot/bin/python"
 MINUTES = 20
 EPISODES = 100
-IMAGE_EPISODES = 16
+IMAGE_EPISODES = 8
 BATCH_SIZE = 64
 SAME_INPUTS = ["model.features=pusht_corners", "model.relative=false", "task.mirror=false", "n_action_steps=8"]
 # After each of LeRobot's first scores comes one of these: a label, its settings, and each whole run's steps.
@@ -37,24 +35,6 @@ OUR_RUNS = [
     [("pfp", [], 2000), ("pfp, same inputs", SAME_INPUTS, 4000)],
     [("pfp", [], 4000), ("pfp, same inputs", SAME_INPUTS, 10000)],
 ]
-
-
-@contextmanager
-def lerobot(*arguments):
-    """Yields a function that sends LeRobot's process a line, and returns its next answer. It waits in between."""
-    command = [PYTHON, ROOT / "benchmarks/lerobot_side.py", *map(str, arguments)]
-    variables = {"PYTHONPATH": str(ROOT)}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env={**os.environ, **variables}, **pipes) as process:
-
-        def ask(request=""):
-            print(request, file=process.stdin, flush=True)
-            for line in process.stdout:
-                if line.startswith("answer "):
-                    return json.loads(line.removeprefix("answer "))
-            sys.exit("LeRobot's process failed; see above.")
-
-        yield ask
 
 
 def lerobot_dataset(source, scratch, images):
@@ -125,25 +105,22 @@ def publish_curves(curves):
     publish("learning", ["Trainer", "Parameters", "Steps", "Minutes", f"Score in {EPISODES} episodes"], *rows)
 
 
-def images(source, scratch, steps=1, rounds=5):
+def images(source, scratch, turns):
     dataset = lerobot_dataset(source, scratch, images=True)
-    use_one_core()
-    same = ["task=real", f"data_path={dataset}", "obs_keys=[observation.state,observation.image]", "n_pred_steps=16"]
-    same += ["model=ddpm_paper", "backbone=resnet18", "denoiser=unet", "model.images.crop=84"]
-    with lerobot("steps", dataset) as ask:
-        rows, size = speed_rows(same, BATCH_SIZE, steps, rounds, lambda *request: ask(json.dumps(request))["seconds"])
-        their_size = ask(json.dumps([0, False]))["parameters"]
-    if size != their_size:
-        sys.exit(f"The networks differ: pfp's has {size:,} parameters, and LeRobot's {their_size:,}.")
-    publish("images", HEADER, *rows)
+    keys = ["obs_keys=[observation.state,observation.image]", "n_obs_steps=2", "n_pred_steps=16"]
+    keys += ["model=ddpm_paper", "backbone=resnet18", "denoiser=unet", "model.images.crop=84"]
+    settings = ["type=diffusion", "n_obs_steps=2", "horizon=16", "n_action_steps=8", "down_dims=[32,64,128]"]
+    settings += ["diffusion_step_embed_dim=64", "crop_shape=[84,84]", "use_group_norm=true"]
+    publish("images", HEADER, *beside_lerobot_train(dataset, keys, settings, BATCH_SIZE, turns))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["learning", "images"])
     parser.add_argument("data_path", nargs="?", type=Path, help="pusht_cchi_v7_replay.zarr")
+    add_turn_options(parser)
     options = parser.parse_args()
-    part = {"learning": learning, "images": images}[options.part]
+    part = {"learning": learning, "images": partial(images, turns=options)}[options.part]
     if not PYTHON.exists():
         sys.exit("LeRobot is not installed. Run `make lerobot`.")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
-"""LeRobot's half of against_lerobot.py, run in LeRobot's own environment. It answers with lines of JSON.
+"""LeRobot's half of the comparisons, run in LeRobot's own environment. It answers with lines of JSON.
 
-Its dataset, sampler, processors, policy and optimizer are used as its training script uses them, without Accelerate.
+`Learner` uses its dataset, sampler, processors, policy and optimizer as its training script does, without Accelerate.
 """
 
 import json
@@ -8,7 +8,9 @@ import math
 import os
 import sys
 import time
+from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -84,8 +86,6 @@ class Learner:
             n_action_steps=8,
             down_dims=WIDTHS,
             diffusion_step_embed_dim=64,
-            crop_shape=(84, 84) if IMAGE in features else None,
-            use_group_norm=True,
             pretrained_backbone_weights=None,
             optimizer_lr=RATE,
         )
@@ -101,11 +101,10 @@ class Learner:
         self.optimizer = config.get_optimizer_preset().build(self.policy.parameters())
         self.parameters = sum(parameter.numel() for parameter in self.policy.parameters())
 
-    def step(self, bf16=False):
+    def step(self):
         self.policy.train()
         batch = self.preprocess(next(self.batches))
-        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            loss, _ = self.policy(batch)
+        loss, _ = self.policy(batch)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 10.0)
         self.optimizer.step()
@@ -152,18 +151,36 @@ def learn(root, minutes, first_seed, episodes):
         answer(seconds=spent, steps=steps, parameters=learner.parameters, sampler=sampler, scores=scores)
 
 
-def steps_on_request(root):
-    """For each line of input, `[steps, bf16]`, take that many steps and say how long they took."""
-    learner = Learner(root)
-    for line in sys.stdin:
-        steps, bf16 = json.loads(line)
-        started = time.perf_counter()
-        for _ in range(steps):
-            learner.step(bf16)
-        answer(seconds=time.perf_counter() - started, parameters=learner.parameters)
+def train_on_request(root, *options):
+    """Run `lerobot-train` itself. It pauses until a line of input, `[steps, bf16, clock]`, and times so many steps."""
+    from lerobot.scripts import lerobot_train
+
+    usual_update = lerobot_train.update_policy
+
+    def turns(policy):
+        for line in sys.stdin:
+            steps, bf16, clock_name = json.loads(line)
+            clock = getattr(time, clock_name)
+            started = clock()
+            yield from [bf16] * steps
+            answer(seconds=clock() - started, parameters=sum(parameter.numel() for parameter in policy.parameters()))
+        sys.exit()
+
+    cached_turns = cache(turns)
+
+    def update_policy(metrics, policy, *arguments, **keywords):
+        autocast = torch.autocast("cpu", torch.bfloat16, enabled=next(cached_turns(policy)))
+        with mock.patch.object(policy, "forward", autocast(policy.forward)):
+            return usual_update(metrics, policy, *arguments, **keywords)
+
+    place = [f"--dataset.repo_id={REPO}", f"--dataset.root={root}", f"--output_dir={root.parent / 'outputs'}"]
+    only_steps = ["--policy.device=cpu", "--policy.push_to_hub=false", "--save_checkpoint=false"]
+    only_steps.append("--trackio.enable=false")  # It would upload its log.
+    sys.argv[1:] = [*place, *only_steps, "--policy.pretrained_backbone_weights=null", *options]
+    with mock.patch.object(lerobot_train, "update_policy", update_policy):
+        lerobot_train.main()
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
     job, path, *rest = sys.argv[1:]
-    {"write": write, "learn": learn, "steps": steps_on_request}[job](Path(path), *rest)
+    {"write": write, "learn": learn, "train": train_on_request}[job](Path(path), *rest)

@@ -29,32 +29,32 @@ def children_cpu_seconds():
     return usage.ru_utime + usage.ru_stime
 
 
-def time_training(overrides, steps, rounds, between=lambda: None):
+def time_training(overrides, steps, rounds, between=lambda: None, clock=time.perf_counter):
     """Time a real run. Return the seconds of each round of `steps` steps, and the model's parameter count.
 
     One more round comes first, and is not counted. `between` is called after each round, off the clock.
     """
-    from pfp.testing import runs
+    import pfp.models.composer_import  # It must come before Composer.
     from pfp.training.callbacks.step import FiniteLoss
 
     check_loss = FiniteLoss.batch_end
     seconds = []
     sizes = []
-    started = time.perf_counter()
+    started = clock()
 
     def batch_end(callback, state, logger):
         nonlocal started
         check_loss(callback, state, logger)
         if int(state.timestamp.batch) % steps == 0:
-            seconds.append(time.perf_counter() - started)
+            seconds.append(clock() - started)
             sizes.append(sum(parameter.numel() for parameter in state.model.parameters()))
             between()
-            started = time.perf_counter()
+            started = clock()
 
-    only_steps = ["rollout.episodes=0", "dataset.train_fraction=1", "save_interval=1dur"]
+    only_steps = ["rollout.episodes=0", "dataset.train_fraction=1", "save_interval=1dur", "device=cpu"]
     with tempfile.TemporaryDirectory() as scratch, mock.patch.object(FiniteLoss, "batch_end", batch_end):
-        runs.TINY.clear()
-        runs.train(Path(scratch, "run"), *overrides, *only_steps, f"max_duration={steps * (rounds + 1)}ba")
+        place = [f"ckpt_dir={scratch}", "run_name=run"]
+        pfp.train([*place, *overrides, *only_steps, f"max_duration={steps * (rounds + 1)}ba"])
     return seconds[1:], sizes[0]
 
 
