@@ -58,6 +58,8 @@ def with_source_settings(composed: Config, choices: Choices) -> Config:
         **_model_settings(source_model, declaration, freed),
         **{key: value for key, value in window.items() if key not in freed},
     }
+    if description["ensemble"]:  # Its n_action_steps would otherwise run without feedback.
+        inherited["rollout.ensemble"] = True
     if "experiment" not in choices.chosen_options:  # One for fine-tuning has rates of its own.
         inherited |= _optimization_settings(description["optimization"], composed, choices)
     user_keys = list(choices.typed_keys)

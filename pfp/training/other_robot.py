@@ -12,7 +12,7 @@ from itertools import combinations
 
 from pfp.core.config_keys import TypedKeys, is_under
 from pfp.core.description import Description
-from pfp.core.errors import PfpError
+from pfp.core.errors import OtherTask, PfpError
 from pfp.core.spec import Spec
 from pfp.models.declaration import declaration_of
 from pfp.models.model import Model
@@ -57,7 +57,8 @@ def refuse_with_advice(error: PfpError, settings: TrainSettings, typed: TypedKey
         with _quietly():
             load_job(freed, typed=typed)
     except PfpError as other_error:
-        if str(other_error) == str(error):
+        fits_another_task = isinstance(error, OtherTask) and isinstance(other_error, OtherTask)
+        if fits_another_task or str(other_error) == str(error):
             return
     advice = _advice(settings, typed, loaded, named)
     cause = "The run takes what is observed, and the layouts, from the model at load_path."

@@ -17,6 +17,7 @@ from pfp.control.choice import controller_for
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.processes import usable_cores
 from pfp.models.model import Model
+from pfp.nets.frozen_weights import Frozen, frozen_parts
 from pfp.tasks.base import SimulatedTask
 from pfp.tensors.cuda_graphs import CudaGraphs
 from pfp.tensors.devices import resolve_device
@@ -68,6 +69,9 @@ def build_parts(job: TrainingJob) -> TrainerParts:
     composer_device = composer_device_for(device)
 
     model = build_model(job).to(device)
+    for part in frozen_parts(model).values() if job.stored_model else ():
+        if isinstance(part, Frozen):
+            part.weights()  # Now, so that a source that has moved leaves a finished run as it is.
     if settings.lr_scheduler.name == "model":
         model.schedule(job.timetable.total)  # For its refusal.
     if job.simulated_task:  # Now, and not at the first rollout.

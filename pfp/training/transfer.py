@@ -118,7 +118,8 @@ def _tensor_lines(model: Model, kept_entries: Mapping[str, int]) -> list[str]:
             fates_under[path].add(fate)
 
     sizes = {name: parameter.numel() for name, parameter in model.named_parameters()}
-    lines = [f"  {sum(kept_entries.get(name, 0) for name in sizes):,} of {sum(sizes.values()):,} parameters are kept."]
+    kept = sum(kept_entries.get(name, size) for name, size in sizes.items())  # Frozen ones are in no state dict.
+    lines = [f"  {kept:,} of {sum(sizes.values()):,} parameters are kept."]
     for fate in (_NEW, _PARTLY_KEPT, _KEPT):
         names = [name for name in fates if fates[name] == fate]
         modules = dict.fromkeys(next(path for path in _paths_to(name) if fates_under[path] == {fate}) for name in names)

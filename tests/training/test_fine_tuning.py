@@ -16,6 +16,7 @@ from tests.commands import metrics, train
 from tests.datasets import write
 from tests.models.latent_world.conftest import sliding_episodes
 from tests.models.test_contract import SMALL_VQBET
+from tests.training.other_robots import ARM, Robots
 
 QUICK = ["task=real", "max_duration=2ba", "dataloader.batch_size=4", "validation.interval=1dur", "device=cpu"]
 WINDOW = ["n_obs_steps=3", "n_pred_steps=5", "n_action_steps=2", "dataset.subs_factor=2", "goal.source=future"]
@@ -108,3 +109,20 @@ def test_the_optimizer_is_the_sources_unless_another_is_typed(arm_data, tmp_path
     write_json(lone_bundle / "model.json", description)
     with pytest.raises(pfp.PfpError, match="imports nothing"):
         tuned(lone_bundle)
+
+
+def test_with_no_task_named_it_takes_the_datas_and_keeps_the_sources_ensemble(tmp_path):
+    robots = Robots(tmp_path)
+    data = robots.data(ARM)
+    _, load = robots.source(data, "rollout.ensemble=true")
+    model = pfp.load(
+        pfp.train([*QUICK[1:], "dataset.action_offset=0", f"data_path={data}", load, f"ckpt_dir={tmp_path}"])
+    )
+    assert (model.description["task"]["name"], model.description["ensemble"]) == ("real", True)
+
+
+def test_one_part_to_reinitialize_is_a_list_too(source, arm_data, tmp_path):
+    with pytest.raises(pfp.PfpError, match="reinitialize has a wrong value: It takes a list"):
+        pfp.train(
+            [*QUICK, f"data_path={arm_data}", f"load_path={source}", f"ckpt_dir={tmp_path}", "reinitialize=state"]
+        )

@@ -59,7 +59,8 @@ def _naming_the_key(known_keys: Collection[str] = ()) -> Iterator[None]:
     except MissingMandatoryValue as error:
         raise PfpError(f"Pass {error.full_key}=. `--help` explains it.") from error
     except OmegaConfBaseException as error:
-        raise PfpError(f"{error.full_key or 'A setting'} has a wrong value: {str(error).splitlines()[0]}") from error
+        cause = "It takes a list, in [brackets]." if "not a ListConfig" in str(error) else str(error).splitlines()[0]
+        raise PfpError(f"{error.full_key or 'A setting'} has a wrong value: {cause}") from error
 
 
 def _keys_of(schema: Any, prefix: str = "") -> list[str]:
