@@ -91,10 +91,11 @@ def _diagnose(composed: Composed) -> None:
     config_dir = composed.choices.config_dir or (record.choices or {}).get("config_dir")
     passes = record.final_step * training.dataloader.chosen_batch_size / model.description["data"]["training_steps"]
     moved_data = [word for word in composed.choices.overrides if word.startswith("data_path=")]
+    overrides = overrides_today(record, moved_data)
     diagnosis = diagnose(
         model,
         demos,
-        Retraining(overrides_today(record, moved_data), name, record.final_step, passes, config_dir),
+        Retraining(overrides, name, record.final_step, passes, config_dir, model.declaration.unused_settings),
         simulation,
         trials,
         why_not_simulated,

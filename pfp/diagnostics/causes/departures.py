@@ -13,7 +13,7 @@ from pfp.data.sampling.windows import Windows, frames_of
 from pfp.diagnostics.causes import figures
 from pfp.diagnostics.causes.demonstrations import Demonstrations
 from pfp.diagnostics.causes.neighbours import nearest
-from pfp.diagnostics.causes.probe import Probe, compact, on_device
+from pfp.diagnostics.causes.probe import Probe, appearance, on_device
 from pfp.diagnostics.causes.trials import Trial
 from pfp.models.policy import Policy
 
@@ -75,4 +75,5 @@ class DemonstratedRange:
             frames[INSTRUCTION] = np.tile(
                 model.preprocessor.language.vector_of(trial.instruction), (len(histories), 1, 1)
             )
-        return compact(model.encode(on_device(model, frames))["condition"]).cpu().numpy()
+        tensors = on_device(model, frames)
+        return appearance(model, tensors, model.encode(tensors)).cpu().numpy()

@@ -113,13 +113,16 @@ def _camera_ignored(probe: Probe, demos: Demonstrations, retraining: Retraining)
 
     has_state = bool(demos.spec.vectors)
     advice = "Check with `pfp inspect` that the objects show, and that they lie differently in each episode."
+    can_hide_state = has_state and "model.state_dropout" not in retraining.unused_keys
+    if can_hide_state:
+        advice = f"Hide that in half of the samples. {advice}"
     if has_state:
-        advice = f"It probably carries on from its state. Hide that in half of the samples. {advice}"
+        advice = f"It probably carries on from its state. {advice}"
     yield Finding(
         "camera_ignored",
         f"With the cameras of another episode, its error is {rises[0]:.2f} times as large, and {rises[1]:.2f} times "
         "in the first steps, where only they can say where to go.",
         advice,
-        retraining.command("model.state_dropout=0.5", "model.state_noise=0.3") if has_state else None,
+        retraining.command("model.state_dropout=0.5", "model.state_noise=0.3") if can_hide_state else None,
         figures.bars(errors, "Mean squared error of the executed actions"),
     )

@@ -100,7 +100,7 @@ def _measure(model: Policy, batch: Batch) -> dict[str, NDArray]:
     targets = _judged(model, tensors["action"], anchor)
     vectors, _ = model.preprocessor(frames_of(tensors), anchor)
     measured = {
-        "features": compact(features["condition"]),
+        "features": appearance(model, frames_of(tensors), features),
         "vectors": vectors.flatten(1),
         "targets": targets.flatten(1),
         "errors": model.mean_over_recorded((predicted - targets).square(), tensors["recorded"][:, : targets.shape[1]]),
@@ -120,6 +120,14 @@ def _judged(model: Policy, chunks: Tensor, anchor: Tensor) -> Tensor:
 
 def on_device(model: Policy, batch: Batch) -> Tensors:
     return to_device(to_tensor(dict(batch)), next(model.parameters()).device)
+
+
+def appearance(model: Policy, frames: Tensors, features: Tensors) -> Tensor:
+    """Return the (B, d) numbers by which steps are matched: the backbone's or, if `encode` has none, the inputs."""
+    if "condition" in features:
+        return compact(features["condition"])
+    vectors, sensors = model.preprocessor(frames, model.preprocessor.anchor(frames))
+    return torch.cat([compact(values) for values in (vectors, *sensors.values())], dim=1)
 
 
 def compact(condition: Tensor) -> Tensor:

@@ -13,13 +13,17 @@ _CHOSEN_BY_A_BRANCH = ("seed", "optimizer.lr", "optimizer.weight_decay", "grad_c
 
 @dataclass(frozen=True)
 class Retraining:
-    """The overrides that the run began with, its name, and its length in steps and in passes over the data."""
+    """The overrides that the run began with, its name, and its length in steps and in passes over the data.
+
+    `unused_keys` are those that its model would refuse.
+    """
 
     overrides: Sequence[str]
     run_name: str
     steps: int
     passes: float
     config_dir: str | None = None
+    unused_keys: Collection[str] = ()
 
     def command(self, *changes: str) -> str:
         """Word the run's command with these `key=value` changes."""
