@@ -20,6 +20,14 @@ _SUBTASK_INDEX = "subtask_index"
 _NUMBERS_OF_TASKS = re.compile(r"task_index|annotation\..+")  # The second are GR00T's columns.
 
 
+class NoInstructions(PfpError):
+    """No episode has any. `problem` says so, without the advice to train with no language encoder."""
+
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__(f"{problem} {advice}".strip())
+        self.problem = problem
+
+
 def read_instructions(episodes: Episodes, episode: int) -> list[str]:
     """Return an episode's sentence for each step, or refuse an episode that lacks any."""
     stored = stored_instructions(episodes, episode)
@@ -149,9 +157,7 @@ def _lacks_instruction(episodes: Episodes, episode: int) -> PfpError:
             "they are known to stand for. language.encoder needs a column or an attribute of sentences."
         )
     lacking = [number for other, number in enumerate(episodes.numbers) if None in stored_instructions(episodes, other)]
-    problem = (
-        f"{episodes.path}: episode {episodes.numbers[episode]} lacks an instruction, which language.encoder needs."
-    )
+    problem = f"{episodes.path}: episode {episodes.numbers[episode]} lacks an instruction, which the policy reads."
     if len(lacking) < len(episodes):
         return PfpError(
             f"{problem} That is so in {len(lacking)} of {len(episodes)}. {episodes.advice_to_exclude(lacking)}."
@@ -160,9 +166,10 @@ def _lacks_instruction(episodes: Episodes, episode: int) -> PfpError:
     texts += [name for name, value in episodes.episode_metadata(episode).items() if _as_text(value)]
     other = f" If {texts[0]!r} holds them, set dataset.columns.{INSTRUCTION}={texts[0]}." if texts else ""
     without = "language.encoder=null" + (" dataset.ignore_instructions=true" if texts else "")
-    return PfpError(
+    return NoInstructions(
         f"{problem} pfp reads LeRobot's tasks, LIBERO's problem_info, and an episode's attribute or a column of text "
-        f"called `{INSTRUCTION}`.{other} To train without instructions, set {without}."
+        f"called `{INSTRUCTION}`.{other}",
+        f"To train without instructions, set {without}.",
     )
 
 

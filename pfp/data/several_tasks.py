@@ -29,13 +29,13 @@ _SHARED_WORDS = 0.75  # Captions of one task share at least this much of the sho
 
 
 def require_tasks_told_apart(
-    datasets: Sequence[Episodes], spec: Spec, settings: DataSettings, can_take_language: bool
+    datasets: Sequence[Episodes], spec: Spec, settings: DataSettings, why_no_language: str | None = None
 ) -> None:
     """Refuse data with several instructions for a policy that reads none of them.
 
     Args:
         datasets: Those that it imitates.
-        can_take_language: Whether setting `language.encoder` is all that it takes to give the policy instructions.
+        why_no_language: A sentence, if setting `language.encoder` would not give the policy instructions.
     """
     goal_shows_task = spec.goal and (spec.goal.source == "future" or settings.goal.task_by)
     if goal_shows_task or settings.dataset.ignore_instructions:
@@ -43,7 +43,7 @@ def require_tasks_told_apart(
     datasets = [_with_unread_instructions(episodes) for episodes in datasets]
     # Without `goal.task_by`, each dataset has one goal.
     for group in [[episodes] for episodes in datasets] if spec.goal else [datasets]:
-        _check(group, spec, can_take_language)
+        _check(group, spec, why_no_language)
 
 
 def _with_unread_instructions(episodes: Episodes) -> Episodes:
@@ -60,7 +60,7 @@ def _with_unread_instructions(episodes: Episodes) -> Episodes:
     return episodes
 
 
-def _check(datasets: Sequence[Episodes], spec: Spec, can_take_language: bool) -> None:
+def _check(datasets: Sequence[Episodes], spec: Spec, why_no_language: str | None) -> None:
     sentence_of: dict[str, str] = {}
     by_dataset: list[list[_Task]] = []
     is_complete = True
@@ -80,7 +80,7 @@ def _check(datasets: Sequence[Episodes], spec: Spec, can_take_language: bool) ->
     ignoring = f"If they mean one task, or what the policy observes tells it which to do, set {_IGNORE}."
     for episodes in datasets:
         if (len(tasks) > 1 or _lists_several_tasks(episodes)) and (conflict := find_conflict(episodes)):
-            settling = conflict.message(f"language.encoder={encoder}") if can_take_language else conflict.problem
+            settling = conflict.problem if why_no_language else conflict.message(f"language.encoder={encoder}")
             raise PfpError(f"The data has several instructions, and the policy is told none. {settling} {ignoring}")
     if len(tasks) < 2 or _are_observed(datasets, by_dataset, spec):
         return
@@ -89,15 +89,14 @@ def _check(datasets: Sequence[Episodes], spec: Spec, can_take_language: bool) ->
     found = f"The data has {len(tasks)} different instructions, such as {first!r:.120} and {second!r:.120}"
     if _are_captions(by_dataset, tasks):
         log.warning(
-            "%s. They differ little, and each has only one episode, so they are taken for captions of one task. "
-            "To train a policy that is told them, set %s.",
-            *(found, telling),
+            "%s. They differ little, and each has only one episode, so they are taken for captions of one task. %s",
+            *(found, why_no_language or f"To train a policy that is told them, set {telling}."),
         )
         return
     if not is_complete:
         following = "To follow them, every step needs one, which some lack."
-    elif not can_take_language:
-        following = "The model at load_path reads none."
+    elif why_no_language:
+        following = why_no_language
     else:
         following = f"To follow them, set {telling}, or name a text model, which knows other wordings."
     raise PfpError(f"{found}, but the policy is told none, and would do any of them. {following} {ignoring}")

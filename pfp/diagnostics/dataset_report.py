@@ -55,7 +55,7 @@ def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys, requ
 
     refusals = [f"Training would refuse this: {fault}" for fault in task_data.faults(data, spec)]
     try:
-        require_tasks_told_apart([source.train for source in task_data.sources], spec, task_data.settings, True)
+        require_tasks_told_apart([source.train for source in task_data.sources], spec, task_data.settings)
     except PfpError as error:
         refusals.append(f"Without language.encoder, training would refuse this: {error}")
     warnings += [*refusals, *task_data.notes(data, spec)]

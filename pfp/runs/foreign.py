@@ -14,8 +14,7 @@ from pfp.runs.migrations import FORMAT_VERSION
 
 CONFIG_FILE = "config.json"
 ADAPTER_FILE = "adapter_model.safetensors"
-# Where LeRobot's trainer keeps a policy, in its output folder and in one of its checkpoints.
-_INNER_FOLDERS = (".", "pretrained_model", "checkpoints/last/pretrained_model")
+_POLICY_FOLDER = "pretrained_model"  # In each checkpoint of LeRobot's trainer.
 
 
 def is_foreign(folder: Path) -> bool:
@@ -23,7 +22,14 @@ def is_foreign(folder: Path) -> bool:
 
 
 def find_foreign(path: Path) -> Path | None:
-    return next(filter(is_foreign, (path / inner for inner in _INNER_FOLDERS)), None)
+    """Find the policy in its own folder, in a checkpoint, or in the last of a trainer's checkpoints."""
+    if path.name == CONFIG_FILE:
+        path = path.parent
+    steps = path / "checkpoints" if (path / "checkpoints").is_dir() else path
+    numbered = [folder for folder in steps.glob("[0-9]*") if folder.name.isdecimal()]
+    # `last` is a link, which copying often loses.
+    checkpoints = [path, steps / "last", *sorted(numbered, key=lambda folder: -int(folder.name))[:1]]
+    return next(filter(is_foreign, [path, *(folder / _POLICY_FOLDER for folder in checkpoints)]), None)
 
 
 def foreign_reader() -> Any:

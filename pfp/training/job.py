@@ -15,6 +15,7 @@ from pfp.core.vocabulary import INSTRUCTION, RAW_TEXT, as_sentence
 from pfp.data.earlier_training import EarlierTraining, keeps_exclusions
 from pfp.data.failures import require_successes
 from pfp.data.frame_storage import require_jpeg_codec, with_frame_storage
+from pfp.data.instructions import NoInstructions
 from pfp.data.kinds import kind_of
 from pfp.data.sampling.split import Split
 from pfp.data.several_tasks import require_tasks_told_apart
@@ -201,7 +202,10 @@ def _infer_spec(
         spec = _with_language(spec, task_data, encoder, source_description)
     elif declaration.learns_chunks:
         datasets = [source.train for index, source in enumerate(task_data.sources) if index not in task_data.videos]
-        require_tasks_told_apart(datasets, spec, settings, can_take_language=source_description is None)
+        why_no_language = "The model at load_path reads none." if source_description else None
+        if reason := declaration.unused_settings.get("language"):
+            why_no_language = f"Only another model could follow them, because {reason}."
+        require_tasks_told_apart(datasets, spec, settings, why_no_language)
     shorter_side = None if declaration.encodes_frames else ImageSettings.parse(settings.model.get("images")).size
     return with_frame_storage(spec, task_data.sources, shorter_side, settings.dataset.compress)
 
@@ -212,7 +216,13 @@ def _with_language(spec: Spec, task_data: TaskData, encoder: str, source_descrip
         raise PfpError("language.encoder is for a policy that is trained on actions.")
     if INSTRUCTION in spec.keys:
         raise PfpError(f"With language.encoder, no observed column may be called {INSTRUCTION!r}. Rename it.")
-    sentences = task_data.instructions()
+    try:
+        sentences = task_data.instructions()
+    except NoInstructions as error:
+        if encoder != RAW_TEXT:
+            raise
+        advice = "This model cannot do without. `pfp convert format=lerobot instruction=` writes a copy that has one."
+        raise PfpError(f"{error.problem} {advice}") from error
     from pfp.processing.language import vocabulary_for  # It needs torch.
 
     known = None

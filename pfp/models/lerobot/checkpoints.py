@@ -3,6 +3,7 @@
 import hashlib
 import io
 from contextlib import redirect_stdout
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,32 +17,40 @@ from pfp.core.errors import PfpError, require_extra
 from pfp.core.spec import Observation, Spec
 from pfp.core.storage import read_json
 from pfp.core.vocabulary import RAW_TEXT, Vocabulary, as_bytes
-from pfp.models.lerobot.configs import Window, config_of, optimization_of, settings_of, without_settled
+from pfp.models.lerobot.configs import Window, config_of, is_ensemble, optimization_of, settings_of, without_settled
 from pfp.models.lerobot.declaration import declare, require_lerobot
-from pfp.models.lerobot.features import ACTION, STATE, Features, camera_feature
-from pfp.models.lerobot.presets import is_ensemble
+from pfp.models.lerobot.features import ACTION, ENVIRONMENT, STATE, Features, camera_feature
 from pfp.models.lerobot.saved_processors import SavedProcessors
 from pfp.runs.description import build_model
 from pfp.runs.foreign import ADAPTER_FILE, CONFIG_FILE, bare_description
 
 _EXAMPLE_INSTRUCTION = "Pick up the cube."  # A checkpoint does not say what it was told.
+_ADAPTER_CONFIG = "adapter_config.json"
+_BASE_KEY = "base_model_name_or_path"
 _EMPTY_CAMERA = ".empty_camera_"  # The policy makes these up itself.
+# LeRobot lists each `observation.*` of the data as an input. Beside cameras, these read only its two kinds of state.
+_WITHOUT_OTHER_VECTORS = ("act", "diffusion", "smolvla", "pi0", "pi05", "multi_task_dit", "xvla")
 _USUAL_EMA = {"power": 0.75, "max_decay": 0.9999, "half_life": None}
 
 
 def describe(folder: Path) -> tuple[Description, dict[str, str]]:
     """Return the description, and the local paths that its stand-ins mean."""
-    require_lerobot(f"{folder} is one of LeRobot's checkpoints. That")
+    require_lerobot(f"Opening LeRobot's checkpoint {folder}")
     stored = read_json(folder / CONFIG_FILE)
+    if "type" not in stored:
+        raise PfpError(f"{folder / CONFIG_FILE} has no `type`, so it is none of LeRobot's policies, nor a bundle.")
     try:
         config = config_of(stored["type"], without_settled(stored))
         window = Window.of(config)
     except (PfpError, KeyError, TypeError, AttributeError) as error:
-        raise PfpError(f"{folder / CONFIG_FILE} does not describe a LeRobot policy that pfp runs: {error}") from error
+        raise PfpError(
+            f"{folder / CONFIG_FILE} does not describe a LeRobot policy that pfp runs: {error}\n"
+            f"If it is not from LeRobot {version('lerobot')}, which is installed, install the version that saved it."
+        ) from error
     processors = SavedProcessors(folder)
     try:
         spec = _spec(stored, window, processors)
-    except (KeyError, TypeError, AttributeError, IndexError) as error:
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
         raise PfpError(f"{folder / CONFIG_FILE} does not list a LeRobot policy's features: {error!r}") from error
     model = {
         "name": "lerobot",
@@ -50,7 +59,7 @@ def describe(folder: Path) -> tuple[Description, dict[str, str]]:
         "lora": {"rank": None, "alpha": None, "targets": None},
         "base": {"source": None},
         "float32": False,
-        "n_action_steps": window.n_pred_steps if is_ensemble(config) else window.n_action_steps,
+        "n_action_steps": window.n_action_steps,
         **({"language": {"encoder": RAW_TEXT, "size": 32, "noise": 2.0}} if spec.language else {}),
     }
     paths: dict[str, str] = {}
@@ -72,24 +81,40 @@ def _spec(stored: dict[str, Any], window: Window, processors: SavedProcessors) -
     cameras = [name for name in features if features[name]["type"] == "VISUAL" and _EMPTY_CAMERA not in name]
     if "empty_cameras" in stored:  # Only such a policy trains without some of its cameras.
         cameras = [name for name in cameras if name in processors.statistics] or cameras
+    reads_other_vectors = stored["type"] not in _WITHOUT_OTHER_VECTORS
     observations = []
     for name, feature in features.items():
         column = processors.column_of(name)
         if name in cameras:
-            observations.append(Observation(column, "image", (*feature["shape"][1:], 3)))
-        elif feature["type"] != "VISUAL":
-            observations.append(Observation(column, "vector", processors.shape_of(name) or tuple(feature["shape"])))
+            observations.append(Observation(column, "image", _image_shape(name, feature)))
+        elif feature["type"] != "VISUAL" and (name in (STATE, ENVIRONMENT) or reads_other_vectors):
+            observations.append(Observation(column, "vector", processors.shape_of(name) or _shape(feature)))
     reads_text = declare({"policy": stored["type"]}).reads_text
     return Spec(
         observations=tuple(observations),
         action_key=ACTION,
-        action_size=stored["output_features"][ACTION]["shape"][0],
+        action_size=_shape(stored["output_features"][ACTION])[0],
         obs_offsets=tuple(range(1 - window.n_obs_steps, 1)),
         action_offsets=tuple(range(window.n_pred_steps)),
         state_key=processors.column_of(STATE) if STATE in features else None,
         earlier_actions=window.n_obs_steps > 1,
         language=Vocabulary.of([_EXAMPLE_INSTRUCTION], as_bytes([_EXAMPLE_INSTRUCTION])) if reads_text else None,
     )
+
+
+def _shape(feature: dict[str, Any]) -> tuple[int, ...]:
+    shape = tuple(feature["shape"])
+    if not all(isinstance(size, int) and size > 0 for size in shape):
+        raise ValueError(f"{list(shape)} is no shape")
+    return shape
+
+
+def _image_shape(name: str, feature: dict[str, Any]) -> tuple[int, ...]:
+    """LeRobot lists the channels first only if the dataset called their axis `channels`."""
+    shape = _shape(feature)
+    if len(shape) != 3 or 3 not in (shape[0], shape[2]):
+        raise ValueError(f"{name} has the shape {list(shape)}, and pfp gives these policies only RGB images")
+    return (*shape[1:], 3) if shape[0] == 3 else shape
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
@@ -130,10 +155,12 @@ def _network(folder: Path, config: Any) -> Any:
     """LeRobot's own loader knows each policy's older names. Its default would pass over missing tensors."""
     from lerobot.policies.factory import get_policy_class
 
-    base = folder
+    base: Path | str = folder
+    advice = ""
     if has_adapters := (folder / ADAPTER_FILE).exists():
         require_extra(f"{folder}, which holds adapters,", "lerobot", "peft")
-        base = read_json(folder / "adapter_config.json")["base_model_name_or_path"]
+        base = str(read_json(folder / _ADAPTER_CONFIG).get(_BASE_KEY))
+        advice = f"\nThose are the adapters' base. If it has moved, set {_BASE_KEY} in {folder / _ADAPTER_CONFIG}."
     try:
         with redirect_stdout(io.StringIO()):
             network = get_policy_class(config.type).from_pretrained(base, config=config, strict=True)
@@ -142,5 +169,5 @@ def _network(folder: Path, config: Any) -> Any:
 
             return PeftModel.from_pretrained(network, folder).merge_and_unload()
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:
-        raise PfpError(f"The weights of {base} do not load: {' '.join(str(error).split()):.400}") from error
+        raise PfpError(f"The weights of {base} do not load: {' '.join(str(error).split()):.400}{advice}") from error
     return network

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from pfp.core import local_paths
-from pfp.core.errors import PfpError, require_choice
+from pfp.core.errors import PfpError, require_choice, suggest
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +16,8 @@ _SETTLED_BY_PFP = (
     *("push_to_hub", "repo_id", "private", "tags", "license", "pretrained_path", "pretrained_revision"),
 )
 _CHUNK_LENGTHS = ("chunk_size", "horizon")
+_NORMALIZATION = "normalization_mapping"
+ENSEMBLE_DECAY = "temporal_ensemble_coeff"
 
 
 def _config_class(policy: str) -> Any:
@@ -33,13 +35,17 @@ def config_of(policy: str, settings: Mapping[str, Any], features: Mapping[str, A
     config_class = _config_class(policy)
     known = [field.name for field in fields(config_class) if field.name not in _SETTLED_BY_PFP]
     for name, value in settings.items():
-        require_choice(f"A key of model.settings for {policy}", name, known)
+        if name in _SETTLED_BY_PFP:
+            raise PfpError(f"model.settings.{name} is not yours to set: pfp's own keys and the data decide it.")
+        if name not in known:
+            raise PfpError(f"LeRobot's {policy} has no setting {name!r}. {suggest(str(name), known)}")
         if isinstance(value, str) and local_paths.is_stand_in(value):
             raise PfpError(f"This model's {name} was a local folder, which only its run names. Load it from the run.")
     try:
         return draccus.decode(config_class, {**settings, **(features or {}), "device": "cpu", "push_to_hub": False})
     except Exception as error:  # Each config raises what it likes, and draccus wraps some of it.
-        raise PfpError(f"LeRobot's {policy} refuses model.settings: {error.__cause__ or error}") from error
+        key = ".".join(("model.settings", *map(str, getattr(error, "key_path", ()))))
+        raise PfpError(f"LeRobot's {policy} refuses {key}: {error.__cause__ or error}") from error
 
 
 def settings_of(config: Any) -> dict[str, Any]:
@@ -58,8 +64,27 @@ def _plain(value: Any) -> Any:
     return [_plain(inner) for inner in value] if isinstance(value, list | tuple) else value
 
 
+def with_usual_normalization(policy: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep the policy's modes for the kinds of feature that `settings` leave out. LeRobot would not normalise those."""
+    from lerobot.configs import FeatureType, NormalizationMode
+
+    chosen = settings.get(_NORMALIZATION)
+    if not isinstance(chosen, Mapping):
+        return dict(settings)
+    for kind, mode in chosen.items():
+        require_choice(f"A key of model.settings.{_NORMALIZATION}", kind, FeatureType.__members__)
+        require_choice(f"model.settings.{_NORMALIZATION}.{kind}", mode, NormalizationMode.__members__)
+    return {**settings, _NORMALIZATION: {**settings_of(config_of(policy, {})).get(_NORMALIZATION, {}), **chosen}}
+
+
+def is_ensemble(config: Any) -> bool:
+    return getattr(config, ENSEMBLE_DECAY, None) is not None
+
+
 def with_chunks_executable(policy: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Execute no more actions than a chunk has. LeRobot would refuse a shorter chunk alone."""
+    """Execute no more actions than a chunk has. LeRobot would refuse a shorter chunk alone, or an ensemble alone."""
+    if settings.get(ENSEMBLE_DECAY) is not None:
+        return {**settings, "n_action_steps": 1}
     usual = config_of(policy, {})
     lengths = [settings[name] for name in _CHUNK_LENGTHS if isinstance(settings.get(name), int)]
     if not lengths or not hasattr(usual, "n_action_steps"):
@@ -76,7 +101,7 @@ class Window:
     Attributes:
         has_time_axis: Whether a batch's observations have one.
         earlier_actions: How many of its actions lie before the newest frame.
-        n_action_steps: How many actions LeRobot executes of each chunk.
+        n_action_steps: How many actions LeRobot executes of each chunk. An ensemble has a share of them all.
     """
 
     n_obs_steps: int
@@ -108,6 +133,7 @@ class Window:
                 )
         n_pred_steps = actions[-1] + 1
         executed = getattr(config, "action_chunk_size", None) or getattr(config, "n_action_steps", n_pred_steps)
+        executed = n_pred_steps if is_ensemble(config) else executed
         has_time_axis = config.observation_delta_indices is not None
         return cls(len(frames), has_time_axis, -actions[0], n_pred_steps, min(executed, n_pred_steps))
 

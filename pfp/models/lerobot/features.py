@@ -15,7 +15,7 @@ from pfp.data.sampling.windows import Mixture
 
 ACTION = "action"
 STATE = "observation.state"
-_ENVIRONMENT = "observation.environment_state"
+ENVIRONMENT = "observation.environment_state"
 _IMAGE_STATISTICS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "min": (0, 0, 0), "max": (1, 1, 1)}
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q90": 0.9, "q99": 0.99}
 _STATISTICS = ("mean", "std", "min", "max", *_QUANTILES)
@@ -51,10 +51,10 @@ class Features:
                 self.cameras[name] = (camera.key, None)
 
         keys = [vector.key for vector in spec.vectors]
-        vectors = {STATE: [key for key in keys if key != _ENVIRONMENT]}
-        vectors[_ENVIRONMENT] = [key for key in keys if key == _ENVIRONMENT]
-        if not self.cameras and not vectors[_ENVIRONMENT]:  # LeRobot's policies need one of the two.
-            vectors[_ENVIRONMENT] = keys
+        vectors = {STATE: [key for key in keys if key != ENVIRONMENT]}
+        vectors[ENVIRONMENT] = [key for key in keys if key == ENVIRONMENT]
+        if not self.cameras and not vectors[ENVIRONMENT]:  # LeRobot's policies need one of the two.
+            vectors[ENVIRONMENT] = keys
         self.vectors = {name: columns for name, columns in vectors.items() if columns}
 
     @property
@@ -62,6 +62,15 @@ class Features:
         """Of each vector feature, and of the action."""
         sizes = {name: sum(int(np.prod(self._shapes[key])) for key in keys) for name, keys in self.vectors.items()}
         return {**sizes, ACTION: self._spec.action_size}
+
+    def require_within_padding(self, config: Any) -> None:
+        """Some policies pad the state and the actions to fixed sizes. Longer ones crash them, or are cut off."""
+        for name, setting in {STATE: "max_state_dim", ACTION: "max_action_dim"}.items():
+            if (size := self.sizes.get(name, 0)) > (limit := getattr(config, setting, None) or size):
+                raise PfpError(
+                    f"{name} has {size} numbers, and LeRobot's {config.type} takes {limit}. Choose fewer with "
+                    f"dataset.columns, or train without load_path and with model.settings.{setting}={size}."
+                )
 
     def to_json(self) -> dict[str, Any]:
         """Return a config's `input_features` and `output_features`."""

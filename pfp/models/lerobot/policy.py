@@ -3,7 +3,7 @@
 import io
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from pfp.data.sampling.windows import Mixture, frames_of
 from pfp.models.labelling import label_preprocessor
 from pfp.models.lerobot import declaration
 from pfp.models.lerobot.adapters import add_adapters, is_adapter, merged_weights, plain_name, set_frozen_aside
-from pfp.models.lerobot.configs import Window, config_of
+from pfp.models.lerobot.configs import ENSEMBLE_DECAY, Window, config_of
 from pfp.models.lerobot.features import ACTION, Features, Statistics
 from pfp.models.lerobot.relative_actions import relative_chunks
 from pfp.models.lerobot.stepping import is_counter, keep_counters, predict_chunk, seeded, unchanged_buffers
@@ -84,7 +84,7 @@ class LeRobotPolicy(Policy):
     def config_to_run(self) -> Any:
         """pfp's executor decides how much of a chunk runs, and any ensemble. So the network returns all of it."""
         config = copy(self.config)
-        changes = {_BACKBONE_WEIGHTS: None, "n_action_steps": self._predicted_steps, "temporal_ensemble_coeff": None}
+        changes = {_BACKBONE_WEIGHTS: None, "n_action_steps": self._predicted_steps, ENSEMBLE_DECAY: None}
         vars(config).update({name: value for name, value in changes.items() if name in vars(config)})
         return config
 
@@ -130,6 +130,7 @@ class LeRobotPolicy(Policy):
         self._fit_statistics(windows)
 
     def _fit_statistics(self, windows: Mixture) -> None:
+        self.features.require_within_padding(self.config)
         rows = dict(self.features.rows(windows))
         if getattr(self.config, "use_relative_actions", False):
             rows[ACTION] = relative_chunks(self.named_config(), self.features, windows, self._window.n_pred_steps)
@@ -178,7 +179,8 @@ class LeRobotPolicy(Policy):
         if preset is None:
             return lambda step: 1.0
         stand_in = torch.optim.SGD([torch.zeros(1)], lr=self.config.get_optimizer_preset().lr)
-        return preset.build(stand_in, total_steps).lr_lambdas[0]
+        with _refusals(self.config):
+            return preset.build(stand_in, total_steps).lr_lambdas[0]
 
     # LeRobot's processors
 
@@ -232,10 +234,7 @@ class LeRobotPolicy(Policy):
     def _running(self) -> Iterator[None]:
         """Some policies switch their own mode, and some learn in any mode, as VQ-BeT does its codes."""
         self.network.train(self.training)
-        if self.training:
-            yield
-            return
-        with unchanged_buffers(self.network):
+        with _refusals(self.config), nullcontext() if self.training else unchanged_buffers(self.network):
             yield
 
     def eval_forward(self, batch: Tensors, outputs: Any = None) -> Tensors:
@@ -273,21 +272,32 @@ class LeRobotPolicy(Policy):
             return predict_chunk(self.network, self.pipelines(seed.device), self.features(frames), texts), has_drawn()
 
     def ensemble_weights(self, count: int) -> Tensor | None:
-        decay = getattr(self.config, "temporal_ensemble_coeff", None) or 0.0
+        decay = getattr(self.config, ENSEMBLE_DECAY, None) or 0.0
         return torch.softmax(-decay * torch.arange(count).flip(0), dim=0)
 
     def save_for_lerobot(self, folder: Path) -> None:
         """Write one of LeRobot's own checkpoints, with any adapters merged."""
         from huggingface_hub import save_torch_state_dict
 
-        config = self.named_config()
-        if "n_action_steps" in vars(config) and not getattr(config, "temporal_ensemble_coeff", None):
-            config.n_action_steps = self.n_action_steps
+        config = self._config_to_export()
         folder.mkdir()
         config.save_pretrained(folder)
         save_torch_state_dict(self.plain_weights(), folder, max_shard_size="1TB")
         for pipeline in self.pipelines(torch.device("cpu")):
             pipeline.save_pretrained(folder)
+
+    def _config_to_export(self) -> Any:
+        """Have LeRobot execute the chunks as pfp does."""
+        config = self.named_config()
+        acting: dict[str, Any] = {"n_action_steps": self.n_action_steps, ENSEMBLE_DECAY: None}
+        if self.description["ensemble"] and ENSEMBLE_DECAY in vars(config):
+            acting = {"n_action_steps": 1, ENSEMBLE_DECAY: getattr(config, ENSEMBLE_DECAY) or 0.0}
+            if self.n_action_steps < self._predicted_steps:
+                log.warning("LeRobot will average all overlapping chunks, not the latest %d.", self.n_action_steps)
+        elif self.description["ensemble"]:
+            log.warning("LeRobot's %s has no ensemble, so there it will execute its chunks as they are.", config.type)
+        vars(config).update({name: value for name, value in acting.items() if name in vars(config)})
+        return config
 
     def plain_weights(self) -> Tensors:
         """Return the tensors of LeRobot's own network."""
@@ -305,7 +315,7 @@ def _build(config: Any) -> Any:
     from lerobot.policies.factory import get_policy_class
 
     try:
-        with redirect_stdout(io.StringIO()):  # Some announce each part that they load.
+        with _refusals(config), redirect_stdout(io.StringIO()):  # Some announce each part that they load.
             return get_policy_class(config.type)(config)
     except ImportError as error:
         raise PfpError(f"LeRobot's {config.type} lacks a package: {error}") from error
@@ -313,6 +323,20 @@ def _build(config: Any) -> Any:
         advice = f" To begin without them, set model.settings.{_BACKBONE_WEIGHTS}=null."
         advice = advice if getattr(config, _BACKBONE_WEIGHTS, None) else ""
         raise PfpError(f"LeRobot's {config.type} cannot fetch its pretrained parts: {error}.{advice}") from error
+    except (RuntimeError, AttributeError) as error:
+        raise PfpError(f"LeRobot's {config.type} cannot be built with these model.settings: {error}") from error
+
+
+@contextmanager
+def _refusals(config: Any) -> Iterator[None]:
+    """LeRobot checks much only when it gets there. A RuntimeError passes, since Composer handles a lack of memory."""
+    try:
+        yield
+    except KeyError as error:
+        inputs = ", ".join(config.input_features)
+        raise PfpError(
+            f"LeRobot's {config.type} looks for {error}, and finds none. Its inputs are {inputs}."
+        ) from error
     except (ValueError, AssertionError) as error:
         raise PfpError(f"LeRobot's {config.type} refuses these inputs or model.settings: {error}") from error
 
@@ -320,4 +344,9 @@ def _build(config: Any) -> Any:
 def _weights_at(source: str) -> Tensors:
     if is_stand_in(source):
         raise PfpError("Its base was a local folder, which only its run names.")
-    return pfp.load(source).plain_weights()
+    try:
+        return pfp.load(source).plain_weights()
+    except PfpError as error:
+        raise PfpError(
+            f"The frozen weights are read from the run's base, {source}. {error}\nIf that has moved, link to it there."
+        ) from error

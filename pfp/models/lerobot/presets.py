@@ -6,7 +6,16 @@ from typing import Any
 
 from pfp.core.config_keys import flatten
 from pfp.core.errors import PfpError
-from pfp.models.lerobot.configs import Window, config_of, optimization_of, settings_of, with_chunks_executable
+from pfp.models.lerobot.configs import (
+    ENSEMBLE_DECAY,
+    Window,
+    config_of,
+    is_ensemble,
+    optimization_of,
+    settings_of,
+    with_chunks_executable,
+    with_usual_normalization,
+)
 from pfp.models.lerobot.declaration import require_lerobot
 from pfp.runs import bundle
 from pfp.runs.foreign import is_foreign
@@ -21,7 +30,9 @@ def presets(config: Mapping[str, Any], is_chosen: Callable[[str], bool]) -> dict
     require_lerobot("model=lerobot")
     model = config["model"]
     policy = model["policy"]
-    settings = dict(model["settings"])
+    if config["load_path"] is not None:
+        _require_same_policy(config["load_path"], policy)
+    settings = with_usual_normalization(policy, model["settings"])
     if config["load_path"] is None and hasattr(config_of(policy, {}), "load_vlm_weights"):
         settings.setdefault("load_vlm_weights", True)  # LeRobot's default would freeze a random backbone.
     if not is_chosen("model.settings.n_action_steps"):
@@ -37,13 +48,18 @@ def presets(config: Mapping[str, Any], is_chosen: Callable[[str], bool]) -> dict
 
     usual: dict[str, Any] = {"n_obs_steps": window.n_obs_steps, "n_pred_steps": window.n_pred_steps}
     usual |= {"validation.max_windows": _VALIDATED_WINDOWS, "model.float32": True}
+    acting = {"n_action_steps": window.n_action_steps, "rollout.ensemble": is_ensemble(own_config)}
+    optimization = optimization_of(own_config)
+    if is_chosen("optimizer._target_"):  # Another optimizer takes other arguments, on another scale.
+        del optimization["optimizer"]
     if config["load_path"] is None:
-        usual |= {"n_action_steps": window.n_action_steps, "rollout.ensemble": is_ensemble(own_config)}
-        optimization = optimization_of(own_config)
-        if is_chosen("optimizer._target_"):  # Another optimizer takes other arguments, on another scale.
-            del optimization["optimizer"]
-        usual |= flatten(optimization)
-    else:
+        usual |= acting | flatten(optimization)
+    else:  # The source's values hold, but for those that follow from a setting that the user chose.
+        for key, value in flatten(optimization).items():
+            if is_chosen(f"model.settings.optimizer_{key.removeprefix('optimizer.')}"):
+                usual[key] = value
+        if is_chosen(f"model.settings.{ENSEMBLE_DECAY}"):
+            usual |= acting
         if is_chosen("model.settings.n_action_steps") or config["n_action_steps"] > window.n_pred_steps:
             usual["n_action_steps"] = window.n_action_steps
         if _becomes_the_base(config["load_path"], model):
@@ -54,8 +70,14 @@ def presets(config: Mapping[str, Any], is_chosen: Callable[[str], bool]) -> dict
     }
 
 
-def is_ensemble(own_config: Any) -> bool:
-    return getattr(own_config, "temporal_ensemble_coeff", None) is not None
+def _require_same_policy(load_path: str, policy: str) -> None:
+    source = read_description(str(load_path))[0]["model"]
+    if (source["name"], source.get("policy")) != ("lerobot", policy):
+        held = f"LeRobot's {source['policy']}" if source["name"] == "lerobot" else f"pfp's {source['name']}"
+        raise PfpError(
+            f"load_path={load_path} holds {held}, whose weights do not fit LeRobot's {policy}. Leave out load_path, "
+            "or model and model.policy."
+        )
 
 
 def _becomes_the_base(load_path: str, model: Mapping[str, Any]) -> bool:

@@ -52,9 +52,13 @@ def _read_steps(file: Path) -> list[dict[str, Any]]:
             "`python -m lerobot.processor.migrate_policy_normalization`."
         )
     steps = read_json(file).get("steps")
-    if not isinstance(steps, list) or not all(isinstance(step, dict) for step in steps):
+    if not isinstance(steps, list) or not all(map(_is_step, steps)):
         raise PfpError(f"{file} does not list the steps of one of LeRobot's processors.")
     return [{**step, "config": step.get("config") or {}} for step in steps]
+
+
+def _is_step(step: Any) -> bool:
+    return isinstance(step, dict) and isinstance(step.get("config") or {}, dict)
 
 
 def _state_of(folder: Path, step: dict[str, Any]) -> dict[str, Tensor]:
@@ -68,6 +72,10 @@ def _state_of(folder: Path, step: dict[str, Any]) -> dict[str, Tensor]:
 
 
 def _require_same_steps(file: Path, steps: list[dict[str, Any]], usual_steps: list[dict[str, Any]]) -> None:
+    # LeRobot has added steps that are switched off, which its earlier checkpoints lack.
+    steps, usual_steps = (
+        [step for step in each if step["config"].get("enabled", True)] for each in (steps, usual_steps)
+    )
     names, usual_names = (
         [step.get("registry_name") or step.get("class") for step in each] for each in (steps, usual_steps)
     )
@@ -76,7 +84,5 @@ def _require_same_steps(file: Path, steps: list[dict[str, Any]], usual_steps: li
     for name, step, usual in zip(names, steps, usual_steps, strict=True):
         usual_settings = without_settled(usual["config"])
         for key, value in step["config"].items():
-            if key not in _FREE_SETTINGS and value != usual_settings.get(key, value):
-                raise PfpError(
-                    f"{file} sets {key}={value!r} in {name}, where its config gives {usual_settings[key]!r}."
-                )
+            if key not in _FREE_SETTINGS and value != (usual_value := usual_settings.get(key)):
+                raise PfpError(f"{file} sets {key}={value!r} in {name}, where its config gives {usual_value!r}.")
