@@ -181,7 +181,10 @@ class Plan:
                 f"instruction has no effect, because every episode of {episodes.path} has one. Leave it out."
             )
         if lacking and not self._options.instruction:
-            log.info("%d episodes have no instruction, so their task is empty. instruction= gives one.", lacking)
+            log.info(
+                "%d episodes have no instruction, so their task is empty. `pfp convert instruction=` gives one.",
+                lacking,
+            )
 
     def announce(self) -> None:
         """Log each way in which the copy differs from its source."""
