@@ -1,6 +1,6 @@
 """A grid of line plots, one for each joint, each on its own vertical scale.
 
-All of them share one matplotlib `Axes`, whose unit is the inch. An `Axes` for each takes ten times as long.
+All of them share one matplotlib `Axes`, whose unit is the inch. Laying out an `Axes` for each is far slower.
 """
 
 import math

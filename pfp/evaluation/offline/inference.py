@@ -18,7 +18,7 @@ from pfp.tensors.precision import exact_float32
 READ_AT_ONCE = 64  # Windows. A video is sought once for all their frames.
 
 _MAX_KEPT_BYTES = 500 * 10**6
-# A CPU takes twice as long for each image once a batch's feature maps outgrow its cache.
+# Larger batches gain nothing on a CPU, and take more memory.
 _INPUT_BYTES_PER_THREAD = 500_000
 _LEAST_BATCH_SIZE = 8
 
