@@ -1,6 +1,7 @@
 """A plug-in with one scene and two instructions: press the red button, or the blue one.
 
-Only the camera shows where the buttons are, and only the sentence says which is meant.
+The red one lies anywhere on the table's left half, and the blue one on its right. Only the camera shows where, and
+only the sentence says which is meant.
 """
 
 from dataclasses import dataclass
@@ -25,7 +26,10 @@ def draw_places(seed):
     generator = np.random.default_rng(seed // 2)
     while True:
         places = generator.uniform(RADIUS, 1 - RADIUS, (3, 2))
-        if np.linalg.norm(places - np.roll(places, 1, axis=0), axis=1).min() > 2.5 * RADIUS:
+        if (
+            places[1, 0] < 0.5 < places[2, 0]
+            and np.linalg.norm(places - np.roll(places, 1, axis=0), axis=1).min() > 2.5 * RADIUS
+        ):
             return places
 
 
