@@ -3,7 +3,6 @@
 import argparse
 import io
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
@@ -18,8 +17,9 @@ from pfp.cli.config.column_keys import unescaped
 from pfp.cli.config.compose import CONFIG_PATH, HYDRA_VERSION, Composed, explaining_errors
 from pfp.cli.config.overrides import for_hydra
 from pfp.cli.config.plugins import config_folders, import_plugins
-from pfp.cli.config.sources import CONF, mark_of, options_of, searching
+from pfp.cli.config.sources import searching
 from pfp.cli.console import print_logs, short_errors
+from pfp.cli.help import help_text
 from pfp.core.errors import PfpError
 from pfp.core.processes import own_this_process
 from pfp.training.slurm import submitting
@@ -30,7 +30,7 @@ def run_command(command: str, action: Callable[[Composed], Any]) -> None:
     own_this_process()
     print_logs()
     if {"-h", "--help"} & set(sys.argv):
-        print(_help(command))
+        print(help_text(command, sys.argv[1:]))
         return
     typed_argv = sys.argv
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(typed_argv))
@@ -73,23 +73,3 @@ def _config_dir(arguments: Sequence[str]) -> list[Path]:
     if folder is not None and not folder.is_dir():
         raise PfpError(f"--config-dir {folder} is not a folder.")
     return [] if folder is None else [folder.absolute()]
-
-
-def _comments_and_keys(name: str) -> str:
-    return (CONF / f"{name}.yaml").read_text(encoding="utf-8").partition(mark_of(name))[2]
-
-
-def _help(command: str) -> str:
-    """Return the config file, whose comments are its documentation, with the options of each group that it uses."""
-    text = _comments_and_keys(command)
-    for shared in ("data", "policy"):
-        if f"\n  - {shared}\n" in text:
-            text += "\n" + _comments_and_keys(shared)
-    text += "\nplugins: []  # modules of yours that register classes or envs, and whose conf/ folders are searched\n"
-
-    groups = re.findall(r"^  - (\w+): ", text, re.MULTILINE)
-    listing = [f"{group}={' | '.join(options_of(group))}\n" for group in groups]
-    if command == "train":
-        listing.append(f"+experiment={' | '.join(options_of('experiment'))}\n")
-    keys = re.sub(r"^defaults:\n(  .*\n)+", "".join(listing), text, flags=re.MULTILINE)
-    return f"usage: pfp {command} [key=value ...]\n\n{keys}\n`--cfg job` prints the config with your overrides."

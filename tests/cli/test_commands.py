@@ -1,3 +1,4 @@
+import re
 import shlex
 import shutil
 import signal
@@ -84,6 +85,16 @@ def test_a_mistake_gets_a_short_error_and_leaves_nothing(
 @pytest.mark.parametrize(("name", "text"), [("train", "| can | cube |"), ("eval", "or best"), ("collect", "out: ")])
 def test_help_explains_the_keys(capsys, name, text):
     assert text in command(capsys, name, "--help").out
+
+
+def test_help_explains_the_chosen_options_and_those_that_they_inherit_from(capsys):
+    printed = command(capsys, "train", "task=wall", "seed=3", "+experiment=pusht_flow", "--help").out
+    assert re.findall(r"^# (\w+/\w+)$", printed, re.MULTILINE) == [
+        "task/wall",
+        "task/point_maze",
+        "experiment/pusht_flow",
+    ]
+    assert "other_room: false  # " in printed
 
 
 def test_a_run_without_a_name_prints_the_command_that_resumes_it(capsys, arm_data, tmp_path):
