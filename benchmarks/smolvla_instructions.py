@@ -46,6 +46,6 @@ if __name__ == "__main__":
     rows = []
     for name, sentences in WORDINGS.items():
         results = evaluated(run, folder / name, EPISODES, [PLUGIN, f"task.sentences=[{','.join(sentences)}]"])
-        pressed_the_other = sum(episode["info"]["other_button"] for episode in results["episodes"])
+        pressed_the_other = sum(episode["metrics"]["other_button"] for episode in results["episodes"])
         rows.append([name, results["n_successes"], round(pressed_the_other)])
     publish("smolvla", ["Sentences", "Pressed the episode's button", "Pressed the other"], *rows)
