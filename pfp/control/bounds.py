@@ -204,7 +204,7 @@ class Bounds:
 def _vector_bounds(
     layout: Layout, encoded_layout: Layout, recorded: Interval, largest_steps: list[float] | None
 ) -> VectorBounds:
-    """Join the bounds of each part. `largest_steps` is each column's in training, which old bundles lack."""
+    """Join the bounds of each part. `largest_steps` is each column's in training, if that is known."""
     parts = []
     pieces = []
     for raw, encoded in zip(layout, encoded_layout, strict=True):
@@ -249,7 +249,7 @@ def _linear_bounds(part: VectorPart, largest_steps: list[float] | None) -> Vecto
 
 
 def _cloud_bounds(recorded: Interval, fewest_points: float, extremes: dict[str, list[float]]) -> CloudBounds:
-    """`recorded` is the range of x, y, z and any colours. Old bundles have no `extremes`."""
+    """`recorded` is the range of x, y, z and any colours. `extremes` may be unknown."""
     least = defaultdict(lambda: math.inf, {name: low for name, (low, _) in extremes.items()})
     box = recorded[:3]
     widest = float(box.widths.max())
@@ -271,7 +271,7 @@ def _depth_bounds(recorded: Interval, extremes: dict[str, list[float]]) -> Depth
 
 
 def _sensor_bounds(habits: SensorHabits | None, motions: dict[str, NDArray], control_hz: float | None) -> SensorBounds:
-    """Allow a sensor what it did in training, by its `habits`. Old bundles lack those, and get looser limits."""
+    """Allow a sensor what it did in training, by its `habits`. Where those are unknown, the limits are looser."""
     steps = max(_FROZEN_STEPS, round(_FROZEN_SECONDS * (control_hz or 0)))
     if habits is None:
         return SensorBounds(_BLANK_CONTRAST_IF_UNRECORDED, 0.0, 0, _HABIT_FACTOR * steps, motions, must_change=False)

@@ -33,8 +33,8 @@ class PolicyFacts:
         whole_actions: Whether they were stored as integers.
         recorded: The range of the actions and of each observed vector, by key. An observed rotation's is unbounded.
         far: By observed vector, the bounds outside which the guard stops the policy.
-        starts: The (episode, d) first values of the same columns, in some episodes. Older bundles have none.
-        cameras: By column, thumbnails of what it showed. Older bundles have none.
+        starts: The (episode, d) first values of the same columns, in some episodes. They may be unknown.
+        cameras: By column, thumbnails of what it showed. They may be unknown.
         bundle_hash: Identifies the model.
     """
 

@@ -208,9 +208,9 @@ def test_an_address_or_a_bundle_is_refused_with_the_command_that_scores_it(origi
         assert refusal.code == 2 and f"pfp eval checkpoint={side} out=FOLDER" in refusal.err
 
 
-def test_a_card_does_not_publish_the_narrow_interval_of_an_older_result(original):
+def test_a_card_publishes_the_scores_interval(original):
     stored = read_results(original / "rollouts/final/results.json")
-    card = model_card(pfp.load(original).description, "lab/mine", 2, [{**stored, "score_interval": [0.0, 0.0]}])
+    card = model_card(pfp.load(original).description, "lab/mine", 2, [stored])
     assert "({:.3f} to {:.3f})".format(*stored["score_interval"]) in card
 
 

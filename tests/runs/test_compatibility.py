@@ -17,6 +17,7 @@ from pfp.evaluation.summary import read_results, report
 from pfp.reporting.runs import Evaluation
 from pfp.runs import bundle
 from pfp.runs.folder import RunFolder
+from pfp.runs.migrations import upgraded
 from tests.commands import QUICK_ROLLOUTS, ROOT, TINY, command, metrics, settings, train
 from tests.fixtures.store_release import curves_of, data_of, output_of
 
@@ -227,6 +228,22 @@ def test_a_finished_run_is_still_finished_and_its_results_are_tied_to_it(release
 
 def test_its_results_are_read():
     assert "success 0/3" in report(read_results(RELEASE / "run/rollouts/final/results.json"), RELEASE)
+
+
+def test_a_stored_score_gets_todays_wider_interval():
+    file = RELEASE / "run/rollouts/final/results.json"
+    assert read_results(file)["score_interval"][1] > 0.5 > read_json(file)["score_interval"][1]  # Of three episodes.
+
+
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("tests/fixtures/release_*/**/model.json")), ids=lambda file: "/".join(file.parts[-4:-1])
+)
+def test_a_migrated_model_leaves_no_setting_to_a_constructors_default(file):
+    only_where_used = {"language", "clip"}
+    for group, stored in registry.components_in("model", upgraded("bundle", read_json(file), file)["model"]):
+        parameters = registry.parameters_of(registry.find(group, stored["name"]))
+        with_defaults = {parameter.name for parameter in parameters if parameter.default is not parameter.empty}
+        assert with_defaults - only_where_used <= set(stored)
 
 
 def test_its_robomimic_file_holds_what_its_zarr_does():

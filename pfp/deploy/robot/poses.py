@@ -25,7 +25,7 @@ class Poses:
         usual: That range with a margin.
         tolerance: (A,): a smaller difference is no move.
         is_watched: (A,): the read targets that must get to where they are sent. A gripper may close on something.
-        starts: (episode, A): how some demonstrations began. Older bundles have none.
+        starts: (episode, A): how some demonstrations began. They may be unknown.
     """
 
     def __init__(self, facts: PolicyFacts, commands: Commands) -> None:

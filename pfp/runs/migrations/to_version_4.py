@@ -31,7 +31,7 @@ def _upgrade_task(task: dict[str, Any]) -> None:
 
 
 def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
-    """Its model and its task take the old behaviour for each key that they lack."""
+    """The step to version 6 adds the keys that its model and its task lack."""
 
 
 def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 from pfp.core.columns import READING, ColumnDescription, DataDescription, Entry, Fact, stated_meaning
 from pfp.core.layouts import Layout
+from pfp.core.scores import score_interval
 from pfp.runs.lineage import GUESSED
 
 # Each of pfp's components, and the value that each of its new keys had in effect. A dot leads into a section.
@@ -39,6 +40,20 @@ _NEW_SETTINGS: dict[str, dict[str, Any]] = {
     "task/pusht": {"image_size": None, "horizon": 300, "stop_at_success": True, "legacy_start": True},
     "task/pusht_pose": {"image_size": None, "goal_check_interval": 1, "with_velocity": False},
     "task/wall": {"goal_check_interval": 1, "other_room": False},
+}
+# Likewise for the keys that came before version 5. The earlier steps left those to the constructors' defaults.
+_PERTURBATIONS = {"state_noise": 0.0, "state_dropout": 0.0}
+_EARLIER_SETTINGS: dict[str, dict[str, Any]] = {
+    "model/diffusion": {"every_frame": False, "max_delay": 0, **_PERTURBATIONS},
+    "model/flow": {"max_delay": 0, **_PERTURBATIONS},
+    "model/gr1": {"motion_share": 0.0, **_PERTURBATIONS},
+    "model/latent_world_model": {"random_encoder": False, "components": None, "imagined_steps": 1},
+    "model/vqbet": {"shared_offsets_past": None, "every_frame": False, **_PERTURBATIONS},
+    "backbone/frozen": {"grid": None, "standardize": False, "components": None, "cache_precision": "fp32"},
+    "denoiser/transformer": {"outline_past": None},
+    "denoiser/unet": {"outline_past": None},
+    "task/point_maze": {"hard_goals": False},
+    "task/pusht_pose": {"hard_goals": False, "replays": 0},
 }
 _GROUPS = ("model", "backbone", "denoiser", "planner", "task")
 
@@ -82,14 +97,16 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
 
 
 def _add_settings(parent: dict[str, Any], plugins: Collection[str] = ()) -> list[str]:
-    """Give pfp's components in `parent`, at any depth, the `_NEW_SETTINGS` that they lack. Return their dotted keys."""
+    """Give pfp's components in `parent`, at any depth, the settings that they lack. Return their dotted keys."""
     added = []
     for place, settings in parent.items():
         group = "planner" if place == "planning" else place.rpartition("_")[2]  # As in `cloud_backbone`.
         if group not in _GROUPS or not isinstance(settings, dict):
             continue
         component = f"{group}/{settings.get('name')}"
-        new_settings = {} if component in plugins else _NEW_SETTINGS.get(component, {})
+        new_settings = _EARLIER_SETTINGS.get(component, {}) | _NEW_SETTINGS.get(component, {})
+        if component in plugins:
+            new_settings = {}
         keys = [key for key, value in new_settings.items() if _add_setting(settings, key, value)]
         added += [f"{place}.{key}" for key in [*keys, *_add_settings(settings, plugins)]]
     return added
@@ -140,6 +157,8 @@ def upgrade_checkpoint(record: dict[str, Any], file: Path) -> None:
 
 
 def upgrade_results(results: dict[str, Any], file: Path) -> None:
-    """A ranked result of version 5 was not played without its ranker."""
+    """A ranked result of version 5 was not played without its ranker, and its score's interval was too narrow."""
+    if scores := [episode["score"] for episode in results["episodes"] if episode["status"] != "error"]:
+        results["score_interval"] = list(score_interval(scores))
     results["unranked"] = None
     _add_settings(results)

@@ -8,7 +8,7 @@ from huggingface_hub import ModelCardData
 from tabulate import tabulate
 
 from pfp.core.description import Description
-from pfp.core.scores import how_played, score_interval
+from pfp.core.scores import how_played
 from pfp.core.spec import Spec
 from pfp.runs.trials.result import PAIR_HEADER, POLICY_HEADER, TrialResult
 
@@ -76,8 +76,7 @@ def _scores(results: Sequence[Mapping[str, Any]]) -> str:
     for result in results:
         seeds = [episode["seed"] for episode in result["episodes"]]
         success_low, success_high = result["success_interval"]
-        # Not the stored one: that of release 0.1.0 is too narrow to be published as 95%.
-        score_low, score_high = score_interval([episode["score"] for episode in result["episodes"]])
+        score_low, score_high = result["score_interval"]
         rows.append(
             [
                 ", ".join(f"{key}={value}" for key, value in result["task"].items() if _is_short(value)),
