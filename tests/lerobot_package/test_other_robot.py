@@ -82,6 +82,7 @@ def test_what_lerobot_tuned_with_renamed_and_fewer_cameras_acts_as_there(tmp_pat
         *(f"--policy.path={base}", "--policy.push_to_hub=false", "--policy.device=cpu", "--policy.empty_cameras=1"),
         *("--dataset.repo_id=test/arm", f"--dataset.root={data}", f"--rename_map={json.dumps(renames)}"),
         *(f"--output_dir={tmp_path / 'tuned'}", "--steps=1", "--batch_size=2", "--num_workers=0"),
+        "--trackio.enable=false",  # It would upload its log.
     ]
     with mock.patch.object(sys, "argv", ["lerobot-train", *arguments]):
         main()

@@ -99,6 +99,7 @@ def test_lerobot_train_takes_two_steps_on_a_converted_dataset(tmp_path, capsys):
     policy |= {"n_encoder_layers": 1, "n_vae_encoder_layers": 1}
     done = execute(
         "lerobot-train",
+        "--trackio.enable=false",  # It would upload its log.
         *(f"--policy.{key}={value}" for key, value in policy.items()),
         *("--dataset.repo_id=lab/cubes", f"--dataset.root={tmp_path}/out", f"--output_dir={tmp_path}/run"),
         *("--steps=2", "--batch_size=2", "--num_workers=0", "--log_freq=1"),
