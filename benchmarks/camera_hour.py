@@ -128,10 +128,10 @@ class PfpLoader:
 
     def __init__(self, data: Path) -> None:
         from pfp.data.frame_storage import with_frame_storage
-        from pfp.data.inference import infer_spec
+        from pfp.data.infer_spec import infer_spec
         from pfp.data.sampling.split import open_source, split_sources
         from pfp.data.settings import DatasetSettings
-        from pfp.training.batches import StepBatches
+        from pfp.training.dataloading.batches import StepBatches
 
         settings = DatasetSettings(train_fraction=1.0)
         source = open_source(data, settings)

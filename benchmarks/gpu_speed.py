@@ -115,7 +115,7 @@ def covered_seconds(kernels):
 
 def run_pfp(overrides, parent):
     from pfp.testing import runs
-    from pfp.training.loaders import TrainLoader
+    from pfp.training.dataloading.loaders import TrainLoader
 
     batch_size = runs.settings(*overrides).dataloader.batch_size
     start_step = TrainLoader.fit_start
@@ -142,9 +142,9 @@ def run_plain(overrides, parent):
     import torch
 
     from pfp.testing import runs
-    from pfp.training.batches import StepBatches
+    from pfp.training.dataloading.batches import StepBatches
+    from pfp.training.engine.parts import build_parts
     from pfp.training.job import load_job
-    from pfp.training.parts import build_parts
 
     job = load_job(runs.settings(*overrides))
     settings = job.settings

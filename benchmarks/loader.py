@@ -18,7 +18,7 @@ from pathlib import Path
 from timing import peak_memory, private_megabytes, use_one_core
 
 import pfp
-from pfp.data.inference import infer_spec
+from pfp.data.infer_spec import infer_spec
 from pfp.data.kinds.image import image_reader
 from pfp.data.sampling.split import open_source, split_sources
 from pfp.data.sampling.windows import Mixture
@@ -44,7 +44,7 @@ def measure(path: Path, timed: bool) -> dict[str, float]:
     import torch
 
     from pfp.core.processes import keep_freed_memory
-    from pfp.training.batches import StepBatches
+    from pfp.training.dataloading.batches import StepBatches
 
     torch.set_num_threads(1)
     keep_freed_memory()

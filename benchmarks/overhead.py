@@ -17,9 +17,9 @@ def bare_loop():
     import torch
 
     from pfp.testing import runs
-    from pfp.training.batches import StepBatches
+    from pfp.training.dataloading.batches import StepBatches
+    from pfp.training.initialization.model import build_model
     from pfp.training.job import load_job
-    from pfp.training.model import build_model
 
     job = load_job(runs.settings("dataset.train_fraction=1"))
     model = build_model(job)

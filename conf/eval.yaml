@@ -24,7 +24,7 @@ rollout:
   ensemble: null  # temporal ensembling: predict at every step, and average the chunks. null: as in training
   delay_steps: 0  # the inference delay: each chunk but the first arrives this many steps after its observation
   chunking: null  # how a late chunk joins the running one: realtime, blend or switch. null: with a delay, realtime where it can, else blend
-  videos: 2  # how many episodes are filmed
+  videos: 2  # how many episodes get a video
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   allow_errors: false  # exit with 0, on the other episodes, though the simulator crashed in some
   in_process: false  # run the simulators without subprocesses, for debugging

@@ -96,7 +96,7 @@ rollout:
   ensemble: false  # temporal ensembling: predict at every step, and average the latest n_action_steps chunks. Stored with the model
   delay_steps: 0  # the inference delay: each chunk but the first arrives this many steps after its observation
   chunking: null  # how a late chunk joins the running one: realtime, blend or switch. null: with a delay, realtime where it can, else blend
-  videos: 2  # how many episodes are filmed; on an interval, at most 1
+  videos: 2  # how many episodes get a video; on an interval, at most 1
   timeout: 120.0  # seconds after which a simulator's step or reset counts as hung
   allow_errors: false  # finish, on the other episodes, though the simulator crashed in some
   in_process: false  # run the simulators without subprocesses, for debugging

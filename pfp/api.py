@@ -20,11 +20,11 @@ from pfp.evaluation import run as evaluation
 from pfp.runs.folder import RunFolder
 from pfp.runs.naming import run_path
 from pfp.training import run as training
-from pfp.training.continuation import Config, continued_config
-from pfp.training.extras import Extras, named_by_class
-from pfp.training.fine_tuning import with_model_presets, with_source_settings
-from pfp.training.remote_copy import with_remote_copy
-from pfp.training.settings import TrainSettings
+from pfp.training.cluster.remote_copy import with_remote_copy
+from pfp.training.config.continuation import Config, continued_config
+from pfp.training.config.settings import TrainSettings
+from pfp.training.engine.extras import Extras, named_by_class
+from pfp.training.initialization.inherited_settings import with_model_presets, with_source_settings
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ _BITS = 8
 _TICK = Fraction(1, 60_000)
 
 
-def picture_of(number):
+def image_grid(number):
     """A (32, 64, 3) frame whose eight bands are the bits of `number`."""
     bands = np.unpackbits(np.uint8(number % 2**_BITS)) * np.uint8(255)
     return np.tile(bands.repeat(8)[None, :, None], (32, 1, 3))
@@ -34,7 +34,7 @@ def numbers_on(frames):
 def write_video(file, frames, times=None, fps=30, codec="libx264", options=None, formats=("rgb24", "yuv420p")):
     """Write numbers as their pictures, or else the given arrays, at `times` in seconds."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    frames = [picture_of(frame) if np.ndim(frame) == 0 else frame for frame in frames]
+    frames = [image_grid(frame) if np.ndim(frame) == 0 else frame for frame in frames]
     times = np.arange(len(frames)) / fps if times is None else times
     with av.open(str(file), "w") as video:
         stream = video.add_stream(codec, Fraction(fps).limit_denominator(1001), options or {})
@@ -153,7 +153,7 @@ def edit_v3_entry(root, position, changes):
 
 def reddish_frames(number, length):
     """Frames whose red differs from their blue, and whose JPEGs differ in length."""
-    frames = np.array([picture_of(10 * number + step) for step in range(length)])
+    frames = np.array([image_grid(10 * number + step) for step in range(length)])
     frames[:, :8] = (220, 40, 10)
     return frames
 

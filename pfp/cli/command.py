@@ -22,7 +22,7 @@ from pfp.cli.console import print_logs, short_errors
 from pfp.cli.help import help_text
 from pfp.core.errors import PfpError
 from pfp.core.processes import own_this_process
-from pfp.training.slurm import submitting
+from pfp.training.cluster.slurm import submitting
 
 
 def run_command(command: str, action: Callable[[Composed], Any]) -> None:

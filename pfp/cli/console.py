@@ -35,7 +35,7 @@ def print_logs() -> None:
 
 
 def _short_message(error: Exception) -> str | None:
-    """Word an error that the user can mend. Return None for a failure of pfp's own."""
+    """Word an error that the user can fix. Return None for a failure of pfp's own."""
     if isinstance(error, RecursionError):
         return f"A config file or another input is nested far more than {limits.NESTING} levels deep."
     # torch has no one class for this.

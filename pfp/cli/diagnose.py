@@ -17,7 +17,7 @@ from pfp.runs.folder import RunFolder
 from pfp.runs.improvement import is_improvement, last_round
 from pfp.runs.model_choice import ModelChoice
 from pfp.tasks.base import SimulatedTask
-from pfp.training.settings import TrainSettings
+from pfp.training.config.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 

@@ -27,7 +27,7 @@ def main() -> None:
 
 def _label(composed: Composed) -> None:
     # Only now, so that a mistyped key is answered at once.
-    from pfp.data.inference import possible_actions
+    from pfp.data.infer_spec import possible_actions
     from pfp.data.sampling.split import open_source
     from pfp.data.typed_marks import require_columns_used, typed_marks
     from pfp.data.writing.copying import copy_episodes, require_writable_format

@@ -17,7 +17,7 @@ from pfp.cli.console import print_logs, short_errors
 from pfp.cli.sweeps import name_in_sweep
 from pfp.core.errors import Interrupted
 from pfp.core.processes import exit_with_parent
-from pfp.training.slurm import adopt_submitit_ranks
+from pfp.training.cluster.slurm import adopt_submitit_ranks
 
 log = logging.getLogger(__name__)
 

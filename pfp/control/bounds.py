@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pfp.control.interval import Interval
 from pfp.control.summary import ModelSummary
-from pfp.core.description import SensorHabits
+from pfp.core.description import SensorStats
 from pfp.core.layouts import Layout, Part
 from pfp.data.kinds.base import BLANK_CONTRAST
 
@@ -43,7 +43,7 @@ _MAX_UNIT_ENTRY = 1.5  # Of a quaternion or a rotation matrix.
 _BLANK_CONTRAST_IF_UNRECORDED = 1.0
 _FROZEN_SECONDS = 0.5  # A view may repeat for this long, and for at least `_FROZEN_STEPS`.
 _FROZEN_STEPS = 5
-_HABIT_FACTOR = 2  # How far a sensor may exceed the worst that it did in training.
+_STATS_FACTOR = 2  # How far a sensor may exceed the worst that it did in training.
 
 
 def near_bounds(recorded: Interval) -> Interval:
@@ -174,7 +174,7 @@ class Bounds:
 
     def __init__(self, summary: ModelSummary) -> None:
         spec = summary.spec
-        habits = summary.recorded
+        stats = summary.recorded
         self.recorded = summary.ranges
 
         self.vectors: dict[str, VectorBounds] = {}
@@ -182,11 +182,11 @@ class Bounds:
             is_state = vector.key == spec.state_key
             layout = (spec.state_layout if is_state else None) or Layout.unknown(math.prod(vector.shape))
             encoded_layout = (summary.encoded_state_layout if is_state else None) or layout
-            largest_steps = habits["largest_steps"].get(vector.key)
+            largest_steps = stats["largest_steps"].get(vector.key)
             self.vectors[vector.key] = _vector_bounds(layout, encoded_layout, self.recorded[vector.key], largest_steps)
 
         # The recorded ranges of sensors are of a sample of frames, and these are of all.
-        extremes = {key: sensor["extremes"] for key, sensor in habits["sensors"].items()}
+        extremes = {key: sensor["extremes"] for key, sensor in stats["sensors"].items()}
         self.clouds: dict[str, CloudBounds] = {}
         for cloud in spec.of_kind("cloud"):
             fewest = min(cloud.shape[0], summary.fewest_points[cloud.key])
@@ -198,7 +198,7 @@ class Bounds:
         motions = {key: bounds.motion for key, bounds in self.vectors.items()}
         self.sensors: dict[str, SensorBounds] = {}
         for sensor in spec.sensors:
-            self.sensors[sensor.key] = _sensor_bounds(habits["sensors"].get(sensor.key), motions, spec.control_hz)
+            self.sensors[sensor.key] = _sensor_bounds(stats["sensors"].get(sensor.key), motions, spec.control_hz)
 
 
 def _vector_bounds(
@@ -258,9 +258,9 @@ def _cloud_bounds(recorded: Interval, fewest_points: float, extremes: dict[str, 
         recorded=box,
         near=near_bounds(box),
         far=box.widened(widest),
-        least_span=min(_MIN_CLOUD_SPAN * widest, least["span"] / _HABIT_FACTOR),
+        least_span=min(_MIN_CLOUD_SPAN * widest, least["span"] / _STATS_FACTOR),
         least_points=_MIN_SHARE_OF_POINTS * min(fewest_points, least["points"]),
-        least_brightness=min(_MIN_SHARE_OF_BRIGHTNESS * usual_brightness, least["brightness"] / _HABIT_FACTOR),
+        least_brightness=min(_MIN_SHARE_OF_BRIGHTNESS * usual_brightness, least["brightness"] / _STATS_FACTOR),
     )
 
 
@@ -270,19 +270,19 @@ def _depth_bounds(recorded: Interval, extremes: dict[str, list[float]]) -> Depth
     return DepthBounds(seen, Interval(seen.low / _WRONG_DEPTH_FACTOR, seen.high * _WRONG_DEPTH_FACTOR))
 
 
-def _sensor_bounds(habits: SensorHabits | None, motions: dict[str, NDArray], control_hz: float | None) -> SensorBounds:
-    """Allow a sensor what it did in training, by its `habits`. Where those are unknown, the limits are looser."""
+def _sensor_bounds(stats: SensorStats | None, motions: dict[str, NDArray], control_hz: float | None) -> SensorBounds:
+    """Allow a sensor what it did in training, by its `stats`. Where those are unknown, the limits are looser."""
     steps = max(_FROZEN_STEPS, round(_FROZEN_SECONDS * (control_hz or 0)))
-    if habits is None:
-        return SensorBounds(_BLANK_CONTRAST_IF_UNRECORDED, 0.0, 0, _HABIT_FACTOR * steps, motions, must_change=False)
+    if stats is None:
+        return SensorBounds(_BLANK_CONTRAST_IF_UNRECORDED, 0.0, 0, _STATS_FACTOR * steps, motions, must_change=False)
     travel = {}
     for key, motion in motions.items():
-        travel[key] = np.maximum(motion, _HABIT_FACTOR * np.array(habits["repeat_travel"][key]))
+        travel[key] = np.maximum(motion, _STATS_FACTOR * np.array(stats["repeat_travel"][key]))
     return SensorBounds(
-        contrast=min(BLANK_CONTRAST, habits["least_contrast"] / _HABIT_FACTOR),
-        dim_contrast=habits["blank_contrast"],
-        dim_steps=max(steps, _HABIT_FACTOR * habits["blank_steps"]),
-        steps=max(steps, _HABIT_FACTOR * habits["repeat_steps"]),
+        contrast=min(BLANK_CONTRAST, stats["least_contrast"] / _STATS_FACTOR),
+        dim_contrast=stats["blank_contrast"],
+        dim_steps=max(steps, _STATS_FACTOR * stats["blank_steps"]),
+        steps=max(steps, _STATS_FACTOR * stats["repeat_steps"]),
         travel=travel,
-        must_change=habits["is_noisy"] and not motions,
+        must_change=stats["is_noisy"] and not motions,
     )

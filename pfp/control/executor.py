@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfp.control.arrivals import Arrival
-from pfp.control.stillness import Stillness
+from pfp.control.hold_action import HoldAction
 from pfp.core.errors import PfpError, require_count
 from pfp.core.spec import Spec
 
@@ -103,7 +103,7 @@ class ChunkExecutor:
 
     Args:
         n_action_steps: How many actions of a chunk are executed, if nothing delays the next.
-        stillness: What to send while a chunk is late.
+        hold_action: What to send while a chunk is late.
         latency_steps: A chunk is executed from this many dataset steps in.
         average: For an ensemble, which asks at every action. It joins the (A,) actions that the latest
             `n_action_steps` chunks, newest first, hold for a step.
@@ -118,7 +118,7 @@ class ChunkExecutor:
         source: ChunkSource,
         arrival: Arrival,
         n_action_steps: int,
-        stillness: Stillness,
+        hold_action: HoldAction,
         latency_steps: int = 0,
         average: Callable[[Sequence[NDArray]], NDArray] | None = None,
     ) -> None:
@@ -133,7 +133,7 @@ class ChunkExecutor:
         self._source = source
         self._spec = spec
         self._arrival = arrival
-        self._stillness = stillness
+        self._hold_action = hold_action
         self._latency_steps = latency_steps
         self._average = average
         self._chunks_in_use = n_action_steps if average else 1
@@ -229,7 +229,7 @@ class ChunkExecutor:
     def _advanced(self, episode: Progress) -> tuple[NDArray, Progress]:
         """Return the present (A,) action, and the episode at its next step."""
         is_late = self._has_run_out(episode)
-        if is_late and episode.request and not self._stillness.is_known:
+        if is_late and episode.request and not self._hold_action.is_known:
             episode = self._switched(episode, episode.request)  # No command is known to be safe meanwhile.
         episode = replace(episode, step=episode.step + 1, late_steps=episode.late_steps + is_late)
         if self._has_run_out(episode):
@@ -242,4 +242,4 @@ class ChunkExecutor:
         """Stand still. The position stands still too, so the next chunk skips only what the robot has really done."""
         if episode.held_steps >= LONGEST_HOLD * (self._spec.control_hz or _ASSUMED_HZ):
             raise PfpError(f"The robot has stood still for {LONGEST_HOLD:g} s, and the next chunk has not come.")
-        return self._stillness.after(episode.chunks[0][-1]), replace(episode, held_steps=episode.held_steps + 1)
+        return self._hold_action.after(episode.chunks[0][-1]), replace(episode, held_steps=episode.held_steps + 1)

@@ -12,7 +12,7 @@ from pfp.control.executor import CHUNKINGS, Commitment, stacked_commitments
 from pfp.core.errors import PfpError, require_choice
 from pfp.models.model import Model
 from pfp.models.policy import Policy
-from pfp.models.realtime import Committed
+from pfp.models.realtime import ActionPrefix
 from pfp.tensors.noise import normal
 
 
@@ -37,7 +37,9 @@ def predict_joined(
     tensors = to_device(to_tensor(dict(batch)), device)
     noise = normal(tensors["key"], "sampling", model.noise_shape)
     features, goal = model.encode_batch(tensors)
-    committed = Committed(*(torch.from_numpy(part).to(device) for part in stacked_commitments(commitments, model.spec)))
+    committed = ActionPrefix(
+        *(torch.from_numpy(part).to(device) for part in stacked_commitments(commitments, model.spec))
+    )
     if chunking == "blend":
         return blended(model, model.predict(features, noise, goal), committed).cpu().numpy()
     chunks = model.continue_chunk(features, noise, committed, goal)
@@ -47,7 +49,7 @@ def predict_joined(
     return chunks.cpu().numpy()
 
 
-def blended(model: Policy, chunks: Tensor, committed: Committed) -> Tensor:
+def blended(model: Policy, chunks: Tensor, committed: ActionPrefix) -> Tensor:
     """Fade from the committed actions to raw (B, H, A) chunks, with rotations in the form that has no jumps."""
     form = model.preprocessor.action_form
     new = form.encode(chunks)

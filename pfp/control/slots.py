@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from pfp.control.arrivals import Arrival
 from pfp.control.executor import ChunkExecutor, History, Progress
 from pfp.control.frames import prepare_frame, prepare_goal
-from pfp.control.stillness import Stillness
+from pfp.control.hold_action import HoldAction
 from pfp.core.columns import Meaning
 from pfp.core.errors import PfpError
 from pfp.core.randomness import rng_keys_at
@@ -56,9 +56,9 @@ class SlotController(ABC):
     ) -> None:
         self.spec = spec
         self.inspect: Callable[[Mapping[str, ArrayLike], Frame], None] | None = None
-        stillness = Stillness.of(spec.action_parts, meanings)
+        hold_action = HoldAction.of(spec.action_parts, meanings)
         average = self._average if is_ensemble else None
-        self.executor = ChunkExecutor(self, arrival, n_action_steps, stillness, latency_steps, average)
+        self.executor = ChunkExecutor(self, arrival, n_action_steps, hold_action, latency_steps, average)
         self.period = self.executor.period
         self.requires_finite = False
         self._episodes: dict[int, EpisodeState] = {}

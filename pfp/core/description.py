@@ -7,7 +7,7 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot c
 OPTIMIZATION_KEYS = ("optimizer", "lr_scheduler", "grad_clip_norm", "use_ema", "ema")
 
 
-class SensorHabits(TypedDict):
+class SensorStats(TypedDict):
     """How a camera or a cloud behaved in the training data.
 
     Attributes:
@@ -53,7 +53,7 @@ class Recorded(TypedDict):
     largest_steps: dict[str, list[float]]
     largest_action_steps: list[float] | None
     starts: dict[str, list[list[float]]]
-    sensors: dict[str, SensorHabits]
+    sensors: dict[str, SensorStats]
     cameras: dict[str, CameraRecord]
 
 

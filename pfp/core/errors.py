@@ -8,7 +8,7 @@ _MIN_SIMILARITY = 0.7  # Of a mistyped name to the one that is suggested, from 0
 
 
 class PfpError(ValueError):
-    """A mistake that the user can mend. The message says what was found, what was expected and what to change."""
+    """A mistake that the user can fix. The message says what was found, what was expected and what to change."""
 
 
 class ConnectionLost(PfpError):

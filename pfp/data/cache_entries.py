@@ -47,7 +47,7 @@ def build_entry(folder: Path, build: Callable[[Path], object]) -> Path:
 
     if _damage_in(folder):
         with building(folder):
-            if damage := _damage_in(folder):  # Another process may have mended it while this one waited.
+            if damage := _damage_in(folder):  # Another process may have fixed it while this one waited.
                 # Not deleted, since a user's own changes look the same.
                 aside = folder.rename(tempfile.mkdtemp(prefix=f"{folder.name}.damaged-", dir=folder.parent))
                 log.warning("%s is made again, because %s. You may delete the old one: %s", folder, damage, aside)

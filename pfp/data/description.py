@@ -20,7 +20,7 @@ from pfp.core.columns import (
 from pfp.core.errors import PfpError
 from pfp.core.layouts import Layout, Part
 from pfp.core.spec import Observation, Spec
-from pfp.data.checks.late_actions import ActionTiming, find_lateness
+from pfp.data.checks.late_actions import ActionTiming, find_action_lag
 from pfp.data.checks.spikes import without_spikes
 from pfp.data.column_names import entry_names, suggests_speed
 from pfp.data.columns import classify
@@ -54,7 +54,7 @@ def find_action_offset(
     if episodes.metadata.get("observed_after_action"):
         return Fact(1, "metadata")
     table = table or load_vectors(episodes, spec, settings.cache, padded=bool(spec.action_group))
-    late = find_lateness(table, replace(spec, action_offsets=(0,)))
+    late = find_action_lag(table, replace(spec, action_offsets=(0,)))
     if late is None:
         return Fact(0, "format")
 

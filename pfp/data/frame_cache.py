@@ -64,7 +64,7 @@ class CompressedColumn:
                 [os.pread(self._descriptor, stop - start, start) for start, stop in spans], self.shape[1:]
             )
         except (RuntimeError, ValueError) as error:
-            raise PfpError(f"{self.file} was damaged while in use ({error}). Start again, which mends it.") from error
+            raise PfpError(f"{self.file} was damaged while in use ({error}). Start again, which fixes it.") from error
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker opens the files again.

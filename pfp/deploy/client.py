@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 from pfp.control.arrivals import FromThread
 from pfp.control.executor import ChunkExecutor, History
 from pfp.control.frames import prepare_frame
-from pfp.control.stillness import Stillness
+from pfp.control.hold_action import HoldAction
 from pfp.core.errors import ConnectionLost, PfpError, RangeWarning
 from pfp.core.randomness import rng_keys_at
 from pfp.data.kinds.vector import as_numbers
@@ -76,9 +76,9 @@ class RemoteController:
         self.background: bool = opened["background"]
         self._executor = None
         if self.background:
-            stillness = Stillness.of(self.spec.action_parts, self.facts.description.action.meanings)
+            hold_action = HoldAction.of(self.spec.action_parts, self.facts.description.action.meanings)
             source = _ServedChunks(self._server, checks_bounds=opened["guard"])
-            self._executor = ChunkExecutor(source, FromThread(), self.facts.n_action_steps, stillness)
+            self._executor = ChunkExecutor(source, FromThread(), self.facts.n_action_steps, hold_action)
         self.reset()
 
     def reset(

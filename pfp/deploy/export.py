@@ -20,7 +20,7 @@ from pfp.deploy.exported_guard import add_guard_nodes
 from pfp.deploy.operators import trace
 from pfp.deploy.side_graphs import side_graphs
 from pfp.models.policy import Policy, Tensors
-from pfp.models.realtime import Committed
+from pfp.models.realtime import ActionPrefix
 from pfp.nets.frozen_weights import frozen_parts
 from pfp.processing.action_limits import ActionLimits, clamp_margin
 from pfp.runs.bundle import model_hash
@@ -47,7 +47,7 @@ class _TracedPolicy(nn.Module):
         batch = dict(zip(self._input_names, inputs, strict=True))
         features, goal = self.policy.encode_batch(batch)
         if self.policy.max_delay:
-            committed = Committed(batch["committed"], batch["delay"], overlap=batch["delay"])
+            committed = ActionPrefix(batch["committed"], batch["delay"], overlap=batch["delay"])
             return self.limits(self.policy.continue_chunk(features, batch["noise"], committed, goal))
         return self.limits(self.policy.predict(features, batch["noise"], goal))
 

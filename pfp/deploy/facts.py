@@ -63,12 +63,12 @@ class PolicyFacts:
         spec = acting_spec or summary.spec
         actions = summary.action_range
         spans = actions.widths.clip(min=0)
-        habits = summary.recorded
-        if habits["largest_action_steps"] is None:
+        stats = summary.recorded
+        if stats["largest_action_steps"] is None:
             max_change = _UNRECORDED_CHANGE * spans
             largest = max_change / _CHANGE_MARGIN
         else:  # With a stride, a target is held and then jumps.
-            largest = np.array(habits["largest_action_steps"])
+            largest = np.array(stats["largest_action_steps"])
             max_change = np.maximum(_CHANGE_MARGIN * spec.stride * largest, _LEAST_CHANGE * spans)
         vectors = Bounds(summary).vectors
         return cls(
@@ -78,11 +78,11 @@ class PolicyFacts:
             summary.data_description,
             max_change,
             largest,
-            habits["whole_actions"],
+            stats["whole_actions"],
             recorded={key: _raw_range(bounds) for key, bounds in vectors.items()} | {spec.action_key: actions},
             far={key: bounds.far for key, bounds in vectors.items()},
-            starts={key: np.array(rows) for key, rows in habits["starts"].items()},
-            cameras=habits["cameras"],
+            starts={key: np.array(rows) for key, rows in stats["starts"].items()},
+            cameras=stats["cameras"],
             bundle_hash=bundle_hash,
         )
 

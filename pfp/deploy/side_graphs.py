@@ -16,7 +16,7 @@ from pfp.deploy.example_inputs import example_inputs
 from pfp.deploy.exported_file import Graph
 from pfp.deploy.operators import trace
 from pfp.models.policy import Policy, Tensors
-from pfp.models.realtime import Committed
+from pfp.models.realtime import ActionPrefix
 from pfp.processing.action_limits import ActionLimits
 
 _TRACED_BATCH_SIZE = 2
@@ -34,7 +34,7 @@ def side_graphs(policy: Policy, limits: ActionLimits) -> dict[str, str]:
     """Return them by name, in base64, each checked against PyTorch."""
 
     def blend(chunks: Tensor, committed: Tensor, delay: Tensor, overlap: Tensor) -> Tensor:
-        return limits(blended(policy, chunks, Committed(committed, delay, overlap)))
+        return limits(blended(policy, chunks, ActionPrefix(committed, delay, overlap)))
 
     def average(actions: Tensor, weights: Tensor) -> Tensor:
         return limits(averaged(policy, actions, weights))

@@ -1,4 +1,4 @@
-"""A figure of a filmed episode's plans: what each imagined, above what then happened, beside the goal."""
+"""A figure of an episode's plans: what each imagined, above what then happened, beside the goal."""
 
 import math
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class _Episode:
 
 
 class PlanFigures:
-    """Watches the filmed episodes of a controller whose model can draw."""
+    """Watches the episodes with videos of a controller whose model can draw."""
 
     def __init__(self, controller: PlanningController, folder: Path) -> None:
         self._controller = controller

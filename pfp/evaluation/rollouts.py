@@ -58,18 +58,18 @@ def roll_out(
     max_steps = controller.step_budget(settings.max_steps or task.max_steps)
 
     seeds = settings.seeds if seeds is None else seeds
-    filmed_seeds = set(settings.seeds[: settings.videos]).intersection(seeds)
+    video_seeds = set(settings.seeds[: settings.videos]).intersection(seeds)
     progress_bar = tqdm(total=len(seeds), desc="Rollouts", unit="episode", mininterval=2, disable=not progress)
 
     records = []
     with (
         progress_bar,
         nullcontext(kept) if kept else closing(Simulators()) as simulators,
-        simulators.lend(model, task, controller.spec, settings, bool(filmed_seeds)) as pool,
+        simulators.lend(model, task, controller.spec, settings, bool(video_seeds)) as pool,
         rendering_on(_gpu_index(model)),
         acting(model, min(pool.processes, len(seeds))),
     ):
-        events = play(pool, controller, seeds, max_steps, filmed_seeds, should_stop)
+        events = play(pool, controller, seeds, max_steps, video_seeds, should_stop)
         with closing(_records_of(events, model, controller, task, folder)) as finished:
             for record in finished:
                 records.append(record)
@@ -82,7 +82,7 @@ def roll_out(
 def _records_of(
     events: Iterator[Event], model: Model, controller: BatchedController, task: SimulatedTask, folder: Path
 ) -> Generator[EpisodeRecord, None, None]:
-    """Give the controller each episode's goal, film what has pictures, and yield each record as its episode ends."""
+    """Give the controller each episode's goal, write the videos, and yield each record as its episode ends."""
     figures = None
     if isinstance(controller, PlanningController) and controller.world_model.can_draw:
         figures = PlanFigures(controller, folder)
@@ -126,10 +126,10 @@ def _gpu_index(model: Model) -> int | None:
 
 def _camera_fault(start: Event, model: Model) -> str | None:
     """Say what is wrong with an episode's first frames. A camera that was blank in training too may be blank here."""
-    sensor_habits = model.description["recorded"]["sensors"]
+    sensor_stats = model.description["recorded"]["sensors"]
     frames = {}
     for camera in model.spec.of_kind("image"):
-        was_ever_blank = camera.key in sensor_habits and sensor_habits[camera.key]["least_contrast"] == 0
+        was_ever_blank = camera.key in sensor_stats and sensor_stats[camera.key]["least_contrast"] == 0
         if camera.key in start.reply.frame and not was_ever_blank:
             frames[camera.key] = channels_last(start.reply.frame[camera.key])
     return next(camera_faults(frames, start.seed, "the simulator"), None)

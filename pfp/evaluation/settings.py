@@ -17,7 +17,7 @@ class RolloutSettings:
         episodes: How many to play. Their seeds count up from `first_seed`.
         num_envs: Simulators that run at once. None is by the task and the device; see `pool_size`.
         max_steps: Of an episode. None is the task's limit.
-        videos: How many of the first episodes are filmed.
+        videos: How many of the first episodes get a video.
         timeout: Seconds after which a silent simulator counts as hung.
         allow_errors: Accept a score although the simulator failed in some episodes.
         in_process: Run the simulators in this process, without workers.

@@ -84,7 +84,7 @@ class EpisodeVideos:
         self._writers[seed].add(picture)
 
     def finish(self, seed: int) -> str | None:
-        """Finish an episode's video, and return its file name. None if the episode was not filmed."""
+        """Finish an episode's video, and return its file name. None if the episode was not saved as video."""
         writer = self._writers.pop(seed, None)
         if writer is None:
             return None

@@ -13,7 +13,7 @@ from torch import Tensor
 from pfp.core import registry
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
-from pfp.data.inference import choose_state_key
+from pfp.data.infer_spec import choose_state_key
 from pfp.importing.imported import Scaling
 from pfp.importing.networks import Rules
 from pfp.importing.source_config import SourceConfig

@@ -61,7 +61,7 @@ def write_bundle(imported: Imported, presets: Mapping[str, Any], source: Path, o
     description = _describe(imported, presets)
     try:
         model = build_model(description, paths={})
-        description["model"].update(model.settled)
+        description["model"].update(model.resolved_settings)
         _fill_preprocessor(model.preprocessor, imported)
     except (PfpError, TypeError) as error:
         raise PfpError(f"{source} cannot be imported exactly. In pfp's terms: {error}") from error

@@ -14,9 +14,9 @@ from pfp.runs.drift import OF_THE_COMMAND
 from pfp.runs.folder import RunFolder, RunRecord
 from pfp.runs.improvement import is_improvement, round_folder
 from pfp.runs.model_choice import existing_run
-from pfp.training.continuation import Config, with_choices
-from pfp.training.extras import Extras
-from pfp.training.settings import TrainSettings
+from pfp.training.config.continuation import Config, with_choices
+from pfp.training.config.settings import TrainSettings
+from pfp.training.engine.extras import Extras
 
 _SCORED_EPISODES = 50
 _KEYS_OF_A_ROUND = ("run_name", "ckpt_dir", "remote_dir", "load_path", "resume_from", "reinitialize", "prepare_only")

@@ -12,7 +12,7 @@ from pfp.evaluation.summary import RESULTS_FILE, read_results, require_whole_sco
 from pfp.models.model import Model
 from pfp.runs.description import build_task
 from pfp.tasks.base import FIRST_SELECTION_SEED, SimulatedTask
-from pfp.training.settings import TrainSettings
+from pfp.training.config.settings import TrainSettings
 
 
 class Scorer:

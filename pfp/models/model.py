@@ -63,7 +63,7 @@ class Model(ComposerModel, DescribedModule):
     Attributes:
         adjustable_settings: The constructor's keywords that may change after training.
         setting_limits: Pairs of a setting's last word and its greatest value, beside those of `pfp.core.limits`.
-        settled: The values that the constructor resolved null keywords to. A bundle stores them.
+        resolved_settings: The values that the constructor resolved null keywords to. A bundle stores them.
         selection_metric: The validation metric whose minimum chooses `best/` when there are no rollouts.
         lacks_weights: Why it cannot start without `load_path`, if so.
         why_not_traceable, why_not_delayed: Why it has no ONNX export, and why it cannot run with inference delay.
@@ -74,7 +74,7 @@ class Model(ComposerModel, DescribedModule):
     backbone: Backbone
     adjustable_settings: ClassVar[tuple[str, ...]] = ()
     setting_limits: ClassVar[tuple[tuple[str, int], ...]] = ()
-    settled: Mapping[str, Any] = {}
+    resolved_settings: Mapping[str, Any] = {}
     selection_metric = "loss"
     lacks_weights: str | None = None
     why_not_traceable: str | None = None
@@ -274,7 +274,7 @@ def split_batch(batch: Mapping[str, Tensor], size: int) -> list[Tensors]:
     return [{name: values[start : start + size] for name, values in batch.items()} for start in range(0, count, size)]
 
 
-def picture_of(images: Tensor) -> NDArray[np.uint8]:
+def image_grid(images: Tensor) -> NDArray[np.uint8]:
     """Lay out (rows, columns, 3, height, width) images from 0 to 1, with a white line between them."""
     padded = torch.nn.functional.pad(images.float().clamp(0, 1), (0, 1, 0, 1), value=1.0)
     grid = rearrange(padded * 255, "row column c h w -> (row h) (column w) c")

@@ -9,7 +9,7 @@ from einops import rearrange
 from torch import Tensor
 
 from pfp.data.sampling.windows import Mixture, frames_of
-from pfp.models.model import Tensors, ValidationReport, picture_of, split_batch
+from pfp.models.model import Tensors, ValidationReport, image_grid, split_batch
 
 if TYPE_CHECKING:
     from pfp.models.world_model import WorldModel
@@ -30,7 +30,7 @@ def report(model: "WorldModel", train: Mixture, valid: Mixture) -> ValidationRep
             metrics.update({f"open_loop/{split}/{name}": value for name, value in errors.items()})
 
     images = _image_grid(model, model.evenly_spaced_batch(long_windows, _VISUALIZED_ROLLOUTS))
-    return ValidationReport(metrics, None if images is None else picture_of(images))
+    return ValidationReport(metrics, None if images is None else image_grid(images))
 
 
 def _longest_windows(model: "WorldModel", windows: Mixture) -> tuple[int, Mixture]:

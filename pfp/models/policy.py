@@ -17,7 +17,7 @@ from pfp.models.declaration import require_weight
 from pfp.models.labelling import label_denoiser, label_inputs
 from pfp.models.metrics import mean_over_recorded
 from pfp.models.model import Model, NoBackbone, Tensors
-from pfp.models.realtime import Committed
+from pfp.models.realtime import ActionPrefix
 from pfp.nets.backbones.base import Backbone
 from pfp.nets.labels import FeatureLabels, TensorLabels, is_described_by
 from pfp.processing.preprocessing import Preprocessor
@@ -97,11 +97,11 @@ class Policy(Model):
         self.preprocessor = Preprocessor(spec, relative, derived_features, scaling, scale_rotations, images, language)
         self.backbone = backbone(self.preprocessor.output_spec, self.preprocessor.vector_size)
         self.backbone.require_readable(spec)
-        self.error_layout = self.preprocessor.action_form.network_layout  # Of the residual that `forward` returns.
+        self.residual_layout = self.preprocessor.action_form.network_layout  # Of the residual that `forward` returns.
 
     @abstractmethod
     def forward(self, batch: Tensors) -> Tensor | Tensors:
-        """Return the residual, output - target, as (N, H, error_layout.size); or each declared loss by name, as (N,).
+        """Return the residual, output - target, as (N, H, residual_layout.size), or each declared (N,) loss.
 
         `regression_losses` turns a residual into the loss. All randomness must come from the samples' rng keys.
         """
@@ -111,17 +111,17 @@ class Policy(Model):
         """Return raw actions (B, H, A), as a pure function of `encode`'s features and of `noise` (B, *noise_shape)."""
 
     def continue_chunk(
-        self, features: Tensors, noise: Tensor, committed: Committed, goal: Tensors | None = None
+        self, features: Tensors, noise: Tensor, committed: ActionPrefix, goal: Tensors | None = None
     ) -> Tensor:
         """Real-time chunking: do as `predict`, with the raw `committed` actions as the chunk's prefix."""
         raise NotImplementedError
 
-    def normalize_committed(self, committed: Committed, anchor: Tensor) -> Committed:
+    def normalize_prefix(self, committed: ActionPrefix, anchor: Tensor) -> ActionPrefix:
         """Normalise a raw action prefix as part of the next chunk, whose relative positions have another anchor."""
         normalized = self.preprocessor.normalize_actions(committed.actions, anchor)
         actions = torch.where(committed.is_before(committed.overlap), normalized, torch.zeros_like(normalized))
         delay = committed.delay.clamp(max=self.max_delay) if self.max_delay else committed.delay
-        return Committed(actions, delay, committed.overlap)
+        return ActionPrefix(actions, delay, committed.overlap)
 
     @property
     def chunk_shape(self) -> tuple[int, int]:
@@ -278,7 +278,7 @@ class Policy(Model):
 
     @property
     def loss_names(self) -> list[str]:
-        return list(self.declaration.losses or self.error_layout.by_role())
+        return list(self.declaration.losses or self.residual_layout.by_role())
 
     def sample_losses(self, outputs: Any, batch: Tensors) -> Tensors:
         if self.declaration.losses or isinstance(outputs, Mapping):
@@ -302,14 +302,14 @@ class Policy(Model):
         return loss * repeat(batch["labelled"], "b -> (b draw)", draw=len(loss) // len(batch["labelled"]))
 
     def regression_losses(self, residual: Tensor, batch: Tensors) -> Tensors:
-        """Turn a residual (N, H, error_layout.size) into each role's loss and their `total`, as (N,).
+        """Turn a residual (N, H, residual_layout.size) into each role's loss and their `total`, as (N,).
 
             L_role = mean(residual[unpadded steps, the role's columns]²)        or |residual|, with model.loss=l1
             total  = Σ_role model.loss_weights[role] · L_role
 
         `Model.loss` averages the total over the batch.
         """
-        losses = _masked_mean_by_role(self._loss_function(residual.float()), self.error_layout, batch["recorded"])
+        losses = _masked_mean_by_role(self._loss_function(residual.float()), self.residual_layout, batch["recorded"])
         weighted = [self._role_weights.get(role, 1.0) * values for role, values in losses.items()]
         return {**losses, "total": torch.stack(weighted).sum(dim=0)}
 

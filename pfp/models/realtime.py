@@ -18,7 +18,7 @@ _STRONGEST_GUIDANCE = 5.0  # The paper's β.
 
 
 @dataclass(frozen=True)
-class Committed:
+class ActionPrefix:
     """What is left of the last chunk, from the step at which the next one is asked for.
 
     Attributes:
@@ -32,13 +32,13 @@ class Committed:
     overlap: Tensor
 
     @classmethod
-    def nothing(cls, like: Tensor) -> "Committed":
+    def empty(cls, like: Tensor) -> "ActionPrefix":
         """Stand for an episode's first chunk, which has the shape (B, H, A) of `like`."""
         no_steps = like.new_zeros(like.shape[0], dtype=torch.int64)
         return cls(torch.zeros_like(like), no_steps, no_steps)
 
     @classmethod
-    def drawn(cls, target: Tensor, rng_keys: Tensor, max_delay: int) -> "Committed":
+    def sample(cls, target: Tensor, rng_keys: Tensor, max_delay: int) -> "ActionPrefix":
         """Take from 0 to `max_delay` leading actions of each of the (N, H, A) training targets."""
         delay = (uniform(rng_keys, "delay") * (max_delay + 1)).long()
         return cls(target, delay, delay)
@@ -57,19 +57,19 @@ class Committed:
         nearness = ((overlap - self._steps()) / (overlap - delay + 1)).clamp(0, 1)
         return nearness * torch.expm1(nearness) / (math.e - 1)
 
-    def error_of(self, estimate: Tensor) -> Tensor:
+    def weighted_error(self, estimate: Tensor) -> Tensor:
         """Return the weighted way from a normalised (B, H, A) chunk to these actions."""
         return self.weights() * (self.actions - estimate.detach())
 
-    def written_into(self, chunk: Tensor) -> Tensor:
+    def inpaint(self, chunk: Tensor) -> Tensor:
         """Replace the steps of a (B, H, A) chunk that lie in the delay."""
         return torch.where(self.is_before(self.delay), self.actions, chunk)
 
-    def shown_in(self, noisy: Tensor) -> Tensor:
+    def inpaint_with_flags(self, noisy: Tensor) -> Tensor:
         """Return a denoiser's (B, H, A + 1) input. The last column flags the clean steps, as a time of their own."""
-        return torch.cat([self.written_into(noisy), self.is_before(self.delay).to(noisy.dtype)], dim=-1)
+        return torch.cat([self.inpaint(noisy), self.is_before(self.delay).to(noisy.dtype)], dim=-1)
 
-    def left_out_of(self, errors: Tensor) -> Tensor:
+    def mask_loss(self, errors: Tensor) -> Tensor:
         """Zero the (N, H, ...) training errors of the steps that were shown."""
         return errors * ~self.is_before(self.delay)
 

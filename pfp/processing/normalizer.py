@@ -11,7 +11,7 @@ from pfp.core.errors import require_choice
 
 _OUT_OF_SCALE = 5  # In spreads. `adapt` refits an entry whose new data lie farther out.
 
-LeastSpread = Callable[[Tensor, Tensor], Tensor]  # Of each entry, from the measured centres and spreads.
+StdFloorFn = Callable[[Tensor, Tensor], Tensor]  # Of each entry, from the measured centres and spreads.
 
 
 class Normalizer(nn.Module):
@@ -53,7 +53,7 @@ class Normalizer(nn.Module):
         """Undo `forward`."""
         return normalized * self.spread + self.mean
 
-    def fit(self, batches: Iterable[Tensor], isotropic: bool = False, least: LeastSpread | None = None) -> None:
+    def fit(self, batches: Iterable[Tensor], isotropic: bool = False, least: StdFloorFn | None = None) -> None:
         """Take the statistics of the data.
 
         Args:
@@ -78,7 +78,7 @@ class Normalizer(nn.Module):
         self.mean.copy_((statistics.origin + centre).float())
         self.spread.copy_(spread.float())
 
-    def adapt(self, batches: Iterable[Tensor], isotropic: bool = False, least: LeastSpread | None = None) -> int:
+    def adapt(self, batches: Iterable[Tensor], isotropic: bool = False, least: StdFloorFn | None = None) -> int:
         """Refit only the entries that new data would take far out of scale, and return how many those are.
 
         A joint that rested in the first data has a tiny spread, at which its motion could never be learnt.

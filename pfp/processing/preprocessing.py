@@ -24,7 +24,7 @@ from pfp.processing.language import InstructionInput
 from pfp.processing.normalizer import Normalizer
 from pfp.processing.ranges import CloudRange, Range
 from pfp.processing.representation import Representation
-from pfp.processing.still_inputs import StillInputs
+from pfp.processing.std_floor import StdFloor
 from pfp.processing.units import unit_ratio
 from pfp.tensors.precision import without_autocast
 
@@ -58,7 +58,7 @@ class _NormalizerData:
     normalizer: Normalizer
     batches: Iterator[Tensor]
     isotropic: bool = False
-    least: StillInputs | None = None
+    least: StdFloor | None = None
 
 
 class Preprocessor(nn.Module):
@@ -318,7 +318,7 @@ class Preprocessor(nn.Module):
     def _normalizer_data(self, windows: Mixture) -> Iterator[_NormalizerData]:
         yield _NormalizerData(self.actions, self._actions_to_fit(windows))
         if self.state_size:
-            least = StillInputs.find(self._vector_layouts, next(self._vectors_to_fit(windows)))
+            least = StdFloor.find(self._vector_layouts, next(self._vectors_to_fit(windows)))
             yield _NormalizerData(self.vectors, self._vectors_to_fit(windows), least=least)
         for key, normalizer in zip(self._cloud_keys, self.clouds, strict=True):
             assert isinstance(normalizer, Normalizer)

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from pfp.reporting.comparison import Comparison, Sides
 from pfp.reporting.error_scales import scales_of, unequal_conditions
-from pfp.reporting.films import films_of
 from pfp.reporting.runs import Run
+from pfp.reporting.videos import videos_of
 from pfp.runs.trials.result import PAIR_HEADER, POLICY_HEADER, TrialResult
 
 _ERROR_CURVES = {"loss/train/total": "Training loss", "metrics/valid/action_error": "Validation action error"}
@@ -23,10 +23,10 @@ _MAX_MARKED_POINTS = 29
 def render_page(comparison: Comparison, videos: int) -> str:
     """Return the page's HTML, with videos of the `videos` episodes on which the sides differ most."""
     seeds = comparison.most_different_seeds(videos)
-    films = {label: films_of(side[0], seeds) for label, side in comparison.sides.items()}
+    clips = {label: videos_of(side[0], seeds) for label, side in comparison.sides.items()}
     rollout_title = f"{comparison.metric.replace('_', ' ').capitalize()}, selection seeds"
     curves = _training_curves(comparison, {**_ERROR_CURVES, f"rollout/{comparison.metric}": rollout_title})
-    return _render("compare.html", comparison=comparison, curves=curves, seeds=seeds, films=films)
+    return _render("compare.html", comparison=comparison, curves=curves, seeds=seeds, clips=clips)
 
 
 def render_recorded_page(comparison: Sides) -> str:

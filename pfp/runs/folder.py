@@ -130,7 +130,7 @@ class RunFolder:
     def require_same_experiment(self, record: RunRecord, config: dict[str, Any], fingerprint: str | None) -> None:
         """Refuse to continue the recorded run with other settings or, where it is known, other data."""
         if not self.has_taken_a_step(record):
-            return  # Perhaps because of the very setting that is now mended.
+            return  # Perhaps because of the very setting that is now fixed.
         if differences := changes(record.config, config):
             raise PfpError(
                 "\n".join([f"The run in {self.path} was started with other settings:", *differences])

@@ -54,7 +54,7 @@ def load(
     for name in settings or {}:
         require_choice("A setting that can change after training", name, model.adjustable_settings)
         if description["model"][name] is None:  # As in a new run, the description says what the model chose.
-            description["model"][name] = model.settled.get(name)
+            description["model"][name] = model.resolved_settings.get(name)
     _load_frozen_from_sources(model, weights, source)
     bundle.assign_weights(model, weights, source)
     return model.to(target_device).eval()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pfp.geometry.cameras import Camera
 
 if TYPE_CHECKING:
-    from pfp.sim.views import Painter
+    from pfp.sim.views import Renderer
 
 VIDEO_SIZE = 320  # Pixels a side.
 _SOLID_GROUPS = (0, 1, 3)  # Group 2 holds decorative meshes, which are slow to cast rays against.
@@ -27,7 +27,7 @@ class MujocoCamera:
         self._fast = fast
         self._backend = backend
         self._longest_side = max(largest, VIDEO_SIZE)
-        self._painter: Painter | None = None
+        self._renderer: Renderer | None = None
 
     def picture(self, model: Any, data: Any, camera: Camera) -> NDArray[np.uint8]:
         """Render MuJoCo's `model` in the state `data`, as an upright (h, w, 3) RGB image."""
@@ -35,22 +35,22 @@ class MujocoCamera:
 
         if self._backend is None:
             return views.cast_picture(model, data, camera, _SOLID_GROUPS)
-        return self._painter_of(model).picture(data, camera)
+        return self._renderer_of(model).picture(data, camera)
 
     def colored_points(self, model: Any, data: Any, camera: Camera) -> NDArray:
         """Render depth and colour, and return (point, 6): each pixel's x, y and z in metres, and its RGB."""
-        return self._painter_of(model).colored_points(data, camera)
+        return self._renderer_of(model).colored_points(data, camera)
 
-    def _painter_of(self, model: Any) -> "Painter":
-        from pfp.sim.views import Painter
+    def _renderer_of(self, model: Any) -> "Renderer":
+        from pfp.sim.views import Renderer
 
         assert self._backend is not None
-        if self._painter is None:
-            self._painter = Painter(model, self._backend, self._longest_side, self._fast, hidden_groups=())
-        return self._painter
+        if self._renderer is None:
+            self._renderer = Renderer(model, self._backend, self._longest_side, self._fast, hidden_groups=())
+        return self._renderer
 
     def close(self) -> None:
         """Free the OpenGL context. The next picture starts another, and may be of another model."""
-        if self._painter is not None:
-            self._painter.close()
-            self._painter = None
+        if self._renderer is not None:
+            self._renderer.close()
+            self._renderer = None

@@ -53,7 +53,7 @@ def backend_for(cameras: Collection[str], videos: bool) -> str | None:
 
     Args:
         cameras: The observed columns that are rendered. They cannot do without a backend.
-        videos: Whether episodes are filmed. Videos use a backend if there is one.
+        videos: Whether episodes get a video. Videos use a backend if there is one.
     """
     if cameras:
         return require_backend(f"Observing {', '.join(cameras)}")
@@ -84,7 +84,7 @@ def rendering_on(gpu: int | None) -> Iterator[None]:
 def using_opengl(backend: str) -> Iterator[None]:
     """Make MuJoCo load `backend` if it is first imported in this block.
 
-    With "disable" it loads none, until a `Painter` needs one.
+    With "disable" it loads none, until a `Renderer` needs one.
     """
     with _environment_variable(_BACKEND_VARIABLE, backend):
         yield

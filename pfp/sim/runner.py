@@ -60,7 +60,7 @@ class Event:
 @dataclass
 class _RunningEpisode:
     seed: int
-    is_filmed: bool
+    has_video: bool
     steps: int = 0
 
 
@@ -69,7 +69,7 @@ def play(
     agent: Agent,
     seeds: Iterable[int],
     max_steps: int,
-    filmed: Collection[int] = (),
+    video_seeds: Collection[int] = (),
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Iterator[Event]:
     """Play one episode for each seed, and yield every reset and step.
@@ -82,7 +82,7 @@ def play(
         agent: What chooses the actions.
         seeds: The episodes, in the order in which they start.
         max_steps: The most actions in an episode.
-        filmed: The seeds whose replies carry a video frame.
+        video_seeds: The seeds whose replies carry a video frame.
         should_stop: Polled at every step. Once it is true, `Interrupted` is raised.
     """
     waiting_seeds = iter(seeds)
@@ -94,16 +94,16 @@ def play(
         for slot, action in agent.act(frames).items():
             running[slot].steps += 1
             if np.isfinite(action).all():
-                requests[slot] = Request(agent.wanted_keys(slot), running[slot].is_filmed, action=action)
+                requests[slot] = Request(agent.wanted_keys(slot), running[slot].has_video, action=action)
             else:
                 replies[slot] = Reply(error="the policy's action was not finite", agent_at_fault=True)
 
         is_in_phase = all(episode.steps % agent.period == 0 for episode in running.values())
         free_slots = [slot for slot in range(pool.size) if slot not in running] if is_in_phase else []
         for slot, seed in zip(free_slots, waiting_seeds, strict=False):  # Slots come first, so zip drops no seed.
-            running[slot] = _RunningEpisode(seed, is_filmed=seed in filmed)
+            running[slot] = _RunningEpisode(seed, has_video=seed in video_seeds)
             agent.reset(slot, seed)
-            requests[slot] = Request(agent.wanted_keys(slot), running[slot].is_filmed, seed=seed)
+            requests[slot] = Request(agent.wanted_keys(slot), running[slot].has_video, seed=seed)
         if not running:
             return
 

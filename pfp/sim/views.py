@@ -1,4 +1,4 @@
-"""Point clouds and pictures of a MuJoCo scene. Only `Painter` needs OpenGL.
+"""Point clouds and pictures of a MuJoCo scene. Only `Renderer` needs OpenGL.
 
 Throughout, `model` is an `MjModel` and `data` is its `MjData`. Points are in metres in the world frame.
 """
@@ -118,7 +118,7 @@ def _uploaded_values(model: Any) -> list[Any]:
     return [*assets, model.geom_type, planes, model.stat.extent]
 
 
-class Painter:
+class Renderer:
     """An OpenGL renderer for one model.
 
     Unlike `mujoco.Renderer`, it loads its backend after MuJoCo was imported, and takes any pose and size of camera.
@@ -188,7 +188,7 @@ class Painter:
 
     def close(self) -> None:
         """Free the OpenGL context."""
-        self._gl_context.make_current()  # Or another painter's textures would be freed.
+        self._gl_context.make_current()  # Or another renderer's textures would be freed.
         self._render_context.free()
         self._gl_context.free()
 

@@ -72,7 +72,7 @@ class Task:
             return None
         folder = Path(data_root).expanduser()
         if not folder.is_dir():
-            raise PfpError(f"PFP_DATA is {data_root}, which is not a folder. Mend or unset it.")
+            raise PfpError(f"PFP_DATA is {data_root}, which is not a folder. Fix or unset it.")
         return folder / self.name if (folder / self.name).exists() else None
 
     def default_data(self, keys: Collection[str]) -> Path:

@@ -71,7 +71,7 @@ class CameraTask(SimulatedTask):
 
         Args:
             keys: The observed columns.
-            videos: Whether episodes are filmed.
+            videos: Whether episodes get a video.
             cloud_from_depth: Whether the cloud, if observed, is made from rendered depth images.
         """
         images: dict[str, Any] = {key: self.image_shape for key in self.image_keys if key in keys}

@@ -11,13 +11,13 @@ from pfp.core.errors import PfpError, suggest
 from pfp.core.registry import build, names
 from pfp.core.spec import Goal, Spec
 from pfp.data.checks.faults import find_faults, find_notes
-from pfp.data.checks.settling import refine_spec_from_values
+from pfp.data.checks.refine_spec import refine_spec_from_values
 from pfp.data.column_names import entry_names
 from pfp.data.columns import declare_columns, declare_only_cloud, inherit_kinds, is_training_only, require_kind
 from pfp.data.description import describe_dataset, describe_videos, find_action_offset
 from pfp.data.earlier_training import EarlierTraining, episode_digests
 from pfp.data.episodes import Episodes, are_one_rate
-from pfp.data.inference import infer_spec, infer_video_spec, possible_actions
+from pfp.data.infer_spec import infer_spec, infer_video_spec, possible_actions
 from pfp.data.instructions import distinct_instructions
 from pfp.data.kinds import KINDS
 from pfp.data.mapping import mapped_names

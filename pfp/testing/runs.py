@@ -19,12 +19,12 @@ from pfp.models.model import Tensors
 from pfp.runs import metrics_file
 from pfp.runs.checkpoint import load_plain_data
 from pfp.training import run
-from pfp.training.batches import StepBatches
 from pfp.training.callbacks.step import FiniteLoss
-from pfp.training.fine_tuning import with_model_presets
+from pfp.training.config.settings import TrainSettings
+from pfp.training.dataloading.batches import StepBatches
+from pfp.training.initialization.inherited_settings import with_model_presets
+from pfp.training.initialization.model import build_model
 from pfp.training.job import load_job
-from pfp.training.model import build_model
-from pfp.training.settings import TrainSettings
 
 TINY = [
     "dataloader.batch_size=8",

@@ -26,13 +26,13 @@ from pfp.tasks.base import SimulatedTask, Task
 from pfp.tasks.loading import TaskData
 from pfp.tasks.reaching import ReachingTask
 from pfp.tasks.unused_settings import refuse_dropped_by_data_path
-from pfp.training import unused_settings
-from pfp.training.continuation import StoredModel
-from pfp.training.extras import Extras
-from pfp.training.fine_tuning import require_own_intrinsics
-from pfp.training.recipe import Recipe
-from pfp.training.settings import TrainRolloutSettings, TrainSettings
-from pfp.training.timetable import Timetable
+from pfp.training.config import unused_settings
+from pfp.training.config.continuation import StoredModel
+from pfp.training.config.recipe import Recipe
+from pfp.training.config.settings import TrainRolloutSettings, TrainSettings
+from pfp.training.config.timetable import Timetable
+from pfp.training.engine.extras import Extras
+from pfp.training.initialization.inherited_settings import require_own_intrinsics
 
 log = logging.getLogger(__name__)
 

@@ -19,12 +19,12 @@ from pfp.core.errors import Interrupted
 from pfp.core.processes import keep_freed_memory
 from pfp.runs.folder import RunFolder
 from pfp.tensors.devices import require_own_gpu, resolve_device
+from pfp.training.cluster.ranks import on_rank_zero
+from pfp.training.dataloading.loaders import ValidationLoader
+from pfp.training.engine.parts import TrainerParts, build_parts
+from pfp.training.engine.trainer import RunTrainer
 from pfp.training.job import TrainingJob
-from pfp.training.loaders import ValidationLoader
-from pfp.training.parts import TrainerParts, build_parts
-from pfp.training.ranks import on_rank_zero
 from pfp.training.start import fresh_start, open_run
-from pfp.training.trainer import RunTrainer
 
 log = logging.getLogger(__name__)
 

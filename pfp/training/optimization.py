@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from pfp.core.errors import PfpError, require_choice, suggest
 from pfp.tensors.cuda_graphs import CudaGraphs
-from pfp.training.settings import ScheduleSettings
+from pfp.training.config.settings import ScheduleSettings
 
 SCHEDULES = [kind.value for kind in SchedulerType if kind != SchedulerType.PIECEWISE_CONSTANT] + ["model"]
 

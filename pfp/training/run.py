@@ -12,12 +12,12 @@ from pfp.data.formats.hub import pinned_data_path
 from pfp.evaluation.summary import RESULTS_FILE, read_results, report
 from pfp.runs.drift import changed_keys
 from pfp.runs.folder import RunFolder, RunRecord
-from pfp.training.continuation import find_stored_model, read_branch_point
-from pfp.training.extras import Extras
+from pfp.training.cluster.remote_copy import remember_remote_dir, require_remote_dir
+from pfp.training.config.continuation import find_stored_model, read_branch_point
+from pfp.training.config.recipe import with_earlier_choices
+from pfp.training.config.settings import TrainSettings
+from pfp.training.engine.extras import Extras
 from pfp.training.job import load_job
-from pfp.training.recipe import with_earlier_choices
-from pfp.training.remote_copy import remember_remote_dir, require_remote_dir
-from pfp.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def train(
         job = load_job(settings, stored_model, typed)
     except PfpError as error:
         if settings.load_path and not stored_model:
-            from pfp.training.other_robot import refuse_with_advice  # It needs torch.
+            from pfp.training.initialization.reinitialize_advice import refuse_with_advice  # It needs torch.
 
             refuse_with_advice(error, settings, typed or TypedKeys())
         raise

@@ -12,9 +12,9 @@ from pfp.runs import lineage
 from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.folder import RunFolder, RunRecord
 from pfp.runs.latest import LATEST, repair_latest
+from pfp.training.initialization.compatibility import frozen_digest
+from pfp.training.initialization.weights import initialize
 from pfp.training.job import TrainingJob
-from pfp.training.weight_meaning import frozen_digest
-from pfp.training.weights import initialize
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import pfp
 from pfp.control import arrivals
 from pfp.control.choice import controller_for
 from pfp.control.executor import ChunkExecutor
-from pfp.control.stillness import Stillness
+from pfp.control.hold_action import HoldAction
 from pfp.core.columns import stated_meaning
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
@@ -81,10 +81,10 @@ def spec_of(layout, stride=1):
     return Spec((state,), "action", actions.size, (-stride, 0), offsets, stride, 10, action_layout=actions)
 
 
-def stillness_of(layout, names=None):
+def hold_action_of(layout, names=None):
     parts = layout.part_of_each_column()
     facts = map(stated_meaning, parts, names or [None] * len(parts))
-    return Stillness.of(layout, [fact and fact.value for fact in facts])
+    return HoldAction.of(layout, [fact and fact.value for fact in facts])
 
 
 class BackgroundChunks:
@@ -93,7 +93,7 @@ class BackgroundChunks:
     def __init__(self, spec, predict):
         self.spec = spec
         self.predict = predict
-        self.executor = ChunkExecutor(self, arrivals.FromThread(), 3, stillness_of(spec.action_parts))
+        self.executor = ChunkExecutor(self, arrivals.FromThread(), 3, hold_action_of(spec.action_parts))
         self.reset()
 
     def prepare(self, slot, step, frame):
@@ -167,8 +167,8 @@ def test_actions_that_may_move_the_robot_are_never_repeated(worker, layout):
     ],
 )
 def test_standing_still_cancels_each_known_move(layout, names, still, is_known):
-    stillness = stillness_of(Layout.parse(layout), names)
-    assert (stillness.after(np.full(len(still), 7.0)).tolist(), stillness.is_known) == (still, is_known)
+    hold_action = hold_action_of(Layout.parse(layout), names)
+    assert (hold_action.after(np.full(len(still), 7.0)).tolist(), hold_action.is_known) == (still, is_known)
 
 
 def test_a_chunk_that_never_comes_is_an_error(worker):

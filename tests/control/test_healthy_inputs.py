@@ -8,7 +8,7 @@ import pytest
 import pfp
 from pfp.control.bounds import far_bounds, larger_units
 from pfp.control.interval import Interval
-from pfp.data.checks.habits import recorded_habits
+from pfp.data.checks.sensor_stats import recorded_stats
 from pfp.deploy.export import export
 from pfp.training.job import load_job
 from tests import datasets
@@ -115,8 +115,8 @@ def test_noise_about_the_zero_pose_of_an_arm_is_hardly_ever_a_larger_unit():
 def test_a_large_datasets_survey_is_made_once(options):
     job = load_job(settings(*options))
     with mock.patch("pfp.data.checks.sensor_survey._CACHED_FROM_VALUES", 0):
-        first = recorded_habits(job.data.train, job.spec, False, use_cache=True)
+        first = recorded_stats(job.data.train, job.spec, False, use_cache=True)
         with mock.patch("pfp.data.checks.sensor_survey._survey_episode", side_effect=AssertionError):
-            assert recorded_habits(job.data.train, job.spec, False, use_cache=True) == first
-    assert first["sensors"] == recorded_habits(job.data.train, job.spec, False)["sensors"]
+            assert recorded_stats(job.data.train, job.spec, False, use_cache=True) == first
+    assert first["sensors"] == recorded_stats(job.data.train, job.spec, False)["sensors"]
     assert (first["sensors"]["wrist"]["blank_steps"], first["sensors"]["wrist"]["repeat_steps"]) == (6, 19)

@@ -115,7 +115,7 @@ def test_a_sample_reads_its_two_frames_and_no_more(tmp_path, count):
 @pytest.mark.parametrize("name", ["data.zarr", "data.hdf5"])
 def test_a_gigabyte_of_images_passes_through_two_workers_in_flat_memory(tmp_path, name):
     from pfp.data.writing.writer import write_zarr
-    from pfp.training.batches import StepBatches, start_worker
+    from pfp.training.dataloading.batches import StepBatches, start_worker
 
     episodes = image_episodes(10, 520, 256)
     if name.endswith("zarr"):

@@ -9,7 +9,7 @@ import pytest
 
 import pfp
 from pfp.core.errors import PfpError
-from pfp.data.checks.habits import recorded_habits
+from pfp.data.checks.sensor_stats import recorded_stats
 from pfp.tasks.loading import TaskData
 from tests.commands import command, settings
 from tests.recordings import Take, add_column, write_lerobot
@@ -151,7 +151,7 @@ def test_a_column_of_another_name_may_be_in_only_some_datasets(tmp_path):
 @pytest.mark.parametrize(("episodes", "numbers"), [(["ppoo", "ooo", "pppp"], [0, 2]), (["ooo", "oooo"], [0, 1])])
 def test_a_robot_is_not_sent_to_where_a_correction_began_if_another_start_is_known(tmp_path, episodes, numbers):
     windows = split(record(tmp_path / "a", *episodes)).train
-    starts = recorded_habits(windows, windows.parts[0].spec, whole_actions=False)["starts"]
+    starts = recorded_stats(windows, windows.parts[0].spec, whole_actions=False)["starts"]
     assert [number for _, number in starts["state"]] == numbers
 
 

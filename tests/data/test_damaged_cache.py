@@ -80,7 +80,7 @@ def test_no_damage_to_any_file_reaches_the_table(episodes, cache, tmp_path, kind
             if content is not None:
                 (folder / file.name).write_bytes(content)
             assert read(episodes, column) == expected, file.name
-            with mock.patch.object(ZarrEpisodes, "_read", side_effect=AssertionError("It was not mended for good.")):
+            with mock.patch.object(ZarrEpisodes, "_read", side_effect=AssertionError("It was not fixed for good.")):
                 assert read(episodes, column) == expected, file.name
 
 

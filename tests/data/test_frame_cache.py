@@ -15,7 +15,7 @@ import pytest
 import pfp
 from pfp.core.spec import Observation, Spec
 from pfp.data import decoding, frame_cache
-from pfp.data.checks.habits import recorded_habits
+from pfp.data.checks.sensor_stats import recorded_stats
 from pfp.data.formats.zarr_buffer import ZarrEpisodes
 from pfp.data.frame_storage import from_jpegs, shrink, to_jpegs, with_frame_storage
 from pfp.data.sampling.split import Source
@@ -241,7 +241,7 @@ def test_without_the_cache_frames_are_the_same_and_the_guard_still_knows_their_n
     camera = Observation("img", "image", (64, 64, 3), resized=(8, 8), compressed=True)
     spec = spec_of(camera)
     table = load_table(episodes, spec)
-    assert recorded_habits(Mixture([Windows(table, [0], spec)]), spec, False)["sensors"]["img"]["is_noisy"]
+    assert recorded_stats(Mixture([Windows(table, [0], spec)]), spec, False)["sensors"]["img"]["is_noisy"]
 
     rows = np.array([3, 4, 4, 0, 1, 5])
     spec = spec_of(replace(camera, resized=None))

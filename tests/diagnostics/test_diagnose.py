@@ -10,7 +10,7 @@ import pytest
 import pfp
 from pfp.core.spec import Observation
 from pfp.data.corrections import CorrectionSettings
-from pfp.data.sampling.split import load_mended_table
+from pfp.data.sampling.split import load_table_without_spikes
 from pfp.data.sampling.windows import Windows
 from pfp.data.settings import DatasetSettings
 from pfp.diagnostics.causes.demonstrations import Demonstrations, open_demonstrations
@@ -65,7 +65,7 @@ def model(run):
 def demos_of(model, tmp_path):
     def demos_of(episodes, spec=model.spec):
         stored = pfp.open_episodes(datasets.write(tmp_path / "changed", episodes))
-        table = load_mended_table(stored, spec, DatasetSettings())
+        table = load_table_without_spikes(stored, spec, DatasetSettings())
         return Demonstrations(stored, table, spec, np.arange(len(stored)) % 8 > 0, False)
 
     return demos_of
@@ -130,7 +130,7 @@ def test_idle_starts_are_named_and_can_be_trimmed(demos_of):
     assert "for 12 steps" in finding.evidence and "dataset.trim_idle=true" in finding.command
     assert list(idle_findings(demos, 8, RETRAINING)) == []
     windows = Windows(
-        load_mended_table(demos.episodes, demos.spec, DatasetSettings(trim_idle=True)), [3, 5], demos.spec
+        load_table_without_spikes(demos.episodes, demos.spec, DatasetSettings(trim_idle=True)), [3, 5], demos.spec
     )
     assert [values.tolist() for values in windows.locate(np.array([0, 19, 20]))] == [[0, 0, 1], [12, 31, 12]]
 

@@ -11,8 +11,8 @@ import pfp
 from pfp.core.registry import BUILT_IN, find
 from pfp.models.flow.policy import FlowPolicy
 from pfp.testing.model import synthetic_episodes
+from pfp.training.initialization.model_config import model_config
 from pfp.training.job import load_job
-from pfp.training.model_config import model_config
 from tests.commands import ROOT, execute, prepared, settings, train
 from tests.datasets import arm_episodes, write
 

@@ -8,7 +8,7 @@ from long_chunks import measure, smooth_episodes
 import pfp
 from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.windows import Windows
-from pfp.training.batches import as_tensors
+from pfp.training.dataloading.batches import as_tensors
 from pfp.training.job import load_job
 from tests import datasets
 from tests.commands import metrics, prepared, settings, train

@@ -9,7 +9,7 @@ import torch
 
 import pfp
 from pfp.deploy.export import export
-from pfp.models.realtime import Committed, guidance_strength
+from pfp.models.realtime import ActionPrefix, guidance_strength
 from pfp.tensors.noise import uniform
 from tests import datasets
 from tests.commands import prepared
@@ -84,7 +84,7 @@ def test_a_flow_that_was_trained_with_a_delay_does_so_too_also_through_onnx(opti
 
 
 def test_the_weights_and_the_strength_are_the_papers():
-    weights = Committed(torch.zeros(1, 8, 1), torch.tensor([2]), torch.tensor([5])).weights().ravel()
+    weights = ActionPrefix(torch.zeros(1, 8, 1), torch.tensor([2]), torch.tensor([5])).weights().ravel()
     between = [share * math.expm1(share) / (math.e - 1) for share in (3 / 4, 2 / 4, 1 / 4)]
     assert weights.tolist() == pytest.approx([1, 1, *between, 0, 0, 0])
     assert [guidance_strength(time) for time in (0, 0.1, 0.25, 0.5)] == pytest.approx([5, 5, 10 / 3, 2])

@@ -48,5 +48,5 @@ def test_a_world_model_that_began_with_padded_windows_keeps_them(tmp_path):
 
     columns = {key: np.zeros((30, 1)) for key in (*model.spec.keys, "action")}
     table = Table(columns, np.array([30]), {})
-    kept, mended = (len(Windows(table, [0], spec)) for spec in (model.spec, replace(model.spec, pads_actions=False)))
-    assert kept == mended + 1
+    kept, unpadded = (len(Windows(table, [0], spec)) for spec in (model.spec, replace(model.spec, pads_actions=False)))
+    assert kept == unpadded + 1

@@ -18,7 +18,7 @@ def test_leaving_out_unseen_geoms_changes_no_pixel(fast):
     with opengl.using_opengl(opengl.find_backend()):
         import mujoco
 
-        from pfp.sim.views import Painter
+        from pfp.sim.views import Renderer
 
     rng = np.random.default_rng(0)
     places = rng.uniform([-2, -2, 0.4], [2, 2, 2], (60, 3))
@@ -27,12 +27,12 @@ def test_leaving_out_unseen_geoms_changes_no_pixel(fast):
     model.vis.quality.shadowsize = 256
     data = mujoco.MjData(model)
     mujoco.mj_forward(model, data)
-    painter = Painter(model, opengl.find_backend(), 48, fast, hidden_groups=())
+    renderer = Renderer(model, opengl.find_backend(), 48, fast, hidden_groups=())
     for position in rng.uniform([-2, -2, 0.5], [2, 2, 1.5], (4, 3)):
         camera = Camera(position, Camera.looking_at(position, [0, 0, 0], 40, 1).axes, 40, (32, 48))
-        picture = painter.picture(data, camera)
-        n_drawn = painter._scene.ngeom
+        picture = renderer.picture(data, camera)
+        n_drawn = renderer._scene.ngeom
         with mock.patch.object(Camera, "cannot_see", return_value=[]):
-            np.testing.assert_array_equal(picture, painter.picture(data, camera))
-        assert (n_drawn < painter._scene.ngeom) == fast
-    painter.close()
+            np.testing.assert_array_equal(picture, renderer.picture(data, camera))
+        assert (n_drawn < renderer._scene.ngeom) == fast
+    renderer.close()

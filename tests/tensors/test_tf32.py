@@ -14,7 +14,7 @@ import multiprocessing, torch
 from unittest import mock
 from pfp.tensors import tf32
 from pfp.tensors.precision import exact_float32
-from pfp.training.composer_device import composer_device_for
+from pfp.training.engine.composer_device import composer_device_for
 
 cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 

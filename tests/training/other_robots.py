@@ -9,12 +9,12 @@ from pfp.cli.config.compose import compose
 from pfp.cli.config.typed import literal_config, plain_config, typed_settings
 from pfp.data.writing.writer import write_zarr
 from pfp.runs import bundle
-from pfp.training.batches import StepBatches
-from pfp.training.fine_tuning import with_source_settings
+from pfp.training.config.settings import TrainSettings
+from pfp.training.dataloading.batches import StepBatches
+from pfp.training.initialization.inherited_settings import with_source_settings
+from pfp.training.initialization.model import build_model
+from pfp.training.initialization.weights import initialize
 from pfp.training.job import load_job
-from pfp.training.model import build_model
-from pfp.training.settings import TrainSettings
-from pfp.training.weights import initialize
 
 BRIEF = ["task=real", "max_duration=1ba", "dataloader.batch_size=4", "dataset.action_offset=0", "device=cpu"]
 ARM = ["pan", "lift", "elbow"]

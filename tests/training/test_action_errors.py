@@ -45,7 +45,7 @@ def test_they_are_those_of_pfp_eval_and_of_the_known_speeds(run, data, tmp_path)
 
 
 def test_the_log_and_other_loggers_show_them_and_training_is_as_without(run, data):
-    with mock.patch("pfp.training.trainer.RunTrainer._action_errors", return_value=None):
+    with mock.patch("pfp.training.engine.trainer.RunTrainer._action_errors", return_value=None):
         without = train_on_joints(data, "without", "validation.interval=2ba")
     assert model_hash(pfp.load(without)) == model_hash(pfp.load(run))
     for row, plain in zip(metrics(run), metrics(without), strict=True):

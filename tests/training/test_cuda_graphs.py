@@ -13,10 +13,10 @@ from torch.utils._pytree import tree_leaves
 from pfp.core.errors import PfpError
 from pfp.models.flow.policy import FlowPolicy
 from pfp.tensors.cuda_graphs import replaying
-from pfp.training import graph_choice, parts
 from pfp.training.callbacks import fast_pass
-from pfp.training.extras import Extras
-from pfp.training.recipe import MUON
+from pfp.training.config.recipe import MUON
+from pfp.training.engine import graph_choice, parts
+from pfp.training.engine.extras import Extras
 from tests.commands import assert_same_run, last_state, metrics, settings, train, train_until_killed
 
 

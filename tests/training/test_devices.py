@@ -27,10 +27,10 @@ from pfp.nets.quantization import nearest_code
 from pfp.processing.representation import Representation
 from pfp.sim import opengl
 from pfp.testing.second_device import pretend_device, second_device
-from pfp.training import parts, trainer
 from pfp.training.algorithms.precision import MixedPrecision
 from pfp.training.algorithms.reduction import SteadyReduction
 from pfp.training.callbacks.step import FiniteLoss
+from pfp.training.engine import parts, trainer
 from tests import datasets, pretrained
 from tests.commands import at_step, last_state, metrics, results, train, train_until_killed
 
@@ -177,7 +177,7 @@ def test_each_rank_renders_on_its_own_gpu_of_four(gpu, variables, expected):
 
 def test_sigterm_saves_and_stops_under_submitit(base, tmp_path, monkeypatch):
     monkeypatch.setenv("SUBMITIT_FOLDER", str(tmp_path))
-    monkeypatch.setattr(sys.modules["pfp.training.stopping"], "_WAIT_FOR_WARNING", 0)
+    monkeypatch.setattr(sys.modules["pfp.training.cluster.stopping"], "_WAIT_FOR_WARNING", 0)
     before = signal.signal(signal.SIGTERM, signal.SIG_IGN)  # As submitit leaves it.
     try:
         with at_step(3, lambda _: signal.raise_signal(signal.SIGTERM)), pytest.raises(Interrupted, match="step 3"):

@@ -12,11 +12,11 @@ from pfp.data.settings import DatasetSettings
 from pfp.evaluation.offline.data import read_as_trained
 from pfp.nets.frozen_network import FrozenNetwork
 from pfp.testing.model import synthetic_episodes
-from pfp.training import token_cache
-from pfp.training.features import use_cached_features
+from pfp.training.dataloading import token_cache
+from pfp.training.dataloading.cached_features import use_cached_features
+from pfp.training.dataloading.token_cache import TokenEncoder
+from pfp.training.initialization.model import build_model
 from pfp.training.job import load_job
-from pfp.training.model import build_model
-from pfp.training.token_cache import TokenEncoder
 from tests import datasets, pretrained
 from tests.commands import last_state, metrics, settings, train
 
@@ -86,7 +86,7 @@ def test_every_choice_of_tokens_comes_from_one_encoding(options):
     options = [*options, "backbone.resolution=32"]
     patches, _ = conditions(*options)
     for choice in ("backbone.tokens=cls", "backbone.tokens=mean", "backbone.grid=2"):
-        with mock.patch("pfp.training.token_cache.TokenEncoder.encode") as encode:
+        with mock.patch("pfp.training.dataloading.token_cache.TokenEncoder.encode") as encode:
             live, cached = conditions(*options, choice)
         assert encode.call_count == 0
         np.testing.assert_allclose(cached, live, atol=5e-3)
@@ -161,7 +161,9 @@ def test_jpeg_copies_change_neither_a_frozen_encoders_run_nor_its_continuation_n
 
 def test_a_run_that_began_on_the_tokens_of_jpeg_copies_keeps_them(tmp_path, options):
     jpeg = [*options, "lr_scheduler.name=constant", "dataset.compress=true"]
-    with mock.patch("pfp.training.model._has_frozen_encoder", return_value=False):  # As earlier releases did.
+    with mock.patch(
+        "pfp.training.initialization.model._has_frozen_encoder", return_value=False
+    ):  # As earlier releases did.
         whole = train(tmp_path / "whole", *jpeg)
         train(tmp_path / "cut", *jpeg, "max_duration=2ba")
     np.testing.assert_array_equal(act(train(tmp_path / "cut", *jpeg)), act(whole))

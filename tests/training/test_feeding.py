@@ -12,12 +12,12 @@ import torch
 from pfp.core.errors import PfpError
 from pfp.testing.model import synthetic_episodes
 from pfp.testing.second_device import finding_waits, second_device
-from pfp.training import feeding
-from pfp.training.batches import StepBatches
-from pfp.training.features import use_cached_features
+from pfp.training.dataloading import feeding
+from pfp.training.dataloading.batches import StepBatches
+from pfp.training.dataloading.cached_features import use_cached_features
+from pfp.training.dataloading.resident import ResidentFrames, stored_columns
+from pfp.training.initialization.model import build_model
 from pfp.training.job import load_job
-from pfp.training.model import build_model
-from pfp.training.resident import ResidentFrames, stored_columns
 from tests import datasets, pretrained
 from tests.commands import assert_same_run, settings, train, train_until_killed
 

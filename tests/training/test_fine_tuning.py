@@ -10,7 +10,7 @@ import pfp
 from pfp.cli.config.compose import compose
 from pfp.cli.config.typed import plain_config
 from pfp.core.storage import read_json, write_json
-from pfp.training.fine_tuning import with_source_settings
+from pfp.training.initialization.inherited_settings import with_source_settings
 from tests import pretrained
 from tests.commands import metrics, train
 from tests.datasets import write

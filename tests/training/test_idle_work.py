@@ -15,7 +15,7 @@ def tiny(arm_data):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_run_is_the_same_without_the_shortcuts(tiny, tmp_path, precision):
     quick = train(tmp_path / "quick", *tiny, f"precision={precision}")
-    with mock.patch("pfp.training.trainer.skip_idle_work"):
+    with mock.patch("pfp.training.engine.trainer.skip_idle_work"):
         plain = train(tmp_path / "plain", *tiny, f"precision={precision}")
     assert_same_run(quick, plain)
 

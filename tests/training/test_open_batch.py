@@ -6,7 +6,7 @@ import torch
 
 import pfp
 from pfp.data.writing.writer import ZarrWriter, write_zarr
-from pfp.training.batches import StepBatches
+from pfp.training.dataloading.batches import StepBatches
 from pfp.training.job import load_job
 from tests import datasets
 from tests.commands import metrics, prepared, settings, train

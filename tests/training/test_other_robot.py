@@ -247,7 +247,7 @@ def test_a_chunk_that_outgrows_the_denoiser_may_have_another_target(robots, arm,
     words = [load, "reinitialize=[actions]", "n_pred_steps=5"]
     robots.started(arm, *words)
     assert "model.prediction=sample" in caplog.text
-    assert robots.started(arm, *words, "model.prediction=sample")[0].settled["prediction"] == "sample"
+    assert robots.started(arm, *words, "model.prediction=sample")[0].resolved_settings["prediction"] == "sample"
 
 
 @pfp.register("model", "unlabelled")

@@ -9,9 +9,9 @@ import pytest
 
 import pfp
 from pfp.cli.config.compose import compose
+from pfp.training.config.recipe import MUON, open_keys
+from pfp.training.config.settings import TrainSettings
 from pfp.training.job import load_job
-from pfp.training.recipe import MUON, open_keys
-from pfp.training.settings import TrainSettings
 from tests import datasets
 from tests.commands import command, prepared, train
 

@@ -16,7 +16,7 @@ from pfp.nets.denoisers.mlp import ResidualMLP
 from pfp.runs import bundle
 from pfp.runs.folder import RunFolder
 from pfp.tasks.pusht.env import PushTEnv
-from pfp.training.batches import StepBatches
+from pfp.training.dataloading.batches import StepBatches
 from tests import datasets
 from tests.commands import Killed, assert_same_run, at_step, metrics, results, train, train_until_killed
 

@@ -10,8 +10,8 @@ import torch
 from pfp.core.errors import Interrupted, PfpError
 from pfp.tensors import devices
 from pfp.tensors.devices import require_own_gpu, resolve_device
-from pfp.training import grid_jobs, ranks
 from pfp.training.callbacks import grid
+from pfp.training.cluster import grid_jobs, ranks
 from pfp.training.launch import launch
 from tests.commands import settings
 

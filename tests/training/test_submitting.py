@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 import pfp
-from pfp.training import grid_jobs
 from pfp.training.callbacks import grid
+from pfp.training.cluster import grid_jobs
 from tests.commands import ROOT, command, settings
 
 SAVES_ON_TERM = """trap 'sleep 0.3; touch saved; exit 75' TERM

@@ -15,8 +15,8 @@ from pfp.evaluation.results import EpisodeRecord
 from pfp.models.flow.policy import FlowPolicy
 from pfp.runs import bundle
 from pfp.training import run as training
+from pfp.training.dataloading.loaders import ValidationLoader
 from pfp.training.job import load_job
-from pfp.training.loaders import ValidationLoader
 from tests.commands import last_state, metrics, results, settings, train, train_until_killed
 
 

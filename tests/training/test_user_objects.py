@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import pfp
 from pfp.runs.checkpoint import load_plain_data
 from pfp.training.callbacks.bundles import BundleWriter
-from pfp.training.trainer_options import trainer_options
+from pfp.training.engine.trainer_options import trainer_options
 from tests.commands import Killed, assert_same_run, command, last_state, metrics
 from tests.user_objects import BatchCounter, DriftingNoise, KillAt
 

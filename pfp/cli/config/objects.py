@@ -9,7 +9,7 @@ from hydra.utils import instantiate
 
 from pfp.core.composer_import import import_composer
 from pfp.core.errors import PfpError
-from pfp.training.extras import Extras
+from pfp.training.engine.extras import Extras
 
 
 def build_extras(config: Mapping[str, Any]) -> Extras:

@@ -1,1 +1,1 @@
-"""What only the values of a dataset can tell: faults, angles, late actions and the habits of sensors."""
+"""What only the values of a dataset can tell: faults, angles, late actions and sensors' statistics."""

@@ -28,7 +28,7 @@ _MUCH_CLOSER = 0.25  # The ratio of two distances at which the data contradicts 
 
 
 def find_faults(data: Split, spec: Spec, settings: DatasetSettings) -> list[str]:
-    """Describe what would spoil a run. Each message names the key that mends the fault, or that accepts it."""
+    """Describe what would spoil a run. Each message names the key that fixes the fault, or that accepts it."""
     faults = []
     for number, windows in enumerate(data.train.parts, start=1):
         messages: list[str] = []

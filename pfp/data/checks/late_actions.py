@@ -30,7 +30,7 @@ _SAME_SCALE = 0.05
 
 
 @dataclass(frozen=True)
-class Lateness:
+class ActionLag:
     """Evidence that actions were stored late.
 
     Attributes:
@@ -85,7 +85,7 @@ class _Fit:
         return ((self.error < most_error) & is_better).any(axis=1)
 
 
-def find_lateness(table: Table, spec: Spec) -> Lateness | None:
+def find_action_lag(table: Table, spec: Spec) -> ActionLag | None:
     """Look for actions that match what has just been observed far better than anything that is observed later."""
     return ActionTiming(table, spec).lateness()
 
@@ -101,7 +101,7 @@ class ActionTiming:
         keys = [vector.key for vector in spec.vectors if len(vector.shape) < 2 or vector.key == spec.state_key]
         self._states = [] if spec.action_key in spec.keys else [VectorColumn(table, key) for key in keys]
 
-    def lateness(self) -> Lateness | None:
+    def lateness(self) -> ActionLag | None:
         """Find the actions that are late. Switches and speeds count only if the other entries bear them out.
 
         A robot often reports a gripper or a base by its last command, whenever the actions were stored.
@@ -114,7 +114,7 @@ class ActionTiming:
             others = varies & ~self._may_be_echoed
             is_borne_out = (self._late_among(fits, _LOOSE_FIT, _BETTER) & others).any() and not self._is_on_time.any()
             if (is_late & others).any() or is_borne_out or (is_late == varies).all():
-                return Lateness(
+                return ActionLag(
                     offset=self._offset + 1 - lag,
                     against=next(fit.key for fit in fits if (fit.wins(_CLOSE_FIT, _FAR_BETTER) & is_late).any()),
                     columns=np.flatnonzero(is_late).tolist(),

@@ -67,9 +67,9 @@ def without_spikes(table: Table, spec: Spec, find_impacts: bool = True) -> Table
     columns = dict(table.columns)
     if table.labelled:
         for column in vector_columns(table, spec):
-            mended_rows = _interpolate_spikes(column, _find_spikes(column, spec, find_impacts))
-            if mended_rows:
-                columns[column.key] = _PatchedColumn(columns[column.key], mended_rows)
+            despiked_rows = _interpolate_spikes(column, _find_spikes(column, spec, find_impacts))
+            if despiked_rows:
+                columns[column.key] = _PatchedColumn(columns[column.key], despiked_rows)
     return replace(table, columns=columns)
 
 
@@ -188,15 +188,15 @@ def _plausible_bounds(column: VectorColumn) -> tuple[NDArray, NDArray]:
 
 
 def _interpolate_spikes(column: VectorColumn, spikes: list[_Spike]) -> dict[int, NDArray]:
-    """Return the mended (size,) vector of each row that has a spike."""
-    mended_rows: dict[int, NDArray] = {}
+    """Return the interpolated (size,) vector of each row that has a spike."""
+    despiked_rows: dict[int, NDArray] = {}
     for spike in spikes:
         neighbours = _neighbours(column, spike)
         neighbour_values = column.at(neighbours)[:, spike.entry]
         for row in spike.rows:
-            vector = mended_rows.setdefault(row, column.at_row(row))
+            vector = despiked_rows.setdefault(row, column.at_row(row))
             vector[spike.entry] = np.interp(row, neighbours, neighbour_values)
-    return mended_rows
+    return despiked_rows
 
 
 class _PatchedColumn:

@@ -191,8 +191,8 @@ def open_sources(
     return [source.map(partial(match_joints, datasets=datasets)) for source in sources]
 
 
-def load_mended_table(episodes: Episodes, spec: Spec, settings: DatasetSettings) -> Table:
-    """Load a dataset's table, and mend its spikes if the settings ask for that."""
+def load_table_without_spikes(episodes: Episodes, spec: Spec, settings: DatasetSettings) -> Table:
+    """Load a dataset's table, and fix its spikes if the settings ask for that."""
     table = load_table(episodes, spec, settings.cache)
     table.numbers = episodes.numbers
     table.replayed = episodes.metadata.get(REPLAYED_EPISODES, ())
@@ -230,7 +230,7 @@ def split_sources(
     )
 
     def load(episodes: Episodes, position: int) -> Table:
-        table = load_mended_table(episodes, spec, settings)
+        table = load_table_without_spikes(episodes, spec, settings)
         if settings.trim_idle is None:
             table.skipped_steps = skipped_steps(table, spec, None)
         table.position_in_mix = position

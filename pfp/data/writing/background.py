@@ -100,7 +100,7 @@ class BackgroundWriter:
             raise PfpError(
                 f"Cannot record to {path} ({type(self._failure).__name__}: {self._failure}). Earlier episodes are "
                 "whole, and what was written of the open one stays, marked as cut short."
-                + (" To keep all of it, mend that and call `end_episode`." if can_retry else "")
+                + (" To keep all of it, fix that and call `end_episode`." if can_retry else "")
             ) from self._failure
 
     def _run(self) -> None:

@@ -31,7 +31,7 @@ class Clutch:
         self._anchor = reading  # It trails the reading by the tremor, so that only real moves count as travel.
         self._tremor = _TREMOR * fit.poses.tolerance
         self._gap = np.where(commands.are("target"), written_near(still, reading, self._layout) - reading, 0)
-        self._is_latched = commands.are("choice") & commands.stillness.is_kept
+        self._is_latched = commands.are("choice") & commands.hold_action.is_kept
         self._low = np.minimum(usual.low, still)
         self._high = np.maximum(usual.high, still)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfp.control.hold_action import HoldAction
 from pfp.control.interval import Interval
-from pfp.control.stillness import Stillness
 from pfp.core.columns import Follower, Meaning, listed, stated_meaning
 from pfp.core.errors import PfpError, require_choice
 from pfp.core.layouts import Layout, Part
@@ -40,7 +40,7 @@ class Commands:
     names: list[str]
     layout: Layout
     meanings: NDArray[np.str_]
-    stillness: Stillness
+    hold_action: HoldAction
     readings: dict[int, str]
     observed_as: dict[int, Follower]
     is_gripper: NDArray[np.bool_]
@@ -83,8 +83,8 @@ def settle_commands(
             f"a choice among a few commands. A * stands for any letters of a name. Put the right word in each of: "
             f"{_keys('meanings', unknown, 'WORD')}"
         )
-    stillness = _stillness_of(names, layout, meanings, known, settings)
-    is_unstoppable = (~stillness.is_kept & ~stillness.is_cancelled) | _rests_off_zero(facts, meanings, names, known)
+    hold_action = _hold_action_of(names, layout, meanings, known, settings)
+    is_unstoppable = (~hold_action.is_kept & ~hold_action.is_cancelled) | _rests_off_zero(facts, meanings, names, known)
     if is_strict and (
         unknown := [names[entry] for entry in np.flatnonzero(is_unstoppable) if names[entry] not in settings.still]
     ):
@@ -114,7 +114,7 @@ def settle_commands(
         names,
         layout,
         np.array([meaning or "" for meaning in meanings]),
-        stillness,
+        hold_action,
         readings,
         observed_as={entry: observed[name] for entry, name in readings.items() if name in observed},
         is_gripper=is_declared_gripper | [suggests_gripper(name) for name in names],
@@ -160,19 +160,19 @@ def _meaning_of(name: str, of_the_data: Meaning | None, known: KnownRobot, setti
     return of_the_robot or of_the_data
 
 
-def _stillness_of(
+def _hold_action_of(
     names: Sequence[str], layout: Layout, meanings: Sequence[Meaning | None], known: KnownRobot, settings: RunSettings
-) -> Stillness:
-    stillness = Stillness.of(layout, meanings)
+) -> HoldAction:
+    hold_action = HoldAction.of(layout, meanings)
     for entry, name in enumerate(names):
         value = settings.still.get(name, 0 if known.is_inert_at_zero(name) else None)
         if value is None:
             continue
         if meanings[entry] == "target" or (value == KEEP_LAST and meanings[entry] in ("speed", "change")):
             raise PfpError(f"still.{name}={value} would move the robot, because that is a {meanings[entry]}.")
-        stillness.is_kept[entry] = value == KEEP_LAST
-        stillness.rest[entry] = np.nan if value == KEEP_LAST else value
-    return stillness
+        hold_action.is_kept[entry] = value == KEEP_LAST
+        hold_action.rest[entry] = np.nan if value == KEEP_LAST else value
+    return hold_action
 
 
 def _readings_of(

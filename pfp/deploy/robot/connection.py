@@ -71,7 +71,7 @@ class Connection:
     def __init__(self, driver: Any, fit: Fit, clock: Clock, stops: Stops) -> None:
         self.driver = driver
         self.link = Link("robot", clock, stops, is_direct=fit.is_simulated)
-        self.last = fit.commands.stillness.after(fit.typed_home)
+        self.last = fit.commands.hold_action.after(fit.typed_home)
         self.has_been_commanded = False
         self.may_be_moving = False
         self._fit = fit
@@ -92,12 +92,12 @@ class Connection:
     @property
     def has_a_speed(self) -> bool:
         commands = self._fit.commands
-        return bool((commands.are("speed") & (self.last != commands.stillness.rest)).any())
+        return bool((commands.are("speed") & (self.last != commands.hold_action.rest)).any())
 
     @property
     def still(self) -> NDArray:
         """(A,): the last command, with its moves cancelled."""
-        return self._fit.commands.stillness.after(self.last)
+        return self._fit.commands.hold_action.after(self.last)
 
     def send(self, command: NDArray) -> Any:
         """Send an (A,) command, and return the driver's reply."""
@@ -110,7 +110,7 @@ class Connection:
         try:
             return self.link.call("commanded", self._fit.timeout, self.driver.send_action, self._named(command))
         finally:
-            if (blocked := self._note_if_blocked()) and self._fit.commands.stillness.is_cancelled.any():
+            if (blocked := self._note_if_blocked()) and self._fit.commands.hold_action.is_cancelled.any():
                 # It may reach the robot after the halt has, and would set it moving again.
                 blocked.add_done_callback(partial(self._send_late, self._named(self.still)))
 
@@ -136,7 +136,7 @@ class Connection:
             return
         self.last = self.still
         calls: list[Callable[[], Any]] = []
-        if self._fit.commands.stillness.is_cancelled.any():
+        if self._fit.commands.hold_action.is_cancelled.any():
             calls.append(partial(self.driver.send_action, self._named(self.last)))
         if getattr(self.driver, "supports_command_hold", False):
             calls.append(self.driver.hold)

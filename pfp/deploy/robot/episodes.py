@@ -194,7 +194,7 @@ class EpisodePlayer:
         episode["late_steps"] += self.controller.late_steps - late_steps  # Its own count restarts at a handover.
         if not np.isfinite(action).all():
             raise PfpError("The policy's action is not finite, so it is not sent.")
-        if self.controller.late_steps > late_steps and robot.fit.commands.stillness.is_known:
+        if self.controller.late_steps > late_steps and robot.fit.commands.hold_action.is_known:
             return robot.connection.still  # The user's keys may say more than the bundle.
         return robot.fit.limit(action, robot.connection.last)
 

@@ -62,7 +62,7 @@ class StalenessWatch:
         self._sensor_keys = list(wiring.sensors)
         observed = [name for names in wiring.motors.values() for name in names]
         self._number_names = list(dict.fromkeys([*observed, *commands.readings.values()]))
-        rest = commands.stillness.rest
+        rest = commands.hold_action.rest
         self._top_speeds = np.fmax(np.abs(poses.commanded.low - rest), np.abs(poses.commanded.high - rest))
         self._numbers = _Repeats()
         self._everything = _Repeats()
@@ -79,7 +79,7 @@ class StalenessWatch:
         numbers = numbers_of(readings, self._number_names)
         views = [observation[key].tobytes() for key in self._sensor_keys]
         is_driven = self._commands.are("speed", "change") & (
-            np.abs(command - self._commands.stillness.rest) > _LEAST_SPEED * self._top_speeds
+            np.abs(command - self._commands.hold_action.rest) > _LEAST_SPEED * self._top_speeds
         )
         if views and self._everything.note([numbers.tobytes(), *views], command):
             self._everything.steps += bool(is_driven.any() or self._moved_targets(self._everything, command).any())

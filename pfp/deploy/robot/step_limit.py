@@ -52,7 +52,7 @@ class StepLimit:
         if not self._is_typed:
             self._limits[commands.are("change")] = np.inf
             # A demonstration's first speed was reached from rest, in one step.
-            from_rest = np.abs(poses.starts - commands.stillness.rest).max(axis=0) if len(poses.starts) else np.inf
+            from_rest = np.abs(poses.starts - commands.hold_action.rest).max(axis=0) if len(poses.starts) else np.inf
             self._limits = np.where(commands.are("speed"), np.fmax(self._limits, from_rest), self._limits)
         if self._rounds:  # Or rounding would undo every step, or carry it past the limit.
             self._limits = np.floor(self._limits).clip(min=1)
@@ -69,7 +69,7 @@ class StepLimit:
         """Limit an (A,) action. `last` is NaN in an entry that nothing is known of, which then goes as it is."""
         commands = self._commands
         last = np.where(np.isnan(last), action, last)
-        rest = commands.stillness.rest
+        rest = commands.hold_action.rest
         origin = np.where(commands.are("change"), rest, written_near(last, action, commands.layout))
         at_rest = np.where(commands.are("speed"), rest, origin)
         low = np.minimum(origin - self._in_force, at_rest)

@@ -97,7 +97,7 @@ def require_unit_of_pose(
 
     A target that was constant shows no unit, and is simply moved.
     """
-    advice = f"Nothing was sent. Put the {device} where the demonstrations start, or mend its unit. {_IF_SURE}." + (
+    advice = f"Nothing was sent. Put the {device} where the demonstrations start, or fix its unit. {_IF_SURE}." + (
         " It then moves there slowly." if device == "robot" else ""
     )
     shows_unit = commands.is_read & (poses.commanded.widths > 0)

@@ -91,7 +91,7 @@ def _difference(first: Entrant, second: Entrant, fits: Mapping[str, Fit]) -> str
         return f"mean different things by {commands.named(is_unlike)}"
     if commands.readings != other.readings:
         return "pair their targets with different readings. Say which with read_as.COMMAND=READING"
-    if not np.array_equal(commands.stillness.rest, other.stillness.rest, equal_nan=True):
+    if not np.array_equal(commands.hold_action.rest, other.hold_action.rest, equal_nan=True):
         return "stand still by different commands. Say which with still.COMMAND=NUMBER"
     if len({(bool(spec.language), bool(spec.goal)) for spec in specs}) > 1:
         return "are not told their task alike: only one takes an instruction, or a goal"

@@ -12,7 +12,7 @@ from pfp.data.checks.idleness import skipped_steps, still_steps
 from pfp.data.corrections import Segments
 from pfp.data.earlier_training import EarlierTraining
 from pfp.data.episodes import Episodes
-from pfp.data.sampling.split import load_mended_table
+from pfp.data.sampling.split import load_table_without_spikes
 from pfp.data.settings import DataSettings
 from pfp.data.table import Table
 from pfp.data.vectors import VectorColumn
@@ -93,7 +93,7 @@ def open_demonstrations(model: Policy, settings: DataSettings, number: int) -> D
     dataset = settings.dataset
 
     def read(episodes: Episodes) -> Demonstrations:
-        table = load_mended_table(episodes, model.spec, replace(dataset, trim_idle=False))
+        table = load_table_without_spikes(episodes, model.spec, replace(dataset, trim_idle=False))
         table.goal_rows = np.cumsum(table.lengths) - 1  # Each episode's last frame stands in for its task's goal.
         digests = [table.short_digest(model.spec.action_key, episode) for episode in range(len(episodes))]
         is_trained_on = np.isin(digests, model.description["trained_on"])

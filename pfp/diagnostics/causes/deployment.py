@@ -50,7 +50,7 @@ def deployment_findings(
     ]
     if stopped:
         evidence = f"{len(stopped)} of {len(trials)} ended in an error. The last was: {stopped[-1].stopped_by}"
-        yield Finding("refusal", evidence, "Mend that first. `pfp run dry_run=true` tries it without moving.")
+        yield Finding("refusal", evidence, "Fix that first. `pfp run dry_run=true` tries it without moving.")
 
     spec = demos.spec
     first_rows = demos.table.first_rows[evenly_spaced(_COMPARED_EPISODES, among=len(demos))]

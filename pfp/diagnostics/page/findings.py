@@ -97,13 +97,13 @@ def _jerks(table: Table, spec: Spec) -> list[float | None]:
 
 
 def _spikes(table: Table, spec: Spec, find_impacts: bool) -> _Found:
-    mended_table = without_spikes(table, spec, find_impacts)
+    despiked_table = without_spikes(table, spec, find_impacts)
     for column in vector_columns(table, spec):
-        if mended_table.columns[column.key] is table.columns[column.key]:
+        if despiked_table.columns[column.key] is table.columns[column.key]:
             continue
-        mended = VectorColumn(mended_table, column.key)
+        despiked = VectorColumn(despiked_table, column.key)
         for rows in column.row_blocks():
-            is_spike = column.at(rows) != mended.at(rows)
+            is_spike = column.at(rows) != despiked.at(rows)
             for index in np.flatnonzero(is_spike.any(axis=1)):
                 (position,), (step,) = column.locate(rows[[index]])
                 entries = entry_labels(column.names, np.flatnonzero(is_spike[index]).tolist())

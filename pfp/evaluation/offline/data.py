@@ -7,13 +7,13 @@ from pathlib import Path
 from pfp.core.columns import DataDescription, entry_labels
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
-from pfp.data.checks.late_actions import find_lateness
+from pfp.data.checks.late_actions import find_action_lag
 from pfp.data.checks.spikes import spike_faults
 from pfp.data.description import find_action_offset
 from pfp.data.earlier_training import EarlierTraining, require_same_names
 from pfp.data.episodes import Episodes, are_one_rate
 from pfp.data.instructions import distinct_instructions
-from pfp.data.sampling.split import load_mended_table, open_source
+from pfp.data.sampling.split import load_table_without_spikes, open_source
 from pfp.data.settings import DatasetSettings
 from pfp.data.table import Table
 from pfp.data.typed_marks import require_columns_used, typed_marks
@@ -29,13 +29,13 @@ _FLIPPABLE_FORMATS = ("robomimic", "LIBERO")
 
 
 def read_as_trained(model: Policy, path: Path, typed: DatasetSettings) -> tuple[Episodes, Table]:
-    """Load what `open_as_trained` opens, with its spikes mended as in training."""
+    """Load what `open_as_trained` opens, with its spikes fixed as in training."""
     episodes = open_as_trained(model, path, typed)
     settings = _settings_as_trained(model, typed)
     spec = with_typed_cameras(model.spec, episodes, typed)
     if model.preprocessor.language:
         spec = replace(spec, language=model.preprocessor.language.knowing(distinct_instructions(episodes)))
-    table = load_mended_table(episodes, spec, settings)
+    table = load_table_without_spikes(episodes, spec, settings)
     if settings.spikes is None:
         for fault in spike_faults(table, model.spec, settings.find_impacts):
             raise PfpError(f"In {path}: {fault}")
@@ -107,7 +107,7 @@ def spec_for(model: Policy, episodes: Episodes, table: Table, typed: DatasetSett
         )
     spec = replace(model.spec, action_offsets=tuple(step + offset - trained for step in model.spec.action_offsets))
 
-    if lateness := find_lateness(table, spec):
+    if lateness := find_action_lag(table, spec):
         log.warning(
             "In these actions, %s merely repeat what %r has shown, so a small error there proves nothing.",
             entry_labels(table.names.get(spec.action_key), lateness.columns),

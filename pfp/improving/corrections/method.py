@@ -18,8 +18,8 @@ from pfp.models.model import Model
 from pfp.runs.folder import RunFolder
 from pfp.tasks.loading import needed_keys
 from pfp.training import run as training
-from pfp.training.continuation import Config
-from pfp.training.fine_tuning import with_source_settings
+from pfp.training.config.continuation import Config
+from pfp.training.initialization.inherited_settings import with_source_settings
 
 # These would apply to the corrections too, which lack what they name, or would be cut short by them.
 _KEYS_OF_THE_SOURCES_DATA = ("weights", "sample_weight", "max_episodes", "group_by", "filter_key", "valid_filter_key")

@@ -19,9 +19,9 @@ from torch import Tensor, nn
 
 from pfp.improving.reward.replay import Replay
 from pfp.nets.residual import Residual, Tensors, two_layer_network
-from pfp.training.composer_device import composer_device_for
-from pfp.training.composer_quirks import building_a_trainer
-from pfp.training.idle_work import skip_idle_work
+from pfp.training.engine.composer_device import composer_device_for
+from pfp.training.engine.composer_quirks import building_a_trainer
+from pfp.training.engine.idle_work import skip_idle_work
 
 _BATCH_SIZE = 256
 _ACTOR_RATE = 1.5e-4

@@ -16,7 +16,7 @@ from pfp.models.ddim import leading_timesteps, respaced_sampler, trailing_timest
 from pfp.models.diffusion import declaration
 from pfp.models.every_frame import chunk_of_each_frame
 from pfp.models.policy import Policy, Tensors
-from pfp.models.realtime import Committed, denoiser_input_shape, guidance_strength
+from pfp.models.realtime import ActionPrefix, denoiser_input_shape, guidance_strength
 from pfp.nets.denoisers.transformer import TransformerDenoiser
 
 _MAX_ALPHA_BAR_AT_START = 0.15  # Sampling starts from pure noise, so its first timestep must hold little signal.
@@ -82,7 +82,7 @@ class DiffusionPolicy(Policy):
         self._clip = clip
         self._noise_scheduler: Any = DDPMScheduler(train_steps, beta_schedule=betas, prediction_type=prediction)
         chosen_spacing = spacing or ("truncated" if prediction == "epsilon" else "trailing")
-        self.settled = {"prediction": prediction, "spacing": chosen_spacing}
+        self.resolved_settings = {"prediction": prediction, "spacing": chosen_spacing}
         self._timesteps = self._spaced_timesteps(chosen_spacing, steps)
         if spacing != "trailing":  # If asked for, it starts at the last timestep, whatever ᾱ is there.
             self._require_start_in_noise(chosen_spacing, steps)
@@ -147,9 +147,9 @@ class DiffusionPolicy(Policy):
         else:
             target = epsilon if self._prediction == "epsilon" else a_0
 
-        prefix = Committed.drawn(a_0, rng_keys, self.max_delay) if self.max_delay else None
+        prefix = ActionPrefix.sample(a_0, rng_keys, self.max_delay) if self.max_delay else None
         residual = self._denoise(a_k, k, features["condition"], prefix) - target
-        return prefix.left_out_of(residual) if prefix else residual
+        return prefix.mask_loss(residual) if prefix else residual
 
     def sample_losses(self, outputs: Any, batch: Tensors) -> Tensors:
         if self._earlier_steps:
@@ -157,18 +157,18 @@ class DiffusionPolicy(Policy):
         return super().sample_losses(outputs, batch)
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        prefix = Committed.nothing(noise[:, 0]) if self.max_delay else None
+        prefix = ActionPrefix.empty(noise[:, 0]) if self.max_delay else None
         chunk = self._sample(self.condition(features, goal), noise, prefix)
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
     def continue_chunk(
-        self, features: Tensors, noise: Tensor, committed: Committed, goal: Tensors | None = None
+        self, features: Tensors, noise: Tensor, committed: ActionPrefix, goal: Tensors | None = None
     ) -> Tensor:
-        prefix = self.normalize_committed(committed, features["anchor"])
+        prefix = self.normalize_prefix(committed, features["anchor"])
         chunk = self._sample(self.condition(features, goal), noise, prefix)
         return self.preprocessor.restore_actions(chunk, features["anchor"])
 
-    def _sample(self, condition: Tensor, noise: Tensor, prefix: Committed | None) -> Tensor:
+    def _sample(self, condition: Tensor, noise: Tensor, prefix: ActionPrefix | None) -> Tensor:
         """Return a normalised (B, H, A) chunk. A prefix is inpainted if training had prefixes, and else guides."""
         clipping = {"clip_sample": self._clip, "clip_sample_range": float(self.preprocessor.action_extent)}
         sampler = respaced_sampler(self._noise_scheduler, self._timesteps, **clipping)
@@ -189,11 +189,11 @@ class DiffusionPolicy(Policy):
             if guidance is not None:  # Only now, or the step's clipping would undo it.
                 a_k = a_k + guidance
         a_0 = a_k[:, self._earlier_steps :]
-        return prefix.written_into(a_0) if prefix and self.max_delay else a_0
+        return prefix.inpaint(a_0) if prefix and self.max_delay else a_0
 
     @torch.enable_grad()
     def _guided(
-        self, a_k: Tensor, k: int, next_k: int | None, condition: Tensor, prefix: Committed
+        self, a_k: Tensor, k: int, next_k: int | None, condition: Tensor, prefix: ActionPrefix
     ) -> tuple[Tensor, Tensor]:
         """Return the network's output, and what real-time chunking's guidance adds to the step to `next_k`.
 
@@ -210,7 +210,7 @@ class DiffusionPolicy(Policy):
         a_0 = a_0[:, self._earlier_steps :]
         if self._clip:  # At the last timesteps an estimate from ε is huge, and so would its correction be.
             a_0 = a_0.clamp(-self.preprocessor.action_extent, self.preprocessor.action_extent)
-        (correction,) = torch.autograd.grad(a_0, a_k, prefix.error_of(a_0))
+        (correction,) = torch.autograd.grad(a_0, a_k, prefix.weighted_error(a_0))
 
         next_alpha, next_sigma = self._alpha_and_sigma(next_k)
         strength = guidance_strength(alpha / (alpha + sigma))
@@ -221,5 +221,5 @@ class DiffusionPolicy(Policy):
         alpha_bar = 1.0 if k is None else float(self._noise_scheduler.alphas_cumprod[k])
         return math.sqrt(alpha_bar), math.sqrt(1 - alpha_bar)
 
-    def _denoise(self, a_k: Tensor, k: Tensor, condition: Tensor, prefix: Committed | None = None) -> Tensor:
-        return self.denoiser(prefix.shown_in(a_k) if prefix else a_k, k.float(), condition).float()
+    def _denoise(self, a_k: Tensor, k: Tensor, condition: Tensor, prefix: ActionPrefix | None = None) -> Tensor:
+        return self.denoiser(prefix.inpaint_with_flags(a_k) if prefix else a_k, k.float(), condition).float()

@@ -13,7 +13,7 @@ from pfp.core.spec import Spec
 from pfp.models.flow import declaration
 from pfp.models.flow.paths import PRIORS, GeodesicPath, LinearPath, sample_prior, step_sizes
 from pfp.models.policy import Policy, Tensors
-from pfp.models.realtime import Committed, denoiser_input_shape, guidance_strength
+from pfp.models.realtime import ActionPrefix, denoiser_input_shape, guidance_strength
 
 _TIME_SCALE = 20.0  # Spreads times from 0 to 1 over several periods of the fastest sinusoid.
 _MIN_TIME_LEFT = 1e-6
@@ -69,11 +69,11 @@ class FlowPolicy(Policy):
         if prediction is None:
             # A velocity holds the noise, which a denoiser that is narrower than the chunk cannot pass through.
             prediction = "velocity" if getattr(self.denoiser, "carries_noise", False) else "target"
-        self.settled = {"prediction": prediction}
+        self.resolved_settings = {"prediction": prediction}
         self._predicts_target = prediction == "target"
-        self.error_layout = output_layouts[prediction]
-        if self.error_layout.size != output_size:
-            self.denoiser = denoiser(input_shape, self.condition_shape, self.error_layout.size)
+        self.residual_layout = output_layouts[prediction]
+        if self.residual_layout.size != output_size:
+            self.denoiser = denoiser(input_shape, self.condition_shape, self.residual_layout.size)
         if not (self._predicts_target or getattr(self.denoiser, "carries_noise", True)):
             self.narrow_denoiser_advice = "It learns better with model.prediction=target."
 
@@ -107,31 +107,31 @@ class FlowPolicy(Policy):
         z_t = self.paths.interpolate(z_0, z_1, t)
         target = z_1 if self._predicts_target else self.paths.velocity(z_0, z_1)
 
-        prefix = Committed.drawn(z_1, rng_keys, self.max_delay) if self.max_delay else None
+        prefix = ActionPrefix.sample(z_1, rng_keys, self.max_delay) if self.max_delay else None
         residual = self._denoise(z_t, t, features["condition"], prefix) - target
-        return prefix.left_out_of(residual) if prefix else residual
+        return prefix.mask_loss(residual) if prefix else residual
 
     def predict(self, features: Tensors, noise: Tensor, goal: Tensors | None = None) -> Tensor:
-        prefix = Committed.nothing(noise) if self.max_delay else None
+        prefix = ActionPrefix.empty(noise) if self.max_delay else None
         velocity = partial(self._velocity, condition=self.condition(features, goal), prefix=prefix)
         z_1 = self.paths.integrate(velocity, self._sample_prior(noise, features), self._step_sizes)
         return self.preprocessor.restore_actions(z_1, features["anchor"])
 
     def continue_chunk(
-        self, features: Tensors, noise: Tensor, committed: Committed, goal: Tensors | None = None
+        self, features: Tensors, noise: Tensor, committed: ActionPrefix, goal: Tensors | None = None
     ) -> Tensor:
         condition = self.condition(features, goal)
-        prefix = self.normalize_committed(committed, features["anchor"])
+        prefix = self.normalize_prefix(committed, features["anchor"])
         z_0 = self._sample_prior(noise, features)
         if self.max_delay:
             velocity = partial(self._velocity, condition=condition, prefix=prefix)
-            z_1 = prefix.written_into(self.paths.integrate(velocity, z_0, self._step_sizes))
+            z_1 = prefix.inpaint(self.paths.integrate(velocity, z_0, self._step_sizes))
         else:
             guided_velocity = partial(self._guided_velocity, condition=condition, prefix=prefix)
             z_1 = self.paths.integrate(guided_velocity, z_0, self._step_sizes)
         return self.preprocessor.restore_actions(z_1, features["anchor"])
 
-    def _velocity(self, z_t: Tensor, t: Tensor, condition: Tensor, prefix: Committed | None = None) -> Tensor:
+    def _velocity(self, z_t: Tensor, t: Tensor, condition: Tensor, prefix: ActionPrefix | None = None) -> Tensor:
         """Return v_θ. With prediction=target, that is (f_θ - z_t) / (1 - t)."""
         output = self._denoise(z_t, t, condition, prefix)
         if not self._predicts_target:
@@ -140,7 +140,7 @@ class FlowPolicy(Policy):
         return self.paths.velocity(z_t, output) / time_left
 
     @torch.enable_grad()
-    def _guided_velocity(self, z_t: Tensor, t: Tensor, condition: Tensor, prefix: Committed) -> Tensor:
+    def _guided_velocity(self, z_t: Tensor, t: Tensor, condition: Tensor, prefix: ActionPrefix) -> Tensor:
         """Real-time chunking's guidance: v + strength(t) · (W (prefix - ẑ_1))ᵀ ∂ẑ_1/∂z_t, with ẑ_1 = z_t + (1 - t) v.
 
         The Jacobian is taken in the tangent space at z_t, so that it holds on SO(3) too.
@@ -149,7 +149,7 @@ class FlowPolicy(Policy):
         z_t = self.paths.move(z_t, tangent)
         velocity = self._velocity(z_t, t, condition)
         z_1 = self.paths.move(z_t, rearrange(1 - t, "b -> b 1 1") * velocity)
-        (correction,) = torch.autograd.grad(z_1, tangent, prefix.error_of(z_1))
+        (correction,) = torch.autograd.grad(z_1, tangent, prefix.weighted_error(z_1))
         return velocity.detach() + guidance_strength(float(t[0])) * correction
 
     def _sample_time(self, rng_keys: Tensor) -> Tensor:
@@ -162,10 +162,10 @@ class FlowPolicy(Policy):
         """Turn standard normal (B, H, A) noise into z_0."""
         return sample_prior(noise, self._prior, self.paths.layout, features.get("rotations"))
 
-    def _denoise(self, z_t: Tensor, t: Tensor, condition: Tensor, prefix: Committed | None = None) -> Tensor:
+    def _denoise(self, z_t: Tensor, t: Tensor, condition: Tensor, prefix: ActionPrefix | None = None) -> Tensor:
         if self._precondition:  # At t = 0 the input is all noise, which a network would have to learn to ignore.
             z_t = z_t * rearrange(t, "b -> b 1 1")
-        return self.denoiser(prefix.shown_in(z_t) if prefix else z_t, t * _TIME_SCALE, condition).float()
+        return self.denoiser(prefix.inpaint_with_flags(z_t) if prefix else z_t, t * _TIME_SCALE, condition).float()
 
 
 def _require_rotations(spec: Spec, rotations: str, noise: str) -> None:

@@ -19,7 +19,7 @@ from pfp.models.gr1 import declaration
 from pfp.models.gr1.patch_decoder import PatchDecoder
 from pfp.models.gr1.resampler import Resampler
 from pfp.models.metrics import mean_over_recorded
-from pfp.models.model import ValidationReport, picture_of
+from pfp.models.model import ValidationReport, image_grid
 from pfp.models.motion import motion_weights, require_motion_share
 from pfp.models.policy import Policy, Tensors
 from pfp.nets.blocks import TransformerBlocks, learned_embedding, require_sizes
@@ -213,4 +213,4 @@ class GR1Policy(Policy):
         batch = self.evenly_spaced_batch(valid, _VISUALIZED_SAMPLES)
         predictions = self._predictions(batch)
         rows = [images[:, -1] for images in (self._current_images(batch), predictions.images, predictions.true_images)]
-        return ValidationReport(picture=picture_of(rearrange(rows, "row b cam c h w -> (cam row) b c h w")))
+        return ValidationReport(picture=image_grid(rearrange(rows, "row b cam c h w -> (cam row) b c h w")))

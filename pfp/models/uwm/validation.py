@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pfp.data.sampling.windows import Mixture
 from pfp.models.metrics import mean_over_recorded
-from pfp.models.model import Tensors, ValidationReport, picture_of, split_batch
+from pfp.models.model import Tensors, ValidationReport, image_grid, split_batch
 
 if TYPE_CHECKING:
     from pfp.models.uwm.policy import UnifiedWorldModel
@@ -36,7 +36,7 @@ def report(model: "UnifiedWorldModel", valid: Mixture) -> ValidationReport:
     predictions, target = _frames(model, visualized)
     rows = [predictions["last_frame_repeated"], predictions.get("forward", predictions["video"]), target]
     grid = rearrange([images[:, -1] for images in rows], "row b cam c h w -> (cam row) b c h w")
-    return ValidationReport(metrics, picture_of(grid))
+    return ValidationReport(metrics, image_grid(grid))
 
 
 def _frames(model: "UnifiedWorldModel", batch: Tensors) -> tuple[Tensors, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.nets.blocks import MLP_EXPANSION, initialize_normally, learned_embedding
 from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
-from pfp.nets.denoisers.outline import outline_for
+from pfp.nets.denoisers.condition_skip import condition_skip_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 from pfp.nets.labels import FeatureLabels, TensorLabels
 
@@ -20,7 +20,7 @@ class TransformerDenoiser(nn.Module):
     Args:
         width, layers, heads, dropout: The transformer's sizes, and its dropout probability.
         causal: Whether an action is kept from attending to later actions.
-        outline_past: A chunk of more steps than this gets an `Outline`.
+        outline_past: A chunk of more steps than this gets an `ConditionSkip`.
         init: With `normal`, every layer's weights start as N(0, 0.02²). With `torch`, only the input projections' do.
     """
 
@@ -70,7 +70,7 @@ class TransformerDenoiser(nn.Module):
         # The inputs start as small as the positions, which they would otherwise drown.
         for part in [self] if init == "normal" else [self.frames, self.actions]:
             initialize_normally(part)
-        self.outline = outline_for(condition_shape, horizon, width, outline_past)
+        self.outline = condition_skip_for(condition_shape, horizon, width, outline_past)
 
     def hide_later_frames(self) -> None:
         """Let the chunk start in the oldest frame, and keep each action from all that a later frame could tell it."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pfp.core.errors import PfpError, require_count
 from pfp.nets.blocks import MLP_EXPANSION
 from pfp.nets.denoisers import FEATURES_TO_CARRY_NOISE
-from pfp.nets.denoisers.outline import outline_for
+from pfp.nets.denoisers.condition_skip import condition_skip_for
 from pfp.nets.denoisers.time_embedding import SinusoidalEmbedding
 from pfp.nets.labels import FeatureLabels, TensorLabels, numbered
 
@@ -25,7 +25,7 @@ class ConditionalUNet(nn.Module):
         kernel: The steps that a convolution spans, an odd number.
         groups: The groups of each GroupNorm.
         time_size: The features of the time's embedding.
-        outline_past: A chunk of more steps than this gets an `Outline`.
+        outline_past: A chunk of more steps than this gets an `ConditionSkip`.
     """
 
     inherited_settings = ("outline_past",)
@@ -72,7 +72,7 @@ class ConditionalUNet(nn.Module):
         self.exit = nn.Sequential(
             _conv_norm_mish(widths[0], widths[0], kernel, groups), nn.Conv1d(widths[0], output_size, 1)
         )
-        self.outline = outline_for(condition_shape, horizon, widths[0], outline_past)
+        self.outline = condition_skip_for(condition_shape, horizon, widths[0], outline_past)
 
     def forward(self, chunk: Tensor, time: Tensor, condition: Tensor) -> Tensor:
         """Map a noisy chunk (b, horizon, action) at a time (b,) to (b, horizon, output_size)."""

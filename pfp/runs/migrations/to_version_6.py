@@ -84,8 +84,8 @@ def upgrade_bundle(description: dict[str, Any], file: Path) -> None:
     description["data_description"] = _describe_columns(spec, description["names"]).to_json()
     is_shifted = description["data_description"]["action_offset"]["value"] != 0  # By the values or by the user.
     description["reading"].update(failures="keep", excluded=[], action_lead=None if is_shifted else 0)
-    for habits in description["recorded"]["sensors"].values():
-        habits.update(blank_contrast=0.0, blank_steps=0, extremes={})
+    for stats in description["recorded"]["sensors"].values():
+        stats.update(blank_contrast=0.0, blank_steps=0, extremes={})
     description["recorded"]["cameras"] = {}
     description["recorded"]["starts"] = {}
     description["optimization"] = None

@@ -13,7 +13,7 @@ from pfp.sim.robosuite.startup import global_numpy_seed, import_robosuite
 from pfp.sim.scene_cameras import IMAGE_SUFFIX, Rendering
 
 if TYPE_CHECKING:
-    from pfp.sim.views import Painter
+    from pfp.sim.views import Renderer
 
 FINGER_GAP = 0.08  # m, between the fingers of a fully open Panda.
 ROBOT_POSE_SIZE = 10  # Position, 6-D rotation and the gripper's openness.
@@ -42,17 +42,17 @@ class RobosuiteEnv(Simulator):
         self._env: Any = None  # robosuite's
         self._model: Any = None  # MuJoCo's MjModel
         self._data: Any = None  # MuJoCo's MjData
-        self._painter: Painter | None = None
+        self._renderer: Renderer | None = None
 
     def render(self) -> Any:
         """Draw a video frame, (h, w, 3)."""
         camera = self._video_camera(VIDEO_SIZE)
         if self._rendering.backend is None:
             return self._views.cast_picture(self._model, self._data, camera)
-        return self._open_painter().picture(self._data, camera)
+        return self._open_renderer().picture(self._data, camera)
 
     def close(self) -> None:
-        self._close_painter()
+        self._close_renderer()
         if self._env is not None:
             self._env.close()
             self._env = None
@@ -82,8 +82,8 @@ class RobosuiteEnv(Simulator):
     def _adopt_model(self) -> None:
         """Follow robosuite to the MuJoCo model that its reset may have built anew."""
         model = self._env.sim.model._model
-        if model is not self._model and self._painter is not None and not self._painter.switch_to(model):
-            self._close_painter()
+        if model is not self._model and self._renderer is not None and not self._renderer.switch_to(model):
+            self._close_renderer()
         self._model = model
         self._data = self._env.sim.data._data
 
@@ -99,7 +99,7 @@ class RobosuiteEnv(Simulator):
         for key, size in self._rendering.images.items():
             if self.wants(key):
                 camera = self._named_camera(key.removesuffix(IMAGE_SUFFIX), size)
-                images[key] = self._open_painter().picture(self._data, camera)
+                images[key] = self._open_renderer().picture(self._data, camera)
         return images
 
     def _observe_poses(self, object_key: str, object_body_id: int) -> Frame:
@@ -113,16 +113,16 @@ class RobosuiteEnv(Simulator):
         object_pose = pack_pose(body.xpos, body.xmat.reshape(3, 3), 0)[:_OBJECT_POSE_SIZE]
         return {"robot_state": robot_pose, object_key: object_pose}
 
-    def _open_painter(self) -> "Painter":
-        """Return the painter of the present model, which is started on first use."""
-        if self._painter is None:
+    def _open_renderer(self) -> "Renderer":
+        """Return the renderer of the present model, which is started on first use."""
+        if self._renderer is None:
             image_sides = [max(size) for size in self._rendering.images.values()]
             longest_side = max([VIDEO_SIZE, *image_sides])
             backend = str(self._rendering.backend)
-            self._painter = self._views.Painter(self._model, backend, longest_side, self._rendering.fast)
-        return self._painter
+            self._renderer = self._views.Renderer(self._model, backend, longest_side, self._rendering.fast)
+        return self._renderer
 
-    def _close_painter(self) -> None:
-        if self._painter is not None:
-            self._painter.close()
-            self._painter = None
+    def _close_renderer(self) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+            self._renderer = None

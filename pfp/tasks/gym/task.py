@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from pfp.core.errors import PfpError, require_choice, require_count, suggest
 from pfp.data.columns import Reading, classify_column
 from pfp.data.episodes import Episodes
-from pfp.data.inference import choose_state_key
+from pfp.data.infer_spec import choose_state_key
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import SimulatedTask, with_recorded_settings
 from pfp.tasks.compatibility import observed_columns

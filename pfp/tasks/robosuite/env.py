@@ -97,7 +97,7 @@ class TabletopEnv(RobosuiteEnv):
             if name == WRIST:
                 camera = camera.mounted_on(gripper.xpos, gripper.xmat.reshape(3, 3))
             if self._cloud.from_depth:
-                clouds.append(self._open_painter().colored_points(data, camera))
+                clouds.append(self._open_renderer().colored_points(data, camera))
             else:
                 clouds.append(self._views.cast_points(self._model, data, camera))
         return np.concatenate(clouds)

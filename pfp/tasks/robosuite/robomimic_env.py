@@ -202,7 +202,7 @@ class RecordedEnv(RobosuiteEnv):
         clouds = []
         for name in self._recording.cloud_cameras:
             camera = self._named_camera(name, _DEPTH_IMAGE_SIZE)
-            clouds.append(self._open_painter().colored_points(self._data, camera))
+            clouds.append(self._open_renderer().colored_points(self._data, camera))
         seen_points = np.concatenate(clouds)
 
         workspace = self._recording.workspace or self._space_above_table()

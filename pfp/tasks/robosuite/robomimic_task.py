@@ -15,8 +15,8 @@ from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.core.spec import Spec
 from pfp.data.episodes import Episodes
 from pfp.sim.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
+from pfp.sim.expert_goals import ExpertGoals
 from pfp.sim.footprint import Footprint
-from pfp.sim.rehearsal import RehearsedGoals
 from pfp.sim.scene_cameras import IMAGE_SUFFIX
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
@@ -172,7 +172,7 @@ class RobomimicTask(CameraTask):
     def env_factory_with_goals(self, keys: Collection[str], videos: bool) -> EnvFactory:
         recording, rendering = self.env_factory(keys, videos).args
         recording = replace(recording, expert_scene=self._scene_for_goals())
-        return partial(RehearsedGoals, partial(RecordedEnv, recording, rendering), self.expert, self.max_steps)
+        return partial(ExpertGoals, partial(RecordedEnv, recording, rendering), self.expert, self.max_steps)
 
     def _scene_for_goals(self) -> scenes.Scene:
         env_args = self.simulator_args

@@ -10,15 +10,15 @@ from pfp.core.errors import PfpError, require_choice, require_count
 from pfp.data.episodes import Episodes
 from pfp.geometry.poses import POSE_LAYOUT
 from pfp.sim.clouds import CLOUD_COLOR_KEY, CLOUD_KEY
+from pfp.sim.expert_goals import ExpertGoals
 from pfp.sim.footprint import Footprint
-from pfp.sim.rehearsal import RehearsedGoals
 from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
 from pfp.tasks.cameras import CameraTask, infer_camera_settings, require_names
 from pfp.tasks.collect import collect_once
 from pfp.tasks.robosuite import scenes
 from pfp.tasks.robosuite.env import CONTROL_HZ, CloudSettings, TabletopEnv
-from pfp.tasks.robosuite.mishaps import MishapEnv
+from pfp.tasks.robosuite.failed_grasps import FailedGraspEnv
 
 _ROBOSUITE_CAMERAS = ("agentview", "birdview", "frontview", "robot0_eye_in_hand", "robot0_robotview")
 
@@ -81,7 +81,7 @@ class TabletopTask(CameraTask):
         return TabletopEnv
 
     def env_factory_with_goals(self, keys: Collection[str], videos: bool) -> EnvFactory:
-        return partial(RehearsedGoals, self.env_factory(keys, videos), self.expert, self.max_steps)
+        return partial(ExpertGoals, self.env_factory(keys, videos), self.expert, self.max_steps)
 
     def renders_cloud(self, obs_keys: Collection[str], has_data_path: bool) -> bool:
         if self.cloud_source is None:  # A dataset that has not been read yet may still choose depth.
@@ -166,7 +166,7 @@ class SquareTask(TabletopTask):
 
     def _simulator(self) -> Callable[..., TabletopEnv]:
         if self.is_recording:
-            return partial(MishapEnv, share=self.mishaps or 0)
+            return partial(FailedGraspEnv, share=self.mishaps or 0)
         return super()._simulator()
 
     def recording_metadata(self) -> dict[str, Any]:

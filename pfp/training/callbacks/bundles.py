@@ -13,8 +13,8 @@ from composer.utils import dist
 from pfp.core.errors import PfpError
 from pfp.models.model import Model
 from pfp.runs import bundle
-from pfp.training.settings import BundleSettings
-from pfp.training.timetable import Timetable
+from pfp.training.config.settings import BundleSettings
+from pfp.training.config.timetable import Timetable
 
 log = logging.getLogger(__name__)
 

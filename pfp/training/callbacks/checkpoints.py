@@ -19,10 +19,10 @@ from pfp.core.storage import commit
 from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
 from pfp.runs.latest import LATEST, link_latest
 from pfp.runs.migrations import FORMAT_VERSION
-from pfp.training.extras import Extras
-from pfp.training.ranks import any_rank
-from pfp.training.timetable import Timetable, last_step
-from pfp.training.user_objects import require_plain_state
+from pfp.training.cluster.ranks import any_rank
+from pfp.training.config.timetable import Timetable, last_step
+from pfp.training.engine.extras import Extras
+from pfp.training.engine.user_objects import require_plain_state
 
 _SECONDS_BETWEEN_ASKING = 0.25
 

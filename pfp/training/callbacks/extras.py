@@ -9,8 +9,8 @@ from composer.core import Callback, State
 from composer.loggers import Logger
 
 from pfp.training.callbacks.step import seed_torch, step_seed
-from pfp.training.extras import RemoteCopy
-from pfp.training.timetable import last_step
+from pfp.training.config.timetable import last_step
+from pfp.training.engine.extras import RemoteCopy
 
 
 class NoStoredCode(Callback):

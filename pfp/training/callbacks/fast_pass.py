@@ -16,7 +16,7 @@ from pfp.models.model import Model, Tensors
 from pfp.tensors.cuda_graphs import WARM_UP_STEPS, CudaGraphs, finding_waits
 from pfp.tensors.precision import without_autocast
 from pfp.tensors.stand_ins import standing_in
-from pfp.training.gpu_memory import bytes_beside_validation
+from pfp.training.engine.gpu_memory import bytes_beside_validation
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from pfp.core.deadlines import NoAnswer
 from pfp.core.errors import Interrupted, PfpError
 from pfp.core.storage import new_dated_folder, remove
 from pfp.evaluation.summary import RESULTS_FILE, headline, read_results
-from pfp.training.grid_jobs import AXES, GridLauncher, end_if_local, has_ended
-from pfp.training.ranks import on_rank_zero
-from pfp.training.settings import GridSettings
-from pfp.training.slurm import NotSubmitted
+from pfp.training.cluster.grid_jobs import AXES, GridLauncher, end_if_local, has_ended
+from pfp.training.cluster.ranks import on_rank_zero
+from pfp.training.cluster.slurm import NotSubmitted
+from pfp.training.config.settings import GridSettings
 
 log = logging.getLogger(__name__)
 

@@ -20,9 +20,9 @@ from pfp.evaluation.summary import RESULTS_FILE, headline, read_results, require
 from pfp.evaluation.video import filmstrip
 from pfp.tasks.base import SimulatedTask
 from pfp.training.callbacks.bundles import BundleWriter
-from pfp.training.settings import TrainRolloutSettings
-from pfp.training.stopping import StopRequest
-from pfp.training.timetable import Timetable, last_step
+from pfp.training.cluster.stopping import StopRequest
+from pfp.training.config.settings import TrainRolloutSettings
+from pfp.training.config.timetable import Timetable, last_step
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from pfp.core.deadlines import NoAnswer, call_within
 from pfp.core.errors import PfpError
 from pfp.runs.folder import RunRecord
 from pfp.runs.metrics_file import Row
-from pfp.training.settings import WandBSettings
+from pfp.training.config.settings import WandBSettings
 
 log = logging.getLogger(__name__)
 

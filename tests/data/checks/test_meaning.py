@@ -1,4 +1,4 @@
-"""What is learnt is what the user meant: a new run mends untidy data, or refuses it."""
+"""What is learnt is what the user meant: a new run fixes untidy data, or refuses it."""
 
 import json
 
@@ -156,9 +156,9 @@ def test_a_spike_is_refused_by_its_place_or_mended_on_request(tmp_path, key, ste
         pfp.PfpError, match=rf"'{key}' has 1 spike.* {value} in column 1 at step {steps[0]} of episode 3"
     ):
         job_of(path)
-    mended = job_of(path, "dataset.spikes=interpolate").data.train.parts[0].table
+    despiked = job_of(path, "dataset.spikes=interpolate").data.train.parts[0].table
     kept = job_of(path, "dataset.spikes=keep").data.train.parts[0].table
-    np.testing.assert_allclose(mended.episode(key, 3), clean, atol=0.21 if steps == [0] else 1e-3)
+    np.testing.assert_allclose(despiked.episode(key, 3), clean, atol=0.21 if steps == [0] else 1e-3)
     assert kept.episode(key, 3)[steps[0], 1] == value
 
 

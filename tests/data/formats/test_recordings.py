@@ -25,9 +25,9 @@ from tests.recordings import (
     WRIST,
     Take,
     edit_v3_entry,
+    image_grid,
     joint_values,
     numbers_on,
-    picture_of,
     write_lerobot,
     write_video,
 )
@@ -105,7 +105,7 @@ def test_a_video_that_was_cut_off_behind_its_header_is_not_read_as_a_short_one(t
 
 
 def test_a_phones_video_is_turned_upright(tmp_path):
-    file = write_video(tmp_path / "a.mp4", [np.rot90(picture_of(178))] * 3)
+    file = write_video(tmp_path / "a.mp4", [np.rot90(image_grid(178))] * 3)
     unturned = np.array([1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30], ">i4").tobytes()
     clockwise = np.array([0, 1 << 16, 0, -(1 << 16), 0, 0, 0, 0, 1 << 30], ">i4").tobytes()
     before, _, after = file.read_bytes().rpartition(unturned)  # The last matrix is the track's.

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import pfp
 from pfp.core.randomness import rng_keys_at
 from pfp.core.spec import Observation, Spec
-from pfp.data.inference import infer_spec
+from pfp.data.infer_spec import infer_spec
 from pfp.data.observed import infer_obs_keys
 from pfp.data.sampling.sampler import ShuffledStream, batch_positions
 from pfp.data.sampling.split import open_source, split_sources

@@ -306,7 +306,7 @@ def test_a_lost_server_stops_the_simulated_robot_and_the_episode_is_kept(pusht_r
         serving(pfp.load(pusht_run)) as port,
         mock.patch.object(ControllerCalls, "answer", answer_a_few),
         mock.patch.object(SimulatedRobot, "disconnect") as disconnect,
-        mock.patch("pfp.control.stillness.Stillness.is_known", False),  # So that it waits for the thread.
+        mock.patch("pfp.control.hold_action.HoldAction.is_known", False),  # So that it waits for the thread.
     ):
         arguments = [f"server=ws://127.0.0.1:{port}", "robot=sim", "task=pusht", f"background={background}"]
         outcome = command(capsys, "run", *arguments, f"record={tmp_path}/runs.zarr")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from pfp.control.hold_action import HoldAction
 from pfp.control.interval import Interval
-from pfp.control.stillness import Stillness
 from pfp.core.columns import stated_meaning
 from pfp.core.layouts import Layout
 from pfp.deploy.robot.commands import Commands
@@ -17,7 +17,9 @@ def limit_of(words, recorded, typed=None, width=1e4, first_action=0.0, whole=Fal
     layout = Layout.parse(words)
     size = layout.size
     meanings = [stated_meaning(part, None).value for part in layout.part_of_each_column()]
-    commands = Commands([""] * size, layout, np.array(meanings), Stillness.of(layout, meanings), {}, {}, np.zeros(size))
+    commands = Commands(
+        [""] * size, layout, np.array(meanings), HoldAction.of(layout, meanings), {}, {}, np.zeros(size)
+    )
     poses = SimpleNamespace(
         starts=np.full((1, size), first_action), commanded=Interval(np.zeros(size), np.full(size, width))
     )

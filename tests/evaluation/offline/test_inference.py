@@ -13,8 +13,8 @@ from pfp.evaluation.offline import inference
 from pfp.evaluation.offline.names import POLICY, SHUFFLED
 from pfp.evaluation.offline.report import predict_groups
 from pfp.testing.runs import settings
+from pfp.training.initialization.model import build_model
 from pfp.training.job import load_job
-from pfp.training.model import build_model
 
 EPISODES = 3
 STEPS = 70  # More than are read at once.

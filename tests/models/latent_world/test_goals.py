@@ -21,9 +21,9 @@ from pfp.runs.description import build_task
 from pfp.sim.reaching import Goals
 from pfp.tasks.point_maze.task import PointMazeTask
 from pfp.tasks.pusht.pose_env import PushTPoseEnv
-from pfp.training.fine_tuning import with_source_settings
+from pfp.training.initialization.inherited_settings import with_source_settings
+from pfp.training.initialization.model import build_model
 from pfp.training.job import load_job
-from pfp.training.model import build_model
 from tests.commands import command, metrics, needs_opengl, results, settings, train
 
 

@@ -10,9 +10,9 @@ from pfp.data.sampling.windows import frames_of
 from pfp.models.latent_world.image_metrics import ImageMetrics
 from pfp.models.latent_world.slow_features import SlowFeatures
 from pfp.nets.frozen_network import FrozenNetwork
-from pfp.training.features import use_cached_features
+from pfp.training.dataloading.cached_features import use_cached_features
+from pfp.training.initialization.model import build_model
 from pfp.training.job import load_job
-from pfp.training.model import build_model
 from tests import datasets, pretrained
 from tests.commands import last_state, metrics, prepared, settings, train
 from tests.models.latent_world.conftest import sliding_episodes

@@ -16,7 +16,7 @@ from pfp.core.errors import Interrupted
 from pfp.runs.bundle import model_hash
 from pfp.runs.remote import connection, lease, mirror
 from pfp.runs.remote.store import RemoteFolder
-from pfp.training.stopping import StopRequest
+from pfp.training.cluster.stopping import StopRequest
 from tests.commands import Killed, assert_same_run, command, metrics
 from tests.user_objects import KillAt
 

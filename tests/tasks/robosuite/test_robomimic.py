@@ -221,11 +221,11 @@ def test_a_painter_that_is_kept_for_the_next_episode_draws_what_a_new_one_would(
     task = build("task", {"name": "robomimic", "env_name": "Lift", "render": "stock"})
     with closing(task.env_factory(["agentview_image"])()) as env:
         first = env.reset(seed=0)[0]["agentview_image"]
-        painter = env._painter
+        renderer = env._renderer
         kept = env.reset(seed=1)[0]["agentview_image"]
-        assert env._painter is painter and not np.array_equal(kept, first)
-        env._close_painter()
+        assert env._renderer is renderer and not np.array_equal(kept, first)
+        env._close_renderer()
         np.testing.assert_array_equal(env.observe()["agentview_image"], kept)
         other = copy(env._model)
         other.tex_data[0] += 1
-        assert not env._painter.switch_to(other)
+        assert not env._renderer.switch_to(other)

@@ -5,7 +5,7 @@ import numpy as np
 import pfp
 from pfp.data.writing.writer import ZarrWriter
 from tests.commands import command
-from tests.recordings import picture_of
+from tests.recordings import image_grid
 
 LENGTHS = (5, 1, 7, 6)
 JOINTS = ["pan.pos", "lift.pos"]
@@ -27,7 +27,7 @@ def usual_columns(steps):
     return {
         "state": np.stack([steps / 7, -steps], axis=1).astype(np.float32),
         "action": np.stack([steps, steps / 3], axis=1),
-        "img": np.stack([picture_of(step) for step in steps]),
+        "img": np.stack([image_grid(step) for step in steps]),
         "depth": np.broadcast_to(steps[:, None, None] * 1000, (len(steps), 8, 9)).astype(np.uint16),
         "point_cloud": clouds,
         "intervention": (steps % 3 == 0).astype(np.int64),

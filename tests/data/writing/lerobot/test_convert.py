@@ -22,7 +22,7 @@ from tests.data.writing.lerobot.sources import (
     usual_columns,
     write_source,
 )
-from tests.recordings import numbers_on, picture_of
+from tests.recordings import image_grid, numbers_on
 
 EPISODES = range(len(LENGTHS))
 CAMERA = "observation.images.img"
@@ -43,7 +43,7 @@ def copy_of(tmp_path, columns_of, attributes=(), options=None, **metadata):
 
 
 def pictures(steps):
-    return np.stack([picture_of(step) for step in steps])
+    return np.stack([image_grid(step) for step in steps])
 
 
 def test_values_names_instructions_outcomes_and_corrections_come_back(source, tmp_path, capsys, monkeypatch):

@@ -18,7 +18,7 @@ from pfp.models.declaration import ChunkWindow, Declaration
 from pfp.processing.image_settings import ImageSettings
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.loading import TaskData
-from pfp.training.settings import TrainSettings
+from pfp.training.config.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from pfp.core.errors import Interrupted, PfpError
 from pfp.runs.folder import RunFolder, RunRecord
-from pfp.training.extras import Extras
-from pfp.training.stopping import StopRequest
+from pfp.training.cluster.stopping import StopRequest
+from pfp.training.engine.extras import Extras
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from pfp.data.earlier_training import require_same_depth_size
 from pfp.data.typed_marks import typed_marks
 from pfp.models.declaration import Declaration, declaration_of
 from pfp.runs.drift import changed_keys
-from pfp.training.continuation import Config, copy_key, require_trusted_optimizer
+from pfp.training.config.continuation import Config, copy_key, require_trusted_optimizer
 
 log = logging.getLogger(__name__)
 

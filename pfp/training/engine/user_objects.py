@@ -16,7 +16,7 @@ from composer.profiler import Profiler
 
 from pfp.core.errors import PfpError, require_choice
 from pfp.runs.checkpoint import load_plain_data
-from pfp.training.extras import Extras
+from pfp.training.engine.extras import Extras
 
 
 def checked(extras: Extras) -> Extras:

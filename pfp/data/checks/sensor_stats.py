@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.description import CameraRecord, Recorded, SensorHabits
+from pfp.core.description import CameraRecord, Recorded, SensorStats
 from pfp.core.layouts import Layout
 from pfp.core.spec import Observation, Spec
 from pfp.data.checks.sensor_survey import survey
@@ -28,7 +28,7 @@ _NOISY_SHARE = 0.5  # A camera is noisy if every frame changes more than this sh
 _DIMMER_THAN_USUAL = 4  # In a scene of little contrast, a blank frame has this many times less than most.
 
 
-def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool, use_cache: bool = False) -> Recorded:
+def recorded_stats(windows: Mixture, spec: Spec, whole_actions: bool, use_cache: bool = False) -> Recorded:
     """Measure what a bundle stores as `recorded`."""
     largest_steps = {}
     largest_action_steps = None
@@ -37,7 +37,7 @@ def recorded_habits(windows: Mixture, spec: Spec, whole_actions: bool, use_cache
     if windows.parts:
         largest_action_steps = _largest_steps(windows, spec.action_key, spec.action_parts).tolist()
         largest_steps = {vector.key: _largest_steps(windows, vector.key).tolist() for vector in spec.vectors}
-        sensors = {sensor.key: _sensor_habits(windows, sensor, spec.vectors, use_cache) for sensor in spec.sensors}
+        sensors = {sensor.key: _sensor_stats(windows, sensor, spec.vectors, use_cache) for sensor in spec.sensors}
         cameras = {camera.key: _camera_record(windows, camera.key) for camera in spec.of_kind("image")}
     return {
         "whole_actions": whole_actions,
@@ -77,9 +77,9 @@ def _largest_steps(windows: Mixture, key: str, layout: Layout | None = None) -> 
     return np.max(block_maxima, axis=0)
 
 
-def _sensor_habits(
+def _sensor_stats(
     windows: Mixture, sensor: Observation, vectors: Sequence[Observation], use_cache: bool
-) -> SensorHabits:
+) -> SensorStats:
     """Find the extremes of all recorded frames, held-out ones too."""
     tables = [part.table for part in windows.parts]
     surveys = [survey(table, sensor, use_cache) for table in tables]

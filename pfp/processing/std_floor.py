@@ -19,14 +19,14 @@ _UNIT_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
-class StillInputs:
+class StdFloor:
     """Knows which of the joined vectors' columns are `rotations`, and which groups of them share a unit."""
 
     rotations: Sequence[slice]
     shared_units: Sequence[slice]
 
     @classmethod
-    def find(cls, layouts: Sequence[Layout], vectors: Tensor) -> "StillInputs":
+    def find(cls, layouts: Sequence[Layout], vectors: Tensor) -> "StdFloor":
         """Read the `layouts` of the joined pieces. In (..., size) `vectors`, four plain columns may show a rotation."""
         rotations = []
         shared_units = []

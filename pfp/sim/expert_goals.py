@@ -11,7 +11,7 @@ from pfp.sim.base import Frame, Simulator, StepResult
 _ATTEMPTS = 5  # An expert's moves are random, and a few of them fail.
 
 
-class RehearsedGoals(Simulator):
+class ExpertGoals(Simulator):
     """The simulator of `make_env`, whose `reset` also gives the frame in which the expert succeeds from that start.
 
     Args:

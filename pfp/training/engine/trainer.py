@@ -29,19 +29,19 @@ from pfp.training.callbacks.progress import Progress
 from pfp.training.callbacks.reports import ValidationReporter
 from pfp.training.callbacks.rollouts import RolloutCallback
 from pfp.training.callbacks.step import FasterLayers, FiniteLoss, KeepConfiguredRates, Reseed
-from pfp.training.composer_quirks import building_a_trainer, plain_path
-from pfp.training.grid_jobs import GridLauncher
-from pfp.training.idle_work import skip_idle_work
+from pfp.training.cluster.grid_jobs import GridLauncher
+from pfp.training.cluster.ranks import on_rank_zero
+from pfp.training.config.timetable import last_step
+from pfp.training.dataloading.loaders import TrainLoader, ValidationLoader
+from pfp.training.engine.composer_quirks import building_a_trainer, plain_path
+from pfp.training.engine.idle_work import skip_idle_work
+from pfp.training.engine.parts import TrainerParts
+from pfp.training.engine.user_objects import changes_the_model, stored_apart
 from pfp.training.job import TrainingJob
-from pfp.training.loaders import TrainLoader, ValidationLoader
 from pfp.training.loggers.metrics_log import MetricsLog
 from pfp.training.loggers.wandb import WandBLogger
 from pfp.training.optimization import build_schedule
-from pfp.training.parts import TrainerParts
-from pfp.training.ranks import on_rank_zero
 from pfp.training.start import StartingPoint
-from pfp.training.timetable import last_step
-from pfp.training.user_objects import changes_the_model, stored_apart
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from pfp.core.errors import PfpError
 from pfp.core.memory import usable_megabytes
 from pfp.core.processes import usable_cores
 from pfp.data.sampling.windows import Mixture
-from pfp.training.gpu_memory import bytes_beside_validation
-from pfp.training.resident import StoredColumn, stored_columns
-from pfp.training.settings import LoaderSettings
+from pfp.training.config.settings import LoaderSettings
+from pfp.training.dataloading.resident import StoredColumn, stored_columns
+from pfp.training.engine.gpu_memory import bytes_beside_validation
 
 log = logging.getLogger(__name__)
 

@@ -14,11 +14,11 @@ from pfp.models.model import Model
 from pfp.processing.preprocessing import Preprocessor
 from pfp.runs import bundle
 from pfp.runs.remote.fetch import local_copy
-from pfp.training.fine_tuning import require_parts
+from pfp.training.initialization.compatibility import differences
+from pfp.training.initialization.inherited_settings import require_parts
+from pfp.training.initialization.reinitialize_advice import advice_on_parts
+from pfp.training.initialization.transfer import transferred
 from pfp.training.job import TrainingJob
-from pfp.training.other_robot import advice_on_parts
-from pfp.training.transfer import transferred
-from pfp.training.weight_meaning import differences
 
 log = logging.getLogger(__name__)
 

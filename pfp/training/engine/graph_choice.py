@@ -8,9 +8,9 @@ from composer import callbacks
 from composer.utils import dist
 
 from pfp.core.errors import PfpError
-from pfp.training.extras import Extras
-from pfp.training.recipe import is_trusted_optimizer
-from pfp.training.settings import TrainSettings
+from pfp.training.config.recipe import is_trusted_optimizer
+from pfp.training.config.settings import TrainSettings
+from pfp.training.engine.extras import Extras
 
 log = logging.getLogger(__name__)
 

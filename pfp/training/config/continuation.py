@@ -16,7 +16,7 @@ from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.runs.drift import FREE_IN_A_BRANCH, HARMLESS, OF_THE_COMMAND, changes
 from pfp.runs.folder import RunFolder, RunRecord, list_checkpoints
-from pfp.training.recipe import is_trusted_optimizer, open_keys
+from pfp.training.config.recipe import is_trusted_optimizer, open_keys
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pfp.core.errors import PfpError
-from pfp.training.stopping import StopRequest
+from pfp.training.cluster.stopping import StopRequest
 
 
 class RemoteCopy(Protocol):

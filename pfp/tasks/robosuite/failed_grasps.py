@@ -25,7 +25,7 @@ _SHARE_LANDED_ASKEW = 0.6
 
 
 @dataclass(frozen=True)
-class _Mishap:
+class _FailedGrasp:
     """Where the gripper is, measured from the handle, and whether it is open."""
 
     sideways_std: float
@@ -33,11 +33,11 @@ class _Mishap:
     openness: float
 
 
-_LANDED_ASKEW = _Mishap(sideways_std=0.015, heights=(0.0, 0.02), openness=1.0)
-_EMPTY_HANDED = _Mishap(sideways_std=0.05, heights=(0.05, 0.16), openness=0.0)
+_LANDED_ASKEW = _FailedGrasp(sideways_std=0.015, heights=(0.0, 0.02), openness=1.0)
+_EMPTY_HANDED = _FailedGrasp(sideways_std=0.05, heights=(0.05, 0.16), openness=0.0)
 
 
-class MishapEnv(TabletopEnv):
+class FailedGraspEnv(TabletopEnv):
     """Square, whose `reset` leaves the gripper in a mishap in a `share` of the episodes. The seed decides which.
 
     The way there is no part of the episode, so a policy that imitates the episode does not learn to go wrong.

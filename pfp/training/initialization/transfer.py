@@ -15,7 +15,7 @@ from pfp.models.model import Model
 from pfp.models.policy import Policy
 from pfp.nets.labels import Labels, TensorLabels
 from pfp.runs.description import build_model
-from pfp.training.unlabelled_tensors import label_by_shape
+from pfp.training.initialization.unlabelled_tensors import label_by_shape
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ _NO_TURN = {
 
 
 @dataclass(frozen=True)
-class Stillness:
+class HoldAction:
     """For each of an action's (A,) entries, what stops the robot. Of some, that may not be known.
 
     Attributes:
@@ -30,7 +30,7 @@ class Stillness:
     rest: NDArray[np.float32]
 
     @classmethod
-    def of(cls, layout: Layout, meanings: Sequence[Meaning | None]) -> "Stillness":
+    def of(cls, layout: Layout, meanings: Sequence[Meaning | None]) -> "HoldAction":
         """A gripper stays open or shut. Another choice could be "forward", and so has no known way to stand still."""
         is_gripper = np.array([part.role == "gripper" for part in layout.part_of_each_column()])
         words = np.array([meaning or "" for meaning in meanings])

@@ -9,7 +9,7 @@ from pfp.models.declaration import Declaration
 from pfp.tasks.base import SimulatedTask
 from pfp.tasks.loading import TaskData
 from pfp.tasks.unused_settings import unused_in_settings, unused_with_data
-from pfp.training.settings import TrainSettings
+from pfp.training.config.settings import TrainSettings
 
 # `rollout.ensemble` is not among them, because the model keeps it for its controller.
 _SELECTION_KEYS = ("rollout.interval", "rollout.metric")

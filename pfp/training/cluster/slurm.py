@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pfp.core.errors import PfpError, require_extra
-from pfp.training.stopping import under_submitit
+from pfp.training.cluster.stopping import under_submitit
 
 # They say how to reach the cluster, or are the user's own defaults for sbatch. The others describe the present job.
 _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SBATCH_")

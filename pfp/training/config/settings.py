@@ -10,7 +10,7 @@ from pfp.data.settings import DataSettings
 from pfp.evaluation.settings import RolloutSettings
 from pfp.runs.naming import check_run_name, run_path
 from pfp.sim.reaching import GOAL_SOURCES
-from pfp.training.timetable import Timetable, in_batches
+from pfp.training.config.timetable import Timetable, in_batches
 
 PRECISIONS = ("auto", "fp32", "tf32", "bf16", "fp16", "cuda_fp16", "amp_bf16", "amp_fp16")
 

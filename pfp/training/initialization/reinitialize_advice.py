@@ -17,11 +17,11 @@ from pfp.core.spec import Spec
 from pfp.models.declaration import declaration_of
 from pfp.models.model import Model
 from pfp.runs.loading import read_description
-from pfp.training.fine_tuning import keys_that_follow_the_data, why_no_parts
+from pfp.training.config.settings import TrainSettings
+from pfp.training.initialization.compatibility import differences
+from pfp.training.initialization.inherited_settings import keys_that_follow_the_data, why_no_parts
+from pfp.training.initialization.model import build_model
 from pfp.training.job import TrainingJob, load_job
-from pfp.training.model import build_model
-from pfp.training.settings import TrainSettings
-from pfp.training.weight_meaning import differences
 
 
 def advice_on_parts(model: Model, job: TrainingJob, loaded: Description, keys: Collection[str]) -> list[str]:

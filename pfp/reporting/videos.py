@@ -19,39 +19,39 @@ _SCORE_TOLERANCE = 0.01  # Within it, an episode that is played again ends the s
 
 
 @dataclass
-class Film:
+class Clip:
     """An episode's outcome in words, and its MP4 video if there is one."""
 
     caption: str
     video: bytes | None = None
 
 
-def films_of(evaluation: Evaluation, seeds: Sequence[int]) -> dict[int, Film]:
-    """Return a film for each seed. If an episode cannot be played again, its caption says why."""
-    films = {seed: _kept_film(evaluation, seed) for seed in seeds}
-    without_video = {seed: film for seed, film in films.items() if film.video is None}
+def videos_of(evaluation: Evaluation, seeds: Sequence[int]) -> dict[int, Clip]:
+    """Return a clip for each seed. If an episode cannot be played again, its caption says why."""
+    clips = {seed: _kept_video(evaluation, seed) for seed in seeds}
+    without_video = {seed: clip for seed, clip in clips.items() if clip.video is None}
     if without_video:
         try:
             _play_again(evaluation, without_video)
         except PfpError as error:
             log.warning("No videos of %r: %s", evaluation.name, error)
-            for film in without_video.values():
-                film.caption += f". No video: {local_paths.without_folders(str(error))}"
-    return films
+            for clip in without_video.values():
+                clip.caption += f". No video: {local_paths.without_folders(str(error))}"
+    return clips
 
 
-def _kept_film(evaluation: Evaluation, seed: int) -> Film:
+def _kept_video(evaluation: Evaluation, seed: int) -> Clip:
     episode = evaluation.episodes[seed]
     outcome = "success" if episode["success"] else "failure"
-    film = Film(f"{outcome}, score {episode['score']:.2f}")
+    clip = Clip(f"{outcome}, score {episode['score']:.2f}")
     file = evaluation.folder / f"seed-{int(seed)}.mp4"
     if episode.get("video") and file.is_file():
-        film.video = file.read_bytes()
-    return film
+        clip.video = file.read_bytes()
+    return clip
 
 
-def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
-    """Give each film the video of a new rollout from its seed."""
+def _play_again(evaluation: Evaluation, clips: dict[int, Clip]) -> None:
+    """Give each clip the video of a new rollout from its seed."""
     from pfp.evaluation.rollouts import roll_out  # It needs torch, which the rest of a comparison does not.
     from pfp.runs.description import build_task
 
@@ -61,8 +61,8 @@ def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
     task_config = local_paths.restore(evaluation.results["task"], model.local_paths)
     max_steps = task_config.pop("max_steps")
     acting = {key: evaluation.results[key] for key in ("ensemble", "delay_steps", "chunking")}
-    log.info("Playing %d episodes of %r again, to film them.", len(films), evaluation.name)
-    for seed, film in films.items():
+    log.info("Playing %d episodes of %r again, for their videos.", len(clips), evaluation.name)
+    for seed, clip in clips.items():
         task = build_task(model, task_config)
         settings = RolloutSettings(
             episodes=1, first_seed=seed, videos=1, max_steps=max_steps, in_process=True, **acting
@@ -70,12 +70,12 @@ def _play_again(evaluation: Evaluation, films: dict[int, Film]) -> None:
         with TemporaryDirectory() as folder:
             (record,) = roll_out(model, task, settings, Path(folder))
             if record.video:
-                film.video = (Path(folder) / record.video).read_bytes()
+                clip.video = (Path(folder) / record.video).read_bytes()
         # Alone, an episode's predictions are rounded otherwise than in a batch, which contact can amplify.
         original = evaluation.episodes[seed]
         if record.success != original["success"] or abs(record.score - original["score"]) > _SCORE_TOLERANCE:
             outcome = f"{record.status}, score {record.score:.2f}"
-            film.caption += f". Played again for this video, it ends otherwise: {outcome}"
+            clip.caption += f". Played again for this video, it ends otherwise: {outcome}"
 
 
 def _load_evaluated_model(evaluation: Evaluation) -> Any:

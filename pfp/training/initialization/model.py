@@ -9,16 +9,16 @@ import torch
 from pfp.core import local_paths, registry
 from pfp.core.description import OPTIMIZATION_KEYS, Description
 from pfp.core.errors import PfpError
-from pfp.data.checks.habits import recorded_habits
+from pfp.data.checks.sensor_stats import recorded_stats
 from pfp.data.frame_storage import with_exact_frames
 from pfp.models.model import Model
 from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.nets.frozen_weights import frozen_parts
 from pfp.runs import description as descriptions
 from pfp.runs.migrations import FORMAT_VERSION
-from pfp.training.features import tables_of
+from pfp.training.dataloading.cached_features import tables_of
+from pfp.training.initialization.model_config import model_config
 from pfp.training.job import TrainingJob
-from pfp.training.model_config import model_config
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def build_model(job: TrainingJob) -> Model:
             f"A setting of the model may have the wrong type ({error}). The model is {config}. "
             "PFP_TRACEBACK=1 shows where it failed."
         ) from error
-    description["model"].update(model.settled)
+    description["model"].update(model.resolved_settings)
     if not frozen_parts(model):
         job.typed.refuse_unused({"bundle.embed_backbone": "the model has no frozen weights to leave out"})
 
@@ -78,7 +78,7 @@ def _describe(job: TrainingJob, config: dict[str, Any], paths: dict[str, str]) -
         run_id=None,
         unhashed=[],
         plugins=_plugins(job, config),
-        recorded=recorded_habits(with_actions, job.spec, job.whole_actions, dataset.cache),
+        recorded=recorded_stats(with_actions, job.spec, job.whole_actions, dataset.cache),
         reading=job.reading,
         data={
             "fingerprint": job.data.fingerprint,

@@ -12,7 +12,7 @@ from pfp.nets.labels import FeatureLabels, TensorLabels
 _HIDDEN_SIZE = 256
 
 
-class Outline(nn.Module):
+class ConditionSkip(nn.Module):
     """An MLP from the condition to `width` features for each step, which a denoiser adds to its hidden features.
 
     A U-Net or a transformer shares its weights between the steps. Over a long chunk it soon learns to smooth its noisy
@@ -39,9 +39,11 @@ class Outline(nn.Module):
             labels.along(self.layers[2], name, 0, outputs)
 
 
-def outline_for(condition_shape: tuple[int, ...], horizon: int, width: int, outline_past: int | None) -> Outline | None:
+def condition_skip_for(
+    condition_shape: tuple[int, ...], horizon: int, width: int, outline_past: int | None
+) -> ConditionSkip | None:
     """Build an outline if the chunk has more than `outline_past` steps. With None, no chunk gets one."""
     if outline_past is None:
         return None
     require_count("denoiser.outline_past", outline_past, minimum=0)
-    return Outline(condition_shape, horizon, width) if horizon > outline_past else None
+    return ConditionSkip(condition_shape, horizon, width) if horizon > outline_past else None

@@ -23,11 +23,11 @@ from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.sampler import batch_positions
 from pfp.data.sampling.windows import Mixture
 from pfp.tensors.cuda_graphs import WARM_UP_STEPS
-from pfp.training.batches import StepBatches, as_tensors, start_worker
-from pfp.training.feeding import Feeding, plan_feeding
-from pfp.training.resident import ResidentFrames
-from pfp.training.settings import LoaderSettings
-from pfp.training.timetable import Timetable
+from pfp.training.config.settings import LoaderSettings
+from pfp.training.config.timetable import Timetable
+from pfp.training.dataloading.batches import StepBatches, as_tensors, start_worker
+from pfp.training.dataloading.feeding import Feeding, plan_feeding
+from pfp.training.dataloading.resident import ResidentFrames
 
 _VALIDATION_SEED = -1  # No run's seed, and the same for all runs, so that their validation losses compare.
 

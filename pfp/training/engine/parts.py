@@ -22,16 +22,16 @@ from pfp.tasks.base import SimulatedTask
 from pfp.tensors.cuda_graphs import CudaGraphs
 from pfp.tensors.devices import resolve_device
 from pfp.training.algorithms.precision import MixedPrecision
-from pfp.training.composer_device import composer_device_for
-from pfp.training.extras import Extras
-from pfp.training.features import use_cached_features
-from pfp.training.graph_choice import uses_cuda_graphs
+from pfp.training.config.settings import TrainRolloutSettings
+from pfp.training.dataloading.cached_features import use_cached_features
+from pfp.training.engine.composer_device import composer_device_for
+from pfp.training.engine.extras import Extras
+from pfp.training.engine.graph_choice import uses_cuda_graphs
+from pfp.training.engine.trainer_options import trainer_options
+from pfp.training.engine.user_objects import checked, require_watched_metrics
+from pfp.training.initialization.model import build_model
 from pfp.training.job import TrainingJob
-from pfp.training.model import build_model
 from pfp.training.optimization import SCHEDULES, build_optimizer, replay_updates
-from pfp.training.settings import TrainRolloutSettings
-from pfp.training.trainer_options import trainer_options
-from pfp.training.user_objects import checked, require_watched_metrics
 
 _RANK_TIMEOUT = 1800.0  # s, beside the time for rollouts.
 

@@ -7,7 +7,7 @@ from pfp.data.table import Table
 from pfp.models.model import Model
 from pfp.nets.backbones.frozen import FrozenEncoder
 from pfp.tasks.base import Task
-from pfp.training.token_cache import TokenEncoder, cached_tokens
+from pfp.training.dataloading.token_cache import TokenEncoder, cached_tokens
 
 
 def use_cached_features(model: Model, data: Split, task: Task, moves_agent: bool) -> None:

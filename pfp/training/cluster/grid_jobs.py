@@ -14,8 +14,8 @@ from composer.utils import dist
 from pfp.core.deadlines import call_within
 from pfp.core.errors import PfpError
 from pfp.tensors.devices import resolve_device
-from pfp.training.settings import GridSettings, TrainRolloutSettings
-from pfp.training.slurm import NotSubmitted, submitting
+from pfp.training.cluster.slurm import NotSubmitted, submitting
+from pfp.training.config.settings import GridSettings, TrainRolloutSettings
 
 # Each axis of `grid`, and the key of `pfp eval` that it sets.
 AXES = {

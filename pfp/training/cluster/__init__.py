@@ -1,0 +1,1 @@
+"""Ranks, SLURM jobs, signals and the run's copy in a bucket."""

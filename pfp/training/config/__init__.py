@@ -1,0 +1,1 @@
+"""The settings of `pfp train`: their types, where their values come from, and which have no effect."""

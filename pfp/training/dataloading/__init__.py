@@ -1,0 +1,1 @@
+"""How batches reach the device, and the cache of a frozen backbone's features."""

@@ -1,0 +1,1 @@
+"""Assembling Composer's Trainer, and what a user adds to it."""
