@@ -83,11 +83,9 @@ bench: lerobot
 	.venv-lerobot/bin/python benchmarks/lerobots_act.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/demo.py
-	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/small_install.py
 	$(BIN)/python benchmarks/rollout_speed.py
-	$(BIN)/python benchmarks/scaling.py $(if $(PUSHT),"$(PUSHT)")
-	$(BIN)/python benchmarks/ten_times.py
+	$(BIN)/python benchmarks/ten_times.py build/ten_times
 	$(BIN)/python benchmarks/loader.py $(if $(PUSHT),"$(PUSHT)")
 
 # ROWS names rows of docs/results.md; without it, all are run.

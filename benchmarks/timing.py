@@ -119,6 +119,12 @@ def with_table(page, name, table):
     return changed
 
 
+def table_rows(page, name):
+    """Return the cells of each row below the header of the table that `with_table` wrote."""
+    lines = re.search(rf"<!-- table {name} -->\n((?:\|.*\n)*)", page)[1].splitlines()
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:]]
+
+
 def publish(name, header, *rows, page=PAGE):
     """Print a table, and write it on the results page, or on another."""
     table = markdown(header, *rows)

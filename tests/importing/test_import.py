@@ -78,7 +78,7 @@ def test_a_keypoint_policy_gives_the_sources_actions(class_name, capsys, tmp_pat
     assert (model.n_action_steps, model.description["weights"]) == (4, "ema")
 
 
-def test_an_image_policy_gives_the_sources_actions_and_plays_pusht(capsys, tmp_path):
+def image_policy():
     columns = {"image": {"shape": [3, 48, 48], "type": "rgb"}, "agent_pos": {"shape": [2], "type": "low_dim"}}
     config = sources.diffusion_policy_config(
         "DiffusionUnetHybridImagePolicy",
@@ -93,8 +93,11 @@ def test_an_image_policy_gives_the_sources_actions_and_plays_pusht(capsys, tmp_p
     frames = {"img": torch.randint(256, (2, 2, 48, 48, 3), dtype=torch.uint8), "agent_pos": 500 * torch.rand(2, 2, 2)}
     noise = torch.randn(2, sources.LEVELS, 8, 2)
     observed = {"image": frames["img"].movedim(-1, 2) / 255, "agent_pos": frames["agent_pos"]}
-    expected = sources.diffusion_policy_actions(state, config, observed, noise)
+    return config, state, frames, noise, sources.diffusion_policy_actions(state, config, observed, noise)
 
+
+def test_an_image_policy_gives_the_sources_actions_and_plays_pusht(capsys, tmp_path):
+    config, state, frames, noise, expected = image_policy()
     model = imported(capsys, "diffusion_policy", sources.write_diffusion_policy(tmp_path / "a.ckpt", config, state))
     assert_same_actions(model, frames, noise, expected, tolerance=0.05)
     one_episode = ["rollout.episodes=1", "rollout.videos=0", "rollout.in_process=true", f"out={tmp_path}/eval"]
