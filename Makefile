@@ -77,20 +77,20 @@ test-lerobot: lerobot
 
 # PUSHT is the path of pusht_cchi_v7_replay.zarr; without it, that is $PFP_DATA/pusht or a download.
 bench: lerobot
-	$(BIN)/python benchmarks/against_lerobot.py learning $(if $(PUSHT),"$(PUSHT)")
-	$(BIN)/python benchmarks/against_lerobot.py images $(if $(PUSHT),"$(PUSHT)")
-	.venv-lerobot/bin/python benchmarks/act_against_lerobot.py
-	.venv-lerobot/bin/python benchmarks/lerobots_act.py
-	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/demo.py
-	$(BIN)/python benchmarks/small_install.py
-	$(BIN)/python benchmarks/rollout_speed.py
-	$(BIN)/python benchmarks/ten_times.py build/ten_times
-	$(BIN)/python benchmarks/loader.py $(if $(PUSHT),"$(PUSHT)")
+	$(BIN)/python -m benchmarks.speed.against_lerobot learning $(if $(PUSHT),"$(PUSHT)")
+	$(BIN)/python -m benchmarks.speed.against_lerobot images $(if $(PUSHT),"$(PUSHT)")
+	.venv-lerobot/bin/python -m benchmarks.speed.act_against_lerobot
+	.venv-lerobot/bin/python -m benchmarks.speed.lerobots_act
+	$(BIN)/python -m benchmarks.speed.overhead
+	$(BIN)/python -m benchmarks.speed.demo
+	$(BIN)/python -m benchmarks.speed.small_install
+	$(BIN)/python -m benchmarks.speed.rollout_speed
+	$(BIN)/python -m benchmarks.speed.ten_times build/ten_times
+	$(BIN)/python -m benchmarks.speed.loader $(if $(PUSHT),"$(PUSHT)")
 
 # ROWS names rows of docs/results.md; without it, all are run.
 reproduce: $(INSTALLED)
-	$(BIN)/python benchmarks/reproduce.py $(ROWS)
+	$(BIN)/python -m benchmarks.scores.reproduce $(ROWS)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet setup.cfg --extra headless --extra slurm --extra cube --extra maze \

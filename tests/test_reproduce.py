@@ -1,17 +1,16 @@
-"""benchmarks/reproduce.py, and the results page that it writes."""
+"""benchmarks/scores/reproduce.py, and the results page that it writes."""
 
 import json
 from unittest import mock
 
-import reproduce
-
+from benchmarks.scores import reproduce
 from tests.commands import ROOT, command, results, settings
 
 
 def test_the_page_shows_what_was_recorded_for_every_row():
-    tables = reproduce.read_tables(ROOT / "benchmarks/rows.yaml")
+    tables = reproduce.read_tables(ROOT / "benchmarks/scores/rows.yaml")
     page = (ROOT / "docs/results.md").read_text()
-    records = json.loads((ROOT / "benchmarks/measured.json").read_text())
+    records = json.loads((ROOT / "benchmarks/scores/measured.json").read_text())
     assert reproduce.with_tables(page, tables, records) == page
     rows = reproduce.rows_of(tables)
     assert {name for name, row in rows.items() if row.get("episodes")} <= set(records) <= set(rows)

@@ -1,12 +1,11 @@
-"""benchmarks/ten_times.py, and its table on the results page."""
+"""benchmarks/speed/ten_times.py, and its table on the results page."""
 
 import re
 
-import ten_times
-from ten_times_rows import KINDS, NOT_FUNCTIONS, ROWS
-from timing import PAGE, table_rows
-
 import pfp
+from benchmarks.speed import ten_times
+from benchmarks.speed.ten_times_rows import KINDS, NOT_FUNCTIONS, ROWS
+from benchmarks.timing import PAGE, table_rows
 from pfp.cli.main import COMMANDS
 
 

@@ -6,7 +6,7 @@ gambler stakes the share c of their wealth on each:
     K(m) = sum_c weight(c) prod_t (1 - c + c x_t / m)
 
 If the claim is true, K(m) is a supermartingale, and by Ville's inequality it ever reaches 1 / alpha with a probability
-of at most alpha. benchmarks/trial_errors.py measures the errors and the power.
+of at most alpha. benchmarks/faults/trial_errors.py measures the errors and the power.
 """
 
 import math

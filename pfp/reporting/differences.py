@@ -1,4 +1,4 @@
-"""B minus A, with a 95% interval and a two-sided test of equality. benchmarks/error_rates.py measures both."""
+"""B minus A, with a 95% interval and a two-sided test of equality. benchmarks/faults/error_rates.py measures both."""
 
 import math
 from collections.abc import Sequence

@@ -9,11 +9,11 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from loader import image_windows
-from timing import peak_memory, private_megabytes
 from torch.utils.data import DataLoader
 
 import pfp
+from benchmarks.speed.loader import image_windows
+from benchmarks.timing import peak_memory, private_megabytes
 from pfp.core.randomness import rng_keys_at
 from pfp.core.storage import building, remove
 from pfp.data.cache import CachedColumn, cached_column

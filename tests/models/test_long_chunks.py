@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from long_chunks import measure, smooth_episodes
 
 import pfp
+from benchmarks.scores.long_chunks import measure, smooth_episodes
 from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.windows import Windows
 from pfp.training.dataloading.batches import as_tensors

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from error_rates import GAIN, SETTINGS, SINGLE_SCORES, rates
 from scipy import stats
 from scipy.stats import binomtest
 
+from benchmarks.faults.error_rates import GAIN, SETTINGS, SINGLE_SCORES, rates
 from pfp.core import scores
 from pfp.core.scores import BoundedMean, score_interval, wilson_interval
 from pfp.reporting.differences import between_groups, between_runs, paired

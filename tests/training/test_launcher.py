@@ -5,9 +5,9 @@ import socket
 import subprocess
 
 import pytest
-from kill_and_resume import compare
 
 import pfp
+from benchmarks.faults.kill_and_resume import compare
 from tests import datasets
 from tests.commands import BIN, ROOT, TYPED_TINY, execute, metrics, results, train, train_until_killed
 from tests.models.latent_world.conftest import sliding_episodes

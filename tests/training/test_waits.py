@@ -1,13 +1,13 @@
-"""No step of the recipes that benchmarks/gpu_speed.py times may wait for the device, but for Composer's own reads."""
+"""No step of the recipes of benchmarks.speed.gpu_speed may wait for the device, but for Composer's own reads."""
 
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
-import stand_ins
 from composer.core import Callback
 
 import pfp
+from benchmarks import stand_ins
 from pfp.testing.second_device import finding_waits, second_device
 from tests import datasets, pretrained
 from tests.commands import TYPED_TINY

@@ -1,0 +1,1 @@
+"""How well policies and world models learn and act."""

@@ -1,0 +1,1 @@
+"""Time and memory, alone and beside peers."""
