@@ -23,7 +23,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from benchmarks.speed.ten_times_rows import EMPTY_CACHE, JOBS, KINDS, ROWS
-from benchmarks.timing import PAGE, markdown, private_megabytes, table_rows, with_table
+from benchmarks.timing import PAGE, ROOT, markdown, private_megabytes, table_rows, with_table
 from pfp.core.storage import remove, write_text
 
 TABLE = "ten_times"
