@@ -1,4 +1,9 @@
-"""The kinds of column that a model can observe. Each is one module here, behind the interface in base.py."""
+"""The kinds of column that a model can observe. Each is one module here, behind the interface in base.py.
+
+To add a kind, subclass `Kind` and list it in `KINDS`. The loader, the cache, the controllers and the guard for dead
+sensors then serve it. What needs torch is apart from it: its scaling in `Preprocessor`, a backbone that `reads` it,
+and any range check in control/input_checks.py. `depth` is the example of each.
+"""
 
 from collections.abc import Mapping
 
