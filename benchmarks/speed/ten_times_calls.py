@@ -30,8 +30,8 @@ FEW_ROLLOUTS = ["rollout.episodes=0", "rollout.final_episodes=5", "rollout.num_e
 
 
 def scene(rng):
-    """Return a picture of twice a frame's size, with blotches of muted colours, and grain."""
-    colors = rng.integers(30, 200, (12, 16, 1), np.uint8) + rng.integers(0, 25, (12, 16, 3), np.uint8)
+    """Return a picture of twice a frame's size, with blotches of colour, and grain."""
+    colors = rng.integers(30, 225, (12, 16, 3), np.uint8)
     blotches = Image.fromarray(colors).resize((2 * WIDTH, 2 * HEIGHT))
     return np.asarray(blotches) + rng.integers(0, 8, (2 * HEIGHT, 2 * WIDTH, 1), np.uint8)
 

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _LEVELS = 64  # To which each channel is quantised.
 _RADII = (2, 4, 8, 16)  # Of the balls of colours that are tried, in those levels.
 _CANDIDATES = 4096  # The most colours on which such balls are centred.
-_BALLS_AT_ONCE = 512
+_GROUP_LEVELS = 16  # Balls whose centres lie in one cube of this side are searched together.
 _FRAMES = 64  # From which the colours are chosen.
 _LEAST_PIXELS = 4  # Fewer are a speckle.
 _SHARE_OF_FRAMES = 0.6  # In which a blob must be there, and be compact.
@@ -120,8 +120,7 @@ class ColorKeypoints(nn.Module):
         pixels = moments[..., 0].sum(dim=1)
 
         balls = _candidate_balls(colors, pixels)
-        ball_moments = [_members(some, colors).float() @ moments.flatten(1) for some in balls.split(_BALLS_AT_ONCE)]
-        blobs = _Blobs.measure(torch.cat(ball_moments).unflatten(1, (-1, 4)))
+        blobs = _Blobs.measure(_sums_in_balls(balls, colors, moments))
 
         chosen: list[int] = []
         is_taken = torch.zeros(len(colors), dtype=torch.bool)
@@ -150,6 +149,22 @@ def _candidate_balls(colors: Tensor, pixels: Tensor) -> Tensor:
     firsts = ranks.new_zeros(len(cells)).scatter_reduce(0, cell_of_color, ranks, "amin", include_self=False)
     centres = commonest_first[firsts.sort().values[:_CANDIDATES]]
     return torch.cat([nn.functional.pad(centres, (0, 1), value=radius) for radius in _RADII])
+
+
+def _sums_in_balls(balls: Tensor, colors: Tensor, values: Tensor) -> Tensor:
+    """Sum the (color, ...) `values` over each of the (ball, 4) balls. A real camera has some 100,000 colours."""
+    sums = values.new_zeros(len(balls), *values.shape[1:])
+    groups, group_of_ball = torch.cat([balls[:, :3] // _GROUP_LEVELS, balls[:, 3:]], 1).unique(
+        dim=0, return_inverse=True
+    )
+    for number, radius in enumerate(groups[:, 3]):
+        in_group = group_of_ball == number
+        lowest, highest = balls[in_group, :3].aminmax(dim=0)
+        is_near = ((colors > lowest - radius) & (colors < highest + radius)).all(dim=1)
+        # In float64, so that balls with the same members tie, whatever their groups.
+        members = _members(balls[in_group], colors[is_near]).double()
+        sums[in_group] = torch.tensordot(members, values[is_near].double(), dims=1).float()
+    return sums
 
 
 class _ColorsAndShapes(nn.Module):
