@@ -64,7 +64,7 @@ def require_extra(purpose: str, extra: str, *modules: str) -> None:
         if find_spec(module) is None:
             raise PfpError(
                 f"{purpose} needs the module {module}, which is not installed. It comes with the extra "
-                f"pfp-robotics[{extra}]; the README says how to install it."
+                f"pfp-robotics[{extra}]; docs/installing.md says how to install it."
             )
 
 
@@ -73,7 +73,7 @@ def require_full_install(purpose: str, alternative: str = "") -> None:
     if find_spec("composer") is None:
         raise PfpError(
             f"{purpose} needs pfp's full install, and this is the small one for a robot. {alternative}"
-            "For the full one, run `make install` in a checkout, or see 'Installing without a checkout' in the README."
+            "For the full one, run `make install` in a checkout, or see docs/installing.md."
         )
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from pfp.nets.backbones.color_keypoints import ColorKeypoints
+from pfp.nets.backbones.color_keypoints import ColorKeypoints, _sums_in_balls
 
 HEIGHT = 60
 WIDTH = 80
@@ -59,3 +59,12 @@ def test_only_the_best_blobs_are_kept():
     torch.testing.assert_close(
         PIXELS_IN_A_UNIT * keypoints(images)[:, :2], places[:, 0] - places[:, 0].mean(dim=0), atol=1e-3, rtol=0
     )
+
+
+def test_the_sums_in_balls_are_those_over_all_colours():
+    generator = torch.Generator().manual_seed(0)
+    colors = torch.randint(64, (3000, 3), generator=generator).float()
+    balls = torch.cat([colors[:400], 2.0 ** torch.randint(1, 5, (400, 1), generator=generator)], dim=1)
+    values = torch.rand(3000, 2, 4, generator=generator)
+    is_inside = (balls[:, None, :3] - colors).square().sum(dim=2) < balls[:, 3:] ** 2
+    torch.testing.assert_close(_sums_in_balls(balls, colors, values), torch.tensordot(is_inside.float(), values, 1))
