@@ -32,8 +32,10 @@ $(INSTALLED): requirements.txt setup.cfg
 demo: $(INSTALLED)
 	$(BIN)/pfp train run_name=demo
 
+# SLOW=1 adds the tests of test-slow, which then share the others' imports and fixtures.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+		$(if $(SLOW),-m 'not (cluster or gpu or libero or lerobot or long)')
 
 test-slow: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'slow and not cluster and not long' --numprocesses 2 --dist loadfile

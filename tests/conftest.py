@@ -14,7 +14,11 @@ from tests import datasets
 hypothesis.settings.register_profile("pfp", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("pfp")
 
-CONTRACTS_THAT_TRAIN = ("test_it_resumes_exactly", "test_it_moves_between_the_cpu_and_a_second_device")
+COSTLY_CONTRACTS = (
+    "test_it_resumes_exactly",
+    "test_it_moves_between_the_cpu_and_a_second_device",
+    "test_it_exports_to_onnx",
+)
 SLOW_FILES = {"cache", "commands", "contract", "goals", "gr1", "launcher", "plugins", "resume", "robomimic", "slurm"}
 
 
@@ -22,7 +26,7 @@ SLOW_FILES = {"cache", "commands", "contract", "goals", "gr1", "launcher", "plug
 def pytest_collection_modifyitems(items):
     """The slowest files first, so that no worker is left with one at the end."""
     for item in items:
-        if item.get_closest_marker("further_variant") and item.originalname in CONTRACTS_THAT_TRAIN:
+        if item.get_closest_marker("further_variant") and item.originalname in COSTLY_CONTRACTS:
             item.add_marker("long")
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
 

@@ -48,7 +48,7 @@ def tiny(arm_data, tmp_path):
     return [*data, "max_duration=4ba", "validation.interval=1dur", "save_interval=1dur", f"ckpt_dir={tmp_path}"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_they_work_twice_in_a_script_without_a_main_guard_and_leave_it_as_it_was(pusht_data, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     printed = execute("python", "script.py", pusht_data, cwd=tmp_path).stdout

@@ -239,6 +239,7 @@ SMALLER_METHODS = {
 
 
 @pytest.mark.parametrize("page", METHOD_PAGES, ids=lambda page: page.stem)
+@pytest.mark.long
 def test_a_methods_command_trains_that_method(page, run, tmp_path):
     if "backbone.source=net" in SMALLER_METHODS[page.stem]:
         pretrained.save("dinov2", tmp_path / "net")

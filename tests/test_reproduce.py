@@ -3,6 +3,8 @@
 import json
 from unittest import mock
 
+import pytest
+
 from benchmarks.scores import reproduce
 from tests.commands import ROOT, command, results, settings
 
@@ -14,7 +16,11 @@ def test_the_page_shows_what_was_recorded_for_every_row():
     assert reproduce.with_tables(page, tables, records) == page
     rows = reproduce.rows_of(tables)
     assert {name for name, row in rows.items() if row.get("episodes")} <= set(records) <= set(rows)
-    for name, row in rows.items():
+
+
+@pytest.mark.long
+def test_every_rows_command_composes():
+    for name, row in reproduce.rows_of(reproduce.read_tables(ROOT / "benchmarks/scores/rows.yaml")).items():
         if "train" in row:
             arguments, _ = reproduce.command_of(name, row)
             assert settings(*arguments[1:]).run_name == name

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,8 @@ def run_command(command: str, action: Callable[[Composed], Any]) -> None:
     own_this_process()
     print_logs()
     if {"-h", "--help"} & set(sys.argv):
-        print(help_text(command, sys.argv[1:]))
+        with suppress(BrokenPipeError):  # As under `| head`.
+            print(help_text(command, sys.argv[1:]), flush=True)
         return
     typed_argv = sys.argv
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(typed_argv))

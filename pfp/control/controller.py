@@ -77,5 +77,6 @@ def _guard_of(model: Model, stops: bool) -> Guard:
 
 
 def _encoded_state(model: Model, state: NDArray) -> NDArray:
-    assert model.preprocessor.state_form is not None
-    return model.preprocessor.state_form.encode(torch.from_numpy(state)).numpy()
+    """A world model reads the state as it was recorded."""
+    form = model.preprocessor.state_form
+    return state if form is None else form.encode(torch.from_numpy(state)).numpy()

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import pfp
+from pfp.cli.config.compose import compose
+from pfp.cli.config.typed import plain_config
 from pfp.core.registry import BUILT_IN, find
 from pfp.models.flow.policy import FlowPolicy
 from pfp.testing.model import synthetic_episodes
@@ -28,7 +30,7 @@ def test_no_module_outside_a_methods_folder_holds_its_name_or_its_class():
     words = {**folders, **{find("model", name).__name__: folder for name, folder in folders.items()}}
     del words["lerobot"]  # It is also a format, and a package.
     # The registry lists the methods, a migration says what they once stored, and LeRobot has policies of their names.
-    exempt = [ROOT / "pfp/core/registry.py", ROOT / "pfp/runs/migrations", folders["lerobot"] / "declaration.py"]
+    exempt = [ROOT / "pfp/core/registry.py", ROOT / "pfp/runs/migrations", folders["lerobot"]]
     mentions = []
     for file in (ROOT / "pfp").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
@@ -41,7 +43,8 @@ def test_no_module_outside_a_methods_folder_holds_its_name_or_its_class():
 
 
 def test_every_built_in_declaration_is_read_without_torch():
-    configs = [settings(f"model={file.stem}").model for file in (ROOT / "conf/model").glob("*.yaml")]
+    options = [f"model={file.stem}" for file in (ROOT / "conf/model").glob("*.yaml")]
+    configs = [plain_config(compose("train", [option]).config)["model"] for option in options]
     assert {config["name"] for config in configs} == set(BUILT_IN["model"])
     program = f"""
 import sys

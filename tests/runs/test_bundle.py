@@ -176,7 +176,7 @@ def test_a_description_that_lacks_a_field_or_has_a_wrong_type(arm_run, tmp_path,
 def test_without_lerobot_its_checkpoints_and_policies_name_the_extra(tmp_path):
     (tmp_path / "pretrained_model").mkdir()
     (tmp_path / "pretrained_model/config.json").write_text('{"type": "act"}')
-    with pytest.raises(pfp.PfpError, match=r"LeRobot's checkpoints.*pfp-robotics\[lerobot\]"):
+    with pytest.raises(pfp.PfpError, match=r"LeRobot's checkpoint .*pfp-robotics\[lerobot\]"):
         pfp.load(tmp_path)
     with pytest.raises(pfp.PfpError, match=r"pfp-robotics\[lerobot\]"):
         pfp.train(["model=lerobot", f"ckpt_dir={tmp_path}"])

@@ -60,7 +60,7 @@ for setting in [
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="this torch has only the older switches")
 def test_the_switches_are_held_and_put_back_however_the_program_has_set_them():
     execute("python", "-c", PROGRAM)

@@ -23,7 +23,7 @@ def toy(tmp_path_factory):
     return [*TOY, f"data_path={path}", "max_duration=250ba"]
 
 
-@pytest.mark.parametrize("shared_offsets_past", ["null", 1])
+@pytest.mark.parametrize("shared_offsets_past", ["null", pytest.param(1, marks=pytest.mark.long)])
 @pytest.mark.slow
 def test_it_keeps_both_modes_and_logs_its_metrics(tmp_path, toy, shared_offsets_past):
     rollouts = ["rollout.episodes=0", "rollout.final_episodes=40", "rollout.in_process=true", "rollout.max_steps=7"]

@@ -217,7 +217,7 @@ def test_coloured_clouds_are_collected_and_rollouts_follow_the_recording(tmp_pat
 
 
 @needs_opengl
-def test_a_painter_that_is_kept_for_the_next_episode_draws_what_a_new_one_would():
+def test_a_renderer_that_is_kept_for_the_next_episode_draws_what_a_new_one_would():
     task = build("task", {"name": "robomimic", "env_name": "Lift", "render": "stock"})
     with closing(task.env_factory(["agentview_image"])()) as env:
         first = env.reset(seed=0)[0]["agentview_image"]
