@@ -81,7 +81,6 @@ test-lerobot: lerobot
 bench: lerobot
 	$(BIN)/python -m benchmarks.speed.against_lerobot learning $(if $(PUSHT),"$(PUSHT)")
 	$(BIN)/python -m benchmarks.speed.against_lerobot images $(if $(PUSHT),"$(PUSHT)")
-	.venv-lerobot/bin/python -m benchmarks.speed.act_against_lerobot
 	.venv-lerobot/bin/python -m benchmarks.speed.lerobots_act
 	$(BIN)/python -m benchmarks.speed.overhead
 	$(BIN)/python -m benchmarks.speed.demo

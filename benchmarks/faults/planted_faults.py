@@ -18,7 +18,7 @@ from unittest import mock
 import numpy as np
 
 import pfp
-from benchmarks.timing import evaluated, publish
+from benchmarks.timing import evaluated, markdown
 from pfp.cli.main import main
 from pfp.core.registry import build
 from pfp.core.storage import read_json
@@ -188,7 +188,7 @@ def plant_each(name, folder):
         episodes = record_on_robot(healthy, wiring, folder / f"{wiring.__name__}.zarr")
         named = first_cause(healthy, f"robot_episodes={episodes}", "rollouts=0", "replays=0")
         rows.append([fault, "cameras" if wiring in (swap_cameras, to_bgr) else "state", "", named])
-    publish(f"faults_{name}", ["Fault", "Its cause", "Named first, with the simulator", "Without"], *rows)
+    print(markdown(["Fault", "Its cause", "Named first, with the simulator", "Without"], *rows))
 
 
 def spoil(task, number, columns):

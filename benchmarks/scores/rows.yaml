@@ -19,10 +19,6 @@ recipe_pusht:
     pusht_recipe: {train: task=pusht model.features=pusht_corners seed=0 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
     pusht_recipe_seed_1: {train: task=pusht model.features=pusht_corners seed=1 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
     pusht_recipe_seed_2: {train: task=pusht model.features=pusht_corners seed=2 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
-    pusht_recipe_adamw:
-      train: task=pusht model.features=pusht_corners optimizer._target_=torch.optim.AdamW max_duration=7000ba rollout.videos=0
-      episodes: 100
-      about: LeRobot's inputs, with AdamW
 
 arms:
   columns: [Observes; demonstrations trained on, Success, Episodes, Minutes, Commit]
@@ -37,6 +33,7 @@ arms:
     square_flow_seed_1: {train: +experiment=square_flow seed=1, episodes: 100, about: Cloud; 250}
     square_flow_seed_2: {train: +experiment=square_flow seed=2, episodes: 100, about: Cloud; 250, leaves_out: 11 of collecting}
     lift_diffusion_rgb: {train: +experiment=lift_diffusion_rgb, episodes: 100, about: Two 84-pixel cameras; 90}
+    lift_patch_diffusion: {train: +experiment=lift_patch_diffusion, episodes: 100, about: "Their patch tokens, and no state; 90"}
 
 pusht:
   columns: [Observes, Score, Final coverage, Success, Episodes, Minutes, Commit]
@@ -44,7 +41,6 @@ pusht:
     pusht_flow: {train: +experiment=pusht_flow, episodes: 200, about: State}
     pusht_flow_seed_1: {train: +experiment=pusht_flow seed=1, episodes: 200, about: State}
     pusht_flow_seed_2: {train: +experiment=pusht_flow seed=2, episodes: 200, about: State}
-    pusht_flow_bf16: {train: +experiment=pusht_flow precision=bf16, episodes: 200, about: State}
     pusht_flow_10_steps: {train: +experiment=pusht_flow_10_steps, episodes: 200, about: State}
     pusht_flow_corners: {train: +experiment=pusht_flow_corners, episodes: 200, about: State}
     pusht_flow_90: {train: +experiment=pusht_flow_90, episodes: 200, about: State; 90 demonstrations}
@@ -59,32 +55,12 @@ pusht:
       episodes: 100
       about: The class token of centred images
       leaves_out: 13 of caching
-    pusht_mean_diffusion:
-      train: +experiment=pusht_patch_diffusion backbone.tokens=mean backbone.components=null backbone.standardize=true
-      episodes: 100
-      about: The mean token of centred images
-      leaves_out: 13 of caching
 
 patch_policy:
   columns: [Head, Final coverage, Score, Episodes, Minutes, Commit]
   rows:
     pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: VQ-BeT, leaves_out: 14 of caching}
     pusht_patch_flow: {train: +experiment=pusht_patch_flow, episodes: 100, about: Flow, leaves_out: 14 of caching}
-
-lift_tokens:
-  columns: [Observes, Success, Episodes, Minutes, Commit]
-  rows:
-    lift_patch_diffusion: {train: +experiment=lift_patch_diffusion, episodes: 100, about: Patch tokens}
-    lift_cls_diffusion:
-      train: +experiment=lift_patch_diffusion backbone.tokens=cls backbone.components=null backbone.standardize=true
-      episodes: 100
-      about: The class tokens
-      leaves_out: collecting and caching
-    lift_mean_diffusion:
-      train: +experiment=lift_patch_diffusion backbone.tokens=mean backbone.components=null backbone.standardize=true
-      episodes: 100
-      about: The mean tokens
-      leaves_out: collecting and caching
 
 two_objects:
   columns: [Demonstrations collected, "Entered, of 2", Success, Evenness of orders, Episodes, Minutes, Commit]
@@ -108,8 +84,6 @@ mt10:
   columns: [Observes, Success, Episodes, Minutes, Commit]
   rows:
     mt10_flow: {train: +experiment=mt10_flow, episodes: 200, about: State and a sentence}
-    mt10_one_hot:
-      {train: +experiment=mt10_flow language.encoder=one_hot, episodes: 200, about: "State and the task's number", leaves_out: collecting}
     mt10_flow_rgb: {train: +experiment=mt10_flow_rgb, episodes: 200, about: "Two 96-pixel cameras, the hand and a sentence"}
 
 planning:
@@ -137,11 +111,3 @@ ranking:
       eval: ranker=ckpt/pusht_ranker proposals=8
       episodes: 100
       about: The best of 8, by the world model
-
-sampling_steps:
-  columns: [Steps, Score, Success, Episodes, Commit]
-  rows:
-    pusht_flow_1_step: {after: pusht_flow, eval: model.steps=1, episodes: 200, about: "1"}
-    pusht_flow_seed_1_1_step: {after: pusht_flow_seed_1, eval: model.steps=1, episodes: 200, about: "1"}
-    pusht_flow_seed_2_1_step: {after: pusht_flow_seed_2, eval: model.steps=1, episodes: 200, about: "1"}
-    lift_flow_1_step: {after: lift_flow, eval: model.steps=1, episodes: 50, about: "1"}
