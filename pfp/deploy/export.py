@@ -15,7 +15,14 @@ from pfp.core.errors import PfpError
 from pfp.core.vocabulary import Vocabulary, as_sentence
 from pfp.data.sampling.windows import frames_of
 from pfp.deploy.example_inputs import example_inputs
-from pfp.deploy.exported_file import CONTROLLER_ENTRY, FORMAT_VERSION, PUBLIC_ENTRY
+from pfp.deploy.exported_file import (
+    BLANK_CHECKSUM,
+    CHECKSUM_ENTRY,
+    CONTROLLER_ENTRY,
+    FORMAT_VERSION,
+    PUBLIC_ENTRY,
+    with_checksum,
+)
 from pfp.deploy.exported_guard import add_guard_nodes
 from pfp.deploy.operators import trace
 from pfp.deploy.side_graphs import side_graphs
@@ -97,7 +104,9 @@ def export(
     }
     entries = {PUBLIC_ENTRY: json.dumps(public), CONTROLLER_ENTRY: json.dumps(for_a_controller)}
     onnx.helper.set_model_props(graph, entries)
-    path.write_bytes(graph.SerializeToString())
+    # Protobuf merges messages that follow each other, so this entry comes last whatever else the graph has.
+    ending = onnx.ModelProto(metadata_props=[onnx.StringStringEntryProto(key=CHECKSUM_ENTRY, value=BLANK_CHECKSUM)])
+    path.write_bytes(with_checksum(graph.SerializeToString() + ending.SerializeToString()))
     return _verify(module, path, tolerance)
 
 

@@ -1,6 +1,7 @@
 """Reading the file of `pfp export`, and running its graphs in onnxruntime. It needs no torch."""
 
 import base64
+import hashlib
 import json
 import shlex
 from collections.abc import Mapping, Sequence
@@ -21,10 +22,19 @@ FORMAT_VERSION = 2
 # The entries of the file's metadata, each JSON. The second may hold `Infinity`, which only Python reads.
 PUBLIC_ENTRY = "pfp"
 CONTROLLER_ENTRY = "pfp_controller"
+CHECKSUM_ENTRY = "pfp_sha256"  # It ends the file, and is that of all bytes before its own value.
 GUARD_THRESHOLD = "stop/threshold"  # The constant above which a flag of 0 or 1 makes the graph refuse its input.
 ON_THE_CPU = ("CPUExecutionProvider",)
 
 _FATAL_ONLY = 4  # Of onnxruntime's log. Its errors are raised too.
+_CHECKSUM_LENGTH = 64
+BLANK_CHECKSUM = "0" * _CHECKSUM_LENGTH
+
+
+def with_checksum(content: bytes) -> bytes:
+    """Replace the checksum at the end of a file's content by the right one."""
+    covered = content[:-_CHECKSUM_LENGTH]
+    return covered + hashlib.sha256(covered).hexdigest().encode()
 
 
 class Graph:
@@ -84,6 +94,11 @@ class ExportedPolicy:
             raise
         except Exception as error:
             raise PfpError(f"The metadata of {path} is malformed ({error!r:.200}). Export it again.") from error
+        if CHECKSUM_ENTRY in self.graph.metadata and (content := path.read_bytes()) != with_checksum(content):
+            raise PfpError(
+                f"{path} is damaged: it does not match its checksum. Copy it again. If you changed it on purpose, "
+                f"remove its metadata entry {CHECKSUM_ENTRY}."
+            )
 
     def _read_metadata(self, path: Path) -> None:
         public = json.loads(self.graph.metadata[PUBLIC_ENTRY])

@@ -92,6 +92,11 @@ def locate(path: Path, which: str = "final") -> Path:
     require_choice("which", which, ("final", "best"))
     if path.name in (WEIGHTS_FILE, DESCRIPTION_FILE):
         return path.parent
+    if path.suffix.lower() == ".onnx" and path.is_file():
+        raise PfpError(
+            f"{path} is an export, which only `pfp run` and pfp.ExportedController take. Name the run or the bundle "
+            "that it was made from."
+        )
     if foreign := find_foreign(path):
         return foreign
     if path.is_file() or (path / DESCRIPTION_FILE).exists() or (path / WEIGHTS_FILE).exists():

@@ -173,10 +173,16 @@ def with_metadata(file, **entries):
     return model.SerializeToString()
 
 
+def with_zeroed_weights(file):
+    weights = max((tensor.raw_data for tensor in onnx.load(file).graph.initializer), key=len)
+    return file.read_bytes().replace(weights, bytes(len(weights)))
+
+
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
         (lambda file: file.read_bytes()[:5000], "Was it copied whole"),
+        (with_zeroed_weights, "does not match its checksum"),
         (with_metadata, "lacks the metadata"),
         (lambda file: with_metadata(file, pfp=json.dumps({"format_version": 3})), "If a newer pfp wrote it, upgrade"),
         (lambda file: with_metadata(file, pfp=json.dumps({"format_version": 2})), "is malformed"),
@@ -186,6 +192,15 @@ def test_a_file_that_is_no_whole_export_is_refused(pair, tmp_path, content, prob
     (tmp_path / "a.onnx").write_bytes(content(pair[1]))
     with pytest.raises(pfp.PfpError, match=problem):
         pfp.ExportedController(tmp_path / "a.onnx")
+
+
+def test_an_export_without_its_checksum_opens_and_pfp_load_says_what_takes_it(pair, tmp_path):
+    entries = {entry.key: entry.value for entry in onnx.load(pair[1]).metadata_props}
+    del entries["pfp_sha256"]
+    (tmp_path / "a.onnx").write_bytes(with_metadata(pair[1], **entries))
+    pfp.ExportedController(tmp_path / "a.onnx")
+    with pytest.raises(pfp.PfpError, match="is an export, which only `pfp run`"):
+        pfp.load(pair[1])
 
 
 def test_a_provider_that_is_missing_is_not_replaced_by_the_cpu(pair):
