@@ -67,7 +67,8 @@ def _inspect(composed: Composed) -> None:
     typed.refuse_unused(unused_in_settings(settings))
     model = _load_policy(source, settings) if source else None
     command = _train_command(composed, settings, record)
-    request = PageRequest(settings.page, command, model, settings.run_name or settings.checkpoint)
+    reads_instructions = bool(record and model and (model.spec.language or model.declaration.reads_text))
+    request = PageRequest(settings.page, command, model, settings.run_name or settings.checkpoint, reads_instructions)
     report_dataset(TaskData.open(settings), out, typed, request)
 
 

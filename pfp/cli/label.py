@@ -6,6 +6,7 @@ from pathlib import Path
 import pfp
 from pfp.cli.command import run_command
 from pfp.cli.config.compose import Composed
+from pfp.core.config_keys import typed_list
 from pfp.core.errors import PfpError
 from pfp.core.processes import import_and_freeze
 from pfp.data.settings import DatasetSettings
@@ -49,7 +50,7 @@ def _label(composed: Composed) -> None:
     if recorded := possible_actions(source.train):
         raise PfpError(
             f"{path} has actions already, in {recorded[0]!r}. To copy it without, run `pfp convert` with "
-            f"keep=[{','.join(name for name in source.train.columns if name not in recorded)}]."
+            f"{typed_list('keep', (name for name in source.train.columns if name not in recorded))}."
         )
 
     import_and_freeze("pfp.evaluation.labelling")  # Only now, so that a mistake does not wait for torch.

@@ -1,6 +1,8 @@
 """Nested configs by their dotted keys, and refusing a typed key that cannot take effect."""
 
-from collections.abc import Collection, Mapping
+import re
+import shlex
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +23,18 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def is_under(key: str, sections: Collection[str]) -> bool:
     """Tell whether `key` is one of `sections`, or lies inside one."""
     return any(key == section or key.startswith((f"{section}.", f"{section}/")) for section in sections)
+
+
+def typed_list(key: str, names: Iterable[str]) -> str:
+    """Write `key=[names]` as it must be typed. Odd names get Hydra's quotes, and the word then the shell's."""
+    names = list(names)
+    items = [name if re.fullmatch(r"[A-Za-z_][\w./-]*", name, re.ASCII) else _in_quotes(name) for name in names]
+    word = f"{key}=[{','.join(items)}]"
+    return word if items == names else shlex.quote(word)
+
+
+def _in_quotes(name: str) -> str:
+    return '"' + name.replace('"', r"\"") + '"'
 
 
 @dataclass(frozen=True)

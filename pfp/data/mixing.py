@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from numpy.typing import NDArray
 
+from pfp.core.config_keys import typed_list
 from pfp.core.errors import PfpError
 from pfp.data.column_names import entry_names
 from pfp.data.columns import names_of_kind
@@ -113,7 +114,7 @@ def _advice_on_cameras(datasets: Sequence[Episodes], obs_keys: Sequence[str]) ->
     cameras = [set(names_of_kind(episodes, "image")) for episodes in datasets]
     common = set.intersection(*cameras)
     shared = [key for key in obs_keys if key in common or key not in cameras[0]]
-    advice = [f"To observe what all share, set obs_keys=[{','.join(shared)}]."] if shared else []
+    advice = [f"To observe what all share, set {typed_list('obs_keys', shared)}."] if shared else []
     unshared = [names - common for names in cameras]
     other_names = set().union(*unshared[1:]) - unshared[0]
     if all(len(names) == 1 for names in unshared) and len(other_names) == 1:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Collection, Sequence
 
+from pfp.core.config_keys import typed_list
 from pfp.core.errors import PfpError, require_choice
 from pfp.data.column_names import (
     OBJECT_STATE_NAMES,
@@ -182,7 +183,7 @@ def _ask_for_obs_keys(episodes: Episodes, expected: str, found: Sequence[str], e
     return PfpError(
         f"Cannot tell what to observe in {episodes.path}: expected {expected}, found {', '.join(found) or 'none'}. "
         f"It has {list_columns(episodes)}. Name the columns, "
-        f"as in obs_keys=[{','.join(example) or '...'}] obs_mode=null."
+        f"as in {typed_list('obs_keys', example) if example else 'obs_keys=[...]'} obs_mode=null."
     )
 
 
@@ -190,7 +191,7 @@ def _refuse_mode(episodes: Episodes, mode: str, lacking: str, states: Sequence[s
     """Refuse a mode for which the data has no sensor of the kind `lacking`, and advise one that keeps what it has."""
     sensors = [name for name in _sensors_to_advise(episodes, mode) if name not in states]
     kinds = [kind_name(episodes, name) for name in sensors]
-    advice = f"To observe what it has, set obs_keys=[{','.join([*states, *sensors])}] obs_mode=null."
+    advice = f"To observe what it has, set {typed_list('obs_keys', [*states, *sensors])} obs_mode=null."
     for other, observed in OBS_MODES.items():
         if set(kinds) == set(observed) and kinds.count("cloud") < 2:
             advice = f"To observe {', '.join(sensors or states)}, set obs_mode={other}."
@@ -222,7 +223,7 @@ def _refuse_to_act_blind(episodes: Episodes, unobserved: Sequence[str], obs_keys
         advice = f"{name!r} cannot be read: {episodes.unreadable[name]}."
     else:
         readable = [other for other in unobserved if other not in episodes.unreadable]
-        as_numbers = f"To observe its numbers as they are, set obs_keys=[{','.join([*obs_keys, *readable])}]."
+        as_numbers = f"To observe its numbers as they are, set {typed_list('obs_keys', [*obs_keys, *readable])}."
         advice = ways_to_settle(name, classify(episodes, name)) or as_numbers
         advice = " ".join([*_note_on_depths(episodes, name), advice])
     return PfpError(

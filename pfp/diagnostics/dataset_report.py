@@ -55,10 +55,11 @@ def report_dataset(task_data: TaskData, out: Path | None, typed: TypedKeys, requ
 
     refusals = [f"Training would refuse this: {fault}" for fault in task_data.faults(data, spec)]
     try:
-        require_tasks_told_apart([source.train for source in task_data.sources], spec, task_data.settings)
+        if not request.reads_instructions:
+            require_tasks_told_apart([source.train for source in task_data.sources], spec, task_data.settings)
     except PfpError as error:
         refusals.append(f"Without language.encoder, training would refuse this: {error}")
-    warnings += [*refusals, *task_data.notes(data, spec)]
+    warnings += [*refusals, *task_data.notes(data, spec), *(page.warnings if page else ())]
     for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)
     if not warnings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from pfp.evaluation.offline.inference import RecordedInputs
 from pfp.evaluation.offline.metrics import parts_of, summarize_errors
 from pfp.evaluation.offline.names import MEAN, POLICY, REPEAT
 from pfp.evaluation.offline.predictions import Predictions, counted_targets, every_step, predict_windows
+from pfp.evaluation.offline.units import doubts_about_units
 from pfp.evaluation.spacing import evenly_spaced
 from pfp.geometry.rotations import written_near
 from pfp.models.policy import Policy
@@ -47,8 +49,11 @@ class EpisodeChunks:
 
 def predict_some(
     model: Policy, datasets: Sequence[ListedDataset], spec: Spec, settings: DatasetSettings, most: int | None
-) -> dict[tuple[ListedDataset, int], EpisodeChunks]:
-    """Predict in up to `most` episodes that validate and as many others, or in all. `spec` is the page's."""
+) -> tuple[dict[tuple[ListedDataset, int], EpisodeChunks], list[str]]:
+    """Predict in up to `most` episodes that validate and as many others, or in all. `spec` is the page's.
+
+    It also returns a warning for each dataset that seems to be in other units than the model's.
+    """
     places = [(dataset, episode) for dataset in datasets for episode in dataset.table_positions]
     chosen = []
     for validates in (True, False):
@@ -56,6 +61,7 @@ def predict_some(
         chosen += [group[index] for index in evenly_spaced(most, among=len(group))] if most and group else group
 
     chunks = {}
+    warnings: list[str] = []
     with tqdm(desc="Predicting", total=len(chosen), unit="episode", delay=2) as progress:
         for dataset in dict.fromkeys(dataset for dataset, _ in chosen):
             episode_of = {dataset.episodes.numbers[episode]: episode for other, episode in chosen if other is dataset}
@@ -63,12 +69,13 @@ def predict_some(
             typed = _settings_to_read(model, settings, list(episode_of))
             episodes, table = read_as_trained(model, dataset.episodes.path, typed)
             read_spec = spec_for(model, episodes, table, typed)
+            warnings += islice(doubts_about_units(model, table, read_spec, dataset.episodes.path), 1)
             for position, number in enumerate(episodes.numbers):
                 predictions = _predict(model, table, position, read_spec)
                 was_trained_on = table.short_digest(read_spec.action_key, position) in model.description["trained_on"]
                 chunks[dataset, episode_of[number]] = _described(model, predictions, entries, was_trained_on)
                 progress.update()
-    return chunks
+    return chunks, warnings
 
 
 def _predict(model: Policy, table: Table, episode: int, spec: Spec) -> Predictions:

@@ -43,12 +43,14 @@ class PageRequest:
     Attributes:
         command: The line that trains on this data, without `dataset.exclude_episodes`.
         model: The policy whose chunks are drawn, with the name that the user gave.
+        reads_instructions: Whether `command` trains a policy that is told the instructions.
     """
 
     settings: PageSettings
     command: str
     model: "Policy | None" = None
     model_name: str | None = None
+    reads_instructions: bool = False
 
 
 @dataclass
@@ -100,11 +102,12 @@ class Page:
         self._request = request
         self._datasets = list_datasets(task_data, data)
         self._chunks: dict[tuple[ListedDataset, int], EpisodeChunks] = {}
+        self.warnings: list[str] = []
         if request.model is not None:
             from pfp.diagnostics.page.chunks import predict_some
 
             most = request.settings.predicted_episodes
-            self._chunks = predict_some(request.model, self._datasets, spec, self._settings, most)
+            self._chunks, self.warnings = predict_some(request.model, self._datasets, spec, self._settings, most)
 
     def write(self, out: Path, description: DataDescription, overview: Overview) -> None:
         """Write it into `out`, with the pictures that are there. Its HTML file comes last, so it is whole or absent."""

@@ -24,9 +24,14 @@ _ALL_THE_SAME = "To score the policy on it all the same, set guard=false."
 
 def require_trained_units(model: Policy, table: Table, spec: Spec, path: Path) -> None:
     """Refuse data in other units than the model's. `spec` is the one with which `table` was read."""
-    _require_trained_vectors(model, table, path)
+    for doubt in doubts_about_units(model, table, spec, path):
+        raise PfpError(f"{doubt} {_ALL_THE_SAME}")
+
+
+def doubts_about_units(model: Policy, table: Table, spec: Spec, path: Path) -> Iterator[str]:
+    yield from _doubts_about_vectors(model, table, path)
     for doubt in units_among_episodes(table, spec):
-        raise PfpError(f"In {path}: {doubt} {_ALL_THE_SAME}")
+        yield f"In {path}: {doubt}"
 
     windows = Mixture([Windows(table, range(len(table.lengths)), spec)])
     for sensor, ratio in model.preprocessor.other_units(windows):
@@ -35,14 +40,14 @@ def require_trained_units(model: Policy, table: Table, spec: Spec, path: Path) -
         if camera := as_read.depth_camera:
             intrinsics = ",".join(f"{number:g}" for number in camera.intrinsics)
             advice = f"If so, set {depth_scale_advice(as_read, ratio)} dataset.intrinsics.{sensor.key}=[{intrinsics}]."
-        raise PfpError(
+        yield (
             f"In {path}: {lengths_in(sensor)} are {ratio:.3g} times as large as in training. Are they in another "
-            f"unit? {advice} {_ALL_THE_SAME}"
+            f"unit? {advice}"
         )
 
 
-def _require_trained_vectors(model: Policy, table: Table, path: Path) -> None:
-    """Refuse vectors or actions that mostly lie where a Controller's guard would stop, or are all far too small."""
+def _doubts_about_vectors(model: Policy, table: Table, path: Path) -> Iterator[str]:
+    """Find vectors or actions that mostly lie where a Controller's guard would stop, or are all far too small."""
     for key, part, recorded, far in _trained_ranges(model):
         column = VectorColumn(table, key)
         found = Interval(*column.bounds)[part.span]
@@ -55,9 +60,9 @@ def _require_trained_vectors(model: Policy, table: Table, path: Path) -> None:
             continue
         label = entry_label(model.description["names"].get(key), part.start + index)
         trained = f"was {recorded.low[index]:.4g} to {recorded.high[index]:.4g}" if recorded else f"was a {part.name}"
-        raise PfpError(
+        yield (
             f"In {path}, {label} of {key!r} runs from {found.low[index]:.4g} to {found.high[index]:.4g}, and {trained} "
-            f"in training. Is it in another unit or frame? {_ALL_THE_SAME}"
+            f"in training. Is it in another unit or frame?"
         )
 
 

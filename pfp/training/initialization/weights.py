@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from pfp.core.config_keys import flatten
+from pfp.core.config_keys import flatten, typed_list
 from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
@@ -98,6 +98,6 @@ def _require_same_meaning(
         hints.append("If angles wrap only in this data, dataset.find_angles=false learns them as plain numbers.")
     trained_keys = Spec.from_json(loaded["spec"]).keys
     if "spec.cameras" in keys and trained_keys != model.spec.keys:
-        hints.append(f"To observe what it did, pass obs_keys=[{','.join(trained_keys)}].")
+        hints.append(f"To observe what it did, pass {typed_list('obs_keys', trained_keys)}.")
     heading = f"load_path={source} holds a model with other inputs or outputs:"
     raise PfpError("\n".join([heading, *dict.fromkeys(difference.line for difference in found), *hints]))

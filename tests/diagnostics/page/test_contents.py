@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pfp
+from pfp.core.config_keys import typed_list
 from pfp.data.aliases import Alias, AliasedEpisodes
 from pfp.data.formats.video import read_frames, read_frames_at
 from pfp.diagnostics.page.stored_videos import StoredVideos
@@ -159,3 +160,30 @@ def test_a_mistake_is_refused_before_the_data_is_read(capsys, tmp_path, words, m
     (tmp_path / "index.html").write_text("mine")
     outcome = command(capsys, "inspect", "data_path=absent", *words.format(folder=tmp_path).split())
     assert outcome.code == 2 and message in outcome.err and (tmp_path / "index.html").read_text() == "mine"
+
+
+def test_the_advised_columns_can_be_typed_whatever_their_names(inspect, capsys, tmp_path):
+    names = ["épaule, 'left'", "0.10", 'a "b"']
+    episodes = [{"action": move["action"], **dict.fromkeys(names, move["state"])} for move in moves(3)]
+    data = f"data_path={datasets.write(tmp_path / 'a', episodes)}"
+    inspect(data, *shlex.split(typed_list("obs_keys", names)))
+    assert all(f"{name} (3,)" in inspect.printed.partition("observing")[2] for name in names)
+    advice = command(capsys, "inspect", data).err.partition("as in ")[2]
+    inspect(data, *shlex.split(advice.strip().removesuffix(".")), out="advised")
+
+
+def test_a_run_is_not_refused_the_instructions_that_it_reads_and_other_units_are_a_warning(inspect, capsys, tmp_path):
+    for name, scale in (("radians", 1), ("degrees", 57)):
+        with pfp.Recorder(tmp_path / name, wait=True) as recorder:
+            for episode, move in enumerate(moves(4)):
+                for state, action in zip(move["state"][:12], move["action"], strict=False):
+                    recorder.add({"state": scale * state}, scale * action)
+                recorder.end_episode(instruction=["open the door", "wipe a table"][episode % 2])
+    small = ["task=real", "backbone=state", "denoiser.width=32", "model.steps=2", "max_duration=3ba"]
+    small += [f"ckpt_dir={tmp_path}", "run_name=run", "dataloader.batch_size=8", "language.encoder=one_hot"]
+    assert command(capsys, "train", *small, f"data_path={tmp_path / 'radians'}").code == 0
+    run = tmp_path / "run"
+    index = script(inspect(f"checkpoint={run}"), "index")
+    assert index["refusals"] == index["warnings"] == []
+    index = script(inspect(f"checkpoint={run}", f"data_path={tmp_path / 'degrees'}", out="other"), "index")
+    assert len(index["warnings"]) == 1 and "Is it in another unit" in index["warnings"][0]
