@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pfp.cli.config.sources import CONF, is_shipped, mark_of, options_of
+from pfp.core.errors import suggest
 
 
 def help_text(command: str, arguments: Sequence[str]) -> str:
@@ -11,7 +12,11 @@ def help_text(command: str, arguments: Sequence[str]) -> str:
     choices = [re.fullmatch(r"\+?(\w+)=(\w+)", argument) for argument in arguments]
     options = ["/".join(choice.groups()) for choice in choices if choice]
     files = dict.fromkeys(name for option in options if is_shipped(option) for name in _with_parents(option))
-    return "\n".join(f"# {name}\n{_comments_and_keys(name)}" for name in files) or _command_help(command)
+    text = "\n".join(f"# {name}\n{_comments_and_keys(name)}" for name in files) or _command_help(command)
+    for group, name in (option.split("/") for option in options if not is_shipped(option)):
+        if known := set(options_of(group)) - {name}:  # It is no error, since it may be a plug-in's.
+            text += f"\n{group}={name} is not one of pfp's, so it is not explained here. {suggest(name, known)}"
+    return text
 
 
 def _with_parents(option: str) -> Iterator[str]:

@@ -94,7 +94,8 @@ def test_help_explains_the_chosen_options_and_those_that_they_inherit_from(capsy
         "task/point_maze",
         "experiment/pusht_flow",
     ]
-    assert "other_room: false  # " in printed
+    assert "other_room: false  # " in printed and "not one of pfp's" not in printed
+    assert command(capsys, "train", "model=acct", "--help").out.endswith("Did you mean 'act'?\n")
 
 
 def test_a_run_without_a_name_prints_the_command_that_resumes_it(capsys, arm_data, tmp_path):

@@ -296,8 +296,10 @@ def _is_large_camera(name: str, first_step: NDArray, stated_kind: str | None) ->
 def _to_checked_array(name: str, reading: ArrayLike) -> NDArray:
     """Copy one column's reading into an array, and refuse what could not be stored or trained on."""
     array = np.array(reading)
-    if not _COLUMN_NAME.fullmatch(name) or array.dtype.kind not in "fiub":
-        raise PfpError(f"A column needs a plain name and numbers, but {name!r} holds {array.dtype}.")
+    if not _COLUMN_NAME.fullmatch(name):
+        raise PfpError(f"A column needs a plain name, of letters, digits, spaces and _ . -, but one is {name!r}.")
+    if array.dtype.kind not in "fiub":
+        raise PfpError(f"A column needs numbers, but {name!r} holds {array.dtype}.")
     if array.ndim < 2 and not np.isfinite(array).all():  # Only a cloud or a depth image may hold NaN.
         raise PfpError(f"{name!r} has NaN or infinite values, which training would refuse: {array}.")
     # Python's whole numbers are often a float that happens to be 0, so they must not fix a column's type.

@@ -50,7 +50,7 @@ _PANEL_HEIGHT = 3.5
 
 class _PlainLogFormatter(LogFormatter):
     def __call__(self, x: float, pos: int | None = None) -> str:
-        return super().__call__(x, pos) and f"{x:.3g}"
+        return super().__call__(x, pos) and f"{x:.5g}"
 
 
 def draw_curves(metrics_file: Path, picture: Path) -> None:

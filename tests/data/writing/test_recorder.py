@@ -78,7 +78,8 @@ def test_a_recorder_refuses_what_would_spoil_a_dataset(tmp_path, arm_data):
             ({"state": [1]}, "of shape"),
             ({"state": [1, np.nan]}, "NaN"),
             ({"joints": [1]}, "columns"),
-            ({"../x": 1}, "plain name"),
+            ({"../x": 1}, "plain name, of letters"),
+            ({"state": ["a", "b"]}, "needs numbers"),
         ]:
             with pytest.raises(pfp.PfpError, match=message):
                 recorder.add(observation, [0.0])
