@@ -164,6 +164,7 @@ def main(arguments=None):
     parser.add_argument("names", nargs="*", help="commands or functions. Without any: all")
     parser.add_argument("--page", type=Path, default=PAGE)
     options = parser.parse_intermixed_args(arguments)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Or a background job's server would ignore it.
     if unknown := set(options.names) - {row.name for row in ROWS}:
         parser.error(f"No row is of {', '.join(sorted(unknown))}.")
 
