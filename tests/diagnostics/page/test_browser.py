@@ -227,9 +227,11 @@ def test_a_cloud_follows_the_step_and_stays_as_it_was_turned(inspect, tmp_path):
     box = cloud.bounding_box()
     page.mouse.move(box["x"] + 300, box["y"] + 150)
     page.mouse.down()
-    page.mouse.move(box["x"] + 380, box["y"] + 150, steps=4)
-    page.keyboard.press("ArrowRight")  # In the middle of the drag, as when it plays.
-    page.keyboard.press("ArrowLeft")
+    page.wait_for_timeout(600)  # Plotly ignores a drag for half a second after it has drawn.
+    for shift in (320, 340, 360, 380):
+        page.keyboard.press("ArrowRight")  # In the middle of the drag, as when it plays.
+        page.keyboard.press("ArrowLeft")
+        page.mouse.move(box["x"] + shift, box["y"] + 150)
     page.mouse.up()
     assert not np.array_equal(screenshot(cloud), before) and abs(azimuth() - first_azimuth) > 10
     turned = azimuth()

@@ -27,10 +27,20 @@ class Cloud {
     tile.classList.add("turnable");
     tile.prepend(this.plot);
     this.#draw();
-    // Plotly notes the view only when a drag ends, so each new step would undo a drag that is under way.
     const keepView = (change) => change["scene.camera"] && cloudViews.set(name, change["scene.camera"]);
     this.plot.on("plotly_relayouting", keepView);
     this.plot.on("plotly_relayout", keepView);
+    // Plotly ignores a drag for half a second after each drawing, so the next one waits for the drag's end.
+    this.plot.addEventListener("pointerdown", () => {
+      this.isDragged = true;
+      const drag = new AbortController();
+      const end = () => {
+        drag.abort();
+        this.isDragged = false;
+        this.#drawSoon();
+      };
+      for (const type of ["pointerup", "pointercancel"]) addEventListener(type, end, { signal: drag.signal });
+    });
     this.resizing = new ResizeObserver(() => this.plot.offsetParent && Plotly.Plots.resize(this.plot));
     this.resizing.observe(tile);
   }
@@ -39,9 +49,13 @@ class Cloud {
   setStep(step) {
     if (step === this.step) return;
     this.step = step;
+    this.#drawSoon();
+  }
+
+  #drawSoon() {
     this.request ??= requestAnimationFrame(() => {
       this.request = null;
-      this.#draw();
+      if (!this.isDragged) this.#draw();
     });
   }
 
