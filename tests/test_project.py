@@ -35,7 +35,7 @@ def test_the_papers_tables_name_each_of_their_experiments_once(heading):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
-@pytest.mark.slow
+@pytest.mark.long
 def test_one_word_swaps_a_part_of_any_experiment(name):
     swaps = ["model=diffusion", "backbone=pointmlp", "denoiser=unet", "planner=random"]
     swapped = settings(f"+experiment={name}", *swaps)

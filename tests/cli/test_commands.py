@@ -161,7 +161,7 @@ def test_the_default_job_collects_trains_and_films_without_opengl(capsys, tmp_pa
     assert 100 < (red - green > 60).sum() < 3000  # The cube.
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_eval_refuses_the_keys_of_collecting_and_compares_only_with_scores_that_exist(capsys, tmp_path):
     unscored = ["rollout.episodes=0", "rollout.final_episodes=0", "max_duration=1ba", "run_name=run"]
     recipe = ["task=square", "task.demos=1", "obs_mode=state", "backbone=state", "dataset.train_fraction=1"]

@@ -60,7 +60,7 @@ def test_the_example_trains_on_two_ranks_by_its_modules(demos, capsys, tmp_path)
     assert (model.description["model"]["backbone"]["name"], model.chunk_shape) == ("dp3", (4, 3))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_once_installed_it_adds_a_future_frame_loss_and_a_world_model_that_plans(demos, installed, tmp_path):
     shared = [f"data_path={demos}", "device=cpu", "rollout.episodes=0", "rollout.final_episodes=10"]
     shared += ["rollout.num_envs=1", "rollout.videos=1", "validation.interval=1dur"]

@@ -160,6 +160,7 @@ def a_weight_of_several_numbers(write):
 
 
 @pytest.mark.parametrize("name", REFUSALS)
+@pytest.mark.long
 def test_the_advice_of_a_refusal_works_when_it_is_typed(name, tmp_path, terminal):
     def write(episodes, **metadata):
         path = tmp_path / f"data_{len(list(tmp_path.glob('data_*')))}"

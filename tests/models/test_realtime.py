@@ -61,6 +61,7 @@ def share_that_keeps_its_way(model, chunking, count=24):
     ],
     ids=" ".join,
 )
+@pytest.mark.long
 def test_a_chunk_keeps_to_the_way_that_the_robot_is_going(options, overrides):
     model = trained([*options, *overrides])
     assert share_that_keeps_its_way(model, "switch", count=60) < 0.75

@@ -149,6 +149,7 @@ def test_a_users_code_is_recorded_only_if_they_vouch_for_it(users_code, caplog):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.long
 def test_the_whole_pass_compiles_without_a_break_and_only_for_training(tiny, tmp_path, precision):
     graphs = []
     real = torch.compile

@@ -26,6 +26,7 @@ def two_ways(weights):
 
 
 @pytest.mark.parametrize(("weights", "expected"), [((5.0, 0.0), 1), ((0, 2), -1)])
+@pytest.mark.long
 def test_a_policy_learns_only_what_has_weight_and_the_robot_is_not_asked_for_that(tmp_path, weights, expected):
     episodes = two_ways(weights)
     datasets.write(tmp_path / "data/train", episodes[:10])

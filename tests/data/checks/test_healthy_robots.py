@@ -39,7 +39,7 @@ def test_a_healthy_robot_is_taken_as_it_was_recorded(tmp_path, seed):
         ("pusht_cchi_v7_replay.zarr", ("state", "img"), 0),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_real_data_trains_with_no_key(real_data, tmp_path, name, keys, offset):
     spec = pfp.load(train(tmp_path / "run", "task=real", f"data_path={real_data / name}", "max_duration=1ba")).spec
     assert (spec.keys, spec.action_offsets[0]) == (keys, offset)

@@ -49,6 +49,7 @@ def test_it_keeps_both_modes_and_logs_its_metrics(tmp_path, toy, shared_offsets_
 @pytest.mark.parametrize(
     "method", [SMALL_VQBET, ("model=flow_target", "denoiser.width=64", "denoiser.blocks=1")], ids=["vqbet", "flow"]
 )
+@pytest.mark.long
 def test_the_goal_decides_the_action(tmp_path, toy, method):
     goals = ["goal.source=future", "goal.min_gap=2", "max_duration=400ba"]
     robot = pfp.Controller(pfp.load(train(tmp_path / "run", *toy, *method, *goals)))
