@@ -139,7 +139,7 @@ def load_job(
     )
     if job.simulated_task:
         _check_rollouts(job.simulated_task, spec, settings.rollout)
-        _check_instructions(job.simulated_task, spec, settings)
+        _check_instructions(job.simulated_task, spec, settings.rollout, settings.language.encoder)
     if settings.rollout.videos and (job.simulated_task or settings.grid.episodes):
         require_pyav()
 
@@ -244,13 +244,13 @@ def _check_rollouts(task: SimulatedTask, spec: Spec, rollout: TrainRolloutSettin
     task.check_seeds_disjoint(rollout.selection.seeds, rollout.final.seeds)
 
 
-def _check_instructions(task: SimulatedTask, spec: Spec, settings: TrainSettings) -> None:
+def _check_instructions(task: SimulatedTask, spec: Spec, rollout: TrainRolloutSettings, encoder: str | None) -> None:
     """Say now, and not at the first rollout, that the task words an instruction otherwise than the data."""
     if spec.language is None:
         return
-    seeds = [*settings.rollout.selection.seeds, *settings.rollout.final.seeds]
+    seeds = [*rollout.selection.seeds, *rollout.final.seeds]
     unknown = spec.language.unknown(as_sentence(task.instruction_of(seed)) for seed in seeds)
-    if unknown and settings.language.encoder == "one_hot":
+    if unknown and encoder == "one_hot":
         raise PfpError(f"task={task.name} says {unknown[0]!r}, which the data does not, and one_hot knows no other.")
     if unknown:
         log.warning("The rollouts test %d sentences that are not trained on, such as %r.", len(unknown), unknown[0])

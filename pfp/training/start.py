@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pfp.runs.checkpoint import read_checkpoint
 from pfp.runs.folder import RunFolder, RunRecord
 from pfp.runs.latest import LATEST, repair_latest
 from pfp.training.initialization.compatibility import frozen_digest
+from pfp.training.initialization.reinitialize_advice import advice_on_parts
 from pfp.training.initialization.weights import initialize
 from pfp.training.job import TrainingJob
 
@@ -35,7 +37,9 @@ def fresh_start(job: TrainingJob, config: dict[str, Any], model: Model) -> Start
         path = Path(settings.resume_from).expanduser().absolute()
         return _branch(path, config, job.data.fingerprint, job.timetable.total)
 
-    inherited = initialize(model, job)
+    advise = partial(advice_on_parts, model, settings, job.typed)
+    new_parts = settings.reinitialize or []
+    inherited = initialize(model, job.data.train, settings.load_path, new_parts, settings.dataset, advise)
     durations = [[0, job.timetable.total]]
     return StartingPoint(RunRecord(config, job.data.fingerprint, durations, inherited=inherited, choices=job.choices))
 

@@ -13,7 +13,7 @@ from pfp.cli.config.typed import plain_config
 from pfp.core.registry import BUILT_IN, find
 from pfp.models.flow.policy import FlowPolicy
 from pfp.testing.model import synthetic_episodes
-from pfp.training.initialization.model_config import model_config
+from pfp.training.initialization.model_config import new_model_config
 from pfp.training.job import load_job
 from tests.commands import ROOT, execute, prepared, settings, train
 from tests.datasets import arm_episodes, write
@@ -91,7 +91,8 @@ def test_a_policy_weighs_the_chunks_of_an_ensemble(arm_run):
 )
 def test_the_backbones_for_other_sensors_are_the_shipped_ones(tmp_path, chosen, kind, option):
     data = [f"data_path={write(tmp_path / 'data', synthetic_episodes())}", "obs_keys=[robot_state,pcd_xyz,front]"]
-    config = model_config(load_job(settings("task=real", *data, f"backbone={chosen}")))
+    job = load_job(settings("task=real", *data, f"backbone={chosen}"))
+    config = new_model_config(job.settings, job.spec, job.declaration, job.typed, source=None)
     assert config["backbone"][f"{kind}_backbone"] == settings(f"backbone={option}").backbone
 
 

@@ -13,8 +13,8 @@ from pfp.training.config.settings import TrainSettings
 from pfp.training.dataloading.batches import StepBatches
 from pfp.training.initialization.inherited_settings import with_source_settings
 from pfp.training.initialization.model import build_model
-from pfp.training.initialization.weights import initialize
 from pfp.training.job import load_job
+from pfp.training.start import fresh_start
 
 BRIEF = ["task=real", "max_duration=1ba", "dataloader.batch_size=4", "dataset.action_offset=0", "device=cpu"]
 ARM = ["pan", "lift", "elbow"]
@@ -56,7 +56,7 @@ class Robots:
             config = with_source_settings(config, composed.choices)
         job = load_job(typed_settings(literal_config(config), TrainSettings), typed=composed.typed)
         model = build_model(job)
-        initialize(model, job)
+        fresh_start(job, config, model)
         return model.eval(), StepBatches(job.data.train, 4, seed=0, rank=0, world_size=1)[0]
 
     def source(self, data, *words):

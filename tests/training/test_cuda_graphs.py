@@ -106,7 +106,7 @@ def test_a_step_that_would_take_the_memory_for_validation_is_not_recorded(tiny, 
 
 def choice(*overrides, precision="bf16", plugins=(), device="cuda", **extras):
     chosen = settings(f"optimizer._target_={MUON}", *overrides)
-    return graph_choice.uses_cuda_graphs(chosen, torch.device(device), precision, Extras(**extras), plugins)
+    return graph_choice.uses_cuda_graphs(chosen.step, torch.device(device), precision, Extras(**extras), plugins)
 
 
 def test_one_gpu_takes_graphs_unasked_also_beside_what_only_watches():

@@ -160,14 +160,31 @@ class WandBSettings:
             require_choice("wandb.mode", self.mode, ("online", "offline", "disabled"))
 
 
+@dataclass(frozen=True)
+class StepSettings:
+    """What decides how one training step may be run. `optimizer` is its class's import path."""
+
+    cuda_graphs: bool | None
+    optimizer: str
+    batch_size: int
+    trainer: dict[str, Any]
+    watches_gradients: bool
+
+
 @dataclass
-class TrainSettings(DataSettings):
+class ModelSettings:
+    """The keys from which a model's constructor is called."""
+
     model: dict[str, Any]
     backbone: dict[str, Any]
     denoiser: dict[str, Any]
     planner: dict[str, Any]
     language: LanguageSettings
     n_action_steps: int | None
+
+
+@dataclass
+class TrainSettings(ModelSettings, DataSettings):
     dataloader: LoaderSettings
 
     seed: int
@@ -227,6 +244,16 @@ class TrainSettings(DataSettings):
         if self.run_name is not None:
             check_run_name(self.run_name)
         self.timetable(1)  # Refuses a time that is written wrongly.
+
+    @property
+    def step(self) -> StepSettings:
+        return StepSettings(
+            cuda_graphs=self.cuda_graphs,
+            optimizer=self.optimizer["_target_"],
+            batch_size=self.dataloader.chosen_batch_size,
+            trainer=self.trainer,
+            watches_gradients=self.log_wandb and self.wandb.watch,
+        )
 
     def run_path(self, run_name: str) -> Path:
         return run_path(self.ckpt_dir, run_name)

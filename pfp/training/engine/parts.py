@@ -79,7 +79,7 @@ def build_parts(job: TrainingJob) -> TrainerParts:
         job.simulated_task.for_model(model.description["trained_on"]).check_spec(acting_spec)
     require_watched_metrics(extras, list(model.get_metrics()) if job.data.valid else [])
     precision = MixedPrecision(settings.precision, device, model)
-    has_graphs = uses_cuda_graphs(settings, device, precision.precision, extras, model.plugins)
+    has_graphs = uses_cuda_graphs(settings.step, device, precision.precision, extras, model.plugins)
     moves_agent = bool(settings.dataset.rigid_motion.translation)
     use_cached_features(model, job.data, job.task, moves_agent)
 

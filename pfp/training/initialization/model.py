@@ -17,16 +17,19 @@ from pfp.nets.frozen_weights import frozen_parts
 from pfp.runs import description as descriptions
 from pfp.runs.migrations import FORMAT_VERSION
 from pfp.training.dataloading.cached_features import tables_of
-from pfp.training.initialization.model_config import model_config
+from pfp.training.initialization.model_config import new_model_config, stored_model_config
 from pfp.training.job import TrainingJob
 
 log = logging.getLogger(__name__)
 
 
 def build_model(job: TrainingJob) -> Model:
-    config = model_config(job)
-    if not job.stored_model and _has_frozen_encoder(job, config):
-        _read_frames_as_recorded(job)
+    if job.stored_model:
+        config = stored_model_config(job.stored_model)
+    else:
+        config = new_model_config(job.settings, job.spec, job.declaration, job.typed, job.source_description)
+        if job.declaration.has_frozen_encoder or _has_frozen_backbone(config):
+            _read_frames_as_recorded(job)
     paths: dict[str, str] = {}
     description = _describe(job, config, paths)
 
@@ -48,10 +51,9 @@ def build_model(job: TrainingJob) -> Model:
     return model
 
 
-def _has_frozen_encoder(job: TrainingJob, config: dict[str, Any]) -> bool:
+def _has_frozen_backbone(config: dict[str, Any]) -> bool:
     backbone = config.get("backbone")
-    is_frozen = backbone and issubclass(registry.find("backbone", str(backbone.get("name"))), FrozenEncoder)
-    return bool(is_frozen) or job.declaration.has_frozen_encoder
+    return bool(backbone and issubclass(registry.find("backbone", str(backbone.get("name"))), FrozenEncoder))
 
 
 def _read_frames_as_recorded(job: TrainingJob) -> None:

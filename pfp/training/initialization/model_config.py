@@ -1,4 +1,4 @@
-"""The keywords of a job's model, with all that the settings leave open filled in."""
+"""The keywords of a run's model, with all that the settings leave open filled in."""
 
 import logging
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ import yaml
 
 from pfp.core import local_paths, registry
 from pfp.core.config_keys import TypedKeys
+from pfp.core.description import Description
 from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.core.vocabulary import RAW_TEXT
@@ -20,7 +21,8 @@ from pfp.nets.backbones.base import Backbone
 from pfp.nets.backbones.color_keypoints import ColorKeypointEncoder
 from pfp.processing.image_settings import ImageSettings
 from pfp.processing.preprocessing import why_not_relative
-from pfp.training.job import TrainingJob
+from pfp.training.config.continuation import StoredModel
+from pfp.training.config.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
@@ -28,21 +30,24 @@ log = logging.getLogger(__name__)
 _SMALL_BACKBONES = {"cloud": "pointnet", "depth": "depth_cnn", "image": "color_keypoints"}
 
 
-def model_config(job: TrainingJob) -> dict[str, Any]:
-    if job.stored_model:
-        stored = local_paths.restore(job.stored_model.description["model"], job.stored_model.local_paths)
-        _identify_backbones(stored, job.stored_model.description["plugins"])
-        return stored
+def stored_model_config(stored_model: StoredModel) -> dict[str, Any]:
+    config = local_paths.restore(stored_model.description["model"], stored_model.local_paths)
+    _identify_backbones(config, stored_model.description["plugins"])
+    return config
 
-    settings = job.settings
+
+def new_model_config(
+    settings: ModelSettings, spec: Spec, declaration: Declaration, typed: TypedKeys, source: Description | None
+) -> dict[str, Any]:
+    """`source` describes the model at `load_path`."""
     config = dict(settings.model)
-    if not job.declaration.encodes_frames:
-        config["backbone"] = _fitting_backbone(deepcopy(settings.backbone), job.spec, job.typed, _is_jittered(config))
+    if not declaration.encodes_frames:
+        config["backbone"] = _fitting_backbone(deepcopy(settings.backbone), spec, typed, _is_jittered(config))
     offered = {"n_action_steps": settings.n_action_steps, "denoiser": settings.denoiser, "planning": settings.planner}
-    config = _with_what_the_model_takes(config, offered, job.typed)
-    if job.spec.language:
+    config = _with_what_the_model_takes(config, offered, typed)
+    if spec.language:
         config["language"] = asdict(settings.language)
-        if job.declaration.reads_text:
+        if declaration.reads_text:
             config["language"]["encoder"] = RAW_TEXT
 
     for backbone in _identify_backbones(config, plugins=None):
@@ -56,11 +61,11 @@ def model_config(job: TrainingJob) -> dict[str, Any]:
     if isinstance(config.get("features"), str):
         config["features"] = {"name": config["features"]}
     if config.get("relative", False) is None:
-        reason = "each frame's actions are learnt" if job.spec.earlier_actions else why_not_relative(job.spec)
+        reason = "each frame's actions are learnt" if spec.earlier_actions else why_not_relative(spec)
         config["relative"] = reason is None
         log.info("Positions are %s.", f"absolute: {reason}" if reason else "relative to the agent")
-    if job.source_description and job.source_description["model"]["name"] == config["name"]:
-        _follow_loaded_weights(config, job.source_description["model"], job.declaration, job.typed)
+    if source and source["model"]["name"] == config["name"]:
+        _follow_loaded_weights(config, source["model"], declaration, typed)
     return config
 
 

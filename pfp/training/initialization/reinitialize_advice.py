@@ -24,7 +24,9 @@ from pfp.training.initialization.model import build_model
 from pfp.training.job import TrainingJob, load_job
 
 
-def advice_on_parts(model: Model, job: TrainingJob, loaded: Description, keys: Collection[str]) -> list[str]:
+def advice_on_parts(
+    model: Model, settings: TrainSettings, typed: TypedKeys, loaded: Description, keys: Collection[str]
+) -> list[str]:
     """Say what to reinitialize, where these `keys` differ from the `loaded` model's, or why that cannot help."""
     parts = model.declaration.parts
     if "model.name" in keys:
@@ -35,11 +37,11 @@ def advice_on_parts(model: Model, job: TrainingJob, loaded: Description, keys: C
     if fixed:
         return [f"No part that reinitialize may name ({', '.join(parts)}) lets {' or '.join(fixed)} differ."]
 
-    needed = set(job.settings.reinitialize or ())
+    needed = set(settings.reinitialize or ())
     for key in keys:
         freeing = [name for name, part in parts.items() if is_under(key, part.frees)]
         needed.update(freeing if len(freeing) == 1 else ())
-    return [f"To train those parts anew, {_advice(job.settings, job.typed, loaded, needed)}"]
+    return [f"To train those parts anew, {_advice(settings, typed, loaded, needed)}"]
 
 
 def refuse_with_advice(error: PfpError, settings: TrainSettings, typed: TypedKeys) -> None:

@@ -1,7 +1,7 @@
 """A new run's first weights and statistics: fitted to its data, or taken from `load_path`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from pfp.core.config_keys import flatten, typed_list
@@ -10,24 +10,30 @@ from pfp.core.errors import PfpError
 from pfp.core.spec import Spec
 from pfp.data.checks.lengths import depth_scale_advice
 from pfp.data.sampling.windows import Mixture
+from pfp.data.settings import DatasetSettings
 from pfp.models.model import Model
 from pfp.processing.preprocessing import Preprocessor
 from pfp.runs import bundle
 from pfp.runs.remote.fetch import local_copy
 from pfp.training.initialization.compatibility import differences
 from pfp.training.initialization.inherited_settings import require_parts
-from pfp.training.initialization.reinitialize_advice import advice_on_parts
 from pfp.training.initialization.transfer import transferred
-from pfp.training.job import TrainingJob
 
 log = logging.getLogger(__name__)
 
+# From the loaded model's description and the keys that differ from it, the lines that say what to do.
+Advisor = Callable[[Description, Collection[str]], list[str]]
 
-def initialize(model: Model, job: TrainingJob) -> list[str]:
+
+def initialize(
+    model: Model,
+    windows: Mixture,
+    load_path: str | None,
+    new_parts: Sequence[str],
+    dataset: DatasetSettings,
+    advise: Advisor,
+) -> list[str]:
     """Give `model` its first state. Return the digests of the episodes that any loaded weights were trained on."""
-    windows = job.data.train
-    load_path = job.settings.load_path
-    new_parts = job.settings.reinitialize or []
     parts = model.declaration.parts
     require_parts(model.description["model"]["name"], model.declaration, new_parts)
     if load_path is None:
@@ -43,7 +49,7 @@ def initialize(model: Model, job: TrainingJob) -> list[str]:
 
     source = bundle.locate(local_copy(load_path))
     description, weights = bundle.read(source)
-    _require_same_meaning(model, job, description, source, new_parts)
+    _require_same_meaning(model, description, source, new_parts, dataset, advise)
 
     prefixes = tuple(prefix for name in new_parts for prefix in parts[name].tensors)
     labelled_parts = [name for name in new_parts if not parts[name].tensors]
@@ -55,7 +61,7 @@ def initialize(model: Model, job: TrainingJob) -> list[str]:
     new = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(prefixes)}
     transfer = transferred(model, description, kept, labelled_parts) if labelled_parts else None
     bundle.assign_weights(model, {**(transfer.weights if transfer else kept), **new}, source)
-    if not job.settings.dataset.mix_by_position:
+    if not dataset.mix_by_position:
         _require_trained_depth_scale(model, windows.labelled())
     model.adapt_to(windows)
 
@@ -84,16 +90,15 @@ def _require_trained_depth_scale(model: Model, windows: Mixture) -> None:
 
 
 def _require_same_meaning(
-    model: Model, job: TrainingJob, loaded: Description, source: Path, new_parts: Sequence[str]
+    model: Model, loaded: Description, source: Path, new_parts: Sequence[str], dataset: DatasetSettings, advise: Advisor
 ) -> None:
     """Refuse weights that were trained on other inputs or for other outputs, even if they have the right shapes."""
-    dataset = job.settings.dataset
     found = differences(model, loaded, new_parts, dataset.mix_by_position)
     if not found:
         return
 
     keys = [difference.key for difference in found]
-    hints = advice_on_parts(model, job, loaded, keys)
+    hints = advise(loaded, keys)
     if "spec.action_layout" in keys and dataset.find_angles:
         hints.append("If angles wrap only in this data, dataset.find_angles=false learns them as plain numbers.")
     trained_keys = Spec.from_json(loaded["spec"]).keys
