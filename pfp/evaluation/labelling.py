@@ -22,13 +22,12 @@ from pfp.data.unlabelled import UnlabelledEpisodes
 from pfp.data.views import EpisodesView
 from pfp.models.policy import Policy
 from pfp.processing.action_limits import ActionLimits
-from pfp.runs import bundle, metrics_file
+from pfp.runs import bundle, metrics_file, migrations
 from pfp.tensors.precision import exact_float32
 
 _BATCH_SIZE = 64
 _MAX_ERROR_RATIO = 0.9  # Of the inverse dynamics' error to the mean action's. A smaller gain may be chance.
-# Validation's errors. Older runs measured only the second, for which the model is shown the robot's state.
-_INVERSE_ERRORS = ("metrics/uses/actions/inverse_from_video", "metrics/uses/actions/inverse")
+_INVERSE_ERROR = "metrics/uses/actions/inverse_from_video"
 _MEAN_ACTION_ERROR = "metrics/uses/actions/mean_action"
 
 
@@ -121,7 +120,7 @@ def _validated_errors(model: Policy, source: Path) -> tuple[float, float] | None
                 continue
             for row in metrics_file.read_rows(folder / metrics_file.FILE, after_a_kill=True):
                 if row["step"] <= step and _MEAN_ACTION_ERROR in row:
-                    inverse = next((row[name] for name in _INVERSE_ERRORS if name in row), None)
+                    inverse = migrations.upgraded_metrics(row).get(_INVERSE_ERROR)
                     errors = (math.nan if inverse is None else float(inverse), float(row[_MEAN_ACTION_ERROR] or 0))
     return errors
 

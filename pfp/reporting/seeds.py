@@ -237,16 +237,14 @@ def _row_of(runs: list[Run], differences: list[str], metric: _Metric) -> Row:
     _require_distinct_seeds(runs)
     final_results = [evaluation.results for evaluation in map(_final_evaluation, runs) if evaluation]
     crashed = sum(len(results["errors"]) for results in final_results)
-    if crashed and metric.is_from_rollouts:
-        # The log of a run from release 1 counts crashes as failures. Its results, once migrated, do not.
+    if metric.is_from_rollouts and len(final_results) == len(runs):
         final = _from_results(final_results, metric.title)
     else:
         final = _from_logs(runs, metric.logged_at_end, lambda curve: curve.last_ten[-1])
 
-    names = [run.name for run in runs]
     evaluation_counts = [len(run.curves[metric.logged_in_training]) for run in runs]
     return Row(
-        name=names[0] if len(runs) == 1 else f"{commonprefix(names)}*",  # noqa: RUF071  # They are names, not paths.
+        name=_name_of([run.name for run in runs]),
         differences=differences,
         metric=metric.title,
         played=_how_played(runs[0]) if metric.is_from_rollouts else "",
@@ -261,6 +259,11 @@ def _row_of(runs: list[Run], differences: list[str], metric: _Metric) -> Row:
         crashed=crashed,
         by_task=[cells for run in runs for cells in _task_cells(run)],
     )
+
+
+def _name_of(names: list[str]) -> str:
+    prefix = commonprefix(names)  # noqa: RUF071  # They are names, not paths.
+    return f"{prefix}*" if prefix and len(names) > 1 else ", ".join(names)
 
 
 def _how_played(run: Run) -> str:

@@ -40,10 +40,9 @@ def variant(original, path, successes=0, curve=(0.0,), final=0.0, changes=None, 
         episode["success"] = episode["seed"] < 100_000 + successes
         episode["score"] = float(episode["success"])
     rows = [{"step": step, "rollout/score": value, "format_version": 1} for step, value in enumerate(curve, 1)]
-    rows[-1]["final/score"] = final
     (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (path / "run.json").write_text(json.dumps(record))
-    (path / "rollouts/final/results.json").write_text(json.dumps({**scored, **(changes or {})}))
+    (path / "rollouts/final/results.json").write_text(json.dumps({**scored, "score": final, **(changes or {})}))
     return path
 
 
@@ -79,6 +78,12 @@ def test_report_groups_seeds_and_keeps_names_as_text(original, tmp_path, capsys)
     )
     variant(original, tmp_path / "a-2", seed=1)
     assert "count twice" in command(capsys, "report", f"runs={tmp_path}/a-*").err
+
+
+def test_seeds_whose_names_share_no_beginning_are_all_named(original, tmp_path, capsys):
+    variant(original, tmp_path / "first", seed=0)
+    variant(original, tmp_path / "second", seed=1)
+    assert "first, second" in command(capsys, "report", f"runs={tmp_path}/*", f"out={tmp_path}/.tables").out
 
 
 def test_compare_pairs_episodes_and_films_the_flipped_ones_in_a_page_that_stands_alone(original, tmp_path, capsys):

@@ -30,3 +30,9 @@ def upgraded(kind: Literal["run", "bundle", "checkpoint", "results"], stored: di
         except (KeyError, TypeError, AttributeError) as error:
             raise PfpError(f"{file} is malformed ({type(error).__name__}: {error}).") from error
     return {**content, "format_version": FORMAT_VERSION}
+
+
+def upgraded_metrics(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a row of `metrics.jsonl`, in which a newer metric that it lacks has the value of its forerunner."""
+    stand_ins = {newer: row[older] for newer, older in to_version_6.METRIC_FORERUNNERS.items() if older in row}
+    return {**stand_ins, **row}

@@ -18,6 +18,9 @@ from pfp.core.layouts import Layout
 from pfp.core.scores import score_interval
 from pfp.runs.lineage import GUESSED
 
+# UWM's inverse dynamics were validated only with the robot's state in view.
+METRIC_FORERUNNERS = {"metrics/uses/actions/inverse_from_video": "metrics/uses/actions/inverse"}
+
 # Each of pfp's components, and the value that each of its new keys had in effect. A dot leads into a section.
 _NEW_SETTINGS: dict[str, dict[str, Any]] = {
     "model/act": {"train_on_padding": False},

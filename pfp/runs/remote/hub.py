@@ -27,7 +27,7 @@ def push(
     trials: Sequence[tuple[str, TrialResult]] = (),
 ) -> str:
     """Commit the bundle and its model card to `repo`, which is created if need be. Return the commit's id."""
-    # A bundle of the first release may still hold paths of the machine that it was trained on.
+    # Whatever the description's origin, no path of this machine may be published.
     for section in ("model", "task"):
         model.description[section] = local_paths.hide(model.description[section], section)
 
