@@ -36,6 +36,10 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
 def suggest(name: str, known: Collection[str]) -> str:
     """Return a sentence that offers the known name nearest to `name`, or lists them all if none is near."""
     transposed = [other for other in known if other != name and sorted(other) == sorted(name)]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, counted
 from pfp.core.storage import building
 from pfp.data import cache
 from pfp.data.cache_checks import Span, damaged_among
@@ -149,7 +149,7 @@ class EpisodeEntry:
     def list_episodes(self, held: Held, missing: list[int], label: str, row_shape: Sequence[int], dtype: str) -> None:
         """Forget what is not whole, and say that the `missing` episodes come next."""
         if held.n_damaged:
-            log.warning("The cache of %s is damaged in %d episodes, which are made again.", label, held.n_damaged)
+            log.warning("The cache of %s is damaged in %s, and is repaired.", label, counted(held.n_damaged, "episode"))
         self.folder.mkdir(parents=True, exist_ok=True)
         if not held.stamps:
             cache.empty_entry(self.folder)

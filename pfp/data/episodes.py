@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.errors import PfpError, suggest
+from pfp.core.errors import PfpError, counted, suggest
 from pfp.data.numbering import EpisodeChoice
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class Episodes(ABC):
         """Read one column of one episode as (steps, ...). `start` and `stop` choose the steps, as in a slice."""
         stored = self.require(column)
         if not -len(self) <= episode < len(self):
-            raise IndexError(f"{self.path} has {len(self)} episodes, so there is no episode {episode}.")
+            raise IndexError(f"{self.path} has {counted(len(self), 'episode')}, so there is no episode {episode}.")
         episode = int(episode) % len(self)
         steps = range(self.lengths[episode])[start:stop]
         expected_shape = (len(steps), *stored.shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pfp.core.columns import ColumnDescription, DataDescription, Entry, listed
 from pfp.core.config_keys import TypedKeys
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, counted
 from pfp.core.storage import new_dated_folder
 from pfp.core.tables import format_table
 from pfp.data.column_names import entry_names
@@ -101,10 +101,10 @@ def _log_lengths(episodes: Episodes) -> None:
     lengths = episodes.lengths
     rate = episodes.metadata.get("control_hz")
     log.info(
-        "%s\n%s: %d episodes, %s steps%s\nEpisode numbers: %s\nSteps an episode: %d to %d, median %d (%s)\n",
+        "%s\n%s: %s, %s steps%s\nEpisode numbers: %s\nSteps an episode: %d to %d, median %d (%s)\n",
         episodes.path,
         episodes.format_name,
-        len(episodes),
+        counted(len(episodes), "episode"),
         f"{lengths.sum():,}",
         f" at {rate:g} Hz" if rate else "",
         as_ranges(episodes.numbers),

@@ -9,6 +9,7 @@ import numpy as np
 import scipy  # It loads `spatial` on first use.
 from numpy.typing import NDArray
 
+from pfp.core.errors import counted
 from pfp.core.spec import Spec
 from pfp.data.column_names import entry_names
 from pfp.data.columns import names_of_kind
@@ -83,7 +84,7 @@ def _measurements(replayer: Replayer, replays: Sequence[Replay], drift: float) -
     successes = sum(replay.success for replay in replays)
     mean_score = np.mean([replay.score for replay in replays])
     lines = [
-        f"Compared {', '.join(compared_keys)} in {len(replays)} episodes.",
+        f"Compared {', '.join(compared_keys)} in {counted(len(replays), 'episode')}.",
         f"Replayed: {successes} succeed, with a mean score of {mean_score:.3f}.",
         f"Largest drift of a position: {drift:.3g} {task.position_unit} in the median episode "
         f"(limit {task.replay_tolerance}).",

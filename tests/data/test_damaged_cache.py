@@ -98,7 +98,7 @@ def test_only_the_damaged_episode_is_made_again_and_a_running_job_keeps_its_othe
     ):
         read(episodes, column)
     assert {call.args[2] for call in decode.call_args_list if call.args[1] == column.key} == {0}
-    assert "damaged in 1 episodes" in caplog.text
+    assert "damaged in 1 episode," in caplog.text
     np.testing.assert_array_equal(running[ROWS[4:]], later_episodes)
 
 

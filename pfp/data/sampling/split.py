@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, counted
 from pfp.core.randomness import permutations, rng_keys_at
 from pfp.core.spec import Spec
 from pfp.data.checks.idleness import skipped_steps
@@ -78,7 +78,7 @@ class Split:
         observed = ", ".join(f"{observation.key} {observation.shape}" for observation in observations)
         n_valid = self.valid.n_episodes if self.valid else 0
         return (
-            f"{self.train.n_episodes} episodes ({len(self.train):,} steps) to train on and "
+            f"{counted(self.train.n_episodes, 'episode')} ({len(self.train):,} steps) to train on and "
             f"{n_valid} to validate; observing {observed}"
         )
 

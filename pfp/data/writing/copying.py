@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from pfp.core.errors import PfpError, require_choice
+from pfp.core.errors import PfpError, counted, require_choice
 from pfp.core.storage import create_new
 from pfp.data.episodes import NEXT_PREFIX, Episodes
 from pfp.data.formats import HDF5_SUFFIXES, require_h5py
@@ -58,7 +58,7 @@ def copy_episodes(
     written = list(dict.fromkeys([*columns, *next_columns]))
     write = _writer_for(out, lerobot)
     create_new(out, lambda path: write(episodes, written, path))
-    log.info("Wrote %d episodes with %s to %s", len(episodes), ", ".join(columns), out)
+    log.info("Wrote %s with %s to %s", counted(len(episodes), "episode"), ", ".join(columns), out)
 
 
 def _writer_for(out: Path, lerobot: LeRobotOptions | None) -> Callable[[Episodes, Sequence[str], Path], None]:

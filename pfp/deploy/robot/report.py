@@ -1,5 +1,6 @@
 """What `pfp run` prints at its end."""
 
+from pfp.core.errors import counted
 from pfp.core.scores import wilson_interval
 from pfp.deploy.robot.episodes import EpisodePlayer
 from pfp.deploy.robot.replay import ReplayedRobot
@@ -11,7 +12,7 @@ def report(player: EpisodePlayer, record: str | None) -> str:
         return "Every episode was discarded." if player.discarded else "No episode was played."
     successes = sum(episode["success"] for episode in episodes)
     low, high = wilson_interval(successes, len(episodes))
-    lines = [f"Success in {successes} of {len(episodes)} episodes (95% interval {low:.1%} to {high:.1%})."]
+    lines = [f"Success in {successes} of {counted(len(episodes), 'episode')} (95% interval {low:.1%} to {high:.1%})."]
     if isinstance(player.robot.connection.driver, ReplayedRobot):
         lines = [player.robot.connection.driver.summary()]
     if player.dry_run:
@@ -35,5 +36,5 @@ def report(player: EpisodePlayer, record: str | None) -> str:
     limited_steps = player.robot.fit.limit.limited_steps
     lines.append(f"A chunk was late in {late_steps} steps, and max_change held back {limited_steps}.")
     if player.recorder is not None:
-        lines.append(f"{record} now holds {len(player.recorder)} episodes.")
+        lines.append(f"{record} now holds {counted(len(player.recorder), 'episode')}.")
     return "\n".join(lines)

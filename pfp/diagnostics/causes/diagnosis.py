@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, counted
 from pfp.diagnostics.causes import figures
 from pfp.diagnostics.causes.demonstrations import Demonstrations
 from pfp.diagnostics.causes.departures import DemonstratedRange, Departure
@@ -74,7 +74,7 @@ def diagnose(
     response = fit_response(demos)
     held_out = int((~demos.is_trained_on).sum()) + len(demos.validation or ())
     diagnosis.checked.append(
-        f"Predicted {len(probed.steps):,} steps of {len(demos)} episodes. {held_out} are held out."
+        f"Predicted {len(probed.steps):,} steps of {counted(len(demos), 'episode')}. {held_out} are held out."
     )
     if response is None:
         diagnosis.checked.append("The actions' timing was not measured: that needs an observed state apart from them.")

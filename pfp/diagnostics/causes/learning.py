@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pfp.core.errors import counted
 from pfp.diagnostics.causes import figures
 from pfp.diagnostics.causes.demonstrations import Demonstrations
 from pfp.diagnostics.causes.findings import Finding
@@ -79,7 +80,7 @@ def _for_longer(retraining: Retraining) -> str:
 def _too_few(errors: dict[str, float], demos: Demonstrations, picture: bytes) -> Iterator[Finding]:
     count = int(demos.is_trained_on.sum())
     tasks = len(np.unique(demos.tasks))
-    evidence = f"It was trained on {count} episodes" + (f" of {tasks} tasks." if tasks > 1 else ".")
+    evidence = f"It was trained on {counted(count, 'episode')}" + (f" of {tasks} tasks." if tasks > 1 else ".")
     is_overfit = False
     if "policy, held out" in errors:
         held_out = errors["policy, held out"]

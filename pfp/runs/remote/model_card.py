@@ -8,6 +8,7 @@ from huggingface_hub import ModelCardData
 from tabulate import tabulate
 
 from pfp.core.description import Description
+from pfp.core.errors import counted
 from pfp.core.scores import how_played
 from pfp.core.spec import Spec
 from pfp.runs.trials.result import PAIR_HEADER, POLICY_HEADER, TrialResult
@@ -28,7 +29,11 @@ def model_card(
     data = description["data"]
     trained_for = "" if step is None else f" for {step:,} steps"
     episodes = data["training_episodes"]
-    origin = f"trained{trained_for} on {episodes:,} episodes of" if episodes else "imported from another project, for"
+    origin = (
+        f"trained{trained_for} on {counted(episodes, 'episode')} of"
+        if episodes
+        else "imported from another project, for"
+    )
     sections = [
         f"---\n{metadata.to_yaml()}\n---",
         f"# {_as_text(repo)}",

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, counted
 from pfp.core.storage import lock_path, read_json, remove, require_free, staged
 from pfp.data.corrections import INTERVENTION
 from pfp.data.episodes import Column, Episodes
@@ -134,7 +134,11 @@ class PendingEpisodes:
 
     def _convert(self, episodes: Episodes) -> None:
         self._read_dataset()
-        log.info("Adding %d episodes to %s. If that is stopped, the next recording does it.", len(episodes), self._root)
+        log.info(
+            "Adding %s to %s. If that is stopped, the next recording does it.",
+            counted(len(episodes), "episode"),
+            self._root,
+        )
         names = episodes.metadata.get("names", {})
         self.require_same(episodes.metadata["control_hz"], names)
         self.require_same_columns(episodes.columns)

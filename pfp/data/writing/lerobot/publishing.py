@@ -8,7 +8,7 @@ from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperation
 from huggingface_hub.errors import HTTPError, RevisionNotFoundError
 
 from pfp.core import hub_calls
-from pfp.core.errors import PfpError
+from pfp.core.errors import PfpError, counted
 from pfp.data.episodes import Episodes
 from pfp.data.formats import open_episodes
 from pfp.data.formats.lerobot_meta import DatasetInfo, read_info
@@ -100,7 +100,7 @@ def dataset_card(episodes: Episodes, info: DatasetInfo, repo: str) -> str:
     lines = [
         f"# {repo}",
         "",
-        f"{len(episodes):,} episodes with {episodes.lengths.sum():,} steps at {info.fps:g} Hz, in "
+        f"{counted(len(episodes), 'episode')} with {episodes.lengths.sum():,} steps at {info.fps:g} Hz, in "
         f"[LeRobot](https://github.com/huggingface/lerobot)'s format {info.version}.",
         "",
         "```sh",
