@@ -85,9 +85,7 @@ bench: lerobot
 	$(BIN)/python -m benchmarks.speed.overhead
 	$(BIN)/python -m benchmarks.speed.demo
 	$(BIN)/python -m benchmarks.speed.small_install
-	$(BIN)/python -m benchmarks.speed.rollout_speed
 	$(BIN)/python -m benchmarks.speed.ten_times build/ten_times
-	$(BIN)/python -m benchmarks.speed.loader $(if $(PUSHT),"$(PUSHT)")
 
 # ROWS names rows of docs/results.md; without it, all are run.
 reproduce: $(INSTALLED)

@@ -5,9 +5,8 @@ import re
 import resource
 import statistics
 import tempfile
-import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -80,23 +79,6 @@ def private_megabytes(pid):
     return 0.0
 
 
-@contextmanager
-def peak_memory():
-    """Yield a list whose one element is kept at the peak private memory in this block, in MB."""
-    peak = [private_megabytes("self")]
-    done = threading.Event()
-
-    def watch():
-        while not done.wait(0.1):
-            peak[0] = max(peak[0], private_megabytes("self"))
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield peak
-    finally:
-        done.set()
-
-
 def spread(samples, digits=1):
     """Format the median and the range."""
     return f"{statistics.median(samples):.{digits}f} ({min(samples):.{digits}f} to {max(samples):.{digits}f})"
@@ -125,8 +107,8 @@ def table_rows(page, name):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:]]
 
 
-def publish(name, header, *rows, page=PAGE):
-    """Print a table, and write it on the results page, or on another."""
+def publish(name, header, *rows):
+    """Print a table, and write it on the results page."""
     table = markdown(header, *rows)
     print(table, flush=True)
-    write_text(page, with_table(page.read_text(), name, table))
+    write_text(PAGE, with_table(PAGE.read_text(), name, table))

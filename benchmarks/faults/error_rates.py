@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.timing import publish
+from benchmarks.timing import markdown
 from pfp.core.scores import score_interval
 from pfp.reporting.differences import between_groups, between_runs, paired
 
@@ -98,14 +98,14 @@ def main(trials=4000):
         false_winners, covers_none = rates(simulate, 0.0, trials)
         found, covers_gain = rates(simulate, GAIN, trials)
         rows.append([name, *(f"{share:.1%}" for share in (false_winners, covers_none, covers_gain, found))])
-    publish("error_rates", ["Setting", "False winners", "Holds 0", f"Holds {GAIN}", f"Finds {GAIN}"], *rows)
+    print(markdown(["Setting", "False winners", "Holds 0", f"Holds {GAIN}", f"Finds {GAIN}"], *rows))
 
     rows = []
     for name, (mean, draw) in SINGLE_SCORES.items():
         rng = np.random.default_rng(0)
         intervals = [score_interval(draw(rng).tolist()) for _ in range(trials)]
         rows.append([name, f"{np.mean([low <= mean <= high for low, high in intervals]):.1%}"])
-    publish("score_coverage", ["One model's scores", "The interval holds the mean"], *rows)
+    print(markdown(["One model's scores", "The interval holds the mean"], *rows))
 
 
 if __name__ == "__main__":

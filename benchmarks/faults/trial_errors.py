@@ -2,7 +2,7 @@
 
 python -m benchmarks.faults.trial_errors [TRIALS]
 
-It writes its tables on docs/trials.md. The default is 4,000 trials of each setting.
+The default is 4,000 trials of each setting.
 """
 
 import sys
@@ -11,11 +11,10 @@ from itertools import permutations
 import numpy as np
 import scipy
 
-from benchmarks.timing import ROOT, publish
+from benchmarks.timing import markdown, publish
 from pfp.core.scores import SIGNIFICANCE_LEVEL
 from pfp.core.sequential import PairedTest
 
-PAGE = ROOT / "docs/trials.md"
 LONGEST = 200
 BUDGETS = (20, 60, 100)
 AT_ONCE = 250  # Bounds the memory.
@@ -111,7 +110,7 @@ def main(trials=4000):
         shares = simulate(trials, errors, rates, **conditions).mean(axis=0)
         rows.append([describe(rates, **conditions), *(f"{share:.1%}" for share in shares)])
     header = [f"False winner within {BUDGETS[1]} starts", f"Within {LONGEST}", f"Any false difference within {LONGEST}"]
-    publish("trial_errors", ["Success rates", *header], *rows, page=PAGE)
+    print(markdown(["Success rates", *header], *rows))
 
     rows = []
     for rates, conditions in UNEQUAL:
@@ -123,7 +122,7 @@ def main(trials=4000):
         rows.append([describe(rates, **conditions), *needed, found])
     header = ["Median starts", f"Starts for {POWER:.0%} power", "The same, fixed in advance"]
     budgets = ", ".join(map(str, BUDGETS))
-    publish("trial_power", ["Success rates", *header, f"Found within {budgets} starts"], *rows, page=PAGE)
+    publish("trial_power", ["Success rates", *header, f"Found within {budgets} starts"], *rows)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ python -m benchmarks.scores.instructions RUN OUT
 import sys
 from pathlib import Path
 
-from benchmarks.timing import evaluated, publish
+from benchmarks.timing import evaluated, markdown
 from pfp.tasks.metaworld.instructions import INSTRUCTIONS, SETS
 
 EPISODES = 100
@@ -47,4 +47,4 @@ if __name__ == "__main__":
         by_task = evaluated(run, out / name, EPISODES, overrides)["by_label"]["task"]
         successes.append([by_task[task]["n_successes"] for task in SETS["mt10"]])
     rows = [[task, SWAPS.get(task, ""), *counts] for task, *counts in zip(SETS["mt10"], *successes, strict=True)]
-    publish("instructions", ["Task", "Swapped for", *wordings], *rows, ["All", "", *map(sum, successes)])
+    print(markdown(["Task", "Swapped for", *wordings], *rows, ["All", "", *map(sum, successes)]))

@@ -20,16 +20,13 @@ from benchmarks.timing import PAGE, ROOT, children_cpu_seconds, markdown, with_t
 from pfp.core.processes import usable_cores
 from pfp.core.storage import building, read_json, write_json, write_text
 
-KEPT = ("n_episodes", "success_rate", "success_interval", "score", "score_interval", "metrics", "order_evenness")
+KEPT = ("n_episodes", "success_rate", "success_interval", "score", "score_interval", "metrics")
 # How each column of a table is written from a row's record.
 CELLS = {
     "Success": lambda record: "{:.0%} ({:.1%} to {:.1%})".format(record["success_rate"], *record["success_interval"]),
     "Score": lambda record: "{:.3f} ({:.3f} to {:.3f})".format(record["score"], *record["score_interval"]),
     "Final coverage": lambda record: f"{record['metrics']['final_coverage']:.2f}" if "metrics" in record else "",
-    "Stock measure": lambda record: f"{record['metrics']['stock_success']:.0%}",
     "Random actions": lambda record: f"{record['metrics']['random_actions_success']:.0%}",
-    "Entered, of 2": lambda record: f"{record['metrics']['entered']:.2f}",
-    "Evenness of orders": lambda record: f"{record['order_evenness']:.2f}",
     "Episodes": lambda record: str(record["n_episodes"]),
     "Minutes": lambda record: minutes_cell(record),
     "Commit": lambda record: f"`{record['commit']}`",
@@ -95,9 +92,6 @@ def measure(name, rows, work):
             write_json(path, record)
 
     record.update(commit=commit(), processor=processor(), cores=usable_cores())
-    for file, making in row.get("files", {}).items():
-        if not (work / file).exists():
-            pfp([*shlex.split(making), f"out={file}"])
     arguments, out = command_of(name, row)
     results = work / out / "results.json"
     if "train" in row or not results.exists():

@@ -1,6 +1,6 @@
 # The tables of docs/results.md. A row is `pfp train` with these arguments, or `pfp eval` of the row that it comes `after`,
 # or of its `run`.
-# `files` are made first, each by its command. The column that reproduce.py does not know holds `about`.
+# The column that reproduce.py does not know holds `about`.
 # `leaves_out` is the collecting or caching that a row needs, but that its recorded minutes lack.
 
 recipe:
@@ -21,70 +21,40 @@ recipe_pusht:
     pusht_recipe_seed_2: {train: task=pusht model.features=pusht_corners seed=2 rollout.videos=0, episodes: 100, about: LeRobot's inputs}
 
 arms:
-  columns: [Observes; demonstrations trained on, Success, Episodes, Minutes, Commit]
+  columns: [Task; observes, Success, Episodes, Minutes, Commit]
   rows:
-    lift_flow: {train: +experiment=lift_flow, episodes: 100, about: Cloud; 90}
-    lift_flow_seed_1: {train: +experiment=lift_flow seed=1, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
-    lift_flow_seed_2: {train: +experiment=lift_flow seed=2, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
-    lift_flow_other_cloud: {after: lift_flow, eval: task.other_scene_cloud=true, episodes: 50, about: Another scene's cloud}
-    lift_flow_so3: {train: +experiment=lift_flow_so3, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
-    lift_dp3: {train: +experiment=lift_dp3, episodes: 100, about: Cloud; 90, leaves_out: 1 of collecting}
-    square_flow: {train: +experiment=square_flow, episodes: 100, about: Cloud; 250}
-    square_flow_seed_1: {train: +experiment=square_flow seed=1, episodes: 100, about: Cloud; 250}
-    square_flow_seed_2: {train: +experiment=square_flow seed=2, episodes: 100, about: Cloud; 250, leaves_out: 11 of collecting}
-    lift_diffusion_rgb: {train: +experiment=lift_diffusion_rgb, episodes: 100, about: Two 84-pixel cameras; 90}
-    lift_patch_diffusion: {train: +experiment=lift_patch_diffusion, episodes: 100, about: "Their patch tokens, and no state; 90"}
+    lift_flow: {train: +experiment=lift_flow, episodes: 100, about: Lift; a cloud}
+    lift_flow_seed_1: {train: +experiment=lift_flow seed=1, episodes: 100, about: The same, leaves_out: collecting}
+    lift_flow_seed_2: {train: +experiment=lift_flow seed=2, episodes: 100, about: The same, leaves_out: collecting}
+    lift_flow_other_cloud: {after: lift_flow, eval: task.other_scene_cloud=true, episodes: 50, about: Lift; another scene's cloud}
+    lift_dp3: {train: +experiment=lift_dp3, episodes: 100, about: Lift; a cloud, leaves_out: collecting}
+    square_flow: {train: +experiment=square_flow, episodes: 100, about: Square; a cloud}
+    lift_diffusion_rgb: {train: +experiment=lift_diffusion_rgb, episodes: 100, about: Stock Lift; two cameras}
+    lift_patch_diffusion: {train: +experiment=lift_patch_diffusion, episodes: 100, about: "Stock Lift; their patch tokens, and no state", leaves_out: collecting}
+    lift_gr1: {train: +experiment=lift_gr1, episodes: 100, about: Stock Lift; two cameras, leaves_out: collecting}
+    lift_uwm: {train: +experiment=lift_uwm, episodes: 100, about: Stock Lift; two cameras, leaves_out: collecting}
+    aloha_act: {train: +experiment=aloha_act, episodes: 100, about: ALOHA's transfer; one camera}
+    aloha_act_seed_1: {train: +experiment=aloha_act seed=1, episodes: 100, about: The same, leaves_out: collecting}
+    aloha_act_seed_2: {train: +experiment=aloha_act seed=2, episodes: 100, about: The same, leaves_out: collecting}
+    cube_flow: {train: +experiment=cube_flow, episodes: 100, about: Cube stacking; the state}
+    blockpush_vqbet: {train: +experiment=blockpush_vqbet, episodes: 100, about: Block pushing; the state}
+    mt10_flow: {train: +experiment=mt10_flow, episodes: 200, about: All of MT10; the state and a sentence}
 
 pusht:
-  columns: [Observes, Score, Final coverage, Success, Episodes, Minutes, Commit]
+  columns: [Method, Score, Final coverage, Success, Episodes, Minutes, Commit]
   rows:
-    pusht_flow: {train: +experiment=pusht_flow, episodes: 200, about: State}
-    pusht_flow_seed_1: {train: +experiment=pusht_flow seed=1, episodes: 200, about: State}
-    pusht_flow_seed_2: {train: +experiment=pusht_flow seed=2, episodes: 200, about: State}
-    pusht_flow_10_steps: {train: +experiment=pusht_flow_10_steps, episodes: 200, about: State}
-    pusht_flow_corners: {train: +experiment=pusht_flow_corners, episodes: 200, about: State}
-    pusht_flow_90: {train: +experiment=pusht_flow_90, episodes: 200, about: State; 90 demonstrations}
-    pusht_diffusion: {train: +experiment=pusht_diffusion, episodes: 100, about: State}
-    pusht_vqbet: {train: +experiment=pusht_vqbet, episodes: 100, about: State}
-    pusht_flow_rgb: {train: +experiment=pusht_flow_rgb, episodes: 100, about: 96-pixel images centred on the agent}
-    pusht_patch_diffusion: {train: +experiment=pusht_patch_diffusion, episodes: 100, about: Patch tokens of centred images}
-    pusht_patch_vqbet_centred:
-      {train: +experiment=pusht_patch_vqbet_centred, episodes: 100, about: Patch tokens of centred images, leaves_out: 13 of caching}
-    pusht_cls_diffusion:
-      train: +experiment=pusht_patch_diffusion backbone.tokens=cls backbone.components=null backbone.standardize=true
-      episodes: 100
-      about: The class token of centred images
-      leaves_out: 13 of caching
+    pusht_flow: {train: +experiment=pusht_flow, episodes: 200, about: "Flow, in 2 steps"}
+    pusht_flow_seed_1: {train: +experiment=pusht_flow seed=1, episodes: 200, about: The same}
+    pusht_flow_seed_2: {train: +experiment=pusht_flow seed=2, episodes: 200, about: The same}
+    pusht_flow_10_steps: {train: +experiment=pusht_flow_10_steps, episodes: 200, about: "Flow, in 10 steps"}
+    pusht_diffusion: {train: +experiment=pusht_diffusion, episodes: 100, about: Diffusion}
+    pusht_vqbet: {train: +experiment=pusht_vqbet, episodes: 100, about: VQ-BeT}
 
 patch_policy:
   columns: [Head, Final coverage, Score, Episodes, Minutes, Commit]
   rows:
     pusht_patch_vqbet: {train: +experiment=pusht_patch_vqbet, episodes: 100, about: VQ-BeT, leaves_out: 14 of caching}
     pusht_patch_flow: {train: +experiment=pusht_patch_flow, episodes: 100, about: Flow, leaves_out: 14 of caching}
-
-two_objects:
-  columns: [Demonstrations collected, "Entered, of 2", Success, Evenness of orders, Episodes, Minutes, Commit]
-  rows:
-    cube_flow: {train: +experiment=cube_flow, episodes: 100, about: "150"}
-    blockpush_vqbet: {train: +experiment=blockpush_vqbet, episodes: 100, about: "300"}
-
-gr1:
-  columns: [Trained on, Success, Episodes, Minutes, Commit]
-  rows:
-    lift_gr1: {train: +experiment=lift_gr1, episodes: 100, about: 90 demonstrations, leaves_out: collecting}
-    lift_uwm: {train: +experiment=lift_uwm, episodes: 100, about: 90 demonstrations, leaves_out: collecting}
-
-aloha:
-  columns: [Task, Success, Stock measure, Episodes, Minutes, Commit]
-  rows:
-    aloha_act: {train: +experiment=aloha_act, episodes: 100, about: Transfer}
-    aloha_act_insertion: {train: +experiment=aloha_act task.scene=insertion, episodes: 100, about: Insertion}
-
-mt10:
-  columns: [Observes, Success, Episodes, Minutes, Commit]
-  rows:
-    mt10_flow: {train: +experiment=mt10_flow, episodes: 200, about: State and a sentence}
-    mt10_flow_rgb: {train: +experiment=mt10_flow_rgb, episodes: 200, about: "Two 96-pixel cameras, the hand and a sentence"}
 
 planning:
   columns: [Goals, Success, Random actions, Episodes, Minutes, Commit]
@@ -93,9 +63,7 @@ planning:
       {train: +experiment=pusht_prejepa, episodes: 100, about: Held out, leaves_out: 8 of collecting and 26 of caching}
     pusht_lewm: {train: +experiment=pusht_lewm, episodes: 100, about: Held out, leaves_out: 8 of collecting}
     point_maze_dino_wm: {train: +experiment=point_maze_dino_wm, episodes: 100, about: "Drawn, hard"}
-    point_maze_held_out: {after: point_maze_dino_wm, eval: task.goal_source=dataset, episodes: 100, about: "Held out, hard"}
     wall_dino_wm: {train: +experiment=wall_dino_wm, episodes: 100, about: "Drawn, hard"}
-    wall_held_out: {after: wall_dino_wm, eval: task.goal_source=dataset, episodes: 100, about: "Held out, hard"}
 
 ranking:
   columns: [Executes, Score, Final coverage, Episodes, Minutes, Commit]

@@ -1,7 +1,9 @@
 import os
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from unittest import mock
 
@@ -12,13 +14,15 @@ import zarr
 from torch.utils.data import DataLoader
 
 import pfp
-from benchmarks.speed.loader import image_windows
-from benchmarks.timing import peak_memory, private_megabytes
+from benchmarks.timing import private_megabytes
 from pfp.core.randomness import rng_keys_at
 from pfp.core.storage import building, remove
 from pfp.data.cache import CachedColumn, cached_column
 from pfp.data.cache_entries import build_entry
 from pfp.data.formats.zarr_buffer import ZarrEpisodes
+from pfp.data.infer_spec import infer_spec
+from pfp.data.sampling.split import open_source, split_sources
+from pfp.data.settings import DatasetSettings
 from tests import datasets
 from tests.commands import command
 from tests.data.sampling.test_windows import everything, split
@@ -94,6 +98,31 @@ def test_list_and_clear(capsys, cache):
     assert not built.file.exists() and (cache / "downloads/pusht").exists()
     command(capsys, "cache", "clear", "all")
     assert "0 entries" in command(capsys, "cache", "list").out
+
+
+@contextmanager
+def peak_memory():
+    """Yield a list whose one element is kept at the peak private memory in this block, in MB."""
+    peak = [private_megabytes("self")]
+    done = threading.Event()
+
+    def watch():
+        while not done.wait(0.1):
+            peak[0] = max(peak[0], private_megabytes("self"))
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield peak
+    finally:
+        done.set()
+
+
+def image_windows(path):
+    """Two frames of `img` and `state`, and the actions after them."""
+    settings = DatasetSettings(train_fraction=1.0)
+    source = open_source(path, settings)
+    spec = infer_spec(source.train, ["state", "img"], settings, 2, 16)
+    return split_sources([source], spec, settings).train
 
 
 def image_episodes(count, length, size):

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import pfp
-from benchmarks.scores.long_chunks import measure, smooth_episodes
 from pfp.core.randomness import rng_keys_at
 from pfp.data.sampling.windows import Windows
 from pfp.training.dataloading.batches import as_tensors
@@ -13,12 +12,48 @@ from pfp.training.job import load_job
 from tests import datasets
 from tests.commands import metrics, prepared, settings, train
 
+JOINTS = 14
+USUAL = ["dataloader.batch_size=64", "lr_scheduler.num_warmup_steps=100", "validation.interval=1dur"]
+
+
+def smooth_episodes(count, length, seed):
+    """Each joint swings at 50 Hz, with its own amplitude and phase. An action is the next state."""
+    generator = np.random.default_rng(seed)
+    rates = np.linspace(0.02, 0.06, JOINTS)  # rad a step
+    steps = np.arange(length + 1)[:, None]
+    episodes = []
+    for _ in range(count):
+        joints = generator.uniform(0.5, 1, JOINTS) * np.sin(rates * steps + generator.uniform(0, 2 * np.pi, JOINTS))
+        speeds = np.gradient(joints, axis=0, edge_order=2) / rates
+        episodes.append({"state": np.hstack([joints, speeds])[:-1], "action": joints[1:]})
+    return episodes
+
+
+def relative_error(model, episodes):
+    """The RMS error of whole chunks against the recorded actions, as a share of those actions' spread."""
+    errors = []
+    robot = pfp.Controller(model)
+    for episode in episodes:
+        for step in range(1, len(episode["action"]), 7):
+            robot.reset(seed=step)
+            chunk = robot.predict([{"state": state} for state in episode["state"][step - 1 : step + 1]])
+            recorded = episode["action"][step : step + len(chunk)]
+            errors.append(chunk[: len(recorded)] - recorded)
+    spread = np.concatenate([episode["action"] for episode in episodes]).std(axis=0)
+    return float(np.sqrt(np.mean((np.concatenate(errors) / spread) ** 2)))
+
+
+def error_after_training(folder, chunk, length, overrides, rows=12_000):
+    datasets.write(folder / "data", smooth_episodes(rows // length, length, seed=0))
+    options = ["task=real", f"data_path={folder / 'data'}", f"n_pred_steps={chunk}", *USUAL, *overrides]
+    return relative_error(pfp.load(train(folder / "run", *options)), smooth_episodes(8, length, seed=1))
+
 
 @pytest.mark.long
 @pytest.mark.parametrize(("model", "chunk", "length"), [("flow", 50, 100), ("diffusion", 50, 40)])
 def test_the_defaults_learn_14_joints(tmp_path, model, chunk, length):
     quick = [f"model={model}", "max_duration=700ba", "lr_scheduler.num_warmup_steps=30", "dataset.train_fraction=1"]
-    assert measure(tmp_path, chunk, length, quick) < 0.2
+    assert error_after_training(tmp_path, chunk, length, quick) < 0.2
 
 
 @pytest.mark.parametrize(

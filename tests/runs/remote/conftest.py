@@ -1,4 +1,4 @@
-"""moto's S3 server on this machine. The benchmarks remote_kills.py and remote_rounds.py use a real one."""
+"""moto's S3 server on this machine. benchmarks/faults/remote_rounds.py uses a real one."""
 
 import threading
 import uuid
