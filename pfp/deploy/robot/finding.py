@@ -1,12 +1,14 @@
 """Building the robot that `robot=` names, and the teleoperator that `teleop=` does."""
 
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import iscoroutinefunction
+from pathlib import Path
 from typing import Any
 
 from pfp.core.errors import PfpError, require_choice
@@ -63,10 +65,12 @@ def require_interface(robot: Any) -> None:
 
 
 def _call(key: str, name: str, arguments: Mapping[str, Any]) -> Any:
+    if str(Path.cwd()) not in sys.path:  # Last, so that a file here cannot stand in for an installed package.
+        sys.path.append(str(Path.cwd()))
     try:
         make = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise PfpError(f"{key}={name} cannot be imported: {error}. Is its folder on PYTHONPATH?") from error
+        raise PfpError(f"{key}={name} cannot be imported: {error}. Install it, or run from its folder.") from error
     try:
         return make(**arguments)
     except Exception as error:  # Each driver has errors of its own.
