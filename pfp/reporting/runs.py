@@ -106,6 +106,17 @@ class Run:
         settings["data"] = self.record.data_fingerprint
         return settings
 
+    @property
+    def experiment_as_built(self) -> dict[str, Any]:
+        """`experiment`, with the model's own backbone where the data called for another than the config's."""
+        settings = self.experiment
+        file = self.path / "final" / BUNDLE_FILES[0]
+        backbone = read_json(file).get("model", {}).get("backbone") if file.is_file() else None
+        if not backbone or backbone["name"] == settings.get("backbone.name"):
+            return settings
+        others = {key: value for key, value in settings.items() if not is_under(key, ("backbone",))}
+        return others | {key: value for key, value in flatten({"backbone": backbone}).items() if value is not None}
+
     def trained_model_of(self, results: dict[str, Any]) -> bool:
         return results["run_id"] == self.record.wandb_id
 

@@ -161,7 +161,7 @@ def summarize_runs(paths: Sequence[Path], metric: str | None) -> list[Row]:
     if not groups:
         raise PfpError("None of those is a finished run. For all the runs in a folder, write 'runs=ckpt/*'.")
 
-    experiments = [{**runs[0].experiment, "episodes": _final_episodes(runs[0])} for runs in groups]
+    experiments = [{**runs[0].experiment_as_built, "episodes": _final_episodes(runs[0])} for runs in groups]
     metrics = [_choose_metric(runs[0], metric) for runs in groups]
     if metric and not any(_has_logged(runs[0], metric) for runs in groups):
         known = (

@@ -221,3 +221,10 @@ def test_a_card_publishes_the_scores_interval(original):
 
 def test_a_list_of_a_sweeps_runs_is_refused_with_how_to_quote_it(capsys):
     assert "runs=['A','B']" in command(capsys, "report", "runs=[lr-seed=0,lr-seed=1]").err
+
+
+def test_report_names_the_backbone_that_was_built(original, tmp_path, capsys):
+    variant(original, tmp_path / "a", backbone={"name": "pointnet", "fovea": 0.3})
+    variant(original, tmp_path / "b", backbone={"name": "state"}, n_action_steps=2)
+    outcome = command(capsys, "report", f"runs={tmp_path}/*")
+    assert "n_action_steps=2" in outcome.out and "backbone" not in outcome.out, outcome
