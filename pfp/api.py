@@ -109,7 +109,9 @@ def train_composed(
             "task"
         ):
             raise
-        log.info("No task is named, and the data is not the default one's. So task=%s.", mismatch.task)
+        log.info("No task is named, and the data does not fit the default one. So task=%s.", mismatch.task)
+        if mismatch.advice:
+            log.warning("%s", mismatch.advice)
         with_its_task = compose("train", [*choices.overrides, f"task={mismatch.task}"], choices.config_dir)
     return _train(with_its_task, run_name, on_named, passed)
 

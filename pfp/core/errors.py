@@ -16,11 +16,12 @@ class ConnectionLost(PfpError):
 
 
 class OtherTask(PfpError):
-    """A dataset does not fit the task. `task` names the one that it would."""
+    """A dataset does not fit the task. `task` names the one that it would, and any `advice` how it would fit this."""
 
-    def __init__(self, message: str, task: str = "real") -> None:
+    def __init__(self, message: str, task: str = "real", advice: str | None = None) -> None:
         super().__init__(message)
         self.task = task
+        self.advice = advice
 
 
 class RangeWarning(UserWarning):

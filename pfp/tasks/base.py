@@ -17,11 +17,14 @@ from numpy.typing import NDArray
 from pfp.core.errors import PfpError, require_choice, require_extra
 from pfp.core.processes import usable_cores
 from pfp.core.spec import Spec
+from pfp.data.corrections import POLICY
 from pfp.data.episodes import Episodes
+from pfp.data.mapping import MappedEpisodes
 from pfp.data.observed import infer_obs_keys
 from pfp.data.sampling.split import Source
 from pfp.data.sampling.windows import Augmentation
 from pfp.data.settings import DatasetSettings
+from pfp.data.writing.lerobot.naming import former_names
 from pfp.sim.base import Frame
 from pfp.sim.footprint import Footprint
 from pfp.sim.workers import EnvFactory
@@ -84,8 +87,12 @@ class Task:
         return self
 
     def fitted_to_all(self, datasets: Sequence[Episodes], settings: DatasetSettings) -> Self:
-        """Fit the task to every dataset, and refuse datasets that disagree. They were read with `settings`."""
-        fitted_tasks = [self.fitted_to(episodes) for episodes in datasets]
+        """Fit the task to every dataset, and refuse datasets that disagree. They were read with `settings`.
+
+        What `pfp run` recorded says nothing of a simulator's settings, so it goes by the others.
+        """
+        demonstrations = [episodes for episodes in datasets if not _is_recorded_by_run(episodes)]
+        fitted_tasks = [self.fitted_to(episodes) for episodes in demonstrations or datasets]
         reference = fitted_tasks[0]
         for task in fitted_tasks[1:]:
             if task != reference:
@@ -302,6 +309,13 @@ class SimulatedTask(Task):
 
     # The hooks of `Task`, answered from the simulator
 
+    def adapt(self, episodes: Episodes) -> Episodes:
+        """Give a LeRobot copy of this task's demonstrations the simulator's names back."""
+        if episodes.metadata.get("task") != self.name:
+            return episodes
+        renamed = former_names(episodes.columns, {key for keys in self.obs_presets.values() for key in keys})
+        return MappedEpisodes(episodes, renamed) if renamed else episodes
+
     def obs_keys(self, episodes: Episodes, obs_mode: str | None) -> Sequence[str]:
         return self.keys_of_mode(obs_mode)
 
@@ -309,6 +323,7 @@ class SimulatedTask(Task):
         env = self.for_recording().env_factory()()  # Without cameras: training alone needs no renderer.
         target_key = "action" if episodes.has("action") else self.state_key
         compatibility.require_recorded_in(episodes, self.name)
+        compatibility.require_recorded_mode(episodes, obs_keys, self.obs_presets, self.name)
         compatibility.require_columns(episodes, env, obs_keys, target_key, self.name)
 
     def complete_dataset_settings(self, settings: DatasetSettings, obs_keys: Sequence[str]) -> DatasetSettings:
@@ -322,6 +337,10 @@ class SimulatedTask(Task):
             action_layout=action_layout or None,
             control_hz=settings.control_hz or self.control_hz,
         )
+
+
+def _is_recorded_by_run(episodes: Episodes) -> bool:
+    return "task" not in episodes.metadata and POLICY in episodes.episode_metadata(0)
 
 
 def with_recorded_settings(task: _Task, episodes: Episodes, unrecorded: Mapping[str, Any]) -> _Task:

@@ -1,6 +1,6 @@
 """Checks that a dataset or a model fits a task's simulator. Each raises a `PfpError` that says what to change."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -32,6 +32,18 @@ def require_recorded_in(episodes: Episodes, task_name: str) -> None:
             "task=real to train without a simulator.",
             recorded_in,
         )
+
+
+def require_recorded_mode(
+    episodes: Episodes, obs_keys: Sequence[str], presets: Mapping[str, Sequence[str]], task_name: str
+) -> None:
+    """Refuse the task's own demonstrations if they were collected for another `obs_mode` than that of `obs_keys`."""
+    modes = [mode for mode, keys in presets.items() if all(map(episodes.has, keys))]
+    missing = [key for key in obs_keys if not episodes.has(key)]
+    is_preset = list(obs_keys) in map(list, presets.values())
+    if episodes.metadata.get("task") == task_name and is_preset and missing and modes:
+        advice = f"To train in task={task_name}, pass obs_mode={modes[0]}."
+        raise OtherTask(f"{episodes.path} has no {', '.join(missing)}. {advice}", advice=advice)
 
 
 def require_columns(

@@ -75,6 +75,7 @@ class AlohaTask(ScriptedCameraTask):
         return _INSTRUCTIONS[self.scene_name]
 
     def adapt(self, episodes: Episodes) -> Episodes:
+        episodes = super().adapt(episodes)
         stored_names = {
             key: name
             for key, names in _OTHER_NAMES.items()

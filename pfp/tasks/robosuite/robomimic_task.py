@@ -217,12 +217,14 @@ class RobomimicTask(CameraTask):
         )
 
         fallbacks = robomimic_file.benchmark_camera_settings(env_name)
-        fallbacks.update({name: value for name, value in infer_camera_settings(episodes).items() if value})
+        inferred = infer_camera_settings(CameraTask.adapt(task, episodes))
+        fallbacks.update({name: value for name, value in inferred.items() if value})
         fallbacks.update(cloud_cameras=None, workspace=None)
         return with_recorded_settings(task, episodes, fallbacks)
 
     def adapt(self, episodes: Episodes) -> Episodes:
         """Make an outdated `object` anew, and convert the file's delta actions if absolute ones are asked for."""
+        episodes = super().adapt(episodes)
         if self._may_have_old_object(episodes) and episodes.has("states"):
             with suppress(PfpError):  # `data_faults` reports the cause, if `object` is observed.
                 if columns := self._differing_object_columns(episodes):

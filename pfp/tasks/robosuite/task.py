@@ -16,6 +16,7 @@ from pfp.sim.workers import EnvFactory
 from pfp.tasks.base import Expert, with_recorded_settings
 from pfp.tasks.cameras import CameraTask, infer_camera_settings, require_names
 from pfp.tasks.collect import collect_once
+from pfp.tasks.compatibility import require_recorded_in
 from pfp.tasks.robosuite import scenes
 from pfp.tasks.robosuite.env import CONTROL_HZ, CloudSettings, TabletopEnv
 from pfp.tasks.robosuite.failed_grasps import FailedGraspEnv
@@ -104,8 +105,11 @@ class TabletopTask(CameraTask):
         return metadata
 
     def fitted_to(self, episodes: Episodes) -> Self:
-        fallbacks = {**infer_camera_settings(episodes), **self._cloud_settings_or_defaults()}
-        return with_recorded_settings(self, episodes, fallbacks)
+        require_recorded_in(episodes, self.name)  # Another task's settings need not be valid here.
+        inferred = infer_camera_settings(self.adapt(episodes))
+        # Other cameras are not this scene's. If the data does not fit without them, `check_data` says so.
+        inferred["cameras"] = [camera for camera in inferred["cameras"] or () if camera in _ROBOSUITE_CAMERAS] or None
+        return with_recorded_settings(self, episodes, {**inferred, **self._cloud_settings_or_defaults()})
 
     def default_data(self, keys: Collection[str]) -> Path:
         """Collect the poses and the cloud, and those images that are among `keys`."""

@@ -26,6 +26,14 @@ def camera_name(column: str) -> str:
     return name if name.startswith("observation.") else _CAMERA_PREFIX + name
 
 
+def former_names(columns: Collection[str], simulated: Collection[str]) -> dict[str, str]:
+    """Map each camera's and each `simulated` column's own name to the other that it has among a copy's `columns`."""
+    former = {name.removeprefix(_CAMERA_PREFIX): name for name in columns if name.startswith(_CAMERA_PREFIX)}
+    former |= {name: STATE for name in STATE_NAMES if name in simulated}
+    former |= {name: ENVIRONMENT_STATE for name in _OBJECT_STATES if name in simulated}
+    return {old: new for old, new in former.items() if new in columns and old not in columns}
+
+
 def table_name(column: str, columns: Collection[str]) -> str:
     """Name one of `columns` that is no camera. It changes only where LeRobot would refuse or misread it."""
     if column in _RESERVED:
