@@ -4,17 +4,21 @@ import logging
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from tqdm import tqdm
 
 from pfp.core import limits
-from pfp.core.errors import Interrupted, PfpError
+from pfp.core.errors import Interrupted, PfpError, RangeWarning
 
 EXIT_MISMATCH = 1
 EXIT_MISTAKE = 2
 EXIT_NOT_FINISHED = 75  # EX_TEMPFAIL: the same command will carry on.
+
+_format_as_python = warnings.formatwarning
 
 
 class _Console(logging.Handler):
@@ -32,6 +36,14 @@ def print_logs() -> None:
     logger.handlers = [_Console()]
     logger.propagate = False
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+    warnings.formatwarning = _format_warning
+
+
+def _format_warning(message: Warning | str, category: type[Warning], *place: Any, **line: Any) -> str:
+    """A command's user has no use for the line of pfp that met an unusual input."""
+    if issubclass(category, RangeWarning):
+        return f"warning: {message}\n"
+    return _format_as_python(message, category, *place, **line)
 
 
 def _short_message(error: Exception) -> str | None:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache, partial
 from importlib.metadata import EntryPoints, entry_points
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -106,6 +107,12 @@ def _named(group: str, name: str, component: Any) -> Any:
     if group == "task":
         component.name = name
     return component
+
+
+def import_from_working_folder() -> None:
+    """Search it last, so that a file there cannot stand in for an installed package. Spawned workers inherit that."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def installed(group: str) -> EntryPoints:

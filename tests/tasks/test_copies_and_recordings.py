@@ -43,6 +43,19 @@ def test_a_lerobot_copy_is_read_by_its_simulators_names(task_name, obs_mode, sha
     assert set(opened.task.keys_of_mode(obs_mode)) <= set(shapes)
 
 
+def test_a_lerobot_copy_may_also_be_given_its_names_by_hand(tmp_path, capsys):
+    source = demonstrations(tmp_path / "demos.zarr", "lift", {"robot_state": (10,), "cube_pose": (9,), "action": (10,)})
+    assert command(capsys, "convert", f"data_path={source}", "format=lerobot", f"out={tmp_path}/copy").code == 0
+    words = [
+        "task=lift",
+        "obs_mode=state",
+        f"data_path={tmp_path}/copy",
+        "dataset.columns.robot_state=observation.state",
+    ]
+    copy = TaskData.open(settings(*words)).sources[0].train
+    assert np.array_equal(copy.read("robot_state", 0), pfp.open_episodes(source).read("robot_state", 0))
+
+
 def test_demonstrations_for_another_mode_are_refused_with_that_mode(tmp_path):
     shapes = {"robot_state": (10,), "agentview_image": CAMERA, "action": (10,)}
     path = demonstrations(tmp_path / "demos.zarr", "lift", shapes)

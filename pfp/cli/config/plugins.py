@@ -1,6 +1,5 @@
 """Users' own modules: `plugins=[...]`, and the entry points in the group `pfp.plugins`."""
 
-import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,7 +8,7 @@ from typing import Any
 
 from pfp.cli.config.overrides import parsed
 from pfp.core.errors import PfpError
-from pfp.core.registry import installed
+from pfp.core.registry import import_from_working_folder, installed
 
 
 def import_plugins(named: Any) -> None:
@@ -43,9 +42,8 @@ def _all_modules(named: Any) -> list[str]:
         if not all(word.isidentifier() for word in name.split(".")) or name.endswith(".py"):
             raise PfpError(f"plugins takes the names that modules are imported by, not paths such as {name!r}.")
 
-    # Last, so that a folder here cannot stand in for an installed package. Spawned workers inherit it.
-    if named and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    if named:
+        import_from_working_folder()
     return list(dict.fromkeys([*(point.module for point in installed("plugins")), *named]))
 
 

@@ -95,16 +95,18 @@ def settle_commands(
         )
 
     targets = [entry for entry, meaning in enumerate(meanings) if meaning == "target"]
-    readings = _readings_of(targets, facts, wiring, robot, settings)
+    numbers = [name for name, kind in robot.observation_features.items() if not isinstance(kind, list | tuple)]
+    readings = _readings_of(targets, facts, wiring, numbers, settings)
     unread = [names[entry] for entry in targets if entry not in readings and not is_declared_gripper[entry]]
     # A recording for a policy that observes no numbers shows none, though the robot will.
     has_readings = settings.robot != "replay" or bool(wiring.motors)
     if is_strict and has_readings and (unplaced := [name for name in unread if name not in settings.home]):
         raise PfpError(
             f"pfp knows no reading of the targets {listed(unplaced)} in their own unit, so it could neither limit the "
-            f"first step nor bring the robot home. It was not connected. Name one of the robot's readings for each: "
-            f"{_keys('read_as', unplaced, 'READING')}. Or, if there is none, say where it stands at the start: "
-            f"{_keys('home', unplaced, 'NUMBER')}"
+            f"first step nor bring the robot home. It was not connected. "
+            f"The robot reads {listed(numbers) if numbers else 'no number'}. "
+            f"Name a reading for each: {_keys('read_as', unplaced, 'READING')}. Or, if there is none, say where it "
+            f"stands at the start: {_keys('home', unplaced, 'NUMBER')}"
         )
     if others := [name for name in [*settings.home, *settings.read_as] if names.index(name) not in targets]:
         raise PfpError(f"home and read_as are for targets, and {listed(others)} is none. Leave it out.")
@@ -176,10 +178,9 @@ def _hold_action_of(
 
 
 def _readings_of(
-    targets: Collection[int], facts: PolicyFacts, wiring: Wiring, robot: Any, settings: RunSettings
+    targets: Collection[int], facts: PolicyFacts, wiring: Wiring, numbers: Collection[str], settings: RunSettings
 ) -> dict[int, str]:
     """Pair each target with the typed reading, or its namesake, or what followed it, or its place in the layouts."""
-    numbers = [name for name, kind in robot.observation_features.items() if not isinstance(kind, list | tuple)]
     observed = _observed_places(wiring)
     readings = {}
     for entry in targets:

@@ -1,17 +1,16 @@
 """Building the robot that `robot=` names, and the teleoperator that `teleop=` does."""
 
 import pkgutil
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import iscoroutinefunction
-from pathlib import Path
 from typing import Any
 
 from pfp.core.errors import PfpError, require_choice
+from pfp.core.registry import import_from_working_folder
 from pfp.deploy.robot.so101.arms import SOFollower, SOLeader
 
 _SO101 = "so101"  # pfp's own driver.
@@ -65,8 +64,7 @@ def require_interface(robot: Any) -> None:
 
 
 def _call(key: str, name: str, arguments: Mapping[str, Any]) -> Any:
-    if str(Path.cwd()) not in sys.path:  # Last, so that a file here cannot stand in for an installed package.
-        sys.path.append(str(Path.cwd()))
+    import_from_working_folder()
     try:
         make = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

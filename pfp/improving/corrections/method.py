@@ -1,6 +1,7 @@
 """The rounds of `method=corrections`. Each fine-tunes the last policy on the source's data and the corrections."""
 
 import json
+import logging
 import shlex
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -20,6 +21,8 @@ from pfp.tasks.loading import needed_keys
 from pfp.training import run as training
 from pfp.training.config.continuation import Config
 from pfp.training.initialization.inherited_settings import with_source_settings
+
+log = logging.getLogger(__name__)
 
 # These would apply to the corrections too, which lack what they name, or would be cut short by them.
 _KEYS_OF_THE_SOURCES_DATA = ("weights", "sample_weight", "max_episodes", "group_by", "filter_key", "valid_filter_key")
@@ -53,6 +56,7 @@ class Corrections:
                     f"{path} is missing, and every round trains on it. Restore it, or choose a new out_name."
                 )
         if not self._runs.after(number).exists():
+            log.info("Checking that round %d can be trained, before it is played.", number)
             config = self._config(number, self._datasets(number - 1))
             self._train(config | {"prepare_only": True}, self._runs.keys.typed)
 

@@ -70,7 +70,8 @@ def test_a_known_type_of_robot_needs_no_key():
 
 def test_a_target_without_a_reading_needs_one_or_a_home():
     world = World(joints={"goal": "angle"}, are_described=False)
-    assert "read_as.goal=READING" in refusal(world, meanings={"goal": "target"})
+    message = refusal(world, meanings={"goal": "target"})
+    assert "read_as.goal=READING" in message and f"The robot reads {next(iter(world.numbers))}" in message
     world.drive(meanings={"goal": "target"}, home={"goal": 60})
     assert (abs(world.issued[0] - 60) <= world.max_change, world.issued[-1], world.events[-1]) == (True, 60, "limp")
 
