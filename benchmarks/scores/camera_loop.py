@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torchvision  # noqa: F401  # It loads Triton, which crashes if Mesa has rendered in this process before.
 
 import pfp
 from benchmarks.lerobot_files import CAMERAS, HEIGHT, STATE, WIDTH, video_file, write_tables, write_video

@@ -1,4 +1,4 @@
-"""A training step of the default model in pfp, beside the same step in a bare PyTorch loop, in turn on one core.
+"""A training step of `lift_flow` in pfp, beside the same step in a bare PyTorch loop, in turn on one core.
 
 python -m benchmarks.speed.overhead
 """
@@ -10,18 +10,20 @@ from benchmarks.timing import publish, ratios, spread, time_training, use_one_co
 
 STEPS = 100
 ROUNDS = 9
+EXPERIMENT = ["+experiment=lift_flow", "precision=fp32"]
 
 
 def bare_loop():
     """Yield, again and again, the seconds that `STEPS` more steps take."""
     import torch
 
-    from pfp.testing import runs
+    from pfp.cli.config.compose import compose
+    from pfp.training.config.settings import TrainSettings
     from pfp.training.dataloading.batches import StepBatches
     from pfp.training.initialization.model import build_model
     from pfp.training.job import load_job
 
-    job = load_job(runs.settings("dataset.train_fraction=1"))
+    job = load_job(compose("train", [*EXPERIMENT, "dataset.train_fraction=1"]).settings(TrainSettings))
     model = build_model(job)
     batches = StepBatches(job.data.train, job.settings.dataloader.batch_size, seed=0, rank=0, world_size=1)
     model.prepare(job.data.train)
@@ -45,7 +47,7 @@ if __name__ == "__main__":
     use_one_core()
     loop = bare_loop()
     bare_rounds = []
-    pfp_rounds, _ = time_training([], STEPS, ROUNDS, lambda: bare_rounds.append(next(loop)))
+    pfp_rounds, _ = time_training(EXPERIMENT, STEPS, ROUNDS, lambda: bare_rounds.append(next(loop)))
     pfp_ms = [1000 * seconds / STEPS for seconds in pfp_rounds]
     bare_ms = [1000 * seconds / STEPS for seconds in bare_rounds[1:]]
     rows = [["Bare PyTorch", spread(bare_ms), ""], ["pfp", spread(pfp_ms), ratios(pfp_ms, bare_ms)]]
