@@ -162,7 +162,7 @@ def test_jpeg_copies_change_neither_a_frozen_encoders_run_nor_its_continuation_n
 def test_a_run_that_began_on_the_tokens_of_jpeg_copies_keeps_them(tmp_path, options):
     jpeg = [*options, "lr_scheduler.name=constant", "dataset.compress=true"]
     with mock.patch(
-        "pfp.training.initialization.model._has_frozen_encoder", return_value=False
+        "pfp.training.initialization.model._has_frozen_backbone", return_value=False
     ):  # As earlier releases did.
         whole = train(tmp_path / "whole", *jpeg)
         train(tmp_path / "cut", *jpeg, "max_duration=2ba")
