@@ -303,6 +303,7 @@ def test_a_full_disk_is_an_error_and_loses_nothing_once_there_is_room(tmp_path):
 
     with pfp.Recorder(tmp_path / "a", 10, wait=True) as recorder:
         film(recorder, range(5))
+        recorder._writer.wait_for_backlog(0)  # Or these may meet the full disk, before any further step is taken.
         with mock.patch.object(Path, "open", open_on_full_disk):
             with pytest.raises(pfp.PfpError, match="No space left"):
                 film(recorder, range(5, 100))
